@@ -1,0 +1,40 @@
+//! The pod network between nodes. Within a node, CNI's `ptp` plug-in does the work.
+
+#[cfg(target_os = "linux")]
+mod kernel;
+
+use std::collections::BTreeMap;
+use std::net::Ipv4Addr;
+
+use ipnet::Ipv4Net;
+use k8s_openapi::api::core::v1::Node;
+use kube::ResourceExt;
+
+/// For each range of pod addresses, the address of the node that has it.
+type Routes = BTreeMap<Ipv4Net, Ipv4Addr>;
+
+#[cfg(target_os = "linux")]
+pub async fn run(own_name: &str) -> anyhow::Result<()> {
+    let watches = crate::watch::Watches::in_cluster()?;
+    let kernel = kernel::Kernel::open()?;
+    let nodes = watches.all::<Node>().await?;
+    loop {
+        let others = nodes.state().into_iter().filter(|node| node.name_any() != own_name);
+        let wanted: Routes = others.flat_map(|node| routes_to(&node)).collect();
+        let outcome = kernel.set_routes(&wanted).await.inspect_err(|error| tracing::warn!("{error:#}"));
+        watches.next_round(outcome.is_ok()).await;
+    }
+}
+
+#[cfg(not(target_os = "linux"))]
+pub async fn run(_: &str) -> anyhow::Result<()> {
+    anyhow::bail!("the pod network runs on Linux only")
+}
+
+/// Nothing, until the node has both an address and a range.
+fn routes_to(node: &Node) -> Routes {
+    let addresses = node.status.iter().filter_map(|status| status.addresses.as_ref()).flatten();
+    let address = addresses.filter(|found| found.type_ == "InternalIP").find_map(|found| found.address.parse().ok());
+    let ranges = node.spec.iter().filter_map(|spec| spec.pod_cidrs.as_ref()).flatten();
+    ranges.filter_map(|range| range.parse().ok().zip(address)).collect()
+}

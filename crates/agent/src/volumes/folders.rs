@@ -1,0 +1,256 @@
+//! Volumes' folders, `NAMESPACE/CLAIM`, and the records of which volume made each.
+//!
+//! A record is `NAMESPACE/.kubewright/CLAIM`. It lies outside the folder, where no pod can alter it
+//! and no database finds its data folder not empty.
+
+use std::fs;
+use std::io::{self, ErrorKind, Write};
+use std::os::unix::fs::{MetadataExt, PermissionsExt};
+use std::path::{Path, PathBuf};
+use std::time::SystemTime;
+
+use anyhow::{Context, bail, ensure};
+use serde::{Deserialize, Serialize};
+
+const RECORDS: &str = ".kubewright";
+/// Leaves room for a suffix within the 255 bytes of a file's name.
+const LONGEST_NAME: usize = 200;
+
+#[derive(Clone)]
+pub struct Folders {
+    root: PathBuf,
+}
+
+#[derive(Debug, PartialEq, Eq)]
+pub enum Removal {
+    Done,
+    NotOurs,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Record {
+    volume: String,
+    /// False between taking the name and making the folder.
+    made: bool,
+    /// Tells the folder from a later one of the same name, where the file system keeps such a time.
+    born: Option<SystemTime>,
+}
+
+struct Place {
+    folder: PathBuf,
+    record: PathBuf,
+}
+
+impl Folders {
+    pub fn new(root: PathBuf) -> Self {
+        Self { root }
+    }
+
+    /// Makes `volume`'s folder, or finds the one that it made before, and returns its relative path.
+    /// `exists` says whether the cluster still has a volume of a given name.
+    pub fn make(
+        &self,
+        namespace: &str,
+        claim: &str,
+        volume: &str,
+        exists: &dyn Fn(&str) -> bool,
+    ) -> anyhow::Result<String> {
+        let stem: String = claim.chars().take(LONGEST_NAME).collect();
+        let unique = volume.trim_start_matches("pvc-");
+        let short: String = unique.chars().take(8).collect();
+        let mut candidates = Vec::new();
+        for name in [stem.clone(), format!("{stem}-{short}"), format!("{stem}-{unique}")] {
+            let relative = format!("{namespace}/{name}");
+            let place = self.place(&relative)?;
+            candidates.push((place.read()?, place, relative));
+        }
+        candidates.sort_by_key(|(record, ..)| record.as_ref().is_none_or(|record| record.volume != volume));
+
+        for (record, place, relative) in candidates {
+            let absent = place.folder.symlink_metadata().is_err();
+            let usable = match record {
+                Some(record) if record.volume == volume && record.made && !absent => return Ok(relative),
+                // We were stopped between the two writes below, so only an empty folder can be ours.
+                Some(record) if record.volume == volume => absent || fs::remove_dir(&place.folder).is_ok(),
+                // The other volume still points here, even if someone has removed its folder.
+                Some(record) => absent && !exists(&record.volume),
+                None => absent,
+            };
+            if usable {
+                self.create(&place, volume).with_context(|| format!("making the folder {relative}"))?;
+                return Ok(relative);
+            }
+        }
+        bail!("every name for the folder of {namespace}/{claim} is taken")
+    }
+
+    /// Removes a folder with all that is in it, if it is the very one that `volume` made.
+    pub fn remove(&self, relative: &str, volume: &str) -> anyhow::Result<Removal> {
+        let place = self.place(relative)?;
+        let found = place.folder.symlink_metadata().ok();
+        let Some(record) = place.read()?.filter(|record| record.volume == volume) else {
+            return Ok(if found.is_some() { Removal::NotOurs } else { Removal::Done });
+        };
+        let removal = match found {
+            Some(found) if !found.is_dir() || !record.made || found.created().ok() != record.born => Removal::NotOurs,
+            Some(_) => {
+                let mounts = fs::read_to_string("/proc/self/mountinfo").context("listing mounts")?;
+                if let Some(mount) = mount_within(&mounts, &place.folder) {
+                    let shown = mount.strip_prefix(&self.root).unwrap_or(&mount).display();
+                    bail!("{relative} was kept, because something is mounted at {shown}; unmount that");
+                }
+                fs::remove_dir_all(&place.folder).with_context(|| format!("removing {relative}"))?;
+                Removal::Done
+            }
+            None => Removal::Done,
+        };
+        fs::remove_file(&place.record).with_context(|| format!("removing the record of {relative}"))?;
+        place.tidy();
+        Ok(removal)
+    }
+
+    fn place(&self, relative: &str) -> anyhow::Result<Place> {
+        let plain = |part: &str| !part.is_empty() && !part.starts_with('.') && !part.contains('/');
+        let Some((namespace, name)) = relative.split_once('/').filter(|(first, second)| plain(first) && plain(second))
+        else {
+            bail!("{relative:?} is not of the form NAMESPACE/NAME");
+        };
+        let parent = self.root.join(namespace);
+        ensure!(
+            !parent.is_symlink() && !parent.join(RECORDS).is_symlink(),
+            "{namespace} is a link, which may lead out of the volumes' folder"
+        );
+        Ok(Place { folder: parent.join(name), record: parent.join(RECORDS).join(name) })
+    }
+
+    fn create(&self, place: &Place, volume: &str) -> io::Result<()> {
+        let records = place.record.parent().expect("a record is in a folder");
+        let parent = records.parent().expect("records are in a namespace's folder");
+        let new_parent = self.make_folder(parent, 0o755)?;
+        if self.make_folder(records, 0o755)? && new_parent {
+            fs::write(records.join(Place::OWN_PARENT), "")?;
+        }
+        place.write(&Record { volume: volume.to_owned(), made: false, born: None })?;
+        // Pods may run as any user.
+        if !self.make_folder(&place.folder, 0o777)? {
+            return Err(ErrorKind::AlreadyExists.into());
+        }
+        place.write(&Record { volume: volume.to_owned(), made: true, born: place.folder.metadata()?.created().ok() })
+    }
+
+    /// Whether the folder is new. If so, it belongs to the root's owner, who can then clean up.
+    fn make_folder(&self, path: &Path, mode: u32) -> io::Result<bool> {
+        match fs::create_dir(path) {
+            Err(error) if error.kind() == ErrorKind::AlreadyExists => return Ok(false),
+            made => made?,
+        }
+        fs::set_permissions(path, PermissionsExt::from_mode(mode))?;
+        let root = self.root.metadata()?;
+        // A virtual machine's shared folders have one fixed owner, and refuse this.
+        let _ = std::os::unix::fs::chown(path, Some(root.uid()), Some(root.gid()));
+        Ok(true)
+    }
+}
+
+impl Place {
+    /// Among the records: we made the namespace's folder too.
+    const OWN_PARENT: &str = ".made-parent";
+
+    fn read(&self) -> anyhow::Result<Option<Record>> {
+        match fs::read(&self.record) {
+            Ok(bytes) => serde_json::from_slice(&bytes).map(Some).map_err(anyhow::Error::from),
+            Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
+            Err(error) => Err(error.into()),
+        }
+        .with_context(|| format!("reading {}", self.record.display()))
+    }
+
+    fn write(&self, record: &Record) -> io::Result<()> {
+        let staged = self.record.with_file_name(format!(".{}", record.volume));
+        let mut file = fs::File::create(&staged)?;
+        file.write_all(&serde_json::to_vec(record)?)?;
+        file.sync_all()?;
+        fs::rename(staged, &self.record)
+    }
+
+    /// After a namespace's last volume, removes the empty folders that we made for it.
+    fn tidy(&self) {
+        let (Some(records), Some(parent)) = (self.record.parent(), self.folder.parent()) else { return };
+        let mut entries = fs::read_dir(records).into_iter().flatten().flatten();
+        if entries.all(|entry| entry.file_name() == Self::OWN_PARENT) {
+            let own_parent = fs::remove_file(records.join(Self::OWN_PARENT)).is_ok();
+            if fs::remove_dir(records).is_ok() && own_parent {
+                let _ = fs::remove_dir(parent);
+            }
+        }
+    }
+}
+
+fn mount_within(mountinfo: &str, folder: &Path) -> Option<PathBuf> {
+    let points = mountinfo.lines().filter_map(|line| line.split(' ').nth(4));
+    points.map(|point| PathBuf::from(point.replace("\\040", " "))).find(|point| point.starts_with(folder))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn folders() -> (tempfile::TempDir, Folders) {
+        let root = tempfile::tempdir().unwrap();
+        let folders = Folders::new(root.path().to_owned());
+        (root, folders)
+    }
+
+    #[test]
+    fn a_volume_keeps_its_folder_and_removal_leaves_nothing() {
+        let (root, folders) = folders();
+        assert_eq!(folders.make("shop", "data", "pvc-1", &|_| false).unwrap(), "shop/data");
+        fs::write(root.path().join("shop/data/file"), "x").unwrap();
+        assert_eq!(folders.make("shop", "data", "pvc-1", &|_| false).unwrap(), "shop/data");
+        assert!(root.path().join("shop/data/file").exists());
+
+        for _ in 0..2 {
+            assert_eq!(folders.remove("shop/data", "pvc-1").unwrap(), Removal::Done);
+        }
+        assert_eq!(fs::read_dir(root.path()).unwrap().count(), 0);
+    }
+
+    #[test]
+    fn a_claim_that_is_made_again_neither_shares_nor_removes_the_old_data() {
+        let (root, folders) = folders();
+        folders.make("shop", "data", "pvc-1", &|_| true).unwrap();
+        assert_eq!(folders.make("shop", "data", "pvc-2", &|_| true).unwrap(), "shop/data-2");
+        assert_eq!(folders.remove("shop/data", "pvc-2").unwrap(), Removal::NotOurs);
+
+        // A retained volume holds its name even when its folder is gone. A forgotten one does not.
+        fs::remove_dir(root.path().join("shop/data")).unwrap();
+        assert_eq!(folders.make("shop", "data", "pvc-3", &|_| true).unwrap(), "shop/data-3");
+        assert_eq!(folders.make("shop", "data", "pvc-2", &|_| false).unwrap(), "shop/data-2");
+        assert_eq!(folders.make("shop", "data", "pvc-4", &|_| false).unwrap(), "shop/data");
+    }
+
+    #[test]
+    fn the_users_own_folders_are_never_used_or_removed() {
+        let (root, folders) = folders();
+        fs::create_dir_all(root.path().join("shop/data")).unwrap();
+        assert_eq!(folders.make("shop", "data", "pvc-1", &|_| false).unwrap(), "shop/data-1");
+
+        let own = root.path().join("shop/data-1");
+        fs::remove_dir(&own).unwrap();
+        std::os::unix::fs::symlink(root.path().join("shop/data"), &own).unwrap();
+        assert_eq!(folders.remove("shop/data-1", "pvc-1").unwrap(), Removal::NotOurs);
+        assert!(own.exists());
+
+        std::os::unix::fs::symlink(root.path().join("shop"), root.path().join("link")).unwrap();
+        for escape in ["../x", "shop/..", "shop/data/x", "/etc", "shop", "shop/.kubewright", "link/data"] {
+            assert!(folders.remove(escape, "pvc-1").is_err(), "{escape}");
+        }
+    }
+
+    #[test]
+    fn a_mount_is_found_at_any_depth_but_not_in_a_namesake() {
+        let mounts = "1 0 0:1 / /volumes rw\n2 1 0:2 / /volumes/a/data2 rw\n3 1 0:3 / /volumes/b/data/my\\040disk rw\n";
+        assert_eq!(mount_within(mounts, Path::new("/volumes/a/data")), None);
+        assert_eq!(mount_within(mounts, Path::new("/volumes/b/data")), Some("/volumes/b/data/my disk".into()));
+    }
+}

@@ -1,0 +1,131 @@
+//! Which claims and volumes are ours, and what should become of them.
+
+use anyhow::{Context, ensure};
+use k8s_openapi::api::core::v1::{PersistentVolume, PersistentVolumeClaim};
+use k8s_openapi::api::storage::v1::StorageClass;
+use kube::ResourceExt;
+use serde_json::json;
+
+use super::Settings;
+
+/// Holds a volume that is deleted before its claim, until its reclaim policy has been honoured.
+pub const FINALIZER: &str = "kubewright/reclaim";
+const FOLDER: &str = "kubewright/folder";
+const NODE: &str = "kubewright/node";
+const PROVISIONED_BY: &str = "pv.kubernetes.io/provisioned-by";
+const SELECTED_NODE: &str = "volume.kubernetes.io/selected-node";
+/// Kubernetes sets this once it has found no existing volume for a claim.
+const ASKED_OF: &str = "volume.beta.kubernetes.io/storage-provisioner";
+
+#[derive(Debug, PartialEq, Eq)]
+pub enum Fate {
+    /// In use, kept, or someone else's.
+    Stays,
+    /// The object is being deleted, and its data is to be kept.
+    LeavesData,
+    /// It goes, and this folder with it.
+    GoesWith(String),
+}
+
+pub fn volume_name(claim: &PersistentVolumeClaim) -> String {
+    format!("pvc-{}", claim.uid().unwrap_or_default())
+}
+
+impl Settings {
+    pub(super) fn provisioner(&self) -> &'static str {
+        if self.node.is_some() { "kubewright/local" } else { "kubewright/shared" }
+    }
+
+    pub(super) fn serves(&self, claim: &PersistentVolumeClaim, class: &StorageClass) -> bool {
+        let selected = claim.annotations().get(SELECTED_NODE);
+        class.provisioner == self.provisioner()
+            && claim.annotations().get(ASKED_OF) == Some(&class.provisioner)
+            && claim.metadata.deletion_timestamp.is_none()
+            && claim.spec.as_ref().is_some_and(|spec| spec.volume_name.as_deref().unwrap_or_default().is_empty())
+            // With no node selected, every node takes the claim, only for `check` to say why not.
+            && (self.node.is_none() || selected.is_none() || selected == self.node.as_ref())
+    }
+
+    /// Refuses what a folder cannot be, in words for the claim's events.
+    pub(super) fn check(&self, claim: &PersistentVolumeClaim, class: &StorageClass) -> anyhow::Result<()> {
+        let spec = claim.spec.as_ref().context("the claim has no spec")?;
+        ensure!(spec.volume_mode.as_deref() != Some("Block"), "volumes of this class are folders, not block devices");
+        ensure!(spec.selector.is_none(), "a claim with a selector binds only to a volume that exists");
+        ensure!(
+            spec.data_source_ref.is_none() && spec.data_source.is_none(),
+            "this class cannot fill a volume from a data source"
+        );
+        if self.node.is_some() {
+            ensure!(
+                !spec.access_modes.iter().flatten().any(|mode| mode.ends_with("Many")),
+                "volumes of class `{}` are on one node; for several nodes, set `storageClassName: shared`",
+                class.name_any()
+            );
+            ensure!(
+                claim.annotations().contains_key(SELECTED_NODE),
+                "class `{}` needs `volumeBindingMode: WaitForFirstConsumer`, so that a node is chosen",
+                class.name_any()
+            );
+        }
+        Ok(())
+    }
+
+    pub(super) fn volume(
+        &self,
+        claim: &PersistentVolumeClaim,
+        class: &StorageClass,
+        folder: &str,
+    ) -> anyhow::Result<PersistentVolume> {
+        let asked = claim.spec.as_ref().context("the claim has no spec")?;
+        let size = asked.resources.as_ref().and_then(|resources| resources.requests.as_ref()?.get("storage"));
+        let path = self.node_path.join(folder);
+        let mut volume = json!({
+            "metadata": {
+                "name": volume_name(claim),
+                "annotations": { PROVISIONED_BY: self.provisioner(), FOLDER: folder },
+                "finalizers": [FINALIZER],
+            },
+            "spec": {
+                "accessModes": asked.access_modes,
+                "capacity": { "storage": size },
+                "claimRef": {
+                    "apiVersion": "v1",
+                    "kind": "PersistentVolumeClaim",
+                    "namespace": claim.namespace(),
+                    "name": claim.name_any(),
+                    "uid": claim.uid(),
+                },
+                "persistentVolumeReclaimPolicy": class.reclaim_policy.as_deref().unwrap_or("Delete"),
+                "storageClassName": class.name_any(),
+            },
+        });
+        match &self.node {
+            None => volume["spec"]["hostPath"] = json!({ "path": path, "type": "Directory" }),
+            Some(node) => {
+                let here = json!({ "key": "kubernetes.io/hostname", "operator": "In", "values": [node] });
+                volume["metadata"]["annotations"][NODE] = json!(node);
+                volume["spec"]["local"] = json!({ "path": path });
+                volume["spec"]["nodeAffinity"] =
+                    json!({ "required": { "nodeSelectorTerms": [{ "matchExpressions": [here] }] } });
+            }
+        }
+        Ok(serde_json::from_value(volume)?)
+    }
+
+    pub(super) fn fate(&self, volume: &PersistentVolume) -> Fate {
+        let notes = volume.annotations();
+        let ours = notes.get(PROVISIONED_BY).is_some_and(|by| by == self.provisioner())
+            && notes.get(NODE) == self.node.as_ref();
+        let (true, Some(folder)) = (ours, notes.get(FOLDER)) else { return Fate::Stays };
+        let phase = volume.status.as_ref().and_then(|status| status.phase.as_deref());
+        let deletes =
+            volume.spec.as_ref().is_some_and(|spec| spec.persistent_volume_reclaim_policy.as_deref() == Some("Delete"));
+        let held =
+            volume.metadata.deletion_timestamp.is_some() && volume.finalizers().iter().any(|name| name == FINALIZER);
+        match phase {
+            Some("Released" | "Failed") if deletes => Fate::GoesWith(folder.clone()),
+            Some("Released" | "Failed" | "Available") if held => Fate::LeavesData,
+            _ => Fate::Stays,
+        }
+    }
+}

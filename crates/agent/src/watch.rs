@@ -1,0 +1,55 @@
+//! Local copies of API objects, and a loop that acts whenever they change.
+
+use std::fmt::Debug;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures::StreamExt;
+use kube::runtime::reflector::{self, Store};
+use kube::runtime::{WatchStreamExt, watcher};
+use kube::{Api, Client, Resource, ResourceExt};
+use serde::de::DeserializeOwned;
+use tokio::sync::Notify;
+
+/// How soon a failed round is repeated, and how soon any round is, to undo outside changes.
+const RETRY: Duration = Duration::from_secs(5);
+const RESYNC: Duration = Duration::from_secs(60);
+
+pub struct Watches {
+    pub client: Client,
+    changed: Arc<Notify>,
+}
+
+impl Watches {
+    pub fn in_cluster() -> anyhow::Result<Self> {
+        let client = Client::try_from(kube::Config::incluster_env()?)?;
+        Ok(Self { client, changed: Arc::default() })
+    }
+
+    /// All objects of a kind, kept current. Returns once they have been listed.
+    pub async fn all<K>(&self) -> anyhow::Result<Store<K>>
+    where
+        K: Resource<DynamicType = ()> + Clone + Debug + DeserializeOwned + Send + Sync + 'static,
+    {
+        let (store, writer) = reflector::store();
+        let changed = self.changed.clone();
+        let events = watcher(Api::<K>::all(self.client.clone()), watcher::Config::default())
+            .default_backoff()
+            .modify(|object| object.managed_fields_mut().clear())
+            .reflect(writer);
+        tokio::spawn(events.for_each(move |event| {
+            match event {
+                Ok(_) => changed.notify_one(),
+                Err(error) => tracing::warn!("watching {}: {error}", K::plural(&())),
+            }
+            std::future::ready(())
+        }));
+        store.wait_until_ready().await?;
+        Ok(store)
+    }
+
+    /// Waits for the next round. Changes that came during the last one count.
+    pub async fn next_round(&self, last_succeeded: bool) {
+        let _ = tokio::time::timeout(if last_succeeded { RESYNC } else { RETRY }, self.changed.notified()).await;
+    }
+}

@@ -1,0 +1,112 @@
+//! A program to run, and the same program while it runs.
+
+use std::fmt;
+use std::pin::Pin;
+
+use async_trait::async_trait;
+use bytes::Bytes;
+use futures::stream::BoxStream;
+use tokio::io::AsyncWrite;
+
+use crate::Result;
+
+/// A program and its arguments. No shell ever interprets them.
+///
+/// Arguments are visible to other users of a host and appear in errors, so secrets travel as
+/// input or in files.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Command {
+    pub(crate) argv: Vec<String>,
+    /// The name of the script that `argv` carries, shown in place of its text.
+    script: Option<&'static str>,
+    pub(crate) terminal: Option<WindowSize>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct WindowSize {
+    pub columns: u16,
+    pub rows: u16,
+}
+
+impl Command {
+    pub fn new(program: impl Into<String>) -> Self {
+        Self { argv: vec![program.into()], script: None, terminal: None }
+    }
+
+    /// A POSIX shell script. Its text is fixed at compile time, so values reach it only as
+    /// arguments (`$1` onwards).
+    pub fn script(name: &'static str, text: &'static str) -> Self {
+        Self { script: Some(name), ..Self::new("sh").args(["-c", text, name]) }
+    }
+
+    pub fn arg(mut self, argument: impl ToString) -> Self {
+        self.argv.push(argument.to_string());
+        self
+    }
+
+    pub fn args(self, arguments: impl IntoIterator<Item: ToString>) -> Self {
+        arguments.into_iter().fold(self, Self::arg)
+    }
+
+    /// Runs the program on a terminal, which merges its two outputs.
+    pub fn on_terminal(mut self, size: WindowSize) -> Self {
+        self.terminal = Some(size);
+        self
+    }
+}
+
+impl fmt::Display for Command {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let skipped = if self.script.is_some() { 3 } else { 0 };
+        let plain =
+            |word: &str| !word.is_empty() && word.chars().all(|c| c.is_alphanumeric() || "-_./=:,@+".contains(c));
+        let words = self.argv[skipped..].iter().map(|word| if plain(word) { word.clone() } else { quote(word) });
+        f.write_str(&words.collect::<Vec<_>>().join(" "))
+    }
+}
+
+/// `word` as one word of a POSIX shell.
+pub(crate) fn quote(word: &str) -> String {
+    format!("'{}'", word.replace('\'', r"'\''"))
+}
+
+pub struct Process {
+    /// Shut this down to end the program's input.
+    pub input: Pin<Box<dyn AsyncWrite + Send>>,
+    pub output: BoxStream<'static, Result<Chunk>>,
+    pub control: Box<dyn Control>,
+}
+
+#[derive(Debug, Clone)]
+pub enum Chunk {
+    Stdout(Bytes),
+    Stderr(Bytes),
+}
+
+#[async_trait]
+pub trait Control: Send + Sync {
+    /// The exit status, once the output has ended.
+    async fn status(&self) -> Result<i32>;
+    async fn resize(&self, size: WindowSize) -> Result<()>;
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct Output {
+    pub status: i32,
+    pub stdout: Vec<u8>,
+    pub stderr: Vec<u8>,
+}
+
+impl Output {
+    pub fn text(&self) -> String {
+        String::from_utf8_lossy(&self.stdout).into_owned()
+    }
+
+    /// The last lines that the program wrote, preferring its complaints.
+    pub fn last_words(&self) -> String {
+        let said =
+            String::from_utf8_lossy(if self.stderr.trim_ascii().is_empty() { &self.stdout } else { &self.stderr });
+        let lines: Vec<_> = said.trim_end().lines().collect();
+        lines[lines.len().saturating_sub(20)..].join("\n")
+    }
+}

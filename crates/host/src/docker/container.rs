@@ -1,0 +1,102 @@
+//! The settings under which a container can be a machine.
+
+use std::collections::HashMap;
+
+use bollard::models::{
+    ContainerCreateBody, DeviceMapping, EndpointIpamConfig, EndpointSettings, HostConfig, HostConfigCgroupnsModeEnum,
+    HostConfigLogConfig, Mount, MountType, NetworkingConfig, PortBinding, RestartPolicy, RestartPolicyNameEnum,
+};
+
+use super::FINGERPRINT_LABEL;
+use crate::{MachineSpec, MountSource, MountSpec, Owner};
+
+/// How long systemd has to shut down before it is killed.
+const STOP_SECONDS: i64 = 15;
+
+fn strings<const N: usize>(items: [&str; N]) -> Option<Vec<String>> {
+    Some(items.map(str::to_owned).into())
+}
+
+/// What `--privileged` gives, spelt out: that flag fails on an engine that lacks even one capability,
+/// and it would also show the node every device of the host.
+pub fn privileges(withheld: Option<&str>) -> HostConfig {
+    let device = |path: &str| DeviceMapping {
+        path_on_host: Some(path.to_owned()),
+        path_in_container: Some(path.to_owned()),
+        cgroup_permissions: Some("rwm".to_owned()),
+    };
+    HostConfig {
+        cap_add: strings(["ALL"]),
+        cap_drop: withheld.map(|capability| vec![capability.to_owned()]),
+        security_opt: strings(["seccomp=unconfined", "apparmor=unconfined", "label=disable"]),
+        masked_paths: Some(Vec::new()),
+        readonly_paths: Some(Vec::new()),
+        cgroupns_mode: Some(HostConfigCgroupnsModeEnum::PRIVATE),
+        devices: Some(["/dev/kmsg", "/dev/fuse", "/dev/net/tun"].map(device).into()),
+        device_cgroup_rules: strings(["a *:* rwm"]),
+        userns_mode: Some("host".to_owned()),
+        init: Some(false),
+        ..HostConfig::default()
+    }
+}
+
+pub fn machine(owner: &Owner, spec: &MachineSpec, withheld: Option<&str>) -> ContainerCreateBody {
+    let mut labels = owner.labels();
+    labels.insert(FINGERPRINT_LABEL.to_owned(), spec.fingerprint());
+
+    let mut bindings: HashMap<String, Option<Vec<PortBinding>>> = HashMap::new();
+    for port in &spec.ports {
+        let key = format!("{}/{}", port.target, if port.udp { "udp" } else { "tcp" });
+        bindings.entry(key).or_default().get_or_insert_default().push(PortBinding {
+            host_ip: Some(port.listen.ip().to_string()),
+            host_port: Some(port.listen.port().to_string()),
+        });
+    }
+    let endpoint = EndpointSettings {
+        ipam_config: Some(EndpointIpamConfig { ipv4_address: Some(spec.address.to_string()), ..Default::default() }),
+        ..Default::default()
+    };
+
+    ContainerCreateBody {
+        image: Some(spec.image.clone()),
+        hostname: Some(spec.hostname.clone()),
+        env: Some(spec.environment.iter().map(|(name, value)| format!("{name}={value}")).collect()),
+        labels: Some(labels),
+        // systemd writes to the console, and shuts down on this signal.
+        tty: Some(true),
+        stop_signal: Some("SIGRTMIN+3".to_owned()),
+        stop_timeout: Some(STOP_SECONDS),
+        exposed_ports: Some(bindings.keys().cloned().collect()),
+        networking_config: Some(NetworkingConfig { endpoints_config: Some([(spec.network.clone(), endpoint)].into()) }),
+        host_config: Some(HostConfig {
+            network_mode: Some(spec.network.clone()),
+            port_bindings: Some(bindings),
+            mounts: Some(spec.mounts.iter().map(mount).collect()),
+            tmpfs: Some(["/run", "/tmp"].map(|path| (path.to_owned(), "exec".to_owned())).into()),
+            restart_policy: Some(RestartPolicy {
+                name: Some(RestartPolicyNameEnum::UNLESS_STOPPED),
+                ..Default::default()
+            }),
+            log_config: Some(HostConfigLogConfig {
+                typ: Some("json-file".to_owned()),
+                config: Some([("max-size".to_owned(), "1m".to_owned())].into()),
+            }),
+            ..privileges(withheld)
+        }),
+        ..Default::default()
+    }
+}
+
+fn mount(spec: &MountSpec) -> Mount {
+    let (typ, source) = match &spec.source {
+        MountSource::Volume(name) => (MountType::VOLUME, name.clone()),
+        MountSource::HostPath(path) => (MountType::BIND, path.display().to_string()),
+    };
+    Mount {
+        typ: Some(typ),
+        source: Some(source),
+        target: Some(spec.target.display().to_string()),
+        read_only: Some(spec.read_only),
+        ..Default::default()
+    }
+}

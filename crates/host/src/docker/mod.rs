@@ -1,0 +1,102 @@
+//! Machines as containers, through the Docker Engine API.
+
+mod connect;
+mod container;
+mod exec;
+mod images;
+mod provider;
+
+use std::collections::HashMap;
+use std::error::Error as _;
+
+use bollard::errors::Error as ApiError;
+
+use crate::error::is_full_disk;
+use crate::{Error, Owner, Result};
+
+pub use images::{Bench, Workbench};
+
+const CLUSTER_LABEL: &str = "kubewright/cluster";
+const KEEPER_LABEL: &str = "kubewright/keeper";
+const FINGERPRINT_LABEL: &str = "kubewright/fingerprint";
+/// On an image: the capability that the engine which built it could not grant.
+const WITHHELD_LABEL: &str = "kubewright/withheld-capability";
+
+type Labels = HashMap<String, String>;
+
+/// A connection to an engine that has answered.
+#[derive(Debug, Clone)]
+pub struct Engine {
+    api: bollard::Docker,
+    endpoint: String,
+}
+
+impl Owner {
+    fn labels(&self) -> Labels {
+        [(CLUSTER_LABEL.to_owned(), self.cluster.clone()), (KEEPER_LABEL.to_owned(), self.keeper.clone())].into()
+    }
+
+    fn owns(&self, labels: Option<&Labels>) -> bool {
+        labels.is_some_and(|labels| self.labels().iter().all(|(key, value)| labels.get(key) == Some(value)))
+    }
+
+    fn claim(&self, kind: &'static str, name: &str, labels: Option<&Labels>) -> Result<()> {
+        if self.owns(labels) { Ok(()) } else { Err(Error::NameTaken { kind, name: name.to_owned() }) }
+    }
+}
+
+trait Reply<T> {
+    /// Says what was being attempted, in words that follow "could not".
+    fn doing(self, action: impl ToString) -> Result<T>;
+    /// `None` when the engine answered with this HTTP status.
+    fn unless(self, status: u16) -> std::result::Result<Option<T>, ApiError>;
+}
+
+impl<T> Reply<T> for std::result::Result<T, ApiError> {
+    fn doing(self, action: impl ToString) -> Result<T> {
+        self.map_err(|error| {
+            let said = own_words(&error);
+            Error::Engine { action: action.to_string(), hint: hint(&said).map(str::to_owned), said }
+        })
+    }
+
+    fn unless(self, status: u16) -> std::result::Result<Option<T>, ApiError> {
+        match self {
+            Err(ApiError::DockerResponseServerError { status_code, .. }) if status_code == status => Ok(None),
+            other => other.map(Some),
+        }
+    }
+}
+
+/// The engine's message, or else the deepest cause of not getting one.
+fn own_words(error: &ApiError) -> String {
+    match error {
+        ApiError::DockerResponseServerError { message, .. } | ApiError::DockerStreamError { error: message } => {
+            message.trim().to_owned()
+        }
+        _ => std::iter::successors(error.source(), |&cause| cause.source())
+            .last()
+            .map_or_else(|| error.to_string(), ToString::to_string),
+    }
+}
+
+fn hint(said: &str) -> Option<&'static str> {
+    let mentions = |words: &[&str]| words.iter().any(|words| said.contains(words));
+    if is_full_disk(said) {
+        Some(
+            "the engine's disk is full: `docker system df` shows what uses it. Free some, and run the same command again",
+        )
+    } else if mentions(&["port is already allocated", "address already in use"]) {
+        Some("stop whatever listens on that port, or choose another in the cluster file and `kubewright apply` it")
+    } else if mentions(&["bind source path does not exist"]) {
+        Some("create that path; if the engine runs in a virtual machine, share the folder with it")
+    } else if mentions(&["Pool overlaps"]) {
+        Some("another network has taken this cluster's subnet: find it with `docker network ls`, and remove it")
+    } else if mentions(&["active endpoints", "volume is in use"]) {
+        Some(
+            "a container that is not this cluster's uses it: disconnect or remove that one, and run the same command again",
+        )
+    } else {
+        None
+    }
+}

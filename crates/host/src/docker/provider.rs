@@ -1,0 +1,218 @@
+//! Networks, volumes and containers.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use async_trait::async_trait;
+use bollard::models::{
+    ContainerCreateBody, ContainerSummary, ContainerSummaryStateEnum, Ipam, IpamConfig, Network, NetworkCreateRequest,
+    Volume, VolumeCreateRequest,
+};
+use bollard::query_parameters::{
+    CreateContainerOptions, ListContainersOptions, ListVolumesOptions, LogsOptions, RemoveContainerOptions,
+    RemoveVolumeOptions,
+};
+use futures::TryStreamExt;
+
+use super::exec::Container;
+use super::{Engine, FINGERPRINT_LABEL, Reply, WITHHELD_LABEL, container};
+use crate::{Error, Host, Inventory, Machine, MachineSpec, NetworkSpec, Owner, Provider, Result, Survey};
+
+const NOT_FOUND: u16 = 404;
+const CONFLICT: u16 = 409;
+/// The engine finishes a request even if its sender was killed, and sends no event while it does.
+/// A second request then conflicts with the first, and is repeated for up to a minute.
+const CONFLICT_PAUSE: Duration = Duration::from_millis(100);
+const CONFLICT_TRIES: usize = 600;
+
+impl Engine {
+    async fn everything(&self) -> Result<(Vec<ContainerSummary>, Vec<Network>, Vec<Volume>)> {
+        let (containers, networks, volumes) = futures::try_join!(
+            self.api.list_containers(Some(ListContainersOptions { all: true, ..Default::default() })),
+            self.api.list_networks(None),
+            self.api.list_volumes(None::<ListVolumesOptions>),
+        )
+        .doing("list its containers, networks and volumes")?;
+        Ok((containers, networks, volumes.volumes.unwrap_or_default()))
+    }
+
+    pub(super) async fn create_container(&self, owner: &Owner, name: &str, body: ContainerCreateBody) -> Result<()> {
+        let action = format!("create container {name}");
+        let options = CreateContainerOptions { name: Some(name.to_owned()), ..Default::default() };
+        for _ in 0..CONFLICT_TRIES {
+            if self
+                .api
+                .create_container(Some(options.clone()), body.clone())
+                .await
+                .unless(CONFLICT)
+                .doing(&action)?
+                .is_some()
+            {
+                return Ok(());
+            }
+            if let Some(found) = self.api.inspect_container(name, None).await.unless(NOT_FOUND).doing(&action)? {
+                return owner.claim("container", name, found.config.and_then(|config| config.labels).as_ref());
+            }
+            tokio::time::sleep(CONFLICT_PAUSE).await;
+        }
+        Err(Error::NameTaken { kind: "container", name: name.to_owned() })
+    }
+}
+
+fn name_of(container: &ContainerSummary) -> String {
+    // The other names are aliases from links, such as `/parent/alias`.
+    let mut names = container.names.iter().flatten().map(|name| name.trim_start_matches('/'));
+    names.find(|name| !name.contains('/')).unwrap_or_default().to_owned()
+}
+
+#[async_trait]
+impl Provider for Engine {
+    fn endpoint(&self) -> &str {
+        &self.endpoint
+    }
+
+    async fn survey(&self, owner: &Owner) -> Result<Survey> {
+        let version = async { self.api.version().await.doing("describe itself") };
+        let (version, (containers, networks, volumes)) = futures::try_join!(version, self.everything())?;
+        let ranges = networks.iter().filter_map(|network| network.ipam.as_ref()?.config.as_ref()).flatten();
+        let subnets = ranges.filter_map(|range| range.subnet.as_ref()?.parse().ok()).collect();
+        let containers = containers.into_iter().map(|found| ("container", name_of(&found), found.labels));
+        let networks = networks.into_iter().map(|found| ("network", found.name.unwrap_or_default(), found.labels));
+        let volumes = volumes.into_iter().map(|found| ("volume", found.name, Some(found.labels)));
+        let others = containers.chain(networks).chain(volumes).filter(|(.., labels)| !owner.owns(labels.as_ref()));
+        let architecture = match version.arch.as_deref().unwrap_or_default() {
+            "amd64" => "x86_64",
+            "arm64" => "aarch64",
+            other => other,
+        };
+        Ok(Survey {
+            architecture: architecture.to_owned(),
+            subnets,
+            names: others.map(|(kind, name, _)| (kind, name)).collect(),
+        })
+    }
+
+    async fn inventory(&self, owner: &Owner) -> Result<Inventory> {
+        let (containers, networks, volumes) = self.everything().await?;
+        let exists = |id: &str| id.is_empty() || networks.iter().any(|network| network.id.as_deref() == Some(id));
+        let machine = |found: &ContainerSummary| {
+            let attached = found.network_settings.iter().filter_map(|settings| settings.networks.as_ref()).flatten();
+            Machine {
+                running: found.state == Some(ContainerSummaryStateEnum::RUNNING),
+                fingerprint: found
+                    .labels
+                    .as_ref()
+                    .and_then(|labels| labels.get(FINGERPRINT_LABEL))
+                    .cloned()
+                    .unwrap_or_default(),
+                stranded: !attached.filter_map(|(_, endpoint)| endpoint.network_id.as_deref()).all(exists),
+            }
+        };
+        let containers = containers.iter().filter(|found| owner.owns(found.labels.as_ref()));
+        Ok(Inventory {
+            machines: containers.map(|found| (name_of(found), machine(found))).collect(),
+            networks: networks
+                .iter()
+                .filter(|found| owner.owns(found.labels.as_ref()))
+                .filter_map(|found| found.name.clone())
+                .collect(),
+            volumes: volumes
+                .into_iter()
+                .filter(|found| owner.owns(Some(&found.labels)))
+                .map(|found| found.name)
+                .collect(),
+        })
+    }
+
+    async fn has_image(&self, image: &str) -> Result<bool> {
+        Ok(self.api.inspect_image(image).await.unless(NOT_FOUND).doing(format!("look for image {image}"))?.is_some())
+    }
+
+    async fn create_network(&self, owner: &Owner, network: &NetworkSpec) -> Result<()> {
+        let NetworkSpec { name, subnet } = network;
+        let action = format!("create network {name} ({subnet})");
+        let upper_half = subnet.subnets(subnet.prefix_len() + 1).ok().and_then(Iterator::last);
+        let range = IpamConfig {
+            subnet: Some(subnet.to_string()),
+            gateway: subnet.hosts().next().map(|gateway| gateway.to_string()),
+            ip_range: upper_half.map(|half| half.to_string()),
+            ..Default::default()
+        };
+        let request = NetworkCreateRequest {
+            name: name.clone(),
+            driver: Some("bridge".to_owned()),
+            ipam: Some(Ipam { config: Some(vec![range]), ..Default::default() }),
+            labels: Some(owner.labels()),
+            ..Default::default()
+        };
+        // Older engines allow two networks of one name, so look first as well as after a refusal.
+        let existing = async || {
+            let networks = self.api.list_networks(None).await.doing(&action)?;
+            let found = networks.into_iter().find(|found| found.name.as_ref() == Some(name));
+            found.map(|found| owner.claim("network", name, found.labels.as_ref())).transpose()
+        };
+        if existing().await?.is_some() {
+            return Ok(());
+        }
+        match self.api.create_network(request).await.doing(&action) {
+            Ok(_) => Ok(()),
+            Err(refusal) => existing().await?.ok_or(refusal),
+        }
+    }
+
+    async fn remove_network(&self, name: &str) -> Result<()> {
+        self.api.remove_network(name).await.unless(NOT_FOUND).doing(format!("remove network {name}")).map(drop)
+    }
+
+    async fn create_volume(&self, owner: &Owner, name: &str) -> Result<()> {
+        let request =
+            VolumeCreateRequest { name: Some(name.to_owned()), labels: Some(owner.labels()), ..Default::default() };
+        // The engine answers with the existing volume, if there is one.
+        let volume = self.api.create_volume(request).await.doing(format!("create volume {name}"))?;
+        owner.claim("volume", name, Some(&volume.labels))
+    }
+
+    async fn remove_volume(&self, name: &str) -> Result<()> {
+        let removed = self.api.remove_volume(name, None::<RemoveVolumeOptions>).await;
+        removed.unless(NOT_FOUND).doing(format!("remove volume {name}")).map(drop)
+    }
+
+    async fn create_machine(&self, owner: &Owner, machine: &MachineSpec) -> Result<()> {
+        let image = self.api.inspect_image(&machine.image).await.doing(format!("find image {}", machine.image))?;
+        let labels = image.config.and_then(|config| config.labels).unwrap_or_default();
+        let withheld = labels.get(WITHHELD_LABEL).map(String::as_str).filter(|name| !name.is_empty());
+        self.create_container(owner, &machine.name, container::machine(owner, machine, withheld)).await
+    }
+
+    async fn start_machine(&self, name: &str) -> Result<()> {
+        self.api.start_container(name, None).await.doing(format!("start container {name}"))
+    }
+
+    async fn stop_machine(&self, name: &str) -> Result<()> {
+        self.api.stop_container(name, None).await.doing(format!("stop container {name}"))
+    }
+
+    async fn remove_machine(&self, name: &str) -> Result<()> {
+        // `v` takes anonymous volumes only.
+        let options = RemoveContainerOptions { force: true, v: true, link: false };
+        let remove = async || self.api.remove_container(name, Some(options.clone())).await.unless(NOT_FOUND);
+        let action = format!("remove container {name}");
+        for _ in 0..CONFLICT_TRIES {
+            if remove().await.unless(CONFLICT).doing(&action)?.is_some() {
+                return Ok(());
+            }
+            tokio::time::sleep(CONFLICT_PAUSE).await;
+        }
+        remove().await.doing(&action).map(drop)
+    }
+
+    async fn console(&self, name: &str) -> Result<String> {
+        let options = LogsOptions { stdout: true, stderr: true, tail: "15".to_owned(), ..Default::default() };
+        let lines = self.api.logs(name, Some(options)).map_ok(|line| line.to_string().replace('\r', ""));
+        lines.try_collect().await.doing(format!("read the console of {name}"))
+    }
+
+    fn host(&self, machine: &str) -> Arc<dyn Host> {
+        Arc::new(Container { api: self.api.clone(), name: machine.to_owned() })
+    }
+}

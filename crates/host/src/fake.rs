@@ -1,0 +1,186 @@
+//! A provider and hosts that only record what they are asked, for unit tests of the layers above.
+
+use std::collections::BTreeMap;
+use std::net::SocketAddr;
+use std::sync::{Arc, Mutex, MutexGuard};
+
+use async_trait::async_trait;
+use futures::StreamExt;
+
+use crate::{
+    Chunk, Command, Connection, Control, Error, File, Host, Inventory, Machine, MachineSpec, NetworkSpec, Owner,
+    Process, Provider, Result, Survey, WindowSize,
+};
+
+/// One owner's machines. Every command succeeds in silence unless it is given a reply or a failure.
+#[derive(Clone, Default)]
+pub struct Fake(Arc<Mutex<World>>);
+
+#[derive(Default)]
+struct World {
+    calls: Vec<String>,
+    inventory: Inventory,
+    files: BTreeMap<(String, String), Vec<u8>>,
+    replies: Vec<(String, String)>,
+    failures: Vec<(String, String)>,
+}
+
+impl Fake {
+    /// Every change that was asked for, in order: `start dev-cp1`, `dev-cp1: systemctl start kubelet`.
+    pub fn calls(&self) -> Vec<String> {
+        self.world().calls.clone()
+    }
+
+    /// Makes every command that contains `pattern` print `stdout`. The latest reply wins.
+    pub fn reply(&self, pattern: &str, stdout: &str) {
+        self.world().replies.push((pattern.to_owned(), stdout.to_owned()));
+    }
+
+    /// Makes the next call that contains `pattern` fail, saying `said`.
+    pub fn fail_once(&self, pattern: &str, said: &str) {
+        self.world().failures.push((pattern.to_owned(), said.to_owned()));
+    }
+
+    fn world(&self) -> MutexGuard<'_, World> {
+        self.0.lock().expect("no test panics while it holds the fake")
+    }
+
+    /// Records a call, and returns the failure that awaited it.
+    fn record(&self, call: &str) -> Option<String> {
+        let mut world = self.world();
+        world.calls.push(call.to_owned());
+        let index = world.failures.iter().position(|(pattern, _)| call.contains(pattern))?;
+        Some(world.failures.remove(index).1)
+    }
+
+    fn change<T>(&self, action: String, change: impl FnOnce(&mut World) -> T) -> Result<()> {
+        if let Some(said) = self.record(&action) {
+            return Err(Error::Engine { action, said, hint: None });
+        }
+        change(&mut self.world());
+        Ok(())
+    }
+
+    fn set_running(&self, verb: &str, name: &str, running: bool) -> Result<()> {
+        self.change(format!("{verb} {name}"), |world| {
+            world.inventory.machines.get_mut(name).map(|machine| machine.running = running)
+        })
+    }
+}
+
+#[async_trait]
+impl Provider for Fake {
+    fn endpoint(&self) -> &str {
+        "fake://"
+    }
+
+    async fn survey(&self, _: &Owner) -> Result<Survey> {
+        Ok(Survey { architecture: "x86_64".to_owned(), ..Survey::default() })
+    }
+
+    async fn inventory(&self, _: &Owner) -> Result<Inventory> {
+        Ok(self.world().inventory.clone())
+    }
+
+    async fn has_image(&self, _: &str) -> Result<bool> {
+        Ok(true)
+    }
+
+    async fn create_network(&self, _: &Owner, NetworkSpec { name, .. }: &NetworkSpec) -> Result<()> {
+        self.change(format!("create network {name}"), |world| world.inventory.networks.insert(name.clone()))
+    }
+
+    async fn remove_network(&self, name: &str) -> Result<()> {
+        self.change(format!("remove network {name}"), |world| world.inventory.networks.remove(name))
+    }
+
+    async fn create_volume(&self, _: &Owner, name: &str) -> Result<()> {
+        self.change(format!("create volume {name}"), |world| world.inventory.volumes.insert(name.to_owned()))
+    }
+
+    async fn remove_volume(&self, name: &str) -> Result<()> {
+        self.change(format!("remove volume {name}"), |world| world.inventory.volumes.remove(name))
+    }
+
+    async fn create_machine(&self, _: &Owner, spec: &MachineSpec) -> Result<()> {
+        let machine = Machine { running: false, fingerprint: spec.fingerprint(), stranded: false };
+        self.change(format!("create machine {}", spec.name), |world| {
+            world.inventory.machines.entry(spec.name.clone()).or_insert(machine);
+        })
+    }
+
+    async fn start_machine(&self, name: &str) -> Result<()> {
+        self.set_running("start", name, true)
+    }
+
+    async fn stop_machine(&self, name: &str) -> Result<()> {
+        self.set_running("stop", name, false)
+    }
+
+    async fn remove_machine(&self, name: &str) -> Result<()> {
+        self.change(format!("remove machine {name}"), |world| world.inventory.machines.remove(name))
+    }
+
+    async fn console(&self, _: &str) -> Result<String> {
+        Ok(String::new())
+    }
+
+    fn host(&self, machine: &str) -> Arc<dyn Host> {
+        Arc::new(FakeHost { fake: self.clone(), name: machine.to_owned() })
+    }
+}
+
+struct FakeHost {
+    fake: Fake,
+    name: String,
+}
+
+#[async_trait]
+impl Host for FakeHost {
+    fn name(&self) -> &str {
+        &self.name
+    }
+
+    async fn spawn(&self, command: &Command) -> Result<Process> {
+        let call = format!("{}: {command}", self.name);
+        let (status, chunk) = match self.fake.record(&call) {
+            Some(said) => (1, Chunk::Stderr(said.into())),
+            None => {
+                let world = self.fake.world();
+                let reply = world.replies.iter().rfind(|(pattern, _)| call.contains(pattern));
+                (0, Chunk::Stdout(reply.map(|(_, stdout)| stdout.clone()).unwrap_or_default().into()))
+            }
+        };
+        let output = futures::stream::iter([Ok(chunk)]).boxed();
+        Ok(Process { input: Box::pin(tokio::io::sink()), output, control: Box::new(Ended(status)) })
+    }
+
+    async fn read(&self, path: &str) -> Result<Option<Vec<u8>>> {
+        Ok(self.fake.world().files.get(&(self.name.clone(), path.to_owned())).cloned())
+    }
+
+    async fn write(&self, files: &[File]) -> Result<()> {
+        files.iter().try_for_each(|file| {
+            self.fake.change(format!("{}: write {}", self.name, file.path), |world| {
+                world.files.insert((self.name.clone(), file.path.clone()), file.content.clone())
+            })
+        })
+    }
+
+    async fn dial(&self, address: SocketAddr) -> Result<Box<dyn Connection>> {
+        Err(Error::Dial { host: self.name.clone(), address, said: "a fake host has no ports".to_owned() })
+    }
+}
+
+struct Ended(i32);
+
+#[async_trait]
+impl Control for Ended {
+    async fn status(&self) -> Result<i32> {
+        Ok(self.0)
+    }
+
+    async fn resize(&self, _: WindowSize) -> Result<()> {
+        Ok(())
+    }
+}

@@ -1,0 +1,109 @@
+//! The one way that anything is done on a node.
+
+use std::io;
+use std::net::SocketAddr;
+
+use async_trait::async_trait;
+use futures::{StreamExt, TryStreamExt};
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
+
+use crate::{Chunk, Command, Error, File, Output, Process, Result, files};
+
+pub trait Connection: AsyncRead + AsyncWrite + Send + Unpin {}
+
+impl<T: AsyncRead + AsyncWrite + Send + Unpin> Connection for T {}
+
+/// A transport need only start programs: the rest has defaults that are built on that.
+#[async_trait]
+pub trait Host: Send + Sync {
+    /// What errors call this host.
+    fn name(&self) -> &str;
+
+    /// Starts a program as root.
+    async fn spawn(&self, command: &Command) -> Result<Process>;
+
+    /// A file's content, or `None` if there is no such file.
+    async fn read(&self, path: &str) -> Result<Option<Vec<u8>>> {
+        const ABSENT: i32 = 44;
+        let command = Command::script("read-file", r#"[ -e "$1" ] || exit 44; exec cat -- "$1""#).arg(path);
+        match self.output(&command, &mut tokio::io::empty()).await? {
+            Output { status: 0, stdout, .. } => Ok(Some(stdout)),
+            Output { status: ABSENT, .. } => Ok(None),
+            failed => Err(Error::failed(self.name(), &command, &Output { stdout: Vec::new(), ..failed })),
+        }
+    }
+
+    /// Writes the files in order, each one atomically.
+    async fn write(&self, files: &[File]) -> Result<()> {
+        let (command, input) = files::write_command(files);
+        self.feed(&command, &mut input.as_slice()).await.map(drop)
+    }
+
+    /// Connects to `address` from the host, so it need not be reachable from here.
+    async fn dial(&self, address: SocketAddr) -> Result<Box<dyn Connection>> {
+        const RELAY: &str = r#"exec 3<>"/dev/tcp/$1/$2" || exit; printf +; cat <&0 >&3 & exec cat <&3"#;
+        let command = Command::new("bash").args(["-c", RELAY, "dial"]).arg(address.ip()).arg(address.port());
+        let Process { input, mut output, .. } = self.spawn(&command).await?;
+        let mut said = Vec::new();
+        while let Some(chunk) = output.try_next().await? {
+            match chunk {
+                Chunk::Stderr(complaint) => said.extend(complaint),
+                Chunk::Stdout(first) => {
+                    let rest = output.try_filter_map(async |chunk| match chunk {
+                        Chunk::Stdout(bytes) => Ok(Some(bytes)),
+                        Chunk::Stderr(_) => Ok(None),
+                    });
+                    let bytes = futures::stream::iter([Ok(first.slice(1..))]).chain(rest).map_err(io::Error::other);
+                    return Ok(Box::new(tokio::io::join(tokio_util::io::StreamReader::new(bytes.boxed()), input)));
+                }
+            }
+        }
+        let said = String::from_utf8_lossy(&said);
+        let reason = said.trim_end().rsplit(": ").next().unwrap_or_default();
+        Err(Error::Dial { host: self.name().to_owned(), address, said: reason.to_owned() })
+    }
+
+    /// Runs a program to its end, whatever its exit status.
+    async fn output(&self, command: &Command, source: &mut (dyn AsyncRead + Send + Unpin)) -> Result<Output> {
+        tracing::debug!(target: "host", "{}: {command}", self.name());
+        let Process { mut input, mut output, control } = self.spawn(command).await?;
+        let send = async {
+            let mut buffer = vec![0; 256 << 10];
+            loop {
+                let count =
+                    source.read(&mut buffer).await.map_err(Error::io(format!("read the input of {command}")))?;
+                // A program that stops reading explains itself through its output and status.
+                if count == 0 || input.write_all(&buffer[..count]).await.is_err() {
+                    let _ = input.shutdown().await;
+                    return std::future::pending().await;
+                }
+            }
+        };
+        let receive = async {
+            let mut collected = Output::default();
+            while let Some(chunk) = output.try_next().await? {
+                match chunk {
+                    Chunk::Stdout(bytes) => collected.stdout.extend(bytes),
+                    Chunk::Stderr(bytes) => collected.stderr.extend(bytes),
+                }
+            }
+            Ok(Output { status: control.status().await?, ..collected })
+        };
+        tokio::select! {
+            biased;
+            failed = send => failed,
+            collected = receive => collected,
+        }
+    }
+
+    /// Runs a program that must succeed on `input`, and returns what it printed.
+    async fn feed(&self, command: &Command, input: &mut (dyn AsyncRead + Send + Unpin)) -> Result<String> {
+        let output = self.output(command, input).await?;
+        if output.status == 0 { Ok(output.text()) } else { Err(Error::failed(self.name(), command, &output)) }
+    }
+
+    /// Runs a program that must succeed, and returns what it printed.
+    async fn run(&self, command: &Command) -> Result<String> {
+        self.feed(command, &mut tokio::io::empty()).await
+    }
+}

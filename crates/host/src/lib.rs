@@ -1,0 +1,24 @@
+//! Hosts, and the providers that make them. Internal to kubewright: no stable interface.
+//!
+//! A [`Host`] is somewhere that programs run as root. A [`Provider`] creates and removes machines
+//! that are hosts. Neither knows what the hosts are for.
+
+mod command;
+pub mod docker;
+mod error;
+pub mod fake;
+mod files;
+mod host;
+mod provider;
+mod routes;
+
+pub use command::{Chunk, Command, Control, Output, Process, WindowSize};
+pub use error::Error;
+pub use files::File;
+pub use host::{Connection, Host};
+pub use provider::{
+    Inventory, Machine, MachineSpec, MountSource, MountSpec, NetworkSpec, Owner, PortSpec, Provider, Survey,
+};
+pub use routes::local_subnets;
+
+pub type Result<T> = std::result::Result<T, Error>;

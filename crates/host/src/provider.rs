@@ -1,0 +1,127 @@
+//! What makes and removes machines, their network and their volumes.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::net::{Ipv4Addr, SocketAddr};
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use ipnet::Ipv4Net;
+use serde::{Deserialize, Serialize};
+use sha2::{Digest, Sha256};
+
+use crate::{Host, Result};
+
+/// Creating what the owner already has succeeds, and so does removing what is gone. Creating what
+/// someone else has fails with [`crate::Error::NameTaken`].
+#[async_trait]
+pub trait Provider: Send + Sync {
+    /// Where the provider is, in the words that the user would give.
+    fn endpoint(&self) -> &str;
+    async fn survey(&self, owner: &Owner) -> Result<Survey>;
+    async fn inventory(&self, owner: &Owner) -> Result<Inventory>;
+    async fn has_image(&self, image: &str) -> Result<bool>;
+
+    async fn create_network(&self, owner: &Owner, network: &NetworkSpec) -> Result<()>;
+    async fn remove_network(&self, name: &str) -> Result<()>;
+    async fn create_volume(&self, owner: &Owner, name: &str) -> Result<()>;
+    async fn remove_volume(&self, name: &str) -> Result<()>;
+
+    async fn create_machine(&self, owner: &Owner, machine: &MachineSpec) -> Result<()>;
+    async fn start_machine(&self, name: &str) -> Result<()>;
+    async fn stop_machine(&self, name: &str) -> Result<()>;
+    async fn remove_machine(&self, name: &str) -> Result<()>;
+    /// The last lines on a machine's console.
+    async fn console(&self, name: &str) -> Result<String>;
+
+    fn host(&self, machine: &str) -> Arc<dyn Host>;
+}
+
+/// Whose a resource is. Only what carries both parts is ever changed or removed.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Owner {
+    pub cluster: String,
+    /// Tells apart clusters of one name that different users keep on one engine.
+    pub keeper: String,
+}
+
+/// What is already there, for a new cluster to keep clear of.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct Survey {
+    /// The machines' processor, as `uname -m` names it.
+    pub architecture: String,
+    pub subnets: Vec<Ipv4Net>,
+    /// Others' resources: the kind (`container`, `network` or `volume`) and the name.
+    pub names: BTreeSet<(&'static str, String)>,
+}
+
+/// What an owner has.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct Inventory {
+    pub networks: BTreeSet<String>,
+    pub volumes: BTreeSet<String>,
+    pub machines: BTreeMap<String, Machine>,
+}
+
+impl Inventory {
+    pub fn is_empty(&self) -> bool {
+        *self == Self::default()
+    }
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Machine {
+    pub running: bool,
+    /// The [`MachineSpec::fingerprint`] that it was made from.
+    pub fingerprint: String,
+    /// Whether its network was removed while it was stopped, so that it cannot start.
+    pub stranded: bool,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct NetworkSpec {
+    pub name: String,
+    /// The gateway takes the first address, and the upper half is left for others' containers.
+    pub subnet: Ipv4Net,
+}
+
+/// A machine that boots systemd.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize)]
+pub struct MachineSpec {
+    pub name: String,
+    pub hostname: String,
+    pub image: String,
+    pub network: String,
+    pub address: Ipv4Addr,
+    pub mounts: Vec<MountSpec>,
+    pub ports: Vec<PortSpec>,
+    pub environment: BTreeMap<String, String>,
+}
+
+impl MachineSpec {
+    /// Changes whenever the machine would have to be made again.
+    pub fn fingerprint(&self) -> String {
+        let json = serde_json::to_vec(self).expect("paths were checked to be text");
+        hex::encode(&Sha256::digest(json)[..8])
+    }
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize)]
+pub struct MountSpec {
+    pub source: MountSource,
+    pub target: PathBuf,
+    pub read_only: bool,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize)]
+pub enum MountSource {
+    Volume(String),
+    HostPath(PathBuf),
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize)]
+pub struct PortSpec {
+    pub listen: SocketAddr,
+    pub target: u16,
+    pub udp: bool,
+}

@@ -1,0 +1,82 @@
+//! Cluster files.
+
+use std::io::Read;
+use std::path::Path;
+
+use kw_lifecycle::Error;
+use kw_packages::Catalog;
+use kw_spec::{Cluster, ClusterName, Surroundings};
+use miette::Result;
+
+use crate::cli::Output;
+use crate::ui::Ui;
+
+/// A cluster file that has been read, but not yet given a meaning.
+pub struct ClusterFile {
+    name: String,
+    bytes: Vec<u8>,
+    pub surroundings: Surroundings,
+}
+
+/// The meaning of paths and omissions on the command line.
+pub fn surroundings(name: Option<ClusterName>) -> Result<Surroundings> {
+    Ok(Surroundings {
+        folder: std::env::current_dir().map_err(kw_state::Error::io("find", Path::new(".")))?,
+        home: std::env::home_dir(),
+        name,
+        default_name: ClusterName::default(),
+        default_version: Catalog::builtin().default_kubernetes,
+    })
+}
+
+impl ClusterFile {
+    pub fn open(path: &Path, name: Option<ClusterName>) -> Result<Self> {
+        let mut surroundings = surroundings(name)?;
+        let from_stdin = path == Path::new("-");
+        let mut bytes = Vec::new();
+        let mut read = |source: &mut dyn Read| source.take(kw_spec::MAX_FILE_BYTES as u64 + 1).read_to_end(&mut bytes);
+        let outcome = if from_stdin {
+            read(&mut std::io::stdin())
+        } else {
+            std::fs::File::open(path).and_then(|mut file| read(&mut file))
+        };
+        outcome.map_err(|error| {
+            Error::usage(
+                format!("could not read {}: {error}", path.display()),
+                "`kubewright init` prints a file to start from",
+            )
+        })?;
+        // A pipe, such as the shell's <(…), has no folder of its own.
+        if let Some(folder) = path.parent().filter(|_| path.is_file() && !path.starts_with("/dev")) {
+            surroundings.folder = surroundings.absolute(folder);
+        }
+        Ok(Self {
+            name: if from_stdin { "standard input".to_owned() } else { path.display().to_string() },
+            bytes,
+            surroundings,
+        })
+    }
+
+    pub fn read(&self) -> Result<Cluster> {
+        Ok(kw_spec::read(&self.name, &self.bytes, &self.surroundings)?)
+    }
+}
+
+pub fn init(ui: &Ui, name: Option<ClusterName>) -> Result<()> {
+    ui.print(&kw_spec::sample(&name.unwrap_or_default(), Catalog::builtin().default_kubernetes))
+}
+
+pub fn validate(ui: &Ui, path: &Path, output: Output) -> Result<()> {
+    let file = ClusterFile::open(path, None)?;
+    let cluster = file.read()?;
+    Catalog::builtin().check(cluster.kubernetes_version)?;
+    ui.report(output, &cluster, || {
+        format!(
+            "{} is valid: cluster {}, Kubernetes {}, {}\n",
+            file.name,
+            cluster.name,
+            cluster.kubernetes_version,
+            crate::ui::count(cluster.nodes.len(), "node")
+        )
+    })
+}

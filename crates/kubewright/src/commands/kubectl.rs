@@ -1,0 +1,53 @@
+//! kubectl from the store, always against the cluster that was meant.
+
+use std::ffi::OsString;
+use std::io::{Seek, Write};
+use std::os::fd::AsRawFd;
+use std::os::unix::process::CommandExt;
+
+use kw_lifecycle::{Environment, kubeconfig};
+use kw_packages::Supply;
+use kw_spec::ClusterName;
+use miette::Result;
+use rustix::io::{FdFlags, fcntl_setfd};
+
+use super::chosen;
+use crate::ui::Ui;
+
+pub async fn run(ui: &Ui, env: &Environment, name: Option<ClusterName>, arguments: &[OsString]) -> Result<i32> {
+    let (name, arguments) = meaning(name, arguments);
+    let record = env.record(&chosen(env, name)?)?;
+    let supply = Supply { store: env.store.clone(), builder: None, progress: ui.progress_line() };
+    let program = supply.kubectl(record.spec.kubernetes_version).await?;
+    drop(supply);
+
+    // The key goes in a file that has no name, which ends with kubectl however that ends.
+    let text = kw_spec::yaml::to_string(&kubeconfig::document(env, &record)?);
+    let write = || {
+        let mut file = tempfile::tempfile()?;
+        file.write_all(text.as_bytes())?;
+        file.rewind()?;
+        fcntl_setfd(&file, FdFlags::empty())?;
+        Ok(file)
+    };
+    let file = write().map_err(kw_state::Error::io("write a file in", &std::env::temp_dir()))?;
+    let mut kubectl = std::process::Command::new(&program);
+    let error =
+        kubectl.arg0("kubectl").args(arguments).env("KUBECONFIG", format!("/dev/fd/{}", file.as_raw_fd())).exec();
+    Err(kw_state::Error::io("run", &program)(error).into())
+}
+
+/// `kubectl -n dev -- get pods` names a cluster, and `kubectl -n kube-system get pods` a namespace.
+fn meaning(name: Option<ClusterName>, arguments: &[OsString]) -> (Option<ClusterName>, Vec<OsString>) {
+    let all: Vec<OsString> = std::env::args_os().collect();
+    let ours = &all[..all.len() - arguments.len()];
+    match name {
+        Some(name)
+            if ours.last().is_some_and(|last| last != "--")
+                && !ours.iter().any(|word| word.as_encoded_bytes().starts_with(b"--name")) =>
+        {
+            (None, [&["-n".into(), name.as_str().into()], arguments].concat())
+        }
+        name => (name, arguments.to_vec()),
+    }
+}

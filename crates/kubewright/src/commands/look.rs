@@ -1,0 +1,153 @@
+//! The commands that only report.
+
+use kw_lifecycle::{Context, Environment, Health, NodeStatus, Record, Stage, kubeconfig};
+use kw_packages::Catalog;
+use kw_spec::{ClusterName, Version};
+use miette::Result;
+use serde::Serialize;
+use serde_json::json;
+
+use super::chosen;
+use crate::cli::{Format, Output, Report};
+use crate::exit;
+use crate::ui::{Ui, count, table};
+
+pub fn version(ui: &Ui, output: Output) -> Result<()> {
+    let (own, catalog) = (env!("CARGO_PKG_VERSION"), Catalog::builtin());
+    let versions = catalog.kubernetes_versions();
+    let data = json!({ "version": own, "defaultKubernetesVersion": catalog.default_kubernetes, "kubernetesVersions": versions });
+    ui.report(output, &data, || {
+        let listed: Vec<_> = versions.iter().map(Version::to_string).collect();
+        format!(
+            "kubewright {own}\nKubernetes {} by default; the catalog has {}\n",
+            catalog.default_kubernetes,
+            listed.join(", ")
+        )
+    })
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+struct Summary {
+    name: ClusterName,
+    kubernetes_version: Version,
+    node_count: usize,
+    stage: Stage,
+    #[serde(with = "time::serde::rfc3339")]
+    created: time::OffsetDateTime,
+    current: bool,
+}
+
+/// From the records alone, so it needs no engine.
+pub fn clusters(ui: &Ui, env: &Environment, output: Output) -> Result<()> {
+    let names = env.home.clusters()?;
+    if output.format.is_none() && !ui.prints_to_terminal() {
+        return ui.print(&names.iter().map(|name| format!("{name}\n")).collect::<String>());
+    }
+    let current = env.home.current()?;
+    let summary = |Record { spec, stage, created, .. }| Summary {
+        current: current.as_ref() == Some(&spec.name),
+        name: spec.name,
+        kubernetes_version: spec.kubernetes_version,
+        node_count: spec.nodes.len(),
+        stage,
+        created,
+    };
+    // One damaged record must not hide the others.
+    let records =
+        names.iter().filter_map(|name| env.record(name).inspect_err(|error| ui.warn(&error.to_string())).ok());
+    let summaries: Vec<Summary> = records.map(summary).collect();
+    ui.report(output, &summaries, || {
+        let row = |cluster: &Summary| {
+            let name = format!("{}{}", cluster.name, if cluster.current { " *" } else { "" });
+            let stage = format!("{:?}", cluster.stage).to_lowercase();
+            [
+                name,
+                cluster.kubernetes_version.to_string(),
+                cluster.node_count.to_string(),
+                stage,
+                cluster.created.date().to_string(),
+            ]
+        };
+        table(["NAME", "KUBERNETES", "NODES", "STAGE", "CREATED"], summaries.iter().map(row))
+    })
+}
+
+pub fn cluster(ui: &Ui, env: &Environment, report: Report) -> Result<()> {
+    let record = env.record(&chosen(env, report.which.given())?)?;
+    let spec = &record.spec;
+    if report.output.format == Some(Format::Yaml) {
+        return ui.print(&kw_spec::write(spec));
+    }
+    ui.report(report.output, spec, || {
+        let capacity = spec.pod_capacity();
+        let share =
+            spec.storage.share.as_ref().map_or("an engine volume".to_owned(), |share| share.display().to_string());
+        let lines = [
+            ("Name", spec.name.to_string()),
+            ("Kubernetes", spec.kubernetes_version.to_string()),
+            ("Nodes", format!("{}, with {}", spec.nodes.len(), count(spec.control_planes().count(), "control plane"))),
+            ("API", record.server()),
+            ("Context", record.context_name()),
+            (
+                "Pods",
+                format!(
+                    "{}: room for {} nodes of {} pods",
+                    spec.network.pod_subnet,
+                    capacity.nodes(),
+                    capacity.pods_per_node()
+                ),
+            ),
+            ("Services", spec.network.service_subnet.to_string()),
+            ("Shared", share),
+            ("Offline", if spec.network.offline { "yes" } else { "no" }.to_owned()),
+        ];
+        lines.iter().map(|(label, value)| format!("{label:<12}{value}\n")).collect()
+    })
+}
+
+pub async fn nodes(ui: &Ui, env: Environment, report: Report) -> Result<()> {
+    let name = chosen(&env, report.which.given())?;
+    if report.output.format.is_none() && !ui.prints_to_terminal() {
+        return ui
+            .print(&env.record(&name)?.spec.nodes.iter().map(|node| format!("{}\n", node.name)).collect::<String>());
+    }
+    let nodes = Context::open(env, &name).await?.status().await?.nodes;
+    ui.report(report.output, &nodes, || node_table(&nodes))
+}
+
+pub fn kubeconfig(ui: &Ui, env: &Environment, report: Report) -> Result<()> {
+    let document = kubeconfig::document(env, &env.record(&chosen(env, report.which.given())?)?)?;
+    ui.report(report.output, &document, || kw_spec::yaml::to_string(&document))
+}
+
+pub async fn status(ui: &Ui, env: Environment, report: Report) -> Result<i32> {
+    let name = chosen(&env, report.which.given())?;
+    let status = Context::open(env, &name).await?.status().await?;
+    ui.report(report.output, &status, || {
+        let heading = format!(
+            "cluster {name} is {}: Kubernetes {} at {}",
+            status.health, status.kubernetes_version, status.server
+        );
+        let faults: String = status.faults.iter().map(|fault| format!("fault: {fault}\n")).collect();
+        format!("{heading}\n\n{}{}{faults}", node_table(&status.nodes), if faults.is_empty() { "" } else { "\n" })
+    })?;
+    if status.health == Health::Healthy {
+        return Ok(exit::DONE);
+    }
+    ui.tell(&format!("`kubewright start {name}` starts what is stopped, and makes again what is missing"));
+    Ok(exit::FAULT_FOUND)
+}
+
+fn node_table(nodes: &[NodeStatus]) -> String {
+    let row = |node: &NodeStatus| {
+        [
+            node.name.to_string(),
+            node.role.to_string(),
+            node.state.to_owned(),
+            node.address.to_string(),
+            node.pod_range.to_string(),
+        ]
+    };
+    table(["NAME", "ROLE", "STATE", "ADDRESS", "PODS"], nodes.iter().map(row))
+}

@@ -1,0 +1,79 @@
+//! One function for each command. Each turns flags into a call on `kw_lifecycle`, and prints the result.
+
+mod change;
+mod files;
+mod kubectl;
+mod look;
+mod pull;
+mod shell;
+
+use kw_lifecycle::{Environment, Error, ImageSource, Intent, kubeconfig};
+use kw_packages::Store;
+use kw_spec::ClusterName;
+use kw_state::Home;
+use miette::Result;
+
+use crate::cli::{Cli, Command, Create, Delete, Export, Get, Global, Load, Pull};
+use crate::exit;
+use crate::ui::Ui;
+
+/// Returns the exit status.
+pub async fn run(Cli { global, command }: Cli, ui: &Ui) -> Result<i32> {
+    let env = || environment(&global);
+    match command {
+        Command::Init(which) => files::init(ui, which.given()),
+        Command::Validate { file, output } => files::validate(ui, &file, output),
+        Command::Schema => ui.print(&format!("{:#}\n", kw_spec::schema())),
+        Command::Version(output) => look::version(ui, output),
+
+        Command::Create(Create::Cluster(arguments)) => change::create(ui, env()?, arguments).await,
+        Command::Apply { file, which, how } => change::apply(ui, env()?, &file, which.given(), how).await,
+        Command::Start(change) => change::existing(ui, env()?, change.which.given(), Intent::Start, change.how).await,
+        Command::Stop(change) => change::existing(ui, env()?, change.which.given(), Intent::Stop, change.how).await,
+        Command::Delete(Delete::Cluster { change, forget }) => {
+            change::existing(ui, env()?, change.which.given(), Intent::Delete { forget }, change.how).await
+        }
+        Command::Load(Load::DockerImage { images, into }) => {
+            change::load(ui, env()?, ImageSource::Engine(images), into).await
+        }
+        Command::Load(Load::ImageArchive { archives, into }) => {
+            change::load(ui, env()?, ImageSource::Archives(archives), into).await
+        }
+        Command::Export(Export::Kubeconfig(which)) => change::export_kubeconfig(ui, &env()?, which.given()),
+        Command::Use { cluster } => change::choose(ui, &env()?, cluster),
+        Command::Pull(Pull::Maintenance { packages }) => pull::run(ui, &env()?, &packages).await,
+
+        Command::Get(Get::Clusters(output)) => look::clusters(ui, &env()?, output),
+        Command::Get(Get::Cluster(report)) => look::cluster(ui, &env()?, report),
+        Command::Get(Get::Nodes(report)) => look::nodes(ui, env()?, report).await,
+        Command::Get(Get::Kubeconfig(report)) => look::kubeconfig(ui, &env()?, report),
+        Command::Status(report) => return look::status(ui, env()?, report).await,
+        Command::Kubectl { name, arguments } => return kubectl::run(ui, &env()?, name, &arguments).await,
+        Command::Ssh { cluster, node, command } => return shell::run(env()?, cluster.name, &node, command).await,
+    }?;
+    Ok(exit::DONE)
+}
+
+fn environment(global: &Global) -> Result<Environment> {
+    Ok(Environment {
+        home: Home::from_env()?,
+        store: Store::from_env()?,
+        kubeconfigs: kubeconfig::paths(global.kubeconfig.clone()),
+        timeout_factor: global.timeout_factor,
+        serial: None,
+    })
+}
+
+/// The cluster that was named, or the one chosen by `use`, or the only one.
+fn chosen(env: &Environment, given: Option<ClusterName>) -> Result<ClusterName> {
+    if let Some(name) = given.map_or_else(|| env.home.current(), |name| Ok(Some(name)))? {
+        return Ok(name);
+    }
+    let mut all = env.home.clusters()?;
+    if all.len() > 1 {
+        let shown: Vec<_> = all.iter().take(10).map(ClusterName::as_str).collect();
+        let message = format!("there are {} clusters, and none was named: {}", all.len(), shown.join(", "));
+        return Err(Error::usage(message, "name one with --name, or choose one with `kubewright use NAME`").into());
+    }
+    Ok(all.pop().unwrap_or_default())
+}

@@ -1,0 +1,37 @@
+//! The command line: flags in, progress and tables out.
+
+mod cli;
+mod commands;
+mod ui;
+
+use clap::Parser;
+use tokio::signal::unix::{SignalKind, signal};
+
+use crate::ui::Ui;
+
+/// The exit statuses, which scripts rely on.
+mod exit {
+    pub const DONE: i32 = 0;
+    pub const FAILED: i32 = 1;
+    pub const USAGE: i32 = 2;
+    pub const REFUSED: i32 = 3;
+    pub const FAULT_FOUND: i32 = 4;
+    pub const INTERRUPTED: i32 = 130;
+}
+
+#[tokio::main]
+async fn main() {
+    let cli = cli::Cli::parse();
+    let ui = Ui::new(&cli.global);
+    let mut interrupt = signal(SignalKind::interrupt()).expect("SIGINT can be caught");
+    let outcome = tokio::select! {
+        outcome = commands::run(cli, &ui) => outcome,
+        // Every step is safe to abandon, so there is nothing to wait for.
+        _ = interrupt.recv() => {
+            ui.warn("interrupted; the same command goes on from here");
+            Ok(exit::INTERRUPTED)
+        }
+    };
+    // Returning would wait for a read of standard input that may never end.
+    std::process::exit(outcome.unwrap_or_else(|error| ui.fail(&error)));
+}

@@ -1,0 +1,145 @@
+//! Progress: a live line for each node on a terminal, and plain lines in a pipe.
+
+use std::collections::{BTreeMap, HashMap};
+use std::sync::{Arc, Mutex};
+use std::time::{Duration, Instant};
+
+use indicatif::{HumanBytes, MultiProgress, ProgressBar, ProgressFinish, ProgressStyle};
+use kw_lifecycle::{Event, Reporter, Step};
+use kw_packages::Progress;
+use kw_spec::{ClusterName, NodeName};
+
+use super::{Mode, Ui, say};
+
+const TICK: Duration = Duration::from_millis(120);
+/// Past this many, nodes share the cluster's line.
+const MAX_LINES: usize = 24;
+
+/// One plan's progress. Dropping it clears the live lines.
+pub struct Board(Arc<Mutex<State>>);
+
+struct State {
+    mode: Mode,
+    start: Instant,
+    /// By node, and under `None` for the cluster as a whole.
+    lines: HashMap<Option<NodeName>, Line>,
+    packages: PlainProgress,
+}
+
+struct Line {
+    bar: ProgressBar,
+    running: BTreeMap<usize, String>,
+}
+
+impl Ui {
+    pub fn board(&self, cluster: &ClusterName, steps: &[Step]) -> Board {
+        let mut lines = HashMap::new();
+        if self.mode == Mode::Live && !steps.is_empty() {
+            let mut owners = vec![None];
+            for step in steps {
+                if !owners.contains(&step.node) && owners.len() < MAX_LINES {
+                    owners.push(step.node.clone());
+                }
+            }
+            let label = |owner: &Option<NodeName>| owner.as_ref().map_or(cluster.to_string(), NodeName::to_string);
+            let width = owners.iter().map(|owner| label(owner).len()).max().unwrap_or(0);
+            let all = MultiProgress::new();
+            for owner in owners {
+                let bar = all.add(spinner("{spinner:.cyan} {prefix:.bold} {pos:>2}/{len:<2} {wide_msg}"));
+                bar.set_prefix(format!("{:<width$}", label(&owner)));
+                bar.set_length(0);
+                lines.insert(owner, Line { bar, running: BTreeMap::new() });
+            }
+            steps.iter().for_each(|step| lines.get(&step.node).unwrap_or(&lines[&None]).bar.inc_length(1));
+        }
+        Board(Arc::new(Mutex::new(State {
+            mode: self.mode,
+            start: Instant::now(),
+            lines,
+            packages: PlainProgress::default(),
+        })))
+    }
+
+    /// For filling the store outside any plan. It shows nothing until there is something to show.
+    pub fn progress_line(&self) -> Arc<dyn Fn(Progress) + Send + Sync> {
+        let (mode, bar, plain) = (self.mode, std::sync::OnceLock::new(), Mutex::new(PlainProgress::default()));
+        Arc::new(move |progress| match mode {
+            Mode::Quiet => {}
+            Mode::Plain => plain.lock().expect("never held across a panic").show(&progress),
+            Mode::Live => bar.get_or_init(|| spinner("{spinner:.cyan} {wide_msg}")).set_message(words(&progress)),
+        })
+    }
+}
+
+impl Board {
+    pub fn reporter(&self) -> Reporter {
+        let state = self.0.clone();
+        Arc::new(move |step, event| state.lock().expect("never held across a panic").show(step, event))
+    }
+}
+
+impl State {
+    fn show(&mut self, step: &Step, event: Event) {
+        match (self.mode, event) {
+            (Mode::Live, event) => self.redraw(step, event),
+            (Mode::Plain, Event::Progress(progress)) => self.packages.show(&progress),
+            (Mode::Plain, Event::Done(took)) => {
+                say(&format!(
+                    "[{:5.1} s] {} ({:.1} s)",
+                    self.start.elapsed().as_secs_f64(),
+                    step.description,
+                    took.as_secs_f64()
+                ));
+            }
+            _ => {}
+        }
+    }
+
+    fn redraw(&mut self, step: &Step, event: Event) {
+        let owner = if self.lines.contains_key(&step.node) { &step.node } else { &None };
+        let Some(line) = self.lines.get_mut(owner) else { return };
+        match event {
+            Event::Started => drop(line.running.insert(step.number, step.description.clone())),
+            Event::Progress(progress) => drop(line.running.insert(step.number, words(&progress))),
+            Event::Done(_) | Event::Failed => {
+                line.running.remove(&step.number);
+                line.bar.inc(1);
+            }
+        }
+        line.bar.set_message(line.running.values().next().cloned().unwrap_or_default());
+    }
+}
+
+fn spinner(template: &str) -> ProgressBar {
+    let style = ProgressStyle::with_template(template).expect("our templates are well formed");
+    let bar = ProgressBar::new_spinner().with_style(style).with_finish(ProgressFinish::AndClear);
+    bar.enable_steady_tick(TICK);
+    bar
+}
+
+fn words(progress: &Progress) -> String {
+    match progress {
+        Progress::Downloading { done, total } => {
+            format!("downloading: {} of {}", HumanBytes(*done), HumanBytes(*total))
+        }
+        Progress::Working(words) => words.clone(),
+    }
+}
+
+/// Reports a download once for each quarter.
+#[derive(Default)]
+struct PlainProgress {
+    quarter: Option<u64>,
+}
+
+impl PlainProgress {
+    fn show(&mut self, progress: &Progress) {
+        if let Progress::Downloading { done, total } = progress {
+            let quarter = Some(done * 4 / total.max(&1));
+            if std::mem::replace(&mut self.quarter, quarter) == quarter {
+                return;
+            }
+        }
+        say(&words(progress));
+    }
+}

@@ -1,0 +1,74 @@
+//! Objects of any kind that we keep in a cluster.
+
+use kube::api::{ApiResource, DynamicObject, GroupVersionKind, Patch, PatchParams};
+use kube::{Api, Client, ResourceExt};
+use kw_packages::Digest;
+
+use super::Answer;
+use crate::Result;
+
+/// Holds the digest of what we last applied. An operator's edits leave it alone, and so stay until
+/// we have something new to say.
+const APPLIED: &str = "kubewright/applied";
+
+#[derive(Debug, Clone)]
+pub struct Object(DynamicObject);
+
+impl Object {
+    pub fn new(mut object: DynamicObject) -> Self {
+        let digest = Digest::of_value(&object).short();
+        object.annotations_mut().insert(APPLIED.to_owned(), digest);
+        Self(object)
+    }
+
+    fn kind(&self) -> GroupVersionKind {
+        self.0.types.as_ref().and_then(|types| types.try_into().ok()).expect("our templates name their kinds")
+    }
+
+    pub fn title(&self) -> String {
+        format!("{} {}", self.kind().kind, self.0.name_any())
+    }
+
+    pub fn is_workload(&self) -> bool {
+        self.kind().group == "apps"
+    }
+
+    /// What a Deployment or a DaemonSet lacks, if anything.
+    pub async fn shortfall(&self, client: &Client) -> Result<Option<String>> {
+        let Some(live) = self.api(client).get_opt(&self.0.name_any()).await.doing(format!("read {}", self.title()))?
+        else {
+            return Ok(Some(format!("{} is missing", self.title())));
+        };
+        let count = |fields: [&str; 2]| fields.iter().find_map(|field| live.data.pointer(field)?.as_u64()).unwrap_or(0);
+        let wanted = count(["/spec/replicas", "/status/desiredNumberScheduled"]);
+        let ready = count(["/status/readyReplicas", "/status/numberReady"]);
+        Ok((ready < wanted).then(|| format!("{} has {ready} of {wanted} pods ready", self.title())))
+    }
+
+    fn api(&self, client: &Client) -> Api<DynamicObject> {
+        let resource = ApiResource::from_gvk(&self.kind());
+        match &self.0.metadata.namespace {
+            Some(namespace) => Api::namespaced_with(client.clone(), namespace, &resource),
+            None => Api::all_with(client.clone(), &resource),
+        }
+    }
+
+    pub async fn is_current(&self, client: &Client) -> Result<bool> {
+        let live =
+            self.api(client).get_metadata_opt(&self.0.name_any()).await.doing(format!("read {}", self.title()))?;
+        Ok(live.is_some_and(|live| live.annotations().get(APPLIED) == self.0.annotations().get(APPLIED)))
+    }
+
+    pub async fn apply(&self, client: &Client) -> Result<()> {
+        let params = PatchParams::apply("kubewright").force();
+        let applied = self.api(client).patch(&self.0.name_any(), &params, &Patch::Apply(&self.0)).await;
+        applied.doing(format!("apply {}", self.title())).map(drop)
+    }
+}
+
+#[cfg(test)]
+impl Object {
+    pub fn json(&self) -> serde_json::Value {
+        serde_json::to_value(&self.0).unwrap()
+    }
+}

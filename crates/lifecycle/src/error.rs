@@ -1,0 +1,85 @@
+use kw_spec::ClusterName;
+
+/// `code(usage)` and `code(refused)` choose the exit status. Anything else is a plain failure.
+#[derive(Debug, thiserror::Error, miette::Diagnostic)]
+pub enum Error {
+    #[error("there is no cluster named {0}")]
+    #[diagnostic(help("`kubewright get clusters` lists them, and `kubewright create cluster {0}` makes this one"))]
+    NoCluster(ClusterName),
+
+    #[error("{message}")]
+    #[diagnostic(code(usage), help("{hint}"))]
+    Usage { message: String, hint: String },
+
+    #[error("{message}")]
+    #[diagnostic(code(refused), help("{hint}"))]
+    Refused { message: String, hint: String },
+
+    #[error("{message}")]
+    #[diagnostic(help("{hint}"))]
+    Failed { message: String, hint: String },
+
+    #[error("could not {step} (step {number} of {total})")]
+    Step {
+        step: String,
+        number: usize,
+        total: usize,
+        source: Box<dyn std::error::Error + Send + Sync>,
+        #[help]
+        hint: String,
+    },
+
+    #[error("waited {seconds} s for {what}\nlast seen: {seen}")]
+    Timeout { what: String, seconds: u64, seen: String },
+
+    #[error("could not {action}: {said}")]
+    Api { action: String, said: String },
+
+    #[error("could not make a certificate")]
+    Certificate(#[from] rcgen::Error),
+
+    #[error(transparent)]
+    #[diagnostic(transparent)]
+    Spec(#[from] kw_spec::Problem),
+
+    #[error(transparent)]
+    #[diagnostic(transparent)]
+    File(#[from] kw_spec::FileError),
+
+    #[error(transparent)]
+    #[diagnostic(transparent)]
+    State(#[from] kw_state::Error),
+
+    #[error(transparent)]
+    #[diagnostic(transparent)]
+    Host(#[from] kw_host::Error),
+
+    #[error(transparent)]
+    #[diagnostic(transparent)]
+    Packages(#[from] kw_packages::Error),
+}
+
+impl Error {
+    pub fn usage(message: impl Into<String>, hint: impl Into<String>) -> Self {
+        Self::Usage { message: message.into(), hint: hint.into() }
+    }
+
+    pub fn refused(message: impl Into<String>, hint: impl Into<String>) -> Self {
+        Self::Refused { message: message.into(), hint: hint.into() }
+    }
+
+    pub fn failed(message: impl Into<String>, hint: impl Into<String>) -> Self {
+        Self::Failed { message: message.into(), hint: hint.into() }
+    }
+}
+
+/// An error with all its causes, on one line.
+pub(crate) fn with_causes(error: &dyn std::error::Error) -> String {
+    let mut text = error.to_string();
+    for cause in std::iter::successors(error.source(), |cause| cause.source()).map(ToString::to_string) {
+        if !text.contains(&cause) {
+            text = format!("{text}: {cause}");
+        }
+    }
+    text
+}

@@ -1,0 +1,65 @@
+//! The user's way into a cluster, and its place among their other clusters.
+
+mod files;
+
+use std::path::PathBuf;
+
+use base64::Engine as _;
+use base64::engine::general_purpose::STANDARD;
+use serde_json::{Value, json};
+
+use crate::pki::Secrets;
+use crate::{Context, Environment, Record, Result};
+
+/// The files that kubectl would read, given `--kubeconfig`.
+pub fn paths(flag: Option<PathBuf>) -> Vec<PathBuf> {
+    let listed = std::env::var_os("KUBECONFIG").unwrap_or_default();
+    let mut paths: Vec<PathBuf> = flag.map_or_else(|| std::env::split_paths(&listed).collect(), |path| vec![path]);
+    paths.retain(|path| !path.as_os_str().is_empty());
+    if paths.is_empty() {
+        paths.extend(std::env::home_dir().map(|home| home.join(".kube/config")));
+    }
+    paths.into_iter().filter_map(|path| std::path::absolute(path).ok()).collect()
+}
+
+/// A kubeconfig with this cluster alone. It holds the administrator's key.
+pub fn document(env: &Environment, record: &Record) -> Result<Value> {
+    Ok(render(record, &env.home.cluster(&record.spec.name).secrets()?))
+}
+
+fn render(record: &Record, secrets: &Secrets) -> Value {
+    let name = record.context_name();
+    let authority = STANDARD.encode(&secrets.cluster_authority.certificate);
+    let user = json!({
+        "client-certificate-data": STANDARD.encode(&secrets.admin.certificate),
+        "client-key-data": STANDARD.encode(secrets.admin.key.expose()),
+    });
+    json!({
+        "apiVersion": "v1",
+        "kind": "Config",
+        "clusters": [{ "name": name, "cluster": { "server": record.server(), "certificate-authority-data": authority } }],
+        "users": [{ "name": name, "user": user }],
+        "contexts": [{ "name": name, "context": { "cluster": name, "user": name } }],
+        "current-context": name,
+    })
+}
+
+/// Merges a cluster into the user's kubeconfig, and makes it the current context.
+pub fn export_cluster(env: &Environment, name: &kw_spec::ClusterName) -> Result<Record> {
+    let writer = env.home.cluster(name).lock("export kubeconfig")?;
+    let mut context = Context::detached(env.clone(), env.record(name)?);
+    context.writer = Some(writer);
+    export(&context).map(|()| Record::clone(&context.record()))
+}
+
+pub(crate) fn export(context: &Context) -> Result<()> {
+    let paths = &context.env.kubeconfigs;
+    // Noted first, so that `delete cluster` knows where to look even if we are killed.
+    context.amend(|record| record.kubeconfigs.extend(paths.iter().cloned()))?;
+    files::merge(paths, &render(&context.record(), context.secrets()?))?;
+    context.amend(|record| record.exported_server = Some(record.server()))
+}
+
+pub(crate) fn withdraw(record: &Record) -> Result<()> {
+    record.kubeconfigs.iter().try_for_each(|path| files::remove(path, &record.context_name()))
+}

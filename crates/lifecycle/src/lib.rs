@@ -1,0 +1,31 @@
+//! Observe, resolve, plan, apply. Internal to kubewright: no stable interface.
+//!
+//! [`Operation`] is the way in for whatever changes a cluster, and [`Context`] for whatever only looks.
+
+mod api;
+mod apply;
+mod context;
+mod error;
+pub mod kubeconfig;
+mod observe;
+mod operation;
+mod pki;
+mod plan;
+mod record;
+mod render;
+mod resolve;
+mod status;
+mod steps;
+#[cfg(test)]
+mod testing;
+mod wait;
+
+pub use apply::{Event, Reporter};
+pub use context::{Context, Environment};
+pub use error::Error;
+pub use operation::{Intent, Operation};
+pub use plan::{ImageSource, Plan, Step};
+pub use record::{Record, Stage};
+pub use status::{Health, NodeStatus, Status};
+
+pub type Result<T> = std::result::Result<T, Error>;

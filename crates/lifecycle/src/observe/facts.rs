@@ -1,0 +1,78 @@
+//! What one host is like, and what we have done to it. Steps follow these, never the transport.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::net::IpAddr;
+
+use kw_host::{Command, Host};
+use kw_spec::Node;
+
+use crate::{Record, Result};
+
+const CAP_SYS_RESOURCE: u32 = 24;
+
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct Facts {
+    /// It is a container, so the kernel's settings, swap and disks are not its own.
+    pub shares_kernel: bool,
+    /// Whether root may raise limits and lower out-of-memory scores.
+    pub may_raise_limits: bool,
+    /// Of the link that has the node's address.
+    pub mtu: Option<u32>,
+    pub resolvers: Vec<IpAddr>,
+    pub search_domains: Vec<String>,
+    /// systemd-resolved keeps the real resolvers in a file of its own.
+    pub uses_resolved: bool,
+    pub has_payload: bool,
+    /// `None` when containerd is not running to be asked.
+    pub images: Option<BTreeSet<String>>,
+    pub active_units: BTreeSet<String>,
+    /// Those files in the folders that we manage which exist.
+    pub files: BTreeSet<String>,
+    /// For each component, the lines of the mark that was left when it was last applied.
+    pub marks: BTreeMap<String, Vec<String>>,
+}
+
+impl Facts {
+    pub async fn gather(host: &dyn Host, record: &Record, node: &Node) -> Result<Self> {
+        let payload = record.payload.as_ref();
+        let command = Command::script("gather-facts", include_str!("facts.sh"))
+            .arg(payload.map(|payload| payload.receipt()).unwrap_or_default())
+            .arg(payload.map(|payload| payload.program("ip")).unwrap_or_default())
+            .arg(record.placement(node).address);
+        let mut facts = Self::parse(&host.run(&command).await?);
+        if let Some(payload) = payload.filter(|_| facts.has_payload && facts.active_units.contains("containerd")) {
+            facts.images = payload.installed_images(host).await.ok();
+        }
+        Ok(facts)
+    }
+
+    /// Lines of `KEY VALUE`. Whatever else a host prints is passed over.
+    pub(crate) fn parse(text: &str) -> Self {
+        let mut facts = Self::default();
+        for (key, value) in text.lines().map(|line| line.split_once(' ').unwrap_or((line, ""))) {
+            match key {
+                "container" => facts.shares_kernel = true,
+                "capabilities" => {
+                    facts.may_raise_limits =
+                        u64::from_str_radix(value, 16).is_ok_and(|set| set >> CAP_SYS_RESOURCE & 1 == 1);
+                }
+                "mtu" => facts.mtu = value.parse().ok(),
+                "nameserver" => {
+                    facts.resolvers.extend(value.split(' ').next().and_then(|text| text.parse::<IpAddr>().ok()))
+                }
+                "search" => facts.search_domains = value.split_whitespace().map(str::to_owned).collect(),
+                "resolved" => facts.uses_resolved = true,
+                "payload" => facts.has_payload = true,
+                "active" => drop(facts.active_units.insert(value.to_owned())),
+                "file" => drop(facts.files.insert(value.to_owned())),
+                "mark" => {
+                    if let Some((component, line)) = value.split_once(':') {
+                        facts.marks.entry(component.to_owned()).or_default().push(line.to_owned());
+                    }
+                }
+                _ => {}
+            }
+        }
+        facts
+    }
+}

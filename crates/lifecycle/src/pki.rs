@@ -1,0 +1,108 @@
+//! A cluster's authorities and keys. They are made here, so that no node is special and all can start at once.
+
+use kw_host::File;
+use kw_spec::{NodeName, Secret};
+use rcgen::{
+    BasicConstraints, CertificateParams, DistinguishedName, DnType, ExtendedKeyUsagePurpose, IsCa, Issuer, KeyPair,
+    KeyUsagePurpose,
+};
+use serde::{Deserialize, Serialize};
+use time::{Duration, OffsetDateTime};
+
+use crate::Result;
+
+/// The same lifetimes as under kubeadm.
+const AUTHORITY_LIFE: Duration = Duration::days(3650);
+const CLIENT_LIFE: Duration = Duration::days(365);
+/// Certificates start this long ago, since a virtual machine's clock lags after its host has slept.
+const CLOCK_SLACK: Duration = Duration::days(1);
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Secrets {
+    pub cluster_authority: Credential,
+    etcd_authority: Credential,
+    front_proxy_authority: Credential,
+    service_account_key: Secret,
+    /// What the user's kubeconfig holds.
+    pub admin: Credential,
+}
+
+/// A certificate and its key, in PEM.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Credential {
+    pub certificate: String,
+    pub key: Secret,
+}
+
+impl Secrets {
+    pub fn generate() -> Result<Self> {
+        let cluster_authority = Credential::authority("kubernetes")?;
+        Ok(Self {
+            admin: cluster_authority.client("kubernetes-admin", "kubeadm:cluster-admins", CLIENT_LIFE)?,
+            cluster_authority,
+            etcd_authority: Credential::authority("etcd-ca")?,
+            front_proxy_authority: Credential::authority("front-proxy-ca")?,
+            service_account_key: Secret::new(KeyPair::generate()?.serialize_pem()),
+        })
+    }
+
+    /// Our own identity for one command. It needs no role binding, and is never written down.
+    pub fn operator(&self) -> Result<Credential> {
+        self.cluster_authority.client("kubewright", "system:masters", Duration::days(2))
+    }
+
+    /// A kubelet's first certificate, which it later renews by itself.
+    pub fn kubelet(&self, node: &NodeName) -> Result<Credential> {
+        self.cluster_authority.client(&format!("system:node:{node}"), "system:nodes", CLIENT_LIFE)
+    }
+
+    /// What every control plane shares, where kubeadm looks for it.
+    pub fn control_plane_files(&self) -> Result<Vec<File>> {
+        let at = |name: &str| format!("/etc/kubernetes/pki/{name}");
+        let public_key = KeyPair::from_pem(self.service_account_key.expose())?.public_key_pem();
+        let mut files = vec![
+            File::private(at("sa.key"), self.service_account_key.expose()),
+            File::private(at("sa.pub"), public_key),
+        ];
+        for (name, authority) in [
+            ("ca", &self.cluster_authority),
+            ("etcd/ca", &self.etcd_authority),
+            ("front-proxy-ca", &self.front_proxy_authority),
+        ] {
+            files.push(File::private(at(&format!("{name}.key")), authority.key.expose()));
+            files.push(File::public(at(&format!("{name}.crt")), authority.certificate.as_str()));
+        }
+        Ok(files)
+    }
+}
+
+impl Credential {
+    fn authority(name: &str) -> Result<Self> {
+        let mut params = subject(name, AUTHORITY_LIFE);
+        params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
+        params.key_usages.push(KeyUsagePurpose::KeyCertSign);
+        let key = KeyPair::generate()?;
+        Ok(Self { certificate: params.self_signed(&key)?.pem(), key: Secret::new(key.serialize_pem()) })
+    }
+
+    fn client(&self, user: &str, group: &str, life: Duration) -> Result<Self> {
+        let mut params = subject(user, life);
+        params.distinguished_name.push(DnType::OrganizationName, group);
+        params.extended_key_usages = vec![ExtendedKeyUsagePurpose::ClientAuth];
+        params.use_authority_key_identifier_extension = true;
+        let issuer = Issuer::from_ca_cert_pem(&self.certificate, KeyPair::from_pem(self.key.expose())?)?;
+        let key = KeyPair::generate()?;
+        Ok(Self { certificate: params.signed_by(&key, &issuer)?.pem(), key: Secret::new(key.serialize_pem()) })
+    }
+}
+
+fn subject(name: &str, life: Duration) -> CertificateParams {
+    let mut params = CertificateParams::default();
+    params.distinguished_name = DistinguishedName::new();
+    params.distinguished_name.push(DnType::CommonName, name);
+    params.key_usages = vec![KeyUsagePurpose::DigitalSignature];
+    let now = OffsetDateTime::now_utc();
+    (params.not_before, params.not_after) = (now - CLOCK_SLACK, now + life);
+    params
+}

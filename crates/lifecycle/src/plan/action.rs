@@ -1,0 +1,110 @@
+//! Every kind of step, with its name and its words.
+
+use std::path::PathBuf;
+
+use crate::render::kubeadm::ApiPhase;
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Action {
+    FetchPackages,
+    CreateNetwork,
+    CreateVolume(String),
+    CreateMachine,
+    StartMachine,
+    InstallPrograms,
+    Configure,
+    InstallImages,
+    IssueCertificates,
+    WriteEtcd,
+    JoinEtcd,
+    WriteControlPlane,
+    StartKubelet,
+    AwaitApi,
+    AwaitControlPlane,
+    RegisterNode,
+    Kubeadm(ApiPhase),
+    ApplyAddons,
+    AwaitNode,
+    AwaitNetwork,
+    AwaitAccount,
+    AwaitStorage,
+    ExportKubeconfig,
+
+    StopMachine(String),
+    RemoveMachine(String),
+    RemoveVolume(String),
+    RemoveNetwork(String),
+    RemoveKubeconfig,
+    RemoveRecord,
+
+    SaveImages { images: Vec<String>, to: PathBuf },
+    LoadImages(PathBuf),
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum ImageSource {
+    /// Images that the engine has, by name.
+    Engine(Vec<String>),
+    Archives(Vec<PathBuf>),
+}
+
+impl Action {
+    /// Its stable name, and its description, where `{node}` stands for the step's node.
+    pub fn names(&self) -> (&'static str, String) {
+        let (name, words) = match self {
+            Self::FetchPackages => ("fetch-packages", "prepare the packages"),
+            Self::CreateNetwork => ("create-network", "create the cluster's network"),
+            Self::CreateVolume(name) => return ("create-volume", format!("create volume {name}")),
+            Self::CreateMachine => ("create-machine", "create the container of {node}"),
+            Self::StartMachine => ("start-machine", "boot {node}"),
+            Self::InstallPrograms => ("install-programs", "install programs on {node}"),
+            Self::Configure => ("configure", "configure services on {node}"),
+            Self::InstallImages => ("install-images", "install images on {node}"),
+            Self::IssueCertificates => ("issue-certificates", "issue certificates on {node}"),
+            Self::WriteEtcd => ("write-etcd", "set up etcd on {node}"),
+            Self::JoinEtcd => ("join-etcd", "add {node} to etcd"),
+            Self::WriteControlPlane => ("write-control-plane", "set up the control plane on {node}"),
+            Self::StartKubelet => ("start-kubelet", "start the kubelet on {node}"),
+            Self::AwaitApi => ("await-api", "reach the API"),
+            Self::AwaitControlPlane => ("await-control-plane", "reach the API server on {node}"),
+            Self::RegisterNode => ("register-node", "register {node}"),
+            Self::Kubeadm(ApiPhase::Proxy) => ("install-kube-proxy", "install kube-proxy"),
+            Self::Kubeadm(ApiPhase::Settings) => ("upload-settings", "store kubeadm's settings in the cluster"),
+            Self::Kubeadm(ApiPhase::NodeAccess) => ("allow-node-renewal", "let nodes renew their certificates"),
+            Self::ApplyAddons => ("apply-addons", "install DNS, the pod network and the storage classes"),
+            Self::AwaitNode => ("await-node", "see {node} Ready"),
+            Self::AwaitNetwork => ("await-network", "reach the cluster's DNS from {node}"),
+            Self::AwaitAccount => ("await-account", "find the default service account"),
+            Self::AwaitStorage => ("await-storage", "bind a volume claim of each class"),
+            Self::ExportKubeconfig => ("export-kubeconfig", "add the cluster to the kubeconfig"),
+            Self::StopMachine(name) => return ("stop-machine", format!("stop container {name}")),
+            Self::RemoveMachine(name) => return ("remove-machine", format!("remove container {name}")),
+            Self::RemoveVolume(name) => return ("remove-volume", format!("remove volume {name}")),
+            Self::RemoveNetwork(name) => return ("remove-network", format!("remove network {name}")),
+            Self::RemoveKubeconfig => ("remove-kubeconfig", "take the cluster out of the kubeconfig"),
+            Self::RemoveRecord => ("remove-record", "remove the cluster's record"),
+            Self::SaveImages { images, .. } => {
+                return ("save-images", format!("read {} from the engine", images.join(", ")));
+            }
+            Self::LoadImages(_) => ("load-images", "load images into {node}"),
+        };
+        (name, words.to_owned())
+    }
+
+    /// A step that only waits is dropped as soon as another step fails.
+    pub fn only_waits(&self) -> bool {
+        self.names().0.starts_with("await-")
+    }
+
+    /// A step whose time goes with the size of a transfer has no deadline of its own.
+    pub fn is_transfer(&self) -> bool {
+        matches!(
+            self,
+            Self::FetchPackages
+                | Self::InstallPrograms
+                | Self::InstallImages
+                | Self::SaveImages { .. }
+                | Self::LoadImages(_)
+        )
+    }
+}

@@ -1,0 +1,88 @@
+//! Plans, and parts of plans, that concern a local cluster's containers as a whole.
+
+use std::collections::HashSet;
+use std::path::Path;
+
+use kw_host::Inventory;
+use kw_spec::Node;
+
+use super::{Action, After, ImageSource, Plan};
+use crate::Record;
+use crate::observe::Observed;
+use crate::render::machines::{container_name, machine, network_name, shared_volume_name};
+
+/// Gets every node's container running, and returns what each node's further steps wait for.
+pub(super) fn bring_up(plan: &mut Plan, record: &Record, observed: &Observed) -> Vec<After> {
+    let (spec, inventory) = (&record.spec, &observed.inventory);
+    let has_network = inventory.networks.contains(&network_name(&spec.name));
+    let kept = |node: &Node| {
+        let name = container_name(&spec.name, &node.name);
+        let found = inventory.machines.get(&name).filter(|found| has_network && !found.stranded)?;
+        let wanted = machine(record, node, record.local.node_image.as_ref()?);
+        (found.fingerprint == wanted.fingerprint()).then_some(name)
+    };
+    let kept: Vec<Option<String>> = spec.nodes.iter().map(kept).collect();
+    let needs_image = !observed.has_node_image && kept.contains(&None);
+
+    // Containers that are to be replaced all go first, since a port may move from one to another.
+    // So does a workbench that an interrupted build left behind.
+    let mut ready = After::new();
+    let keep: HashSet<&String> = kept.iter().flatten().collect();
+    for (name, found) in inventory.machines.iter().filter(|(name, _)| !keep.contains(name)) {
+        let is_node = !found.fingerprint.is_empty();
+        let stopped = plan.add_if(found.running && is_node, Action::StopMachine(name.clone()), None, &[]);
+        ready.extend(plan.add(Action::RemoveMachine(name.clone()), None, &[&stopped]));
+    }
+    let cleared = ready.clone();
+    ready.extend(plan.add_if(needs_image, Action::FetchPackages, None, &[&cleared]));
+    ready.extend(plan.add_if(!has_network, Action::CreateNetwork, None, &[]));
+    if let Some(shared) = shared_volume_name(spec).filter(|name| !inventory.volumes.contains(name)) {
+        ready.extend(plan.add(Action::CreateVolume(shared), None, &[]));
+    }
+
+    let boot = |(node, kept): (&Node, Option<String>)| {
+        let made = if kept.is_none() { plan.add(Action::CreateMachine, Some(node), &[&ready]) } else { After::new() };
+        plan.add_if(kept.is_none() || observed.facts(node).is_none(), Action::StartMachine, Some(node), &[&made])
+    };
+    spec.nodes.iter().zip(kept).map(boot).collect()
+}
+
+pub fn stop(inventory: &Inventory) -> Plan {
+    let mut plan = Plan::default();
+    for (name, found) in &inventory.machines {
+        plan.add_if(found.running, Action::StopMachine(name.clone()), None, &[]);
+    }
+    plan
+}
+
+/// Removes what the provider has of a cluster, whether or not the record knows of it. A shared
+/// folder is only ever mounted, so nothing here can reach into it.
+pub fn delete(inventory: &Inventory) -> Plan {
+    let mut plan = Plan::default();
+    let machines: After =
+        inventory.machines.keys().flat_map(|name| plan.add(Action::RemoveMachine(name.clone()), None, &[])).collect();
+    let volumes = inventory.volumes.iter().cloned().map(Action::RemoveVolume);
+    let networks = inventory.networks.iter().cloned().map(Action::RemoveNetwork);
+    let rest: After = volumes.chain(networks).flat_map(|action| plan.add(action, None, &[&machines])).collect();
+    let unlisted = plan.add(Action::RemoveKubeconfig, None, &[&machines, &rest]);
+    plan.add(Action::RemoveRecord, None, &[&unlisted]);
+    plan
+}
+
+/// Images from the engine are read once, into `scratch`, for all the nodes.
+pub fn load(source: &ImageSource, nodes: &[&Node], scratch: &Path) -> Plan {
+    let mut plan = Plan::default();
+    let (archives, saved) = match source {
+        ImageSource::Archives(archives) => (archives.clone(), After::new()),
+        ImageSource::Engine(images) => {
+            let save = Action::SaveImages { images: images.clone(), to: scratch.to_owned() };
+            (vec![scratch.to_owned()], plan.add(save, None, &[]))
+        }
+    };
+    for node in nodes {
+        archives
+            .iter()
+            .fold(saved.clone(), |after, archive| plan.add(Action::LoadImages(archive.clone()), Some(node), &[&after]));
+    }
+    plan
+}

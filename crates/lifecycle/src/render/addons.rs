@@ -1,0 +1,57 @@
+//! What runs in every cluster besides the control plane: DNS, the pod network and the provisioner.
+
+use kw_packages::{ImageRole, Payload};
+use kw_spec::yaml::Source;
+use serde_json::json;
+
+use super::{PROXY_PORT, machines, template};
+use crate::Record;
+use crate::api::Object;
+
+pub const LOCAL_CLASS: &str = "standard";
+pub const SHARED_CLASS: &str = "shared";
+
+pub fn objects(record: &Record, payload: &Payload) -> Vec<Object> {
+    let shared = machines::shared_path(&record.spec).display().to_string();
+    let values = json!({
+        "agentImage": payload.image(ImageRole::Agent).reference(),
+        "dnsImage": payload.image(ImageRole::CoreDns).reference(),
+        "dnsAddress": record.spec.network.dns_address(),
+        "dnsReplicas": record.spec.control_planes().count().min(2),
+        "proxyPort": PROXY_PORT.to_string(),
+        "localClass": LOCAL_CLASS,
+        "sharedClass": SHARED_CLASS,
+        // The kubelet expands `$(NAME)` in arguments.
+        "sharedArgument": format!("--node-path={}", shared.replace('$', "$$")),
+        "sharedPath": shared,
+    });
+    let manifests = [template!("dns.yaml", &values), template!("agent.yaml", &values)];
+    let documents = manifests.iter().flat_map(|manifest| manifest.split("\n---\n"));
+    let parse = |text: &str| Source::new("add-on", text.as_bytes())?.parse();
+    documents.map(|text| Object::new(parse(text).expect("tests parse every add-on"))).collect()
+}
+
+/// kubeadm installs this one, so only its name is here.
+pub fn kube_proxy() -> Object {
+    let name = json!({ "apiVersion": "apps/v1", "kind": "DaemonSet", "metadata": { "name": "kube-proxy", "namespace": "kube-system" } });
+    Object::new(serde_json::from_value(name).expect("an object needs no more than this"))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::testing;
+
+    #[test]
+    fn a_shared_folders_name_stays_text() {
+        let name = "/data/a: b #c 'd' \"e\" {{ f }} $(G) \\ é\u{2028}";
+        let mut record = testing::record(1, 0);
+        record.spec.storage.share = Some(name.into());
+        let objects = objects(&record, &testing::payload());
+        let provisioner =
+            objects.iter().find(|object| object.title() == "Deployment kubewright-shared-volumes").unwrap().json();
+        let pod = &provisioner["spec"]["template"]["spec"];
+        assert_eq!(pod["volumes"][0]["hostPath"]["path"], name);
+        assert_eq!(pod["containers"][0]["args"][2], format!("--node-path={}", name.replace('$', "$$")));
+    }
+}

@@ -1,0 +1,177 @@
+//! A node's kubeadm documents. Its certificates, manifests and kubelet settings all come from these.
+
+use std::collections::BTreeSet;
+
+use kw_host::Command;
+use kw_packages::{Digest, IMAGE_REPOSITORY, ImageRole, Payload};
+use kw_spec::Role;
+use serde_json::{Value, json};
+
+use super::PROXY_PORT;
+use super::node::NodeView;
+use crate::Record;
+use crate::api::API_PORT;
+
+pub const CONFIG: &str = "/etc/kubernetes/kubeadm.yaml";
+const API_VERSION: &str = "kubeadm.k8s.io/v1beta4";
+
+/// `kubeadm init phase WORDS…` on a node's documents.
+pub fn phase(payload: &Payload, words: &[&str]) -> Command {
+    Command::new(payload.program("kubeadm")).args(["init", "phase"]).args(words).args(["--config", CONFIG])
+}
+
+pub fn documents(view: &NodeView) -> Vec<Value> {
+    let cluster = match view.node.role {
+        Role::ControlPlane => cluster(view.record, view.payload),
+        Role::Worker => {
+            // kubeadm takes an authority without its key for a control plane that is half made, so point it elsewhere.
+            let mut document = common(view.record);
+            document["certificatesDir"] = json!("/etc/kubernetes/pki/none");
+            document
+        }
+    };
+    vec![init(view), cluster, kubelet(view), proxy(view.record)]
+}
+
+pub fn file(documents: &[Value]) -> String {
+    documents.iter().map(kw_spec::yaml::to_string).collect::<Vec<_>>().join("---\n")
+}
+
+pub fn arguments<'a>(pairs: impl IntoIterator<Item = (&'a str, String)>) -> Value {
+    pairs.into_iter().map(|(name, value)| json!({ "name": name, "value": value })).collect()
+}
+
+pub fn init(view: &NodeView) -> Value {
+    let address = view.record.placement(view.node).address;
+    json!({
+        "apiVersion": API_VERSION,
+        "kind": "InitConfiguration",
+        // kubeadm cannot be told to make no token. Our nodes need none, so it expires at once.
+        "bootstrapTokens": [{ "ttl": "1s" }],
+        "localAPIEndpoint": { "advertiseAddress": address, "bindPort": API_PORT },
+        "nodeRegistration": {
+            "name": view.node.name,
+            "criSocket": "unix:///run/containerd/containerd.sock",
+            "kubeletExtraArgs": arguments([("node-ip", address.to_string())]),
+        },
+    })
+}
+
+/// The part of the cluster's settings that matters to a worker.
+fn common(record: &Record) -> Value {
+    let spec = &record.spec;
+    json!({
+        "apiVersion": API_VERSION,
+        "kind": "ClusterConfiguration",
+        "clusterName": spec.name.dns_label(),
+        "kubernetesVersion": format!("v{}", spec.kubernetes_version),
+        "controlPlaneEndpoint": format!("127.0.0.1:{PROXY_PORT}"),
+        "imageRepository": IMAGE_REPOSITORY,
+        "networking": { "podSubnet": spec.network.pod_subnet, "serviceSubnet": spec.network.service_subnet },
+    })
+}
+
+/// What the control plane's manifests are made from.
+pub fn cluster_without_names(record: &Record, payload: &Payload) -> Value {
+    let mut manager = vec![
+        // We give each node its range, so that its network is ready before its kubelet starts.
+        ("allocate-node-cidrs", "false".to_owned()),
+        ("node-cidr-mask-size", record.spec.pod_capacity().node_prefix().to_string()),
+        // At the default of 20 requests a second, it spends five seconds on its own start-up.
+        // The API server's own fairness rules still protect it.
+        ("kube-api-qps", "100".to_owned()),
+        ("kube-api-burst", "300".to_owned()),
+    ];
+    let mut scheduler = Vec::new();
+    if record.spec.control_planes().count() == 1 {
+        // With no rival, an election only makes a restart wait for the old lease to end.
+        manager.push(("leader-elect", "false".to_owned()));
+        scheduler.push(("leader-elect", "false".to_owned()));
+    }
+    let mut document = common(record);
+    document["encryptionAlgorithm"] = json!("ECDSA-P256");
+    // kubeadm's own Corefile is too new for the catalog's CoreDNS, so that comes with our add-ons.
+    document["dns"] = json!({ "disabled": true });
+    // kubeadm chooses etcd's flags by this tag.
+    document["etcd"] = json!({ "local": { "imageTag": payload.image(ImageRole::Etcd).tag } });
+    document["controllerManager"] = json!({ "extraArgs": arguments(manager) });
+    document["scheduler"] = json!({ "extraArgs": arguments(scheduler) });
+    document
+}
+
+pub fn cluster(record: &Record, payload: &Payload) -> Value {
+    let mut document = cluster_without_names(record, payload);
+    document["apiServer"]["certSANs"] = json!(certificate_names(record));
+    document
+}
+
+pub fn certificate_names(record: &Record) -> BTreeSet<String> {
+    let own = record
+        .spec
+        .control_planes()
+        .flat_map(|node| [node.name.to_string(), record.placement(node).address.to_string()]);
+    own.chain(["localhost".to_owned(), "127.0.0.1".to_owned()]).collect()
+}
+
+pub fn kubelet(view: &NodeView) -> Value {
+    let mut document = json!({
+        "apiVersion": "kubelet.config.k8s.io/v1beta1",
+        "kind": "KubeletConfiguration",
+        "authentication": { "x509": { "clientCAFile": "/etc/kubernetes/pki/ca.crt" } },
+        "cgroupDriver": "systemd",
+        "maxPods": view.record.spec.pod_capacity().pods_per_node(),
+        "resolvConf": view.resolv_conf(),
+    });
+    if view.facts.shares_kernel {
+        // The swap and the disk are the host's, and a full laptop is no reason to evict pods.
+        document["failSwapOn"] = json!(false);
+        document["imageGCHighThresholdPercent"] = json!(100);
+        document["evictionHard"] =
+            json!({ "nodefs.available": "0%", "nodefs.inodesFree": "0%", "imagefs.available": "0%" });
+    }
+    if !view.facts.may_raise_limits {
+        document["oomScoreAdj"] = json!(0);
+    }
+    document
+}
+
+fn proxy(record: &Record) -> Value {
+    json!({
+        "apiVersion": "kubeproxy.config.k8s.io/v1alpha1",
+        "kind": "KubeProxyConfiguration",
+        "mode": "iptables",
+        "clusterCIDR": record.spec.network.pod_subnet,
+        // The size of the connection table is a setting of the whole kernel.
+        "conntrack": { "maxPerCore": 0 },
+    })
+}
+
+/// The parts of `kubeadm init` that act on the API.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum ApiPhase {
+    Proxy,
+    Settings,
+    NodeAccess,
+}
+
+impl ApiPhase {
+    pub const ALL: [Self; 3] = [Self::Proxy, Self::Settings, Self::NodeAccess];
+
+    pub fn words(self) -> &'static [&'static str] {
+        match self {
+            Self::Proxy => &["addon", "kube-proxy"],
+            Self::Settings => &["upload-config", "all"],
+            Self::NodeAccess => &["bootstrap-token", "--skip-token-print"],
+        }
+    }
+
+    /// The key and the value that record this phase as done for this cluster.
+    pub fn mark(self, record: &Record, payload: &Payload) -> (String, String) {
+        let input = match self {
+            Self::Proxy => json!([proxy(record), common(record)]),
+            Self::Settings => cluster(record, payload),
+            Self::NodeAccess => Value::Null,
+        };
+        (self.words()[0].to_owned(), Digest::of_value(&input).short())
+    }
+}

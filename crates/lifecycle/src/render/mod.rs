@@ -1,0 +1,34 @@
+//! From the record and a node's facts to what should exist. Pure functions, which the planner uses
+//! to compare and the steps use to act.
+
+pub mod addons;
+mod component;
+pub mod kubeadm;
+pub mod machines;
+pub mod node;
+pub mod registration;
+
+use minijinja::syntax::SyntaxConfig;
+use minijinja::value::Serde;
+use minijinja::{Environment, UndefinedBehavior};
+
+pub use component::{Change, Component};
+
+/// The port of each node's own way to the API, on its loopback.
+pub const PROXY_PORT: u16 = 7443;
+
+/// Renders one of our templates. In a `.yaml` one, every value is written as JSON, so it stays a value.
+fn fill(name: &str, template: &str, values: &serde_json::Value) -> String {
+    let mut environment = Environment::new();
+    environment.set_undefined_behavior(UndefinedBehavior::Strict);
+    let syntax = SyntaxConfig::builder().trim_blocks(true).lstrip_blocks(true).keep_trailing_newline(true).build();
+    environment.set_syntax(syntax.expect("the delimiters are the default ones"));
+    environment.render_named_str(name, template, Serde(values)).expect("tests render every template")
+}
+
+macro_rules! template {
+    ($name:literal, $values:expr) => {
+        $crate::render::fill($name, include_str!(concat!("templates/", $name)), $values)
+    };
+}
+use template;

@@ -1,0 +1,98 @@
+//! A node's object in the API: its pod range, labels and taints.
+
+use std::collections::BTreeMap;
+
+use k8s_openapi::api::core::v1::{Node as NodeObject, Taint};
+use kube::ResourceExt;
+use kw_spec::{Node, Role};
+use serde::{Deserialize, Serialize};
+
+use crate::Record;
+
+const CONTROL_PLANE: &str = "node-role.kubernetes.io/control-plane";
+/// Holds what we last set, so that we take back only our own, and an operator's edits stay.
+const APPLIED: &str = "kubewright/applied";
+
+#[derive(Default, PartialEq, Serialize, Deserialize)]
+struct Ours {
+    labels: BTreeMap<String, String>,
+    taints: Vec<Taint>,
+}
+
+fn wanted(record: &Record, node: &Node) -> Ours {
+    let mut labels: BTreeMap<String, String> =
+        node.labels.iter().map(|(key, value)| (key.to_string(), value.to_string())).collect();
+    let mut taints: Vec<Taint> = node
+        .taints
+        .iter()
+        .map(|taint| Taint {
+            key: taint.key.to_string(),
+            value: Some(taint.value.to_string()).filter(|value| !value.is_empty()),
+            effect: format!("{:?}", taint.effect),
+            time_added: None,
+        })
+        .collect();
+    if node.role == Role::ControlPlane {
+        labels.entry(CONTROL_PLANE.to_owned()).or_default();
+        let own = Taint { key: CONTROL_PLANE.to_owned(), effect: "NoSchedule".to_owned(), ..Default::default() };
+        if !record.spec.control_planes_take_workloads() && !taints.iter().any(|taint| same(taint, &own)) {
+            taints.push(own);
+        }
+    }
+    Ours { labels, taints }
+}
+
+fn same(one: &Taint, other: &Taint) -> bool {
+    (&one.key, &one.effect) == (&other.key, &other.effect)
+}
+
+/// What `live` should become, or `None` if it needs no change.
+pub fn updated(record: &Record, node: &Node, live: Option<&NodeObject>) -> Option<NodeObject> {
+    let mut object = live.cloned().unwrap_or_default();
+    let now = wanted(record, node);
+    let before: Option<Ours> = object.annotations().get(APPLIED).and_then(|json| serde_json::from_str(json).ok());
+    if before.as_ref() == Some(&now) {
+        return None;
+    }
+    let before = before.unwrap_or_default();
+    object.metadata.name = Some(node.name.to_string());
+    object.annotations_mut().insert(APPLIED.to_owned(), serde_json::to_string(&now).expect("text always serializes"));
+
+    let labels = object.labels_mut();
+    labels.retain(|key, _| !before.labels.contains_key(key));
+    labels.extend(now.labels);
+    // The kubelet would set this too, but kubeadm and our volumes may need it sooner.
+    labels.insert("kubernetes.io/hostname".to_owned(), node.name.to_string());
+
+    let spec = object.spec.get_or_insert_default();
+    let taints = spec.taints.get_or_insert_default();
+    taints.retain(|taint| !before.taints.iter().chain(&now.taints).any(|ours| same(ours, taint)));
+    taints.extend(now.taints);
+    if spec.pod_cidr.is_none() {
+        let range = record.placement(node).pod_range.to_string();
+        (spec.pod_cidr, spec.pod_cidrs) = (Some(range.clone()), Some(vec![range]));
+    }
+    Some(object)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::testing;
+
+    #[test]
+    fn a_change_takes_back_our_own_and_keeps_the_operators() {
+        let mut record = testing::record(1, 2);
+        record.spec.nodes[0].labels.insert("tier".parse().unwrap(), "old".parse().unwrap());
+        let mut live = updated(&record, &record.spec.nodes[0], None).unwrap();
+        assert_eq!(live.spec.as_ref().unwrap().taints.as_ref().unwrap()[0].key, CONTROL_PLANE);
+        live.labels_mut().insert("theirs".to_owned(), "x".to_owned());
+        assert_eq!(updated(&record, &record.spec.nodes[0], Some(&live)), None);
+
+        record.spec.nodes.pop();
+        record.spec.nodes[0].labels.clear();
+        let live = updated(&record, &record.spec.nodes[0], Some(&live)).unwrap();
+        assert_eq!(live.labels().keys().collect::<Vec<_>>(), ["kubernetes.io/hostname", CONTROL_PLANE, "theirs"]);
+        assert_eq!(live.spec.unwrap().taints, Some(Vec::new()));
+    }
+}

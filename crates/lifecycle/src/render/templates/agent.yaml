@@ -1,0 +1,95 @@
+{% macro identity(name, rules) %}
+apiVersion: v1
+kind: ServiceAccount
+metadata: {name: {{ name }}, namespace: kube-system}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata: {name: {{ name }}}
+rules: {{ rules }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata: {name: {{ name }}}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: {{ name }}}
+subjects: [{kind: ServiceAccount, name: {{ name }}, namespace: kube-system}]
+{% endmacro %}
+{# The agent is on the node's own network and uses the node's own way to the API, so it depends on no other pod. #}
+{% macro workload(kind, name, args, capabilities, folder=none) %}
+apiVersion: apps/v1
+kind: {{ kind }}
+metadata: {name: {{ name }}, namespace: kube-system}
+spec:
+  selector:
+    matchLabels: {k8s-app: {{ name }}}
+  {% if kind == "Deployment" %}
+  strategy: {type: Recreate}
+  {% endif %}
+  template:
+    metadata:
+      labels: {k8s-app: {{ name }}}
+    spec:
+      serviceAccountName: {{ name }}
+      hostNetwork: true
+      {% if kind == "Deployment" %}
+      priorityClassName: system-cluster-critical
+      tolerations: [{key: node-role.kubernetes.io/control-plane, effect: NoSchedule}]
+      {% else %}
+      priorityClassName: system-node-critical
+      tolerations: [{operator: Exists}]
+      {% endif %}
+      {% if folder %}
+      volumes: [{name: volumes, hostPath: {path: {{ folder }}, type: DirectoryOrCreate}}]
+      {% endif %}
+      containers:
+      - name: agent
+        image: {{ agentImage }}
+        args: {{ args }}
+        env:
+        - {name: NODE_NAME, valueFrom: {fieldRef: {fieldPath: spec.nodeName}}}
+        - {name: KUBERNETES_SERVICE_HOST, value: 127.0.0.1}
+        - {name: KUBERNETES_SERVICE_PORT, value: {{ proxyPort }}}
+        {% if folder %}
+        # Mounts beneath a volume must be seen, so that no removal crosses one.
+        volumeMounts: [{name: volumes, mountPath: /volumes, mountPropagation: HostToContainer}]
+        {% endif %}
+        resources:
+          requests: {cpu: 10m, memory: 16Mi}
+        securityContext:
+          allowPrivilegeEscalation: false
+          readOnlyRootFilesystem: true
+          capabilities: {drop: [ALL], add: {{ capabilities }}}
+{% endmacro %}
+{% set provisioning = [
+  {"apiGroups": [""], "resources": ["persistentvolumeclaims"], "verbs": ["list", "watch"]},
+  {"apiGroups": [""], "resources": ["persistentvolumes"], "verbs": ["get", "list", "watch", "create", "patch", "delete"]},
+  {"apiGroups": ["storage.k8s.io"], "resources": ["storageclasses"], "verbs": ["list", "watch"]},
+  {"apiGroups": ["events.k8s.io"], "resources": ["events"], "verbs": ["create", "patch"]},
+] %}
+{% set overFiles = ["CHOWN", "DAC_OVERRIDE", "FOWNER"] %}
+{{ identity("kubewright-network", [{"apiGroups": [""], "resources": ["nodes"], "verbs": ["list", "watch"]}]) }}
+---
+{{ identity("kubewright-local-volumes", provisioning) }}
+---
+{{ identity("kubewright-shared-volumes", provisioning) }}
+---
+{{ workload("DaemonSet", "kubewright-network", ["network"], ["NET_ADMIN"]) }}
+---
+{{ workload("DaemonSet", "kubewright-local-volumes",
+    ["volumes", "--root=/volumes", "--node-path=/var/lib/kubewright/volumes", "--node=$(NODE_NAME)"],
+    overFiles, "/var/lib/kubewright/volumes") }}
+---
+{{ workload("Deployment", "kubewright-shared-volumes", ["volumes", "--root=/volumes", sharedArgument], overFiles, sharedPath) }}
+---
+apiVersion: storage.k8s.io/v1
+kind: StorageClass
+metadata:
+  name: {{ localClass }}
+  annotations: {storageclass.kubernetes.io/is-default-class: "true"}
+provisioner: kubewright/local
+volumeBindingMode: WaitForFirstConsumer
+---
+apiVersion: storage.k8s.io/v1
+kind: StorageClass
+metadata: {name: {{ sharedClass }}}
+provisioner: kubewright/shared

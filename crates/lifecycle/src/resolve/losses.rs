@@ -1,0 +1,43 @@
+//! What a prune has taken. Containers and networks are simply made again, but volumes held data.
+
+use kw_host::Inventory;
+use kw_spec::Role;
+
+use crate::render::machines::{shared_volume_name, volume_name};
+use crate::{Error, Record, Result, Stage};
+
+/// Marks the nodes whose volumes are gone as new again, and returns what to tell the user.
+pub fn account_for_losses(record: &mut Record, inventory: &Inventory) -> Result<Vec<String>> {
+    let name = record.spec.name.clone();
+    let volume = |node: &kw_spec::Node| volume_name(&name, &node.name);
+    let members = record.spec.nodes.iter().filter(|node| record.placement(node).joined);
+    let (lost, kept): (Vec<_>, Vec<_>) = members.partition(|node| !inventory.volumes.contains(&volume(node)));
+
+    let lost_etcd: Vec<_> =
+        lost.iter().filter(|node| node.role == Role::ControlPlane).map(|node| volume(node)).collect();
+    if !lost_etcd.is_empty() && lost_etcd.len() >= kept.iter().filter(|node| node.role == Role::ControlPlane).count() {
+        return Err(Error::failed(
+            format!(
+                "the engine no longer has volume {}, and with it cluster {name} has lost etcd and all its objects",
+                lost_etcd.join(", ")
+            ),
+            format!("run `kubewright delete cluster {name}`, and create it again; a shared folder keeps its files"),
+        ));
+    }
+
+    let mut notices = Vec::new();
+    for node in lost {
+        notices.push(format!(
+            "volume {} is gone: {} is made anew, without its `standard` volumes and the images loaded into it",
+            volume(node),
+            node.name
+        ));
+        record.nodes.entry(node.name.clone()).and_modify(|placed| placed.joined = false);
+    }
+    if let Some(shared) = shared_volume_name(&record.spec)
+        .filter(|shared| record.stage == Stage::Created && !inventory.volumes.contains(shared))
+    {
+        notices.push(format!("volume {shared} is gone, and with it the data of every `shared` claim"));
+    }
+    Ok(notices)
+}

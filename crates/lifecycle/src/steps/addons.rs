@@ -1,0 +1,39 @@
+//! What is installed through the API.
+
+use futures::future::try_join_all;
+use k8s_openapi::api::core::v1::ConfigMap;
+use kube::Api;
+use kube::api::{Patch, PatchParams};
+use serde_json::json;
+
+use crate::api::Answer;
+use crate::observe::{self, PHASES};
+use crate::render::kubeadm::{self, ApiPhase};
+use crate::{Context, Result};
+
+pub async fn apply(context: &Context) -> Result<()> {
+    let client = context.api()?;
+    let stale = observe::stale_addons(&client, &context.record()).await?;
+    // A pod that starts before its permissions exist would back off.
+    let (workloads, rest): (Vec<_>, Vec<_>) = stale.iter().partition(|object| object.is_workload());
+    for objects in [rest, workloads] {
+        try_join_all(objects.iter().map(|object| object.apply(&client))).await?;
+    }
+    Ok(())
+}
+
+pub async fn kubeadm(context: &Context, phase: ApiPhase) -> Result<()> {
+    let (record, client) = (context.record(), context.api()?);
+    let (key, digest) = phase.mark(&record, record.payload()?);
+    if observe::phases(&client).await?.get(&key) == Some(&digest) {
+        return Ok(());
+    }
+    context.host(&context.serving()?).run(&kubeadm::phase(record.payload()?, phase.words())).await?;
+    // Each phase is a field manager of its own, so that it leaves the others' keys alone.
+    let params = PatchParams::apply(&format!("kubewright-{key}")).force();
+    let mark = Patch::Apply(
+        json!({ "apiVersion": "v1", "kind": "ConfigMap", "metadata": { "name": PHASES }, "data": { key: digest } }),
+    );
+    let maps = Api::<ConfigMap>::namespaced(client, "kube-system");
+    maps.patch(PHASES, &params, &mark).await.doing(format!("write ConfigMap {PHASES}")).map(drop)
+}

@@ -1,0 +1,143 @@
+//! etcd: a member's manifest, and the joining of new members.
+
+use std::time::Duration;
+
+use kw_host::{Command, File};
+use kw_spec::Node;
+use serde::Deserialize;
+
+use super::Site;
+use crate::error::with_causes;
+use crate::render::kubeadm;
+use crate::{Context, Error, Result, Stage};
+
+const DATABASE: &str = "/var/lib/etcd/member/snap/db";
+const JOIN_CONFIG: &str = "/run/kubewright-etcd-join.yaml";
+
+#[derive(Debug, Clone, Deserialize)]
+pub struct Member {
+    #[serde(rename = "ID")]
+    id: u64,
+    /// Empty until it has started.
+    #[serde(default)]
+    name: String,
+    #[serde(rename = "peerURLs")]
+    peer_urls: Vec<String>,
+    #[serde(default, rename = "isLearner")]
+    is_learner: bool,
+}
+
+/// The manifest of the first member, or of one that has its data and has lost only that file.
+pub async fn write(site: &Site<'_>) -> Result<()> {
+    let view = site.view()?;
+    let component = view.etcd();
+    if !site.needs(&component) {
+        return Ok(());
+    }
+    if site.record.stage != Stage::Creating && !site.facts.files.contains(DATABASE) {
+        return Err(Error::refused(
+            format!("{} has no etcd data in /var/lib/etcd, and would start an empty cluster", site.node.name),
+            "put the data back, or delete the node and add it again",
+        ));
+    }
+    site.host.run(&kubeadm::phase(view.payload, &["etcd", "local"])).await?;
+    site.mark(&[&component]).await
+}
+
+/// Adds the node as a learner, which cannot cost the others their quorum, and promotes it once it
+/// has caught up.
+pub async fn join(site: &Site<'_>) -> Result<()> {
+    let (context, view) = (site.context, site.view()?);
+    let etcd = Etcd { context, through: context.serving()? };
+    let own_url = peer_url(context, &site.node);
+    let is_own = |member: &Member| member.peer_urls.contains(&own_url);
+
+    let mut members = etcd.members().await?;
+    let has_data =
+        site.host.output(&Command::new("test").args(["-e", DATABASE]), &mut tokio::io::empty()).await?.status == 0;
+    if let Some(lost) = members.iter().find(|member| is_own(member) && !member.name.is_empty() && !has_data) {
+        etcd.change("etcd to let go of the node's lost member", &["remove", &format!("{:x}", lost.id)]).await?;
+        members.retain(|member| !is_own(member));
+    }
+    if !members.iter().any(is_own) {
+        etcd.change(
+            "etcd to accept a learner",
+            &["add", site.node.name.as_str(), "--learner", "--peer-urls", &own_url],
+        )
+        .await?;
+        members = etcd.members().await?;
+    }
+
+    let component = view.etcd();
+    if site.needs(&component) {
+        let name = |member: &Member| if is_own(member) { site.node.name.to_string() } else { member.name.clone() };
+        let peers: Vec<_> =
+            members.iter().map(|member| format!("{}={}", name(member), member.peer_urls.join(","))).collect();
+        let mut cluster = kubeadm::cluster(view.record, view.payload);
+        cluster["etcd"]["local"]["extraArgs"] = kubeadm::arguments([
+            ("initial-cluster", peers.join(",")),
+            ("initial-cluster-state", "existing".to_owned()),
+        ]);
+        site.host.write(&[File::private(JOIN_CONFIG, kubeadm::file(&[kubeadm::init(&view), cluster]))]).await?;
+        site.host
+            .run(&Command::new(view.payload.program("kubeadm")).args([
+                "init",
+                "phase",
+                "etcd",
+                "local",
+                "--config",
+                JOIN_CONFIG,
+            ]))
+            .await?;
+        site.mark(&[&component]).await?;
+    }
+    match members.iter().find(|member| is_own(member) && member.is_learner) {
+        Some(learner) => etcd.change("the new member to catch up", &["promote", &format!("{:x}", learner.id)]).await,
+        None => Ok(()),
+    }
+}
+
+fn peer_url(context: &Context, node: &Node) -> String {
+    format!("https://{}:2380", context.record().placement(node).address)
+}
+
+/// etcd, as one of its members sees it.
+struct Etcd<'a> {
+    context: &'a Context,
+    through: Node,
+}
+
+impl Etcd<'_> {
+    async fn member(&self, words: &[&str]) -> Result<String> {
+        let command = Command::new(self.context.record().payload()?.program("etcdctl")).args([
+            "--endpoints=https://127.0.0.1:2379",
+            "--cacert=/etc/kubernetes/pki/etcd/ca.crt",
+            "--cert=/etc/kubernetes/pki/etcd/healthcheck-client.crt",
+            "--key=/etc/kubernetes/pki/etcd/healthcheck-client.key",
+            "--write-out=json",
+            "member",
+        ]);
+        Ok(self.context.host(&self.through).run(&command.args(words)).await?)
+    }
+
+    async fn members(&self) -> Result<Vec<Member>> {
+        #[derive(Deserialize)]
+        struct List {
+            members: Vec<Member>,
+        }
+        let list = serde_json::from_str::<List>(&self.member(&["list"]).await?);
+        list.map(|list| list.members)
+            .map_err(|error| Error::Api { action: "list etcd's members".to_owned(), said: error.to_string() })
+    }
+
+    /// etcd refuses a change until its members have been in touch for a while, and has no event for that.
+    async fn change(&self, what: &str, words: &[&str]) -> Result<()> {
+        const ALREADY_DONE: [&str; 3] =
+            ["Peer URLs already exists", "can only promote a learner member", "member not found"];
+        let attempt = async || match self.member(words).await.map_err(|error| with_causes(&error)) {
+            Err(said) if !ALREADY_DONE.iter().any(|words| said.contains(words)) => Err(said),
+            _ => Ok(()),
+        };
+        self.context.env.wait(what, 180).poll(Duration::from_millis(400), attempt).await
+    }
+}

@@ -1,0 +1,87 @@
+//! What each step does. Every one can be run again, and looks before it acts.
+
+mod addons;
+mod certificates;
+mod component;
+mod configure;
+mod control_plane;
+mod etcd;
+mod images;
+mod kubelet;
+mod machine;
+mod packages;
+mod readiness;
+mod register;
+mod storage;
+
+use std::sync::Arc;
+
+use kw_host::Host;
+use kw_spec::Node;
+
+use crate::observe::Facts;
+use crate::plan::Action;
+use crate::render::machines;
+use crate::render::node::NodeView;
+use crate::{Context, Record, Reporter, Result, Step, kubeconfig};
+
+/// A running node, for a step to work on.
+struct Site<'a> {
+    context: &'a Context,
+    record: Arc<Record>,
+    node: Node,
+    facts: Arc<Facts>,
+    host: Arc<dyn Host>,
+}
+
+impl<'a> Site<'a> {
+    async fn open(context: &'a Context, node: &Node) -> Result<Self> {
+        let facts = context.facts(node).await?;
+        Ok(Self { context, record: context.record(), node: node.clone(), facts, host: context.host(node) })
+    }
+
+    fn view(&self) -> Result<NodeView<'_>> {
+        Ok(NodeView { record: &self.record, payload: self.record.payload()?, node: &self.node, facts: &self.facts })
+    }
+}
+
+pub async fn run(context: &Context, step: &Step, reporter: &Reporter) -> Result<()> {
+    let record = context.record();
+    let node =
+        || step.node.as_ref().and_then(|name| record.spec.node(name)).expect("the plan gives this kind of step a node");
+    let site = || Site::open(context, node());
+    let (provider, owner) = (|| context.provider(), &record.local.owner);
+    match &step.action {
+        Action::FetchPackages => packages::fetch(context, step, reporter).await,
+        Action::CreateNetwork => Ok(provider().create_network(owner, &machines::network(&record)).await?),
+        Action::CreateVolume(name) => Ok(provider().create_volume(owner, name).await?),
+        Action::CreateMachine => machine::create(context, node()).await,
+        Action::StartMachine => machine::start(context, node()).await,
+        Action::InstallPrograms => packages::install_programs(&site().await?).await,
+        Action::Configure => configure::run(&site().await?).await,
+        Action::InstallImages => packages::install_images(&site().await?).await,
+        Action::IssueCertificates => certificates::issue(&site().await?).await,
+        Action::WriteEtcd => etcd::write(&site().await?).await,
+        Action::JoinEtcd => etcd::join(&site().await?).await,
+        Action::WriteControlPlane => control_plane::write(&site().await?).await,
+        Action::StartKubelet => kubelet::start(&site().await?).await,
+        Action::AwaitApi => readiness::api(context).await,
+        Action::AwaitControlPlane => readiness::control_plane(context, node()).await,
+        Action::RegisterNode => register::run(context, node()).await,
+        Action::Kubeadm(phase) => addons::kubeadm(context, *phase).await,
+        Action::ApplyAddons => addons::apply(context).await,
+        Action::AwaitNode => readiness::node(context, node()).await,
+        Action::AwaitNetwork => readiness::network(context, node()).await,
+        Action::AwaitAccount => readiness::account(context).await,
+        Action::AwaitStorage => storage::probe(context).await,
+        Action::ExportKubeconfig => kubeconfig::export(context),
+        Action::StopMachine(name) => Ok(provider().stop_machine(name).await?),
+        Action::RemoveMachine(name) => Ok(provider().remove_machine(name).await?),
+        Action::RemoveVolume(name) => Ok(provider().remove_volume(name).await?),
+        Action::RemoveNetwork(name) => Ok(provider().remove_network(name).await?),
+        Action::RemoveKubeconfig => kubeconfig::withdraw(&record),
+        Action::RemoveRecord => Ok(context.writer.as_ref().map_or(Ok(()), |writer| writer.remove())?),
+        Action::SaveImages { images, to } => images::save(context, images, to).await,
+        Action::LoadImages(archive) => images::load(context, node(), archive).await,
+    }
+}

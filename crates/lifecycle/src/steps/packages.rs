@@ -1,0 +1,49 @@
+//! From the store to the nodes.
+
+use std::sync::Arc;
+
+use futures::future::try_join_all;
+use kw_packages::{Builder, Supply};
+
+use super::Site;
+use crate::{Context, Event, Reporter, Result, Step};
+
+pub async fn fetch(context: &Context, step: &Step, reporter: &Reporter) -> Result<()> {
+    let record = context.record();
+    let builder = Builder { engine: context.engine()?.clone(), owner: record.local.owner.clone() };
+    let (step, reporter) = (step.clone(), reporter.clone());
+    let supply = Supply {
+        store: context.env.store.clone(),
+        builder: Some(builder.clone()),
+        progress: Arc::new(move |progress| reporter(&step, Event::Progress(progress))),
+    };
+    let payload = match record.payload.clone() {
+        Some(payload) => payload,
+        None => supply.payload(record.spec.kubernetes_version, record.architecture).await?,
+    };
+    let payload = supply.node_image(&builder, payload).await?;
+    context.amend(|record| {
+        record.local.node_image = Some(payload.node_image());
+        record.payload = Some(payload);
+    })
+}
+
+pub async fn install_programs(site: &Site<'_>) -> Result<()> {
+    if !site.facts.has_payload {
+        site.record.payload()?.install(&site.context.env.store, &*site.host).await?;
+        // Some facts are found with the payload's own programs.
+        site.context.forget_facts(&site.node);
+    }
+    Ok(())
+}
+
+pub async fn install_images(site: &Site<'_>) -> Result<()> {
+    let view = site.view()?;
+    let installed = match &site.facts.images {
+        Some(installed) => installed.clone(),
+        None => view.payload.installed_images(&*site.host).await?,
+    };
+    let missing = view.images().filter(|image| !installed.contains(&image.reference()));
+    try_join_all(missing.map(|image| view.payload.install_image(image, &site.context.env.store, &*site.host))).await?;
+    Ok(())
+}

@@ -1,0 +1,79 @@
+//! Waiting until a cluster is seen to work.
+
+use std::time::Duration;
+
+use futures::FutureExt;
+use futures::future::select_ok;
+use k8s_openapi::api::core::v1::{Node as NodeObject, ServiceAccount};
+use kube::Api;
+use kw_host::Command;
+use kw_spec::Node;
+
+use crate::api::{self, API_PORT};
+use crate::observe::node_readiness;
+use crate::{Context, Error, Result};
+
+/// Any member will do.
+pub async fn api(context: &Context) -> Result<()> {
+    let record = context.record();
+    let members = record.spec.control_planes().filter(|node| record.is_etcd_member(node));
+    let (node, _others) = select_ok(
+        members.map(|node| control_plane(context, node).map(move |ready| ready.map(|()| node)).boxed_local()),
+    )
+    .await?;
+    context.set_serving(node);
+    Ok(())
+}
+
+pub async fn control_plane(context: &Context, node: &Node) -> Result<()> {
+    let wait = context.env.wait(format!("the API server on {}", node.name), 180);
+    let client = context.api_on(node)?;
+    // Knocking from the node itself is far cheaper than opening a tunnel for each try.
+    const KNOCK: &str = r#"until (: <>"/dev/tcp/$1/$2") 2>/dev/null || ((SECONDS > $3)); do sleep 0.05; done"#;
+    let knock =
+        Command::new("bash").args(["-c", KNOCK, "knock"]).arg(context.record().placement(node).address).arg(API_PORT);
+    let listening = async {
+        let _ = context.host(node).run(&knock.arg(wait.seconds() / 2)).await;
+    };
+    let ready = wait.poll_after(listening, Duration::from_millis(50), || api::readiness(&client)).await;
+    with_evidence(context, node, ready).await
+}
+
+pub async fn node(context: &Context, node: &Node) -> Result<()> {
+    let wait = context.env.wait(format!("{} to be Ready", node.name), 180);
+    let ready = wait.object(Api::<NodeObject>::all(context.api()?), node.name.as_str(), node_readiness).await;
+    with_evidence(context, node, ready).await
+}
+
+/// An answer shows that kube-proxy and CoreDNS work, and the routes show that the pod network does.
+pub async fn network(context: &Context, node: &Node) -> Result<()> {
+    let record = context.record();
+    let wait = context.env.wait(format!("DNS and the pod network on {}", node.name), 180);
+    let command = Command::script("await-network", include_str!("await-network.sh"))
+        .arg(record.payload()?.folder())
+        .arg(record.spec.network.dns_address())
+        .arg(record.spec.nodes.len() - 1)
+        .arg(wait.seconds());
+    let output = context.host(node).output(&command, &mut tokio::io::empty()).await?;
+    let answered = if output.status == 0 { Ok(()) } else { Err(wait.expired(output.last_words())) };
+    with_evidence(context, node, answered).await
+}
+
+/// No pod can be made in a namespace until it has this account.
+pub async fn account(context: &Context) -> Result<()> {
+    let accounts = Api::<ServiceAccount>::namespaced(context.api()?, "default");
+    let exists = |account: Option<&ServiceAccount>| {
+        account.map(drop).ok_or_else(|| "the controller manager has not made it".to_owned())
+    };
+    context.env.wait("the default service account", 120).object(accounts, "default", exists).await
+}
+
+/// Adds to a time-out what the node's own logs say.
+async fn with_evidence(context: &Context, node: &Node, outcome: Result<()>) -> Result<()> {
+    let Err(Error::Timeout { what, seconds, mut seen }) = outcome else { return outcome };
+    let (host, command) = (context.host(node), Command::script("gather-evidence", include_str!("evidence.sh")));
+    if let Ok(Ok(evidence)) = tokio::time::timeout(Duration::from_secs(10), host.run(&command)).await {
+        seen = format!("{seen}\n{evidence}").trim_end().to_owned();
+    }
+    Err(Error::Timeout { what, seconds, seen })
+}

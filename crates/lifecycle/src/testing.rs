@@ -1,0 +1,108 @@
+//! Records and observations for unit tests.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use k8s_openapi::api::core::v1::Node as NodeObject;
+use kw_host::{Inventory, Machine, Owner, Survey};
+use kw_packages::{Architecture, Digest, Image, ImageRole, Payload};
+use kw_spec::{Cluster, Role, Version};
+use proptest::test_runner::{Config, RngSeed};
+use serde_json::json;
+
+use crate::observe::{ApiView, Facts, Observed};
+use crate::render::kubeadm::ApiPhase;
+use crate::render::node::NodeView;
+use crate::render::{machines, registration};
+use crate::resolve::{self, Taken};
+use crate::{Record, Stage};
+
+const VERSION: Version = Version::new(1, 34, 3);
+
+pub fn seeded() -> Config {
+    Config { cases: 48, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() }
+}
+
+pub fn spec(control_planes: usize, workers: usize) -> Cluster {
+    Cluster::plain(Default::default(), VERSION, control_planes, workers)
+}
+
+pub fn nothing_taken() -> Taken<'static> {
+    let survey = Survey { architecture: "x86_64".to_owned(), ..Survey::default() };
+    Taken { survey, subnets: Vec::new(), ports: Default::default(), port_is_free: &|_| true }
+}
+
+/// A cluster that is yet to be made.
+pub fn record(control_planes: usize, workers: usize) -> Record {
+    let owner = Owner { cluster: "dev".to_owned(), keeper: "test".to_owned() };
+    resolve::new_record(spec(control_planes, workers), owner, "fake://", &nothing_taken()).unwrap()
+}
+
+pub fn payload() -> Payload {
+    let image = |role| Image { role, tag: "1".to_owned(), archive: Digest::of("") };
+    Payload {
+        id: "test".to_owned(),
+        kubernetes: VERSION,
+        architecture: Architecture::Amd64,
+        containerd: "1.7.24".to_owned(),
+        programs: Digest::of(""),
+        images: ImageRole::ALL.map(image).into(),
+    }
+}
+
+pub fn nothing() -> Observed {
+    Observed {
+        inventory: Inventory::default(),
+        has_node_image: false,
+        nodes: BTreeMap::new(),
+        api: Err("none".to_owned()),
+    }
+}
+
+/// A cluster that has been made, and what is seen of it while all is well.
+pub fn healthy(control_planes: usize, workers: usize) -> (Record, Observed) {
+    let mut record = record(control_planes, workers);
+    record.stage = Stage::Created;
+    record.payload = Some(payload());
+    record.local.node_image = Some("image".to_owned());
+    record.exported_server = Some(record.server());
+    record.nodes.values_mut().for_each(|placed| placed.joined = true);
+
+    let (name, payload) = (&record.spec.name, &payload());
+    let mut observed = Observed { has_node_image: true, ..nothing() };
+    observed.inventory.networks.insert(machines::network_name(name));
+    observed.inventory.volumes.extend(machines::shared_volume_name(&record.spec));
+    let mut api =
+        ApiView { phases: ApiPhase::ALL.map(|phase| phase.mark(&record, payload)).into(), ..ApiView::default() };
+    for node in &record.spec.nodes {
+        let spec = machines::machine(&record, node, "image");
+        observed
+            .inventory
+            .machines
+            .insert(spec.name.clone(), Machine { running: true, fingerprint: spec.fingerprint(), stranded: false });
+        observed.inventory.volumes.insert(machines::volume_name(name, &node.name));
+
+        let bare = Facts { has_payload: true, ..Facts::default() };
+        let view = NodeView { record: &record, payload, node, facts: &bare };
+        let mut components = view.foundations();
+        components.push(view.kubelet());
+        if node.role == Role::ControlPlane {
+            components.extend([view.certificates(), view.etcd(), view.control_plane()]);
+        }
+        let mut facts = Facts { images: Some(view.images().map(Image::reference).collect()), ..bare.clone() };
+        for component in &components {
+            facts.files.extend(component.paths().map(str::to_owned));
+            facts.active_units.extend(component.unit.map(str::to_owned));
+            facts.marks.insert(component.name.to_owned(), component.mark_lines());
+        }
+        observed.nodes.insert(node.name.clone(), Ok(Arc::new(facts)));
+
+        let status = serde_json::from_value(json!({ "conditions": [{ "type": "Ready", "status": "True" }] })).unwrap();
+        api.nodes.insert(
+            node.name.to_string(),
+            NodeObject { status, ..registration::updated(&record, node, None).unwrap() },
+        );
+    }
+    observed.api = Ok(api);
+    (record, observed)
+}

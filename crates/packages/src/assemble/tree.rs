@@ -1,0 +1,118 @@
+//! Programs with the libraries that they need, gathered into a tar archive.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::io::{self, Write};
+use std::path::Path;
+
+use tar::{EntryType, Header};
+
+use super::elf;
+use crate::debian::Root;
+use crate::{Architecture, Error, Result};
+
+/// Where libraries go.
+pub enum Layout {
+    /// Where Debian has them: for an image, which is a whole root.
+    Debian,
+    /// In `lib`, beside the programs: for a payload that is unpacked into this folder of any host.
+    Private(String),
+}
+
+enum Item {
+    File(Vec<u8>),
+    Link(String),
+}
+
+pub struct Tree<'a> {
+    debian: &'a Root,
+    architecture: Architecture,
+    layout: Layout,
+    /// By relative path. The order, and so the archive, is the same every time.
+    items: BTreeMap<String, Item>,
+}
+
+impl<'a> Tree<'a> {
+    pub fn new(debian: &'a Root, architecture: Architecture, layout: Layout) -> Self {
+        Self { debian, architecture, layout, items: BTreeMap::new() }
+    }
+
+    pub fn file(&mut self, path: &str, content: Vec<u8>) {
+        self.items.insert(path.trim_start_matches('/').to_owned(), Item::File(content));
+    }
+
+    pub fn link(&mut self, path: &str, target: &str) {
+        self.items.insert(path.trim_start_matches('/').to_owned(), Item::Link(target.to_owned()));
+    }
+
+    /// Adds a program or a library, with all that it needs in order to load.
+    pub fn program(&mut self, path: &str, mut content: Vec<u8>) -> Result<()> {
+        let needs = elf::needs(&content).map_err(|reason| Error::unusable(path, reason))?;
+        if let Some(interpreter) = needs.interpreter {
+            let name = interpreter.rsplit('/').next().unwrap_or_default();
+            self.library(name)?;
+            match &self.layout {
+                Layout::Debian => self.link(&interpreter, &self.library_path(name)),
+                // A library may be runnable too, as libc is, but it is never run.
+                Layout::Private(_) if path.starts_with("lib/") => {}
+                Layout::Private(folder) => {
+                    elf::relocate(&mut content, &format!("{folder}/lib/{name}"), &format!("{folder}/lib"))
+                        .map_err(|reason| Error::unusable(path, reason))?
+                }
+            }
+        }
+        self.file(path, content);
+        needs.libraries.iter().try_for_each(|name| self.library(name))
+    }
+
+    /// Adds one of Debian's libraries, by its path under the library folder.
+    pub fn library(&mut self, name: &str) -> Result<()> {
+        let path = self.library_path(name);
+        if self.items.contains_key(path.trim_start_matches('/')) {
+            return Ok(());
+        }
+        // Taking the place first ends the search when libraries need one another.
+        self.file(&path, Vec::new());
+        self.program(&path, self.debian.read(format!("{}/{name}", self.architecture.library_folder()))?)
+    }
+
+    fn library_path(&self, name: &str) -> String {
+        match self.layout {
+            Layout::Debian => format!("{}/{name}", self.architecture.library_folder()),
+            Layout::Private(_) => format!("lib/{name}"),
+        }
+    }
+
+    pub fn write(&self, out: impl Write) -> io::Result<()> {
+        let mut archive = tar::Builder::new(out);
+        let parents = self.items.keys().flat_map(|path| Path::new(path).ancestors().skip(1));
+        for folder in parents.filter(|folder| !folder.as_os_str().is_empty()).collect::<BTreeSet<_>>() {
+            archive.append_data(&mut header(EntryType::Directory, 0o755, 0), folder, io::empty())?;
+        }
+        if let Layout::Debian = self.layout {
+            archive.append_data(&mut header(EntryType::Directory, 0o1777, 0), "tmp", io::empty())?;
+        }
+        for (path, item) in &self.items {
+            match item {
+                Item::File(content) => append(&mut archive, path, content)?,
+                Item::Link(target) => archive.append_link(&mut header(EntryType::Symlink, 0o777, 0), path, target)?,
+            }
+        }
+        archive.into_inner()?.flush()
+    }
+}
+
+pub fn append(archive: &mut tar::Builder<impl Write>, path: &str, content: &[u8]) -> io::Result<()> {
+    let mode = if content.starts_with(b"\x7fELF") { 0o755 } else { 0o644 };
+    archive.append_data(&mut header(EntryType::Regular, mode, content.len()), path, content)
+}
+
+fn header(kind: EntryType, mode: u32, size: usize) -> Header {
+    let mut header = Header::new_gnu();
+    header.set_entry_type(kind);
+    header.set_mode(mode);
+    header.set_size(size as u64);
+    header.set_uid(0);
+    header.set_gid(0);
+    header.set_mtime(1);
+    header
+}

@@ -1,0 +1,147 @@
+//! The builds that we know by digest. The data is in `catalog.json`.
+
+use std::fmt;
+use std::sync::LazyLock;
+
+use kw_spec::Version;
+use serde::{Deserialize, Serialize};
+
+use crate::{Digest, Error, Result};
+
+#[derive(Debug, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Catalog {
+    pub default_kubernetes: Version,
+    packages: Vec<Package>,
+}
+
+/// One conda-forge file.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub(crate) struct Package {
+    pub name: String,
+    pub version: Version,
+    pub platform: String,
+    pub file: String,
+    pub size: u64,
+    pub sha256: Digest,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Architecture {
+    Amd64,
+    Arm64,
+}
+
+impl Architecture {
+    /// From the name that `uname -m` gives.
+    pub fn of_machine(machine: &str) -> Result<Self> {
+        match machine {
+            "x86_64" => Ok(Self::Amd64),
+            "aarch64" => Ok(Self::Arm64),
+            other => {
+                Err(Error::NoBuild { package: "Kubernetes".to_owned(), platform: other.to_owned(), hint: NODES_HINT })
+            }
+        }
+    }
+
+    pub(crate) fn conda_platform(self) -> &'static str {
+        match self {
+            Self::Amd64 => "linux-64",
+            Self::Arm64 => "linux-aarch64",
+        }
+    }
+
+    pub(crate) fn library_folder(self) -> &'static str {
+        match self {
+            Self::Amd64 => "/usr/lib/x86_64-linux-gnu",
+            Self::Arm64 => "/usr/lib/aarch64-linux-gnu",
+        }
+    }
+}
+
+impl fmt::Display for Architecture {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Amd64 => "amd64",
+            Self::Arm64 => "arm64",
+        })
+    }
+}
+
+const NODES_HINT: &str = "use an amd64 engine or host; on an ARM Mac, `colima start --arch x86_64` gives one";
+
+impl Catalog {
+    pub fn builtin() -> &'static Self {
+        static CATALOG: LazyLock<Catalog> =
+            LazyLock::new(|| serde_json::from_str(include_str!("../catalog.json")).expect("a test parses the catalog"));
+        &CATALOG
+    }
+
+    /// Oldest first.
+    pub fn kubernetes_versions(&self) -> Vec<Version> {
+        let servers = self.packages.iter().filter(|package| package.name == "kubernetes-server");
+        servers.map(|package| package.version).collect::<std::collections::BTreeSet<_>>().into_iter().collect()
+    }
+
+    pub fn check(&self, version: Version) -> Result<()> {
+        let known = self.kubernetes_versions();
+        if known.contains(&version) {
+            return Ok(());
+        }
+        Err(Error::UnknownVersion {
+            version,
+            known: known.iter().map(Version::to_string).collect::<Vec<_>>().join(", "),
+        })
+    }
+
+    /// Refuses a version or an architecture for which no payload can be made.
+    pub fn check_nodes(&self, version: Version, architecture: Architecture) -> Result<()> {
+        self.payload_packages(version, architecture).map(drop)
+    }
+
+    pub(crate) fn payload_packages(&self, version: Version, architecture: Architecture) -> Result<Vec<&Package>> {
+        self.check(version)?;
+        let kubernetes =
+            ["kubernetes-client", "kubernetes-node", "kubernetes-server"].map(|name| (name, Some(version)));
+        let wanted = kubernetes.into_iter().chain([("coredns", None), ("cni-plugins", None)]);
+        wanted.map(|(name, version)| self.find(name, version, architecture.conda_platform(), NODES_HINT)).collect()
+    }
+
+    /// kubectl for the machine that we run on.
+    pub(crate) fn own_kubectl(&self, version: Version) -> Result<&Package> {
+        let system = if cfg!(target_os = "macos") { "osx" } else { std::env::consts::OS };
+        let processor = match (system, std::env::consts::ARCH) {
+            (_, "x86_64") => "64",
+            ("osx", "aarch64") => "arm64",
+            (_, other) => other,
+        };
+        let hint = "use a kubectl of your own: the cluster is in your kubeconfig";
+        self.find("kubernetes-client", Some(version), &format!("{system}-{processor}"), hint)
+    }
+
+    fn find(&self, name: &str, version: Option<Version>, platform: &str, hint: &'static str) -> Result<&Package> {
+        self.packages
+            .iter()
+            .filter(|package| package.name == name && package.platform == platform)
+            .filter(|package| version.is_none_or(|version| package.version == version))
+            .max_by_key(|package| package.version)
+            .ok_or_else(|| Error::NoBuild { package: name.to_owned(), platform: platform.to_owned(), hint })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_version_has_all_its_parts() {
+        let catalog = Catalog::builtin();
+        assert!(catalog.kubernetes_versions().contains(&catalog.default_kubernetes));
+        for version in catalog.kubernetes_versions() {
+            for package in catalog.payload_packages(version, Architecture::Amd64).unwrap() {
+                assert!(package.file.starts_with(&format!("{}-{}-", package.name, package.version)), "{package:?}");
+            }
+        }
+    }
+}

@@ -1,0 +1,123 @@
+//! Debian 13 root file systems, as tar archives in the store.
+//!
+//! Debian drops superseded files, so these cannot be pinned. apt checks them against the signed
+//! index, and the store keeps what was got.
+
+mod root;
+
+use std::io::ErrorKind;
+use std::path::Path;
+use std::process::Stdio;
+
+use kw_host::docker::Bench;
+use kw_host::{Command, Provider};
+
+use crate::store::blocking;
+use crate::{Architecture, Builder, Digest, Error, Progress, Result, Supply};
+
+pub use root::Root;
+
+const SUITE: &str = "trixie";
+const OFFICIAL_IMAGE: &str = "debian:trixie-slim";
+
+#[derive(Debug, Clone, Copy, serde::Serialize)]
+pub struct Recipe {
+    name: &'static str,
+    packages: &'static [&'static str],
+}
+
+/// A bare systemd host, and no more, so that a node's container needs the same steps as a server.
+pub const BASE: Recipe =
+    Recipe { name: "base", packages: &["ca-certificates", "dbus", "procps", "systemd", "systemd-sysv"] };
+
+/// Never booted: programs and their libraries are picked out of it.
+pub const PROGRAMS: Recipe = Recipe {
+    name: "programs",
+    packages: &[
+        "busybox-static",
+        "catatonit",
+        "conntrack",
+        "containerd",
+        "etcd-client",
+        "etcd-server",
+        "haproxy",
+        "iproute2",
+        "iptables",
+        "nftables",
+        "runc",
+    ],
+};
+
+impl Supply {
+    /// The digest of the recipe's archive, checked.
+    pub(crate) async fn debian(&self, recipe: Recipe, architecture: Architecture) -> Result<Digest> {
+        let key = Digest::of_value(&(SUITE, recipe, architecture));
+        let workspace = self.store.workspace(key).await?;
+        if let Some(digest) = self.store.recall(key)
+            && self.store.find(digest).await?.is_some()
+        {
+            return Ok(digest);
+        }
+        let scratch = workspace.scratch()?;
+        let archive = scratch.path().join("root.tar");
+        self.report(Progress::Working(format!("fetching Debian's packages ({})", recipe.name)));
+        match (bootstrap(recipe, architecture, &archive).await, &self.builder) {
+            (Ok(()), _) => {}
+            (Err(reason), None) => return Err(Error::Debian { reason }),
+            (Err(reason), Some(builder)) => {
+                self.report(Progress::Working(format!("fetching Debian's packages ({}) on the engine", recipe.name)));
+                build_on_engine(builder, recipe, &archive)
+                    .await
+                    .map_err(|error| Error::Debian { reason: format!("{reason}\nand on the engine: {error}") })?;
+            }
+        }
+        let store = self.store.clone();
+        let digest = blocking(move || store.keep(&archive)).await?;
+        self.store.remember(key, &digest)?;
+        Ok(digest)
+    }
+}
+
+async fn bootstrap(recipe: Recipe, architecture: Architecture, archive: &Path) -> std::result::Result<(), String> {
+    let excluded =
+        ["doc", "info", "locale", "man"].map(|folder| format!("--dpkgopt=path-exclude=/usr/share/{folder}/*"));
+    let finished = tokio::process::Command::new("mmdebstrap")
+        .args(["--variant=apt", "--format=tar", "--quiet", "--aptopt=Acquire::Retries \"3\""])
+        .arg(format!("--architectures={architecture}"))
+        .arg(format!("--include={}", recipe.packages.join(",")))
+        .args(excluded)
+        .arg(SUITE)
+        .arg(archive)
+        // With anything else on its input, mmdebstrap reads a list of sources from it.
+        .stdin(Stdio::null())
+        .output()
+        .await;
+    match finished {
+        Ok(output) if output.status.success() => Ok(()),
+        Ok(output) => {
+            let output = kw_host::Output { status: 1, stdout: output.stdout, stderr: output.stderr };
+            Err(format!("mmdebstrap said:\n{}", output.last_words()))
+        }
+        Err(error) if error.kind() == ErrorKind::NotFound => Err("mmdebstrap is not installed".to_owned()),
+        Err(error) => Err(format!("mmdebstrap could not be run: {error}")),
+    }
+}
+
+async fn build_on_engine(builder: &Builder, recipe: Recipe, archive: &Path) -> Result<()> {
+    if !builder.engine.has_image(OFFICIAL_IMAGE).await? {
+        builder.engine.pull(OFFICIAL_IMAGE).await?;
+    }
+    let bench = builder.workbench(recipe.name, OFFICIAL_IMAGE, Bench::Plain).await?;
+    let work = async {
+        let proxies = ["http_proxy", "https_proxy", "no_proxy"].into_iter().filter_map(|name| {
+            let value = std::env::var(name).or_else(|_| std::env::var(name.to_uppercase())).ok()?;
+            Some(format!("{name}={value}\n"))
+        });
+        let install = Command::script("install-packages", include_str!("install.sh")).args(recipe.packages);
+        bench.host().feed(&install, &mut proxies.collect::<String>().as_bytes()).await?;
+        let mut file = tokio::fs::File::create(archive).await.map_err(Error::io("create", archive))?;
+        Ok(bench.export(&mut file).await?)
+    }
+    .await;
+    bench.finish(work).await
+}

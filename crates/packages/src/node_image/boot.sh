@@ -1,0 +1,66 @@
+#!/bin/sh
+# Process 1 of a node's container, until it hands over to systemd.
+set -eu
+state=/var/lib/kubewright
+seed=/usr/local/lib/kubewright
+
+# The node shares the host's kernel. Only the network's settings are its own, so the rest become
+# read-only. The kubelet insists on six of those, and is shown files that hold what it wants.
+shield_kernel() {
+    mkdir -p /run/kubewright/sysctl
+    mount --bind /proc/sys/net /proc/sys/net
+    mount --rbind /proc/sys /proc/sys
+    mount -o remount,bind,ro /proc/sys
+    for setting in vm/overcommit_memory=1 vm/panic_on_oom=0 kernel/panic=10 kernel/panic_on_oops=1 \
+        kernel/keys/root_maxkeys=1000000 kernel/keys/root_maxbytes=25000000; do
+        name=${setting%=*}
+        private=/run/kubewright/sysctl/${name##*/}
+        echo "${setting#*=}" >"$private"
+        [ ! -e "/proc/sys/$name" ] || mount --bind "$private" "/proc/sys/$name"
+    done
+}
+
+open_cgroups() {
+    for hierarchy in $(findmnt --raw --noheadings --output TARGET --submounts /sys/fs/cgroup); do
+        mount -o remount,bind,rw "$hierarchy"
+    done
+    [ -e /sys/fs/cgroup/cgroup.controllers ] || return 0
+
+    # In cgroup v2 a group hands its controllers down only while it holds no process, and each
+    # `docker exec` that arrives before then adds one.
+    mkdir -p /sys/fs/cgroup/init.scope
+    controllers=$(sed 's/[^ ][^ ]*/+&/g' /sys/fs/cgroup/cgroup.controllers)
+    for _ in $(seq 50); do
+        while read -r process; do
+            echo "$process" >/sys/fs/cgroup/init.scope/cgroup.procs || true
+        done </sys/fs/cgroup/cgroup.procs 2>/dev/null
+        if echo "$controllers" 2>/dev/null >/sys/fs/cgroup/cgroup.subtree_control; then
+            return 0
+        fi
+    done
+    echo "kubewright: could not delegate the cgroup controllers ($controllers)" >&2
+    return 1
+}
+
+take_identity() {
+    [ -s "$state/uuid" ] || cat /proc/sys/kernel/random/uuid >"$state/uuid"
+    tr -d - <"$state/uuid" >/etc/machine-id
+    [ ! -e /sys/class/dmi/id/product_uuid ] || mount --bind "$state/uuid" /sys/class/dmi/id/product_uuid
+    mount --bind "$state/etc/units" /etc/systemd/system
+}
+
+# A folder that was seeded from another payload links to layers that this image lacks.
+seed_containerd() {
+    if ! cmp -s "$seed/containerd/seeded-from" /var/lib/containerd/seeded-from; then
+        rm -rf /var/lib/containerd /var/lib/containerd.new
+        cp -a "$seed/containerd" /var/lib/containerd.new
+        mv /var/lib/containerd.new /var/lib/containerd
+    fi
+}
+
+shield_kernel
+open_cgroups
+take_identity
+seed_containerd
+mount --make-rshared /
+exec /sbin/init

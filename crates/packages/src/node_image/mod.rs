@@ -1,0 +1,59 @@
+//! The image of a local cluster's nodes: a bare Debian host, with a payload installed on it just as
+//! on a server, and its images already unpacked.
+
+use kw_host::docker::{Bench, Workbench};
+use kw_host::{Command, File, Provider};
+
+use crate::{Digest, Payload, Progress, Result, Supply, debian};
+
+const ENTRYPOINT: &str = "/usr/local/sbin/kubewright-boot";
+const BOOT: &str = include_str!("boot.sh");
+const PREPARE: &str = include_str!("prepare.sh");
+const SEAL: &str = include_str!("seal.sh");
+
+impl Payload {
+    /// The name of the node image that this program makes from this payload.
+    pub fn node_image(&self) -> String {
+        let recipe = Digest::of_value(&(&self.id, debian::BASE, BOOT, PREPARE, SEAL));
+        format!("kubewright/node:v{}-{}", self.kubernetes, recipe.short())
+    }
+}
+
+impl Supply {
+    /// Sees that the engine has a node image for `payload`, or for its like if the store has lost
+    /// it, and returns the payload that the image holds.
+    pub async fn node_image(&self, builder: &crate::Builder, payload: Payload) -> Result<Payload> {
+        let engine = &builder.engine;
+        if engine.has_image(&payload.node_image()).await? {
+            return Ok(payload);
+        }
+        let payload = self.whole(payload).await?;
+        let image = payload.node_image();
+        let _turn = self.store.workspace(Digest::of(&image)).await?;
+        if engine.has_image(&image).await? {
+            return Ok(payload);
+        }
+
+        let root = self.debian(debian::BASE, payload.architecture).await?;
+        let base = format!("kubewright/base:{}", root.short());
+        self.report(Progress::Working("building the node image".to_owned()));
+        if !engine.has_image(&base).await? {
+            engine.import_root(&self.store.blob(root), &base).await?;
+        }
+        let bench = builder.workbench("node", &base, Bench::Privileged { scratch: "/var/lib/containerd" }).await?;
+        let built = self.build(&bench, &payload, &image).await;
+        bench.finish(built).await.map(|()| payload)
+    }
+
+    async fn build(&self, bench: &Workbench, payload: &Payload, image: &str) -> Result<()> {
+        let host = bench.host();
+        payload.install(&self.store, &*host).await?;
+        host.write(&[File::executable(ENTRYPOINT, BOOT)]).await?;
+        host.run(&Command::script("prepare-node-image", PREPARE).arg(payload.folder())).await?;
+        let imports = payload.images.iter().map(|image| payload.install_image(image, &self.store, &*host));
+        futures::future::try_join_all(imports).await?;
+        host.run(&Command::script("seal-node-image", SEAL).arg(payload.folder())).await?;
+        let environment = ["container=docker", "KUBECONFIG=/etc/kubernetes/admin.conf"].map(str::to_owned);
+        Ok(bench.commit(image, ENTRYPOINT, environment.into()).await?)
+    }
+}

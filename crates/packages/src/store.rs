@@ -1,0 +1,150 @@
+//! Files named by their SHA-256, and notes of what was made from them.
+//!
+//! ```text
+//! blobs/DIGEST     checked on the way in, and again on every use
+//! made/RECIPE      what a recipe gave last time, as JSON
+//! work/RECIPE/     a download or a build in progress, under the lock work/RECIPE.lock
+//! ```
+//!
+//! All of it can be made again, so anything unreadable counts as absent.
+
+use std::fs::{self, File};
+use std::io::ErrorKind;
+use std::path::{Path, PathBuf};
+
+use etcetera::BaseStrategy;
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+use crate::{Digest, Error, Result};
+
+#[derive(Debug, Clone)]
+pub struct Store {
+    root: PathBuf,
+}
+
+/// The sole right to work on one recipe, and a folder to do it in.
+pub(crate) struct Workspace {
+    pub folder: PathBuf,
+    _lock: File,
+}
+
+/// Runs work that would stall other tasks on a thread of its own.
+pub(crate) async fn blocking<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> T {
+    tokio::task::spawn_blocking(work).await.unwrap_or_else(|error| std::panic::resume_unwind(error.into_panic()))
+}
+
+impl Store {
+    pub fn new(root: PathBuf) -> Self {
+        Self { root }
+    }
+
+    pub fn from_env() -> Result<Self> {
+        let set = |name| std::env::var_os(name).and_then(|value| std::path::absolute(value).ok());
+        set("KUBEWRIGHT_CACHE")
+            .or_else(|| Some(set("LIMAROOT")?.join("packages")))
+            .or_else(|| Some(etcetera::base_strategy::choose_native_strategy().ok()?.cache_dir().join("kubewright")))
+            .map(Self::new)
+            .ok_or(Error::NoHome)
+    }
+
+    /// The file with this digest, once its content has been checked. A damaged one is thrown out.
+    pub(crate) async fn find(&self, digest: Digest) -> Result<Option<PathBuf>> {
+        let path = self.blob(digest);
+        blocking(move || match Digest::of_file(&path) {
+            Ok(found) if found == digest => Ok(Some(path)),
+            Ok(_) => fs::remove_file(&path).map(|()| None).map_err(Error::io("remove the damaged file", &path)),
+            Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
+            Err(error) => Err(Error::io("read", &path)(error)),
+        })
+        .await
+    }
+
+    pub(crate) async fn open(&self, digest: Digest) -> Result<tokio::fs::File> {
+        let path = self.find(digest).await?.ok_or_else(|| Error::Lost { path: self.blob(digest) })?;
+        tokio::fs::File::open(&path).await.map_err(Error::io("open", &path))
+    }
+
+    /// Moves a finished file from a workspace into the store.
+    pub(crate) fn keep(&self, file: &Path) -> Result<Digest> {
+        let digest = Digest::of_file(file).map_err(Error::io("read", file))?;
+        self.keep_as(file, digest).map(|_| digest)
+    }
+
+    pub(crate) fn keep_as(&self, file: &Path, digest: Digest) -> Result<PathBuf> {
+        self.folder("blobs")?;
+        let path = self.blob(digest);
+        fs::rename(file, &path).map_err(Error::io("write", &path))?;
+        Ok(path)
+    }
+
+    pub(crate) fn recall<T: DeserializeOwned>(&self, recipe: Digest) -> Option<T> {
+        serde_json::from_slice(&fs::read(self.root.join("made").join(recipe.to_string())).ok()?).ok()
+    }
+
+    pub(crate) fn remember(&self, recipe: Digest, made: &impl Serialize) -> Result<()> {
+        let json = serde_json::to_vec_pretty(made).expect("maps with text keys always serialize");
+        Ok(kw_state::write_atomically(&self.folder("made")?.join(recipe.to_string()), &json)?)
+    }
+
+    /// Waits for any other process that is at work on `recipe`. What that left is still there.
+    pub(crate) async fn workspace(&self, recipe: Digest) -> Result<Workspace> {
+        let folder = self.folder("work")?.join(recipe.to_string());
+        blocking(move || {
+            let path = folder.with_extension("lock");
+            let lock =
+                File::create(&path).and_then(|file| file.lock().map(|()| file)).map_err(Error::io("lock", &path))?;
+            fs::create_dir_all(&folder).map_err(Error::io("create", &folder))?;
+            Ok(Workspace { folder, _lock: lock })
+        })
+        .await
+    }
+
+    pub(crate) fn blob(&self, digest: Digest) -> PathBuf {
+        self.root.join("blobs").join(digest.to_string())
+    }
+
+    fn folder(&self, name: &str) -> Result<PathBuf> {
+        let folder = self.root.join(name);
+        fs::create_dir_all(&folder).map_err(Error::io("create", &folder))?;
+        Ok(folder)
+    }
+}
+
+impl Workspace {
+    /// An empty folder that is removed when the returned value is dropped, on failure too.
+    pub fn scratch(&self) -> Result<tempfile::TempDir> {
+        let clear = || {
+            fs::remove_dir_all(&self.folder)?;
+            fs::create_dir(&self.folder)?;
+            tempfile::tempdir_in(&self.folder)
+        };
+        clear().map_err(Error::io("clear", &self.folder))
+    }
+}
+
+impl Drop for Workspace {
+    fn drop(&mut self) {
+        // A folder that holds part of a download stays.
+        let _ = fs::remove_dir(&self.folder);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn a_file_that_changed_in_the_store_is_never_handed_out() {
+        let root = tempfile::tempdir().unwrap();
+        let store = Store::new(root.path().to_owned());
+        let file = root.path().join("new");
+        fs::write(&file, "content").unwrap();
+        let digest = store.keep(&file).unwrap();
+        let path = store.find(digest).await.unwrap().unwrap();
+
+        fs::write(&path, "c0ntent").unwrap();
+        assert!(matches!(store.open(digest).await, Err(Error::Lost { .. })));
+        assert!(!path.exists());
+    }
+}

@@ -1,0 +1,179 @@
+//! The rules that hold between a cluster's fields, whichever file or flags it came from.
+
+use std::collections::HashSet;
+use std::path::{Component, Path};
+
+use crate::{Cluster, Node, Port};
+
+/// Nodes' containers take their addresses from half of a /24.
+pub(crate) const MAX_LOCAL_NODES: usize = 100;
+
+/// A rule that a cluster breaks.
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error, miette::Diagnostic)]
+#[error("{message}")]
+#[diagnostic(code(usage))]
+pub struct Problem {
+    /// The node at fault, by its place in the model.
+    pub(crate) node: Option<usize>,
+    /// The field at fault, within that node or else within the cluster: `ports.0.hostPort`.
+    pub(crate) field: String,
+    pub(crate) message: String,
+    #[help]
+    pub(crate) hint: String,
+}
+
+fn problem(field: impl Into<String>, message: impl Into<String>, hint: impl Into<String>) -> Result<(), Problem> {
+    Err(Problem { node: None, field: field.into(), message: message.into(), hint: hint.into() })
+}
+
+impl Cluster {
+    pub fn check(&self) -> Result<(), Problem> {
+        self.check_size()?;
+        self.check_subnets()?;
+        if let Some(share) = &self.storage.share {
+            check_mount_point("storage.share", share)?;
+        }
+        let mut registries = HashSet::new();
+        for (index, registry) in self.registries.iter().enumerate() {
+            if !registries.insert(&registry.name) {
+                let message = format!("registry {} is listed twice", registry.name);
+                return problem(format!("registries.{index}.name"), message, "merge the two entries");
+            }
+        }
+        let mut names = HashSet::new();
+        let mut ports = Vec::new();
+        for (index, node) in self.nodes.iter().enumerate() {
+            let checked = if names.insert(&node.name) {
+                self.check_node(node, &mut ports)
+            } else {
+                problem("name", format!("two nodes are named {}", node.name), "give each node its own name")
+            };
+            checked.map_err(|problem| Problem { node: Some(index), ..problem })?;
+        }
+        Ok(())
+    }
+
+    fn check_size(&self) -> Result<(), Problem> {
+        if self.control_planes().next().is_none() {
+            return problem("nodes", "the cluster has no control plane", "give one node `role: control-plane`");
+        }
+        if self.nodes.len() > MAX_LOCAL_NODES {
+            let message = format!("a local cluster has at most {MAX_LOCAL_NODES} nodes, not {}", self.nodes.len());
+            return problem("nodes", message, "ask for fewer nodes");
+        }
+        Ok(())
+    }
+
+    fn check_subnets(&self) -> Result<(), Problem> {
+        let (pods, services) = (self.network.pod_subnet, self.network.service_subnet);
+        for (field, subnet, prefixes) in
+            [("network.podSubnet", pods, 8..=28), ("network.serviceSubnet", services, 12..=28)]
+        {
+            if !prefixes.contains(&subnet.prefix_len()) {
+                let hint = format!("use a prefix length from /{} to /{}", prefixes.start(), prefixes.end());
+                return problem(field, format!("the subnet {subnet} is not of a usable size"), hint);
+            }
+            if subnet != subnet.trunc() {
+                let message = format!("{subnet} is an address within a subnet, not the subnet");
+                return problem(field, message, format!("write {}", subnet.trunc()));
+            }
+        }
+        if pods.contains(&services) || services.contains(&pods) {
+            let message = format!("the pod subnet {pods} and the service subnet {services} overlap");
+            return problem("network.podSubnet", message, "give them separate ranges");
+        }
+        let room = self.pod_capacity().nodes();
+        if self.nodes.len() > room {
+            let message = format!("the pod subnet {pods} has room for {room} nodes, not {}", self.nodes.len());
+            return problem(
+                "network.podSubnet",
+                message,
+                "a new cluster can have a larger pod subnet, or a higher `network.maxNodes`",
+            );
+        }
+        Ok(())
+    }
+
+    fn check_node<'a>(&self, node: &'a Node, taken: &mut Vec<&'a Port>) -> Result<(), Problem> {
+        for (index, port) in node.ports.iter().enumerate() {
+            let clashes = |other: &&Port| {
+                (other.host_port, other.protocol) == (port.host_port, port.protocol)
+                    && (other.address == port.address
+                        || other.address.is_unspecified()
+                        || port.address.is_unspecified())
+            };
+            if taken.iter().any(clashes) || self.network.api_port == Some(port.host_port) {
+                let message = format!("host port {} is published twice", port.host_port);
+                return problem(
+                    format!("ports.{index}.hostPort"),
+                    message,
+                    "a host port can lead to one node's port only",
+                );
+            }
+            taken.push(port);
+        }
+        let mut targets: HashSet<&Path> = self.storage.share.as_deref().into_iter().collect();
+        for (index, mount) in node.mounts.iter().enumerate() {
+            let field = format!("mounts.{index}.nodePath");
+            check_mount_point(&field, &mount.node_path)?;
+            if !targets.insert(&mount.node_path) {
+                let message = format!("two things are mounted at {}", mount.node_path.display());
+                return problem(field, message, "give each mount its own path in the node");
+            }
+        }
+        for (index, taint) in node.taints.iter().enumerate() {
+            if node.taints[..index].iter().any(|other| (&other.key, other.effect) == (&taint.key, taint.effect)) {
+                let message = format!("the taint {} is listed twice with one effect", taint.key);
+                return problem(format!("taints.{index}.key"), message, "keep one of them");
+            }
+        }
+        Ok(())
+    }
+}
+
+/// Refuses a mount that would hide the node's own system, or put the user's files where the node
+/// writes and cleans up.
+fn check_mount_point(field: &str, path: &Path) -> Result<(), Problem> {
+    const RUNTIME: &str = "/var/lib/containerd";
+    const NEEDED: [&str; 21] = [
+        "/bin",
+        "/dev",
+        "/etc/cni",
+        "/etc/kubernetes",
+        "/etc/kubewright",
+        "/etc/systemd",
+        "/lib",
+        "/lib64",
+        "/opt/cni",
+        "/opt/kubewright",
+        "/proc",
+        "/run",
+        "/sbin",
+        "/sys",
+        "/tmp",
+        "/usr/bin",
+        "/usr/lib",
+        RUNTIME,
+        "/var/lib/kubelet",
+        "/var/lib/kubewright",
+        "/var/log",
+    ];
+    let shown = path.display();
+    if !path.is_absolute() || path.components().any(|part| part == Component::ParentDir) {
+        return problem(field, format!("{shown} is not an absolute path"), "start it with `/`, and leave out `..`");
+    }
+    if path.to_str().is_none_or(|text| text.contains(char::is_control)) {
+        return problem(field, format!("the path {path:?} is not printable text"), "rename the folder");
+    }
+    match NEEDED
+        .iter()
+        .find(|needed| Path::new(needed).starts_with(path) || **needed == RUNTIME && path.starts_with(RUNTIME))
+    {
+        Some(needed) => problem(
+            field,
+            format!("a mount at {shown} would hide the node's own {needed}"),
+            "use a folder of its own, such as /srv/shared",
+        ),
+        None => Ok(()),
+    }
+}

@@ -1,0 +1,161 @@
+//! Our own format, `kubewright/v1`.
+
+use std::collections::BTreeMap;
+use std::num::NonZeroU16;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::Surroundings;
+use crate::model::is_default;
+use crate::yaml::values::{optional_number, or_default};
+use crate::yaml::{self, Source};
+use crate::{
+    Cluster, ClusterName, FileError, LabelKey, LabelValue, Mount, Network, Node, NodeName, Port, Registry, Role,
+    Storage, Taint, Version,
+};
+
+pub const API_VERSION: &str = "kubewright/v1";
+/// Kubernetes' own limit.
+const MAX_NODES: usize = 5000;
+
+/// A Kubernetes cluster that kubewright creates and looks after.
+#[derive(Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+#[schemars(title = "kubewright cluster")]
+struct Document {
+    api_version: ApiVersion,
+    kind: Kind,
+    /// The cluster's name. `dev` by default.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    name: Option<ClusterName>,
+    /// The Kubernetes version, such as 1.34.3. By default a new cluster gets the catalog's
+    /// default, and an existing one keeps its own.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    kubernetes_version: Option<Version>,
+    /// The nodes. One control plane by default.
+    #[serde(default, deserialize_with = "or_default")]
+    nodes: Vec<NodeEntry>,
+    #[serde(default, deserialize_with = "or_default")]
+    network: Network,
+    #[serde(default, deserialize_with = "or_default", skip_serializing_if = "is_default")]
+    storage: Storage,
+    /// Registries that need settings. Others are reached by HTTPS.
+    #[serde(default, deserialize_with = "or_default", skip_serializing_if = "is_default")]
+    registries: Vec<Registry>,
+}
+
+#[derive(Serialize, Deserialize, JsonSchema)]
+enum ApiVersion {
+    #[serde(rename = "kubewright/v1")]
+    V1,
+}
+
+#[derive(Serialize, Deserialize, JsonSchema)]
+enum Kind {
+    Cluster,
+}
+
+/// A node, or several that are alike.
+#[derive(Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+#[schemars(rename = "Node")]
+struct NodeEntry {
+    role: Role,
+    /// The node's name. By default `CLUSTER-cp1`, `CLUSTER-worker1`, and so on.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    name: Option<NodeName>,
+    /// How many such nodes. One by default.
+    #[serde(skip_serializing_if = "Option::is_none", deserialize_with = "optional_number", default)]
+    count: Option<NonZeroU16>,
+    #[serde(default, deserialize_with = "or_default", skip_serializing_if = "is_default")]
+    labels: BTreeMap<LabelKey, LabelValue>,
+    #[serde(default, deserialize_with = "or_default", skip_serializing_if = "is_default")]
+    taints: Vec<Taint>,
+    #[serde(default, deserialize_with = "or_default", skip_serializing_if = "is_default")]
+    ports: Vec<Port>,
+    #[serde(default, deserialize_with = "or_default", skip_serializing_if = "is_default")]
+    mounts: Vec<Mount>,
+}
+
+pub fn read(source: &Source, surroundings: &Surroundings) -> Result<Cluster, FileError> {
+    let document: Document = source.parse()?;
+    let name = surroundings.name.clone().or(document.name).unwrap_or_else(|| surroundings.default_name.clone());
+    let version = document.kubernetes_version.unwrap_or(surroundings.default_version);
+    let mut cluster = Cluster::plain(name, version, usize::from(document.nodes.is_empty()), 0);
+    cluster.network = document.network;
+    cluster.storage.share = document.storage.share.map(|share| surroundings.absolute(&share));
+    cluster.registries = document.registries;
+
+    let mut entry_of_node = Vec::new();
+    let mut numbers: BTreeMap<Role, usize> = BTreeMap::new();
+    for (index, mut entry) in document.nodes.into_iter().enumerate() {
+        let count = entry.count.map_or(1, |count| usize::from(count.get()));
+        let refuse = |message: &str, hint| Err(source.error_at(&format!("nodes.{index}.count"), message, hint));
+        if count > 1 && entry.name.is_some() {
+            return refuse("several nodes cannot share one name", "leave out `name`, or list each node");
+        }
+        if cluster.nodes.len() + count > MAX_NODES {
+            return refuse(&format!("a cluster has at most {MAX_NODES} nodes"), "ask for fewer nodes");
+        }
+        for mount in &mut entry.mounts {
+            mount.host_path = surroundings.absolute(&mount.host_path);
+        }
+        for _ in 0..count {
+            let number = numbers.entry(entry.role).or_default();
+            *number += 1;
+            cluster.nodes.push(Node {
+                name: entry.name.clone().unwrap_or_else(|| NodeName::numbered(&cluster.name, entry.role, *number)),
+                role: entry.role,
+                labels: entry.labels.clone(),
+                taints: entry.taints.clone(),
+                ports: entry.ports.clone(),
+                mounts: entry.mounts.clone(),
+            });
+            entry_of_node.push(index);
+        }
+    }
+
+    cluster.check().map_err(|problem| {
+        let path = match problem.node.and_then(|node| entry_of_node.get(node)) {
+            Some(entry) => format!("nodes.{entry}.{}", problem.field),
+            None => problem.field,
+        };
+        source.error_at(&path, problem.message, problem.hint)
+    })?;
+    Ok(cluster)
+}
+
+/// The file that reads back as `cluster`.
+pub fn write(cluster: &Cluster) -> String {
+    let Cluster { name, kubernetes_version, nodes, network, storage, registries } = cluster.clone();
+    let entry = |Node { name, role, labels, taints, ports, mounts }| NodeEntry {
+        role,
+        name: Some(name),
+        count: None,
+        labels,
+        taints,
+        ports,
+        mounts,
+    };
+    yaml::to_string(&Document {
+        api_version: ApiVersion::V1,
+        kind: Kind::Cluster,
+        name: Some(name),
+        kubernetes_version: Some(kubernetes_version),
+        nodes: nodes.into_iter().map(entry).collect(),
+        network,
+        storage,
+        registries,
+    })
+}
+
+/// A commented file to start from.
+pub fn sample(name: &ClusterName, version: Version) -> String {
+    include_str!("sample.yaml").replace("VERSION", &version.to_string()).replace("NAME", name.as_str())
+}
+
+/// The format as a JSON Schema, for editors.
+pub fn schema() -> serde_json::Value {
+    schemars::schema_for!(Document).to_value()
+}

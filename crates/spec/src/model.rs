@@ -1,0 +1,234 @@
+//! What a cluster should be, with every default filled in.
+//!
+//! These types are also part of a cluster's record, so a field that is added needs a default.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::net::{IpAddr, Ipv4Addr};
+use std::num::NonZeroU16;
+use std::path::PathBuf;
+
+use ipnet::Ipv4Net;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::yaml::values::{flag, number, optional_number};
+use crate::{ClusterName, LabelKey, LabelValue, NodeName, PodCapacity, RegistryName, Taint, Version};
+
+pub(crate) fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+    *value == T::default()
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Cluster {
+    pub name: ClusterName,
+    pub kubernetes_version: Version,
+    pub nodes: Vec<Node>,
+    pub network: Network,
+    pub storage: Storage,
+    pub registries: Vec<Registry>,
+}
+
+impl Cluster {
+    /// A cluster of nodes with default names and no other settings.
+    pub fn plain(name: ClusterName, version: Version, control_planes: usize, workers: usize) -> Self {
+        let group = |role, count| (1..=count).map(move |number| (role, number));
+        let nodes = group(Role::ControlPlane, control_planes)
+            .chain(group(Role::Worker, workers))
+            .map(|(role, number)| Node::plain(NodeName::numbered(&name, role, number), role))
+            .collect();
+        Self {
+            name,
+            kubernetes_version: version,
+            nodes,
+            network: Network::default(),
+            storage: Storage::default(),
+            registries: Vec::new(),
+        }
+    }
+
+    pub fn node(&self, name: &NodeName) -> Option<&Node> {
+        self.nodes.iter().find(|node| node.name == *name)
+    }
+
+    pub fn control_planes(&self) -> impl Iterator<Item = &Node> {
+        self.nodes.iter().filter(|node| node.role == Role::ControlPlane)
+    }
+
+    /// In a cluster of one or two nodes, or with no worker, a control plane is too much to spare.
+    pub fn control_planes_take_workloads(&self) -> bool {
+        self.nodes.len() <= 2 || self.nodes.iter().all(|node| node.role == Role::ControlPlane)
+    }
+
+    pub fn pod_capacity(&self) -> PodCapacity {
+        PodCapacity::of(&self.network)
+    }
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Node {
+    pub name: NodeName,
+    pub role: Role,
+    pub labels: BTreeMap<LabelKey, LabelValue>,
+    pub taints: Vec<Taint>,
+    pub ports: Vec<Port>,
+    pub mounts: Vec<Mount>,
+}
+
+impl Node {
+    pub fn plain(name: NodeName, role: Role) -> Self {
+        Self { name, role, labels: BTreeMap::new(), taints: Vec::new(), ports: Vec::new(), mounts: Vec::new() }
+    }
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "kebab-case")]
+pub enum Role {
+    ControlPlane,
+    Worker,
+}
+
+impl fmt::Display for Role {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            Self::ControlPlane => "control-plane",
+            Self::Worker => "worker",
+        })
+    }
+}
+
+/// A port of a node's container, published on the engine's host.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct Port {
+    /// The port on the engine's host.
+    #[serde(deserialize_with = "number")]
+    pub host_port: NonZeroU16,
+    /// The port on the node: a pod's `hostPort`, or a Service's `nodePort`.
+    #[serde(deserialize_with = "number")]
+    pub node_port: NonZeroU16,
+    /// The host address to listen on.
+    #[serde(default = "loopback")]
+    pub address: IpAddr,
+    #[serde(default)]
+    pub protocol: Protocol,
+}
+
+fn loopback() -> IpAddr {
+    Ipv4Addr::LOCALHOST.into()
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum Protocol {
+    #[default]
+    #[serde(alias = "TCP")]
+    Tcp,
+    #[serde(alias = "UDP")]
+    Udp,
+}
+
+/// A file or folder of the host, mounted in a node's container.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct Mount {
+    /// The path on the host. A relative one starts at the cluster file's folder.
+    pub host_path: PathBuf,
+    /// The absolute path in the node.
+    pub node_path: PathBuf,
+    #[serde(default, skip_serializing_if = "is_default", deserialize_with = "flag")]
+    pub read_only: bool,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", deny_unknown_fields, default)]
+pub struct Network {
+    /// The addresses of pods. Fixed at creation.
+    #[serde(with = "subnet")]
+    #[schemars(with = "String")]
+    pub pod_subnet: Ipv4Net,
+    /// The addresses of Services. Fixed at creation.
+    #[serde(with = "subnet")]
+    #[schemars(with = "String")]
+    pub service_subnet: Ipv4Net,
+    /// How many nodes the pod subnet must have room for. Fixed at creation.
+    #[serde(deserialize_with = "number")]
+    pub max_nodes: NonZeroU16,
+    /// The loopback port on which the API is published. A free one is chosen by default.
+    #[serde(skip_serializing_if = "Option::is_none", deserialize_with = "optional_number", default)]
+    pub api_port: Option<NonZeroU16>,
+    /// Let nothing out of the nodes.
+    #[serde(skip_serializing_if = "is_default", deserialize_with = "flag")]
+    pub offline: bool,
+}
+
+impl Default for Network {
+    fn default() -> Self {
+        Self {
+            pod_subnet: Ipv4Net::new_assert(Ipv4Addr::new(10, 244, 0, 0), 16),
+            service_subnet: Ipv4Net::new_assert(Ipv4Addr::new(10, 96, 0, 0), 16),
+            max_nodes: const { NonZeroU16::new(64).unwrap() },
+            api_port: None,
+            offline: false,
+        }
+    }
+}
+
+impl Network {
+    /// The cluster's DNS Service has the tenth address, as under kubeadm.
+    pub fn dns_address(&self) -> Ipv4Addr {
+        Ipv4Addr::from_bits(self.service_subnet.network().to_bits() + 10)
+    }
+}
+
+/// A subnet in a file, with an error that shows the right form.
+pub(crate) mod subnet {
+    use std::str::FromStr;
+
+    use ipnet::Ipv4Net;
+    use serde::{Deserializer, Serializer};
+
+    struct Written(Ipv4Net);
+
+    impl FromStr for Written {
+        type Err = crate::Invalid;
+
+        fn from_str(text: &str) -> Result<Self, Self::Err> {
+            text.parse().map(Self).map_err(|_| crate::Invalid {
+                what: "subnet",
+                value: text.to_owned(),
+                rule: "write an IPv4 address and a prefix length, such as 10.244.0.0/16",
+            })
+        }
+    }
+
+    pub fn serialize<S: Serializer>(subnet: &Ipv4Net, out: S) -> Result<S::Ok, S::Error> {
+        out.collect_str(subnet)
+    }
+
+    pub fn deserialize<'de, D: Deserializer<'de>>(input: D) -> Result<Ipv4Net, D::Error> {
+        crate::yaml::values::parsed(input).map(|Written(subnet)| subnet)
+    }
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", deny_unknown_fields, default)]
+pub struct Storage {
+    /// The host folder behind the `shared` class, mounted in every node at the same path.
+    /// A relative one starts at the cluster file's folder. Without it, an engine volume is used.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub share: Option<PathBuf>,
+}
+
+/// How nodes reach an image registry.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct Registry {
+    /// The host, and port if any, as written in image names.
+    pub name: RegistryName,
+    /// Allow plain HTTP, and HTTPS with a certificate that cannot be verified.
+    #[serde(default, skip_serializing_if = "is_default", deserialize_with = "flag")]
+    pub insecure: bool,
+}

@@ -1,0 +1,173 @@
+//! Names that were checked when they were made, and so are safe in paths, labels and settings.
+
+/// A value that is not of the form its type demands.
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+#[error("{value:?} is not a valid {what}: {rule}")]
+pub struct Invalid {
+    pub(crate) what: &'static str,
+    pub(crate) value: String,
+    pub(crate) rule: &'static str,
+}
+
+/// Gives a type with `FromStr` and `Display` the same text form in files and in the schema.
+macro_rules! text_form {
+    ($name:ident) => {
+        impl serde::Serialize for $name {
+            fn serialize<S: serde::Serializer>(&self, out: S) -> Result<S::Ok, S::Error> {
+                out.collect_str(self)
+            }
+        }
+
+        impl<'de> serde::Deserialize<'de> for $name {
+            fn deserialize<D: serde::Deserializer<'de>>(input: D) -> Result<Self, D::Error> {
+                $crate::yaml::values::parsed(input)
+            }
+        }
+
+        impl schemars::JsonSchema for $name {
+            fn inline_schema() -> bool {
+                true
+            }
+
+            fn schema_name() -> std::borrow::Cow<'static, str> {
+                stringify!($name).into()
+            }
+
+            fn json_schema(_: &mut schemars::SchemaGenerator) -> schemars::Schema {
+                schemars::json_schema!({ "type": "string" })
+            }
+        }
+    };
+}
+pub(crate) use text_form;
+
+/// Declares a string type whose every value satisfies `$valid`.
+macro_rules! checked_text {
+    ($(#[$doc:meta])* $name:ident, $what:literal, $rule:literal, $valid:expr) => {
+        $(#[$doc])*
+        #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
+        pub struct $name(String);
+
+        impl $name {
+            pub fn as_str(&self) -> &str {
+                &self.0
+            }
+        }
+
+        impl std::str::FromStr for $name {
+            type Err = $crate::Invalid;
+
+            fn from_str(text: &str) -> Result<Self, Self::Err> {
+                let valid: fn(&str) -> bool = $valid;
+                if valid(text) {
+                    Ok(Self(text.to_owned()))
+                } else {
+                    Err($crate::Invalid { what: $what, value: text.to_owned(), rule: $rule })
+                }
+            }
+        }
+
+        impl std::fmt::Display for $name {
+            fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+                f.pad(&self.0)
+            }
+        }
+
+        $crate::names::text_form!($name);
+    };
+}
+pub(crate) use checked_text;
+
+/// Letters and digits, with any of `inner` between them, and at most `limit` bytes.
+pub(crate) fn is_word(text: &str, inner: &str, limit: usize) -> bool {
+    let edge = |c: char| c.is_ascii_alphanumeric();
+    text.len() <= limit
+        && text.starts_with(edge)
+        && text.ends_with(edge)
+        && text.chars().all(|c| edge(c) || inner.contains(c))
+}
+
+pub(crate) fn is_dns_name(text: &str) -> bool {
+    text.len() <= 253 && text.split('.').all(|part| is_word(part, "-", 63))
+}
+
+pub(crate) fn is_lowercase_dns_name(text: &str) -> bool {
+    is_dns_name(text) && !text.contains(|c: char| c.is_ascii_uppercase())
+}
+
+checked_text!(
+    /// A cluster's name, which is also the name of its folder in the state.
+    ClusterName,
+    "cluster name",
+    "use up to 40 letters, digits, `-` and `_`, with a letter or digit at each end \
+     (`packages`, `images` and `auditLog` are reserved)",
+    |text| {
+        let reserved = ["packages", "images", "auditLog"];
+        is_word(text, "-_", 40) && !reserved.iter().any(|name| name.eq_ignore_ascii_case(text))
+    }
+);
+
+impl ClusterName {
+    /// The name as part of a host name.
+    pub fn dns_label(&self) -> String {
+        self.0.to_ascii_lowercase().replace('_', "-")
+    }
+}
+
+impl Default for ClusterName {
+    fn default() -> Self {
+        Self("dev".to_owned())
+    }
+}
+
+checked_text!(
+    /// A node's name in Kubernetes. It must also fit the `kubernetes.io/hostname` label.
+    NodeName,
+    "node name",
+    "use up to 63 lower-case letters, digits, `-` and `.`, with a letter or digit at each end",
+    |text| text.len() <= 63 && is_lowercase_dns_name(text)
+);
+
+impl NodeName {
+    /// The name of a cluster's `number`th node of a role, when the user gives none.
+    pub fn numbered(cluster: &ClusterName, role: crate::Role, number: usize) -> Self {
+        let stem = match role {
+            crate::Role::ControlPlane => "cp",
+            crate::Role::Worker => "worker",
+        };
+        Self(format!("{}-{stem}{number}", cluster.dns_label()))
+    }
+}
+
+checked_text!(
+    /// A registry as it appears at the start of an image's name.
+    RegistryName,
+    "registry",
+    "write a host name or address, with a port if it needs one, such as `registry.example:5000`",
+    |text| match text.split_once(':') {
+        Some((host, port)) => is_dns_name(host) && is_word(port, "", 5) && port.parse::<u16>().is_ok(),
+        None => is_dns_name(text),
+    }
+);
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn names_that_could_escape_a_folder_or_a_line_are_refused() {
+        for bad in ["", "..", "a/b", "a b", "a\nb", "-a", "a-", "$(id)", "é"] {
+            assert!(bad.parse::<ClusterName>().is_err(), "{bad:?}");
+            assert!(bad.parse::<NodeName>().is_err(), "{bad:?}");
+            assert!(bad.parse::<RegistryName>().is_err(), "{bad:?}");
+        }
+        assert!("Packages".parse::<ClusterName>().is_err());
+    }
+
+    #[test]
+    fn the_longest_cluster_name_still_gives_a_node_name() {
+        let cluster: ClusterName = format!("A_{}", "b".repeat(38)).parse().unwrap();
+        let node = NodeName::numbered(&cluster, crate::Role::Worker, 5000);
+        assert_eq!(node.as_str().parse(), Ok(node));
+    }
+}

@@ -1,0 +1,44 @@
+//! A Kubernetes version.
+
+use std::fmt;
+use std::str::FromStr;
+
+use crate::names::{Invalid, text_form};
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Version {
+    pub major: u16,
+    pub minor: u16,
+    pub patch: u16,
+}
+
+impl Version {
+    pub const fn new(major: u16, minor: u16, patch: u16) -> Self {
+        Self { major, minor, patch }
+    }
+}
+
+impl FromStr for Version {
+    type Err = Invalid;
+
+    fn from_str(text: &str) -> Result<Self, Invalid> {
+        let number = |part: &str| part.bytes().all(|b| b.is_ascii_digit()).then(|| part.parse().ok())?;
+        let bare = text.strip_prefix('v').unwrap_or(text);
+        match bare.split('.').map(number).collect::<Vec<_>>()[..] {
+            [Some(major), Some(minor), Some(patch)] => Ok(Self::new(major, minor, patch)),
+            _ => Err(Invalid {
+                what: "Kubernetes version",
+                value: text.to_owned(),
+                rule: "write three numbers, such as 1.34.3",
+            }),
+        }
+    }
+}
+
+impl fmt::Display for Version {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}.{}.{}", self.major, self.minor, self.patch)
+    }
+}
+
+text_form!(Version);

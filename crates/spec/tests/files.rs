@@ -1,0 +1,148 @@
+//! Cluster files, as they are written and as they go wrong.
+
+use kw_spec::{Cluster, FileError, Surroundings, Version};
+use proptest::prelude::*;
+use proptest::test_runner::RngSeed;
+
+const HEADER: &str = "apiVersion: kubewright/v1\nkind: Cluster\n";
+const FULL: &str = "\
+apiVersion: kubewright/v1
+kind: Cluster
+name: Shop_1
+kubernetesVersion: 1.33.4
+nodes:
+- role: control-plane
+  ports:
+  - hostPort: 8080
+    nodePort: 80
+- role: worker
+  count: 2
+  labels:
+    rack: 010
+    fast: true
+    country: no
+  mounts:
+  - hostPath: ../café
+    nodePath: /srv/site
+    readOnly: true
+storage:
+  share: ~/shared
+";
+
+fn read(bytes: impl AsRef<[u8]>) -> Result<Cluster, FileError> {
+    let surroundings = Surroundings {
+        folder: "/projects/shop".into(),
+        home: Some("/home/ops".into()),
+        name: None,
+        default_name: "dev".parse().unwrap(),
+        default_version: Version::new(1, 34, 3),
+    };
+    kw_spec::read("c.yaml", bytes.as_ref(), &surroundings)
+}
+
+#[test]
+fn a_full_file_gives_each_field_its_meaning() {
+    let cluster = read(FULL).unwrap();
+    let names: Vec<_> = cluster.nodes.iter().map(|node| node.name.as_str()).collect();
+    assert_eq!(names, ["shop-1-cp1", "shop-1-worker1", "shop-1-worker2"]);
+    assert_eq!(cluster.nodes[0].ports[0].address.to_string(), "127.0.0.1");
+    let labels: Vec<_> = cluster.nodes[2].labels.values().map(|value| value.as_str()).collect();
+    assert_eq!(labels, ["no", "true", "010"]);
+    assert_eq!(cluster.nodes[1].mounts[0].host_path.to_str(), Some("/projects/café"));
+    assert_eq!(cluster.storage.share.unwrap().to_str(), Some("/home/ops/shared"));
+}
+
+#[test]
+fn the_sample_and_a_bare_header_are_clusters() {
+    let (name, version) = ("dev".parse().unwrap(), Version::new(1, 34, 3));
+    assert_eq!(read(kw_spec::sample(&name, version)), Ok(Cluster::plain(name.clone(), version, 1, 2)));
+    assert_eq!(read(HEADER), Ok(Cluster::plain(name, version, 1, 0)));
+    assert_eq!(read(format!("{HEADER}nodes:\nnetwork:\nstorage:\nregistries:\n")), read(HEADER));
+}
+
+#[test]
+fn ordinary_files_read_as_the_clean_one() {
+    let utf16 = |text: &str, unit: fn(u16) -> [u8; 2]| text.encode_utf16().flat_map(unit).collect::<Vec<_>>();
+    let variants: [Vec<u8>; 11] = [
+        FULL.replace("  ", "\u{A0}\u{A0}").into(),
+        format!("\u{FEFF}{FULL}").into(),
+        FULL.replace('\n', "\r\n").into(),
+        FULL.replace('\n', " # why\n").into(),
+        format!("---\n{FULL}...\n").into(),
+        format!("{FULL}---\n").into(),
+        FULL.replace("8080", "\"8080\"")
+            .replace("count: 2", "count: '2'")
+            .replace("readOnly: true", "readOnly: \"true\"")
+            .into(),
+        FULL.replace("- role: worker\n", "- <<: &base {role: worker}\n").into(),
+        utf16(&format!("\u{FEFF}{FULL}"), u16::to_le_bytes),
+        utf16(&format!("\u{FEFF}{FULL}"), u16::to_be_bytes),
+        utf16(FULL, u16::to_le_bytes),
+    ];
+    for (index, variant) in variants.iter().enumerate() {
+        assert_eq!(read(variant), read(FULL), "variant {index}");
+    }
+}
+
+#[test]
+fn a_fault_is_named_at_its_line() {
+    for (body, line, words) in [
+        ("Name: a\n", 3, "did you mean `name`"),
+        ("nodes:\n- role: master\n", 4, "control-plane"),
+        ("nodes:\n- role: worker\n", 3, "no control plane"),
+        ("network:\n\toffline: true\n", 4, "tab"),
+        ("name: a\nkubernetesVersion: 1.34\n", 4, "three numbers"),
+        ("name: a\nname: b\n", 4, "name"),
+        ("network:\n  offline: true\n  podSubnet: 10.96.0.0/20\n", 5, "overlap"),
+        ("network:\n  offline: true\n  podSubnet: 10.1.2.3/16\n", 5, "write 10.1.0.0/16"),
+        ("network:\n  offline: true\n  podSubnet: wide\n", 5, "prefix length"),
+        ("storage:\n  share: /var\n", 4, "would hide"),
+        ("nodes:\n- role: control-plane\n  labels:\n    a: b c\n", 6, "label or taint value"),
+        ("nodes:\n- role: worker\n  count: 2\n- role: control-plane\n  name: dev-worker2\n", 7, "two nodes"),
+        ("nodes:\n- role: control-plane\n  count: 3\n  ports:\n  - {hostPort: 80, nodePort: 80}\n", 7, "twice"),
+        ("nodes:\n- role: control-plane\n  count: 60000\n", 5, "at most"),
+    ] {
+        let error = read(format!("{HEADER}{body}")).unwrap_err();
+        assert_eq!(error.line, Some(line), "{body}: {error:?}");
+        assert!(format!("{error} {:?}", error.hint).contains(words), "{body}: {error:?}");
+    }
+}
+
+#[test]
+fn input_past_the_limits_is_refused() {
+    assert!(read(vec![b'#'; kw_spec::MAX_FILE_BYTES + 1]).unwrap_err().message.contains("8 MiB"));
+    let deep = format!("{HEADER}nodes: {}{}", "[".repeat(100), "]".repeat(100));
+    assert!(read(deep).unwrap_err().message.contains("deeply nested"));
+    let mut bomb = format!("{HEADER}a0: &a0 [x, x, x, x, x, x, x, x, x]\n");
+    for level in 1..12 {
+        bomb += &format!("a{level}: &a{level} [{}]\n", format!("*a{},", level - 1).repeat(9));
+    }
+    assert!(read(bomb).is_err());
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::default() })]
+
+    #[test]
+    fn what_is_written_reads_back(
+        name in "[a-z0-9]([A-Za-z0-9_-]{0,8}[a-z0-9])?|null|true|1e3|0x1F",
+        label in "([a-z0-9]([a-z0-9._-]{0,5}[a-z0-9])?)?|null|no|010|1[.]0",
+        folder in "[a-z][ -.0-~é]{0,120}",
+        workers in 0..5usize,
+    ) {
+        let mut cluster = Cluster::plain(name.parse().unwrap(), Version::new(1, 33, 4), 1, workers);
+        cluster.nodes[0].labels.insert("key".parse().unwrap(), label.parse().unwrap());
+        cluster.storage.share = Some(format!("/data/{folder}").into());
+        prop_assert_eq!(read(kw_spec::write(&cluster)), Ok(cluster));
+    }
+
+    #[test]
+    fn a_damaged_file_is_refused_or_sound(at in 0..FULL.len(), cut in 0..12usize, junk in prop::collection::vec(any::<u8>(), 0..4)) {
+        let mut bytes = FULL.as_bytes().to_vec();
+        bytes.splice(at..(at + cut).min(FULL.len()), junk);
+        match read(bytes) {
+            Ok(cluster) => prop_assert_eq!(cluster.check(), Ok(())),
+            Err(error) => prop_assert!(!error.message.is_empty()),
+        }
+    }
+}

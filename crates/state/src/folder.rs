@@ -1,0 +1,216 @@
+//! One cluster's folder. Anyone may read it, and only the holder of its lock may write.
+
+use std::fs;
+use std::ops::Deref;
+use std::path::{Path, PathBuf};
+
+use kw_spec::ClusterName;
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+
+use crate::atomic::{if_present, make_private_folder, read_if_present};
+use crate::{Entry, Error, Home, Lock, Result, journal, key, write_atomically};
+
+/// The version of the record and the secrets that this program writes.
+pub const FORMAT_VERSION: u32 = 1;
+
+const RECORD: &str = "cluster.json";
+const SECRETS: &str = "secrets.age";
+const JOURNAL: &str = "journal.jsonl";
+
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Versioned<T> {
+    format_version: u32,
+    #[serde(flatten)]
+    content: T,
+}
+
+#[derive(Debug, Clone)]
+pub struct ClusterFolder {
+    home: Home,
+    name: ClusterName,
+    path: PathBuf,
+}
+
+impl ClusterFolder {
+    pub(crate) fn new(home: Home, name: ClusterName) -> Self {
+        let path = home.root().join(name.as_str());
+        Self { home, name, path }
+    }
+
+    pub fn name(&self) -> &ClusterName {
+        &self.name
+    }
+
+    pub fn path(&self) -> &Path {
+        &self.path
+    }
+
+    pub fn exists(&self) -> bool {
+        self.path.join(RECORD).exists()
+    }
+
+    pub fn record<T: DeserializeOwned>(&self) -> Result<Option<T>> {
+        let path = self.path.join(RECORD);
+        read_if_present(&path)?.map(|bytes| decode(&path, &bytes)).transpose()
+    }
+
+    pub fn secrets<T: DeserializeOwned>(&self) -> Result<T> {
+        let path = self.path.join(SECRETS);
+        let sealed = fs::read(&path).map_err(Error::io("read", &path))?;
+        let wrong_key = |reason: String| Error::WrongKey {
+            cluster: self.name.clone(),
+            key: self.home.key_file().to_owned(),
+            reason,
+        };
+        let key = key::load(self.home.key_file())?.ok_or_else(|| wrong_key("there is no such file".to_owned()))?;
+        match age::decrypt(&key, &sealed) {
+            Ok(plain) => decode(&path, &plain),
+            Err(age::DecryptError::NoMatchingKeys) => Err(wrong_key("it is another key".to_owned())),
+            Err(other) => Err(Error::Damaged { path, reason: other.to_string() }),
+        }
+    }
+
+    pub fn journal(&self) -> Result<Vec<Entry>> {
+        Ok(journal::parse(&read_if_present(&self.path.join(JOURNAL))?.unwrap_or_default()))
+    }
+
+    /// Takes the cluster's lock for `command`, or fails at once, naming the command that has it.
+    pub fn lock(self, command: &str) -> Result<Writer> {
+        match Lock::attempt(&self.home.lock_file(self.name.as_str())?, command)? {
+            Ok(lock) => Ok(Writer { folder: self, _lock: lock }),
+            Err(holder) => Err(Error::Busy { cluster: self.name, holder }),
+        }
+    }
+}
+
+/// The right to change a cluster's state, held until it is dropped.
+#[derive(Debug)]
+pub struct Writer {
+    folder: ClusterFolder,
+    _lock: Lock,
+}
+
+impl Deref for Writer {
+    type Target = ClusterFolder;
+
+    fn deref(&self) -> &ClusterFolder {
+        &self.folder
+    }
+}
+
+impl Writer {
+    pub fn save_record<T: Serialize>(&self, record: &T) -> Result<()> {
+        self.save(RECORD, &encode(record))
+    }
+
+    pub fn save_secrets<T: Serialize>(&self, secrets: &T) -> Result<()> {
+        let key = key::load_or_create(self.home.key_file())?;
+        let sealed = age::encrypt(&key.to_public(), &encode(secrets)).expect("encrypting to one key in memory");
+        self.save(SECRETS, &sealed)
+    }
+
+    pub fn note(&self, entry: &Entry) -> Result<()> {
+        let path = self.path.join(JOURNAL);
+        journal::append(&path, entry).map_err(Error::io("write", &path))
+    }
+
+    /// Removes the files that we write, the record last but for the folder, and nothing else.
+    pub fn remove(&self) -> Result<()> {
+        self.home.unset_current(&self.name)?;
+        for name in [JOURNAL, "journal.jsonl.old", SECRETS, RECORD] {
+            let path = self.path.join(name);
+            if_present(fs::remove_file(&path)).map_err(Error::io("remove", &path))?;
+        }
+        // This fails when someone keeps files of their own here, and then the folder is theirs.
+        let _ = fs::remove_dir(&self.path);
+        Ok(())
+    }
+
+    fn save(&self, name: &str, content: &[u8]) -> Result<()> {
+        make_private_folder(&self.path)?;
+        write_atomically(&self.path.join(name), content)
+    }
+}
+
+fn encode<T: Serialize>(content: &T) -> Vec<u8> {
+    let versioned = Versioned { format_version: FORMAT_VERSION, content };
+    let mut bytes = serde_json::to_vec_pretty(&versioned).expect("records are maps with text keys");
+    bytes.push(b'\n');
+    bytes
+}
+
+fn decode<T: DeserializeOwned>(path: &Path, bytes: &[u8]) -> Result<T> {
+    #[derive(Deserialize)]
+    struct Anything {}
+
+    let damaged = |error: serde_json::Error| Error::Damaged { path: path.to_owned(), reason: error.to_string() };
+    let header: Versioned<Anything> = serde_json::from_slice(bytes).map_err(damaged)?;
+    if header.format_version > FORMAT_VERSION {
+        return Err(Error::TooNew { path: path.to_owned(), found: header.format_version });
+    }
+    serde_json::from_slice(bytes).map_err(damaged)
+}
+
+#[cfg(test)]
+mod tests {
+    use std::os::unix::fs::PermissionsExt;
+
+    use serde_json::{Value, json};
+
+    use super::*;
+
+    fn dev(root: &Path, key: &str) -> ClusterFolder {
+        Home::new(root.join("state"), root.join(key)).cluster(&ClusterName::default())
+    }
+
+    #[test]
+    fn secrets_are_private_and_need_their_own_key() {
+        let root = tempfile::tempdir().unwrap();
+        let writer = dev(root.path(), "key").lock("test").unwrap();
+        writer.save_secrets(&json!({"password": "swordfish"})).unwrap();
+
+        assert_eq!(writer.secrets::<Value>().unwrap()["password"], "swordfish");
+        let sealed = fs::read(writer.path().join(SECRETS)).unwrap();
+        assert!(!String::from_utf8_lossy(&sealed).contains("swordfish"));
+        let mode = |path: &Path| path.metadata().unwrap().permissions().mode() & 0o777;
+        assert_eq!((mode(writer.path()), mode(&root.path().join("key"))), (0o700, 0o600));
+
+        key::load_or_create(&root.path().join("other")).unwrap();
+        for key in ["other", "missing"] {
+            assert!(matches!(dev(root.path(), key).secrets::<Value>(), Err(Error::WrongKey { .. })));
+        }
+    }
+
+    #[test]
+    fn a_second_writer_is_told_who_holds_the_lock() {
+        let root = tempfile::tempdir().unwrap();
+        let first = dev(root.path(), "key").lock("create cluster").unwrap();
+        let refusal = dev(root.path(), "key").lock("stop").unwrap_err().to_string();
+        assert!(refusal.contains(&format!("`create cluster`, process {}", std::process::id())), "{refusal}");
+        drop(first);
+        dev(root.path(), "key").lock("stop").unwrap();
+    }
+
+    #[test]
+    fn a_newer_or_damaged_record_is_refused() {
+        let root = tempfile::tempdir().unwrap();
+        let writer = dev(root.path(), "key").lock("test").unwrap();
+        writer.save(RECORD, br#"{"formatVersion": 2}"#).unwrap();
+        assert!(matches!(writer.record::<Value>(), Err(Error::TooNew { found: 2, .. })));
+        writer.save(RECORD, br#"{"formatVersion": 1, "sp"#).unwrap();
+        assert!(matches!(writer.record::<Value>(), Err(Error::Damaged { .. })));
+    }
+
+    #[test]
+    fn removal_keeps_files_that_are_not_ours() {
+        let root = tempfile::tempdir().unwrap();
+        let writer = dev(root.path(), "key").lock("test").unwrap();
+        writer.save_record(&json!({})).unwrap();
+        fs::write(writer.path().join("notes.txt"), "mine").unwrap();
+        writer.remove().unwrap();
+        assert!(!writer.exists());
+        assert!(writer.path().join("notes.txt").exists());
+    }
+}

@@ -1,0 +1,96 @@
+//! The folder that holds every cluster's state.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use etcetera::BaseStrategy;
+use kw_spec::ClusterName;
+
+use crate::atomic::{if_present, make_private_folder, read_if_present};
+use crate::{ClusterFolder, Error, Lock, Result, write_atomically};
+
+#[derive(Debug, Clone)]
+pub struct Home {
+    root: PathBuf,
+    key_file: PathBuf,
+}
+
+impl Home {
+    pub fn new(root: PathBuf, key_file: PathBuf) -> Self {
+        Self { root, key_file }
+    }
+
+    pub fn from_env() -> Result<Self> {
+        let set = |name| std::env::var_os(name).and_then(|value| std::path::absolute(value).ok());
+        let root = set("KUBEWRIGHT_HOME")
+            .or_else(|| set("LIMAROOT"))
+            .or_else(|| Some(etcetera::base_strategy::choose_native_strategy().ok()?.data_dir().join("kubewright")));
+        // A Mac's own folders for data and settings are one and the same, so use `~/.config` there too.
+        let key_file = set("KUBEWRIGHT_KEY_FILE")
+            .or_else(|| Some(etcetera::choose_base_strategy().ok()?.config_dir().join("kubewright/key")));
+        root.zip(key_file).map(|(root, key_file)| Self::new(root, key_file)).ok_or(Error::NoHome)
+    }
+
+    pub fn root(&self) -> &Path {
+        &self.root
+    }
+
+    pub(crate) fn key_file(&self) -> &Path {
+        &self.key_file
+    }
+
+    pub fn cluster(&self, name: &ClusterName) -> ClusterFolder {
+        ClusterFolder::new(self.clone(), name.clone())
+    }
+
+    /// The clusters that have a record, in order of name.
+    pub fn clusters(&self) -> Result<Vec<ClusterName>> {
+        let entries = if_present(fs::read_dir(&self.root)).map_err(Error::io("list", &self.root))?;
+        let mut names: Vec<ClusterName> = entries
+            .into_iter()
+            .flatten()
+            .filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok())
+            .filter(|name| self.cluster(name).exists())
+            .collect();
+        names.sort();
+        Ok(names)
+    }
+
+    /// The cluster chosen with `use`, if it still exists.
+    pub fn current(&self) -> Result<Option<ClusterName>> {
+        Ok(self.chosen()?.filter(|name| self.cluster(name).exists()))
+    }
+
+    pub fn set_current(&self, name: &ClusterName) -> Result<()> {
+        write_atomically(&self.current_file(), format!("{name}\n").as_bytes())
+    }
+
+    pub(crate) fn unset_current(&self, name: &ClusterName) -> Result<()> {
+        if self.chosen()?.as_ref() == Some(name) {
+            let file = self.current_file();
+            if_present(fs::remove_file(&file)).map_err(Error::io("remove", &file))?;
+        }
+        Ok(())
+    }
+
+    /// Waits for the right to choose subnets and ports, so that two new clusters don't choose alike.
+    pub fn lock_allocations(&self) -> Result<Lock> {
+        Lock::wait(&self.lock_file(".allocations")?)
+    }
+
+    /// Locks lie outside the clusters' folders, which are removed while the lock is held.
+    pub(crate) fn lock_file(&self, name: &str) -> Result<PathBuf> {
+        let folder = self.root.join(".locks");
+        make_private_folder(&folder)?;
+        Ok(folder.join(name))
+    }
+
+    fn chosen(&self) -> Result<Option<ClusterName>> {
+        let bytes = read_if_present(&self.current_file())?;
+        Ok(bytes.and_then(|bytes| String::from_utf8_lossy(&bytes).trim().parse().ok()))
+    }
+
+    fn current_file(&self) -> PathBuf {
+        self.root.join(".current")
+    }
+}

@@ -1,0 +1,57 @@
+# shellcheck shell=bash
+# Shared by the scripts: installing what this machine lacks, and saying so.
+
+say() { printf '%s\n' "$*" >&2; }
+
+die() {
+    say "error: $*"
+    exit 1
+}
+
+as_root() {
+    if ((EUID == 0)); then "$@"; else sudo -- "$@"; fi
+}
+
+PATH=$PATH:/usr/sbin:/sbin:${CARGO_HOME:-$HOME/.cargo}/bin
+
+# Each argument is PROGRAM, or PROGRAM=PACKAGE where the names differ. A PROGRAM may be a file's path.
+need() {
+    local wanted missing=()
+    for wanted; do
+        command -v "${wanted%=*}" >/dev/null || [[ ${wanted%=*} == /* && -e ${wanted%=*} ]] || missing+=("${wanted#*=}")
+    done
+    ((${#missing[@]})) || return 0
+    command -v apt-get >/dev/null || die "this needs ${missing[*]}, and can install them only with apt"
+    say "installing with apt: ${missing[*]}"
+    # One source that is out of reach need not stop the rest.
+    as_root apt-get -qq update || true
+    as_root env DEBIAN_FRONTEND=noninteractive apt-get -qq install --no-install-recommends "${missing[@]}" >/dev/null
+}
+
+need_rust() {
+    need cc=build-essential /etc/ssl/certs/ca-certificates.crt=ca-certificates
+    local wanted have
+    wanted=$(sed -n 's/^rust-version = "\(.*\)"/\1/p' Cargo.toml)
+    have=$(rustc --version 2>/dev/null | cut -d ' ' -f 2) || true
+    if [[ -n $have ]] && printf '%s\n' "$wanted" "$have" | sort --version-sort --check=quiet; then
+        return
+    fi
+    if ! command -v rustup >/dev/null; then
+        need curl
+        say "installing rustup, from rustup.rs, into ${CARGO_HOME:-$HOME/.cargo}"
+        curl --proto '=https' -fsS https://sh.rustup.rs | sh -s -- -y --no-modify-path --default-toolchain none
+    fi
+    say "installing Rust $wanted with rustup"
+    rustup toolchain install "$wanted" --profile minimal --component clippy,rustfmt
+    PATH=$(dirname "$(rustup which --toolchain "$wanted" cargo)"):$PATH
+}
+
+need_debian_roots() {
+    need mmdebstrap /usr/share/keyrings/debian-archive-keyring.gpg=debian-archive-keyring gpg newuidmap=uidmap
+}
+
+need_docker() {
+    need dockerd=docker.io iptables
+    # Debian 13 packages the client by itself.
+    need docker=docker-cli
+}
