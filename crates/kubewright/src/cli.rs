@@ -33,6 +33,21 @@ pub struct Global {
     pub kubeconfig: Option<PathBuf>,
 }
 
+/// The command line, with `-v 3` joined into `-v=3`: a lone `-v` may be followed by a cluster's name.
+pub fn arguments() -> Vec<std::ffi::OsString> {
+    let mut words: Vec<_> = std::env::args_os().collect();
+    let ours = words.iter().position(|word| word == "--" || word == "kubectl" || word == "ssh").unwrap_or(words.len());
+    let is_level = |pair: &[std::ffi::OsString]| {
+        (pair[0] == "-v" || pair[0] == "--verbosity")
+            && pair[1].to_str().is_some_and(|level| level.parse::<u8>().is_ok())
+    };
+    if let Some(at) = words[..ours].windows(2).position(is_level) {
+        let level = words.remove(at + 1);
+        words[at].extend([std::ffi::OsStr::new("="), &level]);
+    }
+    words
+}
+
 fn factor(text: &str) -> Result<f64, &'static str> {
     text.parse().ok().filter(|factor| (0.001..=1000.0).contains(factor)).ok_or("give a number from 0.001 to 1000")
 }

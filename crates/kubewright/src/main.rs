@@ -21,17 +21,17 @@ mod exit {
 
 #[tokio::main]
 async fn main() {
-    let cli = cli::Cli::parse();
+    let cli = cli::Cli::parse_from(cli::arguments());
     let ui = Ui::new(&cli.global);
     let mut interrupt = signal(SignalKind::interrupt()).expect("SIGINT can be caught");
-    let outcome = tokio::select! {
-        outcome = commands::run(cli, &ui) => outcome,
-        // Every step is safe to abandon, so there is nothing to wait for.
-        _ = interrupt.recv() => {
-            ui.warn("interrupted; the same command goes on from here");
-            Ok(exit::INTERRUPTED)
-        }
-    };
+    // A task of its own, so that it runs even while the command is blocked on a read or a lock.
+    // Every step is safe to abandon, so there is nothing to wait for.
+    tokio::spawn(async move {
+        interrupt.recv().await;
+        ui::warn("interrupted; the same command goes on from here");
+        std::process::exit(exit::INTERRUPTED);
+    });
+    let outcome = commands::run(cli, &ui).await;
     // Returning would wait for a read of standard input that may never end.
     std::process::exit(outcome.unwrap_or_else(|error| ui.fail(&error)));
 }

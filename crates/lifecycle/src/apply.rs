@@ -12,16 +12,17 @@ use kw_state::{Entry, Outcome};
 use miette::Diagnostic;
 
 use crate::error::with_causes;
-use crate::plan::Action;
 use crate::{Context, Error, Plan, Result, Step, steps};
 
 /// For a step that hangs in some way that it has no deadline of its own for.
 const STEP_SECONDS: u64 = 600;
+const TRANSFER_SECONDS: u64 = 2 * 3600;
 
 #[derive(Debug, Clone)]
 pub enum Event {
     Started,
     Progress(Progress),
+    Warning(String),
     Done(Duration),
     Failed,
 }
@@ -51,6 +52,10 @@ pub async fn run(context: &Context, plan: &Plan, command: &str, reporter: &Repor
         }
     }
     let Some((step, error)) = failure else { return Ok(()) };
+    // A refusal says all by itself, and keeps its exit status.
+    if let Error::Refused { .. } = error {
+        return Err(error);
+    }
     let name = &context.record().spec.name;
     let look = step.node.as_ref().map_or(format!("`kubewright status {name}`"), |node| {
         format!("`kubewright ssh -n {name} {node} -- journalctl -n 50`")
@@ -91,11 +96,8 @@ async fn run_step(context: &Context, step: &Step, command: &str, reporter: &Repo
     reporter(step, Event::Started);
     let start = Instant::now();
     let work = steps::run(context, step, reporter);
-    let outcome = if Action::is_transfer(&step.action) {
-        work.await
-    } else {
-        context.env.wait("the step to end", STEP_SECONDS).on(work).await.flatten()
-    };
+    let seconds = if step.action.is_transfer() { TRANSFER_SECONDS } else { STEP_SECONDS };
+    let outcome = context.env.wait("the step to end", seconds).on(work).await.flatten();
     match &outcome {
         Ok(()) => note(Outcome::Done, None),
         Err(error) => note(Outcome::Failed, Some(with_causes(error))),

@@ -1,7 +1,6 @@
 //! A command that changes a cluster: prepared without changing anything, and then applied.
 
 use std::net::{Ipv4Addr, TcpListener};
-use std::path::Path;
 
 use kw_host::docker::Engine;
 use kw_host::{Inventory, Owner, Provider};
@@ -93,8 +92,8 @@ impl Operation {
         let Some(context) = self.context.take() else { return Ok(None) };
         let converges = matches!(self.intent, Intent::Create(_) | Intent::Apply(_) | Intent::Start);
         if converges {
-            begin(&context)?;
-        } else if let Intent::Delete { .. } = self.intent {
+            begin(&context, &self.plan)?;
+        } else if matches!(self.intent, Intent::Delete { forget: false }) && !context.record().nodes.is_empty() {
             // On a full disk this fails, and deleting is just what the user needs then.
             let _ = context.amend(|record| record.stage = Stage::Deleting);
         }
@@ -103,6 +102,7 @@ impl Operation {
         if converges {
             context.amend(|record| {
                 record.stage = Stage::Created;
+                record.unverified = false;
                 record.nodes.values_mut().for_each(|placed| placed.joined = true);
             })?;
         }
@@ -139,7 +139,13 @@ impl Operation {
                 hint,
             ));
         }
-        self.allocations = if preview { None } else { Some(env.home.lock_allocations()?) };
+        resolve::check_host(existing.as_ref(), &spec, engine.endpoint())?;
+        if existing.is_none() {
+            crate::kubeconfig::check(&env)?;
+        }
+        let chooses =
+            existing.as_ref().is_none_or(|record| spec.control_planes().count() > record.spec.control_planes().count());
+        self.allocations = if chooses && !preview { Some(env.home.lock_allocations()?) } else { None };
         let taken = taken(&env, &engine, &owner).await?;
         let context = match existing {
             Some(mut record) => {
@@ -227,7 +233,7 @@ impl Operation {
 }
 
 /// Puts the record on disk before anything is made, so that `delete cluster` can always find it all.
-fn begin(context: &Context) -> Result<()> {
+fn begin(context: &Context, plan: &Plan) -> Result<()> {
     let record = context.record();
     if let Some(share) = &record.spec.storage.share
         && record.stage == Stage::Creating
@@ -237,15 +243,17 @@ fn begin(context: &Context) -> Result<()> {
     if let Some(writer) = context.writer.as_ref().filter(|writer| !writer.exists()) {
         writer.save_secrets(context.secrets()?)?;
     }
-    context.amend(|_| ())
+    context.amend(|record| record.unverified = !plan.steps.is_empty())
 }
 
 fn default_owner(env: &Environment, name: &ClusterName) -> Owner {
-    let home: &Path = env.home.root();
-    Owner { cluster: name.to_string(), keeper: Digest::of(home.as_os_str().as_encoded_bytes()).short() }
+    // Jobs in containers that share an engine have the same home, but not the same host name.
+    let place =
+        [rustix::system::uname().nodename().to_bytes(), env.home.root().as_os_str().as_encoded_bytes()].concat();
+    Owner { cluster: name.to_string(), keeper: Digest::of(place).short() }
 }
 
-/// Enough of a record to delete a cluster that has none.
+/// Enough of a record to delete a cluster that has none. It places no node, and is never saved.
 fn stand_in(env: &Environment, name: &ClusterName) -> Record {
     let spec = Cluster::plain(name.clone(), Catalog::builtin().default_kubernetes, 1, 0);
     let local = Local {

@@ -20,6 +20,9 @@ use crate::{Error, Result};
 pub struct Record {
     pub spec: Cluster,
     pub stage: Stage,
+    /// A change was begun and not seen to work, so what the API says of readiness may be stale.
+    #[serde(default)]
+    pub(crate) unverified: bool,
     #[serde(with = "time::serde::rfc3339")]
     pub created: OffsetDateTime,
     pub architecture: Architecture,

@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use bollard::models::{
-    ContainerCreateBody, ContainerSummary, ContainerSummaryStateEnum, Ipam, IpamConfig, Network, NetworkCreateRequest,
-    Volume, VolumeCreateRequest,
+    ContainerCreateBody, ContainerSummary, ContainerSummaryStateEnum as State, Ipam, IpamConfig, Network,
+    NetworkCreateRequest, Volume, VolumeCreateRequest,
 };
 use bollard::query_parameters::{
     CreateContainerOptions, ListContainersOptions, ListVolumesOptions, LogsOptions, RemoveContainerOptions,
@@ -27,10 +27,11 @@ const CONFLICT_TRIES: usize = 600;
 
 impl Engine {
     async fn everything(&self) -> Result<(Vec<ContainerSummary>, Vec<Network>, Vec<Volume>)> {
+        let api = self.api.clone().with_timeout(Duration::from_secs(60));
         let (containers, networks, volumes) = futures::try_join!(
-            self.api.list_containers(Some(ListContainersOptions { all: true, ..Default::default() })),
-            self.api.list_networks(None),
-            self.api.list_volumes(None::<ListVolumesOptions>),
+            api.list_containers(Some(ListContainersOptions { all: true, ..Default::default() })),
+            api.list_networks(None),
+            api.list_volumes(None::<ListVolumesOptions>),
         )
         .doing("list its containers, networks and volumes")?;
         Ok((containers, networks, volumes.volumes.unwrap_or_default()))
@@ -98,7 +99,7 @@ impl Provider for Engine {
         let machine = |found: &ContainerSummary| {
             let attached = found.network_settings.iter().filter_map(|settings| settings.networks.as_ref()).flatten();
             Machine {
-                running: found.state == Some(ContainerSummaryStateEnum::RUNNING),
+                running: matches!(found.state, Some(State::RUNNING | State::RESTARTING | State::PAUSED)),
                 fingerprint: found
                     .labels
                     .as_ref()

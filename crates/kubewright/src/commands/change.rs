@@ -50,7 +50,21 @@ pub async fn apply(ui: &Ui, env: Environment, path: &Path, name: Option<ClusterN
     operate(ui, env, &spec.name.clone(), Intent::Apply(spec), how).await
 }
 
-pub async fn load(ui: &Ui, env: Environment, source: ImageSource, into: Destination) -> Result<()> {
+pub async fn load(ui: &Ui, env: Environment, mut source: ImageSource, into: Destination) -> Result<()> {
+    // Each node reads an archive for itself, and a pipe can be read only once.
+    let mut copies = Vec::new();
+    if let ImageSource::Archives(archives) = &mut source {
+        for archive in archives.iter_mut().filter(|archive| !archive.is_file()) {
+            let copy = || {
+                let mut copy = tempfile::NamedTempFile::new()?;
+                let path = if archive == Path::new("-") { Path::new("/dev/stdin") } else { archive.as_path() };
+                std::io::copy(&mut std::fs::File::open(path)?, &mut copy).map(|_| copy)
+            };
+            let copy = copy().map_err(kw_state::Error::io("read", archive))?;
+            *archive = copy.path().to_owned();
+            copies.push(copy);
+        }
+    }
     existing(ui, env, into.cluster.name, Intent::Load { source, nodes: into.nodes }, into.how).await
 }
 

@@ -78,7 +78,7 @@ impl Ui {
     }
 
     pub fn warn(&self, message: &str) {
-        say(&format!("{} {message}", style("warning:").for_stderr().yellow().bold()));
+        warn(message);
     }
 
     /// Shows an error with its causes and its fix, and returns the exit status for it.
@@ -94,6 +94,10 @@ impl Ui {
             _ => exit::FAILED,
         }
     }
+}
+
+pub fn warn(message: &str) {
+    say(&format!("{} {message}", style("warning:").for_stderr().yellow().bold()));
 }
 
 /// Unlike `eprintln!`, this survives a closed standard error, so the work goes on.

@@ -9,7 +9,7 @@ use kw_lifecycle::{Event, Reporter, Step};
 use kw_packages::Progress;
 use kw_spec::{ClusterName, NodeName};
 
-use super::{Mode, Ui, say};
+use super::{Mode, Ui, say, warn};
 
 const TICK: Duration = Duration::from_millis(120);
 /// Past this many, nodes share the cluster's line.
@@ -81,6 +81,10 @@ impl Board {
 impl State {
     fn show(&mut self, step: &Step, event: Event) {
         match (self.mode, event) {
+            (_, Event::Warning(message)) => match self.lines.get(&None) {
+                Some(line) => line.bar.suspend(|| warn(&message)),
+                None => warn(&message),
+            },
             (Mode::Live, event) => self.redraw(step, event),
             (Mode::Plain, Event::Progress(progress)) => self.packages.show(&progress),
             (Mode::Plain, Event::Done(took)) => {
@@ -101,6 +105,7 @@ impl State {
         match event {
             Event::Started => drop(line.running.insert(step.number, step.description.clone())),
             Event::Progress(progress) => drop(line.running.insert(step.number, words(&progress))),
+            Event::Warning(_) => {}
             Event::Done(_) | Event::Failed => {
                 line.running.remove(&step.number);
                 line.bar.inc(1);

@@ -68,7 +68,7 @@ pub fn remove(path: &Path, name: &str) -> Result<()> {
     })
 }
 
-fn read(path: &Path) -> Result<Document> {
+pub fn read(path: &Path) -> Result<Document> {
     let bytes = match fs::read(path) {
         Err(error) if error.kind() == ErrorKind::NotFound => Vec::new(),
         bytes => bytes.map_err(Disk::io("read", path))?,

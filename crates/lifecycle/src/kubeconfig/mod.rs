@@ -60,6 +60,15 @@ pub(crate) fn export(context: &Context) -> Result<()> {
     context.amend(|record| record.exported_server = Some(record.server()))
 }
 
-pub(crate) fn withdraw(record: &Record) -> Result<()> {
-    record.kubeconfigs.iter().try_for_each(|path| files::remove(path, &record.context_name()))
+/// A file that cannot be edited must not keep a cluster from being deleted.
+pub(crate) fn withdraw(record: &Record, warn: impl Fn(String)) {
+    let name = record.context_name();
+    for error in record.kubeconfigs.iter().filter_map(|path| files::remove(path, &name).err()) {
+        warn(format!("{name} may remain in a kubeconfig: {}", crate::error::with_causes(&error)));
+    }
+}
+
+/// Fails now if merging would fail later.
+pub(crate) fn check(env: &Environment) -> Result<()> {
+    env.kubeconfigs.iter().try_for_each(|path| files::read(path).map(drop))
 }

@@ -96,7 +96,7 @@ impl Action {
         self.names().0.starts_with("await-")
     }
 
-    /// A step whose time goes with the size of a transfer has no deadline of its own.
+    /// A step whose time goes with the size of a transfer gets a far longer deadline.
     pub fn is_transfer(&self) -> bool {
         matches!(
             self,

@@ -34,17 +34,26 @@ impl<'a> Track<'a> {
 pub fn converge(record: &Record, observed: &Observed) -> Plan {
     let mut plan = Plan::default();
     let api_view = observed.api.as_ref().ok();
-    let booted = machines::bring_up(&mut plan, record, observed);
-    let tracks =
-        record.spec.nodes.iter().zip(booted).map(|(node, booted)| prepare(&mut plan, record, observed, node, booted));
-    let (mut members, mut others): (Vec<_>, Vec<_>) = tracks.partition(|track| record.is_etcd_member(track.node));
+    let machines = machines::make_room(&mut plan, record, observed);
+    let bring_up = |plan: &mut Plan, members: bool, after: &After| -> Vec<Track> {
+        let nodes = record.spec.nodes.iter().filter(|node| record.is_etcd_member(node) == members);
+        nodes
+            .map(|node| {
+                let booted = machines.boot(plan, observed, node, after);
+                prepare(plan, record, observed, node, booted)
+            })
+            .collect()
+    };
 
     // The control planes that are etcd's members come up first, and bring the API.
+    let mut members = bring_up(&mut plan, true, &After::new());
     let mut turn = After::new();
     for track in &mut members {
         turn = control_plane(&mut plan, track, &turn, api_view.is_some());
     }
     let started: After = members.iter().flat_map(|track| track.latest.clone()).collect();
+    // New containers share the control plane's cores, which are half idle while the API starts.
+    let mut others = bring_up(&mut plan, false, &started);
     let api_was_away = api_view.is_none() || members.iter().any(|track| track.view.is_none());
     let api = plan.add_if(api_was_away, Action::AwaitApi, None, &[&started]);
     // A node that is registered anew, and whatever follows, may find the API's earlier answers void.
@@ -68,11 +77,13 @@ pub fn converge(record: &Record, observed: &Observed) -> Plan {
             node,
             &[&track.configured],
         );
+        // A control plane's kubelet backs off until its own API server is there, so it starts no sooner than it must.
+        let own_turn = if joins_etcd { turn.clone() } else { After::new() };
         track.latest = plan.add_if(
             track.lacks(NodeView::kubelet),
             Action::StartKubelet,
             node,
-            &[&track.prepared, &certified, &registered],
+            &[&track.prepared, &certified, &registered, &own_turn],
         );
         if joins_etcd {
             turn = join_control_plane(&mut plan, track, &turn);
@@ -163,6 +174,7 @@ fn addons(plan: &mut Plan, record: &Record, view: Option<&ApiView>, api: &After,
 /// The command returns only when what it touched is seen to work.
 fn verify(plan: &mut Plan, record: &Record, view: Option<&ApiView>, tracks: &[Track], addons: &After) {
     let creating = record.stage == Stage::Creating;
+    let view = view.filter(|_| !record.unverified);
     let touched: std::collections::HashSet<_> = plan.steps.iter().filter_map(|step| step.node.clone()).collect();
     let mut working = addons.clone();
     for Track { node, latest, .. } in tracks {

@@ -4,15 +4,15 @@ use std::collections::HashSet;
 use std::path::Path;
 
 use kw_host::Inventory;
-use kw_spec::Node;
+use kw_spec::{Node, NodeName};
 
 use super::{Action, After, ImageSource, Plan};
 use crate::Record;
 use crate::observe::Observed;
 use crate::render::machines::{container_name, machine, network_name, shared_volume_name};
 
-/// Gets every node's container running, and returns what each node's further steps wait for.
-pub(super) fn bring_up(plan: &mut Plan, record: &Record, observed: &Observed) -> Vec<After> {
+/// Makes what the nodes' containers need, and clears away those that are wrong.
+pub(super) fn make_room(plan: &mut Plan, record: &Record, observed: &Observed) -> Machines {
     let (spec, inventory) = (&record.spec, &observed.inventory);
     let has_network = inventory.networks.contains(&network_name(&spec.name));
     let kept = |node: &Node| {
@@ -40,11 +40,27 @@ pub(super) fn bring_up(plan: &mut Plan, record: &Record, observed: &Observed) ->
         ready.extend(plan.add(Action::CreateVolume(shared), None, &[]));
     }
 
-    let boot = |(node, kept): (&Node, Option<String>)| {
-        let made = if kept.is_none() { plan.add(Action::CreateMachine, Some(node), &[&ready]) } else { After::new() };
-        plan.add_if(kept.is_none() || observed.facts(node).is_none(), Action::StartMachine, Some(node), &[&made])
-    };
-    spec.nodes.iter().zip(kept).map(boot).collect()
+    Machines {
+        ready,
+        kept: spec.nodes.iter().zip(kept).filter_map(|(node, kept)| kept.map(|_| node.name.clone())).collect(),
+    }
+}
+
+/// What a node's container can count on.
+#[derive(Default)]
+pub(super) struct Machines {
+    ready: After,
+    /// The nodes whose containers are there, and right.
+    kept: HashSet<NodeName>,
+}
+
+impl Machines {
+    /// Gets a node's container running, no sooner than `after`. Returns no step if it runs already.
+    pub fn boot(&self, plan: &mut Plan, observed: &Observed, node: &Node, after: &After) -> After {
+        let kept = self.kept.contains(&node.name);
+        let made = if kept { After::new() } else { plan.add(Action::CreateMachine, Some(node), &[&self.ready, after]) };
+        plan.add_if(!kept || observed.facts(node).is_none(), Action::StartMachine, Some(node), &[&made])
+    }
 }
 
 pub fn stop(inventory: &Inventory) -> Plan {

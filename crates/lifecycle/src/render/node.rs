@@ -121,6 +121,15 @@ impl NodeView<'_> {
         }
     }
 
+    /// A control plane's kubelet uses its own API server, as under kubeadm. After a reboot it starts
+    /// no pod until its first request has failed, which through a proxy takes ten retries.
+    fn kubelet_server(&self) -> String {
+        match self.node.role {
+            Role::ControlPlane => format!("https://{}:{API_PORT}", self.record.placement(self.node).address),
+            Role::Worker => format!("https://127.0.0.1:{PROXY_PORT}"),
+        }
+    }
+
     fn needs_relay(&self) -> bool {
         let resolvers = &self.facts.resolvers;
         !self.facts.uses_resolved && (resolvers.is_empty() || resolvers.iter().any(|address| address.is_loopback()))
@@ -145,7 +154,7 @@ impl NodeView<'_> {
             "masterIPs": record.spec.control_planes().map(|node| record.placement(node).address).collect::<Vec<_>>(),
             "apiEndpointPort": API_PORT,
             "proxyPort": PROXY_PORT,
-            "server": format!("https://127.0.0.1:{PROXY_PORT}"),
+            "server": self.kubelet_server(),
             "kubeletCertificate": KUBELET_CERTIFICATE,
         })
     }

@@ -1,6 +1,8 @@
 //! Which edits of a cluster's file `apply` can carry out.
 
-use kw_spec::Cluster;
+use std::net::{Ipv4Addr, SocketAddr, TcpListener, UdpSocket};
+
+use kw_spec::{Cluster, Protocol};
 
 use crate::{Error, Record, Result};
 
@@ -47,6 +49,43 @@ pub fn check_change(record: &Record, wanted: &Cluster) -> Result<()> {
                     format!("list it again; `kubewright get cluster {name} -o yaml` prints the current file"),
                 ));
             }
+        }
+    }
+    Ok(())
+}
+
+/// Refuses new mounts and ports that the engine would refuse, before a working container is removed
+/// for their sake. Only an engine on a local socket has this machine's paths and ports.
+pub fn check_host(record: Option<&Record>, wanted: &Cluster, endpoint: &str) -> Result<()> {
+    if !endpoint.starts_with("unix://") {
+        return Ok(());
+    }
+    let current = || record.into_iter().flat_map(|record| &record.spec.nodes);
+    for mount in wanted.nodes.iter().flat_map(|node| &node.mounts) {
+        if current().all(|node| !node.mounts.contains(mount))
+            && mount.host_path.try_exists().is_ok_and(|exists| !exists)
+        {
+            let message = format!("{} does not exist, so it cannot be mounted", mount.host_path.display());
+            return Err(Error::failed(message, "create it, or correct `hostPath`"));
+        }
+    }
+    let api_ports = record.into_iter().flat_map(|record| record.nodes.values().filter_map(|placed| placed.api_port));
+    let ours: Vec<u16> =
+        current().flat_map(|node| &node.ports).map(|port| port.host_port.get()).chain(api_ports).collect();
+    let published =
+        wanted.nodes.iter().flat_map(|node| &node.ports).map(|port| (port.address, port.host_port, port.protocol));
+    let api = wanted.network.api_port.map(|port| (Ipv4Addr::LOCALHOST.into(), port, Protocol::Tcp));
+    for (address, port, protocol) in published.chain(api).filter(|(_, port, _)| !ours.contains(&port.get())) {
+        let address = SocketAddr::new(address, port.get());
+        let bound = match protocol {
+            Protocol::Tcp => TcpListener::bind(address).map(drop),
+            Protocol::Udp => UdpSocket::bind(address).map(drop),
+        };
+        if bound.is_err_and(|error| error.kind() == std::io::ErrorKind::AddrInUse) {
+            return Err(Error::failed(
+                format!("something already listens on {address}"),
+                "stop it, or choose another port",
+            ));
         }
     }
     Ok(())

@@ -15,7 +15,7 @@ use crate::record::{Local, Placement};
 use crate::render::machines;
 use crate::{Error, Record, Result, Stage};
 
-pub use changes::check_change;
+pub use changes::{check_change, check_host};
 pub use losses::account_for_losses;
 
 /// Where clusters' networks go, in order of preference. The first two are outside the ranges from
@@ -59,6 +59,7 @@ impl Record {
             founder,
             spec,
             stage: Stage::Creating,
+            unverified: false,
             created: time::OffsetDateTime::now_utc().truncate_to_second(),
             architecture,
             nodes: BTreeMap::new(),

@@ -23,7 +23,7 @@ use crate::observe::Facts;
 use crate::plan::Action;
 use crate::render::machines;
 use crate::render::node::NodeView;
-use crate::{Context, Record, Reporter, Result, Step, kubeconfig};
+use crate::{Context, Event, Record, Reporter, Result, Step, kubeconfig};
 
 /// A running node, for a step to work on.
 struct Site<'a> {
@@ -51,6 +51,7 @@ pub async fn run(context: &Context, step: &Step, reporter: &Reporter) -> Result<
         || step.node.as_ref().and_then(|name| record.spec.node(name)).expect("the plan gives this kind of step a node");
     let site = || Site::open(context, node());
     let (provider, owner) = (|| context.provider(), &record.local.owner);
+    let warn = |message| reporter(step, Event::Warning(message));
     match &step.action {
         Action::FetchPackages => packages::fetch(context, step, reporter).await,
         Action::CreateNetwork => Ok(provider().create_network(owner, &machines::network(&record)).await?),
@@ -74,12 +75,18 @@ pub async fn run(context: &Context, step: &Step, reporter: &Reporter) -> Result<
         Action::AwaitNetwork => readiness::network(context, node()).await,
         Action::AwaitAccount => readiness::account(context).await,
         Action::AwaitStorage => storage::probe(context).await,
-        Action::ExportKubeconfig => kubeconfig::export(context),
+        Action::ExportKubeconfig => {
+            readiness::from_here(context, warn).await;
+            kubeconfig::export(context)
+        }
         Action::StopMachine(name) => Ok(provider().stop_machine(name).await?),
         Action::RemoveMachine(name) => Ok(provider().remove_machine(name).await?),
         Action::RemoveVolume(name) => Ok(provider().remove_volume(name).await?),
         Action::RemoveNetwork(name) => Ok(provider().remove_network(name).await?),
-        Action::RemoveKubeconfig => kubeconfig::withdraw(&record),
+        Action::RemoveKubeconfig => {
+            kubeconfig::withdraw(&record, warn);
+            Ok(())
+        }
         Action::RemoveRecord => Ok(context.writer.as_ref().map_or(Ok(()), |writer| writer.remove())?),
         Action::SaveImages { images, to } => images::save(context, images, to).await,
         Action::LoadImages(archive) => images::load(context, node(), archive).await,

@@ -6,22 +6,27 @@ use futures::future::try_join_all;
 use kw_packages::{Builder, Supply};
 
 use super::Site;
-use crate::{Context, Event, Reporter, Result, Step};
+use crate::{Context, Event, Reporter, Result, Stage, Step};
 
 pub async fn fetch(context: &Context, step: &Step, reporter: &Reporter) -> Result<()> {
     let record = context.record();
     let builder = Builder { engine: context.engine()?.clone(), owner: record.local.owner.clone() };
-    let (step, reporter) = (step.clone(), reporter.clone());
+    let (own_step, own_reporter) = (step.clone(), reporter.clone());
     let supply = Supply {
         store: context.env.store.clone(),
         builder: Some(builder.clone()),
-        progress: Arc::new(move |progress| reporter(&step, Event::Progress(progress))),
+        progress: Arc::new(move |progress| own_reporter(&own_step, Event::Progress(progress))),
     };
     let payload = match record.payload.clone() {
         Some(payload) => payload,
         None => supply.payload(record.spec.kubernetes_version, record.architecture).await?,
     };
     let payload = supply.node_image(&builder, payload).await?;
+    if record.stage == Stage::Created && record.payload.as_ref().is_some_and(|old| old.id != payload.id) {
+        let message = "the engine and the store have both lost this cluster's node image; \
+                       nodes get a new one, and images that were loaded into them must be loaded again";
+        reporter(step, Event::Warning(message.to_owned()));
+    }
     context.amend(|record| {
         record.local.node_image = Some(payload.node_image());
         record.payload = Some(payload);

@@ -77,3 +77,12 @@ async fn with_evidence(context: &Context, node: &Node, outcome: Result<()>) -> R
     }
     Err(Error::Timeout { what, seconds, seen })
 }
+
+/// Our own checks go through a node, so they pass even where kubectl will find no way in.
+pub async fn from_here(context: &Context, warn: impl Fn(String)) {
+    let server = context.record().server();
+    let connect = tokio::net::TcpStream::connect(server.trim_start_matches("https://"));
+    if !matches!(tokio::time::timeout(Duration::from_secs(3), connect).await, Ok(Ok(_))) {
+        warn(format!("this machine cannot reach {server}, so kubectl needs that port forwarded"));
+    }
+}

@@ -2,7 +2,7 @@
 
 use futures::future::try_join_all;
 use k8s_openapi::api::core::v1::{Event, PersistentVolume, PersistentVolumeClaim};
-use kube::api::ListParams;
+use kube::api::{ListParams, Patch};
 use kube::{Api, ResourceExt};
 use serde_json::json;
 
@@ -57,6 +57,13 @@ async fn bind(context: &Context, claims: &Api<PersistentVolumeClaim>, class: &st
             let messages = events.into_iter().flatten().filter_map(|event| event.message);
             Err(wait.expired(std::iter::once(seen).chain(messages).collect::<Vec<_>>().join("\n")))
         }
-        bound => bound,
+        Err(other) => Err(other),
+        Ok(volume) => {
+            // The user may have made the class retain its volumes.
+            let delete = Patch::Merge(json!({ "spec": { "persistentVolumeReclaimPolicy": "Delete" } }));
+            let patched =
+                Api::<PersistentVolume>::all(context.api()?).patch(&volume, &Default::default(), &delete).await;
+            patched.doing("mark a probing volume for removal").map(|_| volume)
+        }
     }
 }

@@ -1,0 +1,146 @@
+//! A running cluster, and the one that most scenarios share.
+
+use std::process::Command;
+use std::sync::Mutex;
+
+use anyhow::Result;
+use serde_json::{Value, json};
+
+use super::{Run, User, eventually, outside};
+use crate::same;
+
+const BUSYBOX: &str = "kubewright.internal/busybox:1";
+
+#[derive(Clone)]
+pub struct Cluster {
+    pub user: User,
+    pub name: &'static str,
+}
+
+static COMMON: Mutex<Option<Cluster>> = Mutex::new(None);
+
+/// Three nodes, made from the user's `cluster.yaml`, sharing their folder `shared $(dir)`.
+pub fn common_cluster() -> Result<Cluster> {
+    let mut common = COMMON.lock().unwrap_or_else(|poisoned| poisoned.into_inner());
+    if let Some(cluster) = &*common {
+        return Ok(cluster.clone());
+    }
+    outside::watch_for_leaks()?;
+    let user = User::new()?;
+    user.write("site/index.html", "from the host\n")?;
+    user.write("cluster.yaml", include_str!("common-cluster.yaml"))?;
+    user.kubewright("create cluster -f cluster.yaml").ok()?;
+    Ok(common.insert(Cluster { user, name: "main" }).clone())
+}
+
+/// Frees the cores for scenarios that make clusters of their own.
+pub fn retire_common_cluster() -> Result<()> {
+    let common = COMMON.lock().unwrap_or_else(|poisoned| poisoned.into_inner()).take();
+    common.map_or(Ok(()), |cluster| cluster.delete())
+}
+
+impl Cluster {
+    pub fn create(user: &User, name: &'static str, flags: &str) -> Result<Self> {
+        user.kubewright(&format!("create cluster {name} {flags}")).ok()?;
+        Ok(Self { user: user.clone(), name })
+    }
+
+    pub fn delete(&self) -> Result<()> {
+        self.kubewright("delete cluster").ok().map(drop)
+    }
+
+    /// A command about this cluster.
+    pub fn kubewright(&self, arguments: &str) -> Command {
+        self.user.kubewright(&format!("{arguments} --name {}", self.name))
+    }
+
+    pub fn kubectl(&self, arguments: &str) -> Command {
+        self.user.kubewright(&format!("kubectl -n {} -- {arguments}", self.name))
+    }
+
+    pub fn on_node(&self, node: &str, script: &str) -> Command {
+        let mut command = self.user.kubewright(&format!("ssh -n {} {node} --", self.name));
+        command.arg(script);
+        command
+    }
+
+    pub fn in_pod(&self, pod: &str, script: &str) -> Command {
+        let mut command = self.kubectl(&format!("exec {pod} -- sh -c"));
+        command.arg(script);
+        command
+    }
+
+    pub fn apply(&self, object: &Value) -> Result<()> {
+        self.kubectl("apply -f -").given(object.to_string()).map(drop)
+    }
+
+    /// A field of an object, by a JSON path such as `.status.podIP`.
+    pub fn field(&self, object: &str, path: &str) -> Result<String> {
+        self.kubectl(&format!("get {object}")).arg(format!("-ojsonpath={{{path}}}")).ok()
+    }
+
+    pub fn node_address(&self, node: &str) -> Result<String> {
+        self.field(&format!("node {node}"), ".status.addresses[?(@.type=='InternalIP')].address")
+    }
+
+    /// Starts a pod that serves its own name on port 8080. `adjust` gets its spec.
+    pub fn start_pod(&self, name: &str, adjust: impl FnOnce(&mut Value)) -> Result<()> {
+        let serve = format!("echo {name} >/tmp/index.html; echo serving; exec /bin/busybox httpd -f -p 8080 -h /tmp");
+        let mut spec = json!({
+            "terminationGracePeriodSeconds": 0,
+            "containers": [{
+                "name": "main",
+                "image": BUSYBOX,
+                "command": ["/bin/busybox", "sh", "-c", serve],
+                "readinessProbe": { "tcpSocket": { "port": 8080 }, "periodSeconds": 1 },
+            }],
+        });
+        adjust(&mut spec);
+        self.apply(&json!({ "apiVersion": "v1", "kind": "Pod", "metadata": { "name": name, "labels": { "app": name } }, "spec": spec }))?;
+        self.kubectl(&format!("wait --for=condition=Ready --timeout=150s pod/{name}")).ok().map(drop)
+    }
+
+    pub fn start_pod_on(&self, name: &str, node: &str) -> Result<()> {
+        self.start_pod(name, |spec| spec["nodeName"] = json!(node))
+    }
+
+    pub fn claim(&self, name: &str, class: Option<&str>, mode: &str) -> Result<()> {
+        let spec = json!({ "storageClassName": class, "accessModes": [mode], "resources": { "requests": { "storage": "1Mi" } } });
+        self.apply(
+            &json!({ "apiVersion": "v1", "kind": "PersistentVolumeClaim", "metadata": { "name": name }, "spec": spec }),
+        )
+    }
+
+    /// Starts a pod that is not root, with a claim at `/data`.
+    pub fn start_pod_with_claim(&self, name: &str, claim: &str, node: Option<&str>) -> Result<()> {
+        self.start_pod(name, |spec| {
+            spec["securityContext"] = json!({ "runAsUser": 1234, "runAsGroup": 1234 });
+            spec["volumes"] = json!([{ "name": "data", "persistentVolumeClaim": { "claimName": claim } }]);
+            spec["containers"][0]["volumeMounts"] = json!([{ "name": "data", "mountPath": "/data" }]);
+            spec["nodeSelector"] = json!(node.map(|node| json!({ "kubernetes.io/hostname": node })));
+        })
+    }
+
+    /// Waits until the pod `client` reaches the pod `server` through a Service, by its DNS name.
+    pub fn call_service(&self, client: &str, server: &str) -> Result<()> {
+        let spec = json!({ "selector": { "app": server }, "ports": [{ "port": 80, "targetPort": 8080 }] });
+        self.apply(&json!({ "apiVersion": "v1", "kind": "Service", "metadata": { "name": server }, "spec": spec }))?;
+        eventually("the Service answers", || {
+            same!(
+                self.in_pod(client, &format!("timeout 3 wget -qO- http://{server}.default.svc.cluster.local"))
+                    .ok()?
+                    .trim(),
+                server
+            );
+            Ok(())
+        })
+    }
+
+    /// A root file system of busybox and a file `/mark`, imported into the engine as `image`.
+    pub fn make_image(&self, image: &str, mark: &str) -> Result<()> {
+        self.start_pod("donor", |_| ())?;
+        let script = format!("mkdir -p /tmp/root/tmp; cd /tmp/root; cp -a /bin .; echo {mark} >mark; tar c .");
+        let (archive, _) = self.in_pod("donor", &script).ends(0, b"")?;
+        super::tool(&format!("docker import - {image}")).given(archive).map(drop)
+    }
+}

@@ -1,0 +1,85 @@
+//! What scenarios work with: a user of kubewright, clusters, the engine, and the outside world.
+
+mod cluster;
+pub mod outside;
+mod process;
+mod user;
+
+use std::path::PathBuf;
+use std::process::Command;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result};
+
+pub use cluster::{Cluster, common_cluster, retire_common_cluster};
+pub use process::{Background, Run};
+pub use user::User;
+
+pub fn is_sealed() -> bool {
+    std::env::var_os("KUBEWRIGHT_LAB").is_some()
+}
+
+/// Removed with the lab.
+pub fn scratch() -> PathBuf {
+    std::env::var_os("KUBEWRIGHT_LAB").map_or_else(std::env::temp_dir, PathBuf::from)
+}
+
+pub fn repository() -> PathBuf {
+    PathBuf::from(env!("CARGO_MANIFEST_DIR")).join("..")
+}
+
+/// A program of this machine, with arguments that hold no spaces.
+pub fn tool(line: &str) -> Command {
+    let mut words = line.split_whitespace();
+    let mut command = Command::new(words.next().expect("a program"));
+    command.args(words);
+    command
+}
+
+pub fn docker(arguments: &str) -> Result<String> {
+    tool(&format!("docker {arguments}")).ok()
+}
+
+/// The containers, networks and volumes on the engine, but for its own.
+pub fn engine_contents() -> Result<Vec<String>> {
+    let lists =
+        ["ps --all --format {{.Names}}", "network ls --filter type=custom --format {{.Name}}", "volume ls --quiet"];
+    let mut names: Vec<String> =
+        lists.map(docker).into_iter().collect::<Result<String>>()?.lines().map(str::to_owned).collect();
+    names.sort();
+    Ok(names)
+}
+
+/// Repeats `attempt` until it succeeds. The limit only ends a hang, and measures nothing.
+pub fn eventually<T>(what: &str, mut attempt: impl FnMut() -> Result<T>) -> Result<T> {
+    let start = Instant::now();
+    loop {
+        match attempt() {
+            Err(_) if start.elapsed() < Duration::from_secs(150) => std::thread::sleep(Duration::from_millis(300)),
+            outcome => return outcome.with_context(|| format!("waiting until {what}")),
+        }
+    }
+}
+
+/// As `assert_eq!`, but as an error, so that `eventually` can try again.
+#[macro_export]
+macro_rules! same {
+    ($found:expr, $wanted:expr) => {
+        match (&$found, &$wanted) {
+            (found, wanted) => {
+                anyhow::ensure!(*found == *wanted, "{}:{}: found {found:?}, wanted {wanted:?}", file!(), line!())
+            }
+        }
+    };
+}
+
+#[macro_export]
+macro_rules! mentions {
+    ($text:expr, $($words:expr),+) => {
+        match &$text {
+            text => {
+                $(anyhow::ensure!(text.contains($words), "{}:{}: no {:?} in {text:?}", file!(), line!(), $words);)+
+            }
+        }
+    };
+}

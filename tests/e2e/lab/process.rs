@@ -1,0 +1,119 @@
+//! Running programs, with failures that show what was said.
+
+use std::io::{BufRead, BufReader, Write};
+use std::process::{Child, Command, Output, Stdio};
+use std::sync::mpsc::{Receiver, channel};
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+use rustix::process::{Pid, Signal, kill_process};
+
+pub trait Run {
+    fn finish(&mut self, input: &[u8]) -> Result<Output>;
+    fn background(&mut self) -> Result<Background>;
+    /// Both outputs of a program that must end with `status`.
+    fn ends(&mut self, status: i32, input: &[u8]) -> Result<(Vec<u8>, String)>;
+
+    /// The standard output of a program that must succeed.
+    fn ok(&mut self) -> Result<String> {
+        self.given("")
+    }
+
+    fn given(&mut self, input: impl AsRef<[u8]>) -> Result<String> {
+        Ok(String::from_utf8(self.ends(0, input.as_ref())?.0)?)
+    }
+
+    fn json(&mut self) -> Result<serde_json::Value> {
+        Ok(serde_json::from_str(&self.ok()?)?)
+    }
+
+    /// The standard error of a program that must end with `status`.
+    fn says(&mut self, status: i32) -> Result<String> {
+        Ok(self.ends(status, b"")?.1)
+    }
+
+    fn succeeds(&mut self) -> Result<bool> {
+        Ok(self.finish(b"")?.status.success())
+    }
+}
+
+impl Run for Command {
+    fn finish(&mut self, input: &[u8]) -> Result<Output> {
+        let mut child =
+            self.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().context(title(self))?;
+        let mut stdin = child.stdin.take().expect("it was piped");
+        std::thread::scope(|scope| {
+            scope.spawn(move || stdin.write_all(input));
+            Ok(child.wait_with_output()?)
+        })
+    }
+
+    fn ends(&mut self, status: i32, input: &[u8]) -> Result<(Vec<u8>, String)> {
+        let output = self.finish(input)?;
+        let said = String::from_utf8_lossy(&output.stderr).into_owned();
+        let printed = String::from_utf8_lossy(&output.stdout);
+        ensure!(
+            output.status.code() == Some(status),
+            "`{}`: {}, wanted {status}\n{printed}{said}",
+            title(self),
+            output.status
+        );
+        Ok((output.stdout, said))
+    }
+
+    fn background(&mut self) -> Result<Background> {
+        let (reader, writer) = std::io::pipe()?;
+        let child =
+            self.stdin(Stdio::null()).stdout(writer.try_clone()?).stderr(writer).spawn().context(title(self))?;
+        // Our own copies of the pipe would keep it open.
+        self.stdout(Stdio::null()).stderr(Stdio::null());
+        let (sender, lines) = channel();
+        std::thread::spawn(move || {
+            BufReader::new(reader).lines().map_while(|line| line.ok()).try_for_each(|line| sender.send(line))
+        });
+        Ok(Background { child, lines })
+    }
+}
+
+fn title(command: &Command) -> String {
+    let words = std::iter::once(command.get_program()).chain(command.get_args());
+    words.map(|word| word.to_string_lossy()).collect::<Vec<_>>().join(" ")
+}
+
+/// Killed when dropped.
+pub struct Background {
+    child: Child,
+    lines: Receiver<String>,
+}
+
+impl Background {
+    /// Waits for a line, on either output, that contains `words`.
+    pub fn line_with(&self, words: &str) -> Result<String> {
+        let mut seen = String::new();
+        loop {
+            let line = self
+                .lines
+                .recv_timeout(Duration::from_secs(300))
+                .with_context(|| format!("no {words:?} in:\n{seen}"))?;
+            if line.contains(words) {
+                return Ok(line);
+            }
+            seen += &(line + "\n");
+        }
+    }
+
+    pub fn signal(&self, signal: Signal) -> Result<()> {
+        Ok(kill_process(Pid::from_child(&self.child), signal)?)
+    }
+
+    pub fn status(mut self) -> Result<Option<i32>> {
+        Ok(self.child.wait()?.code())
+    }
+}
+
+impl Drop for Background {
+    fn drop(&mut self) {
+        let _ = self.child.kill();
+        let _ = self.child.wait();
+    }
+}

@@ -1,0 +1,73 @@
+//! Someone who runs kubewright, with a home folder of their own.
+
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::sync::{Arc, LazyLock};
+
+use anyhow::Result;
+use tempfile::TempDir;
+
+use super::{Run, is_sealed, scratch, tool};
+
+#[derive(Clone)]
+pub struct User(Arc<TempDir>);
+
+/// A copy of the filled store, so that the lab's root leaves nothing in the real one.
+static STORE: LazyLock<PathBuf> = LazyLock::new(|| {
+    let copy = scratch().join("store");
+    let filled = std::env::var_os("KUBEWRIGHT_CACHE").expect("scripts/test names the store that it filled");
+    if !copy.exists() {
+        tool("cp -r --reflink=auto --preserve=mode").arg(filled).arg(&copy).ok().expect("copying the store");
+    }
+    copy
+});
+
+pub fn program() -> PathBuf {
+    let scenarios = std::env::current_exe().expect("our own path");
+    scenarios.ancestors().nth(2).expect("a test is in the target folder's deps").join("kubewright")
+}
+
+impl User {
+    pub fn new() -> Result<Self> {
+        Ok(Self(Arc::new(tempfile::tempdir_in(scratch())?)))
+    }
+
+    pub fn home(&self) -> &Path {
+        self.0.path()
+    }
+
+    pub fn path(&self, name: &str) -> PathBuf {
+        self.home().join(name)
+    }
+
+    pub fn write(&self, name: &str, content: impl AsRef<[u8]>) -> Result<()> {
+        let path = self.path(name);
+        std::fs::create_dir_all(path.parent().expect("it is under the home"))?;
+        Ok(std::fs::write(path, content)?)
+    }
+
+    pub fn read(&self, name: &str) -> Result<String> {
+        Ok(std::fs::read_to_string(self.path(name))?)
+    }
+
+    /// kubewright, with arguments that hold no spaces. Add others with `arg`.
+    pub fn kubewright(&self, arguments: &str) -> Command {
+        self.command(&program(), arguments)
+    }
+
+    /// Any program, run as this user would.
+    pub fn command(&self, program: &Path, arguments: &str) -> Command {
+        let mut command = Command::new(program);
+        command.args(arguments.split_whitespace()).current_dir(self.home()).env_clear();
+        command.envs(
+            ["PATH", "KUBEWRIGHT_TIMEOUT_FACTOR"].iter().filter_map(|name| Some((name, std::env::var_os(name)?))),
+        );
+        command.env("HOME", self.home()).env("KUBEWRIGHT_HOME", self.path("state"));
+        match std::env::var_os("DOCKER_HOST").filter(|_| is_sealed()) {
+            Some(engine) => command.env("DOCKER_HOST", engine).env("KUBEWRIGHT_CACHE", &*STORE),
+            // Outside the lab, no scenario may reach the machine's own engine.
+            None => command.env("DOCKER_HOST", "unix:///nonexistent/docker.sock"),
+        };
+        command
+    }
+}

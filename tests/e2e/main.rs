@@ -1,0 +1,40 @@
+//! End-to-end scenarios. They know nothing of kubewright's insides: they run its binary.
+//!
+//! `scripts/test` runs them beside a sealed engine. Anywhere else, those that need one are skipped.
+
+mod lab;
+mod scenarios;
+
+use libtest_mimic::{Arguments, Completion, Trial};
+
+use crate::scenarios::Needs;
+
+fn main() -> std::process::ExitCode {
+    std::sync::LazyLock::force(&scenarios::SETTINGS_AT_START);
+    // Scenarios share clusters, and two cores.
+    let arguments = Arguments { test_threads: Some(1), ..Arguments::from_args() };
+    let trials = scenarios::ALL.iter().map(|&(name, needs, scenario)| {
+        Trial::ignorable_test(name, move || match lacking(needs) {
+            Some(reason) => Ok(Completion::ignored_with(reason)),
+            None => scenario().map(|()| Completion::Completed).map_err(|error| format!("{error:#}").into()),
+        })
+    });
+    let conclusion = libtest_mimic::run(&arguments, trials.collect());
+    if conclusion.num_passed + conclusion.num_failed + conclusion.num_ignored == 0
+        && !arguments.list
+        && arguments.filter.is_some()
+        && lab::is_sealed()
+    {
+        eprintln!("no scenario has that name");
+        return std::process::ExitCode::FAILURE;
+    }
+    conclusion.exit_code()
+}
+
+fn lacking(needs: Needs) -> Option<&'static str> {
+    match needs {
+        Needs::Engine | Needs::Time if !lab::is_sealed() => Some("needs the sealed engine of scripts/test"),
+        Needs::Time if std::env::var_os("KUBEWRIGHT_TEST_FULL").is_none() => Some("slow: run scripts/test --full"),
+        _ => None,
+    }
+}

@@ -1,0 +1,66 @@
+//! `apply` on a cluster that exists.
+
+use anyhow::{Result, ensure};
+use serde_json::json;
+
+use crate::lab::{Run, common_cluster, docker, outside};
+use crate::{mentions, same};
+
+pub fn second_apply() -> Result<()> {
+    let user = common_cluster()?.user;
+    same!(user.kubewright("apply -f cluster.yaml -o json").json()?["steps"], json!([]));
+    let current = user.kubewright("get cluster -o yaml").ok()?;
+    same!(user.kubewright("apply -f - --dry-run").given(&current)?, "");
+
+    mentions!(user.kubewright("create cluster -f cluster.yaml").says(1)?, "already exists", "kubewright apply");
+    user.write("moved.yaml", current.replace("10.244.0.0/16", "10.200.0.0/16"))?;
+    mentions!(user.kubewright("apply -f moved.yaml").says(3)?, "network.podSubnet", "cannot change");
+    user.write("typo.yaml", user.read("cluster.yaml")?.replace("hostPath: site", "hostPath: stie"))?;
+    mentions!(user.kubewright("apply -f typo.yaml").says(1)?, "stie does not exist");
+    let busy = outside::serve("127.0.0.1", b"")?;
+    user.write("busy.yaml", user.read("cluster.yaml")?.replace("18080", &busy.to_string()))?;
+    mentions!(user.kubewright("apply -f busy.yaml").says(1)?, "already listens");
+    same!(user.kubewright("get cluster -o yaml").ok()?, current);
+    Ok(())
+}
+
+/// With its programs and an image gone, a node takes the same steps as a bare host.
+pub fn repair() -> Result<()> {
+    let cluster = common_cluster()?;
+    let damage = "ctr -n k8s.io images remove kubewright.internal/busybox:1 && systemctl stop kubelet containerd \
+                  && rm -r /opt/kubewright /etc/cni/net.d";
+    cluster.on_node("worker2", damage).ok()?;
+    let (status, _) = cluster.kubewright("status").ends(4, b"")?;
+    mentions!(String::from_utf8(status)?, "degraded", "main-worker2: containerd is not running");
+
+    cluster.user.kubewright("apply -f cluster.yaml").ok()?;
+    cluster.start_pod_on("repaired", "main-worker2")?;
+    same!(cluster.user.kubewright("apply -f cluster.yaml --dry-run").ok()?, "");
+    Ok(())
+}
+
+pub fn edited_file() -> Result<()> {
+    let cluster = common_cluster()?;
+    let user = &cluster.user;
+    let started = || docker("inspect -f {{.State.StartedAt}} main-cp1 main-worker1 main-worker2");
+    let before = started()?;
+    let file = user
+        .read("cluster.yaml")?
+        .replace("{tier: front}", "{zone: b}")
+        .replace("storage:", "- role: worker\n  name: extra\nstorage:");
+    user.write("cluster.yaml", file.split("registries:").next().unwrap_or_default())?;
+
+    mentions!(user.kubewright("apply -f cluster.yaml --dry-run").ok()?, "create the container of extra");
+    same!(user.kubewright("get nodes").ok()?.lines().count(), 3);
+    user.kubewright("apply -f cluster.yaml --serial 1").ok()?;
+
+    same!(started()?, before);
+    same!(cluster.kubectl("get nodes -l zone=b,!tier -o name").ok()?, "node/main-worker1\n");
+    ensure!(
+        cluster.on_node("worker1", "find /etc/containerd/certs.d -type f").ok()?.is_empty(),
+        "the registry's settings stayed"
+    );
+    cluster.start_pod_on("newcomer", "extra")?;
+    cluster.start_pod_on("back", "main-worker2")?;
+    cluster.call_service("newcomer", "back")
+}

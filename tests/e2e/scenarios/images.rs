@@ -1,0 +1,64 @@
+//! Users' images, and our own.
+
+use anyhow::{Context, Result};
+use serde_json::json;
+
+use crate::lab::{Cluster, Run, User, common_cluster, docker, engine_contents, retire_common_cluster, tool};
+use crate::{mentions, same};
+
+pub fn load() -> Result<()> {
+    let cluster = common_cluster()?;
+    let run = |name: &str, node: &str| {
+        cluster.start_pod(name, |spec| {
+            spec["nodeName"] = json!(node);
+            spec["containers"][0]["image"] = json!(format!("{name}:1"));
+            spec["containers"][0]["imagePullPolicy"] = json!("Never");
+        })?;
+        cluster.kubectl(&format!("exec {name} -- /bin/cat /mark")).ok()
+    };
+
+    cluster.make_image("built:1", "built")?;
+    cluster.kubewright("load docker-image built:1").ok()?;
+    same!(run("built", "main-worker2")?, "built\n");
+
+    cluster.make_image("saved:1", "saved")?;
+    let (archive, _) = tool("docker save saved:1").ends(0, b"")?;
+    cluster.user.write("saved.tar", &archive)?;
+    cluster.kubewright("load image-archive saved.tar --nodes cp1").ok()?;
+    cluster.kubewright("load image-archive - --nodes cp1,worker1").given(archive)?;
+    same!(run("saved", "main-worker1")?, "saved\n");
+    same!(cluster.on_node("worker2", "ctr -n k8s.io images list -q name~=saved").ok()?, "");
+
+    mentions!(cluster.kubewright("load docker-image absent:1").says(1)?, "the engine has no image absent:1");
+    mentions!(cluster.kubewright("load image-archive cluster.yaml").says(1)?, "could not load images into");
+    mentions!(cluster.kubewright("load docker-image built:1 --nodes nine").says(2)?, "has no node nine");
+    Ok(())
+}
+
+/// As on a Mac, where there is no mmdebstrap.
+pub fn debian_root_on_the_engine() -> Result<()> {
+    retire_common_cluster()?;
+    let stand_in =
+        std::env::var("KUBEWRIGHT_TEST_DEBIAN").context("scripts/test makes the stand-in for Debian's image")?;
+    tool("docker import").arg(stand_in).arg("debian:trixie-slim").ok()?;
+
+    // A store that has the downloads, and has made nothing from them.
+    let user = User::new()?;
+    std::fs::create_dir(user.path("store"))?;
+    let mut create = user.kubewright("create cluster");
+    let filled = create
+        .get_envs()
+        .find(|(name, _)| *name == "KUBEWRIGHT_CACHE")
+        .and_then(|(_, path)| path)
+        .context("no store")?;
+    tool("cp -al").arg(std::path::Path::new(filled).join("blobs")).arg(user.path("store")).ok()?;
+
+    let said = create.env("KUBEWRIGHT_CACHE", user.path("store")).env("PATH", "/nonexistent").says(0)?;
+    mentions!(said, "(programs) on the engine", "(base) on the engine");
+    let cluster = Cluster { user, name: "dev" };
+    cluster.start_pod("web", |_| ())?;
+    cluster.call_service("web", "web")?;
+    cluster.delete()?;
+    same!(engine_contents()?, [""; 0]);
+    docker("rmi debian:trixie-slim").map(drop)
+}

@@ -1,0 +1,122 @@
+//! A cluster from its creation to its deletion, with mishaps on the way.
+
+use anyhow::{Result, ensure};
+use rustix::process::Signal;
+use serde_json::json;
+
+use crate::lab::{Cluster, Run, User, docker, engine_contents, retire_common_cluster};
+use crate::{mentions, same};
+
+pub fn killed_and_resumed() -> Result<()> {
+    retire_common_cluster()?;
+    let user = User::new()?;
+    let create = || user.kubewright("create cluster --nodes 2");
+
+    let first = create().background()?;
+    first.line_with("create the cluster's network")?;
+    first.signal(Signal::STOP)?;
+    mentions!(
+        user.kubewright("delete cluster").says(1)?,
+        "another command is changing cluster dev: `create cluster`, process"
+    );
+    first.signal(Signal::INT)?;
+    first.signal(Signal::CONT)?;
+    same!(first.status()?, Some(130));
+    mentions!(user.kubewright("create cluster --nodes 3").says(1)?, "unfinished", "other settings");
+
+    // Each kill comes as a step ends, when the steps that follow it are under way.
+    for step in ["create the container of", "configure services on dev-cp1", "reach the API", "install kube-proxy"] {
+        let run = create().background()?;
+        if run.line_with(step).is_ok() {
+            run.signal(Signal::KILL)?;
+        }
+    }
+    mentions!(String::from_utf8(user.kubewright("status").ends(4, b"")?.0)?, "unfinished");
+    create().ok()?;
+
+    let cluster = Cluster { user: user.clone(), name: "dev" };
+    cluster.start_pod_on("one", "dev-cp1")?;
+    cluster.start_pod_on("two", "dev-worker1")?;
+    cluster.call_service("one", "two")?;
+    same!(user.kubewright("start -o json").json()?["steps"], json!([]));
+
+    // With its record lost too, its name is not reused by accident, and it can still be deleted.
+    std::fs::remove_dir_all(user.path("state"))?;
+    mentions!(create().says(1)?, "whose record is gone", "kubewright delete cluster dev");
+    cluster.delete()?;
+    same!(engine_contents()?, [""; 0]);
+    Ok(())
+}
+
+fn host_settings() -> Result<Vec<String>> {
+    let names = [
+        "kernel/panic",
+        "kernel/panic_on_oops",
+        "vm/overcommit_memory",
+        "vm/panic_on_oom",
+        "kernel/keys/root_maxkeys",
+        "kernel/keys/root_maxbytes",
+        "kernel/core_pattern",
+        "kernel/pid_max",
+        "fs/file-max",
+        "fs/nr_open",
+    ];
+    names.iter().map(|name| Ok(format!("{name} {}", std::fs::read_to_string(format!("/proc/sys/{name}"))?))).collect()
+}
+
+/// Read before any scenario has made a cluster.
+pub static SETTINGS_AT_START: std::sync::LazyLock<Vec<String>> =
+    std::sync::LazyLock::new(|| host_settings().unwrap_or_default());
+
+pub fn stop_prune_start_delete() -> Result<()> {
+    retire_common_cluster()?;
+    let user = User::new()?;
+    let theirs = "apiVersion: v1\nkind: Config\ncontexts:\n- name: work\n  context:\n    cluster: work\n";
+    user.write(".kube/config", theirs)?;
+    let cluster = Cluster::create(&user, "dev", "--nodes 2 --share shared")?;
+    cluster.claim("local", None, "ReadWriteOnce")?;
+    cluster.claim("common", Some("shared"), "ReadWriteMany")?;
+    cluster.start_pod_with_claim("db", "local", Some("dev-cp1"))?;
+    cluster.start_pod_with_claim("web", "common", Some("dev-worker1"))?;
+    cluster.in_pod("db", "echo row >/data/table").ok()?;
+    cluster.in_pod("web", "echo page >/data/page").ok()?;
+    let identity = || {
+        anyhow::Ok((
+            user.kubewright("get kubeconfig").ok()?,
+            cluster.field("nodes", ".items[*].status.nodeInfo.machineID")?,
+        ))
+    };
+    let before = identity()?;
+
+    let prunes: [&[&str]; 3] = [&[], &["network prune -f"], &["system prune -f --all"]];
+    for prune in prunes {
+        user.kubewright("stop").ok()?;
+        mentions!(String::from_utf8(user.kubewright("status").ends(4, b"")?.0)?, "is stopped");
+        prune.iter().try_for_each(|arguments| docker(arguments).map(drop))?;
+        user.kubewright("start").ok()?;
+        cluster.call_service("db", "web")?;
+        same!(cluster.in_pod("db", "cat /data/table").ok()?, "row\n");
+        same!(identity()?, before);
+    }
+
+    docker("rm -f dev-worker1")?;
+    docker("volume rm kubewright-dev-worker1")?;
+    mentions!(user.kubewright("start").says(0)?, "volume kubewright-dev-worker1 is gone");
+    cluster.call_service("db", "web")?;
+
+    docker("rm -f dev-cp1")?;
+    docker("volume rm kubewright-dev-cp1")?;
+    mentions!(user.kubewright("start").says(1)?, "kubewright-dev-cp1", "lost etcd", "kubewright delete cluster dev");
+
+    cluster.delete()?;
+    same!(engine_contents()?, [""; 0]);
+    same!(user.read("shared/default/common/page")?, "page\n");
+    ensure!(!user.path("state/dev").exists(), "the cluster's state is still there");
+    let kubeconfig = user.read(".kube/config")?;
+    ensure!(
+        kubeconfig.starts_with(theirs) && !kubeconfig.contains("kubewright"),
+        "the kubeconfig is now:\n{kubeconfig}"
+    );
+    same!(host_settings()?, *SETTINGS_AT_START);
+    Ok(())
+}

@@ -1,0 +1,53 @@
+//! Every scenario, in the order in which they run.
+
+mod changes;
+mod commands;
+mod faults;
+mod files;
+mod images;
+mod life;
+mod network;
+mod storage;
+
+pub use life::SETTINGS_AT_START;
+
+#[derive(Clone, Copy)]
+pub enum Needs {
+    Nothing,
+    Engine,
+    /// An engine, and more time than the default run can spare.
+    Time,
+}
+
+use Needs::{Engine, Nothing, Time};
+
+type Scenario = fn() -> anyhow::Result<()>;
+
+pub const ALL: &[(&str, Needs, Scenario)] = &[
+    ("cluster-files", Nothing, files::cluster_files),
+    ("bad-usage", Nothing, files::bad_usage),
+    ("released-state", Nothing, files::released_state),
+    ("no-engine", Nothing, faults::no_engine),
+    ("corrupt-download", Nothing, faults::corrupt_download),
+    ("socket-without-permission", Engine, faults::socket_without_permission),
+    ("full-disk", Engine, faults::full_disk),
+    ("name-taken-on-the-engine", Engine, faults::name_taken),
+    // These share one cluster.
+    ("shared-volume", Engine, storage::shared_volume),
+    ("pod-network", Engine, network::pod_network),
+    ("kubectl-streams", Engine, network::kubectl_streams),
+    ("the-outside", Engine, network::the_outside),
+    ("standard-class", Engine, storage::standard_class),
+    ("reclaim-policies", Engine, storage::reclaim_policies),
+    ("load-images", Engine, images::load),
+    ("reports", Engine, commands::reports),
+    ("node-shell", Engine, commands::node_shell),
+    ("second-apply", Engine, changes::second_apply),
+    ("two-clusters", Engine, commands::two_clusters),
+    ("repair", Engine, changes::repair),
+    ("edited-file", Engine, changes::edited_file),
+    // These make their own.
+    ("killed-and-resumed", Engine, life::killed_and_resumed),
+    ("stop-prune-start-delete", Engine, life::stop_prune_start_delete),
+    ("debian-root-on-the-engine", Time, images::debian_root_on_the_engine),
+];

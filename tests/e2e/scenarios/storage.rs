@@ -1,0 +1,107 @@
+//! The two storage classes.
+
+use std::collections::BTreeMap;
+
+use anyhow::{Result, ensure};
+use serde_json::json;
+
+use crate::lab::{Cluster, Run, common_cluster, eventually, repository};
+use crate::{mentions, same};
+
+const SHARE: &str = "shared $(dir)";
+
+pub fn shared_volume() -> Result<()> {
+    let cluster = common_cluster()?;
+    cluster.kubectl("apply -f").arg(repository().join("examples/shared-volume")).ok()?;
+    cluster.kubectl("wait --for=condition=complete --timeout=150s job/writers").ok()?;
+    let written = cluster.user.read(&format!("{SHARE}/default/notes/lines.txt"))?;
+    let mut lines_by_node: BTreeMap<&str, usize> = BTreeMap::new();
+    written
+        .lines()
+        .filter_map(|line| line.rsplit(' ').next())
+        .for_each(|node| *lines_by_node.entry(node).or_default() += 1);
+    same!(lines_by_node, BTreeMap::from([("main-worker1", 5), ("main-worker2", 5)]));
+    Ok(())
+}
+
+pub fn standard_class() -> Result<()> {
+    let cluster = common_cluster()?;
+    cluster.claim("db", None, "ReadWriteOnce")?;
+    cluster.start_pod_with_claim("db", "db", Some("main-worker2"))?;
+    same!(cluster.in_pod("db", "ls -A /data; echo row >/data/table").ok()?, "");
+    cluster.kubectl("delete pod db").ok()?;
+
+    cluster.start_pod_with_claim("db", "db", None)?;
+    same!(cluster.field("pod db", ".spec.nodeName")?, "main-worker2");
+    same!(cluster.in_pod("db", "cat /data/table").ok()?, "row\n");
+    cluster.kubectl("delete pod/db pvc/db").ok()?;
+    eventually("its folder is gone", || {
+        cluster.on_node("worker2", "test ! -e /var/lib/kubewright/volumes/default/db").ok()
+    })?;
+
+    cluster.claim("many", None, "ReadWriteMany")?;
+    cluster.kubectl("annotate pvc many volume.kubernetes.io/selected-node=main-worker1").ok()?;
+    await_event(&cluster, "pvc many", "set `storageClassName: shared`")?;
+    cluster.kubectl("delete pvc many").ok().map(drop)
+}
+
+pub fn reclaim_policies() -> Result<()> {
+    let cluster = common_cluster()?;
+    let user = &cluster.user;
+    let class = json!({
+        "apiVersion": "storage.k8s.io/v1",
+        "kind": "StorageClass",
+        "metadata": { "name": "kept" },
+        "provisioner": "kubewright/shared",
+        "reclaimPolicy": "Retain",
+    });
+    cluster.apply(&class)?;
+    let bind = |claim: &str, class| {
+        cluster.claim(claim, Some(class), "ReadWriteMany")?;
+        cluster.kubectl(&format!("wait --for=jsonpath={{.status.phase}}=Bound --timeout=150s pvc/{claim}")).ok()?;
+        let volume = format!("pv {}", cluster.field(&format!("pvc {claim}"), ".spec.volumeName")?);
+        anyhow::Ok((std::path::PathBuf::from(cluster.field(&volume, ".spec.hostPath.path")?), volume))
+    };
+    let await_removal =
+        |volume: &str| eventually("the volume is gone", || cluster.kubectl(&format!("get {volume}")).says(1));
+
+    let (kept, kept_volume) = bind("data", "kept")?;
+    same!(kept, user.path(SHARE).join("default/data"));
+    std::fs::write(kept.join("precious"), "1")?;
+    cluster.kubectl("delete pvc data").ok()?;
+
+    // A claim of the same name gets a folder of its own, and takes only that one with it, even when
+    // its volume is deleted first.
+    let (second, volume) = bind("data", "shared")?;
+    ensure!(second != kept && std::fs::read_dir(&second)?.count() == 0, "{second:?} is not new");
+    cluster.kubectl(&format!("delete --wait=false {volume}")).ok()?;
+    cluster.kubectl("delete pvc data").ok()?;
+    await_removal(&volume)?;
+    cluster.kubectl(&format!("delete {kept_volume}")).ok()?;
+    ensure!(!second.exists() && kept.join("precious").exists(), "the wrong folder was removed");
+
+    // A folder that the user has put in a volume's place is not the volume's.
+    let (replaced, volume) = bind("replaced", "shared")?;
+    std::fs::rename(&replaced, user.path("moved"))?;
+    std::fs::create_dir(&replaced)?;
+    cluster.kubectl("delete pvc replaced").ok()?;
+    await_removal(&volume)?;
+    ensure!(replaced.exists(), "the user's folder was removed");
+
+    // Nor does a removal cross a mount.
+    let (mounted, volume) = bind("mounted", "shared")?;
+    let node = cluster.field("-n kube-system pod -l k8s-app=kubewright-shared-volumes", ".items[0].spec.nodeName")?;
+    let there = |script: &str| cluster.on_node(&node, &format!("cd '{}' && {script}", mounted.display())).ok();
+    there("mkdir disk && mount -t tmpfs disk disk && touch disk/precious")?;
+    cluster.kubectl("delete pvc mounted").ok()?;
+    await_event(&cluster, &volume, "something is mounted at default/mounted/disk")?;
+    there("test -e disk/precious && umount disk")?;
+    await_removal(&volume).map(drop)
+}
+
+fn await_event(cluster: &Cluster, object: &str, words: &str) -> Result<()> {
+    eventually("an event explains it", || {
+        mentions!(cluster.kubectl(&format!("describe {object}")).ok()?, words);
+        Ok(())
+    })
+}
