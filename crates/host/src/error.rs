@@ -38,6 +38,20 @@ pub enum Error {
     #[error("{host} could not connect to {address}: {said}")]
     Dial { host: String, address: SocketAddr, said: String },
 
+    /// Nothing answers, so the host may be dead.
+    #[error("cannot reach {host}: {reason}")]
+    #[diagnostic(help("check that it is on, and that `ssh {host}` works from here"))]
+    Unreachable { host: String, reason: String },
+
+    /// It answers, and will not have us, or is not who it was.
+    #[error("cannot log in to {host}: {reason}")]
+    Login {
+        host: String,
+        reason: String,
+        #[help]
+        hint: String,
+    },
+
     #[error("could not {action}")]
     Io { action: String, source: io::Error },
 }

@@ -4,10 +4,11 @@ use std::io;
 use std::net::SocketAddr;
 
 use async_trait::async_trait;
+use futures::stream::BoxStream;
 use futures::{StreamExt, TryStreamExt};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 
-use crate::{Chunk, Command, Error, File, Output, Process, Result, files};
+use crate::{Chunk, Command, Control, Error, File, Output, Process, Result, files};
 
 pub trait Connection: AsyncRead + AsyncWrite + Send + Unpin {}
 
@@ -41,32 +42,18 @@ pub trait Host: Send + Sync {
 
     /// Connects to `address` from the host, so it need not be reachable from here.
     async fn dial(&self, address: SocketAddr) -> Result<Box<dyn Connection>> {
-        const RELAY: &str = r#"exec 3<>"/dev/tcp/$1/$2" || exit; printf +; cat <&0 >&3 & exec cat <&3"#;
-        let command = Command::new("bash").args(["-c", RELAY, "dial"]).arg(address.ip()).arg(address.port());
-        let Process { input, mut output, .. } = self.spawn(&command).await?;
-        let mut said = Vec::new();
-        while let Some(chunk) = output.try_next().await? {
-            match chunk {
-                Chunk::Stderr(complaint) => said.extend(complaint),
-                Chunk::Stdout(first) => {
-                    let rest = output.try_filter_map(async |chunk| match chunk {
-                        Chunk::Stdout(bytes) => Ok(Some(bytes)),
-                        Chunk::Stderr(_) => Ok(None),
-                    });
-                    let bytes = futures::stream::iter([Ok(first.slice(1..))]).chain(rest).map_err(io::Error::other);
-                    return Ok(Box::new(tokio::io::join(tokio_util::io::StreamReader::new(bytes.boxed()), input)));
-                }
-            }
-        }
-        let said = String::from_utf8_lossy(&said);
-        let reason = said.trim_end().rsplit(": ").next().unwrap_or_default();
-        Err(Error::Dial { host: self.name().to_owned(), address, said: reason.to_owned() })
+        dial_through_bash(self, address).await
+    }
+
+    /// Shows that the host still lets us in, on a connection other than the one that we have.
+    async fn check_way_in(&self) -> Result<()> {
+        Ok(())
     }
 
     /// Runs a program to its end, whatever its exit status.
     async fn output(&self, command: &Command, source: &mut (dyn AsyncRead + Send + Unpin)) -> Result<Output> {
         tracing::debug!(target: "host", "{}: {command}", self.name());
-        let Process { mut input, mut output, control } = self.spawn(command).await?;
+        let Process { mut input, output, control } = self.spawn(command).await?;
         let send = async {
             let mut buffer = vec![0; 256 << 10];
             loop {
@@ -79,20 +66,10 @@ pub trait Host: Send + Sync {
                 }
             }
         };
-        let receive = async {
-            let mut collected = Output::default();
-            while let Some(chunk) = output.try_next().await? {
-                match chunk {
-                    Chunk::Stdout(bytes) => collected.stdout.extend(bytes),
-                    Chunk::Stderr(bytes) => collected.stderr.extend(bytes),
-                }
-            }
-            Ok(Output { status: control.status().await?, ..collected })
-        };
         tokio::select! {
             biased;
             failed = send => failed,
-            collected = receive => collected,
+            collected = collect(output, &*control) => collected,
         }
     }
 
@@ -106,4 +83,38 @@ pub trait Host: Send + Sync {
     async fn run(&self, command: &Command) -> Result<String> {
         self.feed(command, &mut tokio::io::empty()).await
     }
+}
+
+pub(crate) async fn dial_through_bash(host: &(impl Host + ?Sized), address: SocketAddr) -> Result<Box<dyn Connection>> {
+    const RELAY: &str = r#"exec 3<>"/dev/tcp/$1/$2" || exit; printf +; cat <&0 >&3 & exec cat <&3"#;
+    let command = Command::new("bash").args(["-c", RELAY, "dial"]).arg(address.ip()).arg(address.port());
+    let Process { input, mut output, .. } = host.spawn(&command).await?;
+    let mut said = Vec::new();
+    while let Some(chunk) = output.try_next().await? {
+        match chunk {
+            Chunk::Stderr(complaint) => said.extend(complaint),
+            Chunk::Stdout(first) => {
+                let rest = output.try_filter_map(async |chunk| match chunk {
+                    Chunk::Stdout(bytes) => Ok(Some(bytes)),
+                    Chunk::Stderr(_) => Ok(None),
+                });
+                let bytes = futures::stream::iter([Ok(first.slice(1..))]).chain(rest).map_err(io::Error::other);
+                return Ok(Box::new(tokio::io::join(tokio_util::io::StreamReader::new(bytes.boxed()), input)));
+            }
+        }
+    }
+    let said = String::from_utf8_lossy(&said);
+    let reason = said.trim_end().rsplit(": ").next().unwrap_or_default();
+    Err(Error::Dial { host: host.name().to_owned(), address, said: reason.to_owned() })
+}
+
+pub(crate) async fn collect(mut output: BoxStream<'static, Result<Chunk>>, control: &dyn Control) -> Result<Output> {
+    let mut collected = Output::default();
+    while let Some(chunk) = output.try_next().await? {
+        match chunk {
+            Chunk::Stdout(bytes) => collected.stdout.extend(bytes),
+            Chunk::Stderr(bytes) => collected.stderr.extend(bytes),
+        }
+    }
+    Ok(Output { status: control.status().await?, ..collected })
 }

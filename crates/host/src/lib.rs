@@ -11,6 +11,7 @@ mod files;
 mod host;
 mod provider;
 mod routes;
+pub mod ssh;
 
 pub use command::{Chunk, Command, Control, Output, Process, WindowSize};
 pub use error::Error;

@@ -12,6 +12,9 @@ use kw_spec::{ClusterName, Version};
 pub struct Cli {
     #[command(flatten)]
     pub global: Global,
+    /// Log levels by group, before the verb: `GROUP:LEVEL,…`. The groups are default, cmd, plan and host (or container).
+    #[arg(short, long, value_name = "GROUP:LEVEL", value_delimiter = ',')]
+    pub log: Vec<crate::ui::LogSetting>,
     #[command(subcommand)]
     pub command: Command,
 }
@@ -31,6 +34,9 @@ pub struct Global {
     /// The kubeconfig to change, in place of $KUBECONFIG or ~/.kube/config.
     #[arg(long, global = true, value_name = "FILE")]
     pub kubeconfig: Option<PathBuf>,
+    /// Record the SSH key that this host now has, in place of its old one.
+    #[arg(long, global = true, value_name = "HOST")]
+    pub accept_host_key: Vec<String>,
 }
 
 /// The command line, with `-v 3` joined into `-v=3`: a lone `-v` may be followed by a cluster's name.
@@ -66,9 +72,32 @@ pub enum Command {
     },
     /// Print the JSON Schema of the cluster file.
     Schema,
-    /// Create a cluster.
+    /// Print a LIMA cluster file in our own format.
+    Convert {
+        /// The file, or - for standard input. Repeat it to add the nodes of LIMA node files.
+        #[arg(short, long, required = true)]
+        file: Vec<PathBuf>,
+    },
+    /// Create a cluster, or add nodes to one.
+    #[command(args_conflicts_with_subcommands = true, subcommand_negates_reqs = true)]
+    Create {
+        #[command(subcommand)]
+        what: Option<Create>,
+        /// A cluster file or a LIMA node file: the same as `create cluster -f` or `create nodes -f`.
+        #[arg(short, long, required = true)]
+        file: Option<PathBuf>,
+        /// A Jinja2 template for each node's HAProxy.
+        #[arg(short, long, value_name = "FILE")]
+        template: Option<PathBuf>,
+        #[command(flatten)]
+        how: How,
+    },
+    /// Install a pod network.
     #[command(subcommand)]
-    Create(Create),
+    Install(Install),
+    /// Edit a cluster's record.
+    #[command(subcommand)]
+    Change(Edit),
     /// Create a cluster from a file, or change it to match the file.
     Apply {
         /// The cluster file, or - for standard input.
@@ -118,9 +147,25 @@ pub enum Command {
     /// Fill the package store ahead of time.
     #[command(subcommand)]
     Pull(Pull),
-    /// Delete a cluster.
-    #[command(subcommand)]
-    Delete(Delete),
+    /// Delete a cluster, or with -n, one of its nodes.
+    #[command(args_conflicts_with_subcommands = true, subcommand_negates_reqs = true)]
+    Delete {
+        #[command(subcommand)]
+        what: Option<Delete>,
+        /// The node to drain, take out of the cluster and reset: its name or its host.
+        #[arg(short, long, required = true)]
+        node: Option<String>,
+        #[arg(required = true)]
+        cluster: Option<ClusterName>,
+        /// Leave its host as it is: for one that was reinstalled, or whose address is now another's.
+        #[arg(long)]
+        forget: bool,
+        /// Go on even if the node holds volumes, and erase ours.
+        #[arg(long)]
+        delete_data: bool,
+        #[command(flatten)]
+        how: How,
+    },
     /// Print this program's version.
     Version(Output),
 }
@@ -129,9 +174,47 @@ pub enum Command {
 pub enum Create {
     /// Create a cluster, or finish an interrupted creation. Returns when the cluster is usable.
     Cluster(CreateCluster),
+    /// Add nodes: hosts from a LIMA node file, or containers by number.
+    Nodes(CreateNodes),
 }
 
 #[derive(Debug, Args)]
+#[command(group = clap::ArgGroup::new("nodes").args(["file", "workers", "control_planes"]).required(true).multiple(true))]
+pub struct CreateNodes {
+    #[command(flatten)]
+    pub which: Which,
+    /// A LIMA node file, or - for standard input. Hosts that are members already are skipped.
+    #[arg(short, long, conflicts_with_all = ["workers", "control_planes"])]
+    pub file: Option<PathBuf>,
+    /// How many workers to add to a local cluster.
+    #[arg(long, value_name = "N")]
+    pub workers: Option<u8>,
+    /// How many control planes to add to a local cluster.
+    #[arg(long, value_name = "N")]
+    pub control_planes: Option<u8>,
+    #[command(flatten)]
+    pub how: How,
+}
+
+#[derive(Debug, Subcommand)]
+pub enum Install {
+    /// Give a cluster that has none a pod network.
+    Overlay {
+        #[command(flatten)]
+        change: Change,
+        /// The network.
+        #[arg(short, long, value_parser = ["builtin"])]
+        cni: String,
+    },
+}
+
+#[derive(Debug, Subcommand)]
+pub enum Edit {
+    /// Edit the record, and the defaults for later nodes, as in LIMA. No host is changed.
+    Config(Box<crate::commands::ConfigFlags>),
+}
+
+#[derive(Debug, Default, Args)]
 pub struct CreateCluster {
     #[command(flatten)]
     pub which: Which,
@@ -150,6 +233,9 @@ pub struct CreateCluster {
     /// A folder to back the `shared` storage class. It is made if it is missing.
     #[arg(long, value_name = "DIR")]
     pub share: Option<PathBuf>,
+    /// A Jinja2 template for each node's HAProxy.
+    #[arg(short, long, value_name = "FILE")]
+    pub template: Option<PathBuf>,
     /// Let nothing out of the nodes.
     #[arg(long)]
     pub offline: bool,
@@ -216,17 +302,23 @@ pub enum Pull {
 
 #[derive(Debug, Subcommand)]
 pub enum Delete {
-    /// Delete a cluster with its containers, volumes and network. A shared folder is left as it is.
+    /// Delete a local cluster, all but its shared folder, or reset every host of a cluster on hosts.
     Cluster {
         #[command(flatten)]
         change: Change,
         /// Drop only this machine's record of the cluster.
         #[arg(long)]
         forget: bool,
+        /// On hosts, erase volumes' data too.
+        #[arg(long, conflicts_with = "forget")]
+        delete_data: bool,
+        /// Do not ask before deleting a cluster on hosts.
+        #[arg(short, long)]
+        yes: bool,
     },
 }
 
-#[derive(Debug, Args)]
+#[derive(Debug, Default, Args)]
 pub struct Named {
     /// The cluster [default: the one chosen by `use`, or the only one]
     #[arg(short, long)]
@@ -234,7 +326,7 @@ pub struct Named {
 }
 
 /// A cluster's name, as a flag or by position.
-#[derive(Debug, Args)]
+#[derive(Debug, Default, Args)]
 pub struct Which {
     #[command(flatten)]
     flag: Named,
@@ -249,7 +341,7 @@ impl Which {
     }
 }
 
-#[derive(Debug, Clone, Copy, Args)]
+#[derive(Debug, Clone, Copy, Default, Args)]
 pub struct Output {
     #[arg(short = 'o', long = "output", value_name = "FORMAT")]
     pub format: Option<Format>,
@@ -278,7 +370,7 @@ pub struct Change {
 }
 
 /// The flags of every command that changes a cluster.
-#[derive(Debug, Args)]
+#[derive(Debug, Default, Args)]
 pub struct How {
     /// Print the plan, and change nothing.
     #[arg(long)]

@@ -92,6 +92,7 @@ async fn run_step(context: &Context, step: &Step, command: &str, reporter: &Repo
             tracing::warn!(target: "plan", "{}", with_causes(&error));
         }
     };
+    tracing::debug!(target: "plan", "step {}: {}", step.number, step.description);
     note(Outcome::Started, None);
     reporter(step, Event::Started);
     let start = Instant::now();
@@ -190,7 +191,7 @@ mod tests {
             limit in 1..4usize,
             picks in prop::collection::vec(any::<prop::sample::Index>(), 200),
         ) {
-            let plan = plan::converge(&testing::record(control_planes, workers), &testing::nothing());
+            let plan = plan::converge(&testing::record(control_planes, workers), &testing::nothing(), plan::Scope::All);
             let mut queue = Queue::new(&plan, Some(limit));
             let (mut running, mut done) = (Vec::new(), BTreeSet::new());
             for pick in picks {

@@ -6,19 +6,20 @@ use std::path::PathBuf;
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock};
 
 use kw_host::docker::Engine;
+use kw_host::ssh::{Ask, Keyring, SshHost, Target};
 use kw_host::{Host, Provider};
 use kw_packages::Store;
-use kw_spec::{ClusterName, Node, NodeName};
+use kw_spec::{ClusterName, HostName, Node, NodeName, Secret};
 use kw_state::{Home, Writer};
 
-use crate::api::{self, API_PORT};
+use crate::api;
 use crate::observe::Facts;
 use crate::pki::Secrets;
 use crate::render::machines;
 use crate::{Error, Record, Result};
 
 /// What a command knows before it has chosen a cluster.
-#[derive(Debug, Clone)]
+#[derive(Clone)]
 pub struct Environment {
     pub home: Home,
     pub store: Store,
@@ -27,6 +28,9 @@ pub struct Environment {
     pub timeout_factor: f64,
     /// How many nodes may be worked on at once.
     pub serial: Option<usize>,
+    pub ask: Ask,
+    /// Hosts whose recorded SSH keys are to be replaced by those that they now show.
+    pub accept_host_keys: Vec<String>,
 }
 
 impl Environment {
@@ -43,6 +47,7 @@ pub struct Context {
     /// Held by commands that change the cluster.
     pub(crate) writer: Option<Writer>,
     pub(crate) secrets: OnceLock<Secrets>,
+    pub(crate) keyring: Arc<Keyring>,
     record: Mutex<Arc<Record>>,
     learnt: Mutex<Learnt>,
 }
@@ -50,6 +55,7 @@ pub struct Context {
 /// What one step or observation found out, kept for the others.
 #[derive(Default)]
 struct Learnt {
+    hosts: HashMap<HostName, Arc<dyn Host>>,
     facts: HashMap<NodeName, Arc<Facts>>,
     clients: HashMap<NodeName, kube::Client>,
     /// A control plane whose API has answered.
@@ -64,7 +70,10 @@ impl Context {
     /// Opens an existing cluster for looking only.
     pub async fn open(env: Environment, name: &ClusterName) -> Result<Self> {
         let record = env.record(name)?;
-        Ok(Self::on_engine(env, record, Engine::from_env().await?))
+        Ok(match record.local {
+            Some(_) => Self::on_engine(env, record, Engine::from_env().await?),
+            None => Self::detached(env, record),
+        })
     }
 
     pub(crate) fn on_engine(env: Environment, record: Record, engine: Engine) -> Self {
@@ -75,8 +84,12 @@ impl Context {
         Self { provider: Some(provider), ..Self::detached(env, record) }
     }
 
-    /// For work that touches only this machine's files, and so needs no engine.
+    /// With no engine: for a cluster on hosts, or for work on this machine's files alone.
     pub(crate) fn detached(env: Environment, record: Record) -> Self {
+        let mut host_keys = record.host_keys.clone();
+        host_keys.retain(|name, _| env.accept_host_keys.iter().all(|host| !name.starts_with(&format!("{host}:"))));
+        let patience = std::time::Duration::from_secs(env.wait("a host", 15).seconds());
+        let keyring = Arc::new(Keyring::new(host_keys, patience, env.ask.clone()));
         let record = Mutex::new(Arc::new(record));
         Self {
             env,
@@ -84,9 +97,15 @@ impl Context {
             engine: None,
             writer: None,
             secrets: OnceLock::new(),
+            keyring,
             record,
             learnt: Mutex::default(),
         }
+    }
+
+    /// In place of those on disk, which they replace when a plan is applied.
+    pub(crate) fn with_secrets(self, secrets: Secrets) -> Self {
+        Self { secrets: OnceLock::from(secrets), ..self }
     }
 
     pub(crate) fn provider(&self) -> &dyn Provider {
@@ -101,7 +120,10 @@ impl Context {
     pub(crate) fn amend(&self, change: impl FnOnce(&mut Record)) -> Result<()> {
         let mut record = held(&self.record);
         change(Arc::make_mut(&mut record));
-        Ok(self.writer.as_ref().map_or(Ok(()), |writer| writer.save_record(&**record))?)
+        Arc::make_mut(&mut record).host_keys = self.keyring.known();
+        let Some(writer) = &self.writer else { return Ok(()) };
+        writer.save_record(&**record)?;
+        Ok(record.lima_view().map_or(Ok(()), |view| writer.save_lima_view(&view))?)
     }
 
     pub(crate) fn secrets(&self) -> Result<&Secrets> {
@@ -121,7 +143,9 @@ impl Context {
     /// A node's host, once it is seen to be running.
     pub async fn reach(&self, node: &Node) -> Result<Arc<dyn Host>> {
         let record = self.record();
-        if !machines::is_running(&crate::observe::inventory(self.provider(), &record).await?, &record, node) {
+        if record.local.is_none() {
+            self.secrets()?;
+        } else if !machines::is_running(&crate::observe::inventory(self).await?, &record, node) {
             return Err(Error::failed(
                 format!("{} is not running", node.name),
                 format!("run `kubewright start {}`", record.spec.name),
@@ -131,7 +155,30 @@ impl Context {
     }
 
     pub(crate) fn host(&self, node: &Node) -> Arc<dyn Host> {
-        self.provider().host(&machines::container_name(&self.record().spec.name, &node.name))
+        let Some(host) = &node.host else {
+            return self.provider().host(&machines::container_name(&self.record().spec.name, &node.name));
+        };
+        let (login, secrets) = (&node.ssh, self.secrets().ok());
+        let password = match &login.password_env {
+            Some(variable) => std::env::var(variable).ok().map(Secret::new),
+            None if login.ask_password == Some(true) => None,
+            None => secrets.and_then(|secrets| secrets.password(node)).cloned(),
+        };
+        let target = Target {
+            host: host.to_string(),
+            user: login.user.as_ref().map(ToString::to_string),
+            port: login.port.map(u16::from),
+            key_file: login.key_file.clone(),
+            jump: login.jump.clone(),
+            password,
+            sudo_password: secrets.and_then(|secrets| secrets.sudo_password.clone()),
+            ask_password: login.ask_password == Some(true),
+        };
+        held(&self.learnt)
+            .hosts
+            .entry(host.clone())
+            .or_insert_with(|| Arc::new(SshHost::new(target, self.keyring.clone())))
+            .clone()
     }
 
     /// A running node's facts, as they were when this command first asked.
@@ -154,7 +201,8 @@ impl Context {
         if let Some(client) = held(&self.learnt).clients.get(&node.name) {
             return Ok(client.clone());
         }
-        let address = SocketAddr::from((self.record().placement(node).address, API_PORT));
+        let record = self.record();
+        let address = SocketAddr::from((record.placement(node).address, record.spec.api_server_port()));
         let client = api::client(self.host(node), address, self.secrets()?)?;
         Ok(held(&self.learnt).clients.entry(node.name.clone()).or_insert(client).clone())
     }

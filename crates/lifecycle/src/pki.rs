@@ -1,16 +1,23 @@
 //! A cluster's authorities and keys. They are made here, so that no node is special and all can start at once.
 
+use std::collections::BTreeMap;
+
+use base64::Engine as _;
+use base64::engine::general_purpose::STANDARD;
 use kw_host::File;
-use kw_spec::{NodeName, Secret};
+use kw_spec::{Cluster, Node, NodeName, Secret};
 use rcgen::{
     BasicConstraints, CertificateParams, DistinguishedName, DnType, ExtendedKeyUsagePurpose, IsCa, Issuer, KeyPair,
     KeyUsagePurpose,
 };
 use serde::{Deserialize, Serialize};
+use serde_json::json;
 use time::{Duration, OffsetDateTime};
 
 use crate::Result;
 
+/// In a folder that the API server has mounted anyway.
+pub const ENCRYPTION_CONFIG: &str = "/etc/kubernetes/pki/encryption.yaml";
 /// The same lifetimes as under kubeadm.
 const AUTHORITY_LIFE: Duration = Duration::days(3650);
 const CLIENT_LIFE: Duration = Duration::days(365);
@@ -26,6 +33,16 @@ pub struct Secrets {
     service_account_key: Secret,
     /// What the user's kubeconfig holds.
     pub admin: Credential,
+    /// In base64, for encrypting Secrets in etcd. Local clusters have none.
+    #[serde(default)]
+    pub encryption_key: Option<Secret>,
+    /// By host, in lower case. The one under `*` is for hosts that have none of their own.
+    #[serde(default)]
+    pub passwords: BTreeMap<String, Secret>,
+    #[serde(default)]
+    pub sudo_password: Option<Secret>,
+    #[serde(default)]
+    pub plugin_password: Option<Secret>,
 }
 
 /// A certificate and its key, in PEM.
@@ -36,15 +53,32 @@ pub struct Credential {
 }
 
 impl Secrets {
-    pub fn generate() -> Result<Self> {
+    pub fn generate(encrypt_at_rest: bool) -> Result<Self> {
         let cluster_authority = Credential::authority("kubernetes")?;
         Ok(Self {
             admin: cluster_authority.client("kubernetes-admin", "kubeadm:cluster-admins", CLIENT_LIFE)?,
             cluster_authority,
+            encryption_key: encrypt_at_rest.then(|| Secret::new(STANDARD.encode(random::<32>()))),
+            passwords: BTreeMap::new(),
+            sudo_password: None,
+            plugin_password: None,
             etcd_authority: Credential::authority("etcd-ca")?,
             front_proxy_authority: Credential::authority("front-proxy-ca")?,
             service_account_key: Secret::new(KeyPair::generate()?.serialize_pem()),
         })
+    }
+
+    /// Moves a file's passwords in here, so that the model can be recorded.
+    pub fn take_passwords(&mut self, spec: &mut Cluster) {
+        self.passwords.extend(spec.ssh.password.take().map(|password| ("*".to_owned(), password)));
+        for node in &mut spec.nodes {
+            self.passwords.extend(node.ssh.password.take().map(|password| (node.title().to_lowercase(), password)));
+        }
+        self.plugin_password = spec.network.plugin_password.take().or(self.plugin_password.take());
+    }
+
+    pub fn password(&self, node: &Node) -> Option<&Secret> {
+        self.passwords.get(&node.title().to_lowercase()).or(self.passwords.get("*"))
     }
 
     /// Our own identity for one command. It needs no role binding, and is never written down.
@@ -72,6 +106,16 @@ impl Secrets {
         ] {
             files.push(File::private(at(&format!("{name}.key")), authority.key.expose()));
             files.push(File::public(at(&format!("{name}.crt")), authority.certificate.as_str()));
+        }
+        if let Some(key) = &self.encryption_key {
+            let providers =
+                json!([{ "secretbox": { "keys": [{ "name": "first", "secret": key.expose() }] } }, { "identity": {} }]);
+            let config = json!({
+                "apiVersion": "apiserver.config.k8s.io/v1",
+                "kind": "EncryptionConfiguration",
+                "resources": [{ "resources": ["secrets"], "providers": providers }],
+            });
+            files.push(File::private(ENCRYPTION_CONFIG, kw_spec::yaml::to_string(&config)));
         }
         Ok(files)
     }
@@ -105,4 +149,10 @@ fn subject(name: &str, life: Duration) -> CertificateParams {
     let now = OffsetDateTime::now_utc();
     (params.not_before, params.not_after) = (now - CLOCK_SLACK, now + life);
     params
+}
+
+pub fn random<const N: usize>() -> [u8; N] {
+    let mut bytes = [0; N];
+    rustls::crypto::aws_lc_rs::default_provider().secure_random.fill(&mut bytes).expect("the system has randomness");
+    bytes
 }

@@ -9,7 +9,7 @@ use std::path::PathBuf;
 use ipnet::Ipv4Net;
 use kw_host::Owner;
 use kw_packages::{Architecture, Payload};
-use kw_spec::{Cluster, Node, NodeName, Role};
+use kw_spec::{Cluster, Endpoint, Node, NodeName, Role};
 use serde::{Deserialize, Serialize};
 use time::OffsetDateTime;
 
@@ -31,7 +31,19 @@ pub struct Record {
     pub(crate) founder: NodeName,
     /// What the nodes run. It is chosen by the first step, since that may have to download it.
     pub(crate) payload: Option<Payload>,
-    pub(crate) local: Local,
+    /// `None` for a cluster on hosts.
+    pub(crate) local: Option<Local>,
+    /// Tells this cluster from others of its name, on the hosts that it has claimed.
+    #[serde(default)]
+    pub(crate) id: String,
+    /// The SSH host keys, by `HOST:PORT`, as they were on first use.
+    #[serde(default)]
+    pub(crate) host_keys: BTreeMap<String, String>,
+    /// Nodes that are no longer members, and whose removal is unfinished. They are still placed.
+    #[serde(default)]
+    pub(crate) leaving: Vec<Node>,
+    #[serde(default)]
+    pub(crate) lima: LimaNotes,
     /// The kubeconfig files that the cluster was merged into.
     pub(crate) kubeconfigs: BTreeSet<PathBuf>,
     /// The API's address in those files.
@@ -58,6 +70,28 @@ pub(crate) struct Placement {
     pub api_port: Option<u16>,
     /// Whether it has been a working member, and so may hold data.
     pub joined: bool,
+    /// It has a vote in etcd, even if the command that added it never finished.
+    #[serde(default)]
+    pub votes: bool,
+    #[serde(default)]
+    pub machine_id: Option<String>,
+    /// The host still has what it had when it was last in this cluster.
+    #[serde(default)]
+    pub needs_reset: bool,
+}
+
+impl Placement {
+    pub fn new(address: Ipv4Addr, pod_range: Ipv4Net) -> Self {
+        Self { address, pod_range, api_port: None, joined: false, votes: false, machine_id: None, needs_reset: false }
+    }
+}
+
+/// What `change config` has written that only `clusterStorage.yaml` shows.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct LimaNotes {
+    pub endpoint: Option<Endpoint>,
+    pub master: Option<NodeName>,
+    pub sudo: Option<bool>,
 }
 
 /// Where a cluster of containers is.
@@ -78,7 +112,7 @@ impl Record {
     /// Whether a node is in etcd, or will start it, as opposed to having to join it.
     pub(crate) fn is_etcd_member(&self, node: &Node) -> bool {
         let founds = self.stage == Stage::Creating && node.name == self.founder;
-        node.role == Role::ControlPlane && (founds || self.placement(node).joined)
+        node.role == Role::ControlPlane && (founds || self.placement(node).joined || self.placement(node).votes)
     }
 
     pub(crate) fn payload(&self) -> Result<&Payload> {
@@ -101,12 +135,36 @@ impl Record {
         }
     }
 
-    /// The node that a user means.
+    pub(crate) fn local(&self) -> &Local {
+        self.local.as_ref().expect("only a local cluster's plans have steps for containers")
+    }
+
+    /// What a host's claim file says.
+    pub(crate) fn membership(&self) -> String {
+        format!("{} {}", self.spec.name, self.id)
+    }
+
+    /// A member, or a node that is leaving.
+    pub(crate) fn any_node(&self, name: &NodeName) -> Option<&Node> {
+        self.spec.nodes.iter().chain(&self.leaving).find(|node| node.name == *name)
+    }
+
+    /// The member that a user means: by its name, with or without the cluster's, its host or its address.
     pub fn find_node(&self, name: &str) -> Result<&Node> {
-        let nodes = &self.spec.nodes;
-        let short = format!("{}-{name}", self.spec.name.dns_label());
-        [name, &short].iter().find_map(|name| nodes.iter().find(|node| node.name.as_str() == *name)).ok_or_else(|| {
-            let names: Vec<_> = nodes.iter().map(|node| node.name.as_str()).collect();
+        self.find_among(self.spec.nodes.iter().collect(), name)
+    }
+
+    pub(crate) fn find_any_node(&self, name: &str) -> Result<&Node> {
+        self.find_among(self.spec.nodes.iter().chain(&self.leaving).collect(), name)
+    }
+
+    fn find_among<'a>(&self, nodes: Vec<&'a Node>, name: &str) -> Result<&'a Node> {
+        let long = format!("{}-{name}", self.spec.name.dns_label());
+        let named =
+            |name: &str| nodes.iter().find(|node| node.name.as_str().eq_ignore_ascii_case(name) || node.is_on(name));
+        let placed = || nodes.iter().find(|node| self.placement(node).address.to_string() == name);
+        named(name).or_else(|| named(&long)).or_else(placed).copied().ok_or_else(|| {
+            let names: Vec<_> = nodes.iter().take(20).map(|node| node.name.as_str()).collect();
             Error::usage(
                 format!("cluster {} has no node {name}", self.spec.name),
                 format!("its nodes are {}", names.join(", ")),
@@ -114,10 +172,57 @@ impl Record {
         })
     }
 
-    /// The API's address, as seen from the machine that we run on.
+    fn is_endpoint(&self, node: &Node) -> bool {
+        let host = self.spec.api.endpoint.as_ref().map(|endpoint| endpoint.host.as_str());
+        host.is_some_and(|host| node.is_on(host) || self.placement(node).address.to_string() == host)
+    }
+
+    /// Ends a node's membership. If clients reached the API through it, they now go to `heir`.
+    pub(crate) fn depart(&mut self, node: &Node, heir: &Node) {
+        if self.is_endpoint(node) {
+            let host = self.placement(heir).address.into();
+            self.spec.api.endpoint = self.spec.api.endpoint.take().map(|endpoint| Endpoint { host, ..endpoint });
+        }
+        if self.placement(node).api_port == self.spec.network.api_port.map(u16::from) {
+            self.spec.network.api_port = None;
+        }
+        self.leaving.extend(self.spec.nodes.extract_if(.., |member| member.name == node.name));
+    }
+
+    /// The API's addresses as seen from the machine that we run on, the usual one first. A balancer
+    /// of the user's own is the only one.
+    pub(crate) fn servers(&self) -> Vec<String> {
+        let own = |node| match self.placement(node) {
+            Placement { api_port: Some(port), .. } => format!("127.0.0.1:{port}"),
+            Placement { address, .. } => format!("{address}:{}", self.spec.api_server_port()),
+        };
+        let endpoint = self.spec.api.endpoint.as_ref().map(Endpoint::to_string);
+        let direct = endpoint.is_none() || self.spec.control_planes().any(|node| self.is_endpoint(node));
+        endpoint.into_iter().chain(self.spec.control_planes().filter(|_| direct).map(own)).collect()
+    }
+
     pub fn server(&self) -> String {
-        let port = self.spec.control_planes().find_map(|node| self.placement(node).api_port);
-        format!("https://127.0.0.1:{}", port.expect("a local control plane has a published port"))
+        format!("https://{}", self.servers()[0])
+    }
+
+    pub(crate) fn lima_master(&self) -> &Node {
+        let chosen = self.lima.master.as_ref().and_then(|name| self.spec.node(name));
+        chosen.or(self.spec.control_planes().next()).expect("a cluster has a control plane")
+    }
+
+    pub(crate) fn lima_endpoint(&self) -> Endpoint {
+        self.lima.endpoint.clone().unwrap_or_else(|| self.servers()[0].parse().expect("a server is a host and a port"))
+    }
+
+    /// `clusterStorage.yaml`, for a cluster on hosts.
+    pub(crate) fn lima_view(&self) -> Option<String> {
+        let master = self.lima_master().host.as_ref()?;
+        Some(kw_spec::lima::storage(
+            &self.spec,
+            &self.lima_endpoint().to_string(),
+            master,
+            self.lima.sudo.unwrap_or(true),
+        ))
     }
 
     /// The name of the cluster, the user and the context in a kubeconfig.

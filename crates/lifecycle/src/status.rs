@@ -52,7 +52,7 @@ pub struct NodeStatus {
 
 impl Context {
     pub async fn status(&self) -> Result<Status> {
-        let (record, observed) = (self.record(), observe::everything(self).await?);
+        let (record, observed) = (self.record(), observe::everything(self, None).await?);
         let (nodes, node_faults): (Vec<_>, Vec<_>) =
             record.spec.nodes.iter().map(|node| node_status(&record, &observed, node)).unzip();
         let mut faults: Vec<String> = node_faults.into_iter().flatten().collect();
@@ -60,6 +60,7 @@ impl Context {
             Err(reason) => faults.push(format!("the API does not answer: {reason}")),
             Ok(_) => faults.extend(self.addon_faults(&record).await?),
         }
+        faults.extend(record.leaving.iter().map(|node| format!("{}: its removal is unfinished", node.name)));
         let health = if record.stage != Stage::Created {
             faults.insert(0, record.unfinished().to_string());
             Health::Unfinished

@@ -13,7 +13,7 @@ use serde_json::json;
 use crate::observe::{ApiView, Facts, Observed};
 use crate::render::kubeadm::ApiPhase;
 use crate::render::node::NodeView;
-use crate::render::{machines, registration};
+use crate::render::{addons, machines, registration};
 use crate::resolve::{self, Taken};
 use crate::{Record, Stage};
 
@@ -55,6 +55,7 @@ pub fn nothing() -> Observed {
         inventory: Inventory::default(),
         has_node_image: false,
         nodes: BTreeMap::new(),
+        refusals: BTreeMap::new(),
         api: Err("none".to_owned()),
     }
 }
@@ -64,7 +65,7 @@ pub fn healthy(control_planes: usize, workers: usize) -> (Record, Observed) {
     let mut record = record(control_planes, workers);
     record.stage = Stage::Created;
     record.payload = Some(payload());
-    record.local.node_image = Some("image".to_owned());
+    record.local.as_mut().unwrap().node_image = Some("image".to_owned());
     record.exported_server = Some(record.server());
     record.nodes.values_mut().for_each(|placed| placed.joined = true);
 
@@ -74,6 +75,8 @@ pub fn healthy(control_planes: usize, workers: usize) -> (Record, Observed) {
     observed.inventory.volumes.extend(machines::shared_volume_name(&record.spec));
     let mut api =
         ApiView { phases: ApiPhase::ALL.map(|phase| phase.mark(&record, payload)).into(), ..ApiView::default() };
+    api.addons =
+        addons::objects(&record, payload).iter().map(|object| (object.title(), object.digest().clone())).collect();
     for node in &record.spec.nodes {
         let spec = machines::machine(&record, node, "image");
         observed

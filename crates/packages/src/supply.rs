@@ -30,6 +30,12 @@ pub struct Builder {
 }
 
 impl Builder {
+    /// For work that is no one cluster's. An engine is needed only where there is no mmdebstrap.
+    pub async fn if_any(keeper: &str) -> Option<Self> {
+        let owner = Owner { cluster: String::new(), keeper: keeper.to_owned() };
+        Some(Self { engine: Engine::from_env().await.ok()?, owner })
+    }
+
     pub(crate) async fn workbench(&self, purpose: &str, image: &str, bench: Bench) -> Result<Workbench> {
         let name = format!("kubewright-build-{purpose}-{}", Digest::of_value(&self.owner).short());
         Ok(self.engine.workbench(&self.owner, &name, image, bench).await?)

@@ -3,6 +3,7 @@
 use std::collections::HashSet;
 use std::path::{Component, Path};
 
+use crate::model::is_default;
 use crate::{Cluster, Node, Port};
 
 /// Nodes' containers take their addresses from half of a /24.
@@ -30,6 +31,7 @@ impl Cluster {
     pub fn check(&self) -> Result<(), Problem> {
         self.check_size()?;
         self.check_subnets()?;
+        self.check_kind()?;
         if let Some(share) = &self.storage.share {
             check_mount_point("storage.share", share)?;
         }
@@ -40,14 +42,19 @@ impl Cluster {
                 return problem(format!("registries.{index}.name"), message, "merge the two entries");
             }
         }
-        let mut names = HashSet::new();
+        let (mut names, mut hosts, mut addresses) = (HashSet::new(), HashSet::new(), HashSet::new());
         let mut ports = Vec::new();
         for (index, node) in self.nodes.iter().enumerate() {
-            let checked = if names.insert(&node.name) {
-                self.check_node(node, &mut ports)
-            } else {
-                problem("name", format!("two nodes are named {}", node.name), "give each node its own name")
-            };
+            let checked =
+                if let Some(host) = node.host.as_ref().filter(|host| !hosts.insert(host.as_str().to_lowercase())) {
+                    problem("host", format!("host {host} is listed twice"), "a host can be only one node")
+                } else if let Some(address) = node.address.filter(|address| !addresses.insert(*address)) {
+                    problem("address", format!("two nodes have the address {address}"), "give each node its own")
+                } else if names.insert(&node.name) {
+                    self.check_node(node, &mut ports)
+                } else {
+                    problem("name", format!("two nodes are named {}", node.name), "give each node its own name")
+                };
             checked.map_err(|problem| Problem { node: Some(index), ..problem })?;
         }
         Ok(())
@@ -57,9 +64,54 @@ impl Cluster {
         if self.control_planes().next().is_none() {
             return problem("nodes", "the cluster has no control plane", "give one node `role: control-plane`");
         }
-        if self.nodes.len() > MAX_LOCAL_NODES {
+        if self.is_local() && self.nodes.len() > MAX_LOCAL_NODES {
             let message = format!("a local cluster has at most {MAX_LOCAL_NODES} nodes, not {}", self.nodes.len());
             return problem("nodes", message, "ask for fewer nodes");
+        }
+        Ok(())
+    }
+
+    /// Settings that mean nothing for this kind of cluster are refused, and not passed over.
+    fn check_kind(&self) -> Result<(), Problem> {
+        let local = self.is_local();
+        let misplaced = |fields: &[(&'static str, bool, bool)]| {
+            let Some((field, ..)) = fields.iter().find(|(_, is_set, for_local)| *is_set && *for_local != local) else {
+                return Ok(());
+            };
+            let kind = if local {
+                "hosts reached over SSH, and these nodes are containers"
+            } else {
+                "containers, and these nodes are hosts"
+            };
+            problem(*field, format!("`{field}` is for {kind}"), "leave it out; a node is a host if it has `host`")
+        };
+        misplaced(&[
+            ("storage.share", self.storage.share.is_some(), true),
+            ("network.offline", self.network.offline, true),
+            ("network.apiPort", self.network.api_port.is_some(), true),
+            ("api.endpoint", self.api.endpoint.is_some(), false),
+            ("ssh", !is_default(&self.ssh), false),
+            ("system", !is_default(&self.system), false),
+        ])?;
+        if self.api_server_port() == crate::PROXY_PORT {
+            return problem("api.port", "port 7443 is each node's own proxy", "choose another");
+        }
+        for (index, node) in self.nodes.iter().enumerate() {
+            let checked = match node.host {
+                None if !local => problem(
+                    "role",
+                    "this node has no `host`, and others have",
+                    "a cluster is all containers or all hosts",
+                ),
+                _ => misplaced(&[
+                    ("ports", !node.ports.is_empty(), true),
+                    ("mounts", !node.mounts.is_empty(), true),
+                    ("address", node.address.is_some(), false),
+                    ("ssh", !is_default(&node.ssh), false),
+                    ("system", !is_default(&node.system), false),
+                ]),
+            };
+            checked.map_err(|problem| Problem { node: Some(index), ..problem })?;
         }
         Ok(())
     }
@@ -111,6 +163,18 @@ impl Cluster {
                 );
             }
             taken.push(port);
+        }
+        // The kubelet's flags pass through a file that is split at white space.
+        if let Some((name, _)) = node
+            .kubelet_args
+            .iter()
+            .find(|(_, value)| value.contains(|c: char| c.is_whitespace() || "\"'\\".contains(c)))
+        {
+            return problem(
+                "kubeletArgs",
+                format!("the kubelet's `{name}` holds a space, a quote or a backslash"),
+                "the kubelet's flags cannot carry those",
+            );
         }
         let mut targets: HashSet<&Path> = self.storage.share.as_deref().into_iter().collect();
         for (index, mount) in node.mounts.iter().enumerate() {

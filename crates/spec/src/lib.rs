@@ -1,4 +1,4 @@
-//! The cluster model and its file format. Internal to kubewright: no stable interface.
+//! The cluster model and its file formats. Internal to kubewright: no stable interface.
 //!
 //! Nothing here touches the disk or the network. Bytes come in, and a checked [`Cluster`] or an
 //! error that points at a line comes out.
@@ -6,6 +6,7 @@
 mod capacity;
 mod check;
 mod file;
+mod hosts;
 mod kubernetes;
 mod model;
 mod names;
@@ -15,9 +16,15 @@ pub mod yaml;
 
 pub use capacity::PodCapacity;
 pub use check::Problem;
-pub use file::{Surroundings, read, sample, schema, write};
+pub use file::lima::{self, NodeList, RegistryPath};
+pub use file::{Content, Surroundings, read, read_any, sample, schema, write};
+pub use hosts::{
+    CertificateName, Endpoint, Firewall, FlagName, HostName, Login, PortRange, Quantity, Selinux, System, UserName,
+};
 pub use kubernetes::{LabelKey, LabelValue, Taint, TaintEffect};
-pub use model::{Cluster, Mount, Network, Node, Port, Protocol, Registry, Role, Storage};
+pub use model::{
+    Api, Cluster, Mount, Network, Node, PROXY_PORT, Plugin, Port, Protocol, Registry, Role, Runtime, Storage, Tool,
+};
 pub use names::{ClusterName, Invalid, NodeName, RegistryName};
 pub use secret::Secret;
 pub use version::Version;

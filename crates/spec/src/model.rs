@@ -13,7 +13,13 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::yaml::values::{flag, number, optional_number};
-use crate::{ClusterName, LabelKey, LabelValue, NodeName, PodCapacity, RegistryName, Taint, Version};
+use crate::{
+    CertificateName, ClusterName, Endpoint, FlagName, HostName, LabelKey, LabelValue, Login, NodeName, PodCapacity,
+    RegistryName, RegistryPath, Secret, System, Taint, Version,
+};
+
+/// The port of each node's own way to the API, on its loopback.
+pub const PROXY_PORT: u16 = 7443;
 
 pub(crate) fn is_default<T: Default + PartialEq>(value: &T) -> bool {
     *value == T::default()
@@ -28,6 +34,19 @@ pub struct Cluster {
     pub network: Network,
     pub storage: Storage,
     pub registries: Vec<Registry>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub api: Api,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub runtime: Runtime,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub image_registry: Option<RegistryPath>,
+    /// For hosts that are added later. Each node that exists has its own.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub ssh: Login,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub system: System,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub tool: Tool,
 }
 
 impl Cluster {
@@ -45,7 +64,23 @@ impl Cluster {
             network: Network::default(),
             storage: Storage::default(),
             registries: Vec::new(),
+            api: Api::default(),
+            runtime: Runtime::default(),
+            image_registry: None,
+            ssh: Login::default(),
+            system: System::default(),
+            tool: Tool::default(),
         }
+    }
+
+    /// Whether its nodes are containers that we make, as opposed to hosts reached over SSH.
+    pub fn is_local(&self) -> bool {
+        self.nodes.iter().all(|node| node.host.is_none())
+    }
+
+    /// The port that every API server listens on.
+    pub fn api_server_port(&self) -> u16 {
+        self.api.port.map_or(6443, u16::from)
     }
 
     pub fn node(&self, name: &NodeName) -> Option<&Node> {
@@ -56,9 +91,9 @@ impl Cluster {
         self.nodes.iter().filter(|node| node.role == Role::ControlPlane)
     }
 
-    /// In a cluster of one or two nodes, or with no worker, a control plane is too much to spare.
+    /// In a local cluster of one or two nodes, or with no worker, a control plane is too much to spare.
     pub fn control_planes_take_workloads(&self) -> bool {
-        self.nodes.len() <= 2 || self.nodes.iter().all(|node| node.role == Role::ControlPlane)
+        self.is_local() && (self.nodes.len() <= 2 || self.nodes.iter().all(|node| node.role == Role::ControlPlane))
     }
 
     pub fn pod_capacity(&self) -> PodCapacity {
@@ -75,11 +110,56 @@ pub struct Node {
     pub taints: Vec<Taint>,
     pub ports: Vec<Port>,
     pub mounts: Vec<Mount>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub kubelet_args: BTreeMap<FlagName, String>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub host: Option<HostName>,
+    /// `name` only stands in for the host's own name, which is not known yet.
+    #[serde(skip)]
+    pub unnamed: bool,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub address: Option<Ipv4Addr>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub ssh: Login,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub system: System,
 }
 
 impl Node {
     pub fn plain(name: NodeName, role: Role) -> Self {
-        Self { name, role, labels: BTreeMap::new(), taints: Vec::new(), ports: Vec::new(), mounts: Vec::new() }
+        Self {
+            name,
+            role,
+            labels: BTreeMap::new(),
+            taints: Vec::new(),
+            ports: Vec::new(),
+            mounts: Vec::new(),
+            kubelet_args: BTreeMap::new(),
+            host: None,
+            unnamed: false,
+            address: None,
+            ssh: Login::default(),
+            system: System::default(),
+        }
+    }
+
+    pub fn on_host(host: HostName, role: Role, ssh: Login, system: System) -> Self {
+        Self {
+            host: Some(host.clone()),
+            unnamed: true,
+            ssh,
+            system,
+            ..Self::plain(NodeName::standing_for(&host), role)
+        }
+    }
+
+    /// What the user knows it by: its host, if it has one.
+    pub fn title(&self) -> String {
+        self.host.as_ref().map_or_else(|| self.name.to_string(), HostName::to_string)
+    }
+
+    pub fn is_on(&self, host: &str) -> bool {
+        self.host.as_ref().is_some_and(|own| own.as_str().eq_ignore_ascii_case(host))
     }
 }
 
@@ -162,6 +242,67 @@ pub struct Network {
     /// Let nothing out of the nodes.
     #[serde(skip_serializing_if = "is_default", deserialize_with = "flag")]
     pub offline: bool,
+    /// The pod network.
+    #[serde(skip_serializing_if = "is_default")]
+    pub plugin: Plugin,
+    /// Weave Net's password.
+    #[serde(skip_serializing)]
+    #[schemars(with = "Option<String>")]
+    pub plugin_password: Option<Secret>,
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum Plugin {
+    #[default]
+    Builtin,
+    /// Nodes stay NotReady until one is installed.
+    None,
+    Calico,
+    Multus,
+    Weave,
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum Runtime {
+    #[default]
+    Containerd,
+    Crio,
+    /// CRI-O where that can be had, and otherwise containerd.
+    Auto,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", deny_unknown_fields, default)]
+pub struct Api {
+    /// For hosts: where clients reach the API. A control plane, or a balancer of your own.
+    #[serde(skip_serializing_if = "is_default")]
+    pub endpoint: Option<Endpoint>,
+    /// The port that API servers listen on. 6443 by default, and fixed at creation.
+    #[serde(skip_serializing_if = "is_default", deserialize_with = "optional_number")]
+    pub port: Option<NonZeroU16>,
+    /// More names for the API's certificate.
+    #[serde(skip_serializing_if = "is_default")]
+    pub extra_names: Vec<CertificateName>,
+    /// More flags for the API server.
+    #[serde(skip_serializing_if = "is_default")]
+    pub args: BTreeMap<FlagName, String>,
+    /// A Jinja2 template for each node's HAProxy, given `masterIPs` and `apiEndpointPort`.
+    #[serde(skip_serializing_if = "is_default")]
+    pub proxy_template: Option<String>,
+    #[serde(skip_serializing_if = "is_default", deserialize_with = "flag")]
+    pub audit_log: bool,
+}
+
+/// Defaults for kubewright's own flags, in commands about this cluster.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", deny_unknown_fields, default)]
+pub struct Tool {
+    #[serde(skip_serializing_if = "is_default")]
+    pub verbosity: u8,
+    #[serde(skip_serializing_if = "is_default", deserialize_with = "optional_number")]
+    pub serial: Option<NonZeroU16>,
 }
 
 impl Default for Network {
@@ -172,6 +313,8 @@ impl Default for Network {
             max_nodes: const { NonZeroU16::new(64).unwrap() },
             api_port: None,
             offline: false,
+            plugin: Plugin::Builtin,
+            plugin_password: None,
         }
     }
 }

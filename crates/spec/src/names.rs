@@ -129,6 +129,12 @@ checked_text!(
 );
 
 impl NodeName {
+    /// A name for a node until its host has told its own.
+    pub(crate) fn standing_for(host: &crate::HostName) -> Self {
+        let name = host.as_str().to_ascii_lowercase().replace('_', "-");
+        Self(name[..name.len().min(63)].trim_end_matches(['-', '.']).to_owned())
+    }
+
     /// The name of a cluster's `number`th node of a role, when the user gives none.
     pub fn numbered(cluster: &ClusterName, role: crate::Role, number: usize) -> Self {
         let stem = match role {

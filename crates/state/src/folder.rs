@@ -16,6 +16,7 @@ pub const FORMAT_VERSION: u32 = 1;
 
 const RECORD: &str = "cluster.json";
 const SECRETS: &str = "secrets.age";
+const LIMA_VIEW: &str = "clusterStorage.yaml";
 const JOURNAL: &str = "journal.jsonl";
 
 #[derive(Serialize, Deserialize)]
@@ -111,6 +112,11 @@ impl Writer {
         self.save(SECRETS, &sealed)
     }
 
+    /// The copy of the record that LIMA's users expect. We never read it.
+    pub fn save_lima_view(&self, text: &str) -> Result<()> {
+        self.save(LIMA_VIEW, text.as_bytes())
+    }
+
     pub fn note(&self, entry: &Entry) -> Result<()> {
         let path = self.path.join(JOURNAL);
         journal::append(&path, entry).map_err(Error::io("write", &path))
@@ -119,7 +125,7 @@ impl Writer {
     /// Removes the files that we write, the record last but for the folder, and nothing else.
     pub fn remove(&self) -> Result<()> {
         self.home.unset_current(&self.name)?;
-        for name in [JOURNAL, "journal.jsonl.old", SECRETS, RECORD] {
+        for name in [JOURNAL, "journal.jsonl.old", LIMA_VIEW, SECRETS, RECORD] {
             let path = self.path.join(name);
             if_present(fs::remove_file(&path)).map_err(Error::io("remove", &path))?;
         }

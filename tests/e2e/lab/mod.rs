@@ -1,6 +1,7 @@
 //! What scenarios work with: a user of kubewright, clusters, the engine, and the outside world.
 
 mod cluster;
+pub mod hosts;
 pub mod outside;
 mod process;
 mod user;

@@ -120,3 +120,30 @@ pub fn stop_prune_start_delete() -> Result<()> {
     same!(host_settings()?, *SETTINGS_AT_START);
     Ok(())
 }
+
+pub fn local_control_planes() -> Result<()> {
+    retire_common_cluster()?;
+    let user = User::new()?;
+    let cluster = Cluster::create(&user, "dev", "--nodes 1")?;
+    user.kubewright("create nodes --control-planes 2").ok()?;
+    // The first had no need of an election while it was alone.
+    ensure!(
+        !cluster.on_node("cp1", "ps axww").ok()?.contains("--leader-elect=false"),
+        "two controller managers may be at work"
+    );
+
+    docker("kill dev-cp1")?;
+    user.kubewright("create nodes --workers 1").ok()?;
+    user.kubewright("delete -n cp1 dev").ok()?;
+    let nodes = cluster.kubectl("--kubeconfig .kube/config get nodes -o name").ok()?;
+    same!(nodes, "node/dev-cp2\nnode/dev-cp3\nnode/dev-worker1\n");
+    user.kubewright("delete -n dev-cp3 dev").ok()?;
+    mentions!(user.kubewright("delete -n cp2 dev").says(3)?, "last control plane");
+    cluster.start_pod_on("web", "dev-worker1")?;
+    cluster.call_service("web", "web")?;
+    ensure!(
+        engine_contents()?.iter().all(|name| !name.contains("cp1") && !name.contains("cp3")),
+        "a removed node left something"
+    );
+    cluster.delete()
+}

@@ -4,8 +4,10 @@ mod changes;
 mod commands;
 mod faults;
 mod files;
+mod hosts;
 mod images;
 mod life;
+mod lima;
 mod network;
 mod storage;
 
@@ -27,6 +29,7 @@ pub const ALL: &[(&str, Needs, Scenario)] = &[
     ("cluster-files", Nothing, files::cluster_files),
     ("bad-usage", Nothing, files::bad_usage),
     ("released-state", Nothing, files::released_state),
+    ("lima-files", Nothing, lima::files),
     ("no-engine", Nothing, faults::no_engine),
     ("corrupt-download", Nothing, faults::corrupt_download),
     ("socket-without-permission", Engine, faults::socket_without_permission),
@@ -49,5 +52,11 @@ pub const ALL: &[(&str, Needs, Scenario)] = &[
     // These make their own.
     ("killed-and-resumed", Engine, life::killed_and_resumed),
     ("stop-prune-start-delete", Engine, life::stop_prune_start_delete),
+    ("local-control-planes", Engine, life::local_control_planes),
+    ("ssh-logins-and-checks", Engine, hosts::logins_and_checks),
+    ("ssh-firewalls", Engine, hosts::firewalls),
+    ("ssh-highly-available", Engine, lima::highly_available),
+    ("ssh-dnf-and-zypper", Time, hosts::dnf_and_zypper),
+    ("ssh-virtual-machine", Time, hosts::virtual_machine),
     ("debian-root-on-the-engine", Time, images::debian_root_on_the_engine),
 ];

@@ -4,10 +4,11 @@ use anyhow::Context;
 use futures::TryStreamExt;
 use ipnet::Ipv4Net;
 use rtnetlink::RouteMessageBuilder;
-use rtnetlink::packet_route::route::{RouteAddress, RouteAttribute, RouteMessage, RouteProtocol};
+use rtnetlink::packet_route::route::{RouteAddress, RouteAttribute, RouteHeader, RouteMessage, RouteProtocol};
 use std::net::Ipv4Addr;
 
 use super::Routes;
+use super::tunnel::Tunnel;
 
 /// Marks our routes, so that we remove no one else's. The number is not otherwise assigned.
 const OURS: RouteProtocol = RouteProtocol::Other(107);
@@ -21,51 +22,71 @@ impl Kernel {
         Ok(Self(handle))
     }
 
+    /// Neighbours are reached directly, and others through the tunnel. `own` is this node's range and address.
+    ///
     /// Tries every change, so that one bad node cuts off no other, and returns the last failure.
-    pub async fn set_routes(&self, wanted: &Routes) -> anyhow::Result<()> {
+    pub async fn set_routes(&self, own: Option<(Ipv4Net, Ipv4Addr)>, wanted: &Routes) -> anyhow::Result<()> {
         let table = self.0.route().get(RouteMessageBuilder::<Ipv4Addr>::new().build()).execute();
         let table: Vec<RouteMessage> = table.try_collect().await.context("listing routes")?;
-        let mut missing = wanted.clone();
+        let main = table.into_iter().filter(|route| route.header.table == RouteHeader::RT_TABLE_MAIN);
+        let (ours, theirs): (Vec<_>, Vec<_>) = main.partition(|route| route.header.protocol == OURS);
+        let theirs: Vec<Ends> = theirs.iter().map(ends_of).collect();
+        let way_to = |address: Ipv4Addr| {
+            theirs.iter().filter(|way| way.range.contains(&address)).max_by_key(|way| way.range.prefix_len())
+        };
+        let is_neighbour = |address| way_to(address).is_some_and(|way| way.gateway.is_none());
+
         let mut outcome = Ok(());
-        for route in table.into_iter().filter(|route| route.header.protocol == OURS) {
-            let Some((range, gateway)) = ends_of(&route) else { continue };
-            if wanted.get(&range) == Some(&gateway) {
-                missing.remove(&range);
-            } else {
-                tracing::info!("removing the route to {range}");
-                outcome = self
-                    .0
-                    .route()
-                    .del(route)
-                    .execute()
-                    .await
-                    .context(format!("removing the route to {range}"))
-                    .and(outcome);
+        for route in ours.into_iter().filter(|route| !wanted.contains_key(&ends_of(route).range)) {
+            let action = format!("removing the route to {}", ends_of(&route).range);
+            outcome = self.0.route().del(route).execute().await.context(action).and(outcome);
+        }
+        let mut tunnel = None;
+        if let Some((own, far)) = own.zip(wanted.values().find(|address| !is_neighbour(**address))) {
+            let link = way_to(*far).and_then(|way| way.link);
+            match Tunnel::open(&self.0, own, link).await {
+                Ok(open) => tunnel = Some(open),
+                Err(error) => outcome = Err(error.context("making the tunnel")),
             }
         }
-        for (range, gateway) in missing {
-            tracing::info!("routing {range} to {gateway}");
-            let route = RouteMessageBuilder::<Ipv4Addr>::new()
-                .destination_prefix(range.network(), range.prefix_len())
-                .gateway(gateway)
-                .protocol(OURS);
-            let added = self.0.route().add(route.build()).replace().execute().await;
-            outcome = added.context(format!("routing {range} to {gateway}")).and(outcome);
+        for (&range, &address) in wanted {
+            let set = async {
+                let route = RouteMessageBuilder::<Ipv4Addr>::new()
+                    .destination_prefix(range.network(), range.prefix_len())
+                    .protocol(OURS);
+                let route = match &tunnel {
+                    _ if is_neighbour(address) => route.gateway(address),
+                    Some(tunnel) => tunnel.lead_to(range, address, route).await?,
+                    None => anyhow::bail!("it is not a neighbour, and there is no tunnel"),
+                };
+                Ok(self.0.route().add(route.build()).replace().execute().await?)
+            };
+            outcome = set.await.context(format!("routing {range} to {address}")).and(outcome);
         }
         outcome
     }
 }
 
-fn ends_of(route: &RouteMessage) -> Option<(Ipv4Net, Ipv4Addr)> {
-    let (mut range, mut gateway) = (None, None);
+#[derive(Default)]
+struct Ends {
+    range: Ipv4Net,
+    gateway: Option<Ipv4Addr>,
+    link: Option<u32>,
+}
+
+fn ends_of(route: &RouteMessage) -> Ends {
+    let mut ends = Ends::default();
     for attribute in &route.attributes {
         match attribute {
             RouteAttribute::Destination(RouteAddress::Inet(address)) => {
-                range = Ipv4Net::new(*address, route.header.destination_prefix_length).ok();
+                ends.range = Ipv4Net::new(*address, route.header.destination_prefix_length).unwrap_or_default();
             }
-            RouteAttribute::Gateway(RouteAddress::Inet(address)) => gateway = Some(*address),
+            RouteAttribute::Gateway(RouteAddress::Inet(address)) => ends.gateway = Some(*address),
+            // Several gateways, or one of another family: not a neighbour either way.
+            RouteAttribute::MultiPath(_) | RouteAttribute::Via(_) => ends.gateway = Some(Ipv4Addr::UNSPECIFIED),
+            RouteAttribute::Oif(link) => ends.link = Some(*link),
             _ => {}
         }
     }
-    range.zip(gateway)
+    ends
 }

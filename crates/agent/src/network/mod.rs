@@ -2,6 +2,8 @@
 
 #[cfg(target_os = "linux")]
 mod kernel;
+#[cfg(target_os = "linux")]
+mod tunnel;
 
 use std::collections::BTreeMap;
 use std::net::Ipv4Addr;
@@ -19,9 +21,10 @@ pub async fn run(own_name: &str) -> anyhow::Result<()> {
     let kernel = kernel::Kernel::open()?;
     let nodes = watches.all::<Node>().await?;
     loop {
-        let others = nodes.state().into_iter().filter(|node| node.name_any() != own_name);
-        let wanted: Routes = others.flat_map(|node| routes_to(&node)).collect();
-        let outcome = kernel.set_routes(&wanted).await.inspect_err(|error| tracing::warn!("{error:#}"));
+        let (own, others): (Vec<_>, Vec<_>) = nodes.state().into_iter().partition(|node| node.name_any() == own_name);
+        let own = own.iter().flat_map(|node| routes_to(node)).next();
+        let wanted: Routes = others.iter().flat_map(|node| routes_to(node)).collect();
+        let outcome = kernel.set_routes(own, &wanted).await.inspect_err(|error| tracing::warn!("{error:#}"));
         watches.next_round(outcome.is_ok()).await;
     }
 }

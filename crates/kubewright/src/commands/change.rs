@@ -1,22 +1,70 @@
 //! The commands that change a cluster. All of them are one plan, shown or run.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::time::Instant;
 
-use kw_lifecycle::{Environment, Error, ImageSource, Intent, Operation, Plan, Record, kubeconfig};
-use kw_spec::{Cluster, ClusterName};
+use kw_lifecycle::{Environment, Error, ImageSource, Intent, NewNodes, Operation, Plan, Record, kubeconfig};
+use kw_spec::{Cluster, ClusterName, Content, Plugin};
 use miette::Result;
 use serde_json::json;
 
 use super::chosen;
 use super::files::{ClusterFile, surroundings};
-use crate::cli::{CreateCluster, Destination, How};
-use crate::ui::{Ui, count};
+use crate::cli::{Change, CreateCluster, CreateNodes, Destination, How};
+use crate::ui::{self, Ui, count};
 
-pub async fn create(ui: &Ui, env: Environment, arguments: CreateCluster) -> Result<()> {
+/// `create -f`, where the file says what is meant.
+pub async fn create_either(ui: &Ui, env: Environment, path: &Path, template: Option<PathBuf>, how: How) -> Result<()> {
+    match ClusterFile::open(path, None)?.content()? {
+        Content::Cluster(spec) => {
+            create(ui, env, CreateCluster { template, how, ..Default::default() }, Some(*spec)).await
+        }
+        Content::Nodes(_) if template.is_some() => {
+            Err(Error::usage("a template is for a new cluster", "leave out -t").into())
+        }
+        Content::Nodes(list) => {
+            operate(ui, env, &list.cluster.clone(), Intent::AddNodes(NewNodes::Hosts(list)), how).await
+        }
+    }
+}
+
+pub async fn add_nodes(ui: &Ui, env: Environment, arguments: CreateNodes) -> Result<()> {
+    let (name, nodes) = match &arguments.file {
+        Some(path) => {
+            let list = ClusterFile::open(path, None)?.nodes()?;
+            (arguments.which.given().or(Some(list.cluster.clone())), NewNodes::Hosts(list))
+        }
+        None => {
+            let [control_planes, workers] =
+                [arguments.control_planes, arguments.workers].map(|count| count.unwrap_or(0).into());
+            (arguments.which.given(), NewNodes::Containers { control_planes, workers })
+        }
+    };
+    existing(ui, env, name, Intent::AddNodes(nodes), arguments.how).await
+}
+
+/// A cluster on hosts goes only by its name, and with consent.
+pub async fn delete(ui: &Ui, env: Environment, change: Change, intent: Intent, yes: bool) -> Result<()> {
+    let given = change.which.given();
+    let name = chosen(&env, given.clone())?;
+    if env.record(&name).is_ok_and(|record| !record.spec.is_local()) && !change.how.dry_run {
+        let confirmed = || {
+            ui::ask_line(&format!("type {name} to delete that cluster"))
+                .is_some_and(|typed| typed.trim() == name.as_str())
+        };
+        if given.is_none() || !(yes || confirmed()) {
+            let message = format!("cluster {name} is on hosts, so deleting it takes its name and a confirmation");
+            return Err(Error::refused(message, format!("run `kubewright delete cluster {name} --yes`")).into());
+        }
+    }
+    operate(ui, env, &name, intent, change.how).await
+}
+
+pub async fn create(ui: &Ui, env: Environment, arguments: CreateCluster, read: Option<Cluster>) -> Result<()> {
     let here = surroundings(arguments.which.given())?;
-    let mut spec = match &arguments.file {
-        Some(path) => ClusterFile::open(path, here.name.clone())?.read()?,
+    let from_file = arguments.file.map(|path| ClusterFile::open(&path, here.name.clone())?.read()).transpose()?;
+    let mut spec = match from_file.or(read) {
+        Some(spec) => spec,
         None => {
             let control_planes = arguments.control_planes.map_or(1, u16::from);
             let nodes = arguments.nodes.map_or(control_planes, u16::from);
@@ -36,8 +84,11 @@ pub async fn create(ui: &Ui, env: Environment, arguments: CreateCluster) -> Resu
     };
     spec.kubernetes_version = arguments.kubernetes_version.unwrap_or(spec.kubernetes_version);
     spec.storage.share = arguments.share.map(|share| here.absolute(&share)).or(spec.storage.share);
+    if let Some(path) = &arguments.template {
+        spec.api.proxy_template = Some(ClusterFile::open(path, None)?.text()?);
+    }
     spec.network.offline |= arguments.offline;
-    operate(ui, env, &spec.name.clone(), Intent::Create(spec), arguments.how).await
+    operate(ui, env, &spec.name.clone(), Intent::Create(spec.into()), arguments.how).await
 }
 
 pub async fn apply(ui: &Ui, env: Environment, path: &Path, name: Option<ClusterName>, how: How) -> Result<()> {
@@ -47,7 +98,7 @@ pub async fn apply(ui: &Ui, env: Environment, path: &Path, name: Option<ClusterN
         file.surroundings.default_version = existing.spec.kubernetes_version;
     }
     let spec = file.read()?;
-    operate(ui, env, &spec.name.clone(), Intent::Apply(spec), how).await
+    operate(ui, env, &spec.name.clone(), Intent::Apply(spec.into()), how).await
 }
 
 pub async fn load(ui: &Ui, env: Environment, mut source: ImageSource, into: Destination) -> Result<()> {
@@ -75,7 +126,13 @@ pub async fn existing(ui: &Ui, env: Environment, name: Option<ClusterName>, inte
 
 async fn operate(ui: &Ui, mut env: Environment, name: &ClusterName, intent: Intent, how: How) -> Result<()> {
     let start = Instant::now();
-    env.serial = how.serial.map(usize::from);
+    let own = match &intent {
+        Intent::Create(spec) | Intent::Apply(spec) => spec.tool.clone(),
+        _ => env.record(name).map(|record| record.spec.tool).unwrap_or_default(),
+    };
+    ui::raise_verbosity(own.verbosity);
+    env.serial = how.serial.map(usize::from).or(own.serial.map(|serial| serial.get().into()));
+    tracing::debug!(target: "cmd", "{} on cluster {name}", intent.command());
     let operation = Operation::prepare(env, name, intent.clone(), how.dry_run).await?;
     let Plan { steps, notices } = operation.plan.clone();
     notices.iter().for_each(|notice| ui.warn(notice));
@@ -97,17 +154,36 @@ async fn operate(ui: &Ui, mut env: Environment, name: &ClusterName, intent: Inte
         (None, _) => format!("there is no cluster named {name}"),
         (Some(_), _) if steps.is_empty() => "nothing to do".to_owned(),
         (Some(_), Intent::Stop) => format!("cluster {name} is stopped ({took})"),
-        (Some(_), Intent::Delete { forget: true }) => format!("cluster {name} is forgotten"),
+        (Some(_), Intent::Delete { forget: true, .. }) => format!("cluster {name} is forgotten"),
         (Some(_), Intent::Delete { .. }) => format!("cluster {name} is deleted ({took})"),
         (Some(_), Intent::Load { .. }) => format!("the images are loaded ({took})"),
-        (Some(record), _) => format!(
-            "cluster {name} is ready ({took}): Kubernetes {}, {}, kubectl context {}",
-            record.spec.kubernetes_version,
-            count(record.spec.nodes.len(), "node"),
-            record.context_name()
-        ),
+        (Some(_), Intent::RemoveNode { node, .. }) => format!("{node} is out of cluster {name} ({took})"),
+        (Some(record), _) => summary(&record, &took),
     });
     ui.report(how.output, &outcome, String::new)
+}
+
+fn summary(record: &Record, took: &str) -> String {
+    let (spec, name) = (&record.spec, &record.spec.name);
+    let (state, nodes) =
+        (if spec.network.plugin == Plugin::None { "up" } else { "ready" }, count(spec.nodes.len(), "node"));
+    let mut lines = vec![format!(
+        "cluster {name} is {state} ({took}): Kubernetes {}, {nodes}, kubectl context {}",
+        spec.kubernetes_version,
+        record.context_name()
+    )];
+    if !spec.is_local() {
+        let capacity = spec.pod_capacity();
+        lines.push(format!(
+            "its pod subnet has room for {} nodes of {} pods",
+            capacity.nodes(),
+            capacity.pods_per_node()
+        ));
+    }
+    if spec.network.plugin == Plugin::None {
+        lines.push(format!("it has no pod network, so its nodes are NotReady: `kubewright install overlay {name} -c builtin` installs ours"));
+    }
+    lines.join("\n")
 }
 
 pub fn export_kubeconfig(ui: &Ui, env: &Environment, name: Option<ClusterName>) -> Result<()> {

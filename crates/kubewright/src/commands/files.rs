@@ -5,7 +5,8 @@ use std::path::Path;
 
 use kw_lifecycle::Error;
 use kw_packages::Catalog;
-use kw_spec::{Cluster, ClusterName, Surroundings};
+use kw_spec::lima::Config;
+use kw_spec::{Cluster, ClusterName, Content, NodeList, Surroundings};
 use miette::Result;
 
 use crate::cli::Output;
@@ -57,6 +58,29 @@ impl ClusterFile {
         })
     }
 
+    pub fn content(&self) -> Result<Content> {
+        Ok(kw_spec::read_any(&self.name, &self.bytes, &self.surroundings)?)
+    }
+
+    pub fn nodes(&self) -> Result<NodeList> {
+        match self.content()? {
+            Content::Nodes(list) => Ok(list),
+            Content::Cluster(_) => Err(Error::usage(
+                format!("{} is a whole cluster, and not a list of nodes", self.name),
+                "list the new nodes in it, and run `kubewright apply -f`",
+            )
+            .into()),
+        }
+    }
+
+    pub fn lima_config(&self) -> Result<Config> {
+        Ok(Config::read(&self.name, &self.bytes)?)
+    }
+
+    pub fn text(&self) -> Result<String> {
+        Ok(kw_spec::yaml::Source::new(&self.name, &self.bytes)?.into_text())
+    }
+
     pub fn read(&self) -> Result<Cluster> {
         Ok(kw_spec::read(&self.name, &self.bytes, &self.surroundings)?)
     }
@@ -68,7 +92,21 @@ pub fn init(ui: &Ui, name: Option<ClusterName>) -> Result<()> {
 
 pub fn validate(ui: &Ui, path: &Path, output: Output) -> Result<()> {
     let file = ClusterFile::open(path, None)?;
-    let cluster = file.read()?;
+    let cluster = match file.content()? {
+        Content::Cluster(cluster) => cluster,
+        Content::Nodes(list) => {
+            let nodes = list.nodes(&Cluster::plain(list.cluster.clone(), file.surroundings.default_version, 0, 0));
+            let summary = || {
+                format!(
+                    "{} is valid: {} for cluster {}\n",
+                    file.name,
+                    crate::ui::count(nodes.len(), "node"),
+                    list.cluster
+                )
+            };
+            return ui.report(output, &serde_json::json!({ "name": list.cluster, "nodes": nodes }), summary);
+        }
+    };
     Catalog::builtin().check(cluster.kubernetes_version)?;
     ui.report(output, &cluster, || {
         format!(
@@ -79,4 +117,21 @@ pub fn validate(ui: &Ui, path: &Path, output: Output) -> Result<()> {
             crate::ui::count(cluster.nodes.len(), "node")
         )
     })
+}
+
+/// The first file is the cluster, and any others list more of its nodes.
+pub fn convert(ui: &Ui, paths: &[std::path::PathBuf]) -> Result<()> {
+    let mut cluster = ClusterFile::open(&paths[0], None)?.read()?;
+    for path in &paths[1..] {
+        for node in ClusterFile::open(path, None)?.nodes()?.nodes(&cluster) {
+            if !cluster.nodes.iter().any(|member| member.is_on(&node.title())) {
+                cluster.nodes.push(node);
+            }
+        }
+    }
+    cluster.check()?;
+    if cluster.nodes.iter().any(|node| node.ssh.password.is_some()) {
+        ui.warn("the result holds the same passwords as the original; `passwordEnv` and `askPassword` keep them out of a file");
+    }
+    ui.print(&kw_spec::write(&cluster))
 }

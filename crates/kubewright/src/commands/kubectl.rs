@@ -22,7 +22,7 @@ pub async fn run(ui: &Ui, env: &Environment, name: Option<ClusterName>, argument
     drop(supply);
 
     // The key goes in a file that has no name, which ends with kubectl however that ends.
-    let text = kw_spec::yaml::to_string(&kubeconfig::document(env, &record)?);
+    let text = kw_spec::yaml::to_string(&kubeconfig::document(env, &record).await?);
     let write = || {
         let mut file = tempfile::tempfile()?;
         file.write_all(text.as_bytes())?;

@@ -81,8 +81,13 @@ pub fn cluster(ui: &Ui, env: &Environment, report: Report) -> Result<()> {
     }
     ui.report(report.output, spec, || {
         let capacity = spec.pod_capacity();
-        let share =
-            spec.storage.share.as_ref().map_or("an engine volume".to_owned(), |share| share.display().to_string());
+        let share = spec
+            .storage
+            .share
+            .as_ref()
+            .map_or(if spec.is_local() { "an engine volume" } else { "none" }.to_owned(), |share| {
+                share.display().to_string()
+            });
         let lines = [
             ("Name", spec.name.to_string()),
             ("Kubernetes", spec.kubernetes_version.to_string()),
@@ -116,8 +121,8 @@ pub async fn nodes(ui: &Ui, env: Environment, report: Report) -> Result<()> {
     ui.report(report.output, &nodes, || node_table(&nodes))
 }
 
-pub fn kubeconfig(ui: &Ui, env: &Environment, report: Report) -> Result<()> {
-    let document = kubeconfig::document(env, &env.record(&chosen(env, report.which.given())?)?)?;
+pub async fn kubeconfig(ui: &Ui, env: &Environment, report: Report) -> Result<()> {
+    let document = kubeconfig::document(env, &env.record(&chosen(env, report.which.given())?)?).await?;
     ui.report(report.output, &document, || kw_spec::yaml::to_string(&document))
 }
 

@@ -1,6 +1,7 @@
 //! One function for each command. Each turns flags into a call on `kw_lifecycle`, and prints the result.
 
 mod change;
+mod config;
 mod files;
 mod kubectl;
 mod look;
@@ -13,12 +14,14 @@ use kw_spec::ClusterName;
 use kw_state::Home;
 use miette::Result;
 
-use crate::cli::{Cli, Command, Create, Delete, Export, Get, Global, Load, Pull};
+use crate::cli::{Cli, Command, Create, Delete, Edit, Export, Get, Global, Install, Load, Pull};
 use crate::exit;
-use crate::ui::Ui;
+use crate::ui::{self, Ui};
+
+pub use config::ConfigFlags;
 
 /// Returns the exit status.
-pub async fn run(Cli { global, command }: Cli, ui: &Ui) -> Result<i32> {
+pub async fn run(Cli { global, command, .. }: Cli, ui: &Ui) -> Result<i32> {
     let env = || environment(&global);
     match command {
         Command::Init(which) => files::init(ui, which.given()),
@@ -26,12 +29,33 @@ pub async fn run(Cli { global, command }: Cli, ui: &Ui) -> Result<i32> {
         Command::Schema => ui.print(&format!("{:#}\n", kw_spec::schema())),
         Command::Version(output) => look::version(ui, output),
 
-        Command::Create(Create::Cluster(arguments)) => change::create(ui, env()?, arguments).await,
+        Command::Convert { file } => files::convert(ui, &file),
+        Command::Create { what: Some(Create::Cluster(arguments)), .. } => {
+            change::create(ui, env()?, arguments, None).await
+        }
+        Command::Create { what: Some(Create::Nodes(arguments)), .. } => change::add_nodes(ui, env()?, arguments).await,
+        Command::Create { what: None, file, template, how } => {
+            change::create_either(ui, env()?, &file.unwrap_or_default(), template, how).await
+        }
+        Command::Install(Install::Overlay { change, .. }) => {
+            change::existing(ui, env()?, change.which.given(), Intent::InstallNetwork, change.how).await
+        }
+        Command::Change(Edit::Config(flags)) => config::run(ui, &env()?, *flags),
         Command::Apply { file, which, how } => change::apply(ui, env()?, &file, which.given(), how).await,
         Command::Start(change) => change::existing(ui, env()?, change.which.given(), Intent::Start, change.how).await,
         Command::Stop(change) => change::existing(ui, env()?, change.which.given(), Intent::Stop, change.how).await,
-        Command::Delete(Delete::Cluster { change, forget }) => {
-            change::existing(ui, env()?, change.which.given(), Intent::Delete { forget }, change.how).await
+        Command::Delete { what: Some(Delete::Cluster { change, forget, delete_data, yes }), .. } => {
+            change::delete(ui, env()?, change, Intent::Delete { forget, delete_data }, yes).await
+        }
+        Command::Delete { what: None, node, cluster, forget, delete_data, how } => {
+            change::existing(
+                ui,
+                env()?,
+                cluster,
+                Intent::RemoveNode { node: node.unwrap_or_default(), delete_data, forget },
+                how,
+            )
+            .await
         }
         Command::Load(Load::DockerImage { images, into }) => {
             change::load(ui, env()?, ImageSource::Engine(images), into).await
@@ -46,7 +70,7 @@ pub async fn run(Cli { global, command }: Cli, ui: &Ui) -> Result<i32> {
         Command::Get(Get::Clusters(output)) => look::clusters(ui, &env()?, output),
         Command::Get(Get::Cluster(report)) => look::cluster(ui, &env()?, report),
         Command::Get(Get::Nodes(report)) => look::nodes(ui, env()?, report).await,
-        Command::Get(Get::Kubeconfig(report)) => look::kubeconfig(ui, &env()?, report),
+        Command::Get(Get::Kubeconfig(report)) => look::kubeconfig(ui, &env()?, report).await,
         Command::Status(report) => return look::status(ui, env()?, report).await,
         Command::Kubectl { name, arguments } => return kubectl::run(ui, &env()?, name, &arguments).await,
         Command::Ssh { cluster, node, command } => return shell::run(env()?, cluster.name, &node, command).await,
@@ -61,6 +85,8 @@ fn environment(global: &Global) -> Result<Environment> {
         kubeconfigs: kubeconfig::paths(global.kubeconfig.clone()),
         timeout_factor: global.timeout_factor,
         serial: None,
+        ask: std::sync::Arc::new(ui::ask_secret),
+        accept_host_keys: global.accept_host_key.clone(),
     })
 }
 

@@ -1,7 +1,6 @@
 //! Filling the store.
 
-use kw_host::docker::Engine;
-use kw_host::{Owner, Provider};
+use kw_host::Provider;
 use kw_lifecycle::{Environment, Error};
 use kw_packages::{Architecture, Builder, Catalog, Supply};
 use kw_spec::Version;
@@ -11,9 +10,7 @@ use crate::ui::Ui;
 
 pub async fn run(ui: &Ui, env: &Environment, packages: &[String]) -> Result<()> {
     let versions = packages.iter().map(|package| version_of(package)).collect::<Result<Vec<_>>>()?;
-    // An engine is needed only where there is no mmdebstrap, but if there is one, the nodes are its.
-    let owner = Owner { cluster: String::new(), keeper: env.home.root().display().to_string() };
-    let builder = Engine::from_env().await.ok().map(|engine| Builder { engine, owner });
+    let builder = Builder::if_any(&env.home.root().display().to_string()).await;
     let machine = match &builder {
         Some(builder) => builder.engine.survey(&builder.owner).await?.architecture,
         None => std::env::consts::ARCH.to_owned(),

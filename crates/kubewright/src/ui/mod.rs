@@ -1,18 +1,20 @@
 //! Data goes to standard output, and everything else to standard error.
 
+mod log;
 mod progress;
+mod prompt;
 
 use std::io::{ErrorKind, IsTerminal, Write};
 
 use console::style;
 use miette::{Report, Result};
 use serde::Serialize;
-use tracing::level_filters::LevelFilter;
-use tracing_subscriber::filter::Targets;
-use tracing_subscriber::prelude::*;
 
 use crate::cli::{Format, Global, Output};
 use crate::exit;
+
+pub use log::{LogSetting, raise_verbosity};
+pub use prompt::{ask_line, ask_secret};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 enum Mode {
@@ -28,17 +30,10 @@ pub struct Ui {
 }
 
 impl Ui {
-    pub fn new(global: &Global) -> Self {
+    pub fn new(global: &Global, groups: &[LogSetting]) -> Self {
         let verbosity = global.verbosity.unwrap_or(0);
-        let ours = if verbosity > 0 { LevelFilter::DEBUG } else { LevelFilter::WARN };
-        let libraries = if verbosity > 1 { LevelFilter::INFO } else { LevelFilter::OFF };
-        let filter = Targets::new().with_default(libraries).with_targets([("host", ours), ("plan", ours)]);
-        tracing_subscriber::registry()
-            .with(tracing_subscriber::fmt::layer().with_writer(std::io::stderr))
-            .with(filter)
-            .init();
-
-        let live = verbosity == 0 && std::io::stderr().is_terminal() && !console::is_dumb();
+        log::start(verbosity, groups.to_vec());
+        let live = verbosity == 0 && groups.is_empty() && std::io::stderr().is_terminal() && !console::is_dumb();
         let mode = match (global.quiet, live) {
             (true, _) => Mode::Quiet,
             (false, true) => Mode::Live,

@@ -12,9 +12,6 @@ use crate::{Error, Result};
 pub use connection::client;
 pub use objects::Object;
 
-/// Where every API server listens.
-pub const API_PORT: u16 = 6443;
-
 pub trait Answer<T> {
     /// Says what was being attempted, in words that follow "could not".
     fn doing(self, action: impl Into<String>) -> Result<T>;

@@ -53,10 +53,15 @@ impl Object {
         }
     }
 
-    pub async fn is_current(&self, client: &Client) -> Result<bool> {
+    pub fn digest(&self) -> &String {
+        &self.0.annotations()[APPLIED]
+    }
+
+    /// The digest that the live object was last applied with.
+    pub async fn applied(&self, client: &Client) -> Result<Option<String>> {
         let live =
             self.api(client).get_metadata_opt(&self.0.name_any()).await.doing(format!("read {}", self.title()))?;
-        Ok(live.is_some_and(|live| live.annotations().get(APPLIED) == self.0.annotations().get(APPLIED)))
+        Ok(live.and_then(|mut live| live.annotations_mut().remove(APPLIED)))
     }
 
     pub async fn apply(&self, client: &Client) -> Result<()> {

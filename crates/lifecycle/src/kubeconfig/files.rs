@@ -36,10 +36,20 @@ pub fn merge(paths: &[PathBuf], ours: &Value) -> Result<()> {
             home = path;
         }
     }
-    edit(home, |document| {
+    put(home, ours)?;
+    edit(default, |document| drop(document.insert(CURRENT.to_owned(), name.clone())))
+}
+
+/// Changes only a file that has the cluster already.
+pub fn refresh(path: &Path, ours: &Value) -> Result<()> {
+    if has(&read(path)?, &ours[CURRENT]) { put(path, ours) } else { Ok(()) }
+}
+
+fn put(path: &Path, ours: &Value) -> Result<()> {
+    edit(path, |document| {
         for list in LISTS {
             let mut entries = document.get(list).and_then(Value::as_array).cloned().unwrap_or_default();
-            match entries.iter_mut().find(|entry| entry["name"] == *name) {
+            match entries.iter_mut().find(|entry| entry["name"] == ours[CURRENT]) {
                 // A context may have been given a namespace since.
                 Some(_) if list == "contexts" => {}
                 Some(entry) => *entry = ours[list][0].clone(),
@@ -47,8 +57,7 @@ pub fn merge(paths: &[PathBuf], ours: &Value) -> Result<()> {
             }
             document.insert(list.to_owned(), entries.into());
         }
-    })?;
-    edit(default, |document| drop(document.insert(CURRENT.to_owned(), name.clone())))
+    })
 }
 
 pub fn remove(path: &Path, name: &str) -> Result<()> {

@@ -22,12 +22,25 @@ pub fn paths(flag: Option<PathBuf>) -> Vec<PathBuf> {
     paths.into_iter().filter_map(|path| std::path::absolute(path).ok()).collect()
 }
 
-/// A kubeconfig with this cluster alone. It holds the administrator's key.
-pub fn document(env: &Environment, record: &Record) -> Result<Value> {
-    Ok(render(record, &env.home.cluster(&record.spec.name).secrets()?))
+/// A kubeconfig with this cluster alone, through a control plane that answers if any does. It holds
+/// the administrator's key.
+pub async fn document(env: &Environment, record: &Record) -> Result<Value> {
+    let secrets = env.home.cluster(&record.spec.name).secrets()?;
+    let servers = record.servers();
+    for server in servers.iter().filter(|_| servers.len() > 1) {
+        if answers(server).await {
+            return Ok(render(record, &secrets, &format!("https://{server}")));
+        }
+    }
+    Ok(render(record, &secrets, &record.server()))
 }
 
-fn render(record: &Record, secrets: &Secrets) -> Value {
+pub(crate) async fn answers(server: &str) -> bool {
+    let connect = tokio::net::TcpStream::connect(server);
+    matches!(tokio::time::timeout(std::time::Duration::from_secs(2), connect).await, Ok(Ok(_)))
+}
+
+fn render(record: &Record, secrets: &Secrets, server: &str) -> Value {
     let name = record.context_name();
     let authority = STANDARD.encode(&secrets.cluster_authority.certificate);
     let user = json!({
@@ -37,7 +50,7 @@ fn render(record: &Record, secrets: &Secrets) -> Value {
     json!({
         "apiVersion": "v1",
         "kind": "Config",
-        "clusters": [{ "name": name, "cluster": { "server": record.server(), "certificate-authority-data": authority } }],
+        "clusters": [{ "name": name, "cluster": { "server": server, "certificate-authority-data": authority } }],
         "users": [{ "name": name, "user": user }],
         "contexts": [{ "name": name, "context": { "cluster": name, "user": name } }],
         "current-context": name,
@@ -49,14 +62,25 @@ pub fn export_cluster(env: &Environment, name: &kw_spec::ClusterName) -> Result<
     let writer = env.home.cluster(name).lock("export kubeconfig")?;
     let mut context = Context::detached(env.clone(), env.record(name)?);
     context.writer = Some(writer);
-    export(&context).map(|()| Record::clone(&context.record()))
+    merge(&context, true).map(|()| Record::clone(&context.record()))
 }
 
+/// A new cluster becomes the current context. One whose address has moved is only brought up to date.
 pub(crate) fn export(context: &Context) -> Result<()> {
+    merge(context, context.record().stage == crate::Stage::Creating)
+}
+
+fn merge(context: &Context, make_current: bool) -> Result<()> {
     let paths = &context.env.kubeconfigs;
     // Noted first, so that `delete cluster` knows where to look even if we are killed.
     context.amend(|record| record.kubeconfigs.extend(paths.iter().cloned()))?;
-    files::merge(paths, &render(&context.record(), context.secrets()?))?;
+    let record = context.record();
+    let ours = render(&record, context.secrets()?, &record.server());
+    if make_current {
+        files::merge(paths, &ours)?;
+    } else {
+        record.kubeconfigs.iter().try_for_each(|path| files::refresh(path, &ours))?;
+    }
     context.amend(|record| record.exported_server = Some(record.server()))
 }
 

@@ -14,6 +14,7 @@ const CAP_SYS_RESOURCE: u32 = 24;
 pub struct Facts {
     /// It is a container, so the kernel's settings, swap and disks are not its own.
     pub shares_kernel: bool,
+    pub cgroup_v1: bool,
     /// Whether root may raise limits and lower out-of-memory scores.
     pub may_raise_limits: bool,
     /// Of the link that has the node's address.
@@ -22,6 +23,13 @@ pub struct Facts {
     pub search_domains: Vec<String>,
     /// systemd-resolved keeps the real resolvers in a file of its own.
     pub uses_resolved: bool,
+    /// What its claim file says.
+    pub member_of: Option<String>,
+    pub machine_id: Option<String>,
+    pub ssh_ports: BTreeSet<u16>,
+    pub has_tar: bool,
+    pub has_firewalld: bool,
+    pub runs_firewalld: bool,
     pub has_payload: bool,
     /// `None` when containerd is not running to be asked.
     pub images: Option<BTreeSet<String>>,
@@ -52,6 +60,7 @@ impl Facts {
         for (key, value) in text.lines().map(|line| line.split_once(' ').unwrap_or((line, ""))) {
             match key {
                 "container" => facts.shares_kernel = true,
+                "cgroup-v1" => facts.cgroup_v1 = true,
                 "capabilities" => {
                     facts.may_raise_limits =
                         u64::from_str_radix(value, 16).is_ok_and(|set| set >> CAP_SYS_RESOURCE & 1 == 1);
@@ -62,6 +71,14 @@ impl Facts {
                 }
                 "search" => facts.search_domains = value.split_whitespace().map(str::to_owned).collect(),
                 "resolved" => facts.uses_resolved = true,
+                "member" => facts.member_of = Some(value.to_owned()),
+                "machine-id" => facts.machine_id = Some(value.to_owned()),
+                "port" => facts.ssh_ports.extend(value.parse::<u16>()),
+                "has" => {
+                    (facts.has_tar, facts.has_firewalld) =
+                        (facts.has_tar || value == "tar", facts.has_firewalld || value == "firewall-cmd")
+                }
+                "active" if value == "firewalld" => facts.runs_firewalld = true,
                 "payload" => facts.has_payload = true,
                 "active" => drop(facts.active_units.insert(value.to_owned())),
                 "file" => drop(facts.files.insert(value.to_owned())),

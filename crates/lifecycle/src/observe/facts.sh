@@ -9,7 +9,17 @@ timeout 20 systemctl is-system-running --wait >/dev/null 2>&1
 
 if systemd-detect-virt --container --quiet; then echo container; fi
 sed -n 's/^CapBnd:[[:space:]]*/capabilities /p' /proc/self/status
+if [ ! -e /sys/fs/cgroup/cgroup.controllers ]; then echo cgroup-v1; fi
 if [ -e "$1" ]; then echo payload; fi
+if [ -n "${SSH_CONNECTION-}" ]; then
+    echo "port ${SSH_CONNECTION##* }"
+    sshd -T 2>/dev/null | grep '^port '
+    echo "machine-id $(cat /etc/machine-id)"
+    sed 's/^/member /' /etc/kubewright/member 2>/dev/null
+    for program in tar firewall-cmd; do
+        if command -v "$program" >/dev/null; then echo "has $program"; fi
+    done
+fi
 
 ip=$(command -v ip || echo "$2")
 link=$("$ip" -o -4 address show to "$3" 2>/dev/null | tr -s ' ' | cut -d ' ' -f 2 | head -n 1)
@@ -18,9 +28,9 @@ if [ -n "$link" ]; then echo "mtu $(cat "/sys/class/net/$link/mtu")"; fi
 grep -E '^(nameserver|search)[[:space:]]' /etc/resolv.conf | tr -s '\t ' ' '
 if grep -qs '^nameserver' /run/systemd/resolve/resolv.conf; then echo resolved; fi
 
-systemctl list-units --plain --no-legend --state=active containerd.service kubelet.service 'kubewright-*.service' |
+systemctl list-units --plain --no-legend --state=active containerd.service firewalld.service kubelet.service 'kubewright-*.service' |
     sed 's/\.service .*//; s/^/active /'
-find -H /etc/cni /etc/containerd /etc/kubernetes /etc/kubewright /etc/systemd/system \
+find -H /etc/cni /etc/containerd /etc/kubernetes /etc/kubewright /etc/sysctl.d /etc/systemd/system \
     /var/lib/kubelet/config.yaml /var/lib/kubelet/pki /var/lib/etcd/member/snap/db \
     -maxdepth 3 ! -type d -printf 'file %p\n' 2>/dev/null
 if cd /etc/kubewright/applied 2>/dev/null; then grep -sH '' -- * | sed 's/^/mark /'; fi

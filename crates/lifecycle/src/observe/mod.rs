@@ -1,16 +1,17 @@
 //! Finding out how a cluster stands. Nothing here changes anything.
 
 mod facts;
+mod volumes;
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use futures::future::{join_all, select_ok, try_join_all};
 use futures::{FutureExt, TryFutureExt};
 use k8s_openapi::api::core::v1::{ConfigMap, Node as NodeObject};
 use kube::{Api, Client, ResourceExt};
-use kw_host::{Inventory, Provider};
-use kw_spec::{Node, NodeName};
+use kw_host::Inventory;
+use kw_spec::{Node, NodeName, Plugin};
 
 use crate::api::{self, Answer};
 use crate::error::with_causes;
@@ -19,6 +20,7 @@ use crate::wait::Sighting;
 use crate::{Context, Error, Record, Result};
 
 pub use facts::Facts;
+pub use volumes::{volume_title, volumes_on};
 
 /// The ConfigMap in `kube-system` that holds the digest of each kubeadm phase's last input.
 pub const PHASES: &str = "kubewright-phases";
@@ -29,6 +31,8 @@ pub struct Observed {
     pub has_node_image: bool,
     /// For each node that runs: its facts, or why they could not be had.
     pub nodes: BTreeMap<NodeName, Sighting<Arc<Facts>>>,
+    /// The hosts that answered and would not have us, with the fix for each.
+    pub refusals: BTreeMap<NodeName, String>,
     /// What the API says, or why it says nothing.
     pub api: Sighting<ApiView>,
 }
@@ -37,21 +41,54 @@ pub struct Observed {
 pub struct ApiView {
     pub nodes: BTreeMap<String, NodeObject>,
     pub phases: BTreeMap<String, String>,
-    /// The titles of our add-ons' objects that are missing or out of date.
-    pub stale_addons: BTreeSet<String>,
+    /// For each of our add-ons' objects, by title, the digest that it was last applied with.
+    pub addons: BTreeMap<String, String>,
+}
+
+impl ApiView {
+    pub fn lacks_addons(&self, record: &Record) -> bool {
+        let objects = record.payload.iter().flat_map(|payload| addons::objects(record, payload));
+        objects.into_iter().any(|object| self.addons.get(&object.title()) != Some(object.digest()))
+    }
 }
 
 impl Observed {
     pub fn facts(&self, node: &Node) -> Option<&Facts> {
         self.nodes.get(&node.name)?.as_deref().ok()
     }
+
+    /// Stops a command, before any change, over hosts that cannot be worked on. One that is merely
+    /// down, and that `may_be_down`, gets a notice instead.
+    pub fn check_reach(&self, record: &Record, may_be_down: impl Fn(&Node) -> bool) -> Result<Vec<String>> {
+        let (mut notices, mut faults) = (Vec::new(), Vec::new());
+        for node in record.spec.nodes.iter().chain(&record.leaving).filter(|node| self.facts(node).is_none()) {
+            let reason = self
+                .nodes
+                .get(&node.name)
+                .and_then(|facts| facts.clone().err())
+                .unwrap_or_else(|| format!("{} is not running", node.name));
+            if may_be_down(node) && !self.refusals.contains_key(&node.name) {
+                notices.push(format!("{reason}; it is left as it is"));
+            } else if node.host.is_some() {
+                faults.push(reason);
+            }
+        }
+        if faults.is_empty() {
+            return Ok(notices);
+        }
+        let give_up = format!("bring it back, or give it up with `kubewright delete -n HOST {}`", record.spec.name);
+        let hint = self.refusals.values().next().cloned().unwrap_or(give_up);
+        Err(Error::failed(format!("nothing was changed, because of these hosts:\n{}", faults.join("\n")), hint))
+    }
 }
 
-/// What the cluster has on the provider.
-pub async fn inventory(provider: &dyn Provider, record: &Record) -> Result<Inventory> {
-    let inventory = provider.inventory(&record.local.owner).await?;
-    let (name, made_on) = (&record.spec.name, &record.local.endpoint);
-    if inventory.is_empty() && provider.endpoint() != made_on && record.local.node_image.is_some() {
+/// What a local cluster has on the provider.
+pub async fn inventory(context: &Context) -> Result<Inventory> {
+    let record = context.record();
+    let Some(local) = &record.local else { return Ok(Inventory::default()) };
+    let (provider, name, made_on) = (context.provider(), &record.spec.name, &local.endpoint);
+    let inventory = provider.inventory(&local.owner).await?;
+    if inventory.is_empty() && provider.endpoint() != made_on && local.node_image.is_some() {
         return Err(Error::refused(
             format!(
                 "cluster {name} is on the engine at {made_on}, and the one at {} has nothing of it",
@@ -65,26 +102,55 @@ pub async fn inventory(provider: &dyn Provider, record: &Record) -> Result<Inven
     Ok(inventory)
 }
 
-pub async fn everything(context: &Context) -> Result<Observed> {
+fn may_run(inventory: &Inventory, record: &Record, node: &Node) -> bool {
+    node.host.is_some() || machines::is_running(inventory, record, node)
+}
+
+/// The machines and their facts, without the API.
+pub async fn nodes(context: &Context) -> Result<Observed> {
+    facts_of(context, inventory(context).await?).await
+}
+
+async fn facts_of(context: &Context, inventory: Inventory) -> Result<Observed> {
     let record = context.record();
-    let inventory = inventory(context.provider(), &record).await?;
-    let has_node_image = match &record.local.node_image {
+    let has_node_image = match record.local.as_ref().and_then(|local| local.node_image.as_ref()) {
         Some(image) => context.provider().has_image(image).await?,
         None => false,
     };
-    let runs = |node: &&Node| machines::is_running(&inventory, &record, node);
-    let running: Vec<&Node> = record.spec.nodes.iter().filter(runs).collect();
-    let nodes = join_all(running.iter().map(async |node| {
-        let facts = context.env.wait("the node's facts", 30).on(context.facts(node)).await.flatten();
-        (node.name.clone(), facts.map_err(|error| with_causes(&error)))
-    }));
-    let control_planes: Vec<&Node> = record.spec.control_planes().filter(runs).collect();
+    let running = record.spec.nodes.iter().chain(&record.leaving).filter(|node| may_run(&inventory, &record, node));
+    let all = join_all(running.map(async |node| {
+        // Logging in may wait for the user to type a password.
+        let seconds = if node.host.is_some() { 300 } else { 30 };
+        (
+            node,
+            context.env.wait(format!("the facts of {}", node.title()), seconds).on(context.facts(node)).await.flatten(),
+        )
+    }))
+    .await;
+    let refusal = |(node, facts): &(&Node, Result<_>)| match facts {
+        Err(Error::Host(kw_host::Error::Login { hint, .. })) => Some((node.name.clone(), hint.clone())),
+        _ => None,
+    };
+    let refusals = all.iter().filter_map(refusal).collect();
+    let nodes =
+        all.into_iter().map(|(node, facts)| (node.name.clone(), facts.map_err(|error| with_causes(&error)))).collect();
+    Ok(Observed { inventory, has_node_image, nodes, refusals, api: Err("it was not asked".to_owned()) })
+}
+
+/// The API is asked through any control plane but `leaving`.
+pub async fn everything(context: &Context, leaving: Option<&Node>) -> Result<Observed> {
+    let (record, inventory) = (context.record(), inventory(context).await?);
+    let serves =
+        |node: &&Node| may_run(&inventory, &record, node) && record.is_etcd_member(node) && Some(*node) != leaving;
+    let control_planes: Vec<&Node> =
+        record.spec.control_planes().filter(|_| record.payload.is_some()).filter(serves).collect();
     if !control_planes.is_empty() {
         // A key that is missing is our own fault to report, and not one of the cluster's.
         context.secrets()?;
     }
-    let (nodes, api) = futures::join!(nodes, api_view(context, &control_planes));
-    Ok(Observed { inventory, has_node_image, nodes: nodes.into_iter().collect(), api })
+    let observed = facts_of(context, inventory).await?;
+    let reached: Vec<&Node> = control_planes.into_iter().filter(|node| observed.facts(node).is_some()).collect();
+    Ok(Observed { api: api_view(context, &reached).await, ..observed })
 }
 
 async fn api_view(context: &Context, control_planes: &[&Node]) -> Sighting<ApiView> {
@@ -106,11 +172,17 @@ async fn api_view(context: &Context, control_planes: &[&Node]) -> Sighting<ApiVi
         let nodes =
             async { Api::<NodeObject>::all(client.clone()).list(&Default::default()).await.doing("list nodes") };
         let record = context.record();
-        let (nodes, phases, stale) = futures::try_join!(nodes, phases(&client), stale_addons(&client, &record))?;
+        let objects = addons::objects(&record, record.payload()?);
+        let applied = try_join_all(objects.iter().map(|object| object.applied(&client)));
+        let (nodes, phases, applied) = futures::try_join!(nodes, phases(&client), applied)?;
         Ok(ApiView {
             nodes: nodes.into_iter().map(|node| (node.name_any(), node)).collect(),
             phases,
-            stale_addons: stale.iter().map(api::Object::title).collect(),
+            addons: objects
+                .iter()
+                .zip(applied)
+                .filter_map(|(object, applied)| Some((object.title(), applied?)))
+                .collect(),
         })
     };
     context.env.wait("the API", 60).on(view).await.flatten().map_err(|error| with_causes(&error))
@@ -121,10 +193,12 @@ pub async fn phases(client: &Client) -> Result<BTreeMap<String, String>> {
     Ok(map.doing(format!("read ConfigMap {PHASES}"))?.and_then(|map| map.data).unwrap_or_default())
 }
 
-pub async fn stale_addons(client: &Client, record: &Record) -> Result<Vec<api::Object>> {
-    let objects = addons::objects(record, record.payload()?);
-    let current = try_join_all(objects.iter().map(|object| object.is_current(client))).await?;
-    Ok(objects.into_iter().zip(current).filter(|(_, current)| !current).map(|(object, _)| object).collect())
+/// Whether a node is as well as it can be. Without a pod network, that is NotReady.
+pub fn node_settled(record: &Record, node: Option<&NodeObject>) -> Sighting<()> {
+    match node_readiness(node) {
+        Err(reason) if record.spec.network.plugin == Plugin::None && reason.contains("NetworkPluginNotReady") => Ok(()),
+        readiness => readiness,
+    }
 }
 
 /// Whether Kubernetes counts a node as Ready, and if not, why.

@@ -1,22 +1,41 @@
 //! The plan that takes a cluster from however it stands to what its record says.
 //!
-//! Creating, resuming, starting and applying are all this one plan. Nothing is known of a node that
-//! is not running, so it gets every step, and each step looks before it acts.
+//! Creating, resuming, starting, growing and applying are all this one plan. Nothing is known of a
+//! node that is not running, so it gets every step, and each step looks before it acts.
 
-use kw_spec::{Node, Role};
+use std::collections::HashSet;
+
+use kw_spec::{Node, Plugin, Role};
 
 use super::{Action, After, Plan, machines};
-use crate::observe::{ApiView, Observed, node_readiness};
+use crate::observe::{ApiView, Observed, node_settled};
 use crate::render::kubeadm::ApiPhase;
 use crate::render::node::NodeView;
 use crate::render::{Change, Component, registration};
 use crate::{Record, Stage};
+
+/// Which nodes a command is about. The others only learn who the cluster's members are.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Scope {
+    All,
+    /// Those that have not joined yet.
+    Newcomers,
+    /// None of them.
+    Bystanders,
+}
+
+impl Scope {
+    pub fn passes_by(self, record: &Record, node: &Node) -> bool {
+        self == Self::Bystanders || self == Self::Newcomers && record.placement(node).joined
+    }
+}
 
 /// One node's way through the plan.
 struct Track<'a> {
     node: &'a Node,
     /// `None` when its machine is yet to be made or started.
     view: Option<NodeView<'a>>,
+    bystander: bool,
     /// Its services run and its images are there.
     prepared: After,
     /// Its services run, so kubeadm has its documents.
@@ -29,20 +48,27 @@ impl<'a> Track<'a> {
     fn lacks(&self, component: fn(&NodeView<'a>) -> Component) -> bool {
         self.view.is_none_or(|view| component(&view).change(view.facts) != Change::None)
     }
+
+    fn start_kubelet(&mut self, plan: &mut Plan, after: &[&After]) {
+        self.latest =
+            plan.add_if(!self.bystander && self.lacks(NodeView::kubelet), Action::StartKubelet, Some(self.node), after);
+    }
 }
 
-pub fn converge(record: &Record, observed: &Observed) -> Plan {
+pub fn converge(record: &Record, observed: &Observed, scope: Scope) -> Plan {
     let mut plan = Plan::default();
     let api_view = observed.api.as_ref().ok();
-    let machines = machines::make_room(&mut plan, record, observed);
-    let bring_up = |plan: &mut Plan, members: bool, after: &After| -> Vec<Track> {
+    let machines = machines::make_room(&mut plan, record, observed, scope);
+    let bring_up = |plan: &mut Plan, members: bool, after: &After| {
         let nodes = record.spec.nodes.iter().filter(|node| record.is_etcd_member(node) == members);
-        nodes
-            .map(|node| {
-                let booted = machines.boot(plan, observed, node, after);
-                prepare(plan, record, observed, node, booted)
-            })
-            .collect()
+        let track = |node| match scope.passes_by(record, node) {
+            true => stand_by(plan, record, observed, node),
+            false => {
+                let booted = machines.boot(plan, record, observed, node, after);
+                Some(prepare(plan, record, observed, node, booted, &machines.packages))
+            }
+        };
+        nodes.filter_map(track).collect::<Vec<Track>>()
     };
 
     // The control planes that are etcd's members come up first, and bring the API.
@@ -55,13 +81,20 @@ pub fn converge(record: &Record, observed: &Observed) -> Plan {
     // New containers share the control plane's cores, which are half idle while the API starts.
     let mut others = bring_up(&mut plan, false, &started);
     let api_was_away = api_view.is_none() || members.iter().any(|track| track.view.is_none());
-    let api = plan.add_if(api_was_away, Action::AwaitApi, None, &[&started]);
-    // A node that is registered anew, and whatever follows, may find the API's earlier answers void.
+    let mut api = plan.add_if(api_was_away, Action::AwaitApi, None, &[&started]);
+    // What the API said before it went away may no longer hold.
     let api_view = api_view.filter(|_| !api_was_away);
+    if api_was_away && record.spec.api.proxy_template.is_some() {
+        // A user's template may be slow to try a server again that it has seen down.
+        let tracks = members.iter().chain(&others);
+        api = tracks
+            .flat_map(|track| plan.add(Action::ReloadProxy, Some(track.node), &[&api, &track.configured]))
+            .collect();
+    }
 
     let mut registered = After::new();
     for track in &mut members {
-        let step = register(&mut plan, record, api_view, track.node, &api);
+        let step = register(&mut plan, record, api_view, track, &api);
         track.latest = [&track.latest[..], &step].concat();
         registered.extend(step);
     }
@@ -69,30 +102,29 @@ pub fn converge(record: &Record, observed: &Observed) -> Plan {
 
     let mut turn = api.clone();
     for track in &mut others {
-        let registered = register(&mut plan, record, api_view, track.node, &api);
-        let (node, joins_etcd) = (Some(track.node), track.node.role == Role::ControlPlane);
-        let certified = plan.add_if(
-            joins_etcd && track.lacks(NodeView::certificates),
-            Action::IssueCertificates,
-            node,
-            &[&track.configured],
-        );
-        // A control plane's kubelet backs off until its own API server is there, so it starts no sooner than it must.
-        let own_turn = if joins_etcd { turn.clone() } else { After::new() };
-        track.latest = plan.add_if(
-            track.lacks(NodeView::kubelet),
-            Action::StartKubelet,
-            node,
-            &[&track.prepared, &certified, &registered, &own_turn],
-        );
-        if joins_etcd {
-            turn = join_control_plane(&mut plan, track, &turn);
+        let registered = register(&mut plan, record, api_view, track, &api);
+        if track.node.role == Role::ControlPlane && !track.bystander {
+            turn = join_control_plane(&mut plan, track, &registered, &turn);
+        } else {
+            // Its taints must be in place before any pod can land on it. A new cluster has no pods yet.
+            let tainted =
+                if record.stage == Stage::Creating && record.local.is_some() { &After::new() } else { &registered };
+            track.start_kubelet(&mut plan, &[&track.prepared.clone(), tainted]);
+            track.latest.extend(registered);
         }
     }
 
     members.extend(others);
-    verify(&mut plan, record, api_view, &members, &addons);
+    verify(&mut plan, record, api_view, &members, &addons, scope);
     plan
+}
+
+pub(super) fn view_of<'a>(record: &'a Record, observed: &'a Observed, node: &'a Node) -> Option<NodeView<'a>> {
+    observed.facts(node).zip(record.payload.as_ref()).map(|(facts, payload)| NodeView { record, payload, node, facts })
+}
+
+fn any_changed(view: NodeView, components: Vec<Component>) -> bool {
+    components.iter().any(|component| component.change(view.facts) != Change::None)
 }
 
 /// What every node needs before its kubelet.
@@ -102,19 +134,44 @@ fn prepare<'a>(
     observed: &'a Observed,
     node: &'a Node,
     booted: After,
+    packages: &After,
 ) -> Track<'a> {
-    let known = observed.facts(node).zip(record.payload.as_ref()).filter(|_| booted.is_empty());
-    let view = known.map(|(facts, payload)| NodeView { record, payload, node, facts });
-    let unconfigured =
-        |view: NodeView| view.foundations().iter().any(|component| component.change(view.facts) != Change::None);
-    let lacks_images = |view: NodeView| {
-        view.facts.images.as_ref().is_none_or(|images| view.images().any(|image| !images.contains(&image.reference())))
-    };
-    let installed =
-        plan.add_if(view.is_none_or(|view| !view.facts.has_payload), Action::InstallPrograms, Some(node), &[&booted]);
-    let configured = plan.add_if(view.is_none_or(unconfigured), Action::Configure, Some(node), &[&installed]);
-    let prepared = plan.add_if(view.is_none_or(lacks_images), Action::InstallImages, Some(node), &[&configured]);
-    Track { node, view, latest: prepared.clone(), prepared, configured }
+    let view = view_of(record, observed, node).filter(|_| booted.is_empty());
+    let (on, is_host) = (Some(node), node.host.is_some());
+    let unclaimed =
+        is_host && view.is_none_or(|view| view.facts.member_of != Some(record.membership()) || !view.facts.has_tar);
+    let claimed = plan.add_if(unclaimed, Action::ClaimHost, on, &[&booted]);
+    let installed = plan.add_if(
+        view.is_none_or(|view| !view.facts.has_payload),
+        Action::InstallPrograms,
+        on,
+        &[&claimed, packages],
+    );
+    let guarded = plan.add_if(
+        is_host && view.is_none_or(|view| any_changed(view, view.firewall())),
+        Action::Firewall,
+        on,
+        &[&installed],
+    );
+    let configured =
+        plan.add_if(view.is_none_or(|view| any_changed(view, view.foundations())), Action::Configure, on, &[&guarded]);
+    let prepared = plan.add_if(view.is_none_or(|view| view.lacks_images()), Action::InstallImages, on, &[&configured]);
+    Track { node, view, bystander: false, latest: prepared.clone(), prepared, configured }
+}
+
+/// A node that the command is not about. One that is down is left out altogether.
+fn stand_by<'a>(plan: &mut Plan, record: &'a Record, observed: &'a Observed, node: &'a Node) -> Option<Track<'a>> {
+    let view = view_of(record, observed, node).filter(|_| record.placement(node).joined)?;
+    let outdated = view.membership().iter().any(|component| component.change(view.facts) == Change::Write);
+    let told = plan.add_if(outdated, Action::UpdateMembers, Some(node), &[]);
+    Some(Track {
+        node,
+        view: Some(view),
+        bystander: true,
+        prepared: told.clone(),
+        configured: told.clone(),
+        latest: told,
+    })
 }
 
 /// A member's steps. While the API is up, one control plane is changed at a time: this returns what
@@ -124,13 +181,12 @@ fn control_plane(plan: &mut Plan, track: &mut Track, turn: &After, api_is_up: bo
     let in_turn = api_is_up && track.view.is_some();
     let start = [&track.configured[..], if in_turn { turn } else { &[] }].concat();
     let certificates = plan.add_if(track.lacks(NodeView::certificates), Action::IssueCertificates, node, &[&start]);
-    let etcd = plan.add_if(track.lacks(NodeView::etcd), Action::WriteEtcd, node, &[&start]);
+    let etcd = plan.add_if(!track.bystander && track.lacks(NodeView::etcd), Action::WriteEtcd, node, &[&start]);
     // A running kubelet acts on the manifests at once, so there the certificates must come first.
     let before_manifests = if track.view.is_some() { &certificates } else { &start };
     let rewritten = track.lacks(NodeView::control_plane);
     let manifests = plan.add_if(rewritten, Action::WriteControlPlane, node, &[before_manifests]);
-    let all = [&track.prepared, &certificates, &etcd, &manifests];
-    track.latest = plan.add_if(track.lacks(NodeView::kubelet), Action::StartKubelet, node, &all);
+    track.start_kubelet(plan, &[&track.prepared.clone(), &certificates, &etcd, &manifests]);
     if in_turn && rewritten {
         track.latest = plan.add(Action::AwaitControlPlane, node, &[&track.latest]);
         return track.latest.clone();
@@ -139,15 +195,25 @@ fn control_plane(plan: &mut Plan, track: &mut Track, turn: &After, api_is_up: bo
 }
 
 /// etcd takes one learner at a time, and an API server cannot use its etcd until that has a vote.
-fn join_control_plane(plan: &mut Plan, track: &mut Track, turn: &After) -> After {
+fn join_control_plane(plan: &mut Plan, track: &mut Track, registered: &After, turn: &After) -> After {
     let node = Some(track.node);
-    let joined = plan.add(Action::JoinEtcd, node, &[&track.latest, turn]);
+    let certified =
+        plan.add_if(track.lacks(NodeView::certificates), Action::IssueCertificates, node, &[&track.configured]);
+    // Its kubelet backs off until its own API server is there, so it starts no sooner than it must.
+    track.start_kubelet(plan, &[&track.prepared.clone(), &certified, registered, turn]);
+    let joined = plan.add(Action::JoinEtcd, node, &[&track.latest]);
     let manifests = plan.add_if(track.lacks(NodeView::control_plane), Action::WriteControlPlane, node, &[&joined]);
     track.latest = plan.add(Action::AwaitControlPlane, node, &[&manifests]);
     joined
 }
 
-fn register(plan: &mut Plan, record: &Record, view: Option<&ApiView>, node: &Node, api: &After) -> After {
+fn register(
+    plan: &mut Plan,
+    record: &Record,
+    view: Option<&ApiView>,
+    Track { node, .. }: &Track,
+    api: &After,
+) -> After {
     let needed =
         view.is_none_or(|view| registration::updated(record, node, view.nodes.get(node.name.as_str())).is_some());
     plan.add_if(needed, Action::RegisterNode, Some(node), &[api])
@@ -156,7 +222,7 @@ fn register(plan: &mut Plan, record: &Record, view: Option<&ApiView>, node: &Nod
 /// Returns the add-on steps themselves, which is none when all are in place.
 fn addons(plan: &mut Plan, record: &Record, view: Option<&ApiView>, api: &After, registered: &After) -> After {
     let mut steps = After::new();
-    if view.is_none_or(|view| !view.stale_addons.is_empty()) {
+    if view.is_none_or(|view| view.lacks_addons(record)) {
         steps.extend(plan.add(Action::ApplyAddons, None, &[api]));
     }
     for phase in ApiPhase::ALL {
@@ -172,19 +238,19 @@ fn addons(plan: &mut Plan, record: &Record, view: Option<&ApiView>, api: &After,
 }
 
 /// The command returns only when what it touched is seen to work.
-fn verify(plan: &mut Plan, record: &Record, view: Option<&ApiView>, tracks: &[Track], addons: &After) {
-    let creating = record.stage == Stage::Creating;
+fn verify(plan: &mut Plan, record: &Record, view: Option<&ApiView>, tracks: &[Track], addons: &After, scope: Scope) {
+    let (creating, has_network) = (record.stage == Stage::Creating, record.spec.network.plugin == Plugin::Builtin);
     let view = view.filter(|_| !record.unverified);
-    let touched: std::collections::HashSet<_> = plan.steps.iter().filter_map(|step| step.node.clone()).collect();
+    let touched: HashSet<_> = plan.steps.iter().filter_map(|step| step.node.clone()).collect();
     let mut working = addons.clone();
-    for Track { node, latest, .. } in tracks {
-        let ready = view.is_some_and(|view| node_readiness(view.nodes.get(node.name.as_str())).is_ok());
-        if !ready || !record.placement(node).joined || touched.contains(&node.name) {
+    for Track { node, latest, bystander, .. } in tracks {
+        let settled = view.is_some_and(|view| node_settled(record, view.nodes.get(node.name.as_str())).is_ok());
+        if !bystander && (!settled || !record.placement(node).joined || touched.contains(&node.name)) {
             let ready = plan.add(Action::AwaitNode, Some(node), &[latest]);
-            working.extend(plan.add(Action::AwaitNetwork, Some(node), &[&ready, addons]));
+            working.extend(plan.add_if(has_network, Action::AwaitNetwork, Some(node), &[&ready, addons]));
         }
     }
-    if creating || view.is_none_or(|view| !view.stale_addons.is_empty()) {
+    if scope == Scope::All && has_network && (creating || view.is_none_or(|view| view.lacks_addons(record))) {
         working.extend(plan.add(Action::AwaitAccount, None, &[addons]));
         working.extend(plan.add(Action::AwaitStorage, None, &[addons]));
     }

@@ -6,19 +6,33 @@ use std::path::Path;
 use kw_host::Inventory;
 use kw_spec::{Node, NodeName};
 
-use super::{Action, After, ImageSource, Plan};
+use super::converge::view_of;
+use super::{Action, After, ImageSource, Plan, Scope};
 use crate::Record;
 use crate::observe::Observed;
 use crate::render::machines::{container_name, machine, network_name, shared_volume_name};
 
 /// Makes what the nodes' containers need, and clears away those that are wrong.
-pub(super) fn make_room(plan: &mut Plan, record: &Record, observed: &Observed) -> Machines {
+pub(super) fn make_room(plan: &mut Plan, record: &Record, observed: &Observed, scope: Scope) -> Machines {
+    let concerned = |node: &&Node| !scope.passes_by(record, node);
+    let Some(local) = &record.local else {
+        let lacks =
+            |node| view_of(record, observed, node).is_none_or(|view| !view.facts.has_payload || view.lacks_images());
+        let needed = record.spec.nodes.iter().filter(concerned).any(lacks);
+        return Machines { packages: plan.add_if(needed, Action::FetchPackages, None, &[]), ..Machines::default() };
+    };
+    if scope == Scope::Bystanders {
+        return Machines::default();
+    }
     let (spec, inventory) = (&record.spec, &observed.inventory);
     let has_network = inventory.networks.contains(&network_name(&spec.name));
     let kept = |node: &Node| {
         let name = container_name(&spec.name, &node.name);
+        if !concerned(&node) {
+            return Some(name);
+        }
         let found = inventory.machines.get(&name).filter(|found| has_network && !found.stranded)?;
-        let wanted = machine(record, node, record.local.node_image.as_ref()?);
+        let wanted = machine(record, node, local.node_image.as_ref()?);
         (found.fingerprint == wanted.fingerprint()).then_some(name)
     };
     let kept: Vec<Option<String>> = spec.nodes.iter().map(kept).collect();
@@ -27,8 +41,9 @@ pub(super) fn make_room(plan: &mut Plan, record: &Record, observed: &Observed) -
     // Containers that are to be replaced all go first, since a port may move from one to another.
     // So does a workbench that an interrupted build left behind.
     let mut ready = After::new();
-    let keep: HashSet<&String> = kept.iter().flatten().collect();
-    for (name, found) in inventory.machines.iter().filter(|(name, _)| !keep.contains(name)) {
+    let leaving = record.leaving.iter().map(|node| container_name(&spec.name, &node.name));
+    let keep: HashSet<String> = kept.iter().flatten().cloned().chain(leaving).collect();
+    for (name, found) in inventory.machines.iter().filter(|(name, _)| !keep.contains(*name)) {
         let is_node = !found.fingerprint.is_empty();
         let stopped = plan.add_if(found.running && is_node, Action::StopMachine(name.clone()), None, &[]);
         ready.extend(plan.add(Action::RemoveMachine(name.clone()), None, &[&stopped]));
@@ -41,6 +56,7 @@ pub(super) fn make_room(plan: &mut Plan, record: &Record, observed: &Observed) -
     }
 
     Machines {
+        packages: After::new(),
         ready,
         kept: spec.nodes.iter().zip(kept).filter_map(|(node, kept)| kept.map(|_| node.name.clone())).collect(),
     }
@@ -49,14 +65,24 @@ pub(super) fn make_room(plan: &mut Plan, record: &Record, observed: &Observed) -
 /// What a node's container can count on.
 #[derive(Default)]
 pub(super) struct Machines {
+    /// For hosts: the store has all that they are to be given.
+    pub packages: After,
     ready: After,
     /// The nodes whose containers are there, and right.
     kept: HashSet<NodeName>,
 }
 
 impl Machines {
-    /// Gets a node's container running, no sooner than `after`. Returns no step if it runs already.
-    pub fn boot(&self, plan: &mut Plan, observed: &Observed, node: &Node, after: &After) -> After {
+    /// Gets a node's machine fit to work on, a container no sooner than `after`. Returns no step if it is already.
+    pub fn boot(&self, plan: &mut Plan, record: &Record, observed: &Observed, node: &Node, after: &After) -> After {
+        if node.host.is_some() {
+            return plan.add_if(
+                record.placement(node).needs_reset,
+                Action::ResetHost { delete_data: false },
+                Some(node),
+                &[],
+            );
+        }
         let kept = self.kept.contains(&node.name);
         let made = if kept { After::new() } else { plan.add(Action::CreateMachine, Some(node), &[&self.ready, after]) };
         plan.add_if(!kept || observed.facts(node).is_none(), Action::StartMachine, Some(node), &[&made])

@@ -3,6 +3,7 @@
 mod action;
 mod converge;
 mod machines;
+mod removal;
 #[cfg(test)]
 mod tests;
 
@@ -10,8 +11,9 @@ use kw_spec::{Node, NodeName};
 use serde::Serialize;
 
 pub use action::{Action, ImageSource};
-pub use converge::converge;
+pub use converge::{Scope, converge};
 pub use machines::{delete, load, stop};
+pub use removal::{remove_node, reset_hosts};
 
 #[derive(Debug, Clone, Default)]
 pub struct Plan {
@@ -49,6 +51,16 @@ impl Plan {
         let number = self.steps.len() + 1;
         self.steps.push(Step { number, name, node: node.map(|node| node.name.clone()), description, after, action });
         vec![number]
+    }
+
+    /// Adds all of `other`, to start once `after` is done, and returns its steps.
+    fn append(&mut self, other: Plan, after: &After) -> After {
+        let shift = self.steps.len();
+        for step in other.steps {
+            let after = step.after.iter().map(|number| number + shift).chain(after.iter().copied()).collect();
+            self.steps.push(Step { number: step.number + shift, after, ..step });
+        }
+        (shift + 1..=self.steps.len()).collect()
     }
 
     /// Without the step, what would have waited for it waits for what it would have.

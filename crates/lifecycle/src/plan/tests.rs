@@ -7,6 +7,10 @@ use super::*;
 use crate::observe::Observed;
 use crate::{Record, resolve, testing};
 
+fn converge(record: &Record, observed: &Observed) -> Plan {
+    super::converge(record, observed, Scope::All)
+}
+
 fn lines(plan: &Plan) -> String {
     let line = |step: &Step| {
         format!(

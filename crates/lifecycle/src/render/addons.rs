@@ -17,8 +17,10 @@ pub fn objects(record: &Record, payload: &Payload) -> Vec<Object> {
         "agentImage": payload.image(ImageRole::Agent).reference(),
         "dnsImage": payload.image(ImageRole::CoreDns).reference(),
         "dnsAddress": record.spec.network.dns_address(),
-        "dnsReplicas": record.spec.control_planes().count().min(2),
+        "dnsReplicas": if record.local.is_some() { record.spec.control_planes().count() } else { record.spec.nodes.len() }.min(2),
         "proxyPort": PROXY_PORT.to_string(),
+        "builtinNetwork": record.spec.network.plugin == kw_spec::Plugin::Builtin,
+        "hasShared": record.local.is_some(),
         "localClass": LOCAL_CLASS,
         "sharedClass": SHARED_CLASS,
         // The kubelet expands `$(NAME)` in arguments.

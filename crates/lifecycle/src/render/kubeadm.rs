@@ -1,16 +1,16 @@
 //! A node's kubeadm documents. Its certificates, manifests and kubelet settings all come from these.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use kw_host::Command;
 use kw_packages::{Digest, IMAGE_REPOSITORY, ImageRole, Payload};
-use kw_spec::Role;
+use kw_spec::{FlagName, Role, System};
 use serde_json::{Value, json};
 
 use super::PROXY_PORT;
 use super::node::NodeView;
 use crate::Record;
-use crate::api::API_PORT;
+use crate::pki::ENCRYPTION_CONFIG;
 
 pub const CONFIG: &str = "/etc/kubernetes/kubeadm.yaml";
 const API_VERSION: &str = "kubeadm.k8s.io/v1beta4";
@@ -41,6 +41,10 @@ pub fn arguments<'a>(pairs: impl IntoIterator<Item = (&'a str, String)>) -> Valu
     pairs.into_iter().map(|(name, value)| json!({ "name": name, "value": value })).collect()
 }
 
+fn users(flags: &BTreeMap<FlagName, String>) -> impl Iterator<Item = (&str, String)> {
+    flags.iter().map(|(name, value)| (name.as_str(), value.clone()))
+}
+
 pub fn init(view: &NodeView) -> Value {
     let address = view.record.placement(view.node).address;
     json!({
@@ -48,11 +52,11 @@ pub fn init(view: &NodeView) -> Value {
         "kind": "InitConfiguration",
         // kubeadm cannot be told to make no token. Our nodes need none, so it expires at once.
         "bootstrapTokens": [{ "ttl": "1s" }],
-        "localAPIEndpoint": { "advertiseAddress": address, "bindPort": API_PORT },
+        "localAPIEndpoint": { "advertiseAddress": address, "bindPort": view.record.spec.api_server_port() },
         "nodeRegistration": {
             "name": view.node.name,
             "criSocket": "unix:///run/containerd/containerd.sock",
-            "kubeletExtraArgs": arguments([("node-ip", address.to_string())]),
+            "kubeletExtraArgs": arguments([("node-ip", address.to_string())].into_iter().chain(users(&view.node.kubelet_args))),
         },
     })
 }
@@ -83,7 +87,7 @@ pub fn cluster_without_names(record: &Record, payload: &Payload) -> Value {
         ("kube-api-burst", "300".to_owned()),
     ];
     let mut scheduler = Vec::new();
-    if record.spec.control_planes().count() == 1 {
+    if record.local.is_some() && record.spec.control_planes().count() == 1 {
         // With no rival, an election only makes a restart wait for the old lease to end.
         manager.push(("leader-elect", "false".to_owned()));
         scheduler.push(("leader-elect", "false".to_owned()));
@@ -94,6 +98,10 @@ pub fn cluster_without_names(record: &Record, payload: &Payload) -> Value {
     document["dns"] = json!({ "disabled": true });
     // kubeadm chooses etcd's flags by this tag.
     document["etcd"] = json!({ "local": { "imageTag": payload.image(ImageRole::Etcd).tag } });
+    let encryption = record.local.is_none().then(|| ("encryption-provider-config", ENCRYPTION_CONFIG.to_owned()));
+    // The kubelet expands `$(NAME)` in a pod's arguments.
+    let flags = users(&record.spec.api.args).map(|(name, value)| (name, value.replace('$', "$$")));
+    document["apiServer"] = json!({ "extraArgs": arguments(encryption.into_iter().chain(flags)) });
     document["controllerManager"] = json!({ "extraArgs": arguments(manager) });
     document["scheduler"] = json!({ "extraArgs": arguments(scheduler) });
     document
@@ -110,7 +118,16 @@ pub fn certificate_names(record: &Record) -> BTreeSet<String> {
         .spec
         .control_planes()
         .flat_map(|node| [node.name.to_string(), record.placement(node).address.to_string()]);
-    own.chain(["localhost".to_owned(), "127.0.0.1".to_owned()]).collect()
+    let api = &record.spec.api;
+    let hosts = record
+        .spec
+        .control_planes()
+        .filter_map(|node| node.host.as_ref())
+        .chain(api.endpoint.as_ref().map(|endpoint| &endpoint.host));
+    // An alias from `~/.ssh/config` need not be a DNS name.
+    let hosts = hosts.map(ToString::to_string).filter(|host| !host.contains('_'));
+    let names = own.chain(hosts).chain(api.extra_names.iter().map(ToString::to_string));
+    names.chain(["localhost".to_owned(), "127.0.0.1".to_owned()]).map(|name| name.to_lowercase()).collect()
 }
 
 pub fn kubelet(view: &NodeView) -> Value {
@@ -118,10 +135,13 @@ pub fn kubelet(view: &NodeView) -> Value {
         "apiVersion": "kubelet.config.k8s.io/v1beta1",
         "kind": "KubeletConfiguration",
         "authentication": { "x509": { "clientCAFile": "/etc/kubernetes/pki/ca.crt" } },
-        "cgroupDriver": "systemd",
+        "cgroupDriver": if view.uses_systemd_cgroups() { "systemd" } else { "cgroupfs" },
         "maxPods": view.record.spec.pod_capacity().pods_per_node(),
         "resolvConf": view.resolv_conf(),
     });
+    if let System { reserved_cpu: Some(cpu), reserved_memory: Some(memory), .. } = &view.node.system {
+        document["systemReserved"] = json!({ "cpu": cpu.for_kubernetes(), "memory": memory.for_kubernetes() });
+    }
     if view.facts.shares_kernel {
         // The swap and the disk are the host's, and a full laptop is no reason to evict pods.
         document["failSwapOn"] = json!(false);

@@ -7,7 +7,6 @@ use kw_host::{Inventory, MachineSpec, MountSource, MountSpec, NetworkSpec, PortS
 use kw_spec::{Cluster, ClusterName, Node, NodeName, Protocol};
 
 use crate::Record;
-use crate::api::API_PORT;
 
 /// Where nodes have the engine volume that stands in for a shared folder.
 const SHARED_VOLUME_PATH: &str = "/var/lib/kubewright/shared";
@@ -42,7 +41,7 @@ pub fn shared_path(spec: &Cluster) -> std::path::PathBuf {
 }
 
 pub fn network(record: &Record) -> NetworkSpec {
-    NetworkSpec { name: network_name(&record.spec.name), subnet: record.local.subnet }
+    NetworkSpec { name: network_name(&record.spec.name), subnet: record.local().subnet }
 }
 
 pub fn machine(record: &Record, node: &Node, image: &str) -> MachineSpec {
@@ -66,7 +65,7 @@ pub fn machine(record: &Record, node: &Node, image: &str) -> MachineSpec {
     }));
     let api = placement.api_port.map(|port| PortSpec {
         listen: (Ipv4Addr::LOCALHOST, port).into(),
-        target: API_PORT,
+        target: record.spec.api_server_port(),
         udp: false,
     });
     let ports = node.ports.iter().map(|port| PortSpec {

@@ -3,6 +3,7 @@
 
 pub mod addons;
 mod component;
+pub mod firewall;
 pub mod kubeadm;
 pub mod machines;
 pub mod node;
@@ -14,21 +15,21 @@ use minijinja::{Environment, UndefinedBehavior};
 
 pub use component::{Change, Component};
 
-/// The port of each node's own way to the API, on its loopback.
-pub const PROXY_PORT: u16 = 7443;
+use kw_spec::PROXY_PORT;
 
-/// Renders one of our templates. In a `.yaml` one, every value is written as JSON, so it stays a value.
-fn fill(name: &str, template: &str, values: &serde_json::Value) -> String {
+/// In a `.yaml` template, every value is written as JSON, so it stays a value.
+fn fill(name: &str, template: &str, values: &serde_json::Value) -> Result<String, minijinja::Error> {
     let mut environment = Environment::new();
     environment.set_undefined_behavior(UndefinedBehavior::Strict);
     let syntax = SyntaxConfig::builder().trim_blocks(true).lstrip_blocks(true).keep_trailing_newline(true).build();
     environment.set_syntax(syntax.expect("the delimiters are the default ones"));
-    environment.render_named_str(name, template, Serde(values)).expect("tests render every template")
+    environment.render_named_str(name, template, Serde(values))
 }
 
 macro_rules! template {
     ($name:literal, $values:expr) => {
         $crate::render::fill($name, include_str!(concat!("templates/", $name)), $values)
+            .expect("tests render every template")
     };
 }
 use template;

@@ -4,17 +4,19 @@ use std::net::Ipv4Addr;
 
 use kw_host::File;
 use kw_packages::{ImageRole, Payload};
-use kw_spec::{Node, Role};
+use kw_spec::{Node, Plugin, Role};
 use serde_json::{Value, json};
 
 use super::{Component, PROXY_PORT, kubeadm, template};
 use crate::Record;
-use crate::api::API_PORT;
 use crate::observe::Facts;
 
 /// On each node's loopback: where pods reach a resolver that is on the loopback too.
 const RELAY_ADDRESS: Ipv4Addr = Ipv4Addr::new(169, 254, 20, 53);
 const RELAY_RESOLV_CONF: &str = "/etc/kubewright/resolv.conf";
+
+/// Any host may come to have a peer on another subnet, so its pods leave room for the tunnel.
+const VXLAN_OVERHEAD: u32 = 50;
 
 pub const KUBELET_CERTIFICATE: &str = "/var/lib/kubelet/pki/kubelet-client-current.pem";
 pub const ETCD_MANIFEST: &str = "/etc/kubernetes/manifests/etcd.yaml";
@@ -32,28 +34,25 @@ impl NodeView<'_> {
     /// What must be in place before the kubelet starts.
     pub fn foundations(&self) -> Vec<Component> {
         let values = self.values();
+        let mut kernel = vec![File::executable("/etc/kubewright/kernel.sh", template!("kernel.sh.j2", &values))];
+        if !self.facts.shares_kernel {
+            kernel.push(File::public("/etc/sysctl.d/99-kubewright.conf", template!("sysctl.conf", &values)));
+        }
+        let network = vec![
+            File::public("/etc/kubewright/rules.nft", template!("rules.nft", &values)),
+            File::executable("/etc/kubewright/network.sh", template!("network.sh.j2", &values)),
+        ];
+        let containerd = File::public("/etc/containerd/config.toml", template!("containerd.toml", &values));
+        let cni = self.has_builtin_network().then(|| File::public("/etc/cni/net.d/10-kubewright.conflist", self.cni()));
         let mut components = vec![
-            Component::new(
-                "network",
-                vec![
-                    File::public("/etc/kubewright/rules.nft", template!("rules.nft", &values)),
-                    File::executable("/etc/kubewright/network.sh", template!("network.sh.j2", &values)),
-                ],
-            )
-            .service("kubewright-network", template!("network.service", &values)),
-            Component::new(
-                "containerd",
-                vec![File::public("/etc/containerd/config.toml", template!("containerd.toml", &values))],
-            )
-            .service("containerd", template!("containerd.service", &values)),
-            Component::new(
-                "api-proxy",
-                vec![File::public("/etc/kubewright/haproxy.cfg", template!("haproxy.cfg", &values))],
-            )
-            .service("kubewright-api-proxy", template!("api-proxy.service", &values)),
-            Component::new("cni", vec![File::public("/etc/cni/net.d/10-kubewright.conflist", self.cni())]),
+            Component::new("kernel", kernel).service("kubewright-kernel", template!("kernel.service", &values)),
+            Component::new("network", network).service("kubewright-network", template!("network.service", &values)),
+            Component::new("containerd", vec![containerd])
+                .service("containerd", template!("containerd.service", &values)),
+            Component::new("cni", cni.into_iter().collect()),
             Component::new("registries", self.registries()),
-            Component::new("kubeadm", vec![File::private(kubeadm::CONFIG, kubeadm::file(&kubeadm::documents(self)))]),
+            self.api_proxy(),
+            self.kubeadm(),
         ];
         if self.needs_relay() {
             let resolv_conf = File::public(RELAY_RESOLV_CONF, template!("resolv.conf", &values));
@@ -63,6 +62,40 @@ impl NodeView<'_> {
             );
         }
         components
+    }
+
+    /// What names the cluster's members, and so changes when they do.
+    pub fn membership(&self) -> Vec<Component> {
+        let has_firewall = self.facts.marks.contains_key("firewall");
+        [self.api_proxy(), self.kubeadm()].into_iter().chain(has_firewall.then(|| self.firewall_members())).collect()
+    }
+
+    fn api_proxy(&self) -> Component {
+        let spec = &self.record.spec;
+        let addresses: Vec<_> = spec.control_planes().map(|node| self.record.placement(node).address).collect();
+        let template = spec.api.proxy_template.as_deref().unwrap_or(include_str!("templates/haproxy.cfg"));
+        // A template that fails only for these addresses is left for HAProxy to refuse, in the node's words.
+        let config = proxy_config(template, &addresses, spec.api_server_port()).unwrap_or_else(|reason| reason);
+        Component::new("api-proxy", vec![File::public("/etc/kubewright/haproxy.cfg", config + "\n")])
+            .service("kubewright-api-proxy", template!("api-proxy.service", &self.values()))
+    }
+
+    fn kubeadm(&self) -> Component {
+        Component::new("kubeadm", vec![File::private(kubeadm::CONFIG, kubeadm::file(&kubeadm::documents(self)))])
+    }
+
+    /// In a container on cgroup v1, systemd now and then removes a pod's group while the kubelet is
+    /// making it, and the pod waits out a back-off. There the kubelet manages its groups itself.
+    pub(super) fn uses_systemd_cgroups(&self) -> bool {
+        !(self.facts.shares_kernel && self.facts.cgroup_v1)
+    }
+
+    fn has_builtin_network(&self) -> bool {
+        self.record.spec.network.plugin == Plugin::Builtin
+    }
+
+    pub fn lacks_images(&self) -> bool {
+        self.facts.images.as_ref().is_none_or(|images| self.images().any(|image| !images.contains(&image.reference())))
     }
 
     pub fn kubelet(&self) -> Component {
@@ -125,12 +158,14 @@ impl NodeView<'_> {
     /// no pod until its first request has failed, which through a proxy takes ten retries.
     fn kubelet_server(&self) -> String {
         match self.node.role {
-            Role::ControlPlane => format!("https://{}:{API_PORT}", self.record.placement(self.node).address),
+            Role::ControlPlane => {
+                format!("https://{}:{}", self.record.placement(self.node).address, self.record.spec.api_server_port())
+            }
             Role::Worker => format!("https://127.0.0.1:{PROXY_PORT}"),
         }
     }
 
-    fn needs_relay(&self) -> bool {
+    pub(super) fn needs_relay(&self) -> bool {
         let resolvers = &self.facts.resolvers;
         !self.facts.uses_resolved && (resolvers.is_empty() || resolvers.iter().any(|address| address.is_loopback()))
     }
@@ -147,13 +182,14 @@ impl NodeView<'_> {
             "podSubnet": network.pod_subnet,
             "serviceSubnet": network.service_subnet,
             "offline": network.offline,
-            "nodeSubnet": record.local.subnet,
-            "gateway": record.local.subnet.hosts().next(),
+            "nodeSubnet": record.local.as_ref().map(|local| local.subnet),
+            "gateway": record.local.as_ref().and_then(|local| local.subnet.hosts().next()),
+            "builtinNetwork": self.has_builtin_network(),
+            "systemdCgroups": self.uses_systemd_cgroups(),
+            "sharesKernel": self.facts.shares_kernel,
+            "selinux": self.node.system.selinux.unwrap_or_default(),
             "relay": self.needs_relay().then_some(RELAY_ADDRESS),
             "searchDomains": self.facts.search_domains,
-            "masterIPs": record.spec.control_planes().map(|node| record.placement(node).address).collect::<Vec<_>>(),
-            "apiEndpointPort": API_PORT,
-            "proxyPort": PROXY_PORT,
             "server": self.kubelet_server(),
             "kubeletCertificate": KUBELET_CERTIFICATE,
         })
@@ -166,7 +202,7 @@ impl NodeView<'_> {
             "plugins": [
                 {
                     "type": "ptp",
-                    "mtu": self.facts.mtu.unwrap_or(1500),
+                    "mtu": self.facts.mtu.unwrap_or(1500) - if self.node.host.is_some() { VXLAN_OVERHEAD } else { 0 },
                     "ipam": {
                         "type": "host-local",
                         // In memory: no pod outlives a reboot, so no lease should.
@@ -182,13 +218,21 @@ impl NodeView<'_> {
     }
 
     fn registries(&self) -> Vec<File> {
-        let insecure = self.record.spec.registries.iter().filter(|registry| registry.insecure);
+        let all = self.record.spec.registries.iter().chain(self.node.system.registries.iter().flatten());
+        let insecure: std::collections::BTreeSet<_> =
+            all.filter(|registry| registry.insecure).map(|registry| &registry.name).collect();
         let file = |name| {
             File::public(
                 format!("/etc/containerd/certs.d/{name}/hosts.toml"),
                 template!("hosts.toml", &json!({ "name": name })),
             )
         };
-        insecure.map(|registry| file(&registry.name)).collect()
+        insecure.into_iter().map(file).collect()
     }
+}
+
+/// HAProxy's settings from a Jinja2 template, with the variables that LIMA gives one.
+pub fn proxy_config(template: &str, control_planes: &[Ipv4Addr], port: u16) -> Result<String, String> {
+    let values = json!({ "masterIPs": control_planes, "apiEndpointPort": port });
+    super::fill("haproxy.cfg", template, &values).map_err(|error| error.to_string())
 }

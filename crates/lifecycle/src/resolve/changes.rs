@@ -2,15 +2,33 @@
 
 use std::net::{Ipv4Addr, SocketAddr, TcpListener, UdpSocket};
 
-use kw_spec::{Cluster, Protocol};
+use kw_spec::{Cluster, Plugin, Protocol};
 
 use crate::{Error, Record, Result};
+
+/// Fills in what a file leaves to the cluster: hosts' names, and a pod network that was installed later.
+pub fn carry_over(record: &Record, wanted: &mut Cluster) {
+    for node in wanted.nodes.iter_mut().filter(|node| node.unnamed) {
+        if let Some(member) = record.spec.nodes.iter().find(|member| member.is_on(&node.title())) {
+            (node.name, node.unnamed) = (member.name.clone(), false);
+        }
+    }
+    if wanted.network.plugin == Plugin::None {
+        wanted.network.plugin = record.spec.network.plugin;
+    }
+}
 
 pub fn check_change(record: &Record, wanted: &Cluster) -> Result<()> {
     let (current, name) = (&record.spec, &record.spec.name);
     let share =
         |spec: &Cluster| spec.storage.share.as_ref().map_or("none".to_owned(), |share| share.display().to_string());
-    let fixed: [(&str, &dyn Fn(&Cluster) -> String, &str); 5] = [
+    let fixed: [(&str, &dyn Fn(&Cluster) -> String, &str); 7] = [
+        (
+            "the kind of node",
+            &|spec| if spec.is_local() { "containers" } else { "hosts" }.to_owned(),
+            "it would be another cluster",
+        ),
+        ("api.port", &|spec| spec.api_server_port().to_string(), "every control plane's kubeconfigs name it"),
         ("kubernetesVersion", &|spec| spec.kubernetes_version.to_string(), "`apply` does not upgrade"),
         (
             "network.podSubnet",
@@ -36,6 +54,14 @@ pub fn check_change(record: &Record, wanted: &Cluster) -> Result<()> {
     }
     for node in &current.nodes {
         match wanted.node(&node.name) {
+            Some(same) if same.address.is_some_and(|address| address != record.placement(node).address) => {
+                let message = format!(
+                    "{} joined with the address {}, which cannot change",
+                    node.name,
+                    record.placement(node).address
+                );
+                return Err(Error::refused(message, "delete the node, and add it again"));
+            }
             Some(same) if same.role == node.role => {}
             Some(_) => {
                 return Err(Error::refused(
@@ -46,7 +72,7 @@ pub fn check_change(record: &Record, wanted: &Cluster) -> Result<()> {
             None => {
                 return Err(Error::refused(
                     format!("the file leaves out {}, and `apply` does not remove nodes", node.name),
-                    format!("list it again; `kubewright get cluster {name} -o yaml` prints the current file"),
+                    format!("remove it with `kubewright delete -n {} {name}`, or list it again", node.name),
                 ));
             }
         }

@@ -10,7 +10,7 @@ use crate::{Error, Record, Result, Stage};
 pub fn account_for_losses(record: &mut Record, inventory: &Inventory) -> Result<Vec<String>> {
     let name = record.spec.name.clone();
     let volume = |node: &kw_spec::Node| volume_name(&name, &node.name);
-    let members = record.spec.nodes.iter().filter(|node| record.placement(node).joined);
+    let members = record.spec.nodes.iter().filter(|node| record.placement(node).joined || record.placement(node).votes);
     let (lost, kept): (Vec<_>, Vec<_>) = members.partition(|node| !inventory.volumes.contains(&volume(node)));
 
     let lost_etcd: Vec<_> =
@@ -32,7 +32,7 @@ pub fn account_for_losses(record: &mut Record, inventory: &Inventory) -> Result<
             volume(node),
             node.name
         ));
-        record.nodes.entry(node.name.clone()).and_modify(|placed| placed.joined = false);
+        record.nodes.entry(node.name.clone()).and_modify(|placed| (placed.joined, placed.votes) = (false, false));
     }
     if let Some(shared) = shared_volume_name(&record.spec)
         .filter(|shared| record.stage == Stage::Created && !inventory.volumes.contains(shared))

@@ -2,6 +2,7 @@
 
 mod changes;
 mod losses;
+mod support;
 
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::net::Ipv4Addr;
@@ -15,8 +16,9 @@ use crate::record::{Local, Placement};
 use crate::render::machines;
 use crate::{Error, Record, Result, Stage};
 
-pub use changes::{check_change, check_host};
+pub use changes::{carry_over, check_change, check_host};
 pub use losses::account_for_losses;
+pub use support::{check_support, even_count, notices};
 
 /// Where clusters' networks go, in order of preference. The first two are outside the ranges from
 /// which Docker makes its own networks, so a cluster's subnet is still free after a prune.
@@ -47,13 +49,13 @@ pub fn new_record(spec: Cluster, owner: Owner, endpoint: &str, taken: &Taken) ->
     Catalog::builtin().check_nodes(spec.kubernetes_version, architecture)?;
     let subnet = choose_subnet(&spec, &owner, taken)?;
     let local = Local { endpoint: endpoint.to_owned(), owner, subnet, node_image: None };
-    let mut record = Record::new(spec, architecture, local);
+    let mut record = Record::new(spec, architecture, Some(local));
     place_nodes(&mut record, taken)?;
     Ok(record)
 }
 
 impl Record {
-    pub(crate) fn new(spec: Cluster, architecture: Architecture, local: Local) -> Self {
+    pub(crate) fn new(spec: Cluster, architecture: Architecture, local: Option<Local>) -> Self {
         let founder = spec.control_planes().next().expect("a checked cluster has a control plane").name.clone();
         Self {
             founder,
@@ -65,6 +67,10 @@ impl Record {
             nodes: BTreeMap::new(),
             payload: None,
             local,
+            id: Digest::of(crate::pki::random::<16>()).short(),
+            host_keys: BTreeMap::new(),
+            leaving: Vec::new(),
+            lima: Default::default(),
             kubeconfigs: BTreeSet::new(),
             exported_server: None,
         }
@@ -94,7 +100,8 @@ fn choose_subnet(spec: &Cluster, owner: &Owner, taken: &Taken) -> Result<Ipv4Net
 /// Gives each node that has none an address, a pod range and, for a control plane, a port.
 pub fn place_nodes(record: &mut Record, taken: &Taken) -> Result<()> {
     check_names(record, &taken.survey)?;
-    let Record { spec, nodes, local, .. } = record;
+    let local = record.local().clone();
+    let Record { spec, nodes, .. } = record;
     let used_addresses: HashSet<Ipv4Addr> = nodes.values().map(|placed| placed.address).collect();
     let used_ranges: HashSet<Ipv4Net> = nodes.values().map(|placed| placed.pod_range).collect();
     let mut addresses = local.subnet.hosts().skip(FIRST_NODE - 1).filter(|address| !used_addresses.contains(address));
@@ -112,7 +119,7 @@ pub fn place_nodes(record: &mut Record, taken: &Taken) -> Result<()> {
             let (address, pod_range) = addresses.next().zip(ranges.next()).expect("a checked cluster fits its subnets");
             let no_port = || Error::failed("no loopback port is free for the API", "set `network.apiPort`");
             let api_port = (node.role == Role::ControlPlane).then(|| ports.next().ok_or_else(no_port)).transpose()?;
-            nodes.insert(node.name.clone(), Placement { address, pod_range, api_port, joined: false });
+            nodes.insert(node.name.clone(), Placement { api_port, ..Placement::new(address, pod_range) });
         }
     }
     if let Some((port, first)) = spec.network.api_port.zip(spec.control_planes().next())
@@ -160,7 +167,7 @@ mod tests {
             };
             let taken = Taken { subnets: others.iter().map(subnet).collect(), ..testing::nothing_taken() };
             let record = testing::record(1, 0);
-            match choose_subnet(&record.spec, &record.local.owner, &taken) {
+            match choose_subnet(&record.spec, &record.local().owner, &taken) {
                 Ok(chosen) => prop_assert!(taken.subnets.iter().all(|other| !overlap(other, &chosen))),
                 Err(_) => prop_assert!(taken.subnets.iter().any(|other| other.prefix_len() <= 12)),
             }

@@ -8,14 +8,22 @@ use serde_json::json;
 
 use crate::api::Answer;
 use crate::observe::{self, PHASES};
+use crate::render::addons;
 use crate::render::kubeadm::{self, ApiPhase};
 use crate::{Context, Result};
 
 pub async fn apply(context: &Context) -> Result<()> {
     let client = context.api()?;
-    let stale = observe::stale_addons(&client, &context.record()).await?;
+    let record = context.record();
+    let objects = addons::objects(&record, record.payload()?);
+    let applied = try_join_all(objects.iter().map(|object| object.applied(&client))).await?;
+    let stale = objects
+        .iter()
+        .zip(applied)
+        .filter(|(object, applied)| applied.as_ref() != Some(object.digest()))
+        .map(|(object, _)| object);
     // A pod that starts before its permissions exist would back off.
-    let (workloads, rest): (Vec<_>, Vec<_>) = stale.iter().partition(|object| object.is_workload());
+    let (workloads, rest): (Vec<_>, Vec<_>) = stale.partition(|object| object.is_workload());
     for objects in [rest, workloads] {
         try_join_all(objects.iter().map(|object| object.apply(&client))).await?;
     }

@@ -8,3 +8,6 @@ flock 9
 rm -f /etc/kubernetes/pki/apiserver.crt /etc/kubernetes/pki/apiserver.key
 "$1" init --config "$2" --skip-phases \
     preflight,kubeconfig/kubelet,etcd,control-plane,kubelet-start,wait-control-plane,upload-config,upload-certs,mark-control-plane,bootstrap-token,kubelet-finalize,addon,show-join-command
+# For kubectl on the node. As a link it follows renewals, and an operator's own file stays.
+mkdir -p /root/.kube
+[ -e /root/.kube/config ] || ln -sfn /etc/kubernetes/admin.conf /root/.kube/config

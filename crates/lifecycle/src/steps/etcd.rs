@@ -56,16 +56,11 @@ pub async fn join(site: &Site<'_>) -> Result<()> {
     let has_data =
         site.host.output(&Command::new("test").args(["-e", DATABASE]), &mut tokio::io::empty()).await?.status == 0;
     if let Some(lost) = members.iter().find(|member| is_own(member) && !member.name.is_empty() && !has_data) {
-        etcd.change("etcd to let go of the node's lost member", &["remove", &format!("{:x}", lost.id)]).await?;
-        members.retain(|member| !is_own(member));
+        members = etcd.remove(lost).await?;
     }
     if !members.iter().any(is_own) {
-        etcd.change(
-            "etcd to accept a learner",
-            &["add", site.node.name.as_str(), "--learner", "--peer-urls", &own_url],
-        )
-        .await?;
-        members = etcd.members().await?;
+        let add = ["add", site.node.name.as_str(), "--learner", "--peer-urls", &own_url];
+        members = etcd.change("etcd to accept a learner", &add, |members| members.iter().any(is_own)).await?;
     }
 
     let component = view.etcd();
@@ -91,10 +86,20 @@ pub async fn join(site: &Site<'_>) -> Result<()> {
             .await?;
         site.mark(&[&component]).await?;
     }
-    match members.iter().find(|member| is_own(member) && member.is_learner) {
-        Some(learner) => etcd.change("the new member to catch up", &["promote", &format!("{:x}", learner.id)]).await,
-        None => Ok(()),
+    if let Some(learner) = members.iter().find(|member| is_own(member) && member.is_learner) {
+        let has_vote = |members: &[Member]| members.iter().any(|member| is_own(member) && !member.is_learner);
+        etcd.change("the new member to catch up", &["promote", &format!("{:x}", learner.id)], has_vote).await?;
     }
+    context.amend(|record| drop(record.nodes.entry(site.node.name.clone()).and_modify(|placed| placed.votes = true)))
+}
+
+pub async fn leave(context: &Context, node: &Node) -> Result<()> {
+    let (etcd, own_url) = (Etcd { context, through: context.serving()? }, peer_url(context, node));
+    if let Some(member) = etcd.members().await?.iter().find(|member| member.peer_urls.contains(&own_url)) {
+        etcd.remove(member).await?;
+    }
+    // If it was the leader, the others are now choosing a new one.
+    super::readiness::control_plane(context, &etcd.through).await
 }
 
 fn peer_url(context: &Context, node: &Node) -> String {
@@ -130,14 +135,22 @@ impl Etcd<'_> {
             .map_err(|error| Error::Api { action: "list etcd's members".to_owned(), said: error.to_string() })
     }
 
-    /// etcd refuses a change until its members have been in touch for a while, and has no event for that.
-    async fn change(&self, what: &str, words: &[&str]) -> Result<()> {
-        const ALREADY_DONE: [&str; 3] =
-            ["Peer URLs already exists", "can only promote a learner member", "member not found"];
-        let attempt = async || match self.member(words).await.map_err(|error| with_causes(&error)) {
-            Err(said) if !ALREADY_DONE.iter().any(|words| said.contains(words)) => Err(said),
-            _ => Ok(()),
+    /// Asks for a change until the list of members shows it, and returns that list. etcd refuses one
+    /// until its members have been in touch for a while, and has no event for that.
+    async fn change(&self, what: &str, words: &[&str], shows: impl Fn(&[Member]) -> bool) -> Result<Vec<Member>> {
+        let attempt = async || {
+            let asked = self.member(words).await;
+            match (self.members().await, asked) {
+                (Ok(members), _) if shows(&members) => Ok(members),
+                (_, Err(error)) | (Err(error), _) => Err(with_causes(&error)),
+                _ => Err("etcd agreed, and its list of members has not changed".to_owned()),
+            }
         };
-        self.context.env.wait(what, 180).poll(Duration::from_millis(400), attempt).await
+        self.context.env.wait(what, 180).poll(Duration::from_millis(500), attempt).await
+    }
+
+    async fn remove(&self, member: &Member) -> Result<Vec<Member>> {
+        let is_gone = |members: &[Member]| members.iter().all(|other| other.id != member.id);
+        self.change("etcd to let the member go", &["remove", &format!("{:x}", member.id)], is_gone).await
     }
 }

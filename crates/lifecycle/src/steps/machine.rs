@@ -8,12 +8,12 @@ use crate::{Context, Error, Result};
 
 pub async fn create(context: &Context, node: &Node) -> Result<()> {
     let record = context.record();
-    let image = record.local.node_image.as_ref().ok_or_else(|| record.unfinished())?;
+    let image = record.local().node_image.as_ref().ok_or_else(|| record.unfinished())?;
     context
         .provider()
-        .create_volume(&record.local.owner, &machines::volume_name(&record.spec.name, &node.name))
+        .create_volume(&record.local().owner, &machines::volume_name(&record.spec.name, &node.name))
         .await?;
-    Ok(context.provider().create_machine(&record.local.owner, &machines::machine(&record, node, image)).await?)
+    Ok(context.provider().create_machine(&record.local().owner, &machines::machine(&record, node, image)).await?)
 }
 
 /// Ends when the node's facts are in, since gathering them waits for its boot to finish.

@@ -5,7 +5,10 @@ mod certificates;
 mod component;
 mod configure;
 mod control_plane;
+mod drain;
 mod etcd;
+mod firewall;
+mod host;
 mod images;
 mod kubelet;
 mod machine;
@@ -48,17 +51,27 @@ impl<'a> Site<'a> {
 pub async fn run(context: &Context, step: &Step, reporter: &Reporter) -> Result<()> {
     let record = context.record();
     let node =
-        || step.node.as_ref().and_then(|name| record.spec.node(name)).expect("the plan gives this kind of step a node");
+        || step.node.as_ref().and_then(|name| record.any_node(name)).expect("the plan gives this kind of step a node");
     let site = || Site::open(context, node());
-    let (provider, owner) = (|| context.provider(), &record.local.owner);
+    let (provider, owner) = (|| context.provider(), || &record.local().owner);
     let warn = |message| reporter(step, Event::Warning(message));
     match &step.action {
         Action::FetchPackages => packages::fetch(context, step, reporter).await,
-        Action::CreateNetwork => Ok(provider().create_network(owner, &machines::network(&record)).await?),
-        Action::CreateVolume(name) => Ok(provider().create_volume(owner, name).await?),
+        Action::CreateNetwork => Ok(provider().create_network(owner(), &machines::network(&record)).await?),
+        Action::CreateVolume(name) => Ok(provider().create_volume(owner(), name).await?),
         Action::CreateMachine => machine::create(context, node()).await,
         Action::StartMachine => machine::start(context, node()).await,
         Action::InstallPrograms => packages::install_programs(&site().await?).await,
+        Action::ClaimHost => host::claim(&site().await?).await,
+        Action::Firewall => firewall::run(&site().await?, warn).await,
+        Action::UpdateMembers => configure::members(&site().await?).await,
+        Action::ReloadProxy => configure::reload_proxy(&site().await?).await,
+        Action::Drain { await_pods } => drain::run(context, node(), *await_pods).await,
+        Action::Depart => context.serving().and_then(|heir| context.amend(|record| record.depart(node(), &heir))),
+        Action::LeaveEtcd => etcd::leave(context, node()).await,
+        Action::ResetHost { delete_data } => host::reset(context, node(), *delete_data).await,
+        Action::UnregisterNode => register::remove(context, node()).await,
+        Action::ForgetNode => register::forget(context, node()),
         Action::Configure => configure::run(&site().await?).await,
         Action::InstallImages => packages::install_images(&site().await?).await,
         Action::IssueCertificates => certificates::issue(&site().await?).await,

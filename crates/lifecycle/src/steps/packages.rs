@@ -6,20 +6,36 @@ use futures::future::try_join_all;
 use kw_packages::{Builder, Supply};
 
 use super::Site;
-use crate::{Context, Event, Reporter, Result, Stage, Step};
+use crate::{Context, Error, Event, Reporter, Result, Stage, Step};
 
 pub async fn fetch(context: &Context, step: &Step, reporter: &Reporter) -> Result<()> {
     let record = context.record();
-    let builder = Builder { engine: context.engine()?.clone(), owner: record.local.owner.clone() };
+    let builder = match &record.local {
+        Some(local) => Some(Builder { engine: context.engine()?.clone(), owner: local.owner.clone() }),
+        None => Builder::if_any(&context.env.home.root().display().to_string()).await,
+    };
     let (own_step, own_reporter) = (step.clone(), reporter.clone());
     let supply = Supply {
         store: context.env.store.clone(),
-        builder: Some(builder.clone()),
+        builder: builder.clone(),
         progress: Arc::new(move |progress| own_reporter(&own_step, Event::Progress(progress))),
     };
     let payload = match record.payload.clone() {
         Some(payload) => payload,
         None => supply.payload(record.spec.kubernetes_version, record.architecture).await?,
+    };
+    let Some(builder) = builder.filter(|_| record.local.is_some()) else {
+        let whole = supply.whole(payload.clone()).await?;
+        if record.stage == Stage::Created && whole.id != payload.id {
+            return Err(Error::failed(
+                format!(
+                    "the store has lost {}, which this cluster's hosts run, and cannot make the very same again",
+                    payload.id
+                ),
+                "point KUBEWRIGHT_CACHE at a copy of the store that the cluster was created from",
+            ));
+        }
+        return context.amend(|record| record.payload = Some(whole));
     };
     let payload = supply.node_image(&builder, payload).await?;
     if record.stage == Stage::Created && record.payload.as_ref().is_some_and(|old| old.id != payload.id) {
@@ -28,7 +44,7 @@ pub async fn fetch(context: &Context, step: &Step, reporter: &Reporter) -> Resul
         reporter(step, Event::Warning(message.to_owned()));
     }
     context.amend(|record| {
-        record.local.node_image = Some(payload.node_image());
+        record.local.iter_mut().for_each(|local| local.node_image = Some(payload.node_image()));
         record.payload = Some(payload);
     })
 }

@@ -9,8 +9,8 @@ use kube::Api;
 use kw_host::Command;
 use kw_spec::Node;
 
-use crate::api::{self, API_PORT};
-use crate::observe::node_readiness;
+use crate::api;
+use crate::observe::node_settled;
 use crate::{Context, Error, Result};
 
 /// Any member will do.
@@ -30,8 +30,10 @@ pub async fn control_plane(context: &Context, node: &Node) -> Result<()> {
     let client = context.api_on(node)?;
     // Knocking from the node itself is far cheaper than opening a tunnel for each try.
     const KNOCK: &str = r#"until (: <>"/dev/tcp/$1/$2") 2>/dev/null || ((SECONDS > $3)); do sleep 0.05; done"#;
-    let knock =
-        Command::new("bash").args(["-c", KNOCK, "knock"]).arg(context.record().placement(node).address).arg(API_PORT);
+    let knock = Command::new("bash")
+        .args(["-c", KNOCK, "knock"])
+        .arg(context.record().placement(node).address)
+        .arg(context.record().spec.api_server_port());
     let listening = async {
         let _ = context.host(node).run(&knock.arg(wait.seconds() / 2)).await;
     };
@@ -41,7 +43,11 @@ pub async fn control_plane(context: &Context, node: &Node) -> Result<()> {
 
 pub async fn node(context: &Context, node: &Node) -> Result<()> {
     let wait = context.env.wait(format!("{} to be Ready", node.name), 180);
-    let ready = wait.object(Api::<NodeObject>::all(context.api()?), node.name.as_str(), node_readiness).await;
+    let ready = wait
+        .object(Api::<NodeObject>::all(context.api()?), node.name.as_str(), |live| {
+            node_settled(&context.record(), live)
+        })
+        .await;
     with_evidence(context, node, ready).await
 }
 
@@ -81,8 +87,7 @@ async fn with_evidence(context: &Context, node: &Node, outcome: Result<()>) -> R
 /// Our own checks go through a node, so they pass even where kubectl will find no way in.
 pub async fn from_here(context: &Context, warn: impl Fn(String)) {
     let server = context.record().server();
-    let connect = tokio::net::TcpStream::connect(server.trim_start_matches("https://"));
-    if !matches!(tokio::time::timeout(Duration::from_secs(3), connect).await, Ok(Ok(_))) {
+    if !crate::kubeconfig::answers(&context.record().servers()[0]).await {
         warn(format!("this machine cannot reach {server}, so kubectl needs that port forwarded"));
     }
 }

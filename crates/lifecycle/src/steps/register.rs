@@ -1,12 +1,14 @@
-//! A node's object in the API.
+//! A node's entries: its object in the API, and its place in our record.
 
-use k8s_openapi::api::core::v1::Node as NodeObject;
-use kube::Api;
+use k8s_openapi::api::core::v1::{Node as NodeObject, PersistentVolume};
+use kube::api::Patch;
+use kube::{Api, ResourceExt};
 use kw_spec::Node;
+use serde_json::json;
 
 use crate::api::{Answer, has_code};
 use crate::render::registration;
-use crate::{Context, Result};
+use crate::{Context, Result, observe};
 
 pub async fn run(context: &Context, node: &Node) -> Result<()> {
     let nodes = Api::<NodeObject>::all(context.api()?);
@@ -23,4 +25,36 @@ pub async fn run(context: &Context, node: &Node) -> Result<()> {
             return written.doing(action).map(drop);
         }
     }
+}
+
+/// Its volumes can never be used again, and the agent that would let them go is gone with the node.
+pub async fn remove(context: &Context, node: &Node) -> Result<()> {
+    let gone_is_fine = |answer: kube::Result<()>, what: &str| {
+        if has_code(&answer, 404) { Ok(()) } else { answer.doing(format!("delete {what}")) }
+    };
+    let (client, volumes) = (context.api()?, Api::<PersistentVolume>::all(context.api()?));
+    for volume in observe::volumes_on(&client, node).await? {
+        let name = volume.name_any();
+        let release =
+            Patch::Strategic(json!({ "metadata": { "$deleteFromPrimitiveList/finalizers": ["kubewright/reclaim"] } }));
+        gone_is_fine(volumes.patch(&name, &Default::default(), &release).await.map(drop), &name)?;
+        gone_is_fine(volumes.delete(&name, &Default::default()).await.map(drop), &name)?;
+    }
+    gone_is_fine(
+        Api::<NodeObject>::all(client).delete(node.name.as_str(), &Default::default()).await.map(drop),
+        node.name.as_str(),
+    )
+}
+
+/// With its password and its host key, so that the host can be installed afresh and join again.
+pub fn forget(context: &Context, node: &Node) -> Result<()> {
+    let own_keys = format!("{}:", node.title());
+    context.keyring.host_keys.lock().expect("never held across a panic").retain(|name, _| !name.starts_with(&own_keys));
+    context.amend(|record| {
+        record.leaving.retain(|leaving| leaving.name != node.name);
+        record.nodes.remove(&node.name);
+    })?;
+    let mut secrets = context.secrets()?.clone();
+    secrets.passwords.remove(&node.title().to_lowercase());
+    Ok(context.writer.as_ref().map_or(Ok(()), |writer| writer.save_secrets(&secrets))?)
 }

@@ -15,7 +15,8 @@ const LABEL: &str = "kubewright/probe";
 
 pub async fn probe(context: &Context) -> Result<()> {
     let claims = Api::<PersistentVolumeClaim>::namespaced(context.api()?, NAMESPACE);
-    let bound = try_join_all([LOCAL_CLASS, SHARED_CLASS].map(|class| bind(context, &claims, class))).await;
+    let classes = [LOCAL_CLASS].into_iter().chain(context.record().local.is_some().then_some(SHARED_CLASS));
+    let bound = try_join_all(classes.map(|class| bind(context, &claims, class))).await;
     // By label, so that an interrupted run's claims go too.
     let removed = claims.delete_collection(&Default::default(), &ListParams::default().labels(LABEL)).await;
     let volumes = bound?;

@@ -16,7 +16,7 @@ use crate::debian::Root;
 use crate::{Architecture, Digest, Error, IMAGE_REPOSITORY, Image, ImageRole, Payload, Result, Store};
 
 /// Raise this with any change to what is assembled, so that stores make their payloads again.
-pub const RECIPE: u32 = 1;
+pub const RECIPE: u32 = 2;
 
 const IMAGE_PATH: &str = "PATH=/usr/local/bin:/usr/bin:/bin";
 const DEBIAN_PROGRAMS: [&str; 8] = [
@@ -27,7 +27,7 @@ const DEBIAN_PROGRAMS: [&str; 8] = [
     "/usr/bin/ip",
     "/usr/sbin/haproxy",
     "/usr/sbin/nft",
-    "/usr/sbin/runc",
+    "/usr/bin/crun",
 ];
 
 pub struct Assembly<'a> {

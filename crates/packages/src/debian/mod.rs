@@ -38,13 +38,13 @@ pub const PROGRAMS: Recipe = Recipe {
         "catatonit",
         "conntrack",
         "containerd",
+        "crun",
         "etcd-client",
         "etcd-server",
         "haproxy",
         "iproute2",
         "iptables",
         "nftables",
-        "runc",
     ],
 };
 

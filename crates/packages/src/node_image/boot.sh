@@ -4,20 +4,11 @@ set -eu
 state=/var/lib/kubewright
 seed=/usr/local/lib/kubewright
 
-# The node shares the host's kernel. Only the network's settings are its own, so the rest become
-# read-only. The kubelet insists on six of those, and is shown files that hold what it wants.
+# The host's kernel is shared. Only the network's settings are the container's own, so the rest become read-only.
 shield_kernel() {
-    mkdir -p /run/kubewright/sysctl
     mount --bind /proc/sys/net /proc/sys/net
     mount --rbind /proc/sys /proc/sys
     mount -o remount,bind,ro /proc/sys
-    for setting in vm/overcommit_memory=1 vm/panic_on_oom=0 kernel/panic=10 kernel/panic_on_oops=1 \
-        kernel/keys/root_maxkeys=1000000 kernel/keys/root_maxbytes=25000000; do
-        name=${setting%=*}
-        private=/run/kubewright/sysctl/${name##*/}
-        echo "${setting#*=}" >"$private"
-        [ ! -e "/proc/sys/$name" ] || mount --bind "$private" "/proc/sys/$name"
-    done
 }
 
 open_cgroups() {
@@ -60,7 +51,10 @@ seed_containerd() {
 
 shield_kernel
 open_cgroups
-take_identity
-seed_containerd
+# The lab's bare hosts boot through this script too, and have no seed.
+if [ -d "$seed" ]; then
+    take_identity
+    seed_containerd
+fi
 mount --make-rshared /
 exec /sbin/init

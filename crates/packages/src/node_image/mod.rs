@@ -8,13 +8,14 @@ use crate::{Digest, Payload, Progress, Result, Supply, debian};
 
 const ENTRYPOINT: &str = "/usr/local/sbin/kubewright-boot";
 const BOOT: &str = include_str!("boot.sh");
+const TAME: &str = include_str!("tame.sh");
 const PREPARE: &str = include_str!("prepare.sh");
 const SEAL: &str = include_str!("seal.sh");
 
 impl Payload {
     /// The name of the node image that this program makes from this payload.
     pub fn node_image(&self) -> String {
-        let recipe = Digest::of_value(&(&self.id, debian::BASE, BOOT, PREPARE, SEAL));
+        let recipe = Digest::of_value(&(&self.id, debian::BASE, BOOT, TAME, PREPARE, SEAL));
         format!("kubewright/node:v{}-{}", self.kubernetes, recipe.short())
     }
 }
@@ -49,6 +50,7 @@ impl Supply {
         let host = bench.host();
         payload.install(&self.store, &*host).await?;
         host.write(&[File::executable(ENTRYPOINT, BOOT)]).await?;
+        host.run(&Command::script("tame-systemd", TAME)).await?;
         host.run(&Command::script("prepare-node-image", PREPARE).arg(payload.folder())).await?;
         let imports = payload.images.iter().map(|image| payload.install_image(image, &self.store, &*host));
         futures::future::try_join_all(imports).await?;

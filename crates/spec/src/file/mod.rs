@@ -1,5 +1,6 @@
 //! Cluster files: which format a file is in, and the way from there to the model.
 
+pub mod lima;
 mod v1;
 
 use std::path::{Component, Path, PathBuf};
@@ -44,8 +45,28 @@ impl Surroundings {
     }
 }
 
-/// Reads and checks a cluster file. `name` is what errors call it.
+#[derive(Debug, Clone)]
+pub enum Content {
+    Cluster(Box<Cluster>),
+    Nodes(lima::NodeList),
+}
+
+/// Reads and checks a file that must describe a whole cluster. `name` is what errors call it.
 pub fn read(name: &str, bytes: &[u8], surroundings: &Surroundings) -> Result<Cluster, FileError> {
+    match read_any(name, bytes, surroundings)? {
+        Content::Cluster(cluster) => Ok(*cluster),
+        Content::Nodes(_) => {
+            let hint = format!("add them with `kubewright create nodes -f {name}`");
+            Err(Source::new(name, bytes)?.error_at(
+                "apiVersion",
+                "this file lists nodes, and is not a whole cluster",
+                hint,
+            ))
+        }
+    }
+}
+
+pub fn read_any(name: &str, bytes: &[u8], surroundings: &Surroundings) -> Result<Content, FileError> {
     #[derive(Deserialize)]
     #[serde(rename_all = "camelCase")]
     struct Header {
@@ -56,13 +77,22 @@ pub fn read(name: &str, bytes: &[u8], surroundings: &Surroundings) -> Result<Clu
     if source.is_blank() {
         return Err(source.error_at("", "the file is empty", "`kubewright init` writes a file to start from"));
     }
+    source.check_passwords()?;
     match source.parse::<Header>()?.api_version.as_deref() {
         // A file that does not say is ours, and its error names the missing or misspelt field.
-        Some(v1::API_VERSION) | None => v1::read(&source, surroundings),
+        Some(v1::API_VERSION) | None => v1::read(&source, surroundings).map(Box::new).map(Content::Cluster),
+        Some(version) if lima::CLUSTER_VERSIONS.contains(&version) => {
+            lima::read_cluster(&source, surroundings).map(Box::new).map(Content::Cluster)
+        }
+        Some(lima::NODES_VERSION) => lima::read_nodes(&source).map(Content::Nodes),
         Some(other) => Err(source.error_at(
             "apiVersion",
             format!("unknown apiVersion `{other}`"),
-            format!("a cluster file starts with `apiVersion: {}`", v1::API_VERSION),
+            format!(
+                "a cluster file starts with `apiVersion: {}`, or LIMA's `{}`",
+                v1::API_VERSION,
+                lima::CLUSTER_VERSIONS[0]
+            ),
         )),
     }
 }

@@ -1,6 +1,7 @@
 //! Our own format, `kubewright/v1`.
 
 use std::collections::BTreeMap;
+use std::net::Ipv4Addr;
 use std::num::NonZeroU16;
 
 use schemars::JsonSchema;
@@ -11,8 +12,8 @@ use crate::model::is_default;
 use crate::yaml::values::{optional_number, or_default};
 use crate::yaml::{self, Source};
 use crate::{
-    Cluster, ClusterName, FileError, LabelKey, LabelValue, Mount, Network, Node, NodeName, Port, Registry, Role,
-    Storage, Taint, Version,
+    Api, Cluster, ClusterName, FileError, FlagName, HostName, LabelKey, LabelValue, Login, Mount, Network, Node,
+    NodeName, Port, Registry, RegistryPath, Role, Runtime, Storage, System, Taint, Tool, Version,
 };
 
 pub const API_VERSION: &str = "kubewright/v1";
@@ -43,6 +44,24 @@ struct Document {
     /// Registries that need settings. Others are reached by HTTPS.
     #[serde(default, deserialize_with = "or_default", skip_serializing_if = "is_default")]
     registries: Vec<Registry>,
+    #[serde(default, deserialize_with = "or_default", skip_serializing_if = "is_default")]
+    api: Api,
+    #[serde(default, deserialize_with = "or_default", skip_serializing_if = "is_default")]
+    runtime: Runtime,
+    /// The site's own registry for Kubernetes' images.
+    #[serde(default, deserialize_with = "or_default", skip_serializing_if = "is_default")]
+    image_registry: Option<RegistryPath>,
+    /// More flags for every node's kubelet.
+    #[serde(default, deserialize_with = "or_default", skip_serializing_if = "is_default")]
+    kubelet_args: BTreeMap<FlagName, String>,
+    /// Defaults for every host's `ssh`.
+    #[serde(default, deserialize_with = "or_default", skip_serializing_if = "is_default")]
+    ssh: Login,
+    /// Defaults for every host's `system`.
+    #[serde(default, deserialize_with = "or_default", skip_serializing_if = "is_default")]
+    system: System,
+    #[serde(default, deserialize_with = "or_default", skip_serializing_if = "is_default")]
+    tool: Tool,
 }
 
 #[derive(Serialize, Deserialize, JsonSchema)]
@@ -62,7 +81,7 @@ enum Kind {
 #[schemars(rename = "Node")]
 struct NodeEntry {
     role: Role,
-    /// The node's name. By default `CLUSTER-cp1`, `CLUSTER-worker1`, and so on.
+    /// The node's name. By default `CLUSTER-cp1`, `CLUSTER-worker1`, and so on, or a host's own name.
     #[serde(skip_serializing_if = "Option::is_none")]
     name: Option<NodeName>,
     /// How many such nodes. One by default.
@@ -76,6 +95,18 @@ struct NodeEntry {
     ports: Vec<Port>,
     #[serde(default, deserialize_with = "or_default", skip_serializing_if = "is_default")]
     mounts: Vec<Mount>,
+    #[serde(default, deserialize_with = "or_default", skip_serializing_if = "is_default")]
+    kubelet_args: BTreeMap<FlagName, String>,
+    /// The host to reach over SSH. Without one, the node is a container.
+    #[serde(default, deserialize_with = "or_default", skip_serializing_if = "is_default")]
+    host: Option<HostName>,
+    /// The host's address within the cluster. By default, that of the link that SSH arrives on.
+    #[serde(default, deserialize_with = "or_default", skip_serializing_if = "is_default")]
+    address: Option<Ipv4Addr>,
+    #[serde(default, deserialize_with = "or_default", skip_serializing_if = "is_default")]
+    ssh: Login,
+    #[serde(default, deserialize_with = "or_default", skip_serializing_if = "is_default")]
+    system: System,
 }
 
 pub fn read(source: &Source, surroundings: &Surroundings) -> Result<Cluster, FileError> {
@@ -86,14 +117,17 @@ pub fn read(source: &Source, surroundings: &Surroundings) -> Result<Cluster, Fil
     cluster.network = document.network;
     cluster.storage.share = document.storage.share.map(|share| surroundings.absolute(&share));
     cluster.registries = document.registries;
+    (cluster.api, cluster.runtime, cluster.image_registry) = (document.api, document.runtime, document.image_registry);
+    (cluster.ssh, cluster.system, cluster.tool) = (document.ssh, document.system, document.tool);
+    cluster.ssh.key_file = cluster.ssh.key_file.map(|path| surroundings.absolute(&path));
 
     let mut entry_of_node = Vec::new();
     let mut numbers: BTreeMap<Role, usize> = BTreeMap::new();
     for (index, mut entry) in document.nodes.into_iter().enumerate() {
         let count = entry.count.map_or(1, |count| usize::from(count.get()));
         let refuse = |message: &str, hint| Err(source.error_at(&format!("nodes.{index}.count"), message, hint));
-        if count > 1 && entry.name.is_some() {
-            return refuse("several nodes cannot share one name", "leave out `name`, or list each node");
+        if count > 1 && (entry.name.is_some() || entry.host.is_some()) {
+            return refuse("several nodes cannot share one name or host", "list each node by itself");
         }
         if cluster.nodes.len() + count > MAX_NODES {
             return refuse(&format!("a cluster has at most {MAX_NODES} nodes"), "ask for fewer nodes");
@@ -101,16 +135,29 @@ pub fn read(source: &Source, surroundings: &Surroundings) -> Result<Cluster, Fil
         for mount in &mut entry.mounts {
             mount.host_path = surroundings.absolute(&mount.host_path);
         }
+        entry.ssh.key_file = entry.ssh.key_file.map(|path| surroundings.absolute(&path));
         for _ in 0..count {
             let number = numbers.entry(entry.role).or_default();
             *number += 1;
+            let (ssh, system) = (entry.ssh.clone(), entry.system.clone());
+            let base = match entry.host.clone() {
+                Some(host) => Node::on_host(host, entry.role, ssh.or(&cluster.ssh), system.settled(&cluster.system)),
+                None => Node {
+                    ssh,
+                    system,
+                    ..Node::plain(NodeName::numbered(&cluster.name, entry.role, *number), entry.role)
+                },
+            };
             cluster.nodes.push(Node {
-                name: entry.name.clone().unwrap_or_else(|| NodeName::numbered(&cluster.name, entry.role, *number)),
-                role: entry.role,
+                name: entry.name.clone().unwrap_or(base.name.clone()),
+                unnamed: base.unnamed && entry.name.is_none(),
+                address: entry.address,
+                kubelet_args: document.kubelet_args.clone().into_iter().chain(entry.kubelet_args.clone()).collect(),
                 labels: entry.labels.clone(),
                 taints: entry.taints.clone(),
                 ports: entry.ports.clone(),
                 mounts: entry.mounts.clone(),
+                ..base
             });
             entry_of_node.push(index);
         }
@@ -126,28 +173,69 @@ pub fn read(source: &Source, surroundings: &Surroundings) -> Result<Cluster, Fil
     Ok(cluster)
 }
 
-/// The file that reads back as `cluster`.
+/// The file that reads back as `cluster`. It has the passwords that `cluster` has, which in a record is none.
 pub fn write(cluster: &Cluster) -> String {
-    let Cluster { name, kubernetes_version, nodes, network, storage, registries } = cluster.clone();
-    let entry = |Node { name, role, labels, taints, ports, mounts }| NodeEntry {
-        role,
-        name: Some(name),
-        count: None,
-        labels,
-        taints,
-        ports,
-        mounts,
-    };
-    yaml::to_string(&Document {
+    let Cluster {
+        name,
+        kubernetes_version,
+        nodes,
+        network,
+        storage,
+        registries,
+        api,
+        runtime,
+        image_registry,
+        ssh,
+        system,
+        tool,
+    } = cluster.clone();
+    let entry =
+        |Node { name, role, labels, taints, ports, mounts, kubelet_args, host, unnamed, address, ssh, system }| {
+            NodeEntry {
+                role,
+                name: (!unnamed).then_some(name),
+                count: None,
+                labels,
+                taints,
+                ports,
+                mounts,
+                kubelet_args,
+                host,
+                address,
+                ssh,
+                system,
+            }
+        };
+    let document = Document {
         api_version: ApiVersion::V1,
         kind: Kind::Cluster,
         name: Some(name),
         kubernetes_version: Some(kubernetes_version),
         nodes: nodes.into_iter().map(entry).collect(),
+        kubelet_args: BTreeMap::new(),
         network,
         storage,
         registries,
-    })
+        api,
+        runtime,
+        image_registry,
+        ssh,
+        system,
+        tool,
+    };
+    // No type serializes its password, so that none can reach a record or a report by accident.
+    let mut document = serde_json::json!(document);
+    let put = |place: &mut serde_json::Value, path: [&str; 2], password: &Option<crate::Secret>| {
+        if let Some(password) = password {
+            place[path[0]][path[1]] = password.expose().into();
+        }
+    };
+    put(&mut document, ["ssh", "password"], &cluster.ssh.password);
+    put(&mut document, ["network", "pluginPassword"], &cluster.network.plugin_password);
+    for (index, node) in cluster.nodes.iter().enumerate() {
+        put(&mut document["nodes"][index], ["ssh", "password"], &node.ssh.password);
+    }
+    yaml::to_string(&document)
 }
 
 /// A commented file to start from.

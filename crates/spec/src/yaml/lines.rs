@@ -11,6 +11,11 @@ use serde_saphyr::Spanned;
 pub struct Tree(Vec<(String, u64, Tree)>);
 
 impl Tree {
+    pub fn has(&self, path: &str) -> bool {
+        let (first, rest) = path.split_once('.').unwrap_or((path, ""));
+        self.0.iter().any(|(key, _, child)| key == first && (rest.is_empty() || child.has(rest)))
+    }
+
     /// The line of the deepest part of a dotted `path` that the file has.
     pub fn line_of(&self, path: &str) -> Option<u64> {
         let (first, rest) = path.split_once('.').unwrap_or((path, ""));

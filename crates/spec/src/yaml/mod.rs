@@ -14,6 +14,10 @@ use serde_saphyr::{Error as ParseError, Options};
 pub const MAX_FILE_BYTES: usize = 8 << 20;
 const MAX_DEPTH: usize = 32;
 const MAX_VALUES: usize = 500_000;
+const BAD_PASSWORD: (&str, &str) = (
+    "this password is not plain text to YAML",
+    "put it in single quotes: a value that starts with one of ! & * # @ % means something else",
+);
 
 /// A fault in a file. It shows the line's number but never its text, which may hold a password.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error, miette::Diagnostic)]
@@ -58,6 +62,10 @@ impl Source {
         Ok(Self { name: name.to_owned(), text })
     }
 
+    pub fn into_text(self) -> String {
+        self.text
+    }
+
     /// Whether the file holds nothing but white space and comments.
     pub fn is_blank(&self) -> bool {
         self.text.lines().all(text::says_nothing)
@@ -65,6 +73,27 @@ impl Source {
 
     pub fn parse<T: DeserializeOwned>(&self) -> Result<T, FileError> {
         serde_saphyr::from_str_with_options(&self.text, options()).map_err(|error| self.explain(&error))
+    }
+
+    /// Refuses a password that YAML would silently take for an anchor or a comment.
+    pub(crate) fn check_passwords(&self) -> Result<(), FileError> {
+        let is_lost = |line: &str| {
+            let Some((key, value)) = line.split_once(": ").filter(|(key, _)| !key.contains('#')) else { return false };
+            let value = value.trim();
+            key.to_lowercase().ends_with("password")
+                && value.len() > 1
+                && value.starts_with(['&', '#'])
+                && !value.contains(' ')
+        };
+        match self.text.lines().position(is_lost) {
+            Some(index) => Err(FileError {
+                file: self.name.clone(),
+                line: Some(index as u64 + 1),
+                message: BAD_PASSWORD.0.to_owned(),
+                hint: Some(BAD_PASSWORD.1.to_owned()),
+            }),
+            None => Ok(()),
+        }
     }
 
     /// An error at the field named by a dotted `path`, or at the nearest parent that is written.
@@ -75,6 +104,10 @@ impl Source {
             message: message.into(),
             hint: Some(hint.into()),
         }
+    }
+
+    pub(crate) fn has(&self, path: &str) -> bool {
+        self.parse::<lines::Tree>().is_ok_and(|tree| tree.has(path))
     }
 
     fn explain(&self, error: &ParseError) -> FileError {
@@ -95,6 +128,10 @@ impl Source {
             ParseError::SerdeUnknownVariant { variant, expected, .. } => {
                 (format!("unknown value `{variant}`"), Some(suggest(variant, expected)))
             }
+            // The parser's own message may quote the value.
+            _ if written.to_lowercase().contains("password:") => {
+                (BAD_PASSWORD.0.to_owned(), Some(BAD_PASSWORD.1.to_owned()))
+            }
             other => (plain_message(other), None),
         };
         FileError { file: self.name.clone(), line, message, hint }
@@ -104,6 +141,8 @@ impl Source {
 fn options() -> Options {
     serde_saphyr::options! {
         with_snippet: false,
+        // A password that starts with `!` would otherwise be read as a tag, and silently lost.
+        reject_unsupported_tags: true,
         // `no` and `on` are words, not truth values, wherever the type is not known beforehand.
         strict_booleans: true,
         budget: serde_saphyr::budget! {

@@ -87,7 +87,17 @@ impl FromStr for Flag {
     }
 }
 
+impl<'de> Deserialize<'de> for Flag {
+    fn deserialize<D: Deserializer<'de>>(input: D) -> Result<Self, D::Error> {
+        input.deserialize_any(Scalar(PhantomData))
+    }
+}
+
 /// A truth value, quoted or not.
 pub fn flag<'de, D: Deserializer<'de>>(input: D) -> Result<bool, D::Error> {
-    input.deserialize_any(Scalar(PhantomData)).map(|Flag(flag)| flag)
+    Flag::deserialize(input).map(|Flag(flag)| flag)
+}
+
+pub fn optional_flag<'de, D: Deserializer<'de>>(input: D) -> Result<Option<bool>, D::Error> {
+    Ok(Option::deserialize(input)?.map(|Flag(flag)| flag))
 }

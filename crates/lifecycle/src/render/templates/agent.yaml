@@ -67,19 +67,17 @@ spec:
   {"apiGroups": ["events.k8s.io"], "resources": ["events"], "verbs": ["create", "patch"]},
 ] %}
 {% set overFiles = ["CHOWN", "DAC_OVERRIDE", "FOWNER"] %}
+{% if builtinNetwork %}
 {{ identity("kubewright-network", [{"apiGroups": [""], "resources": ["nodes"], "verbs": ["list", "watch"]}]) }}
 ---
-{{ identity("kubewright-local-volumes", provisioning) }}
----
-{{ identity("kubewright-shared-volumes", provisioning) }}
----
 {{ workload("DaemonSet", "kubewright-network", ["network"], ["NET_ADMIN"]) }}
+---
+{% endif %}
+{{ identity("kubewright-local-volumes", provisioning) }}
 ---
 {{ workload("DaemonSet", "kubewright-local-volumes",
     ["volumes", "--root=/volumes", "--node-path=/var/lib/kubewright/volumes", "--node=$(NODE_NAME)"],
     overFiles, "/var/lib/kubewright/volumes") }}
----
-{{ workload("Deployment", "kubewright-shared-volumes", ["volumes", "--root=/volumes", sharedArgument], overFiles, sharedPath) }}
 ---
 apiVersion: storage.k8s.io/v1
 kind: StorageClass
@@ -88,8 +86,14 @@ metadata:
   annotations: {storageclass.kubernetes.io/is-default-class: "true"}
 provisioner: kubewright/local
 volumeBindingMode: WaitForFirstConsumer
+{% if hasShared %}
+---
+{{ identity("kubewright-shared-volumes", provisioning) }}
+---
+{{ workload("Deployment", "kubewright-shared-volumes", ["volumes", "--root=/volumes", sharedArgument], overFiles, sharedPath) }}
 ---
 apiVersion: storage.k8s.io/v1
 kind: StorageClass
 metadata: {name: {{ sharedClass }}}
 provisioner: kubewright/shared
+{% endif %}

@@ -61,6 +61,8 @@ metadata:
   labels: {k8s-app: kube-dns}
 spec:
   replicas: {{ dnsReplicas }}
+  strategy:
+    rollingUpdate: {maxUnavailable: 1}
   selector:
     matchLabels: {k8s-app: kube-dns}
   template:
@@ -73,12 +75,14 @@ spec:
       tolerations:
       - {key: node-role.kubernetes.io/control-plane, effect: NoSchedule}
       - {key: CriticalAddonsOnly, operator: Exists}
-      topologySpreadConstraints:
-      - topologyKey: kubernetes.io/hostname
-        maxSkew: 1
-        whenUnsatisfiable: ScheduleAnyway
-        labelSelector:
-          matchLabels: {k8s-app: kube-dns}
+      - {key: node.kubernetes.io/unreachable, operator: Exists, effect: NoExecute, tolerationSeconds: 10}
+      # Required, or both would land on the first node of a cluster that grows, and die with it.
+      affinity:
+        podAntiAffinity:
+          requiredDuringSchedulingIgnoredDuringExecution:
+          - topologyKey: kubernetes.io/hostname
+            labelSelector:
+              matchLabels: {k8s-app: kube-dns}
       volumes:
       - {name: config-volume, configMap: {name: coredns}}
       containers:

@@ -1,0 +1,173 @@
+//! A host reached over SSH: one connection, kept alive, and made again when it breaks.
+
+mod authenticate;
+mod channel;
+mod connect;
+mod route;
+
+use std::collections::BTreeMap;
+use std::net::SocketAddr;
+use std::path::PathBuf;
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use async_trait::async_trait;
+use kw_spec::Secret;
+use tokio::io::AsyncWriteExt;
+use tokio::sync::Semaphore;
+
+use self::connect::Session;
+use crate::command::quote;
+use crate::{Command, Connection, Error, Host, Output, Process, Result};
+
+/// sshd allows ten sessions on a connection by default.
+const MAX_SESSIONS: usize = 7;
+/// sudo's own path may lack the folders of administrators' programs, and root's may too.
+const ENVIRONMENT: &str = r#"env PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin LC_ALL=C SSH_CONNECTION="$SSH_CONNECTION""#;
+
+/// How to reach one host. What is `None` comes from `~/.ssh/config`.
+#[derive(Debug, Clone, Default)]
+pub struct Target {
+    pub host: String,
+    pub user: Option<String>,
+    pub port: Option<u16>,
+    pub key_file: Option<PathBuf>,
+    pub jump: Option<String>,
+    pub password: Option<Secret>,
+    /// Where it differs from the login's.
+    pub sudo_password: Option<Secret>,
+    /// Get the password from [`Keyring::ask`].
+    pub ask_password: bool,
+}
+
+/// Puts a question to the user. `None` when there is no one to ask.
+pub type Ask = Arc<dyn Fn(&str) -> Option<Secret> + Send + Sync>;
+
+/// What one command's connections share.
+pub struct Keyring {
+    /// Each host's key in OpenSSH's form, by `HOST:PORT`. A key is added on first use.
+    pub host_keys: Mutex<BTreeMap<String, String>>,
+    pub connect_timeout: Duration,
+    ask: Ask,
+    answers: Mutex<BTreeMap<String, Option<Secret>>>,
+}
+
+impl Keyring {
+    pub fn new(host_keys: BTreeMap<String, String>, connect_timeout: Duration, ask: Ask) -> Self {
+        Self { host_keys: Mutex::new(host_keys), connect_timeout, ask, answers: Mutex::default() }
+    }
+
+    pub fn known(&self) -> BTreeMap<String, String> {
+        self.host_keys.lock().expect("never held across a panic").clone()
+    }
+
+    /// Each question is asked once, however many hosts need its answer.
+    fn ask(&self, question: &str) -> Option<Secret> {
+        let mut answers = self.answers.lock().expect("never held across a panic");
+        answers.entry(question.to_owned()).or_insert_with(|| (self.ask)(question)).clone()
+    }
+}
+
+/// How commands get to be root.
+enum Elevation {
+    None,
+    Sudo,
+    SudoWith(Secret),
+}
+
+struct Open {
+    session: Session,
+    elevation: Elevation,
+}
+
+pub struct SshHost {
+    target: Target,
+    keyring: Arc<Keyring>,
+    open: tokio::sync::Mutex<Option<Arc<Open>>>,
+    sessions: Arc<Semaphore>,
+}
+
+impl SshHost {
+    pub fn new(target: Target, keyring: Arc<Keyring>) -> Self {
+        Self { target, keyring, open: Default::default(), sessions: Arc::new(Semaphore::new(MAX_SESSIONS)) }
+    }
+
+    async fn open(&self) -> Result<Arc<Open>> {
+        let mut open = self.open.lock().await;
+        if let Some(open) = open.as_ref().filter(|open| !open.session.handle.is_closed()) {
+            return Ok(open.clone());
+        }
+        let session = connect::connect(&self.target, &self.keyring).await?;
+        let elevation = self.elevation(&session).await?;
+        Ok(open.insert(Arc::new(Open { session, elevation })).clone())
+    }
+
+    /// A password is sent only where sudo is known to read one: otherwise it would be the command's input.
+    async fn elevation(&self, session: &Session) -> Result<Elevation> {
+        if session.user == "root" {
+            return Ok(Elevation::None);
+        }
+        let attempt = async |line: &str, input: &str| -> Result<Output> {
+            let mut process = channel::start(self.name(), session, line, None, None).await?;
+            let _ = process.input.write_all(input.as_bytes()).await;
+            let _ = process.input.shutdown().await;
+            crate::host::collect(process.output, &*process.control).await
+        };
+        let mut said = attempt("sudo -k -n true", "").await?;
+        if said.status == 0 {
+            return Ok(Elevation::Sudo);
+        }
+        let asked = || self.keyring.ask(&format!("sudo password of {}", session.user));
+        if let Some(password) = self.target.sudo_password.clone().or(session.password.clone()).or_else(asked) {
+            said = attempt("sudo -k -S -p '' true", &format!("{}\n", password.expose())).await?;
+            if said.status == 0 {
+                return Ok(Elevation::SudoWith(password));
+            }
+        }
+        Err(Error::Login {
+            host: self.name().to_owned(),
+            reason: format!("{} cannot use sudo: {}", session.user, said.last_words().replace('\n', "; ")),
+            hint: "let that user run any command with sudo, and give the password if sudo asks for one".to_owned(),
+        })
+    }
+}
+
+#[async_trait]
+impl Host for SshHost {
+    fn name(&self) -> &str {
+        &self.target.host
+    }
+
+    async fn spawn(&self, command: &Command) -> Result<Process> {
+        let permit = self.sessions.clone().acquire_owned().await.expect("the semaphore is never closed");
+        let open = self.open().await?;
+        // SSH carries only a line for the user's shell, so each argument is quoted as one word of it.
+        let words = command.argv.iter().map(|word| quote(word)).collect::<Vec<_>>().join(" ");
+        let (sudo, password) = match &open.elevation {
+            Elevation::None => ("", None),
+            Elevation::Sudo => ("sudo -n --", None),
+            // On a terminal a password would be echoed, so there sudo asks the user itself.
+            Elevation::SudoWith(_) if command.terminal.is_some() => ("sudo --", None),
+            Elevation::SudoWith(password) => ("sudo -k -S -p '' --", Some(password)),
+        };
+        let line = format!("exec {sudo} {ENVIRONMENT} {words}");
+        let mut process = channel::start(self.name(), &open.session, &line, command.terminal, Some(permit)).await?;
+        if let Some(password) = password {
+            let _ = process.input.write_all(format!("{}\n", password.expose()).as_bytes()).await;
+        }
+        Ok(process)
+    }
+
+    async fn dial(&self, address: SocketAddr) -> Result<Box<dyn Connection>> {
+        let handle = &self.open().await?.session.handle;
+        match handle.channel_open_direct_tcpip(address.ip().to_string(), address.port().into(), "127.0.0.1", 0).await {
+            Ok(channel) => Ok(Box::new(channel.into_stream())),
+            // Hardened servers forbid forwarding, and this way also tells why a port is closed.
+            Err(_) => crate::host::dial_through_bash(self, address).await,
+        }
+    }
+
+    async fn check_way_in(&self) -> Result<()> {
+        connect::connect(&self.target, &self.keyring).await.map(drop)
+    }
+}

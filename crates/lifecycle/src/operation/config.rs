@@ -1,0 +1,67 @@
+//! LIMA's `change config`. It edits the record, and the defaults for later nodes. It reaches no host.
+
+use std::net::Ipv4Addr;
+use std::num::NonZeroU16;
+
+use kw_spec::lima::Config;
+use kw_spec::{ClusterName, Endpoint, Secret};
+
+use crate::pki::Secrets;
+use crate::{Context, Environment, Error, Record, Result};
+
+#[derive(Debug, Clone, Default)]
+pub struct ConfigChange {
+    pub config: Config,
+    pub endpoint_address: Option<Ipv4Addr>,
+    pub endpoint_port: Option<NonZeroU16>,
+    pub sudo_password: Option<Secret>,
+    pub plugin_password: Option<Secret>,
+}
+
+/// Returns the cluster's `clusterStorage.yaml` as it then is. A `preview` keeps nothing.
+pub fn change_config(env: &Environment, name: &ClusterName, change: ConfigChange, preview: bool) -> Result<String> {
+    let writer = env.home.cluster(name).lock("change config")?;
+    let mut record: Record = env.record(name)?;
+    if record.local.is_some() {
+        return Err(Error::usage(
+            format!("cluster {name} is local, and these settings are for hosts"),
+            "edit its file, and run `kubewright apply`",
+        ));
+    }
+    let ConfigChange { config, endpoint_address, endpoint_port, sudo_password, plugin_password } = change;
+    config.set_defaults(&mut record.spec);
+    record.lima.sudo = config.sudo.or(record.lima.sudo);
+    if config.api_endpoint.is_some() || endpoint_address.is_some() || endpoint_port.is_some() {
+        let Endpoint { host, port } = config.api_endpoint.unwrap_or_else(|| record.lima_endpoint());
+        let host = endpoint_address.map_or(host, Into::into);
+        record.lima.endpoint = Some(Endpoint { host, port: endpoint_port.unwrap_or(port) });
+    }
+    if let Some(host) = config.master_host {
+        let node = record.spec.control_planes().find(|node| node.is_on(host.as_str()));
+        let missing = || {
+            Error::usage(
+                format!("{host} is not a control plane of {name}"),
+                format!("`kubewright get cluster {name} -o yaml` lists them"),
+            )
+        };
+        record.lima.master = Some(node.ok_or_else(missing)?.name.clone());
+    }
+
+    let master = record.lima_master().name.clone();
+    let master = record.spec.nodes.iter_mut().find(|node| node.name == master).expect("the master is a node");
+    master.ssh.user = config.master_user.or(master.ssh.user.take());
+    master.ssh.password = config.master_password;
+    record.spec.network.plugin_password = plugin_password;
+    let mut secrets: Secrets = writer.secrets()?;
+    secrets.take_passwords(&mut record.spec);
+    secrets.sudo_password = sudo_password.or(secrets.sudo_password);
+
+    let view = record.lima_view().unwrap_or_default();
+    if !preview {
+        writer.save_secrets(&secrets)?;
+        let mut context = Context::detached(env.clone(), record);
+        context.writer = Some(writer);
+        context.amend(|_| ())?;
+    }
+    Ok(view)
+}

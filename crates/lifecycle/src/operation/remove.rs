@@ -1,0 +1,154 @@
+//! Preparing the removal of a node or of a cluster, and refusing what would lose too much.
+
+use futures::future::join_all;
+use kw_host::docker::Engine;
+use kw_host::{Inventory, Provider};
+use kw_packages::{Architecture, Catalog};
+use kw_spec::{Cluster, ClusterName, Node, Role};
+
+use super::Operation;
+use super::make::default_owner;
+use crate::record::Local;
+use crate::{Context, Environment, Error, Record, Result, Stage, api, observe, plan, resolve};
+
+impl Operation {
+    pub(super) async fn remove_node(
+        &mut self,
+        context: Context,
+        name: &str,
+        delete_data: bool,
+        forget: bool,
+    ) -> Result<Context> {
+        let record = context.record();
+        if record.stage != Stage::Created {
+            return Err(record.unfinished());
+        }
+        let node = record.find_any_node(name)?;
+        let others: Vec<&Node> = record
+            .spec
+            .control_planes()
+            .filter(|other| other.name != node.name && record.is_etcd_member(other))
+            .collect();
+        if others.is_empty() {
+            let hint = format!("add another first, or run `kubewright delete cluster {}`", record.spec.name);
+            return Err(Error::refused(format!("{} is the last control plane", node.title()), hint));
+        }
+        context.secrets()?;
+        let mut observed = observe::everything(&context, Some(node)).await?;
+        if forget && node.host.is_some() {
+            observed.refusals.remove(&node.name);
+            observed.nodes.insert(node.name.clone(), Err(format!("{} is only forgotten", node.title())));
+        }
+        let mut notices = observed.check_reach(&record, |_| true)?;
+        if node.role == Role::ControlPlane {
+            check_quorum(&context, node, &others).await?;
+        }
+        if let Err(reason) = &observed.api {
+            return Err(Error::failed(
+                format!("the API does not answer: {reason}"),
+                format!("see `kubewright status {}`", record.spec.name),
+            ));
+        }
+        let volumes = observe::volumes_on(&context.api()?, node).await?;
+        if !volumes.is_empty() && !delete_data {
+            let held: Vec<_> = volumes.iter().map(observe::volume_title).collect();
+            let hint = "move that data first, or add --delete-data to lose it";
+            return Err(Error::refused(format!("{} holds {}", node.title(), held.join(", ")), hint));
+        }
+
+        if node.host.is_some() && observed.facts(node).is_none() {
+            notices.push(format!(
+                "{} is not reset, and its kubelet would register again: keep it off, reinstall it, or add it back",
+                node.title()
+            ));
+        }
+        let mut after = Record::clone(&record);
+        after.depart(node, &context.serving()?);
+        if node.role == Role::ControlPlane {
+            notices.extend(resolve::even_count(&after));
+        }
+        self.plan = plan::remove_node(&after, &observed, node, delete_data);
+        self.plan.notices = notices;
+        Ok(context)
+    }
+
+    pub(super) async fn delete(
+        &mut self,
+        env: Environment,
+        name: &ClusterName,
+        forget: bool,
+        delete_data: bool,
+    ) -> Result<Option<Context>> {
+        let record: Option<Record> = match env.home.cluster(name).record() {
+            Err(kw_state::Error::Damaged { .. }) if forget => Some(stand_in(&env, name)),
+            Err(kw_state::Error::Damaged { path, reason }) => {
+                let hint = format!(
+                    "run `kubewright delete cluster {name} --forget` to drop the record, and then this command again"
+                );
+                return Err(Error::failed(format!("{} is damaged: {reason}", path.display()), hint));
+            }
+            record => record?,
+        };
+        let (context, inventory) = match record {
+            Some(record) if forget => (Context::detached(env, record), Inventory::default()),
+            Some(record) if record.local.is_none() => {
+                let context = Context::detached(env, record);
+                context.secrets()?;
+                // A host that is dead fails its own step, after the others have been reset.
+                let observed = observe::nodes(&context).await?;
+                observed.check_reach(&context.record(), |_| true)?;
+                self.plan = plan::reset_hosts(&context.record(), &observed, delete_data);
+                return Ok(Some(context));
+            }
+            Some(record) => {
+                let context = Context::on_engine(env, record, Engine::from_env().await?);
+                let inventory = observe::inventory(&context).await?;
+                (context, inventory)
+            }
+            // The record may be lost while the containers are not.
+            None => {
+                let (false, Ok(engine)) = (forget, Engine::from_env().await) else { return Ok(None) };
+                let record = stand_in(&env, name);
+                let inventory = engine.inventory(&record.local().owner).await?;
+                if inventory.is_empty() {
+                    return Ok(None);
+                }
+                (Context::on_engine(env, record, engine), inventory)
+            }
+        };
+        self.plan = plan::delete(&inventory);
+        Ok(Some(context))
+    }
+}
+
+/// The control planes that stay must have a working majority among themselves.
+async fn check_quorum(context: &Context, node: &Node, others: &[&Node]) -> Result<()> {
+    let works = async |other: &&Node| {
+        let Ok(client) = context.api_on(other) else { return false };
+        matches!(context.env.wait("an answer", 10).on(api::readiness(&client)).await, Ok(Ok(())))
+    };
+    let working = join_all(others.iter().map(works)).await;
+    let failing: Vec<_> =
+        others.iter().zip(&working).filter(|(_, works)| !**works).map(|(other, _)| other.title()).collect();
+    if 2 * (others.len() - failing.len()) > others.len() {
+        return Ok(());
+    }
+    Err(Error::refused(
+        format!("without {}, etcd would have no quorum, since {} is not working", node.title(), failing.join(", ")),
+        "repair or delete the control planes that are not working first",
+    ))
+}
+
+/// Enough of a record to delete a cluster that has none. It places no node, and is never saved.
+fn stand_in(env: &Environment, name: &ClusterName) -> Record {
+    let spec = Cluster::plain(name.clone(), Catalog::builtin().default_kubernetes, 1, 0);
+    let local = Local {
+        endpoint: String::new(),
+        owner: default_owner(env, name),
+        subnet: Default::default(),
+        node_image: None,
+    };
+    let mut record = Record::new(spec, Architecture::Amd64, Some(local));
+    record.kubeconfigs = env.kubeconfigs.iter().cloned().collect();
+    record
+}

@@ -1,0 +1,54 @@
+//! Plans that take a node out of a cluster, or a cluster off its hosts.
+
+use kw_spec::{Node, Role};
+
+use super::{Action, After, Plan, Scope, converge};
+use crate::Record;
+use crate::observe::{Observed, node_readiness};
+use crate::render::machines::{container_name, volume_name};
+
+/// `after` is the record as it will be without the node.
+pub fn remove_node(after: &Record, observed: &Observed, node: &Node, delete_data: bool) -> Plan {
+    let mut plan = Plan::default();
+    let (on, is_up) = (Some(node), observed.facts(node).is_some());
+    let object = observed.api.as_ref().ok().and_then(|api| api.nodes.get(node.name.as_str()));
+    let is_ready = node_readiness(object).is_ok();
+    // Pods of a node that is not Ready protect no budget, and would never be seen to end.
+    let drained = plan.add_if(is_ready, Action::Drain { await_pods: is_up }, on, &[]);
+    let departed = plan.add(Action::Depart, on, &[&drained]);
+    let out = plan.add_if(node.role == Role::ControlPlane, Action::LeaveEtcd, on, &[&departed]);
+
+    let cleared = if after.local.is_some() {
+        let removed = plan.add(Action::RemoveMachine(container_name(&after.spec.name, &node.name)), None, &[&out]);
+        plan.add(Action::RemoveVolume(volume_name(&after.spec.name, &node.name)), None, &[&removed])
+    } else {
+        plan.add_if(is_up, Action::ResetHost { delete_data }, on, &[&out])
+    };
+    let unregistered = plan.add(Action::UnregisterNode, on, &[&cleared]);
+    let rest = plan.append(converge(after, observed, Scope::Bystanders), &out);
+    // Last, so that until all is done the same command still knows the node.
+    plan.add(Action::ForgetNode, on, &[&unregistered, &rest]);
+    plan
+}
+
+pub fn reset_hosts(record: &Record, observed: &Observed, delete_data: bool) -> Plan {
+    let mut plan = Plan::default();
+    let (up, down): (Vec<_>, Vec<_>) =
+        record.spec.nodes.iter().chain(&record.leaving).partition(|node| observed.facts(node).is_some());
+    // A failure ends a plan, so the hosts that are sure to fail come last.
+    let mut reset = After::new();
+    for group in [up, down] {
+        let earlier = reset.clone();
+        reset.extend(
+            group.into_iter().flat_map(|node| plan.add(Action::ResetHost { delete_data }, Some(node), &[&earlier])),
+        );
+    }
+    let unlisted = plan.add(Action::RemoveKubeconfig, None, &[&reset]);
+    plan.add(Action::RemoveRecord, None, &[&unlisted]);
+    if !delete_data {
+        plan.notices.push(
+            "volumes' data stays on the hosts, in /var/lib/kubewright/volumes; --delete-data removes it too".to_owned(),
+        );
+    }
+    plan
+}

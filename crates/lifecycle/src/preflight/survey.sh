@@ -1,0 +1,49 @@
+#!/bin/sh
+# Prints what must be known of a host before it becomes a node, as lines of KEY VALUE. Changes nothing.
+echo "time $(date +%s)"
+echo "hostname $(uname -n)"
+echo "machine-id $(cat /etc/machine-id)"
+echo "architecture $(uname -m)"
+# shellcheck source=/dev/null
+(. /etc/os-release && echo "distribution ${ID-} ${ID_LIKE-}")
+echo "cpus $(nproc)"
+sed -n 's/^MemTotal: *\([0-9]*\).*/memory \1/p' /proc/meminfo
+[ -d /run/systemd/system ] || echo "lacks systemd"
+for program in bash find findmnt flock mount; do
+    command -v "$program" >/dev/null || echo "lacks $program"
+done
+for folder in /opt /var/lib; do
+    echo "free $folder $(df -m --output=avail "$folder" | tail -n 1 | tr -d ' ')"
+    if findmnt --noheadings --output OPTIONS --target "$folder" | grep -qw noexec; then echo "noexec $folder"; fi
+done
+
+cat /proc/net/tcp /proc/net/tcp6 2>/dev/null | while read -r _ own _ state _; do
+    [ "$state" != 0A ] || echo "listening ${own#*:}"
+done
+tail -n +2 /proc/net/route | while read -r _ destination _ _ _ _ _ mask _; do echo "route $destination $mask"; done
+grep -B 1 '/32 host LOCAL' /proc/net/fib_trie | sed -n 's/.*-- \([0-9.]*\)$/address \1/p' | sort -u
+ip -o -4 address show secondary 2>/dev/null | sed -n 's/.* inet \([0-9.]*\).*/secondary \1/p'
+# Connecting a UDP socket sends nothing, and makes the kernel choose its own address for that peer.
+# shellcheck disable=SC2016 # bash expands it
+bash -c 'exec 3<>"/dev/udp/$1/9" && inode=$(readlink /proc/$$/fd/3 | tr -dc 0-9) &&
+    while read -r _ own _ _ _ _ _ _ _ found _; do [ "$found" != "$inode" ] || echo "source ${own%:*}"; done </proc/net/udp' \
+    source "${SSH_CONNECTION%% *}" 2>/dev/null
+
+sed 's/^/member /' /etc/kubewright/member 2>/dev/null
+for path in /etc/kubernetes/kubelet.conf /etc/kubernetes/pki/ca.crt /etc/kubernetes/manifests/*.yaml \
+    /var/lib/etcd/member /var/lib/kubelet/config.yaml /etc/rancher/k3s /var/lib/k0s; do
+    [ ! -e "$path" ] || echo "kubernetes $path"
+done
+# A reset empties these, so they must hold nothing of anyone else's.
+for folder in /etc/cni/net.d /etc/kubernetes/manifests /etc/kubernetes/pki /opt/kubewright /var/lib/containerd \
+    /var/lib/kubelet /var/log/containers /var/log/pods; do
+    [ -z "$(find -H "$folder" -mindepth 1 ! -name lost+found -print -quit 2>/dev/null)" ] || echo "occupied $folder"
+done
+if systemctl cat kubelet.service >/dev/null 2>&1; then echo "kubernetes kubelet.service"; fi
+for unit in containerd docker crio; do
+    if systemctl cat "$unit.service" >/dev/null 2>&1; then echo "runtime $unit.service"; fi
+done
+for path in /etc/containerd/config.toml /var/lib/containerd/io.containerd.metadata.v1.bolt; do
+    [ ! -e "$path" ] || echo "runtime $path"
+done
+exit 0

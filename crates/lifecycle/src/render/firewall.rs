@@ -1,0 +1,64 @@
+//! Which ports a host opens, and to whom. `templates/firewall.sh` turns this into rules.
+
+use kw_host::File;
+use kw_spec::{Firewall, Plugin, PortRange, Role};
+
+use super::node::NodeView;
+use super::{Component, template};
+
+pub const SCRIPT: &str = "/etc/kubewright/firewall.sh";
+const VXLAN: PortRange = PortRange::udp(4789, 4789);
+const KUBELET: PortRange = PortRange::tcp(10250, 10250);
+
+impl NodeView<'_> {
+    pub fn firewall_kind(&self) -> Firewall {
+        match self.node.system.firewall.unwrap_or_default() {
+            Firewall::Auto if self.facts.runs_firewalld => Firewall::Firewalld,
+            Firewall::Auto => Firewall::None,
+            named => named,
+        }
+    }
+
+    /// The rules, and then the list of members.
+    pub fn firewall(&self) -> Vec<Component> {
+        let spec = &self.record.spec;
+        let ssh: Vec<PortRange> = self.facts.ssh_ports.iter().map(|port| PortRange::tcp(*port, *port)).collect();
+        let mut to_all = self.node.system.open_ports.clone().unwrap_or_default();
+        let mut to_nodes = vec![KUBELET];
+        match self.node.role {
+            Role::ControlPlane => {
+                to_all.push(PortRange::tcp(spec.api_server_port(), spec.api_server_port()));
+                to_nodes.push(PortRange::tcp(2379, 2380));
+            }
+            Role::Worker => to_all.extend([PortRange::tcp(30000, 32767), PortRange::udp(30000, 32767)]),
+        }
+        to_nodes.extend((spec.network.plugin == Plugin::Builtin).then_some(VXLAN));
+        let relay = [PortRange::tcp(53, 53), PortRange::udp(53, 53)].into_iter().filter(|_| self.needs_relay());
+        let to_pods: Vec<PortRange> = relay.chain([KUBELET]).collect();
+
+        let mut settings = format!(
+            "kind {:?}\nsubnet {}\nprograms {}\n",
+            self.firewall_kind(),
+            spec.network.pod_subnet,
+            self.payload.folder()
+        );
+        for (to, ports) in [("ssh", ssh), ("all", to_all), ("nodes", to_nodes), ("pods", to_pods)] {
+            settings.extend(
+                ports.iter().map(|port| format!("open {to} {} {} {}\n", port.protocol(), port.first, port.last)),
+            );
+        }
+        let files = vec![
+            File::executable(SCRIPT, include_str!("templates/firewall.sh")),
+            File::public("/etc/kubewright/firewall.conf", settings),
+        ];
+        let rules = Component::new("firewall", files)
+            .service("kubewright-firewall", template!("firewall.service", &serde_json::json!({})));
+        vec![rules, self.firewall_members()]
+    }
+
+    pub fn firewall_members(&self) -> Component {
+        let addresses: String =
+            self.record.spec.nodes.iter().map(|node| format!("{}\n", self.record.placement(node).address)).collect();
+        Component::new("firewall-members", vec![File::public("/etc/kubewright/firewall.members", addresses)])
+    }
+}

@@ -1,0 +1,55 @@
+//! A host that is not ours alone: claiming it, installing its own packages, and giving it back.
+
+use kw_host::{Command, File, Host};
+use kw_spec::Node;
+
+use super::Site;
+use crate::{Context, Error, Result};
+
+/// The claim comes before any other change, so that a reset knows that the host is ours to reset.
+pub async fn claim(site: &Site<'_>) -> Result<()> {
+    let is_anothers = site.facts.member_of.as_ref().is_some_and(|claim| *claim != site.record.membership());
+    if is_anothers || site.facts.machine_id != site.record.placement(&site.node).machine_id {
+        return Err(Error::refused(
+            format!(
+                "{} is not the machine that was checked for node {}, or another cluster has it now",
+                site.node.title(),
+                site.node.name
+            ),
+            format!(
+                "correct its `host`, or run `kubewright delete -n {} {} --forget` and add the host afresh",
+                site.node.name, site.record.spec.name
+            ),
+        ));
+    }
+    site.host.write(&[File::public("/etc/kubewright/member", site.record.membership() + "\n")]).await?;
+    if !site.facts.has_tar {
+        install_package(&*site.host, "tar").await?;
+    }
+    Ok(())
+}
+
+pub async fn install_package(host: &dyn Host, name: &str) -> Result<()> {
+    host.run(&Command::script("install-package", include_str!("install-package.sh")).arg(name)).await?;
+    Ok(())
+}
+
+pub async fn reset(context: &Context, node: &Node, delete_data: bool) -> Result<()> {
+    let record = context.record();
+    let command = Command::script("reset-host", include_str!("reset.sh"))
+        .arg(record.membership())
+        .args([record.spec.network.pod_subnet, record.spec.network.service_subnet])
+        .arg(if delete_data { "delete-data" } else { "keep-data" });
+    match context.host(node).run(&command).await {
+        Err(dead @ kw_host::Error::Unreachable { .. }) => {
+            let hint = format!(
+                "bring it back and run the same command again, or give it up with `kubewright delete cluster {} --forget`",
+                record.spec.name
+            );
+            return Err(Error::failed(dead.to_string(), hint));
+        }
+        reset => reset?,
+    };
+    context.forget_facts(node);
+    context.amend(|record| drop(record.nodes.entry(node.name.clone()).and_modify(|placed| placed.needs_reset = false)))
+}

@@ -1,0 +1,110 @@
+#!/bin/sh
+# Undoes what kubewright did to a host, and only that. It can be run again from any point.
+# $1 is the cluster's claim, $2 and $3 its pod and service subnets, and $4 keep-data or delete-data.
+set -eu
+claim=/etc/kubewright/member
+[ "$(cat "$claim" 2>/dev/null)" = "$1" ] || exit 0
+for payload in /opt/kubewright/*/installed; do
+    [ ! -e "$payload" ] || programs=${payload%/*}
+done
+PATH=${programs:-/nonexistent}/bin:$PATH
+export XTABLES_LIBDIR="${programs:-/nonexistent}/lib/xtables"
+
+# Mounts strictly beneath a folder, deepest first.
+mounts_under() {
+    [ -d "$1" ] || return 0
+    findmnt --list --noheadings --output TARGET | while IFS= read -r target; do
+        case $target in "$(realpath "$1")"/*) printf '%s\n' "$target" ;; esac
+    done | sort -r
+}
+
+stop_everything() {
+    systemctl stop kubelet.service 2>/dev/null || true
+    for signal in TERM KILL; do
+        processes=$(find /sys/fs/cgroup/kubepods* /sys/fs/cgroup/pids/kubepods* -name cgroup.procs -exec cat {} + 2>/dev/null || true)
+        [ -n "$processes" ] || break
+        for process in $processes; do kill -s "$signal" "$process" 2>/dev/null || true; done
+        [ "$signal" = KILL ] || sleep 1
+    done
+    systemctl stop kubepods.slice 2>/dev/null || true
+    # The containers' shims outlive containerd by design, so they go first.
+    systemctl kill --signal KILL containerd.service 2>/dev/null || true
+    for unit in kubelet containerd kubewright-api-proxy kubewright-dns-relay kubewright-network kubewright-kernel kubewright-firewall; do
+        systemctl disable --quiet --now "$unit.service" 2>/dev/null || true
+    done
+}
+
+stop_everything
+# What the kubelet and containerd mounted is theirs, and so ours, to unmount. Never lazily: a mount
+# that is merely out of sight would not be proved gone.
+for folder in /var/lib/kubelet /run/containerd /var/lib/containerd /run/netns; do
+    mounts_under "$folder" | while IFS= read -r target; do
+        case $target in /run/netns/cni-*) ;; /run/netns/*) continue ;; esac
+        timeout 30 umount -- "$target" || true
+    done
+done
+
+doomed='/var/lib/kubelet /var/lib/containerd /run/containerd /var/lib/etcd/member /etc/kubernetes/manifests
+    /etc/kubernetes/pki /var/log/pods /var/log/containers /opt/kubewright'
+[ "$4" = keep-data ] || doomed="$doomed /var/lib/kubewright/volumes"
+for folder in $doomed; do
+    mounted=$(mounts_under "$folder")
+    if [ -n "$mounted" ]; then
+        printf 'nothing was erased, because this is still mounted; unmount it:\n%s\n' "$mounted" >&2
+        exit 1
+    fi
+done
+
+[ ! -e /etc/kubewright/firewall.conf ] || sh /etc/kubewright/firewall.sh undo
+if [ -n "${programs-}" ]; then
+    for family in iptables ip6tables; do
+        # Only the chains that kube-proxy, the kubelet and CNI made, and the jumps to them.
+        rules=$("$family-save" 2>/dev/null | sed -nE '/^(\*|COMMIT)/p; /^-A (KUBE|CNI)-/d; s/^-A (.* -j (KUBE|CNI)-.*)/-D \1/p; s/^:((KUBE|CNI)-[^ ]*) .*/:\1 -/p')
+        echo "$rules" | "$family-restore" --noflush || true
+        for table in filter nat mangle; do
+            "$family" -t "$table" -S 2>/dev/null | sed -nE 's/^-N ((KUBE|CNI)-.*)/\1/p' | xargs -r -n 1 "$family" -t "$table" -X || true
+        done
+    done
+    for undo in "nft delete table inet kubewright" "nft delete table ip kubewright" "ip route flush proto 107" \
+        "ip route delete unreachable $2" "ip route delete $3 metric 4096" "ip link delete kubewright0" \
+        "ip address delete 169.254.20.53/32 dev lo"; do
+        $undo 2>/dev/null || true
+    done
+    for plugin in "$programs"/cni/*; do
+        copy=/opt/cni/bin/${plugin##*/}
+        [ ! -e "$copy" ] || [ "$(sha256sum <"$copy")" != "$(sha256sum <"$plugin")" ] || rm "$copy"
+    done
+fi
+find /usr/local/bin /root/.kube -maxdepth 1 \( -lname '/opt/kubewright/*' -o -lname /etc/kubernetes/admin.conf \) -delete 2>/dev/null || true
+
+if grep -qs swapoff /etc/kubewright/kernel.sh; then
+    swapon -a || true
+    mode=$(sed -n 's/^SELINUX=//p' /etc/selinux/config 2>/dev/null || true)
+    if grep -q setenforce /etc/kubewright/kernel.sh; then setenforce "$mode" 2>/dev/null || true; fi
+fi
+for setting in /run/kubewright/sysctl/*; do
+    mounts_under /proc/sys | while IFS= read -r target; do
+        [ "${target##*/}" != "${setting##*/}" ] || umount "$target"
+    done
+done
+
+# The marks list what was written. The fixed names cover a write that was cut short of its mark.
+cat /etc/kubewright/applied/* 2>/dev/null | grep '^/' | xargs -r -d '\n' rm -f --
+rm -f /etc/systemd/system/kubewright-*.service /etc/systemd/system/kubelet.service /etc/systemd/system/containerd.service \
+    /etc/containerd/config.toml /etc/cni/net.d/10-kubewright.conflist /etc/sysctl.d/99-kubewright.conf /run/netns/cni-* \
+    /etc/kubernetes/kubeadm.yaml /etc/kubernetes/admin.conf /etc/kubernetes/super-admin.conf /etc/kubernetes/kubelet.conf \
+    /etc/kubernetes/controller-manager.conf /etc/kubernetes/scheduler.conf
+for folder in $doomed /run/kubewright /var/lib/cni/results; do
+    # A folder that is itself a disk is emptied, and stays.
+    [ ! -d "$folder" ] || find -H "$folder" -xdev -mindepth 1 ! -name lost+found -delete
+done
+# shellcheck disable=SC2086 # one folder a word
+rmdir $doomed /run/kubewright /var/lib/cni/results /var/lib/cni /var/lib/etcd /var/lib/kubewright/volumes /var/lib/kubewright \
+    /etc/kubernetes /etc/containerd/certs.d/* /etc/containerd/certs.d /etc/containerd /etc/cni/net.d /etc/cni /opt/cni/bin \
+    /opt/cni /opt/containerd/bin /opt/containerd/lib /opt/containerd /root/.kube 2>/dev/null || true
+systemctl daemon-reload
+systemctl reset-failed containerd.service kubelet.service 2>/dev/null || true
+# Last, so that a reset that was interrupted still finds the claim.
+find /etc/kubewright -mindepth 1 ! -path "$claim" -delete
+rm "$claim"
+rmdir /etc/kubewright

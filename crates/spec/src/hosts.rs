@@ -1,0 +1,254 @@
+//! The part of the model that concerns hosts reached over SSH.
+
+use std::fmt;
+use std::num::NonZeroU16;
+use std::path::PathBuf;
+use std::str::FromStr;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::names::{checked_text, is_dns_name, is_word, text_form};
+use crate::yaml::values::{optional_flag, optional_number};
+use crate::{Invalid, Registry, Secret};
+
+checked_text!(
+    /// A host's address, its DNS name, or an alias in `~/.ssh/config`.
+    HostName,
+    "host",
+    "write one name or one IPv4 address, such as `node1.example` or `192.0.2.11`",
+    |text| text.len() <= 253 && text.split('.').all(|part| is_word(part, "-_", 63))
+);
+
+impl From<std::net::Ipv4Addr> for HostName {
+    fn from(address: std::net::Ipv4Addr) -> Self {
+        Self(address.to_string())
+    }
+}
+
+checked_text!(UserName, "user name", "use letters, digits, `_`, `-`, `.` and `@`", |text| {
+    (1..=64).contains(&text.len())
+        && !text.starts_with('-')
+        && text.chars().all(|c| c.is_ascii_alphanumeric() || "_-.@".contains(c))
+});
+
+checked_text!(
+    /// An amount of processor time or memory, as Kubernetes writes it.
+    Quantity,
+    "quantity",
+    "write a number with an optional unit, such as `200m`, `0.5` or `1Gi`",
+    |text| {
+        let number = text.trim_end_matches(|c: char| c.is_ascii_alphabetic());
+        let units = ["", "m", "k", "K", "M", "G", "T", "P", "E", "Ki", "Mi", "Gi", "Ti", "Pi", "Ei"];
+        units.contains(&&text[number.len()..]) && is_word(number, ".", 18) && number.bytes().all(|b| !b.is_ascii_alphabetic()) && number.parse::<f64>().is_ok()
+    }
+);
+
+impl Quantity {
+    /// LIMA's `K` is Kubernetes' `k`.
+    pub fn for_kubernetes(&self) -> String {
+        self.0.strip_suffix('K').map_or(self.0.clone(), |number| format!("{number}k"))
+    }
+}
+
+checked_text!(
+    /// A command-line flag's name, without its dashes.
+    FlagName,
+    "flag name",
+    "write it without the leading dashes, such as `audit-log-maxage`",
+    |text| is_word(text, "-_.", 100)
+);
+
+checked_text!(
+    /// A name or address that the API's certificate is good for.
+    CertificateName,
+    "certificate name",
+    "write a DNS name or an IP address",
+    |text| is_dns_name(text.strip_prefix("*.").unwrap_or(text)) || text.parse::<std::net::IpAddr>().is_ok()
+);
+
+/// How to log in to a host. What is left out comes from `~/.ssh/config`.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", deny_unknown_fields, default)]
+pub struct Login {
+    /// `root` by default. Any other user needs sudo.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub user: Option<UserName>,
+    #[serde(skip_serializing_if = "Option::is_none", deserialize_with = "optional_number")]
+    pub port: Option<NonZeroU16>,
+    /// For the login and for sudo. It is kept encrypted, so later files can leave it out.
+    #[serde(skip_serializing)]
+    #[schemars(with = "Option<String>")]
+    pub password: Option<Secret>,
+    /// The environment variable that holds the password. Such a password is never kept.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub password_env: Option<String>,
+    /// Ask for the password on the terminal, once in each command.
+    #[serde(skip_serializing_if = "Option::is_none", deserialize_with = "optional_flag")]
+    pub ask_password: Option<bool>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub key_file: Option<PathBuf>,
+    /// Jump hosts, as for `ssh -J`: `[USER@]HOST[:PORT]`, separated by commas.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub jump: Option<String>,
+}
+
+impl Login {
+    pub fn or(self, defaults: &Self) -> Self {
+        // The three ways to a password replace one another.
+        let own = self.password.is_some() || self.password_env.is_some() || self.ask_password.is_some();
+        let Self { password, password_env, ask_password, .. } = if own { self.clone() } else { defaults.clone() };
+        Self {
+            user: self.user.or(defaults.user.clone()),
+            port: self.port.or(defaults.port),
+            key_file: self.key_file.or(defaults.key_file.clone()),
+            jump: self.jump.or(defaults.jump.clone()),
+            password,
+            password_env,
+            ask_password,
+        }
+    }
+}
+
+/// How a host's own system is set up.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", deny_unknown_fields, default)]
+pub struct System {
+    /// Kept from pods, for the host itself. `100m` by default.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub reserved_cpu: Option<Quantity>,
+    /// `100Mi` by default.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub reserved_memory: Option<Quantity>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub firewall: Option<Firewall>,
+    /// Go on, with a warning, if the firewall cannot be set up.
+    #[serde(skip_serializing_if = "Option::is_none", deserialize_with = "optional_flag")]
+    pub ignore_firewall_error: Option<bool>,
+    /// More ports to open to everyone, such as `443/tcp` or `6000-6010/udp`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub open_ports: Option<Vec<PortRange>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub selinux: Option<Selinux>,
+    /// Registries for this host, besides the cluster's.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub registries: Option<Vec<Registry>>,
+}
+
+impl System {
+    /// With every field filled in, so that a later change of the defaults leaves the host as it is.
+    pub fn settled(self, defaults: &Self) -> Self {
+        let defaults = defaults.clone();
+        Self {
+            reserved_cpu: self.reserved_cpu.or(defaults.reserved_cpu).or_else(|| "100m".parse().ok()),
+            reserved_memory: self.reserved_memory.or(defaults.reserved_memory).or_else(|| "100Mi".parse().ok()),
+            firewall: Some(self.firewall.or(defaults.firewall).unwrap_or_default()),
+            ignore_firewall_error: Some(
+                self.ignore_firewall_error.or(defaults.ignore_firewall_error).unwrap_or_default(),
+            ),
+            open_ports: Some(self.open_ports.or(defaults.open_ports).unwrap_or_default()),
+            selinux: Some(self.selinux.or(defaults.selinux).unwrap_or_default()),
+            registries: Some(self.registries.or(defaults.registries).unwrap_or_default()),
+        }
+    }
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum Firewall {
+    /// firewalld where it is running, and otherwise none.
+    #[default]
+    Auto,
+    Firewalld,
+    Iptables,
+    None,
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum Selinux {
+    /// Leave the mode as it is.
+    #[default]
+    Keep,
+    Enforcing,
+    Permissive,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct PortRange {
+    pub first: u16,
+    pub last: u16,
+    pub udp: bool,
+}
+
+impl PortRange {
+    pub const fn tcp(first: u16, last: u16) -> Self {
+        Self { first, last, udp: false }
+    }
+
+    pub const fn udp(first: u16, last: u16) -> Self {
+        Self { first, last, udp: true }
+    }
+
+    pub fn protocol(&self) -> &'static str {
+        if self.udp { "udp" } else { "tcp" }
+    }
+}
+
+impl FromStr for PortRange {
+    type Err = Invalid;
+
+    fn from_str(text: &str) -> Result<Self, Invalid> {
+        let (ports, protocol) = text.split_once('/').unwrap_or((text, "tcp"));
+        let (first, last) = ports.split_once('-').unwrap_or((ports, ports));
+        match (first.parse(), last.parse(), protocol) {
+            (Ok(first @ 1..), Ok(last), "tcp" | "udp") if first <= last => {
+                Ok(Self { first, last, udp: protocol == "udp" })
+            }
+            _ => {
+                Err(Invalid { what: "port", value: text.to_owned(), rule: "write it as `443/tcp` or `6000-6010/udp`" })
+            }
+        }
+    }
+}
+
+impl fmt::Display for PortRange {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.first == self.last {
+            true => write!(f, "{}/{}", self.first, self.protocol()),
+            false => write!(f, "{}-{}/{}", self.first, self.last, self.protocol()),
+        }
+    }
+}
+
+text_form!(PortRange);
+
+/// Where clients reach the API.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Endpoint {
+    pub host: HostName,
+    pub port: NonZeroU16,
+}
+
+impl FromStr for Endpoint {
+    type Err = Invalid;
+
+    fn from_str(text: &str) -> Result<Self, Invalid> {
+        let parts = text.split_once(':').filter(|(host, _)| is_dns_name(host));
+        parts.and_then(|(host, port)| Some(Self { host: host.parse().ok()?, port: port.parse().ok()? })).ok_or_else(
+            || Invalid {
+                what: "endpoint",
+                value: text.to_owned(),
+                rule: "write one address or name and a port, such as `192.0.2.11:6443`",
+            },
+        )
+    }
+}
+
+impl fmt::Display for Endpoint {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}:{}", self.host, self.port)
+    }
+}
+
+text_form!(Endpoint);

@@ -1,0 +1,66 @@
+//! Bare hosts from `scripts/lab`, and LIMA's files for them.
+
+use std::process::Command;
+
+use anyhow::Result;
+
+use super::{Run, repository, tool};
+
+#[derive(Clone)]
+pub struct Host {
+    pub address: String,
+    /// Its host name, which for a container is also the container's.
+    pub name: String,
+}
+
+pub fn lab(arguments: &str) -> Result<String> {
+    Command::new(repository().join("scripts/lab")).args(arguments.split_whitespace()).ok()
+}
+
+pub fn start<const N: usize>(options: &str) -> Result<[Host; N]> {
+    let host = |address: &str| {
+        let stem = if options.contains("--vm") { "vm" } else { "lab" };
+        Host {
+            address: address.to_owned(),
+            name: format!("{stem}{}", address.trim_start_matches("10.214.").replace('.', "-")),
+        }
+    };
+    let hosts: Vec<Host> = lab(&format!("up {N} {options}"))?.lines().map(host).collect();
+    hosts.try_into().map_err(|_| anyhow::anyhow!("scripts/lab did not print {N} addresses"))
+}
+
+impl Host {
+    /// As someone at its console would, behind kubewright's back.
+    pub fn console(&self, script: &str) -> Command {
+        let mut command = tool(&format!("docker exec -i {} bash -ec", self.name));
+        command.arg(script);
+        command
+    }
+
+    pub fn accepts(&self, port: u16) -> bool {
+        let address = format!("{}:{port}", self.address).parse().expect("an address");
+        std::net::TcpStream::connect_timeout(&address, std::time::Duration::from_secs(3)).is_ok()
+    }
+
+    /// Its entry in a LIMA node file, as root.
+    pub fn entry(&self) -> String {
+        format!("  - host: {}\n    user: root\n    password: lab\n", self.address)
+    }
+}
+
+pub fn cluster_file(name: &str, master: &Host, more: &str) -> String {
+    let address = &master.address;
+    format!(
+        "apiVersion: lima/clusterconfig/v1alpha2\nspec:\n  clusterName: {name}\n  kubernetesVersion: 1.34.3\n  \
+         apiEndpoint: {address}:6443\n  masterHost: {address}\n  masterPassword: lab\n{more}"
+    )
+}
+
+pub fn node_file(name: &str, masters: &str, workers: &str) -> String {
+    let list = |entries: &str| if entries.is_empty() { " {}\n".to_owned() } else { format!("\n{entries}") };
+    format!(
+        "apiVersion: lima/nodeconfig/v1alpha1\nclusterName: {name}\nspec:\n  masters:{}  workers:{}",
+        list(masters),
+        list(workers)
+    )
+}

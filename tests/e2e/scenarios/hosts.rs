@@ -1,0 +1,200 @@
+//! Hosts: ways to log in, the checks before a change, firewalls, and a kernel of their own.
+
+use anyhow::{Result, ensure};
+
+use crate::lab::hosts::{self, Host, cluster_file, node_file};
+use crate::lab::{Cluster, Run, User, eventually, retire_common_cluster, tool};
+use crate::{mentions, same};
+
+/// A cluster file of our own, whose nodes are these entries. The first is its control plane.
+fn own_file(entries: &[String]) -> String {
+    let node =
+        |(index, entry)| format!("- {{role: {}, {entry}}}\n", if index == 0 { "control-plane" } else { "worker" });
+    format!(
+        "apiVersion: kubewright/v1\nkind: Cluster\nnodes:\n{}",
+        entries.iter().enumerate().map(node).collect::<String>()
+    )
+}
+
+/// A dry run logs in, uses sudo, and runs every check.
+pub fn logins_and_checks() -> Result<()> {
+    retire_common_cluster()?;
+    let user = User::new()?;
+    let [one, two] = hosts::start("")?;
+    let plan = |entries: &[String]| {
+        user.write("c.yaml", own_file(entries))?;
+        anyhow::Ok(user.kubewright("create cluster -f c.yaml --dry-run"))
+    };
+    let at = |host: &Host, ssh: &str| format!("host: {}, ssh: {{{ssh}}}", host.address);
+
+    tool("ssh-keygen -q -t rsa -N secret -f").arg(user.path("locked")).ok()?;
+    for host in [&one, &two] {
+        host.console("install -D /dev/stdin /root/.ssh/authorized_keys").given(user.read("locked.pub")?)?;
+    }
+    mentions!(plan(&[at(&one, "keyFile: locked")])?.says(1)?, "needs its passphrase");
+    mentions!(
+        plan(&[at(&one, "keyFile: locked")])?.env("KUBEWRIGHT_SSH_PASSPHRASE", "secret").ok()?,
+        &format!("claim {}", one.name)
+    );
+    plan(&[at(&one, "passwordEnv: WORD")])?.env("WORD", "lab").ok()?;
+
+    // By the agent, through a jump host, under a name from ~/.ssh/config.
+    let socket = user.path("agent");
+    let _agent = tool("ssh-agent -D -a").arg(&socket).background()?;
+    tool("ssh-keygen -q -p -P secret -N").arg("").arg("-f").arg(user.path("locked")).ok()?;
+    eventually("the agent has the key", || {
+        tool("ssh-add").arg(user.path("locked")).env("SSH_AUTH_SOCK", &socket).ok()
+    })?;
+    user.write(".ssh/config", format!("Host inner\n  HostName {}\n  ProxyJump root@{}\n", two.address, one.address))?;
+    mentions!(plan(&["host: inner".to_owned()])?.env("SSH_AUTH_SOCK", &socket).ok()?, &format!("claim {}", two.name));
+    mentions!(two.console("journalctl -u ssh").ok()?, &format!("from {}", one.address));
+
+    let interactive = "printf 'PasswordAuthentication no\\nKbdInteractiveAuthentication yes\\n' >/etc/ssh/sshd_config.d/a.conf; systemctl restart ssh";
+    two.console(interactive).ok()?;
+    plan(&[at(&two, "password: lab")])?.ok()?;
+
+    // The user knows one key of several, and not the one that would be preferred. Then a wrong one.
+    let key_of = |host: &Host| host.console("cat /etc/ssh/ssh_host_rsa_key.pub").ok();
+    user.write(".ssh/known_hosts", format!("{} {}", one.address, key_of(&one)?))?;
+    plan(&[at(&one, "password: lab")])?.ok()?;
+    user.write(".ssh/known_hosts", format!("{} {}", one.address, key_of(&two)?))?;
+    mentions!(plan(&[at(&one, "password: lab")])?.says(1)?, &one.address, "host key has changed");
+    user.write(".ssh/known_hosts", "")?;
+
+    // Every fault is in one report, and a real run changes nothing.
+    listen(&one, 6443)?;
+    one.console("ip route add 10.244.7.0/24 dev eth0; mkdir /etc/containerd; touch /etc/containerd/config.toml")
+        .ok()?;
+    user.write(
+        "c.yaml",
+        own_file(&[at(&one, "password: lab"), at(&two, "password: wrong"), "host: 10.214.1.99".to_owned()]),
+    )?;
+    let said = user.kubewright("create cluster -f c.yaml").says(1)?;
+    mentions!(
+        said,
+        "port 6443 is in use",
+        "overlaps its route to 10.244.7.0/24",
+        "did not install",
+        "cannot reach 10.214.1.99"
+    );
+    mentions!(said, &format!("cannot log in to {}: root was refused, with the password", two.address));
+    one.console("test ! -e /etc/kubewright").ok()?;
+    same!(user.kubewright("get clusters").ok()?, "");
+    hosts::lab("down").map(drop)
+}
+
+/// In the manner of LIMA's own: on every address, and slow to try a server again.
+const TEMPLATE: &str = "\
+global\n    daemon\n    stats socket /var/run/haproxy.sock mode 755 expose-fd listeners level user
+defaults\n    timeout connect 10s\n    timeout client 30s\n    timeout server 30s
+frontend api\n    bind *:7443\n    mode tcp\n    option tcplog\n    default_backend servers
+backend servers\n    mode tcp\n    option ssl-hello-chk
+    {% for ip in masterIPs %}
+    server mine{{ ip }} {{ ip }}:{{ apiEndpointPort }} check inter 1s downinter 30s fall 1 rise 4
+    {% endfor %}
+";
+
+fn listen(host: &Host, port: u16) -> Result<()> {
+    host.console(&format!("systemd-run systemd-socket-activate --accept --listen {port} true")).ok()?;
+    eventually("it listens", || host.console(&format!(": <>/dev/tcp/127.0.0.1/{port}")).ok()).map(drop)
+}
+
+/// A control plane under firewalld, which must be installed first, and a worker under iptables.
+pub fn firewalls() -> Result<()> {
+    retire_common_cluster()?;
+    let user = User::new()?;
+    let ([master], [worker]) = (hosts::start("")?, hosts::start("--subnet 2")?);
+    for host in [&master, &worker] {
+        listen(host, 9999)?;
+        ensure!(host.accepts(9999), "the port was closed to begin with");
+    }
+    user.write("template.cfg", TEMPLATE)?;
+    user.write("c.yaml", cluster_file("walled", &master, "  firewall: firewalld\n  pluginNetwork: {type: builtin}\n"))?;
+    user.kubewright("create cluster -f c.yaml -t template.cfg").ok()?;
+    user.kubewright("change config --firewall iptables walled").ok()?;
+    user.write("n.yaml", node_file("walled", "", &worker.entry()))?;
+    user.kubewright("create nodes -f n.yaml").ok()?;
+
+    let cluster = Cluster { user: user.clone(), name: "walled" };
+    cluster.start_pod_on("one", &master.name)?;
+    cluster.start_pod_on("two", &worker.name)?;
+    cluster.call_service("one", "two")?;
+    cluster.call_service("two", "one")?;
+    mentions!(worker.console("cat /etc/kubewright/haproxy.cfg").ok()?, &format!("server mine{}", master.address));
+    same!([6443, 9999, 2379, 10250, 7443].map(|port| master.accepts(port)), [true, false, false, false, false]);
+    same!([22, 9999, 10250].map(|port| worker.accepts(port)), [true, false, false]);
+
+    // The rules outlast a reboot.
+    crate::lab::docker(&format!("restart {}", worker.name))?;
+    eventually("the worker is back", || worker.console("systemctl is-active kubelet").ok())?;
+    listen(&worker, 9999)?;
+    ensure!(!worker.accepts(9999), "the port is open after a reboot");
+
+    // A recorded key that changes stops everything, until the user accepts the new one.
+    worker.console("rm /etc/ssh/ssh_host_*; systemctl restart ssh").ok()?;
+    for command in ["start walled", "delete cluster walled --yes"] {
+        mentions!(user.kubewright(command).says(1)?, &worker.address, "host key has changed", "--accept-host-key");
+    }
+    user.kubewright(&format!("delete cluster walled --yes --accept-host-key {}", worker.address)).ok()?;
+    ensure!(master.accepts(9999) && worker.accepts(9999), "a firewall of ours was left behind");
+
+    // Rules that would lock us out are undone. Here the operator's own zone drops SSH from this machine.
+    let zone = "firewall-offline-cmd --new-policy=mine; firewall-offline-cmd --policy=mine --add-ingress-zone=ANY; \
+                firewall-offline-cmd --policy=mine --add-egress-zone=HOST; firewall-offline-cmd --policy=mine --set-priority=-100; \
+                firewall-offline-cmd --policy=mine --add-rich-rule='rule service name=ssh reject'";
+    master.console(zone).ok()?;
+    mentions!(user.kubewright("create cluster -f c.yaml").says(1)?, "a fresh SSH login failed, so it was undone");
+    user.kubewright("delete cluster walled --yes").ok()?;
+    hosts::lab("down").map(drop)
+}
+
+pub fn dnf_and_zypper() -> Result<()> {
+    retire_common_cluster()?;
+    let user = User::new()?;
+    let ([rhel], [suse]) = (hosts::start("--family rhel")?, hosts::start("--family suse")?);
+    let entry =
+        |host: &Host| format!("host: {}, ssh: {{password: lab}}, system: {{firewall: firewalld}}", host.address);
+    user.write("c.yaml", own_file(&[entry(&rhel), entry(&suse)]))?;
+    user.kubewright("apply -f c.yaml").ok()?;
+    mentions!(
+        rhel.console("cat /var/log/dnf.rpm.log; firewall-cmd --get-policies").ok()?,
+        "firewalld-1-1",
+        "kubewright-in"
+    );
+    mentions!(
+        suse.console("cat /var/log/zypp/history; firewall-cmd --get-policies").ok()?,
+        "|firewalld|",
+        "kubewright-in"
+    );
+    same!(user.kubewright("apply -f c.yaml --dry-run").ok()?, "");
+    hosts::lab("down").map(drop)
+}
+
+/// A kernel of its own: cgroup v2, swap, modules, and a real reboot.
+pub fn virtual_machine() -> Result<()> {
+    retire_common_cluster()?;
+    let user = User::new()?;
+    let ([master], [vm]) = (hosts::start("")?, hosts::start("--vm")?);
+    user.write("c.yaml", cluster_file("mixed", &master, "  pluginNetwork: {type: builtin}\n"))?;
+    user.kubewright("create cluster -f c.yaml").ok()?;
+    user.write("n.yaml", node_file("mixed", "", &vm.entry()))?;
+    user.kubewright("create nodes -f n.yaml --timeout-factor 4").ok()?;
+
+    let cluster = Cluster { user: user.clone(), name: "mixed" };
+    let swaps = || anyhow::Ok(cluster.on_node(&vm.address, "tail -n +2 /proc/swaps").ok()?.lines().count());
+    let boot = || cluster.field(&format!("node {}", vm.name), ".status.nodeInfo.bootID");
+    cluster.start_pod_on("guest", &vm.name)?;
+    cluster.start_pod_on("client", &master.name)?;
+    cluster.call_service("client", "guest")?;
+    mentions!(cluster.on_node(&vm.address, "stat -fc %T /sys/fs/cgroup; cat /etc/fstab").ok()?, "cgroup2fs", "/swap");
+    same!(swaps()?, 0);
+
+    let before = boot()?;
+    cluster.on_node(&vm.address, "systemctl reboot").succeeds()?;
+    let rebooted = || eventually("it has rebooted", || Ok(ensure!(boot()? != before)));
+    rebooted().or_else(|_| rebooted())?;
+    cluster.kubectl(&format!("wait --for=condition=Ready --timeout=300s node/{}", vm.name)).ok()?;
+    cluster.call_service("client", "guest")?;
+    same!(swaps()?, 0);
+    hosts::lab("down").map(drop)
+}
