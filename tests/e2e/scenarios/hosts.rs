@@ -1,6 +1,6 @@
 //! Hosts: ways to log in, the checks before a change, firewalls, and a kernel of their own.
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 
 use crate::lab::hosts::{self, Host, cluster_file, node_file};
 use crate::lab::{Cluster, Run, User, eventually, retire_common_cluster, tool};
@@ -191,8 +191,9 @@ pub fn virtual_machine() -> Result<()> {
 
     let before = boot()?;
     cluster.on_node(&vm.address, "systemctl reboot").succeeds()?;
-    let rebooted = || eventually("it has rebooted", || Ok(ensure!(boot()? != before)));
-    rebooted().or_else(|_| rebooted())?;
+    let rebooted =
+        || eventually("it has rebooted", || (boot()? != before).then_some(()).context("it has the same boot id"));
+    rebooted().or_else(|_| rebooted()).or_else(|_| rebooted())?;
     cluster.kubectl(&format!("wait --for=condition=Ready --timeout=300s node/{}", vm.name)).ok()?;
     cluster.call_service("client", "guest")?;
     same!(swaps()?, 0);

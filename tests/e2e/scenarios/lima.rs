@@ -1,6 +1,6 @@
 //! LIMA's files and commands, on bare hosts. The steps of `highly_available` build on one another.
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use serde_json::json;
 
 use crate::lab::hosts::{self, Host, cluster_file, node_file};
@@ -88,7 +88,7 @@ pub fn highly_available() -> Result<()> {
 
     // Both come back: one that was reset, and one that was dead when it was removed.
     docker(&format!("start {}", first.name))?;
-    eventually("its sshd answers", || Ok(ensure!(first.accepts(22))))?;
+    eventually("its sshd answers", || first.accepts(22).then_some(()).context("its port is closed"))?;
     user.write("again.yaml", node_file(NAME, &first.entry(), &worker.entry()))?;
     user.kubewright("create -f again.yaml").ok()?;
     same!(second.console(&format!("{ETCDCTL} member list")).ok()?.lines().count(), 3);

@@ -6,6 +6,8 @@ use kw_spec::{Cluster, Plugin, Protocol};
 
 use crate::{Error, Record, Result};
 
+type Reading<'a> = &'a dyn Fn(&Cluster) -> String;
+
 /// Fills in what a file leaves to the cluster: hosts' names, and a pod network that was installed later.
 pub fn carry_over(record: &Record, wanted: &mut Cluster) {
     for node in wanted.nodes.iter_mut().filter(|node| node.unnamed) {
@@ -22,7 +24,7 @@ pub fn check_change(record: &Record, wanted: &Cluster) -> Result<()> {
     let (current, name) = (&record.spec, &record.spec.name);
     let share =
         |spec: &Cluster| spec.storage.share.as_ref().map_or("none".to_owned(), |share| share.display().to_string());
-    let fixed: [(&str, &dyn Fn(&Cluster) -> String, &str); 7] = [
+    let fixed: [(&str, Reading, &str); 7] = [
         (
             "the kind of node",
             &|spec| if spec.is_local() { "containers" } else { "hosts" }.to_owned(),

@@ -1,6 +1,6 @@
 #!/bin/sh
 # Written by kubewright. Turns firewall.conf and firewall.members into rules that stand apart from
-# the operator's own: two firewalld policies and an address set, or three iptables chains.
+# the operator's own: a firewalld zone, two policies and an address set, or three iptables chains.
 #
 #   stage     write firewalld's files, before it is installed
 #   apply     put firewall.conf into effect
@@ -19,6 +19,7 @@ esac
 members=/etc/kubewright/firewall.members
 started=/etc/kubewright/started-firewalld
 policies=/etc/firewalld/policies
+zone=/etc/firewalld/zones/kubewright.xml
 address_set=/etc/firewalld/ipsets/kubewright-nodes.xml
 
 setting() { sed -n "s/^$1 //p" "$conf"; }
@@ -58,7 +59,9 @@ write_address_set() {
 
 stage_firewalld() {
     systemctl is-active --quiet firewalld || touch "$started"
-    mkdir -p "$policies" "${address_set%/*}"
+    mkdir -p "$policies" "${address_set%/*}" "${zone%/*}"
+    # Policies apply only between different zones, so pods need one of their own.
+    echo "<zone><source address=\"$subnet\"/><forward/></zone>" >"$zone"
     inbound_policy >"$policies/kubewright-in.xml"
     forward_policy >"$policies/kubewright-pods.xml"
     write_address_set
@@ -87,7 +90,7 @@ apply_firewalld() {
 
 undo_firewalld() {
     [ -e "$address_set" ] || return 0
-    rm -f "$policies"/kubewright-in.xml* "$policies"/kubewright-pods.xml* "$address_set"*
+    rm -f "$policies"/kubewright-in.xml* "$policies"/kubewright-pods.xml* "$zone"* "$address_set"*
     if [ -e "$started" ]; then
         ! systemctl cat firewalld.service >/dev/null 2>&1 || systemctl disable --quiet --now firewalld
         rm "$started"
