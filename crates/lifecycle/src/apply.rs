@@ -176,10 +176,45 @@ impl<'a> Queue<'a> {
 
 #[cfg(test)]
 mod tests {
+    use kw_host::fake::Fake;
     use proptest::prelude::*;
 
     use super::*;
     use crate::{plan, testing};
+
+    /// Brings up the machines of a cluster whose containers are all gone, as far as a fake can go.
+    async fn bring_up(fake: &Fake) -> Result<()> {
+        let (record, _) = testing::healthy(1, 1);
+        fake.reply("gather-facts", "payload\ncontainer\n");
+        fake.reply(
+            "images list",
+            &testing::payload().images.iter().map(|image| image.reference() + "\n").collect::<String>(),
+        );
+        let context = testing::context(record.clone(), fake);
+        let observed = crate::observe::nodes(&context).await?;
+        let mut plan = plan::converge(&record, &observed, plan::Scope::All);
+        plan.steps.truncate(plan.steps.iter().position(|step| step.name == "await-api").unwrap());
+        run(&context, &plan, "test", &(Arc::new(|_: &Step, _| ()) as Reporter)).await
+    }
+
+    #[tokio::test]
+    async fn a_failed_step_says_where_and_why_and_leaves_no_mark() {
+        let fake = Fake::default();
+        fake.fail_once("dev-cp1: activate-services", "Unit containerd.service is masked.");
+        let error = bring_up(&fake).await.unwrap_err();
+        let said = with_causes(&error);
+        assert!(
+            said.starts_with("could not configure services on dev-cp1 (step ") && said.ends_with("is masked."),
+            "{said}"
+        );
+        assert!(error.help().unwrap().to_string().contains("kubewright ssh -n dev dev-cp1"));
+        assert!(fake.calls().iter().all(|call| !call.contains("/applied/") && !call.contains("kubeadm init")));
+
+        bring_up(&fake).await.unwrap();
+        let count = |words: &str| fake.calls().iter().filter(|call| call.contains(words)).count();
+        assert_eq!([count("create network"), count("create machine dev-cp1"), count("start-kubelet")], [1, 1, 1]);
+        assert_eq!(count("dev-worker1: write /etc/kubernetes/pki/ca.key"), 0);
+    }
 
     proptest! {
         #![proptest_config(testing::seeded())]

@@ -3,10 +3,13 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use crate::pki::Secrets;
 use k8s_openapi::api::core::v1::Node as NodeObject;
+use kw_host::fake::Fake;
 use kw_host::{Inventory, Machine, Owner, Survey};
-use kw_packages::{Architecture, Digest, Image, ImageRole, Payload};
+use kw_packages::{Architecture, Digest, Image, ImageRole, Payload, Store};
 use kw_spec::{Cluster, Role, Version};
+use kw_state::Home;
 use proptest::test_runner::{Config, RngSeed};
 use serde_json::json;
 
@@ -15,7 +18,7 @@ use crate::render::kubeadm::ApiPhase;
 use crate::render::node::NodeView;
 use crate::render::{addons, machines, registration};
 use crate::resolve::{self, Taken};
-use crate::{Record, Stage};
+use crate::{Context, Environment, Record, Stage};
 
 const VERSION: Version = Version::new(1, 34, 3);
 
@@ -48,6 +51,20 @@ pub fn payload() -> Payload {
         programs: Digest::of(""),
         images: ImageRole::ALL.map(image).into(),
     }
+}
+
+/// A context on the fake, with nothing on disk.
+pub fn context(record: Record, fake: &Fake) -> Context {
+    let env = Environment {
+        home: Home::new("/nonexistent".into(), "/nonexistent/key".into()),
+        store: Store::new("/nonexistent".into()),
+        kubeconfigs: Vec::new(),
+        timeout_factor: 1.0,
+        serial: None,
+        ask: Arc::new(|_| None),
+        accept_host_keys: Vec::new(),
+    };
+    Context::new(env, record, Arc::new(fake.clone())).with_secrets(Secrets::generate(false).unwrap())
 }
 
 pub fn nothing() -> Observed {

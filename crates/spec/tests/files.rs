@@ -64,7 +64,7 @@ fn the_sample_and_a_bare_header_are_clusters() {
 fn ordinary_files_read_as_the_clean_one() {
     let utf16 = |text: &str, unit: fn(u16) -> [u8; 2]| text.encode_utf16().flat_map(unit).collect::<Vec<_>>();
     let variants: [Vec<u8>; 11] = [
-        FULL.replace("  ", "\u{A0}\u{A0}").into(),
+        FULL.replace(' ', "\u{A0}").into(),
         format!("\u{FEFF}{FULL}").into(),
         FULL.replace('\n', "\r\n").into(),
         FULL.replace('\n', " # why\n").into(),
@@ -92,6 +92,7 @@ fn a_fault_is_named_at_its_line() {
         ("nodes:\n- role: worker\n", 3, "no control plane"),
         ("network:\n\toffline: true\n", 4, "tab"),
         ("name: a\nkubernetesVersion: 1.34\n", 4, "three numbers"),
+        ("nodes:\n- role: worker\n\tcount: 2\n", 5, "indented with a tab"),
         ("name: a\nname: b\n", 4, "name"),
         ("network:\n  offline: true\n  podSubnet: 10.96.0.0/20\n", 5, "overlap"),
         ("network:\n  offline: true\n  podSubnet: 10.1.2.3/16\n", 5, "write 10.1.0.0/16"),

@@ -26,7 +26,7 @@ pub fn socket_without_permission() -> Result<()> {
     let copy = open.path().join("kubewright");
     tool("cp").arg(user.kubewright("").get_program()).arg(&copy).ok()?;
     let mut command = user.command(&copy, "create cluster");
-    command.current_dir(open.path()).env("KUBEWRIGHT_HOME", open.path().join("state")).uid(NOBODY).gid(NOBODY);
+    command.current_dir(open.path()).env("HOME", open.path()).env_remove("KUBEWRIGHT_HOME").uid(NOBODY).gid(NOBODY);
     mentions!(command.says(1)?, "Permission denied", "usermod -aG docker");
     Ok(())
 }

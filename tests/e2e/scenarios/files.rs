@@ -59,6 +59,9 @@ pub fn user_with_released_state() -> Result<User> {
 pub fn released_state() -> Result<()> {
     let user = user_with_released_state()?;
     same!(user.kubewright("get cluster sample -o yaml").ok()?, user.read("sample.yaml")?);
+    same!(user.kubewright("get cluster hosts -o yaml").ok()?, user.read("hosts.yaml")?);
+    same!(user.kubewright("change config hosts --dry-run").ok()?, user.read("state/hosts/clusterStorage.yaml")?);
+    user.kubewright("delete cluster hosts --forget --yes").ok()?;
     same!(user.kubewright("get nodes sample").ok()?, "sample-cp1\nsample-worker1\n");
     let kubeconfig = user.kubewright("get kubeconfig sample -o json").json()?;
     same!(kubeconfig["clusters"][0]["cluster"]["server"], json!("https://127.0.0.1:26443"));

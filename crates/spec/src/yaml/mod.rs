@@ -112,6 +112,13 @@ impl Source {
 
     fn explain(&self, error: &ParseError) -> FileError {
         let line = error.location().map(|at| at.line()).filter(|line| *line > 0);
+        // The parser may notice a tab on the line before the one that has it.
+        let tabbed = self
+            .text
+            .lines()
+            .position(|text| text.trim_start_matches(' ').starts_with('\t'))
+            .map(|index| index as u64 + 1);
+        let line = tabbed.filter(|_| error.to_string().contains("found a tab")).or(line);
         let written = line.and_then(|line| self.text.lines().nth(line as usize - 1)).unwrap_or_default();
         let indent = &written[..written.len() - written.trim_start().len()];
         let (message, hint) = match error.original_error() {

@@ -21,8 +21,8 @@ pub fn says_nothing(line: &str) -> bool {
     line.trim_end() == "---" || line.trim().is_empty() || line.trim_start().starts_with('#')
 }
 
-/// Drops the marks of empty documents around the real one, and indents with ordinary spaces where
-/// a web page had no-break ones. Every line keeps its number.
+/// Drops the marks of empty documents around the real one, and puts ordinary spaces before and
+/// after a key where a web page had no-break ones. Every line keeps its number.
 fn tidy(text: &str) -> String {
     let lines: Vec<&str> = text.lines().collect();
     let first = lines.iter().position(|line| !says_nothing(line) && !line.starts_with('%')).unwrap_or(0);
@@ -33,7 +33,11 @@ fn tidy(text: &str) -> String {
         if !(outside && (line.starts_with('%') || says_nothing(line) && line.starts_with('-'))) {
             let body = line.trim_start_matches([' ', '\u{A0}']);
             tidied.extend(line[..line.len() - body.len()].chars().map(|_| ' '));
-            tidied.push_str(body);
+            let key_end = body.find(|c: char| !c.is_alphanumeric() && !"-_./ \u{A0}".contains(c)).unwrap_or(0);
+            let (lead, value) =
+                body.split_at(if body[key_end..].starts_with(":\u{A0}") { key_end + 3 } else { key_end });
+            tidied.push_str(&lead.replace('\u{A0}', " "));
+            tidied.push_str(value);
         }
         tidied.push('\n');
     }
