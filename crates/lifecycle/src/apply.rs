@@ -185,7 +185,7 @@ mod tests {
     /// Brings up the machines of a cluster whose containers are all gone, as far as a fake can go.
     async fn bring_up(fake: &Fake) -> Result<()> {
         let (record, _) = testing::healthy(1, 1);
-        fake.reply("gather-facts", "payload\ncontainer\n");
+        fake.reply("gather-facts", "payload\ncontainer\nfile /var/lib/etcd/member/snap/db\n");
         fake.reply(
             "images list",
             &testing::payload().images.iter().map(|image| image.reference() + "\n").collect::<String>(),
