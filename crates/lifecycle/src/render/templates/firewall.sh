@@ -81,8 +81,9 @@ apply_firewalld() {
     stage_firewalld
     if systemctl is-active --quiet firewalld; then
         firewall-cmd --quiet --reload
-    else
-        systemctl enable --quiet --now firewalld
+    elif ! systemctl enable --quiet --now firewalld; then
+        journalctl --unit firewalld --lines 6 --output cat --no-pager >&2
+        exit 1
     fi
     # This fails on a firewalld that is too old to know policies.
     firewall-cmd --info-policy=kubewright-in >/dev/null
