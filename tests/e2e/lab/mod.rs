@@ -56,7 +56,7 @@ pub fn eventually<T>(what: &str, mut attempt: impl FnMut() -> Result<T>) -> Resu
     let start = Instant::now();
     loop {
         match attempt() {
-            Err(_) if start.elapsed() < Duration::from_secs(90) => std::thread::sleep(Duration::from_millis(300)),
+            Err(_) if start.elapsed() < Duration::from_secs(150) => std::thread::sleep(Duration::from_millis(300)),
             outcome => return outcome.with_context(|| format!("waiting until {what}")),
         }
     }

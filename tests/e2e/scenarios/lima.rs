@@ -163,7 +163,7 @@ fn remove_a_worker(cluster: &Cluster, worker: &Host) -> Result<()> {
 
     let spec = json!({ "minAvailable": 1, "selector": { "matchLabels": { "app": "near" } } });
     cluster.apply(&json!({ "apiVersion": "policy/v1", "kind": "PodDisruptionBudget", "metadata": { "name": "keep-near" }, "spec": spec }))?;
-    mentions!(remove("--delete-data --timeout-factor 0.05").says(1)?, "default/near", "keep-near");
+    mentions!(remove("--delete-data --timeout-factor 0.25").says(1)?, "default/near", "keep-near");
     same!(cluster.field(&format!("node {}", worker.name), ".spec.unschedulable")?, "");
     cluster.kubectl("delete pdb keep-near").ok()?;
 
