@@ -4,6 +4,7 @@
 
 mod dns;
 mod network;
+mod pods;
 mod volumes;
 mod watch;
 
@@ -25,6 +26,8 @@ pub enum Role {
         #[arg(long)]
         listen: SocketAddr,
     },
+    /// Stops and removes pods through the runtime itself, while the kubelet is not running.
+    RemovePods(pods::Settings),
     /// Waits until a DNS server gives an address for a name.
     AwaitDns {
         server: SocketAddr,
@@ -42,6 +45,7 @@ impl Role {
             match self {
                 Self::Network { node } => network::run(&node).await,
                 Self::Volumes(settings) => volumes::run(settings).await,
+                Self::RemovePods(settings) => pods::remove(settings).await,
                 Self::DnsRelay { listen } => dns::relay(listen).await,
                 Self::AwaitDns { server, name, seconds } => {
                     dns::await_answer(server, &name, Duration::from_secs(seconds)).await

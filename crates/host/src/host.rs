@@ -79,6 +79,24 @@ pub trait Host: Send + Sync {
         if output.status == 0 { Ok(output.text()) } else { Err(Error::failed(self.name(), command, &output)) }
     }
 
+    /// Runs a program that must succeed, and passes on what it prints, which may be more than memory holds.
+    async fn draw(&self, command: &Command, into: &mut (dyn AsyncWrite + Send + Unpin)) -> Result<()> {
+        tracing::debug!(target: "host", "{}: {command}", self.name());
+        let Process { mut input, mut output, control } = self.spawn(command).await?;
+        let _ = input.shutdown().await;
+        let (mut stderr, lost) = (Vec::new(), || Error::io(format!("keep the output of {command}")));
+        while let Some(chunk) = output.try_next().await? {
+            match chunk {
+                Chunk::Stdout(bytes) => into.write_all(&bytes).await.map_err(lost())?,
+                Chunk::Stderr(bytes) => stderr.extend(bytes),
+            }
+        }
+        match control.status().await? {
+            0 => into.flush().await.map_err(lost()),
+            status => Err(Error::failed(self.name(), command, &Output { status, stdout: Vec::new(), stderr })),
+        }
+    }
+
     /// Runs a program that must succeed, and returns what it printed.
     async fn run(&self, command: &Command) -> Result<String> {
         self.feed(command, &mut tokio::io::empty()).await

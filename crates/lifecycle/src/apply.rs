@@ -16,7 +16,7 @@ use crate::{Context, Error, Plan, Result, Step, steps};
 
 /// For a step that hangs in some way that it has no deadline of its own for.
 const STEP_SECONDS: u64 = 600;
-const TRANSFER_SECONDS: u64 = 2 * 3600;
+const LONG_STEP_SECONDS: u64 = 2 * 3600;
 
 #[derive(Debug, Clone)]
 pub enum Event {
@@ -30,7 +30,16 @@ pub enum Event {
 pub type Reporter = Arc<dyn Fn(&Step, Event) + Send + Sync>;
 
 /// After a failure no step is started, those that only wait are dropped, and the rest may finish.
+/// If the cluster's lock is lost, all are dropped at once.
 pub async fn run(context: &Context, plan: &Plan, command: &str, reporter: &Reporter) -> Result<()> {
+    tokio::select! {
+        biased;
+        lost = context.keep_lease() => Err(lost),
+        ended = run_steps(context, plan, command, reporter) => ended,
+    }
+}
+
+async fn run_steps(context: &Context, plan: &Plan, command: &str, reporter: &Reporter) -> Result<()> {
     let mut queue = Queue::new(plan, context.env.serial);
     let mut running = FuturesUnordered::new();
     let mut failure = None;
@@ -92,12 +101,13 @@ async fn run_step(context: &Context, step: &Step, command: &str, reporter: &Repo
             tracing::warn!(target: "plan", "{}", with_causes(&error));
         }
     };
+    context.check_lease().await?;
     tracing::debug!(target: "plan", "step {}: {}", step.number, step.description);
     note(Outcome::Started, None);
     reporter(step, Event::Started);
     let start = Instant::now();
-    let work = steps::run(context, step, reporter);
-    let seconds = if step.action.is_transfer() { TRANSFER_SECONDS } else { STEP_SECONDS };
+    let work = Box::pin(steps::run(context, step, reporter));
+    let seconds = if step.action.is_long() { LONG_STEP_SECONDS } else { STEP_SECONDS };
     let outcome = context.env.wait("the step to end", seconds).on(work).await.flatten();
     match &outcome {
         Ok(()) => note(Outcome::Done, None),
@@ -185,11 +195,12 @@ mod tests {
     /// Brings up the machines of a cluster whose containers are all gone, as far as a fake can go.
     async fn bring_up(fake: &Fake) -> Result<()> {
         let (record, _) = testing::healthy(1, 1);
-        fake.reply("gather-facts", "payload\ncontainer\nfile /var/lib/etcd/member/snap/db\n");
+        fake.reply("gather-facts", "installed /opt/kubewright/test\ncontainer\nfile /var/lib/etcd/member/snap/db\n");
         fake.reply(
-            "images list",
+            "list-images",
             &testing::payload().images.iter().map(|image| image.reference() + "\n").collect::<String>(),
         );
+        fake.reply("read-manifests", &testing::generated_manifests());
         let context = testing::context(record.clone(), fake);
         let observed = crate::observe::nodes(&context).await?;
         let mut plan = plan::converge(&record, &observed, plan::Scope::All);

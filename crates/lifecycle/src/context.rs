@@ -1,22 +1,24 @@
 //! One cluster, as one command sees it: its record, its secrets, and the ways to reach it.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::net::SocketAddr;
 use std::path::PathBuf;
-use std::sync::{Arc, Mutex, MutexGuard, OnceLock};
+use std::sync::{Arc, Mutex, MutexGuard};
 
 use kw_host::docker::Engine;
 use kw_host::ssh::{Ask, Keyring, SshHost, Target};
 use kw_host::{Host, Provider};
-use kw_packages::Store;
-use kw_spec::{ClusterName, HostName, Node, NodeName, Secret};
+use kw_packages::{Payload, Store};
+use kw_spec::{ClusterName, HostName, Node, NodeName, Secret, Version};
+use kw_state::backup::Seal;
 use kw_state::{Home, Writer};
 
 use crate::api;
+use crate::lease::Lease;
 use crate::observe::Facts;
 use crate::pki::Secrets;
 use crate::render::machines;
-use crate::{Error, Record, Result};
+use crate::{Backup, Error, Record, Result};
 
 /// What a command knows before it has chosen a cluster.
 #[derive(Clone)]
@@ -34,6 +36,20 @@ pub struct Environment {
 }
 
 impl Environment {
+    pub(crate) fn keyring(&self, mut host_keys: std::collections::BTreeMap<String, String>) -> Arc<Keyring> {
+        host_keys.retain(|name, _| self.accept_host_keys.iter().all(|host| !name.starts_with(&format!("{host}:"))));
+        let patience = std::time::Duration::from_secs(self.wait("a host", 15).seconds());
+        Arc::new(Keyring::new(host_keys, patience, self.ask.clone()))
+    }
+
+    /// Tells this machine's state from every other's.
+    pub(crate) fn keeper(&self) -> String {
+        // Jobs in containers that share an engine have the same home, but not the same host name.
+        let machine = rustix::system::uname();
+        let place = [machine.nodename().to_bytes(), self.home.root().as_os_str().as_encoded_bytes()].concat();
+        kw_packages::Digest::of(place).short()
+    }
+
     pub fn record(&self, name: &ClusterName) -> Result<Record> {
         self.home.cluster(name).record()?.ok_or_else(|| Error::NoCluster(name.clone()))
     }
@@ -46,9 +62,16 @@ pub struct Context {
     pub(crate) engine: Option<Engine>,
     /// Held by commands that change the cluster.
     pub(crate) writer: Option<Writer>,
-    pub(crate) secrets: OnceLock<Secrets>,
+    secrets: Mutex<Option<Arc<Secrets>>>,
     pub(crate) keyring: Arc<Keyring>,
+    pub(crate) lease: Lease,
+    /// For a backup that this command writes.
+    pub(crate) seal: Seal,
+    /// The backup that this command restores.
+    pub(crate) restoring: Option<Arc<Backup>>,
     record: Mutex<Arc<Record>>,
+    /// Held from seeing that a pod can be spared until it has been evicted.
+    pub(crate) evicting: tokio::sync::Mutex<()>,
     learnt: Mutex<Learnt>,
 }
 
@@ -57,6 +80,9 @@ pub struct Context {
 struct Learnt {
     hosts: HashMap<HostName, Arc<dyn Host>>,
     facts: HashMap<NodeName, Arc<Facts>>,
+    /// The nodes that have ever given their facts.
+    reached: HashSet<NodeName>,
+    fetched: HashMap<Version, Payload>,
     clients: HashMap<NodeName, kube::Client>,
     /// A control plane whose API has answered.
     serving: Option<NodeName>,
@@ -64,6 +90,24 @@ struct Learnt {
 
 fn held<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().expect("never held across a panic")
+}
+
+pub(crate) fn ssh_target(host: &HostName, login: &kw_spec::Login, kept_password: Option<Secret>) -> Target {
+    let password = match &login.password_env {
+        Some(variable) => std::env::var(variable).ok().map(Secret::new),
+        None if login.ask_password == Some(true) => None,
+        None => kept_password,
+    };
+    Target {
+        host: host.to_string(),
+        user: login.user.as_ref().map(ToString::to_string),
+        port: login.port.map(u16::from),
+        key_file: login.key_file.clone(),
+        jump: login.jump.clone(),
+        password,
+        sudo_password: None,
+        ask_password: login.ask_password == Some(true),
+    }
 }
 
 impl Context {
@@ -86,26 +130,27 @@ impl Context {
 
     /// With no engine: for a cluster on hosts, or for work on this machine's files alone.
     pub(crate) fn detached(env: Environment, record: Record) -> Self {
-        let mut host_keys = record.host_keys.clone();
-        host_keys.retain(|name, _| env.accept_host_keys.iter().all(|host| !name.starts_with(&format!("{host}:"))));
-        let patience = std::time::Duration::from_secs(env.wait("a host", 15).seconds());
-        let keyring = Arc::new(Keyring::new(host_keys, patience, env.ask.clone()));
+        let keyring = env.keyring(record.host_keys.clone());
         let record = Mutex::new(Arc::new(record));
         Self {
             env,
             provider: None,
             engine: None,
             writer: None,
-            secrets: OnceLock::new(),
+            secrets: Mutex::default(),
             keyring,
+            lease: Lease::default(),
+            seal: Seal::OwnKey,
+            restoring: None,
             record,
+            evicting: Default::default(),
             learnt: Mutex::default(),
         }
     }
 
     /// In place of those on disk, which they replace when a plan is applied.
     pub(crate) fn with_secrets(self, secrets: Secrets) -> Self {
-        Self { secrets: OnceLock::from(secrets), ..self }
+        Self { secrets: Mutex::new(Some(secrets.into())), ..self }
     }
 
     pub(crate) fn provider(&self) -> &dyn Provider {
@@ -121,17 +166,25 @@ impl Context {
         let mut record = held(&self.record);
         change(Arc::make_mut(&mut record));
         Arc::make_mut(&mut record).host_keys = self.keyring.known();
+        self.lease.note_change();
         let Some(writer) = &self.writer else { return Ok(()) };
         writer.save_record(&**record)?;
         Ok(record.lima_view().map_or(Ok(()), |view| writer.save_lima_view(&view))?)
     }
 
-    pub(crate) fn secrets(&self) -> Result<&Secrets> {
-        if let Some(secrets) = self.secrets.get() {
-            return Ok(secrets);
+    pub(crate) fn secrets(&self) -> Result<Arc<Secrets>> {
+        let mut kept = held(&self.secrets);
+        if let Some(secrets) = &*kept {
+            return Ok(secrets.clone());
         }
-        let secrets = self.env.home.cluster(&self.record().spec.name).secrets()?;
-        Ok(self.secrets.get_or_init(|| secrets))
+        Ok(kept.insert(Arc::new(self.env.home.cluster(&self.record().spec.name).secrets()?)).clone())
+    }
+
+    /// On disk too.
+    pub(crate) fn replace_secrets(&self, secrets: Secrets) -> Result<()> {
+        self.writer.as_ref().map_or(Ok(()), |writer| writer.save_secrets(&secrets))?;
+        *held(&self.secrets) = Some(secrets.into());
+        Ok(())
     }
 
     pub(crate) fn engine(&self) -> Result<&Engine> {
@@ -158,21 +211,11 @@ impl Context {
         let Some(host) = &node.host else {
             return self.provider().host(&machines::container_name(&self.record().spec.name, &node.name));
         };
-        let (login, secrets) = (&node.ssh, self.secrets().ok());
-        let password = match &login.password_env {
-            Some(variable) => std::env::var(variable).ok().map(Secret::new),
-            None if login.ask_password == Some(true) => None,
-            None => secrets.and_then(|secrets| secrets.password(node)).cloned(),
-        };
+        let secrets = self.secrets().ok();
+        let kept = secrets.as_ref().and_then(|secrets| secrets.password(node)).cloned();
         let target = Target {
-            host: host.to_string(),
-            user: login.user.as_ref().map(ToString::to_string),
-            port: login.port.map(u16::from),
-            key_file: login.key_file.clone(),
-            jump: login.jump.clone(),
-            password,
             sudo_password: secrets.and_then(|secrets| secrets.sudo_password.clone()),
-            ask_password: login.ask_password == Some(true),
+            ..ssh_target(host, &node.ssh, kept)
         };
         held(&self.learnt)
             .hosts
@@ -187,8 +230,30 @@ impl Context {
             return Ok(facts.clone());
         }
         let facts = Arc::new(Facts::gather(&*self.host(node), &self.record(), node).await?);
-        held(&self.learnt).facts.insert(node.name.clone(), facts.clone());
+        let mut learnt = held(&self.learnt);
+        learnt.facts.insert(node.name.clone(), facts.clone());
+        learnt.reached.insert(node.name.clone());
         Ok(facts)
+    }
+
+    /// The control planes that have answered this command, so that none is waited for twice.
+    pub(crate) fn reached_control_planes(&self) -> Vec<Node> {
+        let record = self.record();
+        record.spec.control_planes().filter(|node| held(&self.learnt).reached.contains(&node.name)).cloned().collect()
+    }
+
+    /// A payload that this command has seen to be whole in the store.
+    pub(crate) fn fetched(&self, version: Version) -> Option<Payload> {
+        held(&self.learnt).fetched.get(&version).cloned()
+    }
+
+    pub(crate) fn note_fetched(&self, payload: Payload) {
+        held(&self.learnt).fetched.insert(payload.kubernetes, payload);
+    }
+
+    #[cfg(test)]
+    pub(crate) fn use_client(&self, node: &Node, client: kube::Client) {
+        held(&self.learnt).clients.insert(node.name.clone(), client);
     }
 
     /// For a node that has just booted, whose earlier facts no longer hold.
@@ -203,12 +268,16 @@ impl Context {
         }
         let record = self.record();
         let address = SocketAddr::from((record.placement(node).address, record.spec.api_server_port()));
-        let client = api::client(self.host(node), address, self.secrets()?)?;
+        let client = api::client(self.host(node), address, &*self.secrets()?)?;
         Ok(held(&self.learnt).clients.entry(node.name.clone()).or_insert(client).clone())
     }
 
     pub(crate) fn set_serving(&self, node: &Node) {
         held(&self.learnt).serving = Some(node.name.clone());
+    }
+
+    pub(crate) fn set_serving_if_none(&self, node: &Node) {
+        held(&self.learnt).serving.get_or_insert_with(|| node.name.clone());
     }
 
     /// A control plane that is known to work. The plan waits for one before any step needs it.

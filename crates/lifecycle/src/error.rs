@@ -19,6 +19,13 @@ pub enum Error {
     #[diagnostic(help("{hint}"))]
     Failed { message: String, hint: String },
 
+    /// A change that did not work, and was taken back.
+    #[error("{0}")]
+    #[diagnostic(help(
+        "the control plane has its earlier settings again; correct the cause, and run the same command"
+    ))]
+    RolledBack(String),
+
     #[error("could not {step} (step {number} of {total})")]
     Step {
         step: String,

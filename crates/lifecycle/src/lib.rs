@@ -4,15 +4,20 @@
 
 mod api;
 mod apply;
+mod backup;
+mod certificates;
 mod context;
 mod error;
 pub mod kubeconfig;
+mod lease;
 mod observe;
 mod operation;
+mod outlook;
 mod pki;
 mod plan;
 mod preflight;
 mod record;
+mod release;
 mod render;
 mod resolve;
 mod status;
@@ -22,10 +27,13 @@ mod testing;
 mod wait;
 
 pub use apply::{Event, Reporter};
+pub use backup::Backup;
+pub use certificates::{Certificate, Certificates};
 pub use context::{Context, Environment};
 pub use error::Error;
-pub use operation::{ConfigChange, Intent, NewNodes, Operation, change_config};
-pub use plan::{ImageSource, Plan, Step};
+pub use operation::{ConfigChange, Intent, NewNodes, Operation, Origin, change_config, change_labels, import_cluster};
+pub use outlook::Outlook;
+pub use plan::{ImageSource, Plan, Step, Update};
 pub use record::{Record, Stage};
 pub use status::{Health, NodeStatus, Status};
 

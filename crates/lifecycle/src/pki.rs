@@ -14,7 +14,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::json;
 use time::{Duration, OffsetDateTime};
 
-use crate::Result;
+use crate::{Error, Result};
 
 /// In a folder that the API server has mounted anyway.
 pub const ENCRYPTION_CONFIG: &str = "/etc/kubernetes/pki/encryption.yaml";
@@ -56,7 +56,7 @@ impl Secrets {
     pub fn generate(encrypt_at_rest: bool) -> Result<Self> {
         let cluster_authority = Credential::authority("kubernetes")?;
         Ok(Self {
-            admin: cluster_authority.client("kubernetes-admin", "kubeadm:cluster-admins", CLIENT_LIFE)?,
+            admin: cluster_authority.admin()?,
             cluster_authority,
             encryption_key: encrypt_at_rest.then(|| Secret::new(STANDARD.encode(random::<32>()))),
             passwords: BTreeMap::new(),
@@ -66,6 +66,46 @@ impl Secrets {
             front_proxy_authority: Credential::authority("front-proxy-ca")?,
             service_account_key: Secret::new(KeyPair::generate()?.serialize_pem()),
         })
+    }
+
+    /// From a control plane's own files. `read` gives one by its path.
+    pub async fn recover(read: impl AsyncFn(String) -> Result<Option<String>>) -> Result<Self> {
+        let needed = async |name: String| {
+            let path = format!("/etc/kubernetes/pki/{name}");
+            read(path.clone())
+                .await?
+                .ok_or_else(|| Error::failed(format!("{path} is missing"), "name another control plane"))
+        };
+        let authority = async |name: &str| {
+            let (certificate, key) = futures::try_join!(needed(format!("{name}.crt")), needed(format!("{name}.key")))?;
+            Ok::<_, Error>(Credential { certificate, key: Secret::new(key) })
+        };
+        let first_key = |text: String| {
+            let config: serde_json::Value = kw_spec::yaml::Source::new("", text.as_bytes()).ok()?.parse().ok()?;
+            Some(Secret::new(config.pointer("/resources/0/providers/0/secretbox/keys/0/secret")?.as_str()?))
+        };
+        let cluster_authority = authority("ca").await?;
+        Ok(Self {
+            admin: cluster_authority.admin()?,
+            cluster_authority,
+            etcd_authority: authority("etcd/ca").await?,
+            front_proxy_authority: authority("front-proxy-ca").await?,
+            service_account_key: Secret::new(needed("sa.key".to_owned()).await?),
+            encryption_key: read(ENCRYPTION_CONFIG.to_owned()).await?.and_then(first_key),
+            passwords: BTreeMap::new(),
+            sudo_password: None,
+            plugin_password: None,
+        })
+    }
+
+    /// With the hosts' passwords of `other` in place of its own, or with none.
+    pub fn with_passwords_of(self, other: Option<Self>) -> Self {
+        let (passwords, sudo_password) = other.map(|other| (other.passwords, other.sudo_password)).unwrap_or_default();
+        Self { passwords, sudo_password, ..self }
+    }
+
+    pub fn with_new_admin(self) -> Result<Self> {
+        Ok(Self { admin: self.cluster_authority.admin()?, ..self })
     }
 
     /// Moves a file's passwords in here, so that the model can be recorded.
@@ -122,6 +162,10 @@ impl Secrets {
 }
 
 impl Credential {
+    fn admin(&self) -> Result<Self> {
+        self.client("kubernetes-admin", "kubeadm:cluster-admins", CLIENT_LIFE)
+    }
+
     fn authority(name: &str) -> Result<Self> {
         let mut params = subject(name, AUTHORITY_LIFE);
         params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);

@@ -9,7 +9,7 @@ use std::path::PathBuf;
 use ipnet::Ipv4Net;
 use kw_host::Owner;
 use kw_packages::{Architecture, Payload};
-use kw_spec::{Cluster, Endpoint, Node, NodeName, Role};
+use kw_spec::{Cluster, Endpoint, Node, NodeName, Role, Runtime, Version};
 use serde::{Deserialize, Serialize};
 use time::OffsetDateTime;
 
@@ -31,6 +31,17 @@ pub struct Record {
     pub(crate) founder: NodeName,
     /// What the nodes run. It is chosen by the first step, since that may have to download it.
     pub(crate) payload: Option<Payload>,
+    /// Where an unfinished upgrade, or change of runtime, is taking them.
+    #[serde(default)]
+    pub(crate) target: Option<Target>,
+    /// In force while the audit log is on.
+    #[serde(default)]
+    pub(crate) audit_policy: Option<String>,
+    /// Names that clients have been given for the API. Its certificate keeps them.
+    #[serde(default)]
+    pub(crate) former_names: BTreeSet<String>,
+    #[serde(default)]
+    pub(crate) revision: crate::lease::Revision,
     /// `None` for a cluster on hosts.
     pub(crate) local: Option<Local>,
     /// Tells this cluster from others of its name, on the hosts that it has claimed.
@@ -56,6 +67,8 @@ pub enum Stage {
     /// It has never yet been usable.
     Creating,
     Created,
+    /// Its control planes may hold different data, so only `restore` and `delete` can go on from here.
+    Restoring,
     /// Parts of it may be gone, so only `delete` can go on from here.
     Deleting,
 }
@@ -78,11 +91,54 @@ pub(crate) struct Placement {
     /// The host still has what it had when it was last in this cluster.
     #[serde(default)]
     pub needs_reset: bool,
+    /// What it runs, while that is not what the cluster does.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub payload: Option<Payload>,
+    /// It was drained for a change of payload, and has not been seen to work since.
+    #[serde(default)]
+    pub moving: bool,
+}
+
+/// What the nodes are to run.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Goal {
+    pub version: Version,
+    pub runtime: Runtime,
+    /// Take this program's own build of the version, even where the nodes have that version already.
+    pub reinstall: bool,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Target {
+    pub goal: Goal,
+    pub payload: Payload,
+}
+
+impl Goal {
+    /// The command that carries it out, for a cluster that runs `from`.
+    pub fn command(self, from: Version) -> String {
+        match self {
+            Self { version, reinstall: true, .. } => format!("upgrade apply -v {version} --reinstall"),
+            Self { version, .. } if version != from => format!("upgrade apply -v {version}"),
+            Self { runtime: Runtime::Crio, .. } => "change runtime -r crio".to_owned(),
+            _ => "change runtime -r containerd".to_owned(),
+        }
+    }
 }
 
 impl Placement {
     pub fn new(address: Ipv4Addr, pod_range: Ipv4Net) -> Self {
-        Self { address, pod_range, api_port: None, joined: false, votes: false, machine_id: None, needs_reset: false }
+        Self {
+            address,
+            pod_range,
+            api_port: None,
+            joined: false,
+            votes: false,
+            machine_id: None,
+            needs_reset: false,
+            payload: None,
+            moving: false,
+        }
     }
 }
 
@@ -119,12 +175,72 @@ impl Record {
         self.payload.as_ref().ok_or_else(|| self.unfinished())
     }
 
+    pub(crate) fn payload_of(&self, node: &Node) -> Result<&Payload> {
+        self.placement(node).payload.as_ref().map_or_else(|| self.payload(), Ok)
+    }
+
+    pub(crate) fn place(&mut self, node: &Node) -> &mut Placement {
+        self.nodes.get_mut(&node.name).expect("every node is placed")
+    }
+
+    /// What the nodes run, or are on their way to.
+    pub(crate) fn goal(&self) -> Goal {
+        let runtime = self.payload.as_ref().map_or(self.spec.runtime, Payload::runtime);
+        let settled = Goal { version: self.spec.kubernetes_version, runtime, reinstall: false };
+        self.target.as_ref().map_or(settled, |target| target.goal)
+    }
+
+    /// What a file that names no version or runtime means.
+    pub fn version_and_runtime(&self) -> (Version, Runtime) {
+        (self.goal().version, self.goal().runtime)
+    }
+
+    /// Whether any node has left the cluster's payload.
+    pub(crate) fn is_mixed(&self) -> bool {
+        self.nodes.values().any(|placed| placed.moving || placed.payload.is_some())
+    }
+
+    pub(crate) fn has_arrived(&self, node: &Node, goal: Goal) -> bool {
+        let runs = |payload: &Payload| match &self.target {
+            Some(target) if target.goal == goal => *payload == target.payload,
+            _ => !goal.reinstall && (payload.kubernetes, payload.runtime()) == (goal.version, goal.runtime),
+        };
+        !self.placement(node).moving && self.payload_of(node).is_ok_and(runs)
+    }
+
+    /// Makes the target's payload the cluster's own.
+    pub(crate) fn adopt_target(&mut self) {
+        if let Some(Target { goal, payload }) = self.target.clone() {
+            (self.spec.kubernetes_version, self.spec.runtime, self.payload) =
+                (goal.version, goal.runtime, Some(payload));
+            self.nodes.values_mut().for_each(|placed| (placed.payload, placed.moving) = (None, false));
+        }
+    }
+
+    pub(crate) fn unfinished_rollout(&self) -> Option<String> {
+        let command = self.target.as_ref()?.goal.command(self.spec.kubernetes_version);
+        Some(format!("`kubewright {command} {}` is unfinished", self.spec.name))
+    }
+
+    /// Without what is true of this machine only.
+    pub(crate) fn portable(&self) -> Self {
+        Self { kubeconfigs: BTreeSet::new(), exported_server: None, unverified: false, ..self.clone() }
+    }
+
+    pub(crate) fn check_finished(&self) -> Result<()> {
+        if self.stage == Stage::Created { Ok(()) } else { Err(self.unfinished()) }
+    }
+
     pub(crate) fn unfinished(&self) -> Error {
         let name = &self.spec.name;
         match self.stage {
             Stage::Deleting => Error::failed(
                 format!("cluster {name} is half deleted"),
                 format!("finish with `kubewright delete cluster {name}`"),
+            ),
+            Stage::Restoring => Error::failed(
+                format!("the restoring of cluster {name} is unfinished"),
+                "run `kubewright restore --from FILE` again",
             ),
             _ => Error::failed(
                 format!("the creation of cluster {name} is unfinished"),
@@ -174,7 +290,11 @@ impl Record {
 
     fn is_endpoint(&self, node: &Node) -> bool {
         let host = self.spec.api.endpoint.as_ref().map(|endpoint| endpoint.host.as_str());
-        host.is_some_and(|host| node.is_on(host) || self.placement(node).address.to_string() == host)
+        host.is_some_and(|host| self.is_at(node, host))
+    }
+
+    pub(crate) fn is_at(&self, node: &Node, host: &str) -> bool {
+        node.is_on(host) || self.placement(node).address.to_string() == host
     }
 
     /// Ends a node's membership. If clients reached the API through it, they now go to `heir`.

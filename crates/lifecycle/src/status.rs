@@ -10,7 +10,7 @@ use serde::Serialize;
 
 use crate::observe::{self, Observed, node_readiness};
 use crate::render::{addons, machines};
-use crate::{Context, Record, Result, Stage};
+use crate::{Certificate, Context, Record, Result, Stage, release};
 
 #[derive(Debug, Clone, Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -22,6 +22,8 @@ pub struct Status {
     pub nodes: Vec<NodeStatus>,
     /// Empty when the cluster is healthy.
     pub faults: Vec<String>,
+    /// What is no fault yet.
+    pub warnings: Vec<String>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
@@ -52,14 +54,31 @@ pub struct NodeStatus {
 
 impl Context {
     pub async fn status(&self) -> Result<Status> {
-        let (record, observed) = (self.record(), observe::everything(self, None).await?);
+        let (record, observed) = (self.record(), observe::nodes_and_api(self, None).await?);
         let (nodes, node_faults): (Vec<_>, Vec<_>) =
             record.spec.nodes.iter().map(|node| node_status(&record, &observed, node)).unzip();
         let mut faults: Vec<String> = node_faults.into_iter().flatten().collect();
-        match &observed.api {
-            Err(reason) => faults.push(format!("the API does not answer: {reason}")),
-            Ok(_) => faults.extend(self.addon_faults(&record).await?),
-        }
+        let addons = async {
+            match &observed.api {
+                Err(reason) => Ok(vec![format!("the API does not answer: {reason}")]),
+                Ok(_) => self.env.wait("the API", 60).on(self.addon_faults(&record)).await?,
+            }
+        };
+        let (addons, expiring) = futures::try_join!(addons, self.expiring(&record, &observed))?;
+        let (expired, due): (Vec<_>, Vec<_>) = expiring.into_iter().partition(Certificate::has_expired);
+        let renewal = |found: &[Certificate], verb: &str| {
+            let first = found.iter().min_by_key(|found| found.expires)?;
+            let others = if found.len() > 1 { format!(", like {} more", found.len() - 1) } else { String::new() };
+            Some(format!(
+                "the certificate {} {verb} on {}{others}: run `kubewright renew cert {}`",
+                first.title(),
+                first.expires.date(),
+                record.spec.name
+            ))
+        };
+        faults.extend(renewal(&expired, "expired").into_iter().chain(addons).chain(record.unfinished_rollout()));
+        let warnings =
+            renewal(&due, "expires").into_iter().chain(release::end_of_life(record.spec.kubernetes_version)).collect();
         faults.extend(record.leaving.iter().map(|node| format!("{}: its removal is unfinished", node.name)));
         let health = if record.stage != Stage::Created {
             faults.insert(0, record.unfinished().to_string());
@@ -80,15 +99,22 @@ impl Context {
             server: record.server(),
             nodes,
             faults,
+            warnings,
         })
+    }
+
+    async fn expiring(&self, record: &Record, observed: &Observed) -> Result<Vec<Certificate>> {
+        let mut running = record.spec.nodes.iter().filter(|node| observed.facts(node).is_some()).peekable();
+        if running.peek().is_none() {
+            return Ok(Vec::new());
+        }
+        Ok(self.certificates_of(running).await?.certificates.into_iter().filter(Certificate::is_due).collect())
     }
 
     async fn addon_faults(&self, record: &Record) -> Result<Vec<String>> {
         let client = self.api()?;
-        let mut workloads = addons::objects(record, record.payload()?);
-        workloads.retain(|object| object.is_workload());
-        workloads.push(addons::kube_proxy());
-        let faults = join_all(workloads.iter().map(|workload| workload.shortfall(&client))).await;
+        let workloads = addons::workloads(record, record.payload()?);
+        let faults = join_all(workloads.iter().map(|workload| workload.shortfall(&client, false))).await;
         faults.into_iter().filter_map(Result::transpose).collect()
     }
 }
@@ -100,7 +126,11 @@ fn node_status(record: &Record, observed: &Observed, node: &Node) -> (NodeStatus
         (None, _) => ("missing", Some("its container is gone".to_owned())),
         (Some(Err(reason)), _) => ("unreachable", Some(reason.clone())),
         (Some(Ok(facts)), api) => {
-            let units = ["containerd", "kubewright-api-proxy", "kubelet"];
+            let units = [
+                record.payload_of(node).map_or("containerd", |payload| payload.runtime_unit()),
+                "kubewright-api-proxy",
+                "kubelet",
+            ];
             let down = units
                 .iter()
                 .find(|unit| !facts.active_units.contains(**unit))

@@ -50,6 +50,7 @@ pub fn payload() -> Payload {
         containerd: "1.7.24".to_owned(),
         programs: Digest::of(""),
         images: ImageRole::ALL.map(image).into(),
+        crio: None,
     }
 }
 
@@ -65,6 +66,12 @@ pub fn context(record: Record, fake: &Fake) -> Context {
         accept_host_keys: Vec::new(),
     };
     Context::new(env, record, Arc::new(fake.clone())).with_secrets(Secrets::generate(false).unwrap())
+}
+
+/// What `manifests.sh` prints on a node that has no manifests yet.
+pub fn generated_manifests() -> String {
+    // `kind: Pod`
+    "new kube-apiserver.yaml a2luZDogUG9k\n".to_owned()
 }
 
 pub fn nothing() -> Observed {
@@ -102,7 +109,7 @@ pub fn healthy(control_planes: usize, workers: usize) -> (Record, Observed) {
             .insert(spec.name.clone(), Machine { running: true, fingerprint: spec.fingerprint(), stranded: false });
         observed.inventory.volumes.insert(machines::volume_name(name, &node.name));
 
-        let bare = Facts { has_payload: true, ..Facts::default() };
+        let bare = Facts { installed: payload.folders().into_iter().collect(), ..Facts::default() };
         let view = NodeView { record: &record, payload, node, facts: &bare };
         let mut components = view.foundations();
         components.push(view.kubelet());

@@ -15,6 +15,20 @@ pub enum Error {
     #[diagnostic(help("{hint}"))]
     NoBuild { package: String, platform: String, hint: &'static str },
 
+    #[error("the store has no CRI-O {line} for {architecture}")]
+    #[diagnostic(
+        code(usage),
+        help("get CRI-O's bundle, and run `kubewright import cri-o.{architecture}.v{line}.PATCH.tar.gz`")
+    )]
+    NoCrio { line: String, architecture: Architecture },
+
+    #[error("{} is not a CRI-O bundle: {reason}", path.display())]
+    #[diagnostic(
+        code(usage),
+        help("a bundle is a file such as cri-o.amd64.v1.34.3.tar.gz, under the name that it came with")
+    )]
+    NotCrio { path: PathBuf, reason: String },
+
     #[error("could not download {url}: {reason}")]
     #[diagnostic(help(
         "check the network and the proxy settings, or set KUBEWRIGHT_CONDA_MIRROR; the same command resumes the download"

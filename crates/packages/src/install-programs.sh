@@ -1,25 +1,41 @@
 #!/bin/sh
 # Unpacks the archive on standard input as the folder $1. It is staged beside that folder, since a
-# temporary one may forbid execution.
+# temporary one may forbid execution. For CRI-O's archive, $2 is the version that it must be.
 set -eu
 umask 022
 folder=$1
-staged=$folder.new.$$
+real=$folder
+# A local node's container is replaceable, so what it gets later than its image goes on its volume.
+[ ! -e /var/lib/kubewright/uuid ] || real=/var/lib/kubewright/programs/${folder##*/}
+staged=$real.new.$$
 trap 'rm -rf -- "$staged"' EXIT
-mkdir -p -- "$staged" /opt/cni/bin /usr/local/bin
+mkdir -p -- "$staged" "${folder%/*}" /opt/cni/bin /usr/local/bin
 tar -x -m -f - -C "$staged"
 if [ ! -e "$staged/whole" ]; then
     echo "the archive was cut short" >&2
     exit 1
 fi
-rm -rf -- "$folder"
-mv -T -- "$staged" "$folder"
+rm -rf -- "$folder" "$real"
+mv -T -- "$staged" "$real"
+[ "$real" = "$folder" ] || ln -sT -- "$real" "$folder"
+
+if [ -n "$2" ]; then
+    "$folder/bin/conmon" --version >/dev/null
+    said=$("$folder/bin/crio" --version)
+    if ! echo "$said" | head -n 3 | grep -qwF -- "$2"; then
+        echo "the bundle's name says CRI-O $2, and the program says: $(echo "$said" | head -n 1)" >&2
+        exit 1
+    fi
+    exec mv -- "$folder/whole" "$folder/installed"
+fi
 
 # Real files, not links: other networks' installers write to this folder from inside their pods.
 for plugin in "$folder"/cni/*; do
-    if [ ! -e "/opt/cni/bin/${plugin##*/}" ]; then
+    copy=/opt/cni/bin/${plugin##*/}
+    # One that is no payload's own is someone else's, and stays.
+    if [ ! -e "$copy" ] || sha256sum /opt/kubewright/*/cni/"${plugin##*/}" | grep -q "^$(sha256sum <"$copy" | cut -c 1-64)"; then
         cp -- "$plugin" /opt/cni/bin/.kubewright-new
-        mv -- /opt/cni/bin/.kubewright-new "/opt/cni/bin/${plugin##*/}"
+        mv -- /opt/cni/bin/.kubewright-new "$copy"
     fi
 done
 

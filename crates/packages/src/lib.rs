@@ -5,19 +5,22 @@
 mod assemble;
 mod catalog;
 mod conda;
+mod crio;
 mod debian;
 mod digest;
 mod download;
 mod error;
 mod node_image;
+mod on_host;
 mod payload;
 mod store;
 mod supply;
 
 pub use catalog::{Architecture, Catalog};
+pub use crio::Crio;
 pub use digest::Digest;
 pub use error::Error;
-pub use payload::{IMAGE_REPOSITORY, Image, ImageRole, Payload, import_images};
+pub use payload::{IMAGE_REPOSITORY, Image, ImageRole, Payload};
 pub use store::Store;
 pub use supply::{Builder, Progress, Supply};
 

@@ -1,18 +1,12 @@
-//! Everything that a node runs, for one Kubernetes version and architecture, and putting it on a host.
+//! Everything that a node runs, for one Kubernetes version and architecture.
 
-use std::collections::BTreeSet;
-
-use kw_host::{Command, Host};
-use kw_spec::Version;
+use kw_spec::{Runtime, Version};
 use serde::{Deserialize, Serialize};
-use tokio::io::AsyncRead;
 
-use crate::{Architecture, Digest, Result, Store};
+use crate::{Architecture, Crio, Digest};
 
 /// `.internal` is reserved, so no one on the internet can ever serve these names.
 pub const IMAGE_REPOSITORY: &str = "kubewright.internal";
-
-const PINNED: &str = "io.cri-containerd.pinned";
 
 /// A list of contents. It is part of a cluster's record, and means the same without the store.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -24,6 +18,9 @@ pub struct Payload {
     /// A tar archive of `bin`, `lib` and `cni`.
     pub programs: Digest,
     pub images: Vec<Image>,
+    /// Where there is one, it is the runtime in place of containerd. It has a folder of its own.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub crio: Option<Crio>,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -100,9 +97,20 @@ impl Payload {
         format!("{}/bin/{name}", self.folder())
     }
 
-    /// The file whose presence shows that [`Self::install`] finished.
-    pub fn receipt(&self) -> String {
-        format!("{}/installed", self.folder())
+    pub fn folders(&self) -> Vec<String> {
+        [self.folder()].into_iter().chain(self.crio.as_ref().map(Crio::folder)).collect()
+    }
+
+    pub fn runtime(&self) -> Runtime {
+        if self.crio.is_some() { Runtime::Crio } else { Runtime::Containerd }
+    }
+
+    pub fn runtime_unit(&self) -> &'static str {
+        if self.crio.is_some() { "crio" } else { "containerd" }
+    }
+
+    pub fn runtime_socket(&self) -> String {
+        format!("/run/{0}/{0}.sock", self.runtime_unit())
     }
 
     pub fn image(&self, role: ImageRole) -> &Image {
@@ -112,41 +120,4 @@ impl Payload {
     pub(crate) fn digests(&self) -> impl Iterator<Item = Digest> {
         self.images.iter().map(|image| image.archive).chain([self.programs])
     }
-
-    /// Unpacks the programs on a host.
-    pub async fn install(&self, store: &Store, host: &dyn Host) -> Result<()> {
-        let command = Command::script("install-programs", include_str!("install-programs.sh")).arg(self.folder());
-        host.feed(&command, &mut store.open(self.programs).await?).await?;
-        Ok(())
-    }
-
-    /// Gives an image to the host's containerd, marked so that the kubelet never collects it: it
-    /// could not be pulled again.
-    pub async fn install_image(&self, image: &Image, store: &Store, host: &dyn Host) -> Result<()> {
-        const IMPORT: &str = r#""$1" -n k8s.io images import - && "$1" -n k8s.io images label "$2" "$3=pinned""#;
-        let command = Command::script("install-image", IMPORT).args([&self.program("ctr"), &image.reference(), PINNED]);
-        host.feed(&command, &mut store.open(image.archive).await?).await?;
-        Ok(())
-    }
-
-    /// The references of the images that [`Self::install_image`] has given to a host.
-    pub async fn installed_images(&self, host: &dyn Host) -> Result<BTreeSet<String>> {
-        let command = self.ctr().args(["images", "list", "--quiet"]).arg(format!("labels.\"{PINNED}\"==pinned"));
-        Ok(host.run(&command).await?.lines().map(str::to_owned).collect())
-    }
-
-    /// containerd's client, in the kubelet's namespace.
-    pub fn ctr(&self) -> Command {
-        Command::new(self.program("ctr")).args(["--namespace", "k8s.io"])
-    }
-}
-
-/// Gives a user's archive of images to a host's containerd, and returns the names that it held.
-pub async fn import_images(
-    payload: &Payload,
-    host: &dyn Host,
-    archive: &mut (dyn AsyncRead + Send + Unpin),
-) -> Result<Vec<String>> {
-    let said = host.feed(&payload.ctr().args(["images", "import", "-"]), archive).await?;
-    Ok(said.lines().filter_map(|line| Some(line.strip_prefix("unpacking ")?.split(' ').next()?.to_owned())).collect())
 }

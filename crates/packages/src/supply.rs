@@ -75,7 +75,8 @@ impl Supply {
         if self.holds(&payload).await? {
             return Ok(payload);
         }
-        self.assemble(Inputs::gather(payload.kubernetes, payload.architecture)?).await
+        let made = self.assemble(Inputs::gather(payload.kubernetes, payload.architecture)?).await?;
+        Ok(Payload { crio: payload.crio, ..made })
     }
 
     /// The path of a kubectl that runs on this machine.

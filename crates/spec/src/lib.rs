@@ -11,6 +11,7 @@ mod kubernetes;
 mod model;
 mod names;
 mod secret;
+mod selector;
 mod version;
 pub mod yaml;
 
@@ -27,5 +28,6 @@ pub use model::{
 };
 pub use names::{ClusterName, Invalid, NodeName, RegistryName};
 pub use secret::Secret;
+pub use selector::{LabelEdit, Selector};
 pub use version::Version;
 pub use yaml::{FileError, MAX_FILE_BYTES};

@@ -29,6 +29,8 @@ pub(crate) fn is_default<T: Default + PartialEq>(value: &T) -> bool {
 #[serde(rename_all = "camelCase")]
 pub struct Cluster {
     pub name: ClusterName,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub labels: BTreeMap<LabelKey, LabelValue>,
     pub kubernetes_version: Version,
     pub nodes: Vec<Node>,
     pub network: Network,
@@ -59,6 +61,7 @@ impl Cluster {
             .collect();
         Self {
             name,
+            labels: BTreeMap::new(),
             kubernetes_version: version,
             nodes,
             network: Network::default(),
@@ -273,6 +276,12 @@ pub enum Runtime {
     Auto,
 }
 
+impl fmt::Display for Runtime {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(if *self == Self::Crio { "CRI-O" } else { "containerd" })
+    }
+}
+
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields, default)]
 pub struct Api {
@@ -291,6 +300,7 @@ pub struct Api {
     /// A Jinja2 template for each node's HAProxy, given `masterIPs` and `apiEndpointPort`.
     #[serde(skip_serializing_if = "is_default")]
     pub proxy_template: Option<String>,
+    /// Keep an audit log on each control plane.
     #[serde(skip_serializing_if = "is_default", deserialize_with = "flag")]
     pub audit_log: bool,
 }

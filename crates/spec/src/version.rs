@@ -16,6 +16,16 @@ impl Version {
     pub const fn new(major: u16, minor: u16, patch: u16) -> Self {
         Self { major, minor, patch }
     }
+
+    /// How many minors this is past `earlier`.
+    pub fn minors_past(self, earlier: Self) -> i32 {
+        (i32::from(self.major) - i32::from(earlier.major)) * 1000 + i32::from(self.minor) - i32::from(earlier.minor)
+    }
+
+    /// `1.34`.
+    pub fn line(self) -> String {
+        format!("{}.{}", self.major, self.minor)
+    }
 }
 
 impl FromStr for Version {

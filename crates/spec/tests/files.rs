@@ -36,6 +36,7 @@ fn read(bytes: impl AsRef<[u8]>) -> Result<Cluster, FileError> {
         name: None,
         default_name: "dev".parse().unwrap(),
         default_version: Version::new(1, 34, 3),
+        default_runtime: Default::default(),
     };
     kw_spec::read("c.yaml", bytes.as_ref(), &surroundings)
 }

@@ -21,6 +21,7 @@ fn read(text: impl AsRef<[u8]>) -> Result<Content, FileError> {
         name: None,
         default_name: Default::default(),
         default_version: Version::new(1, 34, 3),
+        default_runtime: Default::default(),
     };
     kw_spec::read_any("c.yaml", text.as_ref(), &surroundings)
 }

@@ -34,7 +34,7 @@ pub(crate) fn stage(path: &Path, content: &[u8]) -> io::Result<NamedTempFile> {
     Ok(staged)
 }
 
-fn parent(path: &Path) -> &Path {
+pub(crate) fn parent(path: &Path) -> &Path {
     path.parent().filter(|parent| !parent.as_os_str().is_empty()).unwrap_or(Path::new("."))
 }
 

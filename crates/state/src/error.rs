@@ -30,6 +30,10 @@ pub enum Error {
     #[diagnostic(help("use the newer kubewright that wrote it"))]
     TooNew { path: PathBuf, found: u32 },
 
+    #[error("{} cannot be opened: {reason}", path.display())]
+    #[diagnostic(help("give its passphrase in KUBEWRIGHT_PASSPHRASE, or the file of its age key with --identity"))]
+    Sealed { path: PathBuf, reason: &'static str },
+
     #[error("the secrets of cluster {cluster} cannot be opened with the key {}: {reason}", key.display())]
     #[diagnostic(help("point KUBEWRIGHT_KEY_FILE at the key that the cluster was created with"))]
     WrongKey { cluster: ClusterName, key: PathBuf, reason: String },

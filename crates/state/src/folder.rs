@@ -18,8 +18,9 @@ const RECORD: &str = "cluster.json";
 const SECRETS: &str = "secrets.age";
 const LIMA_VIEW: &str = "clusterStorage.yaml";
 const JOURNAL: &str = "journal.jsonl";
+const LAST_BACKUP: &str = "before-upgrade.backup";
 
-#[derive(Serialize, Deserialize)]
+#[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
 struct Versioned<T> {
     format_version: u32,
@@ -46,6 +47,11 @@ impl ClusterFolder {
 
     pub fn path(&self) -> &Path {
         &self.path
+    }
+
+    /// Where an upgrade keeps the backup that it takes first.
+    pub fn upgrade_backup(&self) -> PathBuf {
+        self.path.join(LAST_BACKUP)
     }
 
     pub fn exists(&self) -> bool {
@@ -125,7 +131,7 @@ impl Writer {
     /// Removes the files that we write, the record last but for the folder, and nothing else.
     pub fn remove(&self) -> Result<()> {
         self.home.unset_current(&self.name)?;
-        for name in [JOURNAL, "journal.jsonl.old", LIMA_VIEW, SECRETS, RECORD] {
+        for name in [JOURNAL, "journal.jsonl.old", LIMA_VIEW, LAST_BACKUP, SECRETS, RECORD] {
             let path = self.path.join(name);
             if_present(fs::remove_file(&path)).map_err(Error::io("remove", &path))?;
         }
@@ -140,19 +146,24 @@ impl Writer {
     }
 }
 
-fn encode<T: Serialize>(content: &T) -> Vec<u8> {
+/// As JSON, with the format version.
+pub fn encode<T: Serialize>(content: &T) -> Vec<u8> {
     let versioned = Versioned { format_version: FORMAT_VERSION, content };
     let mut bytes = serde_json::to_vec_pretty(&versioned).expect("records are maps with text keys");
     bytes.push(b'\n');
     bytes
 }
 
-fn decode<T: DeserializeOwned>(path: &Path, bytes: &[u8]) -> Result<T> {
+/// `path` is what errors call these bytes.
+pub fn decode<T: DeserializeOwned>(path: &Path, bytes: &[u8]) -> Result<T> {
     #[derive(Deserialize)]
-    struct Anything {}
+    #[serde(rename_all = "camelCase")]
+    struct Header {
+        format_version: u32,
+    }
 
     let damaged = |error: serde_json::Error| Error::Damaged { path: path.to_owned(), reason: error.to_string() };
-    let header: Versioned<Anything> = serde_json::from_slice(bytes).map_err(damaged)?;
+    let header: Header = serde_json::from_slice(bytes).map_err(damaged)?;
     if header.format_version > FORMAT_VERSION {
         return Err(Error::TooNew { path: path.to_owned(), found: header.format_version });
     }

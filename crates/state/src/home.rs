@@ -39,6 +39,11 @@ impl Home {
         &self.key_file
     }
 
+    /// Where LIMA has it.
+    pub fn audit_policy(&self) -> PathBuf {
+        self.root.join("auditLog/policy.yaml")
+    }
+
     pub fn cluster(&self, name: &ClusterName) -> ClusterFolder {
         ClusterFolder::new(self.clone(), name.clone())
     }

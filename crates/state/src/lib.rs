@@ -3,6 +3,7 @@
 //! This crate keeps what it is given, safely. What a record says is the business of its caller.
 
 mod atomic;
+pub mod backup;
 mod error;
 mod folder;
 mod home;
@@ -12,7 +13,7 @@ mod lock;
 
 pub use atomic::write_atomically;
 pub use error::{Error, io_hint};
-pub use folder::{ClusterFolder, FORMAT_VERSION, Writer};
+pub use folder::{ClusterFolder, FORMAT_VERSION, Writer, decode, encode};
 pub use home::Home;
 pub use journal::{Entry, Outcome};
 pub use lock::Lock;

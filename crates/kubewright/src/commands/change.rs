@@ -1,17 +1,16 @@
-//! The commands that change a cluster. All of them are one plan, shown or run.
+//! The commands that make, grow and remove a cluster.
 
 use std::path::{Path, PathBuf};
-use std::time::Instant;
 
-use kw_lifecycle::{Environment, Error, ImageSource, Intent, NewNodes, Operation, Plan, Record, kubeconfig};
-use kw_spec::{Cluster, ClusterName, Content, Plugin};
+use kw_lifecycle::{Environment, Error, ImageSource, Intent, NewNodes, Record, kubeconfig};
+use kw_spec::{Cluster, ClusterName, Content};
 use miette::Result;
-use serde_json::json;
 
-use super::chosen;
 use super::files::{ClusterFile, surroundings};
+use super::operate::operate;
+use super::{chosen, runtime_named};
 use crate::cli::{Change, CreateCluster, CreateNodes, Destination, How};
-use crate::ui::{self, Ui, count};
+use crate::ui::{self, Ui};
 
 /// `create -f`, where the file says what is meant.
 pub async fn create_either(ui: &Ui, env: Environment, path: &Path, template: Option<PathBuf>, how: How) -> Result<()> {
@@ -87,15 +86,17 @@ pub async fn create(ui: &Ui, env: Environment, arguments: CreateCluster, read: O
     if let Some(path) = &arguments.template {
         spec.api.proxy_template = Some(ClusterFile::open(path, None)?.text()?);
     }
+    spec.runtime = arguments.runtime.as_deref().map_or(spec.runtime, runtime_named);
+    arguments.label.into_iter().for_each(|label| label.apply(&mut spec.labels));
     spec.network.offline |= arguments.offline;
     operate(ui, env, &spec.name.clone(), Intent::Create(spec.into()), arguments.how).await
 }
 
 pub async fn apply(ui: &Ui, env: Environment, path: &Path, name: Option<ClusterName>, how: How) -> Result<()> {
     let mut file = ClusterFile::open(path, name)?;
-    // A file that names no version asks for no change of it.
+    // A file that names no version or runtime asks for no change of it.
     if let Some(existing) = env.home.cluster(&file.read()?.name).record::<Record>()? {
-        file.surroundings.default_version = existing.spec.kubernetes_version;
+        (file.surroundings.default_version, file.surroundings.default_runtime) = existing.version_and_runtime();
     }
     let spec = file.read()?;
     operate(ui, env, &spec.name.clone(), Intent::Apply(spec.into()), how).await
@@ -122,68 +123,6 @@ pub async fn load(ui: &Ui, env: Environment, mut source: ImageSource, into: Dest
 pub async fn existing(ui: &Ui, env: Environment, name: Option<ClusterName>, intent: Intent, how: How) -> Result<()> {
     let name = chosen(&env, name)?;
     operate(ui, env, &name, intent, how).await
-}
-
-async fn operate(ui: &Ui, mut env: Environment, name: &ClusterName, intent: Intent, how: How) -> Result<()> {
-    let start = Instant::now();
-    let own = match &intent {
-        Intent::Create(spec) | Intent::Apply(spec) => spec.tool.clone(),
-        _ => env.record(name).map(|record| record.spec.tool).unwrap_or_default(),
-    };
-    ui::raise_verbosity(own.verbosity);
-    env.serial = how.serial.map(usize::from).or(own.serial.map(|serial| serial.get().into()));
-    tracing::debug!(target: "cmd", "{} on cluster {name}", intent.command());
-    let operation = Operation::prepare(env, name, intent.clone(), how.dry_run).await?;
-    let Plan { steps, notices } = operation.plan.clone();
-    notices.iter().for_each(|notice| ui.warn(notice));
-    let outcome = json!({ "cluster": name, "dryRun": how.dry_run, "notices": notices, "steps": steps });
-    if how.dry_run {
-        if steps.is_empty() {
-            ui.tell("nothing to do");
-        }
-        return ui.report(how.output, &outcome, || {
-            steps.iter().map(|step| format!("{:>3}. {}\n", step.number, step.description)).collect()
-        });
-    }
-
-    let board = ui.board(name, &steps);
-    let applied = operation.apply(&board.reporter()).await;
-    drop(board);
-    let took = format!("{:.1} s", start.elapsed().as_secs_f64());
-    ui.tell(&match (applied?, intent) {
-        (None, _) => format!("there is no cluster named {name}"),
-        (Some(_), _) if steps.is_empty() => "nothing to do".to_owned(),
-        (Some(_), Intent::Stop) => format!("cluster {name} is stopped ({took})"),
-        (Some(_), Intent::Delete { forget: true, .. }) => format!("cluster {name} is forgotten"),
-        (Some(_), Intent::Delete { .. }) => format!("cluster {name} is deleted ({took})"),
-        (Some(_), Intent::Load { .. }) => format!("the images are loaded ({took})"),
-        (Some(_), Intent::RemoveNode { node, .. }) => format!("{node} is out of cluster {name} ({took})"),
-        (Some(record), _) => summary(&record, &took),
-    });
-    ui.report(how.output, &outcome, String::new)
-}
-
-fn summary(record: &Record, took: &str) -> String {
-    let (spec, name) = (&record.spec, &record.spec.name);
-    let (state, nodes) =
-        (if spec.network.plugin == Plugin::None { "up" } else { "ready" }, count(spec.nodes.len(), "node"));
-    let mut lines = vec![format!(
-        "cluster {name} is {state} ({took}): Kubernetes {}, {nodes}, kubectl context {}",
-        spec.kubernetes_version,
-        record.context_name()
-    )];
-    if !spec.is_local() {
-        let capacity = spec.pod_capacity();
-        lines.push(format!(
-            "its pod subnet has room for {} nodes of {} pods",
-            capacity.nodes(),
-            capacity.pods_per_node()
-        ));
-    }
-    if spec.network.plugin == Plugin::None {
-        lines.push(format!("it has no pod network, so its nodes are NotReady: `kubewright install overlay {name} -c builtin` installs ours"));
-    }
-    lines.join("\n")
 }
 
 pub fn export_kubeconfig(ui: &Ui, env: &Environment, name: Option<ClusterName>) -> Result<()> {

@@ -27,6 +27,7 @@ pub fn surroundings(name: Option<ClusterName>) -> Result<Surroundings> {
         name,
         default_name: ClusterName::default(),
         default_version: Catalog::builtin().default_kubernetes,
+        default_runtime: Default::default(),
     })
 }
 
@@ -75,6 +76,18 @@ impl ClusterFile {
 
     pub fn lima_config(&self) -> Result<Config> {
         Ok(Config::read(&self.name, &self.bytes)?)
+    }
+
+    pub fn stored_masters(&self) -> Result<Vec<kw_spec::HostName>> {
+        Ok(kw_spec::lima::stored_masters(&self.name, &self.bytes)?)
+    }
+
+    pub fn is_cluster_storage(&self) -> bool {
+        let document =
+            kw_spec::yaml::Source::new(&self.name, &self.bytes).and_then(|source| source.parse::<serde_json::Value>());
+        document.is_ok_and(|document| {
+            document["apiVersion"].as_str().is_some_and(|version| version.starts_with("lima/storage/"))
+        })
     }
 
     pub fn text(&self) -> Result<String> {

@@ -1,15 +1,14 @@
-//! The commands that only report.
+//! The commands that report what the records say.
 
-use kw_lifecycle::{Context, Environment, Health, NodeStatus, Record, Stage, kubeconfig};
+use kw_lifecycle::{Context, Environment, NodeStatus, Record, Stage, kubeconfig};
 use kw_packages::Catalog;
-use kw_spec::{ClusterName, Version};
+use kw_spec::{ClusterName, LabelKey, LabelValue, Selector, Version};
 use miette::Result;
 use serde::Serialize;
 use serde_json::json;
 
 use super::chosen;
 use crate::cli::{Format, Output, Report};
-use crate::exit;
 use crate::ui::{Ui, count, table};
 
 pub fn version(ui: &Ui, output: Output) -> Result<()> {
@@ -36,11 +35,12 @@ struct Summary {
     #[serde(with = "time::serde::rfc3339")]
     created: time::OffsetDateTime,
     current: bool,
+    labels: std::collections::BTreeMap<LabelKey, LabelValue>,
 }
 
 /// From the records alone, so it needs no engine.
-pub fn clusters(ui: &Ui, env: &Environment, output: Output) -> Result<()> {
-    let names = env.home.clusters()?;
+pub fn clusters(ui: &Ui, env: &Environment, selector: Option<&Selector>, output: Output) -> Result<()> {
+    let names = super::fleet::select(env, selector)?;
     if output.format.is_none() && !ui.prints_to_terminal() {
         return ui.print(&names.iter().map(|name| format!("{name}\n")).collect::<String>());
     }
@@ -48,6 +48,7 @@ pub fn clusters(ui: &Ui, env: &Environment, output: Output) -> Result<()> {
     let summary = |Record { spec, stage, created, .. }| Summary {
         current: current.as_ref() == Some(&spec.name),
         name: spec.name,
+        labels: spec.labels,
         kubernetes_version: spec.kubernetes_version,
         node_count: spec.nodes.len(),
         stage,
@@ -67,9 +68,10 @@ pub fn clusters(ui: &Ui, env: &Environment, output: Output) -> Result<()> {
                 cluster.node_count.to_string(),
                 stage,
                 cluster.created.date().to_string(),
+                labels(&cluster.labels),
             ]
         };
-        table(["NAME", "KUBERNETES", "NODES", "STAGE", "CREATED"], summaries.iter().map(row))
+        table(["NAME", "KUBERNETES", "NODES", "STAGE", "CREATED", "LABELS"], summaries.iter().map(row))
     })
 }
 
@@ -92,6 +94,8 @@ pub fn cluster(ui: &Ui, env: &Environment, report: Report) -> Result<()> {
             ("Name", spec.name.to_string()),
             ("Kubernetes", spec.kubernetes_version.to_string()),
             ("Nodes", format!("{}, with {}", spec.nodes.len(), count(spec.control_planes().count(), "control plane"))),
+            ("Runtime", spec.runtime.to_string()),
+            ("Labels", labels(&spec.labels)),
             ("API", record.server()),
             ("Context", record.context_name()),
             (
@@ -126,25 +130,7 @@ pub async fn kubeconfig(ui: &Ui, env: &Environment, report: Report) -> Result<()
     ui.report(report.output, &document, || kw_spec::yaml::to_string(&document))
 }
 
-pub async fn status(ui: &Ui, env: Environment, report: Report) -> Result<i32> {
-    let name = chosen(&env, report.which.given())?;
-    let status = Context::open(env, &name).await?.status().await?;
-    ui.report(report.output, &status, || {
-        let heading = format!(
-            "cluster {name} is {}: Kubernetes {} at {}",
-            status.health, status.kubernetes_version, status.server
-        );
-        let faults: String = status.faults.iter().map(|fault| format!("fault: {fault}\n")).collect();
-        format!("{heading}\n\n{}{}{faults}", node_table(&status.nodes), if faults.is_empty() { "" } else { "\n" })
-    })?;
-    if status.health == Health::Healthy {
-        return Ok(exit::DONE);
-    }
-    ui.tell(&format!("`kubewright start {name}` starts what is stopped, and makes again what is missing"));
-    Ok(exit::FAULT_FOUND)
-}
-
-fn node_table(nodes: &[NodeStatus]) -> String {
+pub fn node_table(nodes: &[NodeStatus]) -> String {
     let row = |node: &NodeStatus| {
         [
             node.name.to_string(),
@@ -155,4 +141,8 @@ fn node_table(nodes: &[NodeStatus]) -> String {
         ]
     };
     table(["NAME", "ROLE", "STATE", "ADDRESS", "PODS"], nodes.iter().map(row))
+}
+
+pub fn labels(labels: &std::collections::BTreeMap<LabelKey, LabelValue>) -> String {
+    labels.iter().map(|(key, value)| format!("{key}={value}")).collect::<Vec<_>>().join(",")
 }

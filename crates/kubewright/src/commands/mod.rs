@@ -3,18 +3,25 @@
 mod change;
 mod config;
 mod files;
+mod fleet;
+mod import;
 mod kubectl;
 mod look;
+mod operate;
 mod pull;
+mod reports;
 mod shell;
+mod upkeep;
 
 use kw_lifecycle::{Environment, Error, ImageSource, Intent, kubeconfig};
 use kw_packages::Store;
-use kw_spec::ClusterName;
+use kw_spec::{ClusterName, Runtime};
 use kw_state::Home;
 use miette::Result;
 
-use crate::cli::{Cli, Command, Create, Delete, Edit, Export, Get, Global, Install, Load, Pull};
+use crate::cli::{
+    Cli, Command, Create, Delete, Edit, Export, Get, Global, Import, ImportWhat, Install, Load, Pull, Renew, Upgrade,
+};
 use crate::exit;
 use crate::ui::{self, Ui};
 
@@ -41,6 +48,38 @@ pub async fn run(Cli { global, command, .. }: Cli, ui: &Ui) -> Result<i32> {
             change::existing(ui, env()?, change.which.given(), Intent::InstallNetwork, change.how).await
         }
         Command::Change(Edit::Config(flags)) => config::run(ui, &env()?, *flags),
+        Command::Change(Edit::Runtime { runtime, change }) => {
+            change::existing(
+                ui,
+                env()?,
+                change.which.given(),
+                Intent::ChangeRuntime(runtime_named(&runtime)),
+                change.how,
+            )
+            .await
+        }
+        Command::Change(Edit::Auditlog { auditlog, change }) => {
+            change::existing(ui, env()?, change.which.given(), Intent::ChangeAuditLog(auditlog), change.how).await
+        }
+        Command::Change(Edit::Labels { cluster, labels, dry_run }) => {
+            upkeep::labels(ui, &env()?, cluster.name, labels, dry_run)
+        }
+        Command::Upgrade(Upgrade::Plan { version, report }) => {
+            return reports::outlook(ui, env()?, version, report).await;
+        }
+        Command::Upgrade(Upgrade::Apply { version, step, reinstall, change }) => {
+            return fleet::change(ui, env()?, Intent::Upgrade { version, step, reinstall }, change).await;
+        }
+        Command::Renew(Renew::Cert(change)) => {
+            return fleet::change(ui, env()?, Intent::RenewCertificates, change).await;
+        }
+        Command::Update(arguments) => return upkeep::update(ui, env()?, arguments).await,
+        Command::Backup(arguments) => return upkeep::backup(ui, env()?, arguments).await,
+        Command::Restore(arguments) => upkeep::restore(ui, env()?, arguments).await,
+        Command::Import(Import { cluster: Some(ImportWhat::Cluster(arguments)), .. }) => {
+            import::cluster(ui, &env()?, arguments).await
+        }
+        Command::Import(Import { file, .. }) => import::file(ui, &env()?, &file.unwrap_or_default()).await,
         Command::Apply { file, which, how } => change::apply(ui, env()?, &file, which.given(), how).await,
         Command::Start(change) => change::existing(ui, env()?, change.which.given(), Intent::Start, change.how).await,
         Command::Stop(change) => change::existing(ui, env()?, change.which.given(), Intent::Stop, change.how).await,
@@ -67,15 +106,20 @@ pub async fn run(Cli { global, command, .. }: Cli, ui: &Ui) -> Result<i32> {
         Command::Use { cluster } => change::choose(ui, &env()?, cluster),
         Command::Pull(Pull::Maintenance { packages }) => pull::run(ui, &env()?, &packages).await,
 
-        Command::Get(Get::Clusters(output)) => look::clusters(ui, &env()?, output),
+        Command::Get(Get::Clusters { selector, output }) => look::clusters(ui, &env()?, selector.as_ref(), output),
+        Command::Get(Get::Certs(report)) => return reports::certificates(ui, env()?, report).await,
         Command::Get(Get::Cluster(report)) => look::cluster(ui, &env()?, report),
         Command::Get(Get::Nodes(report)) => look::nodes(ui, env()?, report).await,
         Command::Get(Get::Kubeconfig(report)) => look::kubeconfig(ui, &env()?, report).await,
-        Command::Status(report) => return look::status(ui, env()?, report).await,
+        Command::Status(report) => return reports::status(ui, env()?, report).await,
         Command::Kubectl { name, arguments } => return kubectl::run(ui, &env()?, name, &arguments).await,
         Command::Ssh { cluster, node, command } => return shell::run(env()?, cluster.name, &node, command).await,
     }?;
     Ok(exit::DONE)
+}
+
+fn runtime_named(name: &str) -> Runtime {
+    if name == "crio" { Runtime::Crio } else { Runtime::Containerd }
 }
 
 fn environment(global: &Global) -> Result<Environment> {

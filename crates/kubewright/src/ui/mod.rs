@@ -27,6 +27,8 @@ enum Mode {
 
 pub struct Ui {
     mode: Mode,
+    /// Starts each line, where several clusters' lines are mixed.
+    prefix: String,
 }
 
 impl Ui {
@@ -39,7 +41,11 @@ impl Ui {
             (false, true) => Mode::Live,
             (false, false) => Mode::Plain,
         };
-        Self { mode }
+        Self { mode, prefix: String::new() }
+    }
+
+    pub fn for_one_of_many(&self, cluster: &kw_spec::ClusterName) -> Self {
+        Self { mode: if self.mode == Mode::Live { Mode::Plain } else { self.mode }, prefix: format!("{cluster}: ") }
     }
 
     pub fn prints_to_terminal(&self) -> bool {
@@ -68,12 +74,12 @@ impl Ui {
 
     pub fn tell(&self, message: &str) {
         if self.mode != Mode::Quiet {
-            say(message);
+            say(&format!("{}{message}", self.prefix));
         }
     }
 
     pub fn warn(&self, message: &str) {
-        warn(message);
+        warn(&format!("{}{message}", self.prefix));
     }
 
     /// Shows an error with its causes and its fix, and returns the exit status for it.
@@ -89,6 +95,13 @@ impl Ui {
             _ => exit::FAILED,
         }
     }
+}
+
+/// An error with its causes and its fix.
+pub fn on_one_line(error: &Report) -> String {
+    let causes = error.chain().map(ToString::to_string).collect::<Vec<_>>().join(": ");
+    let hint = error.help().map(|hint| format!(" ({hint})")).unwrap_or_default();
+    (causes + &hint).split_whitespace().collect::<Vec<_>>().join(" ")
 }
 
 pub fn warn(message: &str) {

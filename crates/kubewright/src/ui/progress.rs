@@ -20,6 +20,7 @@ pub struct Board(Arc<Mutex<State>>);
 
 struct State {
     mode: Mode,
+    prefix: String,
     start: Instant,
     /// By node, and under `None` for the cluster as a whole.
     lines: HashMap<Option<NodeName>, Line>,
@@ -54,6 +55,7 @@ impl Ui {
         }
         Board(Arc::new(Mutex::new(State {
             mode: self.mode,
+            prefix: self.prefix.clone(),
             start: Instant::now(),
             lines,
             packages: PlainProgress::default(),
@@ -83,13 +85,14 @@ impl State {
         match (self.mode, event) {
             (_, Event::Warning(message)) => match self.lines.get(&None) {
                 Some(line) => line.bar.suspend(|| warn(&message)),
-                None => warn(&message),
+                None => warn(&format!("{}{message}", self.prefix)),
             },
             (Mode::Live, event) => self.redraw(step, event),
             (Mode::Plain, Event::Progress(progress)) => self.packages.show(&progress),
             (Mode::Plain, Event::Done(took)) => {
                 say(&format!(
-                    "[{:5.1} s] {} ({:.1} s)",
+                    "{}[{:5.1} s] {} ({:.1} s)",
+                    self.prefix,
                     self.start.elapsed().as_secs_f64(),
                     step.description,
                     took.as_secs_f64()

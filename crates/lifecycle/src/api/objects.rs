@@ -33,8 +33,8 @@ impl Object {
         self.kind().group == "apps"
     }
 
-    /// What a Deployment or a DaemonSet lacks, if anything.
-    pub async fn shortfall(&self, client: &Client) -> Result<Option<String>> {
+    /// What a Deployment or a DaemonSet lacks, if anything. With `rolled_out`, old pods do not count.
+    pub async fn shortfall(&self, client: &Client, rolled_out: bool) -> Result<Option<String>> {
         let Some(live) = self.api(client).get_opt(&self.0.name_any()).await.doing(format!("read {}", self.title()))?
         else {
             return Ok(Some(format!("{} is missing", self.title())));
@@ -42,6 +42,10 @@ impl Object {
         let count = |fields: [&str; 2]| fields.iter().find_map(|field| live.data.pointer(field)?.as_u64()).unwrap_or(0);
         let wanted = count(["/spec/replicas", "/status/desiredNumberScheduled"]);
         let ready = count(["/status/readyReplicas", "/status/numberReady"]);
+        let is_seen = live.data["status"]["observedGeneration"].as_i64() >= live.metadata.generation;
+        if rolled_out && (!is_seen || count(["/status/updatedReplicas", "/status/updatedNumberScheduled"]) < wanted) {
+            return Ok(Some(format!("{} still has pods of its earlier version", self.title())));
+        }
         Ok((ready < wanted).then(|| format!("{} has {ready} of {wanted} pods ready", self.title())))
     }
 

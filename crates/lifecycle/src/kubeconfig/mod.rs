@@ -65,9 +65,9 @@ pub fn export_cluster(env: &Environment, name: &kw_spec::ClusterName) -> Result<
     merge(&context, true).map(|()| Record::clone(&context.record()))
 }
 
-/// A new cluster becomes the current context. One whose address has moved is only brought up to date.
+/// A cluster that is new to this machine becomes the current context. Any other is only brought up to date.
 pub(crate) fn export(context: &Context) -> Result<()> {
-    merge(context, context.record().stage == crate::Stage::Creating)
+    merge(context, context.record().stage == crate::Stage::Creating || context.record().kubeconfigs.is_empty())
 }
 
 fn merge(context: &Context, make_current: bool) -> Result<()> {
@@ -75,7 +75,7 @@ fn merge(context: &Context, make_current: bool) -> Result<()> {
     // Noted first, so that `delete cluster` knows where to look even if we are killed.
     context.amend(|record| record.kubeconfigs.extend(paths.iter().cloned()))?;
     let record = context.record();
-    let ours = render(&record, context.secrets()?, &record.server());
+    let ours = render(&record, &*context.secrets()?, &record.server());
     if make_current {
         files::merge(paths, &ours)?;
     } else {

@@ -30,8 +30,9 @@ pub struct Facts {
     pub has_tar: bool,
     pub has_firewalld: bool,
     pub runs_firewalld: bool,
-    pub has_payload: bool,
-    /// `None` when containerd is not running to be asked.
+    /// The folders of the payloads that it has.
+    pub installed: BTreeSet<String>,
+    /// `None` when the runtime is not running to be asked.
     pub images: Option<BTreeSet<String>>,
     pub active_units: BTreeSet<String>,
     /// Those files in the folders that we manage which exist.
@@ -42,16 +43,21 @@ pub struct Facts {
 
 impl Facts {
     pub async fn gather(host: &dyn Host, record: &Record, node: &Node) -> Result<Self> {
-        let payload = record.payload.as_ref();
+        let payload = record.payload_of(node).ok();
         let command = Command::script("gather-facts", include_str!("facts.sh"))
-            .arg(payload.map(|payload| payload.receipt()).unwrap_or_default())
             .arg(payload.map(|payload| payload.program("ip")).unwrap_or_default())
             .arg(record.placement(node).address);
         let mut facts = Self::parse(&host.run(&command).await?);
-        if let Some(payload) = payload.filter(|_| facts.has_payload && facts.active_units.contains("containerd")) {
+        if let Some(payload) =
+            payload.filter(|payload| facts.has(payload) && facts.active_units.contains(payload.runtime_unit()))
+        {
             facts.images = payload.installed_images(host).await.ok();
         }
         Ok(facts)
+    }
+
+    pub fn has(&self, payload: &kw_packages::Payload) -> bool {
+        payload.folders().iter().all(|folder| self.installed.contains(folder))
     }
 
     /// Lines of `KEY VALUE`. Whatever else a host prints is passed over.
@@ -79,7 +85,7 @@ impl Facts {
                         (facts.has_tar || value == "tar", facts.has_firewalld || value == "firewall-cmd")
                 }
                 "active" if value == "firewalld" => facts.runs_firewalld = true,
-                "payload" => facts.has_payload = true,
+                "installed" => drop(facts.installed.insert(value.to_owned())),
                 "active" => drop(facts.active_units.insert(value.to_owned())),
                 "file" => drop(facts.files.insert(value.to_owned())),
                 "mark" => {

@@ -1,6 +1,6 @@
 #!/bin/sh
 # Prints a host's facts as lines of KEY VALUE, and changes nothing.
-# $1 is the payload's receipt, $2 its `ip` program, and $3 the node's address.
+# $1 is the payload's `ip` program, and $2 the node's address.
 
 # A host that is still booting has half of its services to come.
 tries=0
@@ -10,7 +10,9 @@ timeout 20 systemctl is-system-running --wait >/dev/null 2>&1
 if systemd-detect-virt --container --quiet; then echo container; fi
 sed -n 's/^CapBnd:[[:space:]]*/capabilities /p' /proc/self/status
 if [ ! -e /sys/fs/cgroup/cgroup.controllers ]; then echo cgroup-v1; fi
-if [ -e "$1" ]; then echo payload; fi
+for receipt in /opt/kubewright/*/installed; do
+    if [ -e "$receipt" ]; then echo "installed ${receipt%/*}"; fi
+done
 if [ -n "${SSH_CONNECTION-}" ]; then
     echo "port ${SSH_CONNECTION##* }"
     sshd -T 2>/dev/null | grep '^port '
@@ -21,17 +23,17 @@ if [ -n "${SSH_CONNECTION-}" ]; then
     done
 fi
 
-ip=$(command -v ip || echo "$2")
-link=$("$ip" -o -4 address show to "$3" 2>/dev/null | tr -s ' ' | cut -d ' ' -f 2 | head -n 1)
+ip=$(command -v ip || echo "$1")
+link=$("$ip" -o -4 address show to "$2" 2>/dev/null | tr -s ' ' | cut -d ' ' -f 2 | head -n 1)
 if [ -n "$link" ]; then echo "mtu $(cat "/sys/class/net/$link/mtu")"; fi
 
 grep -E '^(nameserver|search)[[:space:]]' /etc/resolv.conf | tr -s '\t ' ' '
 if grep -qs '^nameserver' /run/systemd/resolve/resolv.conf; then echo resolved; fi
 
-systemctl list-units --plain --no-legend --state=active containerd.service firewalld.service kubelet.service 'kubewright-*.service' |
+systemctl list-units --plain --no-legend --state=active containerd.service crio.service firewalld.service kubelet.service 'kubewright-*.service' |
     sed 's/\.service .*//; s/^/active /'
 find -H /etc/cni /etc/containerd /etc/kubernetes /etc/kubewright /etc/sysctl.d /etc/systemd/system \
-    /var/lib/kubelet/config.yaml /var/lib/kubelet/pki /var/lib/etcd/member/snap/db \
+    /var/lib/kubelet/config.yaml /var/lib/kubelet/pki /var/lib/etcd/member/snap/db /var/lib/kubewright/packed-images \
     -maxdepth 3 ! -type d -printf 'file %p\n' 2>/dev/null
 if cd /etc/kubewright/applied 2>/dev/null; then grep -sH '' -- * | sed 's/^/mark /'; fi
 exit 0

@@ -1,6 +1,8 @@
 //! Finding out how a cluster stands. Nothing here changes anything.
 
+pub mod customs;
 mod facts;
+pub mod manifests;
 mod volumes;
 
 use std::collections::BTreeMap;
@@ -55,6 +57,21 @@ impl ApiView {
 impl Observed {
     pub fn facts(&self, node: &Node) -> Option<&Facts> {
         self.nodes.get(&node.name)?.as_deref().ok()
+    }
+
+    /// A host that did not answer. A container that is down can be started.
+    pub fn is_down(&self, node: &Node) -> bool {
+        node.host.is_some() && self.facts(node).is_none()
+    }
+
+    pub fn check_api(&self, record: &Record) -> Result<&ApiView> {
+        self.api.as_ref().map_err(|reason| {
+            let hint = format!(
+                "`kubewright status {0}` says why, and `kubewright start {0}` starts what is stopped",
+                record.spec.name
+            );
+            Error::failed(format!("the API does not answer: {reason}"), hint)
+        })
     }
 
     /// Stops a command, before any change, over hosts that cannot be worked on. One that is merely
@@ -119,8 +136,7 @@ async fn facts_of(context: &Context, inventory: Inventory) -> Result<Observed> {
     };
     let running = record.spec.nodes.iter().chain(&record.leaving).filter(|node| may_run(&inventory, &record, node));
     let all = join_all(running.map(async |node| {
-        // Logging in may wait for the user to type a password.
-        let seconds = if node.host.is_some() { 300 } else { 30 };
+        let seconds = context.login_seconds(node);
         (
             node,
             context.env.wait(format!("the facts of {}", node.title()), seconds).on(context.facts(node)).await.flatten(),
@@ -139,6 +155,28 @@ async fn facts_of(context: &Context, inventory: Inventory) -> Result<Observed> {
 
 /// The API is asked through any control plane but `leaving`.
 pub async fn everything(context: &Context, leaving: Option<&Node>) -> Result<Observed> {
+    let mut observed = nodes_and_api(context, leaving).await?;
+    if let Ok(view) = &mut observed.api
+        && let Err(error) = context.env.wait("the API", 60).on(add_what_is_applied(context, view)).await.flatten()
+    {
+        observed.api = Err(with_causes(&error));
+    }
+    Ok(observed)
+}
+
+async fn add_what_is_applied(context: &Context, view: &mut ApiView) -> Result<()> {
+    let (record, client) = (context.record(), context.api()?);
+    let objects = addons::objects(&record, record.payload()?);
+    let applied = try_join_all(objects.iter().map(|object| object.applied(&client)));
+    let (phases, applied) = futures::try_join!(phases(&client), applied)?;
+    view.phases = phases;
+    view.addons =
+        objects.iter().zip(applied).filter_map(|(object, applied)| Some((object.title(), applied?))).collect();
+    Ok(())
+}
+
+/// As [`everything`], but of the API's objects only the Nodes.
+pub async fn nodes_and_api(context: &Context, leaving: Option<&Node>) -> Result<Observed> {
     let (record, inventory) = (context.record(), inventory(context).await?);
     let serves =
         |node: &&Node| may_run(&inventory, &record, node) && record.is_etcd_member(node) && Some(*node) != leaving;
@@ -169,21 +207,8 @@ async fn api_view(context: &Context, control_planes: &[&Node]) -> Sighting<ApiVi
     let (node, client) = wait.on(first_ready).await.map_err(|_| format!("no answer in {} s", wait.seconds()))??;
     context.set_serving(node);
     let view = async {
-        let nodes =
-            async { Api::<NodeObject>::all(client.clone()).list(&Default::default()).await.doing("list nodes") };
-        let record = context.record();
-        let objects = addons::objects(&record, record.payload()?);
-        let applied = try_join_all(objects.iter().map(|object| object.applied(&client)));
-        let (nodes, phases, applied) = futures::try_join!(nodes, phases(&client), applied)?;
-        Ok(ApiView {
-            nodes: nodes.into_iter().map(|node| (node.name_any(), node)).collect(),
-            phases,
-            addons: objects
-                .iter()
-                .zip(applied)
-                .filter_map(|(object, applied)| Some((object.title(), applied?)))
-                .collect(),
-        })
+        let nodes = Api::<NodeObject>::all(client).list(&Default::default()).await.doing("list nodes")?;
+        Ok(ApiView { nodes: nodes.into_iter().map(|node| (node.name_any(), node)).collect(), ..ApiView::default() })
     };
     context.env.wait("the API", 60).on(view).await.flatten().map_err(|error| with_causes(&error))
 }

@@ -1,10 +1,10 @@
-//! LIMA's `change config`. It edits the record, and the defaults for later nodes. It reaches no host.
+//! Edits of the record alone, which reach no host: LIMA's `change config`, and a cluster's labels.
 
 use std::net::Ipv4Addr;
 use std::num::NonZeroU16;
 
 use kw_spec::lima::Config;
-use kw_spec::{ClusterName, Endpoint, Secret};
+use kw_spec::{ClusterName, Endpoint, LabelEdit, Secret};
 
 use crate::pki::Secrets;
 use crate::{Context, Environment, Error, Record, Result};
@@ -64,4 +64,15 @@ pub fn change_config(env: &Environment, name: &ClusterName, change: ConfigChange
         context.amend(|_| ())?;
     }
     Ok(view)
+}
+
+/// Returns the record as it then is. A `preview` keeps nothing.
+pub fn change_labels(env: &Environment, name: &ClusterName, edits: Vec<LabelEdit>, preview: bool) -> Result<Record> {
+    let writer = env.home.cluster(name).lock("change labels")?;
+    let mut record = env.record(name)?;
+    edits.into_iter().for_each(|edit| edit.apply(&mut record.spec.labels));
+    if !preview {
+        writer.save_record(&record)?;
+    }
+    Ok(record)
 }

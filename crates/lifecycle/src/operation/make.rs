@@ -4,12 +4,13 @@ use std::net::{Ipv4Addr, TcpListener};
 
 use kw_host::docker::Engine;
 use kw_host::{Owner, Provider};
-use kw_packages::{Catalog, Digest};
-use kw_spec::{Cluster, ClusterName, Node, NodeName, Plugin, Role};
+use kw_packages::{Architecture, Catalog};
+use kw_spec::{Cluster, ClusterName, Node, NodeName, Plugin, Role, Runtime};
 
-use super::{Intent, NewNodes, Operation};
+use super::{Intent, NewNodes, Operation, maintain};
 use crate::pki::Secrets;
 use crate::plan::{self, Scope};
+use crate::record::Goal;
 use crate::resolve::{self, Taken};
 use crate::{Context, Environment, Error, Record, Result, Stage, kubeconfig, observe, preflight};
 
@@ -27,21 +28,63 @@ impl Operation {
             }
         };
         secrets.take_passwords(&mut spec);
+        let mut goal = None;
+        let may_have_crio = existing.is_none() && spec.runtime == Runtime::Auto;
         if let Some(record) = &existing {
             resolve::carry_over(record, &mut spec);
+            if let (Intent::Apply(_), Stage::Created) = (&self.intent, record.stage) {
+                // The nodes are first made what the file says at the version that they have, and then moved.
+                goal = Some(Goal { version: spec.kubernetes_version, runtime: spec.runtime, reinstall: false });
+                (spec.kubernetes_version, spec.runtime) = (record.spec.kubernetes_version, record.spec.runtime);
+            } else if record.stage == Stage::Created {
+                spec.runtime = record.spec.runtime;
+            }
             self.check_against(record, &spec)?;
+        } else if spec.runtime == Runtime::Crio {
+            // Before any host is reached, and so before their architecture is known.
+            let for_any = |architecture| env.store.crio(spec.kubernetes_version, architecture);
+            for_any(Architecture::Arm64).or_else(|_| for_any(Architecture::Amd64))?;
         }
+        let former = existing.as_ref().map(|record| record.spec.api.clone());
+        let policy = match self.intent {
+            Intent::Create(_) | Intent::Apply(_) if spec.api.audit_log => maintain::audit_policy(&env)?,
+            _ => None,
+        };
         let context = match spec.is_local() {
             true => self.on_engine(env, spec, existing, secrets).await?,
             false => preflight::admit(env, spec, existing, secrets).await?,
         };
-        self.converge(context).await
+
+        let record = context.record();
+        let has_crio = context.env.store.crio(record.spec.kubernetes_version, record.architecture).is_ok();
+        if may_have_crio && !has_crio {
+            self.plan
+                .notices
+                .push("no runtime is named and the store has no CRI-O, so the runtime is containerd".to_owned());
+        }
+        context.amend(|record| {
+            if may_have_crio {
+                record.spec.runtime = if has_crio { Runtime::Crio } else { Runtime::Containerd };
+            }
+            record.audit_policy = policy.or(record.audit_policy.take());
+            let names = |api: &kw_spec::Api| {
+                let endpoint = api.endpoint.iter().map(|endpoint| endpoint.host.to_string());
+                endpoint.chain(api.extra_names.iter().map(ToString::to_string)).collect::<Vec<_>>()
+            };
+            let current = names(&record.spec.api);
+            record.former_names.extend(former.iter().flat_map(names).filter(|name| !current.contains(name)));
+        })?;
+        let context = self.converge(context, goal).await?;
+        if former.is_some_and(|former| former.proxy_template != record.spec.api.proxy_template) {
+            maintain::check_proxy(&context).await?;
+        }
+        Ok(context)
     }
 
     fn check_against(&self, record: &Record, spec: &Cluster) -> Result<()> {
         let name = &spec.name;
         let (message, hint) = match (record.stage, &self.intent) {
-            (Stage::Deleting, _) => return Err(record.unfinished()),
+            (Stage::Deleting | Stage::Restoring, _) => return Err(record.unfinished()),
             (Stage::Created, Intent::Create(_)) => (
                 format!("cluster {name} already exists"),
                 format!(
@@ -59,7 +102,7 @@ impl Operation {
         Err(Error::failed(message, hint))
     }
 
-    async fn on_engine(
+    pub(super) async fn on_engine(
         &mut self,
         env: Environment,
         spec: Cluster,
@@ -148,46 +191,47 @@ impl Operation {
         self.make(env, spec).await
     }
 
-    pub(super) async fn converge(&mut self, context: Context) -> Result<Context> {
-        if context.record().stage == Stage::Deleting {
+    /// With a `goal`, the nodes are afterwards moved to it.
+    pub(super) async fn converge(&mut self, context: Context, goal: Option<Goal>) -> Result<Context> {
+        let restores = matches!(self.intent, Intent::Restore { .. });
+        if matches!(context.record().stage, Stage::Deleting | Stage::Restoring) && !restores {
             return Err(context.record().unfinished());
         }
         context.secrets()?;
-        let observed = observe::everything(&context, None).await?;
-        let mut record = Record::clone(&context.record());
-        let scope = if let Intent::AddNodes(_) = self.intent { Scope::Newcomers } else { Scope::All };
+        let hops = goal.map(|goal| resolve::hops(&context.record(), goal, false, &context.env.store)).transpose()?;
+        let observed =
+            if restores { observe::nodes(&context).await? } else { observe::everything(&context, None).await? };
+        let (mut record, scope) = (Record::clone(&context.record()), self.intent.scope());
         let mut notices = std::mem::take(&mut self.plan.notices);
-        if record.local.is_some() && scope == Scope::All {
+        if record.local.is_some() && scope == Scope::All && !restores {
             notices.extend(resolve::account_for_losses(&mut record, &observed.inventory)?);
         }
-        notices.extend(observed.check_reach(&record, |node| scope.passes_by(&record, node))?);
-        if let (Scope::Newcomers, Err(reason)) = (scope, &observed.api) {
-            let hint = format!(
-                "`kubewright status {0}` says why, and `kubewright start {0}` starts what is stopped",
-                record.spec.name
-            );
-            return Err(Error::failed(format!("the API does not answer: {reason}"), hint));
+        let may_be_down = |node: &Node| {
+            scope.passes_by(&record, node) || restores && node.host.is_some() && node.role == Role::Worker
+        };
+        notices.extend(observed.check_reach(&record, may_be_down)?);
+        if scope == Scope::Newcomers {
+            observed.check_api(&record)?;
         }
         notices.extend(resolve::notices(&record));
+        notices.extend(record.unfinished_rollout().filter(|_| goal.is_none()));
         self.plan = plan::converge(&record, &observed, scope);
         self.plan.notices = notices;
-        self.joining = record.spec.nodes.iter().map(|node| node.name.clone()).collect();
         // The context has no writer yet, so this stays in memory until the plan is applied.
         context.amend(|kept| *kept = record)?;
+        if let Some(hops) = hops.filter(|hops| !hops.is_empty()) {
+            self.plan.then(maintain::plan_rollout(&context, &observed, &hops).await?);
+        }
         Ok(context)
     }
 }
 
 fn finished(env: &Environment, name: &ClusterName) -> Result<Record> {
-    let record = env.record(name)?;
-    if record.stage == Stage::Created { Ok(record) } else { Err(record.unfinished()) }
+    env.record(name).and_then(|record| record.check_finished().map(|()| record))
 }
 
 pub(super) fn default_owner(env: &Environment, name: &ClusterName) -> Owner {
-    // Jobs in containers that share an engine have the same home, but not the same host name.
-    let place =
-        [rustix::system::uname().nodename().to_bytes(), env.home.root().as_os_str().as_encoded_bytes()].concat();
-    Owner { cluster: name.to_string(), keeper: Digest::of(place).short() }
+    Owner { cluster: name.to_string(), keeper: env.keeper() }
 }
 
 async fn taken(env: &Environment, provider: &dyn Provider, owner: &Owner) -> Result<Taken<'static>> {

@@ -1,73 +1,24 @@
 //! A command that changes a cluster: prepared without changing anything, and then applied.
 
 mod config;
+mod import;
+mod intent;
+mod maintain;
 mod make;
 mod remove;
+mod restore;
 
 use std::sync::Arc;
 
-use kw_spec::{Cluster, ClusterName, NodeList};
+use kw_spec::ClusterName;
 use kw_state::Lock;
 
 use crate::plan::{self, ImageSource};
 use crate::{Context, Environment, Error, Plan, Record, Reporter, Result, Stage, apply, observe};
 
-pub use config::{ConfigChange, change_config};
-
-#[derive(Debug, Clone)]
-pub enum Intent {
-    /// Make this cluster, or finish making it.
-    Create(Box<Cluster>),
-    /// Make the cluster this, whether or not it exists.
-    Apply(Box<Cluster>),
-    AddNodes(NewNodes),
-    /// Give a cluster that has no pod network ours.
-    InstallNetwork,
-    Start,
-    Stop,
-    /// With `forget`, its host is taken for dead, and left as it is.
-    RemoveNode {
-        node: String,
-        delete_data: bool,
-        forget: bool,
-    },
-    /// With `forget`, only what this machine keeps of the cluster is removed.
-    Delete {
-        forget: bool,
-        delete_data: bool,
-    },
-    /// With no `nodes`, into all of them.
-    Load {
-        source: ImageSource,
-        nodes: Vec<String>,
-    },
-}
-
-#[derive(Debug, Clone)]
-pub enum NewNodes {
-    Hosts(NodeList),
-    Containers { control_planes: usize, workers: usize },
-}
-
-impl Intent {
-    pub fn command(&self) -> &'static str {
-        match self {
-            Self::Create(_) => "create cluster",
-            Self::Apply(_) => "apply",
-            Self::AddNodes(_) => "create nodes",
-            Self::InstallNetwork => "install overlay",
-            Self::Start => "start",
-            Self::Stop => "stop",
-            Self::RemoveNode { .. } => "delete -n",
-            Self::Delete { .. } => "delete cluster",
-            Self::Load { .. } => "load",
-        }
-    }
-
-    fn converges(&self) -> bool {
-        matches!(self, Self::Create(_) | Self::Apply(_) | Self::AddNodes(_) | Self::InstallNetwork | Self::Start)
-    }
-}
+pub use config::{ConfigChange, change_config, change_labels};
+pub use import::{Origin, import_cluster};
+pub use intent::{Intent, NewNodes};
 
 pub struct Operation {
     pub plan: Plan,
@@ -77,8 +28,6 @@ pub struct Operation {
     context: Option<Context>,
     /// Held from choosing a subnet and ports until the choice is on disk.
     allocations: Option<Lock>,
-    /// The nodes that will have joined once the plan has run.
-    joining: Vec<kw_spec::NodeName>,
     _scratch: Option<tempfile::NamedTempFile>,
 }
 
@@ -88,59 +37,89 @@ impl Operation {
         if let Intent::Create(spec) | Intent::Apply(spec) = &intent {
             spec.check()?;
         }
-        // Loading changes nothing that we keep, and scripts run several loads at once.
-        let shared = preview || matches!(intent, Intent::Load { .. });
-        let writer = if shared { None } else { Some(env.home.cluster(name).lock(intent.command())?) };
-        let mut operation = Self {
-            plan: Plan::default(),
-            intent: intent.clone(),
-            preview,
-            context: None,
-            allocations: None,
-            joining: Vec::new(),
-            _scratch: None,
-        };
-        operation.context = match intent {
-            Intent::Create(spec) | Intent::Apply(spec) => Some(operation.make(env, *spec).await?),
-            Intent::AddNodes(nodes) => Some(operation.add_nodes(env, name, nodes).await?),
-            Intent::InstallNetwork => Some(operation.install_network(env, name).await?),
-            Intent::Start => Some(operation.converge(Context::open(env, name).await?).await?),
-            Intent::Stop => Some(operation.stop(Context::open(env, name).await?).await?),
-            Intent::RemoveNode { node, delete_data, forget } => {
-                Some(operation.remove_node(Context::open(env, name).await?, &node, delete_data, forget).await?)
-            }
-            Intent::Delete { forget, delete_data } => operation.delete(env, name, forget, delete_data).await?,
-            Intent::Load { source, nodes } => {
-                Some(operation.load(Context::open(env, name).await?, &source, &nodes).await?)
-            }
-        };
+        let writer =
+            if preview || intent.needs_no_lock() { None } else { Some(env.home.cluster(name).lock(intent.command())?) };
+        let mut operation =
+            Self { plan: Plan::default(), intent, preview, context: None, allocations: None, _scratch: None };
+        operation.context = Box::pin(operation.context_for(env, name)).await?;
         if let Some(context) = &mut operation.context {
             context.writer = writer;
         }
         Ok(operation)
     }
 
+    async fn context_for(&mut self, env: Environment, name: &ClusterName) -> Result<Option<Context>> {
+        let open = || Context::open(env.clone(), name);
+        Ok(Some(match self.intent.clone() {
+            Intent::Create(spec) | Intent::Apply(spec) => self.make(env, *spec).await?,
+            Intent::AddNodes(nodes) => self.add_nodes(env, name, nodes).await?,
+            Intent::InstallNetwork => self.install_network(env, name).await?,
+            Intent::ChangeAuditLog(on) => self.change_audit_log(open().await?, on).await?,
+            Intent::Start => self.converge(open().await?, None).await?,
+            Intent::Stop => self.stop(open().await?).await?,
+            Intent::Upgrade { version, step, reinstall } => {
+                self.upgrade(open().await?, version, step, reinstall).await?
+            }
+            Intent::ChangeRuntime(runtime) => self.change_runtime(open().await?, runtime).await?,
+            Intent::RenewCertificates => self.renew(open().await?).await?,
+            Intent::Update(update) => self.update(open().await?, &update).await?,
+            Intent::Backup { to, seal } => self.back_up(open().await?, &to, seal).await?,
+            Intent::Restore { backup, onto } => self.restore(env, backup, onto.map(|spec| *spec)).await?,
+            Intent::RemoveNode { node, delete_data, forget } => {
+                self.remove_node(open().await?, &node, delete_data, forget).await?
+            }
+            Intent::Delete { forget, delete_data } => return self.delete(env, name, forget, delete_data).await,
+            Intent::Load { source, nodes } => self.load(open().await?, &source, &nodes).await?,
+        }))
+    }
+
     /// Runs the plan, and returns the cluster's record, if there was a cluster.
     pub async fn apply(mut self, reporter: &Reporter) -> Result<Option<Arc<Record>>> {
         let Some(context) = self.context.take() else { return Ok(None) };
+        if !self.intent.needs_no_lock() {
+            context.take_lease(self.intent.command()).await?;
+        }
+        let outcome = self.run(&context, reporter).await;
+        // Even after a failure, the control planes get the record as it now is.
+        let carried = context.check_lease().await;
+        context.release_lease().await;
+        outcome.and(carried).map(|()| Some(context.record()))
+    }
+
+    async fn run(&mut self, context: &Context, reporter: &Reporter) -> Result<()> {
+        let before = context.env.record(&context.record().spec.name).ok();
         if self.intent.converges() {
-            begin(&context, &self.plan)?;
+            begin(context, &self.plan)?;
+        } else if let Intent::Update(_) = self.intent {
+            context.amend(|_| ())?;
         } else if matches!(self.intent, Intent::Delete { forget: false, .. }) && !context.record().nodes.is_empty() {
             // On a full disk this fails, and deleting is just what the user needs then.
             let _ = context.amend(|record| record.stage = Stage::Deleting);
         }
         self.allocations = None;
-        apply::run(&context, &self.plan, self.intent.command(), reporter).await?;
-        if self.intent.converges() {
+
+        let outcome = apply::run(context, &self.plan, self.intent.command(), reporter).await;
+        if let (Err(Error::Step { source, .. }), Some(before)) = (&outcome, before)
+            && let Some(Error::RolledBack(_)) = source.downcast_ref()
+        {
             context.amend(|record| {
-                record.stage = Stage::Created;
-                record.unverified = false;
-                for name in self.joining {
-                    record.nodes.entry(name).and_modify(|placed| placed.joined = true);
+                (record.spec.api.audit_log, record.spec.api.args) = (before.spec.api.audit_log, before.spec.api.args);
+                record.audit_policy = before.audit_policy;
+            })?;
+        }
+        outcome?;
+        if self.intent.converges() {
+            let scope = self.intent.scope();
+            context.amend(|record| {
+                (record.stage, record.unverified) = (Stage::Created, false);
+                for node in record.spec.nodes.clone() {
+                    if !scope.passes_by(record, &node) {
+                        record.place(&node).joined = true;
+                    }
                 }
             })?;
         }
-        Ok(Some(context.record()))
+        Ok(())
     }
 
     async fn stop(&mut self, context: Context) -> Result<Context> {
@@ -176,11 +155,11 @@ impl Operation {
 /// Puts the record on disk before anything is made, so that `delete cluster` can always find it all.
 fn begin(context: &Context, plan: &Plan) -> Result<()> {
     let record = context.record();
-    if let Some(share) = record.spec.storage.share.as_ref().filter(|_| record.stage == Stage::Creating) {
+    if let Some(share) = record.spec.storage.share.as_ref().filter(|_| record.stage != Stage::Created) {
         std::fs::create_dir_all(share).map_err(kw_state::Error::io("create the shared folder", share))?;
     }
     if let Some(writer) = &context.writer {
-        writer.save_secrets(context.secrets()?)?;
+        writer.save_secrets(&*context.secrets()?)?;
     }
     context.amend(|record| record.unverified = !plan.steps.is_empty())
 }

@@ -9,7 +9,7 @@ use kw_spec::{Cluster, ClusterName, Node, Role};
 use super::Operation;
 use super::make::default_owner;
 use crate::record::Local;
-use crate::{Context, Environment, Error, Record, Result, Stage, api, observe, plan, resolve};
+use crate::{Context, Environment, Error, Record, Result, api, observe, plan, resolve};
 
 impl Operation {
     pub(super) async fn remove_node(
@@ -20,9 +20,7 @@ impl Operation {
         forget: bool,
     ) -> Result<Context> {
         let record = context.record();
-        if record.stage != Stage::Created {
-            return Err(record.unfinished());
-        }
+        record.check_finished()?;
         let node = record.find_any_node(name)?;
         let others: Vec<&Node> = record
             .spec
@@ -43,12 +41,8 @@ impl Operation {
         if node.role == Role::ControlPlane {
             check_quorum(&context, node, &others).await?;
         }
-        if let Err(reason) = &observed.api {
-            return Err(Error::failed(
-                format!("the API does not answer: {reason}"),
-                format!("see `kubewright status {}`", record.spec.name),
-            ));
-        }
+        observed.check_api(&record)?;
+
         let volumes = observe::volumes_on(&context.api()?, node).await?;
         if !volumes.is_empty() && !delete_data {
             let held: Vec<_> = volumes.iter().map(observe::volume_title).collect();

@@ -2,6 +2,9 @@
 
 use std::path::PathBuf;
 
+use kw_spec::Version;
+
+use crate::record::Goal;
 use crate::render::kubeadm::ApiPhase;
 
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -34,7 +37,29 @@ pub enum Action {
     AwaitStorage,
     ExportKubeconfig,
 
-    Drain { await_pods: bool },
+    FetchVersion(Version),
+    ChoosePayload(Goal),
+    StagePayload,
+    Backup(PathBuf),
+    AwaitOthers,
+    RetireRuntime,
+    SwitchPayload,
+    Uncordon,
+    AdoptPayload,
+    AwaitAddons,
+    Tidy,
+    Conclude,
+    RenewCertificates,
+    RenewKubelet,
+    RestartControlPlane,
+    RenewAdmin,
+    RenderProxy,
+    UpdatePackages { will_reboot: bool },
+    Reboot,
+    SetEtcdAside,
+    RestoreEtcd,
+    ReconcileNodes,
+    Drain(Drain),
     Depart,
     LeaveEtcd,
     ResetHost { delete_data: bool },
@@ -49,6 +74,15 @@ pub enum Action {
 
     SaveImages { images: Vec<String>, to: PathBuf },
     LoadImages(PathBuf),
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Drain {
+    /// The node is coming back, so pods that nothing would make again stay on it.
+    ForAWhile,
+    ForGood,
+    /// Its host is dead, so no pod will be seen to end.
+    Unseen,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -72,7 +106,33 @@ impl Action {
             Self::Firewall => ("firewall", "set up the firewall of {node}"),
             Self::UpdateMembers => ("update-members", "tell {node} the cluster's members"),
             Self::ReloadProxy => ("reload-proxy", "reload HAProxy on {node}"),
-            Self::Drain { .. } => ("drain", "drain {node}"),
+            Self::FetchVersion(version) => {
+                return ("fetch-packages", format!("prepare the packages of Kubernetes {version}"));
+            }
+            Self::ChoosePayload(Goal { version, runtime, .. }) => {
+                return ("begin-rollout", format!("begin the move to Kubernetes {version} on {runtime}"));
+            }
+            Self::StagePayload => ("stage-packages", "stage the new packages on {node}"),
+            Self::Backup(path) => return ("backup", format!("back up etcd and the keys to {}", path.display())),
+            Self::AwaitOthers => ("await-others", "see that the other control planes can do without {node}"),
+            Self::RetireRuntime => ("retire-runtime", "stop the old runtime on {node}, and pack its images"),
+            Self::SwitchPayload => ("switch-packages", "switch {node} to the new packages"),
+            Self::Uncordon => ("uncordon", "uncordon {node}"),
+            Self::AdoptPayload => ("adopt-packages", "record what the nodes now run"),
+            Self::AwaitAddons => ("await-addons", "see the add-ons updated"),
+            Self::Tidy => ("tidy", "remove old packages from {node}"),
+            Self::Conclude => ("end-rollout", "record the move as finished"),
+            Self::RenewCertificates => ("renew-certificates", "renew the certificates on {node}"),
+            Self::RenewKubelet => ("renew-kubelet", "renew the kubelet's certificate on {node}, if it is due"),
+            Self::RestartControlPlane => ("restart-control-plane", "restart the control plane on {node}"),
+            Self::RenewAdmin => ("renew-admin", "renew the administrator's certificate"),
+            Self::RenderProxy => ("render-proxy", "write HAProxy's settings on {node}"),
+            Self::UpdatePackages { .. } => ("update-packages", "update the system's packages on {node}"),
+            Self::Reboot => ("reboot", "drain and reboot {node}, if it needs that"),
+            Self::SetEtcdAside => ("set-etcd-aside", "stop the control plane on {node}, and set its data aside"),
+            Self::RestoreEtcd => ("restore-etcd", "restore etcd on {node}"),
+            Self::ReconcileNodes => ("reconcile-nodes", "delete the Nodes that the cluster no longer has"),
+            Self::Drain(_) => ("drain", "drain {node}"),
             Self::Depart => ("depart", "end the membership of {node}"),
             Self::LeaveEtcd => ("leave-etcd", "take {node} out of etcd"),
             Self::ResetHost { .. } => ("reset-host", "reset {node}"),
@@ -116,8 +176,8 @@ impl Action {
         self.names().0.starts_with("await-")
     }
 
-    /// A step whose time goes with the size of a transfer gets a far longer deadline.
-    pub fn is_transfer(&self) -> bool {
+    /// A step whose time goes with the size of a transfer, or with users' pods, gets a far longer deadline.
+    pub fn is_long(&self) -> bool {
         matches!(
             self,
             Self::FetchPackages
@@ -125,6 +185,16 @@ impl Action {
                 | Self::InstallImages
                 | Self::SaveImages { .. }
                 | Self::LoadImages(_)
+                | Self::FetchVersion(_)
+                | Self::StagePayload
+                | Self::Backup(_)
+                | Self::RetireRuntime
+                | Self::UpdatePackages { .. }
+                | Self::Reboot
+                | Self::RestoreEtcd
+                | Self::Drain(_)
+                | Self::AwaitAddons
+                | Self::WriteControlPlane
         )
     }
 }

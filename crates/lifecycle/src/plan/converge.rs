@@ -20,13 +20,19 @@ pub enum Scope {
     All,
     /// Those that have not joined yet.
     Newcomers,
+    ControlPlanes,
     /// None of them.
     Bystanders,
 }
 
 impl Scope {
     pub fn passes_by(self, record: &Record, node: &Node) -> bool {
-        self == Self::Bystanders || self == Self::Newcomers && record.placement(node).joined
+        match self {
+            Self::All => false,
+            Self::Newcomers => record.placement(node).joined,
+            Self::ControlPlanes => node.role != Role::ControlPlane || !record.placement(node).joined,
+            Self::Bystanders => true,
+        }
     }
 }
 
@@ -57,11 +63,12 @@ impl<'a> Track<'a> {
 
 pub fn converge(record: &Record, observed: &Observed, scope: Scope) -> Plan {
     let mut plan = Plan::default();
-    let api_view = observed.api.as_ref().ok();
+    let restoring = record.stage == Stage::Restoring;
+    let api_view = observed.api.as_ref().ok().filter(|_| !restoring);
     let machines = machines::make_room(&mut plan, record, observed, scope);
     let bring_up = |plan: &mut Plan, members: bool, after: &After| {
         let nodes = record.spec.nodes.iter().filter(|node| record.is_etcd_member(node) == members);
-        let track = |node| match scope.passes_by(record, node) {
+        let track = |node| match scope.passes_by(record, node) || restoring && observed.is_down(node) {
             true => stand_by(plan, record, observed, node),
             false => {
                 let booted = machines.boot(plan, record, observed, node, after);
@@ -73,6 +80,9 @@ pub fn converge(record: &Record, observed: &Observed, scope: Scope) -> Plan {
 
     // The control planes that are etcd's members come up first, and bring the API.
     let mut members = bring_up(&mut plan, true, &After::new());
+    if restoring {
+        restore_etcd(&mut plan, &mut members);
+    }
     let mut turn = After::new();
     for track in &mut members {
         turn = control_plane(&mut plan, track, &turn, api_view.is_some());
@@ -92,6 +102,9 @@ pub fn converge(record: &Record, observed: &Observed, scope: Scope) -> Plan {
             .collect();
     }
 
+    if restoring {
+        api = plan.add(Action::ReconcileNodes, None, &[&api]);
+    }
     let mut registered = After::new();
     for track in &mut members {
         let step = register(&mut plan, record, api_view, track, &api);
@@ -115,12 +128,20 @@ pub fn converge(record: &Record, observed: &Observed, scope: Scope) -> Plan {
     }
 
     members.extend(others);
+    for track in members.iter_mut().filter(|_| restoring) {
+        track.latest = plan.add(Action::RenewKubelet, Some(track.node), &[&track.latest]);
+    }
     verify(&mut plan, record, api_view, &members, &addons, scope);
     plan
 }
 
 pub(super) fn view_of<'a>(record: &'a Record, observed: &'a Observed, node: &'a Node) -> Option<NodeView<'a>> {
-    observed.facts(node).zip(record.payload.as_ref()).map(|(facts, payload)| NodeView { record, payload, node, facts })
+    observed.facts(node).zip(record.payload_of(node).ok()).map(|(facts, payload)| NodeView {
+        record,
+        payload,
+        node,
+        facts,
+    })
 }
 
 fn any_changed(view: NodeView, components: Vec<Component>) -> bool {
@@ -141,12 +162,8 @@ fn prepare<'a>(
     let unclaimed =
         is_host && view.is_none_or(|view| view.facts.member_of != Some(record.membership()) || !view.facts.has_tar);
     let claimed = plan.add_if(unclaimed, Action::ClaimHost, on, &[&booted]);
-    let installed = plan.add_if(
-        view.is_none_or(|view| !view.facts.has_payload),
-        Action::InstallPrograms,
-        on,
-        &[&claimed, packages],
-    );
+    let installed =
+        plan.add_if(view.is_none_or(|view| !view.has_programs()), Action::InstallPrograms, on, &[&claimed, packages]);
     let guarded = plan.add_if(
         is_host && view.is_none_or(|view| any_changed(view, view.firewall())),
         Action::Firewall,
@@ -155,7 +172,12 @@ fn prepare<'a>(
     );
     let configured =
         plan.add_if(view.is_none_or(|view| any_changed(view, view.foundations())), Action::Configure, on, &[&guarded]);
-    let prepared = plan.add_if(view.is_none_or(|view| view.lacks_images()), Action::InstallImages, on, &[&configured]);
+    let prepared = plan.add_if(
+        view.is_none_or(|view| view.lacks_images() || view.has_packed_images()),
+        Action::InstallImages,
+        on,
+        &[&configured],
+    );
     Track { node, view, bystander: false, latest: prepared.clone(), prepared, configured }
 }
 
@@ -174,20 +196,33 @@ fn stand_by<'a>(plan: &mut Plan, record: &'a Record, observed: &'a Observed, nod
     })
 }
 
+/// No member gets the snapshot until all have stopped, so that old data never meets new.
+fn restore_etcd(plan: &mut Plan, members: &mut [Track]) {
+    let prepared: After = members.iter().flat_map(|track| track.prepared.clone()).collect();
+    let stopped: After =
+        members.iter().flat_map(|track| plan.add(Action::SetEtcdAside, Some(track.node), &[&prepared])).collect();
+    for track in members {
+        (track.configured, track.view) = (plan.add(Action::RestoreEtcd, Some(track.node), &[&stopped]), None);
+    }
+}
+
 /// A member's steps. While the API is up, one control plane is changed at a time: this returns what
 /// the next must wait for.
 fn control_plane(plan: &mut Plan, track: &mut Track, turn: &After, api_is_up: bool) -> After {
     let node = Some(track.node);
     let in_turn = api_is_up && track.view.is_some();
     let start = [&track.configured[..], if in_turn { turn } else { &[] }].concat();
-    let certificates = plan.add_if(track.lacks(NodeView::certificates), Action::IssueCertificates, node, &[&start]);
-    let etcd = plan.add_if(!track.bystander && track.lacks(NodeView::etcd), Action::WriteEtcd, node, &[&start]);
-    // A running kubelet acts on the manifests at once, so there the certificates must come first.
-    let before_manifests = if track.view.is_some() { &certificates } else { &start };
-    let rewritten = track.lacks(NodeView::control_plane);
-    let manifests = plan.add_if(rewritten, Action::WriteControlPlane, node, &[before_manifests]);
+    let [reissued, new_etcd, rewritten] =
+        [NodeView::certificates, NodeView::etcd, NodeView::control_plane].map(|component| track.lacks(component));
+    let new_etcd = new_etcd && !track.bystander;
+    let certificates = plan.add_if(reissued, Action::IssueCertificates, node, &[&start]);
+    // A running kubelet acts on the manifests at once, so there each must wait for what it needs.
+    let etcd =
+        plan.add_if(new_etcd, Action::WriteEtcd, node, &[if track.view.is_some() { &certificates } else { &start }]);
+    let manifests =
+        plan.add_if(rewritten, Action::WriteControlPlane, node, &[if track.view.is_some() { &etcd } else { &start }]);
     track.start_kubelet(plan, &[&track.prepared.clone(), &certificates, &etcd, &manifests]);
-    if in_turn && rewritten {
+    if in_turn && (rewritten || new_etcd || reissued && !track.bystander) {
         track.latest = plan.add(Action::AwaitControlPlane, node, &[&track.latest]);
         return track.latest.clone();
     }

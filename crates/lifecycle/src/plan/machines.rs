@@ -16,8 +16,10 @@ use crate::render::machines::{container_name, machine, network_name, shared_volu
 pub(super) fn make_room(plan: &mut Plan, record: &Record, observed: &Observed, scope: Scope) -> Machines {
     let concerned = |node: &&Node| !scope.passes_by(record, node);
     let Some(local) = &record.local else {
-        let lacks =
-            |node| view_of(record, observed, node).is_none_or(|view| !view.facts.has_payload || view.lacks_images());
+        let lacks = |node| {
+            !observed.is_down(node)
+                && view_of(record, observed, node).is_none_or(|view| !view.has_programs() || view.lacks_images())
+        };
         let needed = record.spec.nodes.iter().filter(concerned).any(lacks);
         return Machines { packages: plan.add_if(needed, Action::FetchPackages, None, &[]), ..Machines::default() };
     };
@@ -37,6 +39,12 @@ pub(super) fn make_room(plan: &mut Plan, record: &Record, observed: &Observed, s
     };
     let kept: Vec<Option<String>> = spec.nodes.iter().map(kept).collect();
     let needs_image = !observed.has_node_image && kept.contains(&None);
+    // After an upgrade, or on CRI-O, the image is not all that a new node needs.
+    let beyond_image = record
+        .payload
+        .as_ref()
+        .is_some_and(|payload| payload.crio.is_some() || Some(payload.node_image()) != local.node_image);
+    let needs_store = beyond_image && spec.nodes.iter().any(|node| !record.placement(node).joined);
 
     // Containers that are to be replaced all go first, since a port may move from one to another.
     // So does a workbench that an interrupted build left behind.
@@ -49,7 +57,7 @@ pub(super) fn make_room(plan: &mut Plan, record: &Record, observed: &Observed, s
         ready.extend(plan.add(Action::RemoveMachine(name.clone()), None, &[&stopped]));
     }
     let cleared = ready.clone();
-    ready.extend(plan.add_if(needs_image, Action::FetchPackages, None, &[&cleared]));
+    ready.extend(plan.add_if(needs_image || needs_store, Action::FetchPackages, None, &[&cleared]));
     ready.extend(plan.add_if(!has_network, Action::CreateNetwork, None, &[]));
     if let Some(shared) = shared_volume_name(spec).filter(|name| !inventory.volumes.contains(name)) {
         ready.extend(plan.add(Action::CreateVolume(shared), None, &[]));

@@ -4,16 +4,20 @@ mod action;
 mod converge;
 mod machines;
 mod removal;
+mod rollout;
 #[cfg(test)]
 mod tests;
+mod upkeep;
 
-use kw_spec::{Node, NodeName};
+use kw_spec::{Node, NodeName, Role};
 use serde::Serialize;
 
-pub use action::{Action, ImageSource};
+pub use action::{Action, Drain, ImageSource};
 pub use converge::{Scope, converge};
 pub use machines::{delete, load, stop};
 pub use removal::{remove_node, reset_hosts};
+pub use rollout::roll_out;
+pub use upkeep::{Update, backup, renew, update};
 
 #[derive(Debug, Clone, Default)]
 pub struct Plan {
@@ -53,11 +57,43 @@ impl Plan {
         vec![number]
     }
 
+    /// Adds a node's steps one after the other.
+    fn chain(&mut self, actions: impl IntoIterator<Item = Action>, node: &Node, after: &After) -> After {
+        actions.into_iter().fold(after.clone(), |after, action| self.add(action, Some(node), &[&after]))
+    }
+
+    /// Control planes one at a time, and then workers in batches. `steps` adds one node's, and returns the last.
+    fn in_turn(
+        &mut self,
+        nodes: &[&Node],
+        serial: Option<usize>,
+        after: After,
+        mut steps: impl FnMut(&mut Self, &Node, &After) -> After,
+    ) -> After {
+        let (control_planes, workers): (Vec<&Node>, Vec<&Node>) =
+            nodes.iter().partition(|node| node.role == Role::ControlPlane);
+        let batch = serial.unwrap_or(workers.len() / 10).max(1);
+        let batches = control_planes.chunks(1).chain(workers.chunks(batch));
+        batches.fold(after, |turn, batch| batch.iter().flat_map(|node| steps(self, node, &turn)).collect())
+    }
+
+    /// All of this plan, and then all of `other`.
+    pub(crate) fn then(&mut self, mut other: Plan) {
+        let awaited: std::collections::HashSet<usize> = self.steps.iter().flat_map(|step| step.after.clone()).collect();
+        let last = (1..=self.steps.len()).filter(|number| !awaited.contains(number)).collect();
+        self.notices.append(&mut other.notices);
+        self.append(other, &last);
+    }
+
     /// Adds all of `other`, to start once `after` is done, and returns its steps.
     fn append(&mut self, other: Plan, after: &After) -> After {
         let shift = self.steps.len();
         for step in other.steps {
-            let after = step.after.iter().map(|number| number + shift).chain(after.iter().copied()).collect();
+            let after = if step.after.is_empty() {
+                after.clone()
+            } else {
+                step.after.iter().map(|number| number + shift).collect()
+            };
             self.steps.push(Step { number: step.number + shift, after, ..step });
         }
         (shift + 1..=self.steps.len()).collect()

@@ -2,7 +2,7 @@
 
 use kw_spec::{Node, Role};
 
-use super::{Action, After, Plan, Scope, converge};
+use super::{Action, After, Drain, Plan, Scope, converge};
 use crate::Record;
 use crate::observe::{Observed, node_readiness};
 use crate::render::machines::{container_name, volume_name};
@@ -14,7 +14,7 @@ pub fn remove_node(after: &Record, observed: &Observed, node: &Node, delete_data
     let object = observed.api.as_ref().ok().and_then(|api| api.nodes.get(node.name.as_str()));
     let is_ready = node_readiness(object).is_ok();
     // Pods of a node that is not Ready protect no budget, and would never be seen to end.
-    let drained = plan.add_if(is_ready, Action::Drain { await_pods: is_up }, on, &[]);
+    let drained = plan.add_if(is_ready, Action::Drain(if is_up { Drain::ForGood } else { Drain::Unseen }), on, &[]);
     let departed = plan.add(Action::Depart, on, &[&drained]);
     let out = plan.add_if(node.role == Role::ControlPlane, Action::LeaveEtcd, on, &[&departed]);
 

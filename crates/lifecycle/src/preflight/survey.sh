@@ -9,7 +9,9 @@ echo "architecture $(uname -m)"
 echo "cpus $(nproc)"
 sed -n 's/^MemTotal: *\([0-9]*\).*/memory \1/p' /proc/meminfo
 [ -d /run/systemd/system ] || echo "lacks systemd"
-for program in bash find findmnt flock mount; do
+# No pod starts without it.
+[ -e /etc/hosts ] || echo "lacks /etc/hosts"
+for program in bash find findmnt flock mount unshare; do
     command -v "$program" >/dev/null || echo "lacks $program"
 done
 for folder in /opt /var/lib; do

@@ -7,6 +7,7 @@ use serde_json::json;
 use super::{PROXY_PORT, machines, template};
 use crate::Record;
 use crate::api::Object;
+use crate::release::Release;
 
 pub const LOCAL_CLASS: &str = "standard";
 pub const SHARED_CLASS: &str = "shared";
@@ -27,14 +28,19 @@ pub fn objects(record: &Record, payload: &Payload) -> Vec<Object> {
         "sharedArgument": format!("--node-path={}", shared.replace('$', "$$")),
         "sharedPath": shared,
     });
-    let manifests = [template!("dns.yaml", &values), template!("agent.yaml", &values)];
+    let mut manifests = vec![template!("dns.yaml", &values), template!("agent.yaml", &values)];
+    manifests.extend((!Release::of(payload.kubernetes).binds_admins).then(|| template!("admins.yaml", &values)));
     let documents = manifests.iter().flat_map(|manifest| manifest.split("\n---\n"));
     let parse = |text: &str| Source::new("add-on", text.as_bytes())?.parse();
     documents.map(|text| Object::new(parse(text).expect("tests parse every add-on"))).collect()
 }
 
+pub fn workloads(record: &Record, payload: &Payload) -> Vec<Object> {
+    objects(record, payload).into_iter().filter(Object::is_workload).chain([kube_proxy()]).collect()
+}
+
 /// kubeadm installs this one, so only its name is here.
-pub fn kube_proxy() -> Object {
+fn kube_proxy() -> Object {
     let name = json!({ "apiVersion": "apps/v1", "kind": "DaemonSet", "metadata": { "name": "kube-proxy", "namespace": "kube-system" } });
     Object::new(serde_json::from_value(name).expect("an object needs no more than this"))
 }

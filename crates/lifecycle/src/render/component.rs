@@ -50,6 +50,12 @@ impl Component {
         File::public(format!("/etc/kubewright/applied/{}", self.name), self.mark_lines().join("\n") + "\n")
     }
 
+    /// A mark that matches no rendering, and still lists the files that were written.
+    pub fn unfinished_mark(&self, facts: &Facts) -> File {
+        let lines = ["unfinished"].into_iter().chain(self.obsolete(facts)).chain(self.paths());
+        File { content: lines.map(|line| format!("{line}\n")).collect::<String>().into(), ..self.mark() }
+    }
+
     pub fn paths(&self) -> impl Iterator<Item = &str> {
         self.files.iter().map(|file| file.path.as_str()).chain(self.made.iter().copied())
     }

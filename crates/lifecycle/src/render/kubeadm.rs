@@ -2,22 +2,35 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use kw_host::Command;
 use kw_packages::{Digest, IMAGE_REPOSITORY, ImageRole, Payload};
 use kw_spec::{FlagName, Role, System};
 use serde_json::{Value, json};
 
-use super::PROXY_PORT;
 use super::node::NodeView;
+use super::{PROXY_PORT, audit};
 use crate::Record;
 use crate::pki::ENCRYPTION_CONFIG;
+use crate::release::{KubeadmApi, Release};
 
 pub const CONFIG: &str = "/etc/kubernetes/kubeadm.yaml";
-const API_VERSION: &str = "kubeadm.k8s.io/v1beta4";
 
 /// `kubeadm init phase WORDS…` on a node's documents.
-pub fn phase(payload: &Payload, words: &[&str]) -> Command {
-    Command::new(payload.program("kubeadm")).args(["init", "phase"]).args(words).args(["--config", CONFIG])
+pub fn phase(payload: &Payload, words: &[&str]) -> Vec<String> {
+    let program = payload.program("kubeadm");
+    [&[&*program, "init", "phase"], words, &["--config", CONFIG]].concat().into_iter().map(str::to_owned).collect()
+}
+
+/// The phases that leave `kubeadm init` with only certificates and kubeconfigs to make.
+pub fn all_but_certificates(payload: &Payload) -> String {
+    let last = if Release::of(payload.kubernetes).has_join_phase { ",show-join-command" } else { "" };
+    format!(
+        "preflight,kubeconfig/kubelet,etcd,control-plane,kubelet-start,wait-control-plane,upload-config,upload-certs,\
+         mark-control-plane,bootstrap-token,kubelet-finalize,addon{last}"
+    )
+}
+
+fn api(payload: &Payload) -> KubeadmApi {
+    Release::of(payload.kubernetes).kubeadm_api
 }
 
 pub fn documents(view: &NodeView) -> Vec<Value> {
@@ -25,7 +38,7 @@ pub fn documents(view: &NodeView) -> Vec<Value> {
         Role::ControlPlane => cluster(view.record, view.payload),
         Role::Worker => {
             // kubeadm takes an authority without its key for a control plane that is half made, so point it elsewhere.
-            let mut document = common(view.record);
+            let mut document = common(view.record, view.payload);
             document["certificatesDir"] = json!("/etc/kubernetes/pki/none");
             document
         }
@@ -37,8 +50,13 @@ pub fn file(documents: &[Value]) -> String {
     documents.iter().map(kw_spec::yaml::to_string).collect::<Vec<_>>().join("---\n")
 }
 
-pub fn arguments<'a>(pairs: impl IntoIterator<Item = (&'a str, String)>) -> Value {
-    pairs.into_iter().map(|(name, value)| json!({ "name": name, "value": value })).collect()
+/// Of two with one name, the later counts.
+fn arguments<'a>(payload: &Payload, pairs: impl IntoIterator<Item = (&'a str, String)>) -> Value {
+    let pairs: BTreeMap<_, _> = pairs.into_iter().collect();
+    match api(payload) {
+        KubeadmApi::V1beta4 => pairs.into_iter().map(|(name, value)| json!({ "name": name, "value": value })).collect(),
+        KubeadmApi::V1beta2 | KubeadmApi::V1beta3 => json!(pairs),
+    }
 }
 
 fn users(flags: &BTreeMap<FlagName, String>) -> impl Iterator<Item = (&str, String)> {
@@ -48,27 +66,27 @@ fn users(flags: &BTreeMap<FlagName, String>) -> impl Iterator<Item = (&str, Stri
 pub fn init(view: &NodeView) -> Value {
     let address = view.record.placement(view.node).address;
     json!({
-        "apiVersion": API_VERSION,
+        "apiVersion": api(view.payload).name(),
         "kind": "InitConfiguration",
         // kubeadm cannot be told to make no token. Our nodes need none, so it expires at once.
         "bootstrapTokens": [{ "ttl": "1s" }],
         "localAPIEndpoint": { "advertiseAddress": address, "bindPort": view.record.spec.api_server_port() },
         "nodeRegistration": {
             "name": view.node.name,
-            "criSocket": "unix:///run/containerd/containerd.sock",
-            "kubeletExtraArgs": arguments([("node-ip", address.to_string())].into_iter().chain(users(&view.node.kubelet_args))),
+            "criSocket": format!("unix://{}", view.payload.runtime_socket()),
+            "kubeletExtraArgs": arguments(view.payload, [("node-ip", address.to_string())].into_iter().chain(users(&view.node.kubelet_args))),
         },
     })
 }
 
 /// The part of the cluster's settings that matters to a worker.
-fn common(record: &Record) -> Value {
+fn common(record: &Record, payload: &Payload) -> Value {
     let spec = &record.spec;
     json!({
-        "apiVersion": API_VERSION,
+        "apiVersion": api(payload).name(),
         "kind": "ClusterConfiguration",
         "clusterName": spec.name.dns_label(),
-        "kubernetesVersion": format!("v{}", spec.kubernetes_version),
+        "kubernetesVersion": format!("v{}", payload.kubernetes),
         "controlPlaneEndpoint": format!("127.0.0.1:{PROXY_PORT}"),
         "imageRepository": IMAGE_REPOSITORY,
         "networking": { "podSubnet": spec.network.pod_subnet, "serviceSubnet": spec.network.service_subnet },
@@ -92,18 +110,24 @@ pub fn cluster_without_names(record: &Record, payload: &Payload) -> Value {
         manager.push(("leader-elect", "false".to_owned()));
         scheduler.push(("leader-elect", "false".to_owned()));
     }
-    let mut document = common(record);
-    document["encryptionAlgorithm"] = json!("ECDSA-P256");
-    // kubeadm's own Corefile is too new for the catalog's CoreDNS, so that comes with our add-ons.
-    document["dns"] = json!({ "disabled": true });
+    let mut document = common(record, payload);
+    if api(payload) == KubeadmApi::V1beta4 {
+        document["encryptionAlgorithm"] = json!("ECDSA-P256");
+        // kubeadm's own Corefile is too new for the catalog's CoreDNS, so that comes with our add-ons.
+        document["dns"] = json!({ "disabled": true });
+    }
     // kubeadm chooses etcd's flags by this tag.
     document["etcd"] = json!({ "local": { "imageTag": payload.image(ImageRole::Etcd).tag } });
     let encryption = record.local.is_none().then(|| ("encryption-provider-config", ENCRYPTION_CONFIG.to_owned()));
+    let quick_stop = Release::of(payload.kubernetes).quick_stop.map(|(name, value)| (name, value.to_owned()));
     // The kubelet expands `$(NAME)` in a pod's arguments.
     let flags = users(&record.spec.api.args).map(|(name, value)| (name, value.replace('$', "$$")));
-    document["apiServer"] = json!({ "extraArgs": arguments(encryption.into_iter().chain(flags)) });
-    document["controllerManager"] = json!({ "extraArgs": arguments(manager) });
-    document["scheduler"] = json!({ "extraArgs": arguments(scheduler) });
+    document["apiServer"] = json!({ "extraArgs": arguments(payload, encryption.into_iter().chain(quick_stop).chain(audit::flags(record)).chain(flags)) });
+    if record.spec.api.audit_log {
+        document["apiServer"]["extraVolumes"] = audit::volumes();
+    }
+    document["controllerManager"] = json!({ "extraArgs": arguments(payload, manager) });
+    document["scheduler"] = json!({ "extraArgs": arguments(payload, scheduler) });
     document
 }
 
@@ -126,7 +150,8 @@ pub fn certificate_names(record: &Record) -> BTreeSet<String> {
         .chain(api.endpoint.as_ref().map(|endpoint| &endpoint.host));
     // An alias from `~/.ssh/config` need not be a DNS name.
     let hosts = hosts.map(ToString::to_string).filter(|host| !host.contains('_'));
-    let names = own.chain(hosts).chain(api.extra_names.iter().map(ToString::to_string));
+    let names =
+        own.chain(hosts).chain(api.extra_names.iter().map(ToString::to_string)).chain(record.former_names.clone());
     names.chain(["localhost".to_owned(), "127.0.0.1".to_owned()]).map(|name| name.to_lowercase()).collect()
 }
 
@@ -188,7 +213,7 @@ impl ApiPhase {
     /// The key and the value that record this phase as done for this cluster.
     pub fn mark(self, record: &Record, payload: &Payload) -> (String, String) {
         let input = match self {
-            Self::Proxy => json!([proxy(record), common(record)]),
+            Self::Proxy => json!([proxy(record), common(record, payload)]),
             Self::Settings => cluster(record, payload),
             Self::NodeAccess => Value::Null,
         };

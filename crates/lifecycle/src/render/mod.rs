@@ -2,12 +2,15 @@
 //! to compare and the steps use to act.
 
 pub mod addons;
+pub mod audit;
 mod component;
+pub mod edits;
 pub mod firewall;
 pub mod kubeadm;
 pub mod machines;
 pub mod node;
 pub mod registration;
+pub mod runtime;
 
 use minijinja::syntax::SyntaxConfig;
 use minijinja::value::Serde;

@@ -42,15 +42,14 @@ impl NodeView<'_> {
             File::public("/etc/kubewright/rules.nft", template!("rules.nft", &values)),
             File::executable("/etc/kubewright/network.sh", template!("network.sh.j2", &values)),
         ];
-        let containerd = File::public("/etc/containerd/config.toml", template!("containerd.toml", &values));
+        let [runtime, registries] = self.runtime();
         let cni = self.has_builtin_network().then(|| File::public("/etc/cni/net.d/10-kubewright.conflist", self.cni()));
         let mut components = vec![
             Component::new("kernel", kernel).service("kubewright-kernel", template!("kernel.service", &values)),
             Component::new("network", network).service("kubewright-network", template!("network.service", &values)),
-            Component::new("containerd", vec![containerd])
-                .service("containerd", template!("containerd.service", &values)),
+            runtime,
             Component::new("cni", cni.into_iter().collect()),
-            Component::new("registries", self.registries()),
+            registries,
             self.api_proxy(),
             self.kubeadm(),
         ];
@@ -70,7 +69,7 @@ impl NodeView<'_> {
         [self.api_proxy(), self.kubeadm()].into_iter().chain(has_firewall.then(|| self.firewall_members())).collect()
     }
 
-    fn api_proxy(&self) -> Component {
+    pub fn api_proxy(&self) -> Component {
         let spec = &self.record.spec;
         let addresses: Vec<_> = spec.control_planes().map(|node| self.record.placement(node).address).collect();
         let template = spec.api.proxy_template.as_deref().unwrap_or(include_str!("templates/haproxy.cfg"));
@@ -92,6 +91,15 @@ impl NodeView<'_> {
 
     fn has_builtin_network(&self) -> bool {
         self.record.spec.network.plugin == Plugin::Builtin
+    }
+
+    pub fn has_programs(&self) -> bool {
+        self.facts.has(self.payload)
+    }
+
+    /// Users' images that are on their way from another runtime.
+    pub fn has_packed_images(&self) -> bool {
+        self.facts.files.iter().any(|path| path.starts_with("/var/lib/kubewright/packed-images/"))
     }
 
     pub fn lacks_images(&self) -> bool {
@@ -122,7 +130,11 @@ impl NodeView<'_> {
     }
 
     pub fn etcd(&self) -> Component {
-        Component { made: &[ETCD_MANIFEST], ..Component::new("etcd", Vec::new()) }
+        Component {
+            made: &[ETCD_MANIFEST],
+            inputs: json!(self.payload.image(ImageRole::Etcd).tag),
+            ..Component::new("etcd", Vec::new())
+        }
     }
 
     pub fn control_plane(&self) -> Component {
@@ -133,7 +145,7 @@ impl NodeView<'_> {
                 "/etc/kubernetes/manifests/kube-scheduler.yaml",
             ],
             inputs: kubeadm::cluster_without_names(self.record, self.payload),
-            ..Component::new("control-plane", Vec::new())
+            ..Component::new("control-plane", super::audit::policy(self.record).into_iter().collect())
         }
     }
 
@@ -171,10 +183,11 @@ impl NodeView<'_> {
     }
 
     /// Only addresses, numbers and our own paths, so none of it needs quoting.
-    fn values(&self) -> Value {
+    pub(super) fn values(&self) -> Value {
         let (record, network) = (self.record, &self.record.spec.network);
         json!({
             "payload": self.payload.folder(),
+            "runtime": self.payload.runtime_unit(),
             "pause": self.payload.image(ImageRole::Pause).reference(),
             "mayRaiseLimits": self.facts.may_raise_limits,
             "address": record.placement(self.node).address,
@@ -215,19 +228,6 @@ impl NodeView<'_> {
             ],
         });
         format!("{list:#}\n")
-    }
-
-    fn registries(&self) -> Vec<File> {
-        let all = self.record.spec.registries.iter().chain(self.node.system.registries.iter().flatten());
-        let insecure: std::collections::BTreeSet<_> =
-            all.filter(|registry| registry.insecure).map(|registry| &registry.name).collect();
-        let file = |name| {
-            File::public(
-                format!("/etc/containerd/certs.d/{name}/hosts.toml"),
-                template!("hosts.toml", &json!({ "name": name })),
-            )
-        };
-        insecure.into_iter().map(file).collect()
     }
 }
 

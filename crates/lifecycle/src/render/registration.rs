@@ -8,8 +8,8 @@ use kw_spec::{Node, Role};
 use serde::{Deserialize, Serialize};
 
 use crate::Record;
+use crate::release::Release;
 
-const CONTROL_PLANE: &str = "node-role.kubernetes.io/control-plane";
 /// Holds what we last set, so that we take back only our own, and an operator's edits stay.
 const APPLIED: &str = "kubewright/applied";
 
@@ -33,10 +33,16 @@ fn wanted(record: &Record, node: &Node) -> Ours {
         })
         .collect();
     if node.role == Role::ControlPlane {
-        labels.entry(CONTROL_PLANE.to_owned()).or_default();
-        let own = Taint { key: CONTROL_PLANE.to_owned(), effect: "NoSchedule".to_owned(), ..Default::default() };
-        if !record.spec.control_planes_take_workloads() && !taints.iter().any(|taint| same(taint, &own)) {
-            taints.push(own);
+        let (release, key) =
+            (Release::of(record.spec.kubernetes_version), |role| format!("node-role.kubernetes.io/{role}"));
+        for role in release.labels {
+            labels.entry(key(role)).or_default();
+        }
+        for role in release.taints {
+            let own = Taint { key: key(role), effect: "NoSchedule".to_owned(), ..Default::default() };
+            if !record.spec.control_planes_take_workloads() && !taints.iter().any(|taint| same(taint, &own)) {
+                taints.push(own);
+            }
         }
     }
     Ours { labels, taints }
@@ -79,6 +85,8 @@ pub fn updated(record: &Record, node: &Node, live: Option<&NodeObject>) -> Optio
 mod tests {
     use super::*;
     use crate::testing;
+
+    const CONTROL_PLANE: &str = "node-role.kubernetes.io/control-plane";
 
     #[test]
     fn a_change_takes_back_our_own_and_keeps_the_operators() {

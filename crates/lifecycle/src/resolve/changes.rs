@@ -2,36 +2,44 @@
 
 use std::net::{Ipv4Addr, SocketAddr, TcpListener, UdpSocket};
 
-use kw_spec::{Cluster, Plugin, Protocol};
+use kw_spec::{Cluster, Plugin, Protocol, Runtime};
 
 use crate::{Error, Record, Result};
 
 type Reading<'a> = &'a dyn Fn(&Cluster) -> String;
 
-/// Fills in what a file leaves to the cluster: hosts' names, and a pod network that was installed later.
+/// Fills in what a file leaves to the cluster: hosts' names, its labels, its runtime, and a pod network that was
+/// installed later.
 pub fn carry_over(record: &Record, wanted: &mut Cluster) {
     for node in wanted.nodes.iter_mut().filter(|node| node.unnamed) {
         if let Some(member) = record.spec.nodes.iter().find(|member| member.is_on(&node.title())) {
             (node.name, node.unnamed) = (member.name.clone(), false);
         }
     }
+    if wanted.labels.is_empty() {
+        wanted.labels = record.spec.labels.clone();
+    }
+    if wanted.runtime == Runtime::Auto {
+        wanted.runtime = record.goal().runtime;
+    }
     if wanted.network.plugin == Plugin::None {
         wanted.network.plugin = record.spec.network.plugin;
     }
 }
 
-pub fn check_change(record: &Record, wanted: &Cluster) -> Result<()> {
-    let (current, name) = (&record.spec, &record.spec.name);
+pub fn check_fixed(current: &Cluster, wanted: &Cluster) -> Result<()> {
+    let name = &current.name;
     let share =
         |spec: &Cluster| spec.storage.share.as_ref().map_or("none".to_owned(), |share| share.display().to_string());
-    let fixed: [(&str, Reading, &str); 7] = [
+    let fixed: [(&str, Reading, &str); 8] = [
         (
             "the kind of node",
             &|spec| if spec.is_local() { "containers" } else { "hosts" }.to_owned(),
             "it would be another cluster",
         ),
         ("api.port", &|spec| spec.api_server_port().to_string(), "every control plane's kubeconfigs name it"),
-        ("kubernetesVersion", &|spec| spec.kubernetes_version.to_string(), "`apply` does not upgrade"),
+        ("kubernetesVersion", &|spec| spec.kubernetes_version.to_string(), "the cluster must be up first"),
+        ("runtime", &|spec| spec.runtime.to_string(), "the cluster must be up first"),
         (
             "network.podSubnet",
             &|spec| spec.network.pod_subnet.to_string(),
@@ -54,6 +62,12 @@ pub fn check_change(record: &Record, wanted: &Cluster) -> Result<()> {
             ));
         }
     }
+    Ok(())
+}
+
+pub fn check_change(record: &Record, wanted: &Cluster) -> Result<()> {
+    let (current, name) = (&record.spec, &record.spec.name);
+    check_fixed(current, wanted)?;
     for node in &current.nodes {
         match wanted.node(&node.name) {
             Some(same) if same.address.is_some_and(|address| address != record.placement(node).address) => {

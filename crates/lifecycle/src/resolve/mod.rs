@@ -3,6 +3,7 @@
 mod changes;
 mod losses;
 mod support;
+mod upgrades;
 
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::net::Ipv4Addr;
@@ -16,9 +17,10 @@ use crate::record::{Local, Placement};
 use crate::render::machines;
 use crate::{Error, Record, Result, Stage};
 
-pub use changes::{carry_over, check_change, check_host};
+pub use changes::{carry_over, check_change, check_fixed, check_host};
 pub use losses::account_for_losses;
 pub use support::{check_support, even_count, notices};
+pub use upgrades::{hops, next_payload, path};
 
 /// Where clusters' networks go, in order of preference. The first two are outside the ranges from
 /// which Docker makes its own networks, so a cluster's subnet is still free after a prune.
@@ -66,6 +68,10 @@ impl Record {
             architecture,
             nodes: BTreeMap::new(),
             payload: None,
+            target: None,
+            audit_policy: None,
+            former_names: BTreeSet::new(),
+            revision: Default::default(),
             local,
             id: Digest::of(crate::pki::random::<16>()).short(),
             host_keys: BTreeMap::new(),

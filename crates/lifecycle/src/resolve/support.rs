@@ -1,7 +1,6 @@
 //! What a file may ask for that this program does not have, and what the user should know beforehand.
 
-use kw_packages::Catalog;
-use kw_spec::{Cluster, Plugin, Runtime};
+use kw_spec::{Cluster, Plugin};
 
 use crate::render::node::proxy_config;
 use crate::{Error, Record, Result, Stage};
@@ -9,17 +8,11 @@ use crate::{Error, Record, Result, Stage};
 /// What is named is never passed over, or replaced with something else.
 pub fn check_support(spec: &Cluster) -> Result<()> {
     let missing = |what: &str, hint: &str| Err(Error::usage(format!("this version of kubewright has no {what}"), hint));
-    if spec.runtime == Runtime::Crio {
-        return missing("CRI-O", "name `containerd` as the runtime, or name none");
-    }
     if !matches!(spec.network.plugin, Plugin::Builtin | Plugin::None) {
         return missing(
             &format!("{:?} network", spec.network.plugin),
             "use `builtin`, or name none and install one yourself",
         );
-    }
-    if spec.api.audit_log {
-        return missing("audit log", "set `auditLog` to false");
     }
     if let Some(template) = &spec.api.proxy_template {
         proxy_config(template, &[std::net::Ipv4Addr::LOCALHOST], spec.api_server_port()).map_err(|reason| {
@@ -38,6 +31,9 @@ pub fn notices(record: &Record) -> Vec<String> {
     if spec.control_planes().any(|node| !record.placement(node).joined) {
         notices.extend(even_count(record));
     }
+    if record.stage == Stage::Creating {
+        notices.extend(crate::release::end_of_life(spec.kubernetes_version));
+    }
     for node in &record.leaving {
         notices.push(format!(
             "the removal of {} is unfinished: run `kubewright delete -n {} {}`",
@@ -48,14 +44,9 @@ pub fn notices(record: &Record) -> Vec<String> {
     }
     if record.stage == Stage::Creating && record.local.is_none() {
         let version = spec.kubernetes_version;
-        if Catalog::builtin().check(version).is_ok() {
-            notices.push(format!(
-                "the catalog's etcd and CoreDNS are older than kubeadm's own choice for Kubernetes {version}"
-            ));
-        }
-        if spec.runtime == Runtime::Auto {
-            notices.push("no runtime is named and CRI-O cannot be had, so the runtime is containerd".to_owned());
-        }
+        notices.push(format!(
+            "the catalog's etcd and CoreDNS are not those that kubeadm would choose for Kubernetes {version}"
+        ));
         if let Some(registry) = &spec.image_registry {
             notices.push(format!("hosts can pull from {registry}, but Kubernetes' own images come from the store"));
         }

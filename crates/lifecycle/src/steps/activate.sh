@@ -10,10 +10,21 @@ for argument; do
     esac
 done
 
+# A reload would leave HAProxy the program of an earlier payload.
+runs_another_program() {
+    [ "$1" = kubewright-api-proxy.service ] || return 1
+    running=$(readlink "/proc/$(systemctl show --property MainPID --value "$1")/exe") || return 1
+    [ "$running" != "$(readlink -f "$(sed -n 's/^ExecStart=\([^ ]*\).*/\1/p' "/etc/systemd/system/$1")")" ]
+}
+
 # shellcheck disable=SC2086 # one unit a word
 activate() {
     if [ -n "$renew" ]; then
-        systemctl enable --quiet $renew && systemctl reload-or-restart $renew || return
+        systemctl enable --quiet $renew || return
+        for unit in $renew; do
+            ! runs_another_program "$unit" || systemctl stop "$unit"
+        done
+        systemctl reload-or-restart $renew || return
     fi
     [ -z "$start" ] || systemctl start $start
 }

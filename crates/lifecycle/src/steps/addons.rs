@@ -9,7 +9,7 @@ use serde_json::json;
 use crate::api::Answer;
 use crate::observe::{self, PHASES};
 use crate::render::addons;
-use crate::render::kubeadm::{self, ApiPhase};
+use crate::render::kubeadm::ApiPhase;
 use crate::{Context, Result};
 
 pub async fn apply(context: &Context) -> Result<()> {
@@ -36,7 +36,7 @@ pub async fn kubeadm(context: &Context, phase: ApiPhase) -> Result<()> {
     if observe::phases(&client).await?.get(&key) == Some(&digest) {
         return Ok(());
     }
-    context.host(&context.serving()?).run(&kubeadm::phase(record.payload()?, phase.words())).await?;
+    super::Site::open(context, &context.serving()?).await?.kubeadm(phase.words()).await?;
     // Each phase is a field manager of its own, so that it leaves the others' keys alone.
     let params = PatchParams::apply(&format!("kubewright-{key}")).force();
     let mark = Patch::Apply(

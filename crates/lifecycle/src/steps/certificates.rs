@@ -3,8 +3,9 @@
 use kw_host::Command;
 
 use super::Site;
-use crate::Result;
+use crate::pki::ENCRYPTION_CONFIG;
 use crate::render::kubeadm;
+use crate::{Context, Result};
 
 pub async fn issue(site: &Site<'_>) -> Result<()> {
     let view = site.view()?;
@@ -12,8 +13,27 @@ pub async fn issue(site: &Site<'_>) -> Result<()> {
     if !site.needs(&component) {
         return Ok(());
     }
-    site.host.write(&site.context.secrets()?.control_plane_files()?).await?;
+    let mut files = site.context.secrets()?.control_plane_files()?;
+    // The operator may have put newer keys in it, and the Secrets under them.
+    files.retain(|file| file.path != ENCRYPTION_CONFIG || !site.facts.files.contains(ENCRYPTION_CONFIG));
+    files.extend(site.inheritance().await?.files());
+    site.host.write(&files).await?;
     let command = Command::script("issue-certificates", include_str!("certificates.sh"));
-    site.host.run(&command.arg(view.payload.program("kubeadm")).arg(kubeadm::CONFIG)).await?;
+    let arguments = [&view.payload.program("kubeadm"), kubeadm::CONFIG, &kubeadm::all_but_certificates(view.payload)];
+    site.host.run(&command.args(arguments)).await?;
     site.mark(&[&component]).await
+}
+
+/// Only the files. Given its documents, kubeadm needs no API for this.
+pub async fn renew(site: &Site<'_>) -> Result<()> {
+    let kubeadm =
+        Command::new("flock").args(["/run/kubewright-certificates.lock", &site.view()?.payload.program("kubeadm")]);
+    site.host.run(&kubeadm.args(["certs", "renew", "all", "--config", kubeadm::CONFIG])).await?;
+    issue(site).await
+}
+
+/// The kubeconfigs are marked as out of date first, so that a later command refreshes them if this one is killed.
+pub fn renew_admin(context: &Context) -> Result<()> {
+    context.amend(|record| record.exported_server = Some(String::new()))?;
+    context.replace_secrets(context.secrets()?.as_ref().clone().with_new_admin()?)
 }

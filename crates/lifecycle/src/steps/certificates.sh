@@ -1,13 +1,12 @@
 #!/bin/sh
-# $1 is kubeadm and $2 its documents. Certificates that exist are kept, but for the API server's,
-# whose names may have changed. The server picks up the new one by itself.
+# $1 is kubeadm, $2 its documents, and $3 the phases to skip. Certificates that exist are kept, but for
+# the API server's, whose names may have changed. The server picks up the new one by itself.
 set -eu
 # A run whose caller was killed may still be at work.
 exec 9>/run/kubewright-certificates.lock
 flock 9
 rm -f /etc/kubernetes/pki/apiserver.crt /etc/kubernetes/pki/apiserver.key
-"$1" init --config "$2" --skip-phases \
-    preflight,kubeconfig/kubelet,etcd,control-plane,kubelet-start,wait-control-plane,upload-config,upload-certs,mark-control-plane,bootstrap-token,kubelet-finalize,addon,show-join-command
+"$1" init --config "$2" --skip-phases "$3"
 # For kubectl on the node. As a link it follows renewals, and an operator's own file stays.
 mkdir -p /root/.kube
 [ -e /root/.kube/config ] || ln -sfn /etc/kubernetes/admin.conf /root/.kube/config

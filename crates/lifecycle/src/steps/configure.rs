@@ -3,20 +3,61 @@
 use kw_host::{Command, File};
 
 use super::{Site, firewall};
-use crate::Result;
+use crate::render::edits::{Merged, merge_toml};
+use crate::render::runtime::CONTAINERD_CONFIG;
 use crate::render::{Change, Component};
+use crate::{Error, Result};
 
-pub async fn run(site: &Site<'_>) -> Result<()> {
+const CONTAINERD_BASE: &str = "/etc/kubewright/base/containerd.toml";
+
+pub async fn run(site: &Site<'_>, warn: impl Fn(String)) -> Result<()> {
     let mut components = site.view()?.foundations();
     components.retain(|component| component.change(&site.facts) != Change::None);
-    apply(site, &components).await
+    let mut files = changed_files(site, &components);
+    if let Some(config) = files.iter_mut().find(|file| file.path == CONTAINERD_CONFIG) {
+        let base = File { path: CONTAINERD_BASE.to_owned(), ..config.clone() };
+        if site.facts.files.contains(CONTAINERD_CONFIG) {
+            config.content = with_others_settings(site, &config.content, warn).await?.into();
+        }
+        files.push(base);
+    }
+    apply(site, &components, &files).await
+}
+
+/// A GPU operator, for one, adds its runtime to containerd's file.
+async fn with_others_settings(site: &Site<'_>, ours: &[u8], warn: impl Fn(String)) -> Result<String> {
+    let (base, live) = futures::try_join!(site.host.read(CONTAINERD_BASE), site.host.read(CONTAINERD_CONFIG))?;
+    let [base, live] = [&base, &live].map(|bytes| bytes.as_deref().map(String::from_utf8_lossy));
+    let Merged { result, overruled } =
+        merge_toml(base.as_deref(), &live.unwrap_or_default(), &String::from_utf8_lossy(ours)).map_err(|reason| {
+            Error::failed(format!("{CONTAINERD_CONFIG} cannot be read: {reason}"), "repair or remove that file")
+        })?;
+    if !overruled.is_empty() && base.is_some() {
+        warn(format!(
+            "in {CONTAINERD_CONFIG} on {}, our new values replace your edits of {}",
+            site.node.name,
+            overruled.join(", ")
+        ));
+    }
+    Ok(result)
+}
+
+/// Whatever its mark says, so that this also undoes edits.
+pub async fn proxy(site: &Site<'_>) -> Result<()> {
+    let component = site.view()?.api_proxy();
+    apply(site, std::slice::from_ref(&component), &component.files).await?;
+    if site.needs(&component) { Ok(()) } else { reload_proxy(site).await }
+}
+
+fn changed_files(site: &Site, components: &[Component]) -> Vec<File> {
+    components.iter().filter(|component| site.needs(component)).flat_map(|component| component.files.clone()).collect()
 }
 
 /// Only what names the cluster's members. Nothing is restarted: HAProxy reloads, and keeps its connections.
 pub async fn members(site: &Site<'_>) -> Result<()> {
     let mut components = site.view()?.membership();
     components.retain(|component| site.needs(component));
-    apply(site, &components).await
+    apply(site, &components, &changed_files(site, &components)).await
 }
 
 pub async fn reload_proxy(site: &Site<'_>) -> Result<()> {
@@ -24,17 +65,12 @@ pub async fn reload_proxy(site: &Site<'_>) -> Result<()> {
     Ok(())
 }
 
-async fn apply(site: &Site<'_>, components: &[Component]) -> Result<()> {
+async fn apply(site: &Site<'_>, components: &[Component], files: &[File]) -> Result<()> {
     let components: Vec<&Component> = components.iter().collect();
     if components.is_empty() {
         return Ok(());
     }
-    let files: Vec<File> = components
-        .iter()
-        .filter(|component| site.needs(component))
-        .flat_map(|component| component.files.clone())
-        .collect();
-    site.host.write(&files).await?;
+    site.host.write(files).await?;
     if components.iter().any(|component| component.name == "firewall-members") {
         site.host.run(&firewall::script("members")).await?;
     }

@@ -2,17 +2,17 @@
 
 use std::time::Duration;
 
-use kw_host::{Command, File};
+use kw_host::Command;
 use kw_spec::Node;
 use serde::Deserialize;
 
-use super::Site;
+use super::{Site, static_pods};
 use crate::error::with_causes;
-use crate::render::kubeadm;
+use crate::observe::manifests::Manifests;
+use crate::render::{edits, kubeadm};
 use crate::{Context, Error, Result, Stage};
 
 const DATABASE: &str = "/var/lib/etcd/member/snap/db";
-const JOIN_CONFIG: &str = "/run/kubewright-etcd-join.yaml";
 
 #[derive(Debug, Clone, Deserialize)]
 pub struct Member {
@@ -28,7 +28,7 @@ pub struct Member {
 }
 
 /// The manifest of the first member, or of one that has its data and has lost only that file.
-pub async fn write(site: &Site<'_>) -> Result<()> {
+pub async fn write(site: &Site<'_>, warn: impl Fn(String)) -> Result<()> {
     let view = site.view()?;
     let component = view.etcd();
     if !site.needs(&component) {
@@ -40,13 +40,24 @@ pub async fn write(site: &Site<'_>) -> Result<()> {
             "put the data back, or delete the node and add it again",
         ));
     }
-    site.host.run(&kubeadm::phase(view.payload, &["etcd", "local"])).await?;
-    site.mark(&[&component]).await
+    write_manifest(site, &[], warn).await
+}
+
+/// `flags` then count as edits, and so stay when the manifest is made again.
+async fn write_manifest(site: &Site<'_>, flags: &[(&str, &str)], warn: impl Fn(String)) -> Result<()> {
+    let view = site.view()?;
+    let found = Manifests::read(&*site.host, &kubeadm::phase(view.payload, &["etcd", "local"])).await?;
+    let mut wanted = static_pods::merged(&found, &Default::default(), site, warn)?;
+    for (name, text) in &mut wanted {
+        static_pods::edit(name, text, |pod| flags.iter().for_each(|(flag, value)| edits::set_flag(pod, flag, value)))?;
+    }
+    static_pods::install(site, &found, &wanted, Vec::new()).await?;
+    site.mark(&[&view.etcd()]).await
 }
 
 /// Adds the node as a learner, which cannot cost the others their quorum, and promotes it once it
 /// has caught up.
-pub async fn join(site: &Site<'_>) -> Result<()> {
+pub async fn join(site: &Site<'_>, warn: impl Fn(String)) -> Result<()> {
     let (context, view) = (site.context, site.view()?);
     let etcd = Etcd { context, through: context.serving()? };
     let own_url = peer_url(context, &site.node);
@@ -68,24 +79,10 @@ pub async fn join(site: &Site<'_>) -> Result<()> {
         let name = |member: &Member| if is_own(member) { site.node.name.to_string() } else { member.name.clone() };
         let peers: Vec<_> =
             members.iter().map(|member| format!("{}={}", name(member), member.peer_urls.join(","))).collect();
-        let mut cluster = kubeadm::cluster(view.record, view.payload);
-        cluster["etcd"]["local"]["extraArgs"] = kubeadm::arguments([
-            ("initial-cluster", peers.join(",")),
-            ("initial-cluster-state", "existing".to_owned()),
-        ]);
-        site.host.write(&[File::private(JOIN_CONFIG, kubeadm::file(&[kubeadm::init(&view), cluster]))]).await?;
-        site.host
-            .run(&Command::new(view.payload.program("kubeadm")).args([
-                "init",
-                "phase",
-                "etcd",
-                "local",
-                "--config",
-                JOIN_CONFIG,
-            ]))
+        write_manifest(site, &[("--initial-cluster", &peers.join(",")), ("--initial-cluster-state", "existing")], warn)
             .await?;
-        site.mark(&[&component]).await?;
     }
+
     if let Some(learner) = members.iter().find(|member| is_own(member) && member.is_learner) {
         let has_vote = |members: &[Member]| members.iter().any(|member| is_own(member) && !member.is_learner);
         etcd.change("the new member to catch up", &["promote", &format!("{:x}", learner.id)], has_vote).await?;
@@ -102,8 +99,20 @@ pub async fn leave(context: &Context, node: &Node) -> Result<()> {
     super::readiness::control_plane(context, &etcd.through).await
 }
 
-fn peer_url(context: &Context, node: &Node) -> String {
+pub fn peer_url(context: &Context, node: &Node) -> String {
     format!("https://{}:2380", context.record().placement(node).address)
+}
+
+/// The command line of etcd's client, on a member's own node.
+pub fn client(context: &Context, node: &Node) -> Result<[String; 5]> {
+    Ok([
+        &context.record().payload_of(node)?.program("etcdctl"),
+        "--endpoints=https://127.0.0.1:2379",
+        "--cacert=/etc/kubernetes/pki/etcd/ca.crt",
+        "--cert=/etc/kubernetes/pki/etcd/healthcheck-client.crt",
+        "--key=/etc/kubernetes/pki/etcd/healthcheck-client.key",
+    ]
+    .map(str::to_owned))
 }
 
 /// etcd, as one of its members sees it.
@@ -114,14 +123,8 @@ struct Etcd<'a> {
 
 impl Etcd<'_> {
     async fn member(&self, words: &[&str]) -> Result<String> {
-        let command = Command::new(self.context.record().payload()?.program("etcdctl")).args([
-            "--endpoints=https://127.0.0.1:2379",
-            "--cacert=/etc/kubernetes/pki/etcd/ca.crt",
-            "--cert=/etc/kubernetes/pki/etcd/healthcheck-client.crt",
-            "--key=/etc/kubernetes/pki/etcd/healthcheck-client.key",
-            "--write-out=json",
-            "member",
-        ]);
+        let command =
+            Command::new("env").args(client(self.context, &self.through)?).args(["--write-out=json", "member"]);
         Ok(self.context.host(&self.through).run(&command.args(words)).await?)
     }
 

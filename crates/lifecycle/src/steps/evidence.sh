@@ -1,8 +1,9 @@
 #!/bin/sh
 # Prints the last words of whatever is failing on a node.
-show() { cut -c 1-300 | sed 's/^/  /'; }
-for unit in kubewright-network containerd kubewright-api-proxy kubelet; do
-    if ! systemctl is-active --quiet "$unit"; then
+# In a long line, the cause is at the end.
+show() { sed -E 's/^(.{140}).{10,}(.{200})$/\1 ... \2/; s/^/  /'; }
+for unit in kubewright-network containerd crio kubewright-api-proxy kubelet; do
+    if [ -e "/etc/systemd/system/$unit.service" ] && ! systemctl is-active --quiet "$unit"; then
         echo "$unit is not running, and said:"
         journalctl --unit "$unit" --lines 5 --output cat --no-pager | show
     fi

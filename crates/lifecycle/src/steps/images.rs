@@ -22,7 +22,7 @@ pub async fn save(context: &Context, images: &[String], to: &Path) -> Result<()>
 
 pub async fn load(context: &Context, node: &Node, archive: &Path) -> Result<()> {
     let mut file = File::open(archive).await.map_err(kw_state::Error::io("open", archive))?;
-    if kw_packages::import_images(context.record().payload()?, &*context.host(node), &mut file).await?.is_empty() {
+    if context.record().payload_of(node)?.load_images(&*context.host(node), &mut file).await?.is_empty() {
         return Err(Error::failed(
             format!("{} holds no named image for this node's platform", archive.display()),
             "save the image by its name and not its id: `docker save NAME:TAG`",

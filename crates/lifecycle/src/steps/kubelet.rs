@@ -1,11 +1,12 @@
 //! The kubelet: its credentials, its settings and its service.
 
 use kw_host::{Command, File};
+use kw_spec::{Node, Role};
 
 use super::Site;
-use crate::Result;
 use crate::render::node::KUBELET_CERTIFICATE;
 use crate::render::{Change, kubeadm};
+use crate::{Context, Result};
 
 const FIRST_CERTIFICATE: &str = "/var/lib/kubelet/pki/kubelet-client-first.pem";
 
@@ -31,4 +32,19 @@ pub async fn start(site: &Site<'_>) -> Result<()> {
         .run(&command.args([&view.payload.program("kubeadm"), kubeadm::CONFIG, FIRST_CERTIFICATE, KUBELET_CERTIFICATE]))
         .await?;
     site.mark(&[&component]).await
+}
+
+/// A kubelet renews its own certificate, but not once that has expired, nor ever the one that it serves.
+pub async fn renew(context: &Context, node: &Node) -> Result<()> {
+    let own = context.certificates_on(node).await?.into_iter().find(|found| found.name == "kubelet-client");
+    let asked_for = node.role == Role::ControlPlane && context.restoring.is_none();
+    if !asked_for && own.is_some_and(|own| !own.is_due()) {
+        return Ok(());
+    }
+    const RENEW: &str = r#"set -eu; umask 077; cat >"$1.new"; grep -q 'END PRIVATE KEY' "$1.new"; mv "$1.new" "$1"
+        rm -f /var/lib/kubelet/pki/kubelet.crt /var/lib/kubelet/pki/kubelet.key; ln -sfn "$1" "$2"; systemctl restart kubelet.service"#;
+    let credential = context.secrets()?.kubelet(&node.name)?;
+    let command = Command::script("renew-kubelet", RENEW).args([FIRST_CERTIFICATE, KUBELET_CERTIFICATE]);
+    context.host(node).feed(&command, &mut (credential.certificate + credential.key.expose()).as_bytes()).await?;
+    Ok(())
 }

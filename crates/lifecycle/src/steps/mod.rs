@@ -1,6 +1,7 @@
 //! What each step does. Every one can be run again, and looks before it acts.
 
 mod addons;
+mod backup;
 mod certificates;
 mod component;
 mod configure;
@@ -15,7 +16,11 @@ mod machine;
 mod packages;
 mod readiness;
 mod register;
+mod restore;
+mod rollout;
+mod static_pods;
 mod storage;
+mod update;
 
 use std::sync::Arc;
 
@@ -23,6 +28,7 @@ use kw_host::Host;
 use kw_spec::Node;
 
 use crate::observe::Facts;
+use crate::observe::customs::Customs;
 use crate::plan::Action;
 use crate::render::machines;
 use crate::render::node::NodeView;
@@ -43,8 +49,30 @@ impl<'a> Site<'a> {
         Ok(Self { context, record: context.record(), node: node.clone(), facts, host: context.host(node) })
     }
 
+    async fn kubeadm(&self, words: &[&str]) -> Result<()> {
+        let line = crate::render::kubeadm::phase(self.view()?.payload, words);
+        self.host.run(&kw_host::Command::new(&line[0]).args(&line[1..])).await?;
+        Ok(())
+    }
+
+    /// What the operator has added to the control planes, for one that has none of it yet.
+    async fn inheritance(&self) -> Result<Customs> {
+        match (&self.context.restoring, self.context.serving()) {
+            (Some(backup), _) => Ok(backup.contents.customs.clone()),
+            (None, Ok(other)) if other.name != self.node.name && !self.record.placement(&self.node).joined => {
+                Customs::gather(self.context, &other).await
+            }
+            _ => Ok(Customs::default()),
+        }
+    }
+
     fn view(&self) -> Result<NodeView<'_>> {
-        Ok(NodeView { record: &self.record, payload: self.record.payload()?, node: &self.node, facts: &self.facts })
+        Ok(NodeView {
+            record: &self.record,
+            payload: self.record.payload_of(&self.node)?,
+            node: &self.node,
+            facts: &self.facts,
+        })
     }
 }
 
@@ -66,18 +94,40 @@ pub async fn run(context: &Context, step: &Step, reporter: &Reporter) -> Result<
         Action::Firewall => firewall::run(&site().await?, warn).await,
         Action::UpdateMembers => configure::members(&site().await?).await,
         Action::ReloadProxy => configure::reload_proxy(&site().await?).await,
-        Action::Drain { await_pods } => drain::run(context, node(), *await_pods).await,
+        Action::FetchVersion(version) => packages::fetch_version(context, *version, step, reporter).await,
+        Action::ChoosePayload(goal) => rollout::choose(context, *goal, warn),
+        Action::StagePayload => rollout::stage(&site().await?).await,
+        Action::Backup(to) => backup::write(context, to).await,
+        Action::AwaitOthers => readiness::others(context, node()).await,
+        Action::RetireRuntime => rollout::retire_runtime(&site().await?, warn).await,
+        Action::SwitchPayload => rollout::switch(context, node()),
+        Action::Uncordon => rollout::settle(context, node()).await,
+        Action::AdoptPayload => context.amend(Record::adopt_target),
+        Action::AwaitAddons => readiness::addons(context).await,
+        Action::Tidy => rollout::tidy(&site().await?).await,
+        Action::Conclude => context.amend(|record| record.target = None),
+        Action::RenewCertificates => certificates::renew(&site().await?).await,
+        Action::RenewKubelet => kubelet::renew(context, node()).await,
+        Action::RestartControlPlane => control_plane::restart(&site().await?).await,
+        Action::RenewAdmin => certificates::renew_admin(context),
+        Action::RenderProxy => configure::proxy(&site().await?).await,
+        Action::UpdatePackages { will_reboot } => update::packages(context, node(), *will_reboot, warn).await,
+        Action::Reboot => update::reboot(context, node()).await,
+        Action::SetEtcdAside => restore::set_aside(&site().await?).await,
+        Action::RestoreEtcd => restore::etcd(&site().await?).await,
+        Action::ReconcileNodes => restore::reconcile_nodes(context, warn).await,
+        Action::Drain(how) => drain::run(context, node(), *how).await,
         Action::Depart => context.serving().and_then(|heir| context.amend(|record| record.depart(node(), &heir))),
         Action::LeaveEtcd => etcd::leave(context, node()).await,
         Action::ResetHost { delete_data } => host::reset(context, node(), *delete_data).await,
         Action::UnregisterNode => register::remove(context, node()).await,
         Action::ForgetNode => register::forget(context, node()),
-        Action::Configure => configure::run(&site().await?).await,
-        Action::InstallImages => packages::install_images(&site().await?).await,
+        Action::Configure => configure::run(&site().await?, warn).await,
+        Action::InstallImages => packages::install_images(&site().await?, warn).await,
         Action::IssueCertificates => certificates::issue(&site().await?).await,
-        Action::WriteEtcd => etcd::write(&site().await?).await,
-        Action::JoinEtcd => etcd::join(&site().await?).await,
-        Action::WriteControlPlane => control_plane::write(&site().await?).await,
+        Action::WriteEtcd => etcd::write(&site().await?, warn).await,
+        Action::JoinEtcd => etcd::join(&site().await?, warn).await,
+        Action::WriteControlPlane => control_plane::write(&site().await?, warn).await,
         Action::StartKubelet => kubelet::start(&site().await?).await,
         Action::AwaitApi => readiness::api(context).await,
         Action::AwaitControlPlane => readiness::control_plane(context, node()).await,

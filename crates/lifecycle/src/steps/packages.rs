@@ -1,67 +1,119 @@
 //! From the store to the nodes.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use futures::future::try_join_all;
-use kw_packages::{Builder, Supply};
+use kw_packages::{Builder, Payload, Supply};
+use kw_spec::{Runtime, Version};
 
 use super::Site;
-use crate::{Context, Error, Event, Reporter, Result, Stage, Step};
+use crate::render::node::NodeView;
+use crate::{Context, Error, Event, Record, Reporter, Result, Step};
 
-pub async fn fetch(context: &Context, step: &Step, reporter: &Reporter) -> Result<()> {
-    let record = context.record();
-    let builder = match &record.local {
+async fn supply(context: &Context, step: &Step, reporter: &Reporter) -> Result<Supply> {
+    let builder = match &context.record().local {
         Some(local) => Some(Builder { engine: context.engine()?.clone(), owner: local.owner.clone() }),
         None => Builder::if_any(&context.env.home.root().display().to_string()).await,
     };
-    let (own_step, own_reporter) = (step.clone(), reporter.clone());
-    let supply = Supply {
+    let (step, reporter) = (step.clone(), reporter.clone());
+    Ok(Supply {
         store: context.env.store.clone(),
-        builder: builder.clone(),
-        progress: Arc::new(move |progress| own_reporter(&own_step, Event::Progress(progress))),
-    };
-    let payload = match record.payload.clone() {
+        builder,
+        progress: Arc::new(move |progress| reporter(&step, Event::Progress(progress))),
+    })
+}
+
+pub async fn fetch(context: &Context, step: &Step, reporter: &Reporter) -> Result<()> {
+    let (record, supply) = (context.record(), supply(context, step, reporter).await?);
+    let is_in_use = record.nodes.values().any(|placed| placed.joined);
+    let mut payload = match record.payload.clone() {
         Some(payload) => payload,
         None => supply.payload(record.spec.kubernetes_version, record.architecture).await?,
     };
-    let Some(builder) = builder.filter(|_| record.local.is_some()) else {
+    if record.spec.runtime == Runtime::Crio && (payload.crio.is_none() || !is_in_use) {
+        payload.crio = Some(supply.store.crio(payload.kubernetes, record.architecture)?);
+    }
+
+    let image = record.local.as_ref().and_then(|local| local.node_image.as_ref());
+    let has_image = match image {
+        Some(image) => context.provider().has_image(image).await?,
+        None => false,
+    };
+    let Some(builder) = supply.builder.as_ref().filter(|_| record.local.is_some() && !has_image) else {
         let whole = supply.whole(payload.clone()).await?;
-        if record.stage == Stage::Created && whole.id != payload.id {
-            return Err(Error::failed(
-                format!(
-                    "the store has lost {}, which this cluster's hosts run, and cannot make the very same again",
-                    payload.id
-                ),
-                "point KUBEWRIGHT_CACHE at a copy of the store that the cluster was created from",
-            ));
+        if is_in_use && whole.id != payload.id {
+            return Err(lost(&record, &payload));
         }
         return context.amend(|record| record.payload = Some(whole));
     };
-    let payload = supply.node_image(&builder, payload).await?;
-    if record.stage == Stage::Created && record.payload.as_ref().is_some_and(|old| old.id != payload.id) {
-        let message = "the engine and the store have both lost this cluster's node image; \
-                       nodes get a new one, and images that were loaded into them must be loaded again";
+
+    let payload = supply.node_image(builder, payload).await?;
+    if is_in_use && image != Some(&payload.node_image()) {
+        let message = "the engine has lost this cluster's node image, and the very same cannot be made again; \
+                       images that were loaded into its nodes must be loaded again";
         reporter(step, Event::Warning(message.to_owned()));
     }
+    let payload = if payload.crio.is_some() { supply.whole(payload).await? } else { payload };
     context.amend(|record| {
         record.local.iter_mut().for_each(|local| local.node_image = Some(payload.node_image()));
         record.payload = Some(payload);
     })
 }
 
+fn lost(record: &Record, payload: &Payload) -> Error {
+    Error::failed(
+        format!("the store lacks {}, which this cluster's nodes run, and cannot make the very same again", payload.id),
+        format!(
+            "point KUBEWRIGHT_CACHE at the store that it came from, or give every node today's build with \
+             `kubewright upgrade apply -v {} --reinstall {}`",
+            payload.kubernetes, record.spec.name
+        ),
+    )
+}
+
+/// What the cluster is already on its way to, if the store has that.
+pub async fn fetch_version(context: &Context, version: Version, step: &Step, reporter: &Reporter) -> Result<()> {
+    if context.fetched(version).is_some() {
+        return Ok(());
+    }
+    let (record, supply) = (context.record(), supply(context, step, reporter).await?);
+    let payload = match record.target.as_ref().filter(|target| target.goal.version == version) {
+        Some(target) => target.payload.clone(),
+        None => supply.payload(version, record.architecture).await?,
+    };
+    context.note_fetched(supply.whole(payload).await?);
+    Ok(())
+}
+
 pub async fn install_programs(site: &Site<'_>) -> Result<()> {
-    if !site.facts.has_payload {
-        site.record.payload()?.install(&site.context.env.store, &*site.host).await?;
+    let view = site.view()?;
+    if !view.has_programs() {
+        view.payload.install(&site.context.env.store, &*site.host, &site.facts.installed).await?;
         // Some facts are found with the payload's own programs.
         site.context.forget_facts(&site.node);
     }
     Ok(())
 }
 
-pub async fn install_images(site: &Site<'_>) -> Result<()> {
+pub async fn install_images(site: &Site<'_>, warn: impl Fn(String)) -> Result<()> {
     let view = site.view()?;
-    let installed = match &site.facts.images {
-        Some(installed) => installed.clone(),
+    install_own_images(site, view, site.facts.images.clone()).await?;
+    if view.has_packed_images() {
+        for image in view.payload.unpack_images(&*site.host).await?.lines() {
+            warn(format!("{} on {} would not take the image {image}", view.payload.runtime(), site.node.name));
+        }
+    }
+    Ok(())
+}
+
+pub async fn install_own_images(
+    site: &Site<'_>,
+    view: NodeView<'_>,
+    installed: Option<BTreeSet<String>>,
+) -> Result<()> {
+    let installed = match installed {
+        Some(installed) => installed,
         None => view.payload.installed_images(&*site.host).await?,
     };
     let missing = view.images().filter(|image| !installed.contains(&image.reference()));

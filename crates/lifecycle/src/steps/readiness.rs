@@ -3,15 +3,17 @@
 use std::time::Duration;
 
 use futures::FutureExt;
-use futures::future::select_ok;
+use futures::future::{select_ok, try_join_all};
 use k8s_openapi::api::core::v1::{Node as NodeObject, ServiceAccount};
 use kube::Api;
 use kw_host::Command;
-use kw_spec::Node;
+use kw_spec::{Node, Plugin};
 
 use crate::api;
 use crate::observe::node_settled;
-use crate::{Context, Error, Result};
+use crate::render::addons;
+use crate::wait::Sighting;
+use crate::{Context, Error, Record, Result};
 
 /// Any member will do.
 pub async fn api(context: &Context) -> Result<()> {
@@ -38,14 +40,52 @@ pub async fn control_plane(context: &Context, node: &Node) -> Result<()> {
         let _ = context.host(node).run(&knock.arg(wait.seconds() / 2)).await;
     };
     let ready = wait.poll_after(listening, Duration::from_millis(50), || api::readiness(&client)).await;
+    if ready.is_ok() {
+        context.set_serving_if_none(node);
+    }
     with_evidence(context, node, ready).await
+}
+
+/// Taking one control plane down while another is unwell could cost etcd its quorum.
+pub async fn others(context: &Context, node: &Node) -> Result<()> {
+    let record = context.record();
+    let others = record.spec.control_planes().filter(|other| other.name != node.name && record.is_etcd_member(other));
+    try_join_all(others.map(|other| control_plane(context, other))).await.map(drop)
+}
+
+pub async fn addons(context: &Context) -> Result<()> {
+    let (record, client) = (context.record(), context.api()?);
+    let mut workloads = addons::workloads(&record, record.payload()?);
+    // Without a pod network, DNS cannot start.
+    workloads.retain(|workload| record.spec.network.plugin != Plugin::None || !workload.title().ends_with("coredns"));
+    // A DaemonSet updates one node at a time.
+    let wait = context.env.wait("the add-ons", 180 + 20 * record.spec.nodes.len() as u64);
+    let check = async || {
+        let found = try_join_all(workloads.iter().map(|workload| workload.shortfall(&client, true))).await;
+        found.map_err(|error| error.to_string())?.into_iter().flatten().next().map_or(Ok(()), Err)
+    };
+    wait.poll(Duration::from_millis(500), check).await
+}
+
+/// A Node goes on saying Ready while its kubelet restarts, so one that is moving must also name its new programs.
+fn runs_its_payload(record: &Record, node: &Node, live: Option<&NodeObject>) -> Sighting<()> {
+    let (true, Ok(payload)) = (record.placement(node).moving, record.payload_of(node)) else { return Ok(()) };
+    let info =
+        live.and_then(|live| live.status.as_ref()?.node_info.as_ref()).ok_or("its kubelet has not reported yet")?;
+    let version = info.kubelet_version.split(['-', '+']).next().and_then(|version| version.parse().ok());
+    if version == Some(payload.kubernetes)
+        && info.container_runtime_version.starts_with("cri-o") == payload.crio.is_some()
+    {
+        return Ok(());
+    }
+    Err(format!("it still reports kubelet {} on {}", info.kubelet_version, info.container_runtime_version))
 }
 
 pub async fn node(context: &Context, node: &Node) -> Result<()> {
     let wait = context.env.wait(format!("{} to be Ready", node.name), 180);
     let ready = wait
         .object(Api::<NodeObject>::all(context.api()?), node.name.as_str(), |live| {
-            node_settled(&context.record(), live)
+            node_settled(&context.record(), live).and_then(|()| runs_its_payload(&context.record(), node, live))
         })
         .await;
     with_evidence(context, node, ready).await
@@ -56,7 +96,7 @@ pub async fn network(context: &Context, node: &Node) -> Result<()> {
     let record = context.record();
     let wait = context.env.wait(format!("DNS and the pod network on {}", node.name), 180);
     let command = Command::script("await-network", include_str!("await-network.sh"))
-        .arg(record.payload()?.folder())
+        .arg(record.payload_of(node)?.folder())
         .arg(record.spec.network.dns_address())
         .arg(record.spec.nodes.len() - 1)
         .arg(wait.seconds());
@@ -75,7 +115,7 @@ pub async fn account(context: &Context) -> Result<()> {
 }
 
 /// Adds to a time-out what the node's own logs say.
-async fn with_evidence(context: &Context, node: &Node, outcome: Result<()>) -> Result<()> {
+pub async fn with_evidence<T>(context: &Context, node: &Node, outcome: Result<T>) -> Result<T> {
     let Err(Error::Timeout { what, seconds, mut seen }) = outcome else { return outcome };
     let (host, command) = (context.host(node), Command::script("gather-evidence", include_str!("evidence.sh")));
     if let Ok(Ok(evidence)) = tokio::time::timeout(Duration::from_secs(10), host.run(&command)).await {

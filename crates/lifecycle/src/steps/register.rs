@@ -54,7 +54,7 @@ pub fn forget(context: &Context, node: &Node) -> Result<()> {
         record.leaving.retain(|leaving| leaving.name != node.name);
         record.nodes.remove(&node.name);
     })?;
-    let mut secrets = context.secrets()?.clone();
+    let mut secrets = context.secrets()?.as_ref().clone();
     secrets.passwords.remove(&node.title().to_lowercase());
-    Ok(context.writer.as_ref().map_or(Ok(()), |writer| writer.save_secrets(&secrets))?)
+    context.replace_secrets(secrets)
 }

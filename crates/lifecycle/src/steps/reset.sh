@@ -4,11 +4,13 @@
 set -eu
 claim=/etc/kubewright/member
 [ "$(cat "$claim" 2>/dev/null)" = "$1" ] || exit 0
-for payload in /opt/kubewright/*/installed; do
+for payload in /opt/kubewright/v*/installed; do
     [ ! -e "$payload" ] || programs=${payload%/*}
 done
 PATH=${programs:-/nonexistent}/bin:$PATH
 export XTABLES_LIBDIR="${programs:-/nonexistent}/lib/xtables"
+# A CRI-O that someone else has installed since is not ours to stop.
+crio=$(grep -qs kubewright /etc/systemd/system/crio.service && echo crio) || true
 
 # Mounts strictly beneath a folder, deepest first.
 mounts_under() {
@@ -29,7 +31,7 @@ stop_everything() {
     systemctl stop kubepods.slice 2>/dev/null || true
     # The containers' shims outlive containerd by design, so they go first.
     systemctl kill --signal KILL containerd.service 2>/dev/null || true
-    for unit in kubelet containerd kubewright-api-proxy kubewright-dns-relay kubewright-network kubewright-kernel kubewright-firewall; do
+    for unit in kubelet containerd $crio kubewright-api-proxy kubewright-dns-relay kubewright-network kubewright-kernel kubewright-firewall; do
         systemctl disable --quiet --now "$unit.service" 2>/dev/null || true
     done
 }
@@ -37,16 +39,19 @@ stop_everything() {
 stop_everything
 # What the kubelet and containerd mounted is theirs, and so ours, to unmount. Never lazily: a mount
 # that is merely out of sight would not be proved gone.
-for folder in /var/lib/kubelet /run/containerd /var/lib/containerd /run/netns; do
+for folder in /var/lib/kubelet /run/containerd /var/lib/containerd /run/containers/kubewright /var/lib/containers/kubewright /run/netns \
+    ${crio:+/run/ipcns /run/utsns /run/userns}; do
     mounts_under "$folder" | while IFS= read -r target; do
-        case $target in /run/netns/cni-*) ;; /run/netns/*) continue ;; esac
+        case $target in /run/netns/cni-* | /run/netns/????????-????-????-????-????????????) ;; /run/netns/*) continue ;; esac
         timeout 30 umount -- "$target" || true
     done
 done
 
 doomed='/var/lib/kubelet /var/lib/containerd /run/containerd /var/lib/etcd/member /etc/kubernetes/manifests
-    /etc/kubernetes/pki /var/log/pods /var/log/containers /opt/kubewright'
-[ "$4" = keep-data ] || doomed="$doomed /var/lib/kubewright/volumes"
+    /etc/kubernetes/pki /var/log/pods /var/log/containers /opt/kubewright /run/containers/kubewright /var/lib/containers/kubewright
+    /var/lib/kubewright/packed-images'
+[ -z "$crio" ] || doomed="$doomed /run/crio /var/lib/crio /var/log/crio"
+[ "$4" = keep-data ] || doomed="$doomed /var/lib/kubewright/volumes $(echo /var/lib/etcd/before-restore-*)"
 for folder in $doomed; do
     mounted=$(mounts_under "$folder")
     if [ -n "$mounted" ]; then
@@ -70,7 +75,7 @@ if [ -n "${programs-}" ]; then
         "ip address delete 169.254.20.53/32 dev lo"; do
         $undo 2>/dev/null || true
     done
-    for plugin in "$programs"/cni/*; do
+    for plugin in /opt/kubewright/*/cni/*; do
         copy=/opt/cni/bin/${plugin##*/}
         [ ! -e "$copy" ] || [ "$(sha256sum <"$copy")" != "$(sha256sum <"$plugin")" ] || rm "$copy"
     done
@@ -90,7 +95,7 @@ done
 
 # The marks list what was written. The fixed names cover a write that was cut short of its mark.
 cat /etc/kubewright/applied/* 2>/dev/null | grep '^/' | xargs -r -d '\n' rm -f --
-rm -f /etc/systemd/system/kubewright-*.service /etc/systemd/system/kubelet.service /etc/systemd/system/containerd.service \
+rm -f ${crio:+/etc/systemd/system/crio.service} /etc/systemd/system/kubewright-*.service /etc/systemd/system/kubelet.service /etc/systemd/system/containerd.service \
     /etc/containerd/config.toml /etc/cni/net.d/10-kubewright.conflist /etc/sysctl.d/99-kubewright.conf /run/netns/cni-* \
     /etc/kubernetes/kubeadm.yaml /etc/kubernetes/admin.conf /etc/kubernetes/super-admin.conf /etc/kubernetes/kubelet.conf \
     /etc/kubernetes/controller-manager.conf /etc/kubernetes/scheduler.conf
@@ -100,7 +105,7 @@ for folder in $doomed /run/kubewright /var/lib/cni/results; do
 done
 # shellcheck disable=SC2086 # one folder a word
 rmdir $doomed /run/kubewright /var/lib/cni/results /var/lib/cni /var/lib/etcd /var/lib/kubewright/volumes /var/lib/kubewright \
-    /etc/kubernetes /etc/containerd/certs.d/* /etc/containerd/certs.d /etc/containerd /etc/cni/net.d /etc/cni /opt/cni/bin \
+    /var/lib/containers /etc/kubernetes/audit /etc/kubernetes /etc/containerd/certs.d/* /etc/containerd/certs.d /etc/containerd /etc/cni/net.d /etc/cni /opt/cni/bin \
     /opt/cni /opt/containerd/bin /opt/containerd/lib /opt/containerd /root/.kube 2>/dev/null || true
 systemctl daemon-reload
 systemctl reset-failed containerd.service kubelet.service 2>/dev/null || true

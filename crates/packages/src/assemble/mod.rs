@@ -2,7 +2,7 @@
 
 pub mod elf;
 mod oci;
-mod tree;
+pub mod tree;
 
 use std::fs::File;
 use std::io::{self, BufWriter};
@@ -16,14 +16,15 @@ use crate::debian::Root;
 use crate::{Architecture, Digest, Error, IMAGE_REPOSITORY, Image, ImageRole, Payload, Result, Store};
 
 /// Raise this with any change to what is assembled, so that stores make their payloads again.
-pub const RECIPE: u32 = 2;
+pub const RECIPE: u32 = 3;
 
 const IMAGE_PATH: &str = "PATH=/usr/local/bin:/usr/bin:/bin";
-const DEBIAN_PROGRAMS: [&str; 8] = [
+const DEBIAN_PROGRAMS: [&str; 9] = [
     "/usr/bin/containerd",
     "/usr/bin/containerd-shim-runc-v2",
     "/usr/bin/ctr",
     "/usr/bin/etcdctl",
+    "/usr/bin/etcdutl",
     "/usr/bin/ip",
     "/usr/sbin/haproxy",
     "/usr/sbin/nft",
@@ -58,6 +59,7 @@ impl Assembly<'_> {
             kubernetes: self.kubernetes,
             architecture: self.architecture,
             images,
+            crio: None,
         })
     }
 

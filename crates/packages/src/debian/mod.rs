@@ -48,6 +48,9 @@ pub const PROGRAMS: Recipe = Recipe {
     ],
 };
 
+/// What CRI-O needs beside it. It has no way of its own to take an image from a file.
+pub const CRIO_TOOLS: Recipe = Recipe { name: "cri-o", packages: &["conmon", "skopeo"] };
+
 impl Supply {
     /// The digest of the recipe's archive, checked.
     pub(crate) async fn debian(&self, recipe: Recipe, architecture: Architecture) -> Result<Digest> {

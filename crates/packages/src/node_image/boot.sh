@@ -49,12 +49,26 @@ seed_containerd() {
     fi
 }
 
+# What the node has been given since its image was built is on its volume.
+link_programs() {
+    for receipt in "$state"/programs/*/installed; do
+        [ -e "$receipt" ] || continue
+        programs=${receipt%/*}
+        folder=/opt/kubewright/${programs##*/}
+        [ -e "$folder" ] || ln -sT "$programs" "$folder"
+        for name in ctr etcdctl kubeadm kubectl; do
+            [ ! -e "$folder/bin/$name" ] || ln -sfn "$folder/bin/$name" "/usr/local/bin/$name"
+        done
+    done
+}
+
 shield_kernel
 open_cgroups
 # The lab's bare hosts boot through this script too, and have no seed.
 if [ -d "$seed" ]; then
     take_identity
     seed_containerd
+    link_programs
 fi
 mount --make-rshared /
 exec /sbin/init

@@ -48,7 +48,9 @@ impl Supply {
 
     async fn build(&self, bench: &Workbench, payload: &Payload, image: &str) -> Result<()> {
         let host = bench.host();
-        payload.install(&self.store, &*host).await?;
+        // Whatever a cluster's runtime is, the image is containerd's.
+        let payload = &Payload { crio: None, ..payload.clone() };
+        payload.install(&self.store, &*host, &Default::default()).await?;
         host.write(&[File::executable(ENTRYPOINT, BOOT)]).await?;
         host.run(&Command::script("tame-systemd", TAME)).await?;
         host.run(&Command::script("prepare-node-image", PREPARE).arg(payload.folder())).await?;

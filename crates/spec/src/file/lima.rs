@@ -330,6 +330,24 @@ pub(super) fn read_nodes(source: &Source) -> Result<NodeList, FileError> {
     Ok(NodeList { cluster: file.cluster_name, entries })
 }
 
+/// The control planes that a `clusterStorage.yaml` lists, its cluster master first.
+pub fn stored_masters(name: &str, bytes: &[u8]) -> Result<Vec<HostName>, FileError> {
+    #[derive(Default, Deserialize)]
+    struct Nodes {
+        #[serde(default, deserialize_with = "or_default")]
+        masters: BTreeMap<HostName, serde::de::IgnoredAny>,
+    }
+    #[derive(Deserialize)]
+    struct Storage {
+        config: Config,
+        #[serde(default, deserialize_with = "or_default")]
+        nodes: Nodes,
+    }
+    let Storage { config: Config { master_host: first, .. }, nodes } = Source::new(name, bytes)?.parse()?;
+    let others = nodes.masters.into_keys().filter(|host| Some(host) != first.as_ref());
+    Ok(first.clone().into_iter().chain(others).collect())
+}
+
 /// A cluster as LIMA's `clusterStorage.yaml` has it. It holds no secret.
 pub fn storage(cluster: &Cluster, endpoint: &str, master: &HostName, sudo: bool) -> String {
     let hosts = |role| {

@@ -8,7 +8,7 @@ use std::path::{Component, Path, PathBuf};
 use serde::Deserialize;
 
 use crate::yaml::Source;
-use crate::{Cluster, ClusterName, FileError, Version};
+use crate::{Cluster, ClusterName, FileError, Runtime, Version};
 
 pub use v1::{sample, schema, write};
 
@@ -25,6 +25,8 @@ pub struct Surroundings {
     pub default_name: ClusterName,
     /// The version for a file that gives none.
     pub default_version: Version,
+    /// The runtime for a file of our own format that gives none.
+    pub default_runtime: Runtime,
 }
 
 impl Surroundings {

@@ -30,6 +30,9 @@ struct Document {
     /// The cluster's name. `dev` by default.
     #[serde(skip_serializing_if = "Option::is_none")]
     name: Option<ClusterName>,
+    /// For choosing clusters with `--selector`. A file that gives none leaves the cluster's as they are.
+    #[serde(default, deserialize_with = "or_default", skip_serializing_if = "is_default")]
+    labels: BTreeMap<LabelKey, LabelValue>,
     /// The Kubernetes version, such as 1.34.3. By default a new cluster gets the catalog's
     /// default, and an existing one keeps its own.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -46,8 +49,9 @@ struct Document {
     registries: Vec<Registry>,
     #[serde(default, deserialize_with = "or_default", skip_serializing_if = "is_default")]
     api: Api,
+    /// By default a new cluster gets containerd, and an existing one keeps its own.
     #[serde(default, deserialize_with = "or_default", skip_serializing_if = "is_default")]
-    runtime: Runtime,
+    runtime: Option<Runtime>,
     /// The site's own registry for Kubernetes' images.
     #[serde(default, deserialize_with = "or_default", skip_serializing_if = "is_default")]
     image_registry: Option<RegistryPath>,
@@ -117,7 +121,8 @@ pub fn read(source: &Source, surroundings: &Surroundings) -> Result<Cluster, Fil
     cluster.network = document.network;
     cluster.storage.share = document.storage.share.map(|share| surroundings.absolute(&share));
     cluster.registries = document.registries;
-    (cluster.api, cluster.runtime, cluster.image_registry) = (document.api, document.runtime, document.image_registry);
+    (cluster.api, cluster.labels, cluster.image_registry) = (document.api, document.labels, document.image_registry);
+    cluster.runtime = document.runtime.unwrap_or(surroundings.default_runtime);
     (cluster.ssh, cluster.system, cluster.tool) = (document.ssh, document.system, document.tool);
     cluster.ssh.key_file = cluster.ssh.key_file.map(|path| surroundings.absolute(&path));
 
@@ -177,6 +182,7 @@ pub fn read(source: &Source, surroundings: &Surroundings) -> Result<Cluster, Fil
 pub fn write(cluster: &Cluster) -> String {
     let Cluster {
         name,
+        labels,
         kubernetes_version,
         nodes,
         network,
@@ -210,6 +216,7 @@ pub fn write(cluster: &Cluster) -> String {
         api_version: ApiVersion::V1,
         kind: Kind::Cluster,
         name: Some(name),
+        labels,
         kubernetes_version: Some(kubernetes_version),
         nodes: nodes.into_iter().map(entry).collect(),
         kubelet_args: BTreeMap::new(),
@@ -217,7 +224,7 @@ pub fn write(cluster: &Cluster) -> String {
         storage,
         registries,
         api,
-        runtime,
+        runtime: Some(runtime).filter(|runtime| !is_default(runtime)),
         image_registry,
         ssh,
         system,

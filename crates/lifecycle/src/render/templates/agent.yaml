@@ -33,7 +33,9 @@ spec:
       hostNetwork: true
       {% if kind == "Deployment" %}
       priorityClassName: system-cluster-critical
-      tolerations: [{key: node-role.kubernetes.io/control-plane, effect: NoSchedule}]
+      tolerations:
+      - {key: node-role.kubernetes.io/control-plane, effect: NoSchedule}
+      - {key: node-role.kubernetes.io/master, effect: NoSchedule}
       {% else %}
       priorityClassName: system-node-critical
       tolerations: [{operator: Exists}]

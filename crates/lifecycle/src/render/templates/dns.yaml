@@ -23,7 +23,9 @@ data:
   Corefile: |
     .:53 {
         errors
-        health
+        health {
+            lameduck 5s
+        }
         ready
         prometheus :9153
         kubernetes cluster.local in-addr.arpa ip6.arpa {
@@ -74,6 +76,7 @@ spec:
       dnsPolicy: Default
       tolerations:
       - {key: node-role.kubernetes.io/control-plane, effect: NoSchedule}
+      - {key: node-role.kubernetes.io/master, effect: NoSchedule}
       - {key: CriticalAddonsOnly, operator: Exists}
       - {key: node.kubernetes.io/unreachable, operator: Exists, effect: NoExecute, tolerationSeconds: 10}
       # Required, or both would land on the first node of a cluster that grows, and die with it.

@@ -1,10 +1,16 @@
 //! Every command and flag. These are a public interface.
 
+mod upkeep;
+
 use std::num::{NonZeroU16, NonZeroUsize};
 use std::path::PathBuf;
 
 use clap::{ArgAction, Args, Parser, Subcommand, ValueEnum};
-use kw_spec::{ClusterName, Version};
+use kw_spec::{ClusterName, LabelEdit, Version};
+
+pub use upkeep::{
+    Backup, Clusters, FleetChange, FleetReport, Import, ImportCluster, ImportWhat, Renew, Restore, Update, Upgrade,
+};
 
 /// Creates and looks after real multi-node Kubernetes clusters.
 #[derive(Debug, Parser)]
@@ -43,6 +49,16 @@ pub struct Global {
 pub fn arguments() -> Vec<std::ffi::OsString> {
     let mut words: Vec<_> = std::env::args_os().collect();
     let ours = words.iter().position(|word| word == "--" || word == "kubectl" || word == "ssh").unwrap_or(words.len());
+    // As in LIMA, `-v` after `upgrade apply` is the version.
+    let upgrade =
+        words[..ours].windows(2).position(|pair| pair[0] == "upgrade" && (pair[1] == "apply" || pair[1] == "plan"));
+    for word in &mut words[upgrade.unwrap_or(ours)..ours] {
+        match word.to_str().and_then(|word| word.strip_prefix("-v")) {
+            Some("") => *word = "--version".into(),
+            Some(version) => *word = format!("--version={}", version.trim_start_matches('=')).into(),
+            None => {}
+        }
+    }
     let is_level = |pair: &[std::ffi::OsString]| {
         (pair[0] == "-v" || pair[0] == "--verbosity")
             && pair[1].to_str().is_some_and(|level| level.parse::<u8>().is_ok())
@@ -95,7 +111,7 @@ pub enum Command {
     /// Install a pod network.
     #[command(subcommand)]
     Install(Install),
-    /// Edit a cluster's record.
+    /// Change a cluster's runtime, audit log, labels or defaults.
     #[command(subcommand)]
     Change(Edit),
     /// Create a cluster from a file, or change it to match the file.
@@ -108,11 +124,25 @@ pub enum Command {
         #[command(flatten)]
         how: How,
     },
-    /// Show clusters, nodes or a kubeconfig.
+    /// Upgrade Kubernetes, or see where it could go.
+    #[command(subcommand)]
+    Upgrade(Upgrade),
+    /// Renew certificates.
+    #[command(subcommand)]
+    Renew(Renew),
+    /// Update the hosts' own packages, and with -b their load balancers.
+    Update(Update),
+    /// Write etcd, the cluster's keys and its record to one encrypted file. Volumes' data is not in it.
+    Backup(Backup),
+    /// Put a cluster back as it was in a backup.
+    Restore(Restore),
+    /// Take a CRI-O bundle into the store, or a cluster's record from one of its control planes.
+    Import(Import),
+    /// Show clusters, nodes, certificates or a kubeconfig.
     #[command(subcommand)]
     Get(Get),
     /// Check a cluster's health. The exit status is 4 if it has a fault.
-    Status(Report),
+    Status(FleetReport),
     /// Merge a cluster into the kubeconfig.
     #[command(subcommand)]
     Export(Export),
@@ -212,6 +242,31 @@ pub enum Install {
 pub enum Edit {
     /// Edit the record, and the defaults for later nodes, as in LIMA. No host is changed.
     Config(Box<crate::commands::ConfigFlags>),
+    /// Move every node to another container runtime, with its images and without a reboot.
+    Runtime {
+        #[arg(short, long, value_parser = ["crio", "containerd"])]
+        runtime: String,
+        #[command(flatten)]
+        change: Change,
+    },
+    /// Turn the audit log on, with the policy in auditLog/policy.yaml of the state's folder or a default, or off.
+    Auditlog {
+        #[arg(short, long, alias = "auditLog", required = true, action = ArgAction::Set, value_name = "true|false")]
+        auditlog: bool,
+        #[command(flatten)]
+        change: Change,
+    },
+    /// Set or remove the labels that --selector chooses clusters by.
+    Labels {
+        #[command(flatten)]
+        cluster: Named,
+        /// `KEY=VALUE`, or `KEY-` to remove one.
+        #[arg(required = true)]
+        labels: Vec<LabelEdit>,
+        /// Print the labels that would result, and change nothing.
+        #[arg(long)]
+        dry_run: bool,
+    },
 }
 
 #[derive(Debug, Default, Args)]
@@ -236,6 +291,12 @@ pub struct CreateCluster {
     /// A Jinja2 template for each node's HAProxy.
     #[arg(short, long, value_name = "FILE")]
     pub template: Option<PathBuf>,
+    /// The container runtime [default: containerd]
+    #[arg(long, value_parser = ["crio", "containerd"])]
+    pub runtime: Option<String>,
+    /// A label for the cluster. Repeat it for more.
+    #[arg(long, value_name = "KEY=VALUE")]
+    pub label: Vec<LabelEdit>,
     /// Let nothing out of the nodes.
     #[arg(long)]
     pub offline: bool,
@@ -246,11 +307,19 @@ pub struct CreateCluster {
 #[derive(Debug, Subcommand)]
 pub enum Get {
     /// List the clusters.
-    Clusters(Output),
+    Clusters {
+        /// Only those whose labels match, such as `site=berlin,tier!=test`.
+        #[arg(long)]
+        selector: Option<kw_spec::Selector>,
+        #[command(flatten)]
+        output: Output,
+    },
     /// Show a cluster's settings. With `-o yaml`, print its current file.
     Cluster(Report),
     /// List a cluster's nodes.
     Nodes(Report),
+    /// List when a cluster's certificates expire.
+    Certs(FleetReport),
     /// Print a kubeconfig for a cluster.
     Kubeconfig(Report),
 }
@@ -318,7 +387,7 @@ pub enum Delete {
     },
 }
 
-#[derive(Debug, Default, Args)]
+#[derive(Debug, Clone, Default, Args)]
 pub struct Named {
     /// The cluster [default: the one chosen by `use`, or the only one]
     #[arg(short, long)]
@@ -326,7 +395,7 @@ pub struct Named {
 }
 
 /// A cluster's name, as a flag or by position.
-#[derive(Debug, Default, Args)]
+#[derive(Debug, Clone, Default, Args)]
 pub struct Which {
     #[command(flatten)]
     flag: Named,
@@ -370,7 +439,7 @@ pub struct Change {
 }
 
 /// The flags of every command that changes a cluster.
-#[derive(Debug, Default, Args)]
+#[derive(Debug, Clone, Copy, Default, Args)]
 pub struct How {
     /// Print the plan, and change nothing.
     #[arg(long)]

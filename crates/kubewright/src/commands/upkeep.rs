@@ -1,0 +1,87 @@
+//! `update`, `backup`, `restore` and `change labels`.
+
+use std::sync::Arc;
+
+use kw_lifecycle::{Backup, Environment, Error, Intent, Update, change_labels};
+use kw_spec::{ClusterName, LabelEdit, Secret};
+use kw_state::backup::{Keys, Seal};
+use miette::Result;
+
+use super::files::ClusterFile;
+use super::operate::operate;
+use super::{chosen, fleet, look};
+use crate::cli;
+use crate::ui::{self, Ui};
+
+pub async fn update(ui: &Ui, env: Environment, arguments: cli::Update) -> Result<i32> {
+    let cli::Update { node, reboot, loadbalancer, template, no_packages, change } = arguments;
+    let template = template.map(|path| ClusterFile::open(&path, None)?.text()).transpose()?;
+    let update = Update { packages: !no_packages, reboot, proxies: loadbalancer, template, node };
+    fleet::change(ui, env, Intent::Update(update), change).await
+}
+
+fn given_passphrase() -> Option<Secret> {
+    std::env::var("KUBEWRIGHT_PASSPHRASE").ok().filter(|text| !text.is_empty()).map(Secret::new)
+}
+
+fn new_passphrase() -> Result<Secret> {
+    if let Some(passphrase) = given_passphrase() {
+        return Ok(passphrase);
+    }
+    let hint = "set KUBEWRIGHT_PASSPHRASE, or give an age public key with --recipient";
+    match ui::ask_secret("a passphrase for the backup").filter(|typed| !typed.expose().is_empty()) {
+        None => Err(Error::usage("a backup holds the cluster's keys, so it must be encrypted", hint).into()),
+        Some(first) if ui::ask_secret("the same again").as_ref() == Some(&first) => Ok(first),
+        Some(_) => Err(Error::usage("the two passphrases differ", hint).into()),
+    }
+}
+
+pub async fn backup(ui: &Ui, env: Environment, cli::Backup { to, recipient, change }: cli::Backup) -> Result<i32> {
+    if change.clusters.one(&env)?.is_none() && !to.is_dir() {
+        return Err(Error::usage(
+            format!("{} is not a folder", to.display()),
+            "several clusters' backups go in a folder that exists",
+        )
+        .into());
+    }
+    let seal = match recipient.is_empty() {
+        false => Seal::Recipients(recipient),
+        true if change.how.dry_run => Seal::OwnKey,
+        true => Seal::Passphrase(new_passphrase()?),
+    };
+    fleet::change(ui, env, Intent::Backup { to, seal }, change).await
+}
+
+pub async fn restore(
+    ui: &Ui,
+    env: Environment,
+    cli::Restore { from, identity, file, which, how }: cli::Restore,
+) -> Result<()> {
+    let passphrase = || given_passphrase().or_else(|| ui::ask_secret("the backup's passphrase"));
+    let backup = Backup::open(&env, &from, Keys { identity_files: &identity, passphrase: &passphrase })?;
+    let name = backup.cluster().clone();
+    let mut file = file.map(|path| ClusterFile::open(&path, None)).transpose()?;
+    file.iter_mut().for_each(|file| file.surroundings.default_name = name.clone());
+    let onto = file.map(|file| file.read()).transpose()?.map(Box::new);
+    if let Some(other) =
+        which.given().into_iter().chain(onto.as_ref().map(|spec| spec.name.clone())).find(|other| *other != name)
+    {
+        return Err(Error::refused(
+            format!("the backup is of cluster {name}, and not of {other}"),
+            "a cluster is restored under its own name",
+        )
+        .into());
+    }
+    operate(ui, env, &name, Intent::Restore { backup: Arc::new(backup), onto }, how).await
+}
+
+pub fn labels(
+    ui: &Ui,
+    env: &Environment,
+    name: Option<ClusterName>,
+    edits: Vec<LabelEdit>,
+    dry_run: bool,
+) -> Result<()> {
+    let record = change_labels(env, &chosen(env, name)?, edits, dry_run)?;
+    ui.print(&(look::labels(&record.spec.labels) + "\n"))
+}

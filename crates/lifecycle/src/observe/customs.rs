@@ -1,0 +1,54 @@
+//! What an operator has added to a control plane. A new one must have it too, or it might, for one,
+//! be unable to read encrypted Secrets.
+
+use std::collections::BTreeMap;
+
+use base64::Engine as _;
+use base64::engine::general_purpose::STANDARD;
+use kw_host::{Command, File};
+use kw_spec::{Node, Secret};
+use serde::{Deserialize, Serialize};
+
+use super::manifests::{self, API_SERVER, Manifests, Texts};
+use crate::render::{audit, edits};
+use crate::{Context, Result};
+
+/// Under /etc/kubernetes/pki: what each control plane gets from the record, or makes for itself.
+const ISSUED: [&str; 5] = ["apiserver", "ca.", "etcd/", "front-proxy-", "sa."];
+
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+pub struct Customs {
+    /// Their difference is the edits.
+    pub base: Texts,
+    pub live: Texts,
+    /// The files that the API server's flags point to, by path, in base64.
+    files: BTreeMap<String, Secret>,
+}
+
+impl Customs {
+    pub async fn gather(context: &Context, node: &Node) -> Result<Self> {
+        let host = context.host(node);
+        let Manifests { mut base, mut live, .. } = Manifests::read(&*host, &[]).await?;
+        // etcd's flags are each member's own.
+        base.retain(|name, _| name.starts_with("kube-"));
+        live.retain(|name, _| base.contains_key(name) || name == API_SERVER);
+
+        let server = live.get(API_SERVER).map(|text| manifests::parse(API_SERVER, text)).transpose()?;
+        let mut paths = server.as_ref().map(edits::files_named).unwrap_or_default();
+        paths.retain(|path| {
+            let in_pki = path.strip_prefix("/etc/kubernetes/pki/");
+            !path.starts_with(audit::POLICY_STEM)
+                && !in_pki.is_some_and(|name| ISSUED.iter().any(|own| name.starts_with(own)))
+        });
+        const READ: &str = r#"for file; do [ ! -f "$file" ] || head -c 4194304 -- "$file" | base64 -w 0; echo; done"#;
+        let contents = host.run(&Command::script("read-files", READ).args(&paths)).await?;
+        let files = paths.into_iter().zip(contents.lines()).filter(|(_, content)| !content.is_empty());
+        Ok(Self { base, live, files: files.map(|(path, content)| (path, Secret::new(content))).collect() })
+    }
+
+    pub fn files(&self) -> Vec<File> {
+        let file =
+            |(path, content): (&String, &Secret)| Some(File::private(path, STANDARD.decode(content.expose()).ok()?));
+        self.files.iter().filter_map(file).collect()
+    }
+}

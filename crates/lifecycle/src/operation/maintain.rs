@@ -1,0 +1,254 @@
+//! Preparing the work of a cluster's later life, and refusing what could not be finished.
+
+use std::io::{ErrorKind, Read};
+use std::path::Path;
+
+use futures::future::try_join_all;
+use kw_host::Command;
+use kw_spec::yaml::Source;
+use kw_spec::{Node, PROXY_PORT, Role, Runtime, Version};
+use kw_state::backup::Seal;
+
+use super::Operation;
+use crate::observe::manifests::Manifests;
+use crate::observe::{Observed, node_settled};
+use crate::plan::{self, Plan, Update};
+use crate::record::Goal;
+use crate::render::node::NodeView;
+use crate::{Context, Environment, Error, Result, observe, outlook, release, resolve};
+
+impl Operation {
+    pub(super) async fn upgrade(
+        &mut self,
+        context: Context,
+        version: Version,
+        step: bool,
+        reinstall: bool,
+    ) -> Result<Context> {
+        let goal = Goal { version, reinstall, ..context.record().goal() };
+        self.roll_out(context, goal, step).await
+    }
+
+    pub(super) async fn change_runtime(&mut self, context: Context, runtime: Runtime) -> Result<Context> {
+        let record = context.record();
+        if record.goal().version != record.spec.kubernetes_version && record.is_mixed() {
+            return Err(Error::refused(record.unfinished_rollout().unwrap_or_default(), "finish that first"));
+        }
+        self.roll_out(context, Goal { version: record.spec.kubernetes_version, runtime, reinstall: false }, false).await
+    }
+
+    async fn roll_out(&mut self, context: Context, goal: Goal, may_walk: bool) -> Result<Context> {
+        context.record().check_finished()?;
+        let hops = resolve::hops(&context.record(), goal, may_walk, &context.env.store)?;
+        if !hops.is_empty() {
+            context.secrets()?;
+            let observed = observe::nodes_and_api(&context, None).await?;
+            observed.check_reach(&context.record(), |_| false)?;
+            self.plan = plan_rollout(&context, &observed, &hops).await?;
+        }
+        Ok(context)
+    }
+
+    pub(super) async fn change_audit_log(&mut self, context: Context, on: bool) -> Result<Context> {
+        context.record().check_finished()?;
+        let policy = if on { audit_policy(&context.env)? } else { None };
+        context.amend(|record| (record.spec.api.audit_log, record.audit_policy) = (on, policy))?;
+        let context = self.converge(context, None).await?;
+        check_started(&context, |node| node.role == Role::ControlPlane).await.map(|()| context)
+    }
+
+    pub(super) async fn renew(&mut self, context: Context) -> Result<Context> {
+        let record = context.record();
+        record.check_finished()?;
+        context.secrets()?;
+        let observed = observe::nodes_and_api(&context, None).await?;
+        let notices = observed.check_reach(&record, |node| node.role == Role::Worker || observed.api.is_ok())?;
+        let mut nodes: Vec<&Node> = record.spec.nodes.iter().filter(|node| observed.facts(node).is_some()).collect();
+        nodes.retain(|node| record.placement(node).joined);
+        if observed.api.is_err() {
+            check_started(&context, |node| node.role == Role::ControlPlane).await?;
+        }
+        // One whose certificates have expired is down already, so it is mended before another is restarted.
+        let found =
+            context.certificates_of(nodes.iter().copied().filter(|node| node.role == Role::ControlPlane)).await?;
+        let own = |node: &Node| {
+            found
+                .certificates
+                .iter()
+                .filter(|found| found.node.as_ref() == Some(&node.name))
+                .map(|found| found.expires)
+                .min()
+        };
+        nodes.sort_by_cached_key(|node| own(node));
+        if let Some(authority) = found.certificates.iter().find(|found| found.authority && found.has_expired()) {
+            return Err(Error::refused(
+                format!("the authority {} has expired", authority.title()),
+                "`renew cert` does not replace authorities",
+            ));
+        }
+        self.plan = Plan { notices, ..plan::renew(&nodes, observed.api.is_ok()) };
+        Ok(context)
+    }
+
+    pub(super) async fn update(&mut self, context: Context, update: &Update) -> Result<Context> {
+        let record = context.record();
+        record.check_finished()?;
+        let mut nodes = match &update.node {
+            Some(name) => vec![record.find_node(name)?],
+            None => record.spec.nodes.iter().collect(),
+        };
+        nodes.retain(|node| record.placement(node).joined);
+        if let Some(template) = &update.template {
+            context.amend(|record| record.spec.api.proxy_template = Some(template.clone()))?;
+            resolve::check_support(&context.record().spec)?;
+        }
+        context.secrets()?;
+        let observed = observe::nodes_and_api(&context, None).await?;
+        observed.check_reach(&record, |node| !nodes.contains(&node))?;
+        check_started(&context, |node| nodes.contains(&node)).await?;
+        if update.proxies {
+            check_proxy(&context).await?;
+        }
+        if update.reboot {
+            if let Some(unfinished) = record.unfinished_rollout() {
+                return Err(Error::refused(unfinished, "finish that first"));
+            }
+            observed.check_api(&record)?;
+        }
+        self.plan = plan::update(&nodes, update, context.env.serial);
+        if update.packages && record.local.is_some() {
+            self.plan.notices.push("a local node keeps updated packages only as long as its container".to_owned());
+        }
+        Ok(context)
+    }
+
+    pub(super) async fn back_up(&mut self, mut context: Context, to: &Path, seal: Seal) -> Result<Context> {
+        let record = context.record();
+        record.check_finished()?;
+        let now = time::OffsetDateTime::now_utc();
+        let stamp = format!("{}T{:02}{:02}{:02}Z", now.date(), now.hour(), now.minute(), now.second());
+        let to = if to.is_dir() { to.join(format!("{}-{stamp}.backup", record.spec.name)) } else { to.to_owned() };
+        check_replaceable(&to)?;
+        context.secrets()?;
+        observe::nodes_and_api(&context, None).await?;
+        (context.seal, self.plan) = (seal, plan::backup(&to));
+        Ok(context)
+    }
+}
+
+pub(super) async fn plan_rollout(context: &Context, observed: &Observed, hops: &[Goal]) -> Result<Plan> {
+    let record = context.record();
+    let is_moving = |node: &Node| record.placement(node).moving;
+    // The API may be away because a control plane was left halfway, and then only going on brings it back.
+    if observed.api.is_ok() || !record.spec.control_planes().any(is_moving) {
+        let api = observed.check_api(&record)?;
+        // Nodes that `apply` is about to add cannot be Ready yet.
+        let members = record.spec.nodes.iter().filter(|node| record.placement(node).joined && !is_moving(node));
+        let unwell = |node: &Node| {
+            Some(format!("{}: {}", node.name, node_settled(&record, api.nodes.get(node.name.as_str())).err()?))
+        };
+        let faults: Vec<String> = members.filter_map(unwell).collect();
+        // A node that was left halfway is finished whatever the others are like.
+        if !faults.is_empty() && !record.spec.nodes.iter().any(is_moving) {
+            return Err(Error::refused(
+                format!("nothing was changed, because these nodes are not Ready:\n{}", faults.join("\n")),
+                format!(
+                    "repair them with `kubewright start {0}`, or remove them with `kubewright delete -n NODE {0}`",
+                    record.spec.name
+                ),
+            ));
+        }
+    }
+    let control_planes = context.reached_control_planes();
+    try_join_all(
+        control_planes
+            .iter()
+            .map(async |node| Manifests::read(&*context.host(node), &[]).await?.check_for_twins(&node.title())),
+    )
+    .await?;
+
+    let backup = context.env.home.cluster(&record.spec.name).upgrade_backup();
+    let mut plan = plan::roll_out(&record, hops, context.env.serial, &backup)?;
+    if let Some(last) = hops.last().filter(|last| last.version != record.spec.kubernetes_version) {
+        plan.notices.extend(release::end_of_life(last.version));
+        let removed = outlook::removed_apis(context, last.version).await;
+        plan.notices.extend(removed.iter().filter(|api| !api.only_watched).map(|api| format!("in use: {api}")));
+    }
+    Ok(plan)
+}
+
+/// Hosts that are down have been refused by now. This is for containers.
+async fn check_started(context: &Context, needed: impl Fn(&Node) -> bool) -> Result<()> {
+    let record = context.record();
+    try_join_all(record.spec.nodes.iter().filter(|node| needed(node)).map(|node| context.reach(node))).await.map(drop)
+}
+
+/// The user's own, if there is one.
+pub(super) fn audit_policy(env: &Environment) -> Result<Option<String>> {
+    let (path, mut bytes) = (env.home.audit_policy(), Vec::new());
+    match std::fs::File::open(&path)
+        .and_then(|file| file.take(kw_spec::MAX_FILE_BYTES as u64 + 1).read_to_end(&mut bytes))
+    {
+        Err(error) if error.kind() == ErrorKind::NotFound => return Ok(None),
+        read => read.map_err(kw_state::Error::io("read", &path))?,
+    };
+    let source = Source::new(&path.display().to_string(), &bytes)?;
+    if source.parse::<serde_json::Value>()?["kind"] != "Policy" {
+        return Err(Error::usage(
+            format!("{} is not an audit policy", path.display()),
+            "it needs `kind: Policy`; without the file, a default is used",
+        ));
+    }
+    Ok(Some(source.into_text()))
+}
+
+/// Has a control plane's HAProxy check the record's template, as it would be rendered.
+pub(super) async fn check_proxy(context: &Context) -> Result<()> {
+    const CHECK: &str = r#"file=$(mktemp /run/kubewright-haproxy.XXXXXX); cat >"$file"; "$1" -c -f "$file"; set -- $?; rm "$file"; exit "$1""#;
+    let record = context.record();
+    for node in context.reached_control_planes() {
+        let (facts, Ok(payload)) = (context.facts(&node).await?, record.payload_of(&node)) else { continue };
+        if !facts.has(payload) {
+            continue;
+        }
+        let config =
+            NodeView { record: &record, payload, node: &node, facts: &facts }.api_proxy().files.remove(0).content;
+        let command = Command::script("check-proxy", CHECK).arg(payload.program("haproxy"));
+        let checked = context.host(&node).output(&command, &mut config.as_slice()).await?;
+        let fault = match checked.status {
+            0 if String::from_utf8_lossy(&config).contains(&format!(":{PROXY_PORT}")) => break,
+            0 => format!("it does not listen on port {PROXY_PORT}"),
+            _ => format!("HAProxy said:\n{}", checked.last_words()),
+        };
+        return Err(Error::usage(
+            format!("nothing was changed, because the HAProxy template cannot be used: {fault}"),
+            "correct the template",
+        ));
+    }
+    Ok(())
+}
+
+/// A backup takes the place of an earlier one, and of nothing else.
+fn check_replaceable(path: &Path) -> Result<()> {
+    const AGE: &[u8] = b"age-encryption.org/";
+    let mut start = Vec::new();
+    let is_ours = match path.metadata() {
+        Err(_) => {
+            let folder =
+                std::path::absolute(path).ok().and_then(|path| Some(path.parent()?.to_owned())).unwrap_or_default();
+            return std::fs::read_dir(&folder)
+                .map(drop)
+                .map_err(|error| kw_state::Error::io("write in", &folder)(error).into());
+        }
+        Ok(found) if !found.is_file() => false,
+        Ok(_) => {
+            let read = std::fs::File::open(path).and_then(|file| file.take(AGE.len() as u64).read_to_end(&mut start));
+            read.map_err(kw_state::Error::io("read", path))? == 0 || start == AGE
+        }
+    };
+    if is_ours {
+        Ok(())
+    } else {
+        Err(Error::refused(format!("{} exists, and is not a backup", path.display()), "name another file"))
+    }
+}

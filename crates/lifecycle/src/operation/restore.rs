@@ -1,0 +1,172 @@
+//! Preparing a restore: whose backup it is, and which nodes there still are to put it on.
+
+use std::sync::Arc;
+
+use kw_host::Provider;
+use kw_host::docker::Engine;
+use kw_spec::{Cluster, Node, Role};
+
+use super::Operation;
+use crate::pki::Secrets;
+use crate::render::machines;
+use crate::{Backup, Context, Environment, Error, Record, Result, Stage, kubeconfig, observe, preflight, resolve};
+
+impl Operation {
+    pub(super) async fn restore(
+        &mut self,
+        env: Environment,
+        backup: Arc<Backup>,
+        onto: Option<Cluster>,
+    ) -> Result<Context> {
+        let folder = env.home.cluster(backup.cluster());
+        let existing: Option<Record> = folder.record()?;
+        let is_known = existing.is_some();
+        let mut record = match existing {
+            Some(record) => check_identity(&record, &backup.contents.record).map(|()| record)?,
+            None => kubeconfig::check(&env).map(|()| from_backup(&backup))?,
+        };
+        let mut secrets = backup.contents.secrets.clone().with_passwords_of(folder.secrets().ok()).with_new_admin()?;
+
+        let mut spec = record.spec.clone();
+        if let Some(mut wanted) = onto {
+            secrets.take_passwords(&mut wanted);
+            resolve::carry_over(&record, &mut wanted);
+            (wanted.kubernetes_version, wanted.runtime) = (spec.kubernetes_version, spec.runtime);
+            resolve::check_support(&wanted)?;
+            resolve::check_fixed(&spec, &wanted)?;
+            spec = wanted;
+        }
+        // What the file says of a node that stays counts, but the node must be the same one.
+        let stays = |node: &Node| {
+            spec.node(&node.name).filter(|new| !new.unnamed && (&new.host, new.role) == (&node.host, node.role))
+        };
+        for gone in
+            record.spec.nodes.iter().chain(&record.leaving).filter(|node| stays(node).is_none() && node.host.is_some())
+        {
+            self.plan
+                .notices
+                .push(format!("{} is no longer part of the cluster: keep it off, or reinstall it", gone.title()));
+        }
+        record.spec.nodes = record.spec.nodes.iter().filter_map(stays).cloned().collect();
+        record.leaving.clear();
+        record.nodes.retain(|name, _| record.spec.node(name).is_some());
+        record.stage = Stage::Restoring;
+
+        let mut context = match spec.is_local() {
+            true => self.restore_on_engine(env, spec, record, is_known, secrets).await?,
+            false => self.restore_on_hosts(env, spec, record, secrets).await?,
+        };
+        context.amend(|record| {
+            for node in record.spec.control_planes().cloned().collect::<Vec<_>>() {
+                record.place(&node).votes = true;
+            }
+            record.exported_server = None;
+        })?;
+        self.plan.notices.push(format!(
+            "the cluster's objects go back to {}; volumes' data is not in a backup, and etcd's present data is set aside in /var/lib/etcd",
+            backup.contents.taken.truncate_to_second().format(&time::format_description::well_known::Rfc3339).unwrap_or_default()
+        ));
+        context.restoring = Some(backup);
+        self.converge(context, None).await
+    }
+
+    async fn restore_on_engine(
+        &mut self,
+        env: Environment,
+        spec: Cluster,
+        mut record: Record,
+        is_known: bool,
+        secrets: Secrets,
+    ) -> Result<Context> {
+        let inventory = Engine::from_env().await?.inventory(&record.local().owner).await?;
+        if is_known || !inventory.is_empty() {
+            for node in record.spec.nodes.clone() {
+                record.place(&node).joined &=
+                    inventory.volumes.contains(&machines::volume_name(&spec.name, &node.name));
+            }
+            return self.on_engine(env, spec, Some(record), secrets).await;
+        }
+        // Nothing of it is here, so its subnet and ports are chosen afresh.
+        let context = self.on_engine(env, spec, None, secrets).await?;
+        let Record { id, payload, audit_policy, former_names, revision, stage, created, .. } = record;
+        context.amend(|new| {
+            *new = Record { id, payload, audit_policy, former_names, revision, stage, created, ..new.clone() }
+        })?;
+        Ok(context)
+    }
+
+    /// A control plane that is dead leaves the cluster. Were two to come back, they would have a quorum of the old data.
+    async fn restore_on_hosts(
+        &mut self,
+        env: Environment,
+        mut spec: Cluster,
+        mut record: Record,
+        secrets: Secrets,
+    ) -> Result<Context> {
+        let known = Context::detached(env.clone(), record.clone()).with_secrets(secrets.clone());
+        let observed = observe::nodes(&known).await?;
+        observed.check_reach(&record, |_| true)?;
+        record.host_keys = known.keyring.known();
+
+        let is_dead = |node: &Node| {
+            node.role == Role::ControlPlane && observed.nodes.contains_key(&node.name) && observed.is_down(node)
+        };
+        let dead: Vec<Node> = spec.nodes.extract_if(.., |node| is_dead(node)).collect();
+        let Some(heir) = spec.control_planes().next().cloned() else {
+            let hosts: Vec<_> = dead.iter().map(Node::title).collect();
+            return Err(Error::failed(
+                format!("no control plane answers: {}", hosts.join(", ")),
+                "bring one back, or list fresh hosts in a cluster file, for `restore --from BACKUP -f FILE`",
+            ));
+        };
+        for node in &dead {
+            self.plan
+                .notices
+                .push(format!("{} does not answer, and leaves the cluster; adding it back resets it", node.title()));
+            if let Some(endpoint) =
+                spec.api.endpoint.as_mut().filter(|endpoint| record.is_at(node, endpoint.host.as_str()))
+            {
+                endpoint.host = heir.host.clone().expect("every node of this cluster is a host");
+            }
+        }
+        // A host that was installed afresh is checked as any new one is.
+        let is_ours =
+            |node: &Node| observed.facts(node).is_none_or(|facts| facts.member_of == Some(record.membership()));
+        let fresh = record.spec.nodes.iter().filter(|node| !is_ours(node));
+        for name in fresh.chain(&dead).map(|node| node.name.clone()).collect::<Vec<_>>() {
+            record.nodes.remove(&name);
+        }
+        preflight::admit(env, spec, Some(record), secrets).await
+    }
+}
+
+fn check_identity(record: &Record, saved: &Record) -> Result<()> {
+    let (name, ours, theirs) = (&record.spec.name, record.spec.kubernetes_version, saved.spec.kubernetes_version);
+    if record.id != saved.id {
+        return Err(Error::refused(
+            format!("the backup is of another cluster that was named {name}"),
+            "to bring that one back, first delete this one, or use another KUBEWRIGHT_HOME",
+        ));
+    }
+    if record.stage == Stage::Deleting {
+        return Err(record.unfinished());
+    }
+    if !(0..=1).contains(&ours.minors_past(theirs)) {
+        return Err(Error::refused(
+            format!("the backup is of Kubernetes {theirs}, whose data {ours} may be unable to read"),
+            format!("run `kubewright delete cluster {name}` first; the restored cluster then has the backup's version"),
+        ));
+    }
+    Ok(())
+}
+
+fn from_backup(backup: &Backup) -> Record {
+    let mut record = backup.contents.record.clone();
+    record.revision.adopt();
+    // Taken halfway through an upgrade, its data may already be the newer version's.
+    if record.is_mixed() {
+        record.adopt_target();
+    }
+    record.target = None;
+    record
+}

@@ -1,0 +1,22 @@
+#!/bin/sh
+# Stops a control plane, and moves its data, manifests and certificates to a new folder beside etcd's.
+# $1 is the agent, and $2 the runtime's socket.
+set -eu
+umask 077
+systemctl stop kubelet.service 2>/dev/null || true
+"$1" remove-pods "$2" --control-plane --grace 2
+
+mkdir -p /var/lib/etcd
+aside=$(mktemp -d "/var/lib/etcd/before-restore-$(date -u +%Y%m%dT%H%M%SZ).XXX")
+[ ! -d /etc/kubernetes/pki ] || cp -a /etc/kubernetes/pki/ "$aside/pki"
+rm -rf /etc/kubewright/applied/certificates /etc/kubewright/applied/control-plane /etc/kubewright/applied/etcd \
+    /etc/kubewright/restarting /etc/kubewright/previous
+# The certificates may have expired while the cluster was down, so they are made again.
+rm -f /etc/kubernetes/pki/apiserver* /etc/kubernetes/pki/front-proxy-client.* /etc/kubernetes/pki/etcd/server.* \
+    /etc/kubernetes/pki/etcd/peer.* /etc/kubernetes/pki/etcd/healthcheck-client.*
+for path in /var/lib/etcd/member /etc/kubernetes/manifests/etcd.yaml /etc/kubernetes/manifests/kube-apiserver.yaml \
+    /etc/kubernetes/manifests/kube-controller-manager.yaml /etc/kubernetes/manifests/kube-scheduler.yaml \
+    /etc/kubernetes/admin.conf /etc/kubernetes/super-admin.conf /etc/kubernetes/controller-manager.conf /etc/kubernetes/scheduler.conf; do
+    [ ! -e "$path" ] || mv "$path" "$aside"
+done
+rmdir "$aside" 2>/dev/null || true

@@ -1,0 +1,138 @@
+//! Writing static pods' manifests: with the operator's edits kept, and seen through to the pods' restart.
+//!
+//! Our own copies stay out of the kubelet's folder, where they would be pods too.
+
+use std::time::Duration;
+
+use kw_host::{Command, File};
+use kw_spec::yaml;
+use serde_json::Value;
+
+use super::{Site, readiness};
+use crate::observe::customs::Customs;
+use crate::observe::manifests::{BASE, LIVE, Manifests, Texts, parse};
+use crate::render::edits::{Merged, drops_encryption, merge_pod};
+use crate::{Error, Result, api};
+
+const PREVIOUS: &str = "/etc/kubewright/previous";
+const RESTARTING: &str = "/etc/kubewright/restarting";
+/// How a `previous` file's name starts when it is the base's and not the manifest's.
+const OF_BASE: &str = "base-";
+
+/// What kubeadm has just generated, with the edits of this node, or else of `inherited`.
+pub fn merged(found: &Manifests, inherited: &Customs, site: &Site, warn: impl Fn(String)) -> Result<Texts> {
+    let merge = |(name, new): (&String, &String)| {
+        let (base, live) = match found.live.get(name) {
+            Some(live) => (found.base.get(name), Some(live)),
+            None => (inherited.base.get(name), inherited.live.get(name)),
+        };
+        let Some(text) = live else { return Ok((name.clone(), new.clone())) };
+        let (base, live, ours) =
+            (base.map(|base| parse(name, base)).transpose()?, parse(name, text)?, parse(name, new)?);
+        let Merged { result, overruled } = merge_pod(base.as_ref(), &live, &ours);
+        if drops_encryption(&live, &result) {
+            return Err(Error::refused(
+                format!(
+                    "the API server on {} would lose --encryption-provider-config, and with it the Secrets",
+                    site.node.name
+                ),
+                "keep that flag in `api.args`, or decrypt the Secrets and take it out of the manifest yourself",
+            ));
+        }
+        if !overruled.is_empty() && base.is_some() {
+            warn(format!(
+                "in {name} on {}, our new values replace your edits of {}",
+                site.node.name,
+                overruled.join(", ")
+            ));
+        }
+        let text = if result == live {
+            text.clone()
+        } else if result == ours {
+            new.clone()
+        } else {
+            yaml::to_string(&result)
+        };
+        Ok((name.clone(), text))
+    };
+    found.new.iter().map(merge).collect()
+}
+
+pub fn edit(name: &str, text: &mut String, change: impl FnOnce(&mut Value)) -> Result<()> {
+    let (before, mut pod) = (parse(name, text)?, parse(name, text)?);
+    change(&mut pod);
+    if pod != before {
+        *text = yaml::to_string(&pod);
+    }
+    Ok(())
+}
+
+/// Puts `wanted` in place. Where pods run already, this ends only once the new ones have started, so
+/// that no health check takes an old one for them. Where the API server worked before, it must work
+/// again, or the change is taken back.
+pub async fn install(site: &Site<'_>, found: &Manifests, wanted: &Texts, mut files: Vec<File>) -> Result<()> {
+    let at = |folder: &str, name: &str, text: &str| File::private(format!("{folder}/{name}"), text);
+    let changed: Vec<&String> = wanted.keys().filter(|name| found.live.get(*name) != wanted.get(*name)).collect();
+    let replaced: Vec<&String> = changed.iter().copied().filter(|name| found.live.contains_key(*name)).collect();
+    let restarts = !replaced.is_empty() || !found.pending.is_empty();
+    if restarts {
+        found.check_for_twins(&site.node.title())?;
+    }
+
+    let mut previous = found.previous.clone();
+    if !replaced.is_empty() && previous.is_empty() && is_ready(site).await {
+        previous.extend(replaced.iter().map(|name| ((*name).clone(), found.live[*name].clone())));
+        previous.extend(
+            replaced.iter().filter_map(|name| Some((format!("{OF_BASE}{name}"), found.base.get(*name)?.clone()))),
+        );
+        files.extend(previous.iter().map(|(name, text)| at(PREVIOUS, name, text)));
+    }
+    files.extend(replaced.iter().map(|name| at(RESTARTING, name, "")));
+    files.extend(changed.iter().map(|name| at(LIVE, name, &wanted[*name])));
+    files.extend(found.new.iter().map(|(name, text)| at(BASE, name, text)));
+    site.host.write(&files).await?;
+    if !restarts && previous.is_empty() {
+        return Ok(());
+    }
+
+    let Err(failure) = see_through(site, !previous.is_empty()).await else { return Ok(()) };
+    // A host that went away says nothing about the change.
+    if previous.is_empty() || !matches!(failure, Error::Timeout { .. } | Error::Failed { .. }) {
+        return Err(failure);
+    }
+    let back = previous.iter().flat_map(|(name, text)| match name.strip_prefix(OF_BASE) {
+        Some(name) => vec![at(BASE, name, text)],
+        None => vec![at(RESTARTING, name, ""), at(LIVE, name, text)],
+    });
+    site.host.write(&back.collect::<Vec<_>>()).await?;
+    see_through(site, true).await?;
+    Err(Error::RolledBack(format!("the change was rolled back, because {failure}")))
+}
+
+async fn is_ready(site: &Site<'_>) -> bool {
+    let Ok(client) = site.context.api_on(&site.node) else { return false };
+    matches!(site.context.env.wait("an answer", 10).on(api::readiness(&client)).await, Ok(Ok(())))
+}
+
+async fn see_through(site: &Site<'_>, must_work: bool) -> Result<()> {
+    let script = |verb| Command::script("watch-static-pods", include_str!("static-pods.sh")).arg(verb);
+    let wait = site.context.env.wait("the kubelet to take up the new manifests", 180);
+    let started = wait.on(site.host.run(&script("started"))).await;
+    let kubelet_runs = readiness::with_evidence(site.context, &site.node, started).await??.is_empty();
+    if must_work && kubelet_runs {
+        let crashed = async {
+            loop {
+                tokio::time::sleep(Duration::from_secs(1)).await;
+                if let Some(said) = site.host.run(&script("crashed")).await.ok().filter(|said| !said.is_empty()) {
+                    return Error::failed(said.trim_end(), "");
+                }
+            }
+        };
+        tokio::select! {
+            ready = readiness::control_plane(site.context, &site.node) => ready?,
+            crashed = crashed => return Err(crashed),
+        }
+    }
+    site.host.run(&script("done")).await?;
+    Ok(())
+}
