@@ -72,7 +72,7 @@ pub async fn remove(Settings { socket, control_plane, grace }: Settings) -> Resu
     let is_meant = |pod: &&Pod| {
         !control_plane || has(pod, "tier", "control-plane") && has(pod, "io.kubernetes.pod.namespace", "kube-system")
     };
-    try_join_all(pods.items.iter().filter(is_meant).map(async |pod| {
+    let remove = async |pod: &Pod| {
         let own = containers.items.iter().filter(|container| container.pod == pod.id);
         try_join_all(own.map(async |container| {
             call::<()>(&runtime, "StopContainer", &Stop { id: container.id.clone(), seconds: grace }).await
@@ -81,9 +81,14 @@ pub async fn remove(Settings { socket, control_plane, grace }: Settings) -> Resu
         let named = Stop { id: pod.id.clone(), seconds: 0 };
         call::<()>(&runtime, "StopPodSandbox", &named).await?;
         call::<()>(&runtime, "RemovePodSandbox", &named).await
-    }))
-    .await
-    .map(drop)
+    };
+    // An API server that has lost its etcd is slow to stop.
+    let (etcd, others): (Vec<&Pod>, Vec<&Pod>) =
+        pods.items.iter().filter(is_meant).partition(|pod| has(pod, "component", "etcd"));
+    for group in [others, etcd] {
+        try_join_all(group.into_iter().map(&remove)).await?;
+    }
+    Ok(())
 }
 
 /// One gRPC call. Each message follows a flag and its length, and the outcome follows the answer.

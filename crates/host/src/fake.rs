@@ -23,7 +23,13 @@ struct World {
     files: BTreeMap<(String, String), Vec<u8>>,
     replies: Vec<(String, String)>,
     failures: Vec<(String, String)>,
+    answers: Vec<(String, Answer)>,
+    /// How many more calls succeed before all fail.
+    calls_left: Option<usize>,
 }
+
+/// From a command, and the files that were written to its host, to what it prints.
+type Answer = Box<dyn Fn(&str, &BTreeMap<&str, &[u8]>) -> String + Send>;
 
 impl Fake {
     /// Every change that was asked for, in order: `start dev-cp1`, `dev-cp1: systemctl start kubelet`.
@@ -36,6 +42,16 @@ impl Fake {
         self.world().replies.push((pattern.to_owned(), stdout.to_owned()));
     }
 
+    /// As [`Self::reply`], for an answer that depends on what has been done.
+    pub fn answer(&self, pattern: &str, answer: impl Fn(&str, &BTreeMap<&str, &[u8]>) -> String + Send + 'static) {
+        self.world().answers.push((pattern.to_owned(), Box::new(answer)));
+    }
+
+    /// Makes every call fail after this many more, as if the caller had been killed. `None` ends that.
+    pub fn cut_off_after(&self, calls: Option<usize>) {
+        self.world().calls_left = calls;
+    }
+
     /// Makes the next call that contains `pattern` fail, saying `said`.
     pub fn fail_once(&self, pattern: &str, said: &str) {
         self.world().failures.push((pattern.to_owned(), said.to_owned()));
@@ -46,8 +62,13 @@ impl Fake {
     }
 
     /// Records a call, and returns the failure that awaited it.
-    fn record(&self, call: &str) -> Option<String> {
+    pub fn record(&self, call: &str) -> Option<String> {
         let mut world = self.world();
+        match &mut world.calls_left {
+            Some(0) => return Some("cut off".to_owned()),
+            Some(left) => *left -= 1,
+            None => {}
+        }
         world.calls.push(call.to_owned());
         let index = world.failures.iter().position(|(pattern, _)| call.contains(pattern))?;
         Some(world.failures.remove(index).1)
@@ -148,7 +169,14 @@ impl Host for FakeHost {
             None => {
                 let world = self.fake.world();
                 let reply = world.replies.iter().rfind(|(pattern, _)| call.contains(pattern));
-                (0, Chunk::Stdout(reply.map(|(_, stdout)| stdout.clone()).unwrap_or_default().into()))
+                let own = world.files.iter().filter(|((host, _), _)| *host == self.name);
+                let files = own.map(|((_, path), content)| (path.as_str(), content.as_slice())).collect();
+                let answer = world
+                    .answers
+                    .iter()
+                    .rfind(|(pattern, _)| call.contains(pattern))
+                    .map(|(_, answer)| answer(&call, &files));
+                (0, Chunk::Stdout(answer.or(reply.map(|(_, stdout)| stdout.clone())).unwrap_or_default().into()))
             }
         };
         let output = futures::stream::iter([Ok(chunk)]).boxed();

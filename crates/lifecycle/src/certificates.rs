@@ -90,10 +90,4 @@ impl Context {
         let found = parsed.filter_map(|(name, body)| Certificate::parse(Some(node), name, body));
         Ok(found.filter(|found| node.role == Role::ControlPlane || !found.authority).collect())
     }
-
-    /// How long a node's first answer may take. Logging in may wait for the user to type something.
-    pub(crate) fn login_seconds(&self, node: &Node) -> u64 {
-        use std::io::IsTerminal;
-        if node.host.is_some() && std::io::stdin().is_terminal() { 300 } else { 90 }
-    }
 }

@@ -1,6 +1,6 @@
 #!/bin/sh
 # Prints a node's certificates, and never a key: a name and the PEM's body, one to a line.
-body() { sed -n '/BEGIN CERTIFICATE/,/END CERTIFICATE/{/END/q;/BEGIN/!p}' | tr -d '\r\n'; }
+body() { sed -n '/^-----BEGIN CERTIFICATE/,/^-----END/{/^-----END/q;/^-/!p}' | tr -d '\r\n'; }
 for file in /etc/kubernetes/pki/*.crt /etc/kubernetes/pki/etcd/*.crt; do
     name=${file#/etc/kubernetes/pki/}
     [ ! -e "$file" ] || echo "${name%.crt} $(body <"$file")"

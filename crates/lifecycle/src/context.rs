@@ -31,6 +31,8 @@ pub struct Environment {
     /// How many nodes may be worked on at once.
     pub serial: Option<usize>,
     pub ask: Ask,
+    /// For a look at many clusters, where one that hangs gets less time.
+    pub glance: bool,
     /// Hosts whose recorded SSH keys are to be replaced by those that they now show.
     pub accept_host_keys: Vec<String>,
 }
@@ -38,7 +40,7 @@ pub struct Environment {
 impl Environment {
     pub(crate) fn keyring(&self, mut host_keys: std::collections::BTreeMap<String, String>) -> Arc<Keyring> {
         host_keys.retain(|name, _| self.accept_host_keys.iter().all(|host| !name.starts_with(&format!("{host}:"))));
-        let patience = std::time::Duration::from_secs(self.wait("a host", 15).seconds());
+        let patience = std::time::Duration::from_secs(self.wait("a host", if self.glance { 8 } else { 15 }).seconds());
         Arc::new(Keyring::new(host_keys, patience, self.ask.clone()))
     }
 
@@ -222,6 +224,15 @@ impl Context {
             .entry(host.clone())
             .or_insert_with(|| Arc::new(SshHost::new(target, self.keyring.clone())))
             .clone()
+    }
+
+    /// How long a node's first answer may take. Logging in may wait for the user to type something.
+    pub(crate) fn login_seconds(&self, node: &Node) -> u64 {
+        match (self.env.glance, &node.host) {
+            (true, _) => 10,
+            (false, Some(_)) => 300,
+            (false, None) => 30,
+        }
     }
 
     /// A running node's facts, as they were when this command first asked.

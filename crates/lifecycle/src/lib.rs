@@ -20,6 +20,8 @@ mod record;
 mod release;
 mod render;
 mod resolve;
+#[cfg(test)]
+mod simulation;
 mod status;
 mod steps;
 #[cfg(test)]

@@ -63,6 +63,7 @@ pub fn context(record: Record, fake: &Fake) -> Context {
         timeout_factor: 1.0,
         serial: None,
         ask: Arc::new(|_| None),
+        glance: false,
         accept_host_keys: Vec::new(),
     };
     Context::new(env, record, Arc::new(fake.clone())).with_secrets(Secrets::generate(false).unwrap())

@@ -35,6 +35,7 @@ pub fn common_cluster() -> Result<Cluster> {
 
 /// Frees the cores for scenarios that make clusters of their own.
 pub fn retire_common_cluster() -> Result<()> {
+    super::site::retire()?;
     let common = COMMON.lock().unwrap_or_else(|poisoned| poisoned.into_inner()).take();
     common.map_or(Ok(()), |cluster| cluster.delete())
 }
@@ -134,6 +135,35 @@ impl Cluster {
             );
             Ok(())
         })
+    }
+
+    /// Pods that serve on port 8080, and that go on serving for a moment after they are told to end.
+    pub fn deploy(&self, name: &str, replicas: usize) -> Result<()> {
+        let serve = format!("echo {name} >/tmp/index.html; exec httpd -f -p 8080 -h /tmp");
+        let labels = json!({ "app": name });
+        let pod = json!({
+            "terminationGracePeriodSeconds": 4,
+            "containers": [{
+                "name": "main", "image": BUSYBOX, "command": ["sh", "-c", serve],
+                "readinessProbe": { "tcpSocket": { "port": 8080 }, "periodSeconds": 1 },
+                "lifecycle": { "preStop": { "exec": { "command": ["sleep", "3"] } } },
+            }],
+        });
+        let spec = json!({ "replicas": replicas, "selector": { "matchLabels": labels }, "template": { "metadata": { "labels": labels }, "spec": pod } });
+        self.apply(
+            &json!({ "apiVersion": "apps/v1", "kind": "Deployment", "metadata": { "name": name }, "spec": spec }),
+        )?;
+        self.await_deployment(name)
+    }
+
+    pub fn await_deployment(&self, name: &str) -> Result<()> {
+        self.kubectl(&format!("rollout status --timeout=150s deployment/{name}")).ok().map(drop)
+    }
+
+    /// What the nodes report in this field of their `nodeInfo`, each value once.
+    pub fn node_info(&self, field: &str) -> Result<String> {
+        let all = self.field("nodes", &format!(".items[*].status.nodeInfo.{field}"))?;
+        Ok(Vec::from_iter(all.split(' ').collect::<std::collections::BTreeSet<_>>()).join(" "))
     }
 
     /// A root file system of busybox and a file `/mark`, imported into the engine as `image`.

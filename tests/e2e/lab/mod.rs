@@ -4,6 +4,7 @@ mod cluster;
 pub mod hosts;
 pub mod outside;
 mod process;
+pub mod site;
 mod user;
 
 use std::path::PathBuf;

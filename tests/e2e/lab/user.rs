@@ -32,6 +32,16 @@ impl User {
         Ok(Self(Arc::new(tempfile::tempdir_in(scratch())?)))
     }
 
+    /// A user whose store also has what `scripts/test` fetched for CRI-O.
+    pub fn with_crio_at_hand() -> Result<Self> {
+        let user = Self::new()?;
+        std::fs::create_dir(user.path("own-store"))?;
+        for store in [STORE.clone(), STORE.join("with-crio")] {
+            tool("cp -alf").arg(store.join("blobs")).arg(store.join("made")).arg(user.path("own-store")).ok()?;
+        }
+        Ok(user)
+    }
+
     pub fn home(&self) -> &Path {
         self.0.path()
     }
@@ -64,7 +74,10 @@ impl User {
         );
         command.env("HOME", self.home()).env("KUBEWRIGHT_HOME", self.path("state"));
         match std::env::var_os("DOCKER_HOST").filter(|_| is_sealed()) {
-            Some(engine) => command.env("DOCKER_HOST", engine).env("KUBEWRIGHT_CACHE", &*STORE),
+            Some(engine) => command.env("DOCKER_HOST", engine).env(
+                "KUBEWRIGHT_CACHE",
+                Some(self.path("own-store")).filter(|own| own.exists()).unwrap_or_else(|| STORE.clone()),
+            ),
             // Outside the lab, no scenario may reach the machine's own engine.
             None => command.env("DOCKER_HOST", "unix:///nonexistent/docker.sock"),
         };

@@ -64,3 +64,31 @@ pub fn edited_file() -> Result<()> {
     cluster.start_pod_on("back", "main-worker2")?;
     cluster.call_service("newcomer", "back")
 }
+
+pub fn audit_log() -> Result<()> {
+    let cluster = common_cluster()?;
+    let user = &cluster.user;
+    let logged = || {
+        cluster
+            .on_node("cp1", "grep /secrets/watched /var/log/kubernetes/audit/audit.log | grep '\"verb\":\"get\"'")
+            .ok()
+    };
+    cluster.kubectl("create secret generic watched --from-literal=word=swordfish").ok()?;
+    user.kubewright("change auditlog -a true main").ok()?;
+    cluster.kubectl("get secret watched").ok()?;
+    let entry = logged()?;
+    mentions!(entry, "kubernetes-admin");
+    ensure!(!entry.contains("c3dvcmRmaXNo"), "the Secret's content is in the log");
+
+    user.write("state/auditLog/policy.yaml", "kind: Polcy")?;
+    mentions!(user.kubewright("change auditlog -a true").says(2)?, "not an audit policy");
+    user.write("state/auditLog/policy.yaml", "apiVersion: audit.k8s.io/v1\nkind: Policy\nrules: [{level: Loud}]\n")?;
+    mentions!(user.kubewright("change auditlog -a true").says(1)?, "rolled back", "Loud");
+    cluster.kubectl("get secret watched").ok()?;
+    same!(logged()?.lines().count(), entry.lines().count() + 1);
+
+    // The user's own file does not ask for the log.
+    user.kubewright("apply -f cluster.yaml").ok()?;
+    same!(cluster.on_node("cp1", "ls /etc/kubernetes/audit; grep audit /etc/kubernetes/manifests/* || true").ok()?, "");
+    Ok(())
+}

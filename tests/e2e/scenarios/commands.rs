@@ -55,6 +55,13 @@ pub fn two_clusters() -> Result<()> {
     let (user, before) = (&first.user, engine_contents()?);
     let second = Cluster::create(user, "Other_2", "--nodes 2 --kubernetes-version 1.33.4 --offline")?;
     mentions!(user.kubewright("status").says(2)?, "Other_2, main", "kubewright use");
+    user.kubewright("change labels -n Other_2 site=b").ok()?;
+    let fleet = user.kubewright("status --all -o json").json()?;
+    same!([&fleet[0]["result"], &fleet[1]["report"]["name"]], [&json!("ok"), &json!("main")]);
+    mentions!(user.kubewright("upgrade plan --selector site=b").ok()?, "1.33.4 can go to 1.34.3");
+    std::fs::create_dir(user.path("backups"))?;
+    user.kubewright("backup --all --to backups").env("KUBEWRIGHT_PASSPHRASE", "open").ok()?;
+    same!(std::fs::read_dir(user.path("backups"))?.count(), 2);
     user.kubewright("use Other_2").ok()?;
     let versions = user.kubewright("kubectl version -o json").json()?;
     same!([&versions["clientVersion"]["minor"], &versions["serverVersion"]["minor"]], [&json!("33"), &json!("33")]);

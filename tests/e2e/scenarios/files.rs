@@ -35,6 +35,7 @@ pub fn bad_usage() -> Result<()> {
         ("apply -f absent.yaml", "could not read absent.yaml"),
         ("validate -f /dev/zero", "larger than 8 MiB"),
         ("create cluster --kubernetes-version 1.99.0", "1.33.4, 1.34.3"),
+        ("create cluster --runtime crio", "the store has no CRI-O 1.34"),
         ("create cluster ../up", "not a valid cluster name"),
         ("create cluster --nodes 2 --control-planes 3", "counts the control planes"),
         ("create cluster --share /etc", "would hide"),
@@ -61,6 +62,8 @@ pub fn released_state() -> Result<()> {
     same!(user.kubewright("get cluster sample -o yaml").ok()?, user.read("sample.yaml")?);
     same!(user.kubewright("get cluster hosts -o yaml").ok()?, user.read("hosts.yaml")?);
     same!(user.kubewright("change config hosts --dry-run").ok()?, user.read("state/hosts/clusterStorage.yaml")?);
+    mentions!(user.kubewright("upgrade apply -v 1.33.4 hosts").says(3)?, "cannot go down");
+    same!(user.kubewright("upgrade apply -v1.34.3 hosts -o json").json()?["steps"], json!([]));
     user.kubewright("delete cluster hosts --forget --yes").ok()?;
     same!(user.kubewright("get nodes sample").ok()?, "sample-cp1\nsample-worker1\n");
     let kubeconfig = user.kubewright("get kubeconfig sample -o json").json()?;

@@ -61,6 +61,11 @@ pub fn logins_and_checks() -> Result<()> {
     mentions!(plan(&[at(&one, "password: lab")])?.says(1)?, &one.address, "host key has changed");
     user.write(".ssh/known_hosts", "")?;
 
+    two.console("install -D /dev/null /etc/kubernetes/manifests/kube-apiserver.yaml").ok()?;
+    let import =
+        user.kubewright(&format!("import cluster {}", two.address)).env("KUBEWRIGHT_SSH_PASSWORD", "lab").says(3)?;
+    mentions!(import, "another tool made");
+
     // Every fault is in one report, and a real run changes nothing.
     listen(&one, 6443)?;
     one.console("ip route add 10.244.7.0/24 dev eth0; mkdir /etc/containerd; touch /etc/containerd/config.toml")
@@ -84,7 +89,7 @@ pub fn logins_and_checks() -> Result<()> {
 }
 
 /// In the manner of LIMA's own: on every address, and slow to try a server again.
-const TEMPLATE: &str = "\
+pub const TEMPLATE: &str = "\
 global\n    daemon\n    stats socket /var/run/haproxy.sock mode 755 expose-fd listeners level user
 defaults\n    timeout connect 10s\n    timeout client 30s\n    timeout server 30s
 frontend api\n    bind *:7443\n    mode tcp\n    option tcplog\n    default_backend servers
@@ -167,6 +172,19 @@ pub fn dnf_and_zypper() -> Result<()> {
         "kubewright-in"
     );
     same!(user.kubewright("apply -f c.yaml --dry-run").ok()?, "");
+
+    // Version 1 of `probe` and of a `kubelet` of the distribution's is installed, and version 2 of both is on offer.
+    let offer = r#"cd /srv/repository; for name in probe kubelet; do for version in 1 2; do
+        printf 'Name: %s\nVersion: %s\nRelease: 1\nSummary: lab\nLicense: none\nBuildArch: noarch\n%%description\nlab\n%%files\n' $name $version >/tmp/p.spec
+        rpmbuild --quiet -bb --define '_rpmdir /srv/repository' /tmp/p.spec
+    done; rpm -i noarch/$name-1-1.noarch.rpm; done; createrepo_c --quiet ."#;
+    for host in [&rhel, &suse] {
+        host.console(offer).ok()?;
+    }
+    user.kubewright("update").ok()?;
+    for host in [&rhel, &suse] {
+        same!(host.console("rpm -q kubelet probe").ok()?, "kubelet-1-1.noarch\nprobe-2-1.noarch\n");
+    }
     hosts::lab("down").map(drop)
 }
 

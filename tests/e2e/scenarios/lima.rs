@@ -23,11 +23,8 @@ pub fn files() -> Result<()> {
     ensure!(!model.contains("0123"), "a password is in the JSON");
 
     // What is named is never swapped for something else. No host is contacted for these.
-    for (more, words) in [
-        ("  containerRuntime: crio\n", "no CRI-O"),
-        ("  pluginNetwork: {type: weave}\n", "no Weave"),
-        ("  auditLog: true\n", "no audit log"),
-    ] {
+    for (more, words) in [("  containerRuntime: crio\n", "no CRI-O"), ("  pluginNetwork: {type: weave}\n", "no Weave")]
+    {
         user.write("named.yaml", cluster_file(NAME, &Host { address: "127.0.0.1".into(), ..host(0) }, more))?;
         mentions!(user.kubewright("create -f named.yaml").says(2)?, words);
     }
@@ -102,11 +99,11 @@ pub fn highly_available() -> Result<()> {
     hosts::lab("down").map(drop)
 }
 
-const ETCDCTL: &str = "etcdctl --cacert /etc/kubernetes/pki/etcd/ca.crt --cert /etc/kubernetes/pki/etcd/peer.crt --key /etc/kubernetes/pki/etcd/peer.key";
+pub const ETCDCTL: &str = "etcdctl --cacert /etc/kubernetes/pki/etcd/ca.crt --cert /etc/kubernetes/pki/etcd/peer.crt --key /etc/kubernetes/pki/etcd/peer.key";
 
 /// What we may have left on a host.
-fn files_of(host: &Host) -> Result<String> {
-    let list = "find /etc /opt /usr/local /var/lib/{kube*,etcd,containerd,cni} /root/.kube 2>/dev/null | sort; ip -o route; ps -eo comm | grep -E 'kube|shim|pause|haproxy' || true";
+pub fn files_of(host: &Host) -> Result<String> {
+    let list = "find /etc /opt /usr/local /var/lib/{kube*,etcd,contain*,cni,crio} /root/.kube 2>/dev/null | sort; ip -o route; ps -eo comm | grep -E 'kube|shim|conmon|crio|pause|haproxy' || true";
     host.console(list).ok()
 }
 

@@ -1,15 +1,21 @@
 //! Every scenario, in the order in which they run.
 
+mod backups;
+mod certificates;
 mod changes;
 mod commands;
 mod faults;
 mod files;
+mod fleets;
 mod hosts;
 mod images;
 mod life;
 mod lima;
 mod network;
+mod runtimes;
 mod storage;
+mod updates;
+mod upgrades;
 
 pub use life::SETTINGS_AT_START;
 
@@ -19,9 +25,11 @@ pub enum Needs {
     Engine,
     /// An engine, and more time than the default run can spare.
     Time,
+    /// An engine, and a CRI-O bundle.
+    Crio,
 }
 
-use Needs::{Engine, Nothing, Time};
+use Needs::{Crio, Engine, Nothing, Time};
 
 type Scenario = fn() -> anyhow::Result<()>;
 
@@ -30,6 +38,9 @@ pub const ALL: &[(&str, Needs, Scenario)] = &[
     ("bad-usage", Nothing, files::bad_usage),
     ("released-state", Nothing, files::released_state),
     ("lima-files", Nothing, lima::files),
+    ("released-backup", Nothing, backups::released_backup),
+    ("fleet-of-records", Nothing, fleets::records),
+    ("bad-crio-bundles", Nothing, runtimes::bad_bundles),
     ("no-engine", Nothing, faults::no_engine),
     ("corrupt-download", Nothing, faults::corrupt_download),
     ("socket-without-permission", Engine, faults::socket_without_permission),
@@ -46,6 +57,8 @@ pub const ALL: &[(&str, Needs, Scenario)] = &[
     ("reports", Engine, commands::reports),
     ("node-shell", Engine, commands::node_shell),
     ("second-apply", Engine, changes::second_apply),
+    ("audit-log", Engine, changes::audit_log),
+    ("two-admin-machines", Engine, fleets::two_admin_machines),
     ("two-clusters", Engine, commands::two_clusters),
     ("repair", Engine, changes::repair),
     ("edited-file", Engine, changes::edited_file),
@@ -53,9 +66,22 @@ pub const ALL: &[(&str, Needs, Scenario)] = &[
     ("killed-and-resumed", Engine, life::killed_and_resumed),
     ("stop-prune-start-delete", Engine, life::stop_prune_start_delete),
     ("local-control-planes", Engine, life::local_control_planes),
+    ("upgrade-killed-and-resumed", Engine, upgrades::killed_and_resumed),
+    ("crio-and-back", Crio, runtimes::there_and_back),
+    ("crio-on-hosts", Crio, runtimes::on_hosts),
     ("ssh-logins-and-checks", Engine, hosts::logins_and_checks),
     ("ssh-firewalls", Engine, hosts::firewalls),
     ("ssh-highly-available", Engine, lima::highly_available),
+    // These share one cluster on hosts.
+    ("site-upgrade", Engine, upgrades::under_load),
+    ("site-update", Engine, updates::packages_and_proxies),
+    ("site-expired-certificates", Engine, certificates::expired),
+    ("site-restore", Engine, backups::lost_control_planes),
+    // These are slow.
+    ("every-version", Time, upgrades::every_version),
+    ("walk-from-1.21", Time, upgrades::walk_from_1_21),
+    ("walk-from-1.29", Time, upgrades::walk_from_1_29),
+    ("local-restore", Time, backups::local),
     ("ssh-dnf-and-zypper", Time, hosts::dnf_and_zypper),
     ("ssh-virtual-machine", Time, hosts::virtual_machine),
     ("debian-root-on-the-engine", Time, images::debian_root_on_the_engine),

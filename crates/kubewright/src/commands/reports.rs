@@ -19,8 +19,11 @@ async fn report<T: Serialize>(
     look: impl AsyncFn(&Context) -> Result<Finding<T>>,
     page: impl FnOnce(&T) -> String,
 ) -> Result<i32> {
+    let one = clusters.one(&env)?;
+    // A prompt would hold up every cluster.
+    let env = if one.is_some() { env } else { Environment { glance: true, ask: std::sync::Arc::new(|_| None), ..env } };
     let look = async |name| look(&Context::open(env.clone(), &name).await?).await;
-    let Some(name) = clusters.one(&env)? else {
+    let Some(name) = one else {
         return fleet::each(ui, &env, &clusters, LOOKS_AT_ONCE, output, look).await;
     };
     let Finding { report, is_fault, .. } = look(name).await?;

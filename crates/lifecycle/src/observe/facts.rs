@@ -17,6 +17,8 @@ pub struct Facts {
     pub cgroup_v1: bool,
     /// Whether root may raise limits and lower out-of-memory scores.
     pub may_raise_limits: bool,
+    /// The capabilities that even root lacks, one bit each.
+    pub lacked_capabilities: u64,
     /// Of the link that has the node's address.
     pub mtu: Option<u32>,
     pub resolvers: Vec<IpAddr>,
@@ -68,8 +70,8 @@ impl Facts {
                 "container" => facts.shares_kernel = true,
                 "cgroup-v1" => facts.cgroup_v1 = true,
                 "capabilities" => {
-                    facts.may_raise_limits =
-                        u64::from_str_radix(value, 16).is_ok_and(|set| set >> CAP_SYS_RESOURCE & 1 == 1);
+                    facts.lacked_capabilities = !u64::from_str_radix(value, 16).unwrap_or_default();
+                    facts.may_raise_limits = facts.lacked_capabilities >> CAP_SYS_RESOURCE & 1 == 0;
                 }
                 "mtu" => facts.mtu = value.parse().ok(),
                 "nameserver" => {

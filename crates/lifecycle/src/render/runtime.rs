@@ -12,6 +12,12 @@ use super::{Component, template};
 /// Others edit this file too. CRI-O has a folder for their settings, /etc/crio/crio.conf.d.
 pub const CONTAINERD_CONFIG: &str = "/etc/containerd/config.toml";
 
+/// In the kernel's order.
+const CAPABILITIES: &str = "CHOWN DAC_OVERRIDE DAC_READ_SEARCH FOWNER FSETID KILL SETGID SETUID SETPCAP LINUX_IMMUTABLE \
+    NET_BIND_SERVICE NET_BROADCAST NET_ADMIN NET_RAW IPC_LOCK IPC_OWNER SYS_MODULE SYS_RAWIO SYS_CHROOT SYS_PTRACE \
+    SYS_PACCT SYS_ADMIN SYS_BOOT SYS_NICE SYS_RESOURCE SYS_TIME SYS_TTY_CONFIG MKNOD LEASE AUDIT_WRITE AUDIT_CONTROL \
+    SETFCAP MAC_OVERRIDE MAC_ADMIN SYSLOG WAKE_ALARM BLOCK_SUSPEND AUDIT_READ PERFMON BPF CHECKPOINT_RESTORE";
+
 impl NodeView<'_> {
     /// The service, and its registries.
     pub(super) fn runtime(&self) -> [Component; 2] {
@@ -34,12 +40,16 @@ impl NodeView<'_> {
             ];
         };
         (values["crio"], values["insecure"]) = (json!(crio.folder()), json!(insecure));
+        let confined = self.facts.shares_kernel || !self.facts.may_raise_limits;
+        let lacked =
+            CAPABILITIES.split(' ').enumerate().filter(|(bit, _)| self.facts.lacked_capabilities >> bit & 1 == 1);
+        (values["confined"], values["lacked"]) = (json!(confined), lacked.map(|(_, name)| name).collect());
         let mut files = vec![
             File::public("/etc/kubewright/crio/crio.conf", template!("crio.conf", &values)),
             File::public("/etc/kubewright/crio/registries.conf", template!("crio-registries.conf", &values)),
             File::public("/etc/kubewright/crio/policy.json", r#"{"default": [{"type": "insecureAcceptAnything"}]}"#),
         ];
-        if !self.facts.may_raise_limits {
+        if confined {
             files.push(File::executable("/etc/kubewright/crio/crun", template!("crun.sh.j2", &values)));
         }
         [

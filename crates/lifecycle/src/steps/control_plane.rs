@@ -1,7 +1,6 @@
 //! The static pods of the API server, the controller manager and the scheduler.
 
 use kw_host::Command;
-use serde_json::json;
 
 use super::{Site, static_pods};
 use crate::Result;
@@ -27,16 +26,12 @@ pub async fn write(site: &Site<'_>, warn: impl Fn(String)) -> Result<()> {
     site.mark(&[&component]).await
 }
 
-/// With etcd. A changed manifest makes a new pod, which unlike a killed one has no back-off to wait out.
+/// With etcd. Pods that are removed, unlike ones that are killed, have no back-off to wait out.
 pub async fn restart(site: &Site<'_>) -> Result<()> {
-    let found = Manifests::read(&*site.host, &[]).await?;
-    let mut wanted = found.live.clone();
-    wanted.retain(|name, _| {
-        ["etcd.yaml", "kube-apiserver.yaml", "kube-controller-manager.yaml", "kube-scheduler.yaml"].contains(&&**name)
-    });
-    let now = time::OffsetDateTime::now_utc().unix_timestamp_nanos().to_string();
-    for (name, text) in &mut wanted {
-        static_pods::edit(name, text, |pod| pod["metadata"]["annotations"]["kubewright/restarted"] = json!(now))?;
-    }
-    static_pods::install(site, &found, &wanted, Vec::new()).await
+    const RESTART: &str = r#"trap '' HUP PIPE; systemctl stop kubelet.service; "$1" remove-pods "$2" --control-plane --grace 10
+        set -- $?; systemctl start kubelet.service && exit "$1""#;
+    let payload = site.view()?.payload;
+    let arguments = [payload.program("kubewright-agent"), payload.runtime_socket()];
+    site.host.run(&Command::script("restart-control-plane", RESTART).args(arguments)).await?;
+    Ok(())
 }

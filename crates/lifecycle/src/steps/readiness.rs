@@ -4,8 +4,9 @@ use std::time::Duration;
 
 use futures::FutureExt;
 use futures::future::{select_ok, try_join_all};
-use k8s_openapi::api::core::v1::{Node as NodeObject, ServiceAccount};
-use kube::Api;
+use k8s_openapi::api::core::v1::{Node as NodeObject, Pod, ServiceAccount};
+use kube::api::ListParams;
+use kube::{Api, ResourceExt};
 use kw_host::Command;
 use kw_spec::{Node, Plugin};
 
@@ -88,7 +89,29 @@ pub async fn node(context: &Context, node: &Node) -> Result<()> {
             node_settled(&context.record(), live).and_then(|()| runs_its_payload(&context.record(), node, live))
         })
         .await;
-    with_evidence(context, node, ready).await
+    let works =
+        if ready.is_ok() && context.record().placement(node).moving { daemons(context, node).await } else { ready };
+    with_evidence(context, node, works).await
+}
+
+/// kube-proxy's rules and the agent's routes outlast them, so a working network does not show that they run.
+async fn daemons(context: &Context, node: &Node) -> Result<()> {
+    let (record, pods) = (context.record(), Api::<Pod>::namespaced(context.api()?, "kube-system"));
+    let is_crio = record.payload_of(node)?.crio.is_some();
+    let ours = ListParams::default()
+        .fields(&format!("spec.nodeName={}", node.name))
+        .labels("k8s-app in (kube-proxy,kubewright-network,kubewright-local-volumes)");
+    let runs = |pod: &Pod| {
+        let first = pod.status.as_ref().and_then(|status| status.container_statuses.as_ref()?.first());
+        first.is_some_and(|first| {
+            first.ready && first.container_id.as_ref().is_some_and(|id| id.starts_with("cri-o") == is_crio)
+        })
+    };
+    let check = async || {
+        let found = pods.list(&ours).await.map_err(|error| error.to_string())?;
+        found.iter().find(|pod| !runs(pod)).map_or(Ok(()), |pod| Err(format!("{} is not running", pod.name_any())))
+    };
+    context.env.wait(format!("the system's pods on {}", node.name), 180).poll(Duration::from_millis(500), check).await
 }
 
 /// An answer shows that kube-proxy and CoreDNS work, and the routes show that the pod network does.

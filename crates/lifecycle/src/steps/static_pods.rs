@@ -15,7 +15,6 @@ use crate::render::edits::{Merged, drops_encryption, merge_pod};
 use crate::{Error, Result, api};
 
 const PREVIOUS: &str = "/etc/kubewright/previous";
-const RESTARTING: &str = "/etc/kubewright/restarting";
 /// How a `previous` file's name starts when it is the base's and not the manifest's.
 const OF_BASE: &str = "base-";
 
@@ -87,7 +86,9 @@ pub async fn install(site: &Site<'_>, found: &Manifests, wanted: &Texts, mut fil
         );
         files.extend(previous.iter().map(|(name, text)| at(PREVIOUS, name, text)));
     }
-    files.extend(replaced.iter().map(|name| at(RESTARTING, name, "")));
+    if !replaced.is_empty() {
+        site.host.run(&script("begin").args(&replaced)).await?;
+    }
     files.extend(changed.iter().map(|name| at(LIVE, name, &wanted[*name])));
     files.extend(found.new.iter().map(|(name, text)| at(BASE, name, text)));
     site.host.write(&files).await?;
@@ -100,13 +101,18 @@ pub async fn install(site: &Site<'_>, found: &Manifests, wanted: &Texts, mut fil
     if previous.is_empty() || !matches!(failure, Error::Timeout { .. } | Error::Failed { .. }) {
         return Err(failure);
     }
-    let back = previous.iter().flat_map(|(name, text)| match name.strip_prefix(OF_BASE) {
-        Some(name) => vec![at(BASE, name, text)],
-        None => vec![at(RESTARTING, name, ""), at(LIVE, name, text)],
+    let back = previous.iter().map(|(name, text)| match name.strip_prefix(OF_BASE) {
+        Some(name) => at(BASE, name, text),
+        None => at(LIVE, name, text),
     });
+    site.host.run(&script("begin").args(previous.keys().filter(|name| !name.starts_with(OF_BASE)))).await?;
     site.host.write(&back.collect::<Vec<_>>()).await?;
     see_through(site, true).await?;
     Err(Error::RolledBack(format!("the change was rolled back, because {failure}")))
+}
+
+fn script(verb: &str) -> Command {
+    Command::script("watch-static-pods", include_str!("static-pods.sh")).arg(verb)
 }
 
 async fn is_ready(site: &Site<'_>) -> bool {
@@ -115,7 +121,6 @@ async fn is_ready(site: &Site<'_>) -> bool {
 }
 
 async fn see_through(site: &Site<'_>, must_work: bool) -> Result<()> {
-    let script = |verb| Command::script("watch-static-pods", include_str!("static-pods.sh")).arg(verb);
     let wait = site.context.env.wait("the kubelet to take up the new manifests", 180);
     let started = wait.on(site.host.run(&script("started"))).await;
     let kubelet_runs = readiness::with_evidence(site.context, &site.node, started).await??.is_empty();

@@ -1,0 +1,126 @@
+//! `backup` and `restore`.
+
+use age::secrecy::ExposeSecret;
+use anyhow::{Result, ensure};
+
+use super::files::user_with_released_state;
+use super::lima::ETCDCTL;
+use crate::lab::site::{self, Site, site};
+use crate::lab::{Cluster, Run, User, docker, hosts, repository, retire_common_cluster};
+use crate::{mentions, same};
+
+/// The sample opens, and is then refused as another cluster's, so no engine or host is reached.
+pub fn released_backup() -> Result<()> {
+    let user = user_with_released_state()?;
+    let whole = std::fs::read(repository().join("tests/fixtures/format-1/sample.backup"))?;
+    let restore = |bytes: &[u8], passphrase: &str| {
+        user.write("b", bytes)?;
+        let mut command = user.kubewright("restore --from b");
+        command.env("KUBEWRIGHT_PASSPHRASE", passphrase);
+        anyhow::Ok(command)
+    };
+    mentions!(restore(&whole, "sample")?.says(3)?, "another cluster that was named sample");
+    mentions!(restore(&whole, "sample")?.arg("hosts").says(3)?, "of cluster sample, and not of hosts");
+    mentions!(restore(&whole, "wrong")?.says(1)?, "the passphrase is wrong");
+    mentions!(restore(&whole, "")?.says(1)?, "needs a passphrase");
+    mentions!(restore(&whole[..whole.len() - 1], "sample")?.says(1)?, "cut short or altered");
+    mentions!(restore(b"kind: Cluster", "sample")?.says(1)?, "does not start as a backup does");
+
+    mentions!(user.kubewright("backup hosts --to new").says(2)?, "must be encrypted");
+    mentions!(
+        user.kubewright("backup hosts --to hosts.yaml").env("KUBEWRIGHT_PASSPHRASE", "x").says(3)?,
+        "is not a backup"
+    );
+    Ok(())
+}
+
+/// The operator moves the Secrets to a key of their own, in a file of their own.
+const OWN_KEY: &str = "cd /etc/kubernetes/pki
+    sed 's/^\\( *\\)- name: first/\\1- name: mine\\n\\1  secret: MDEyMzQ1Njc4OWFiY2RlZjAxMjM0NTY3ODlhYmNkZWY=\\n&/' encryption.yaml >mine.yaml
+    sed -i s/encryption.yaml/mine.yaml/ ../manifests/kube-apiserver.yaml";
+
+pub fn lost_control_planes() -> Result<()> {
+    let Site { cluster, control_planes: [first, second, third], workers } = site()?;
+    let user = &cluster.user;
+    for host in [&first, &second, &third] {
+        host.console(OWN_KEY).ok()?;
+    }
+    for host in [&first, &second, &third] {
+        let works = format!("pgrep -f 'pki/min[e].yaml'; kubectl -s https://{}:6443 get --raw /readyz", host.address);
+        crate::lab::eventually("its API server has the key", || host.console(&works).ok())?;
+    }
+    cluster.kubectl("create secret generic precious --from-literal=word=a").ok()?;
+    mentions!(
+        first.console(&format!("{ETCDCTL} get /registry/secrets/default/precious | tr -cd '[:print:]'")).ok()?,
+        "secretbox:v1:mine"
+    );
+
+    let key = age::pq::Identity::generate();
+    user.write("key.txt", format!("# mine\r\n{}\r\n", key.to_string().expose_secret()))?;
+    mentions!(
+        user.kubewright(&format!("backup --to site.backup -r {}", key.to_public())).says(0)?,
+        "none of its volumes' data"
+    );
+    cluster.kubectl("delete secret precious").ok()?;
+    docker(&format!("rm --force --volumes {} {}", first.name, second.name))?;
+
+    mentions!(user.kubewright("restore --from site.backup").says(1)?, "it is for another key");
+    let said = user.kubewright("restore --from site.backup -i key.txt").says(0)?;
+    mentions!(said, &format!("{} does not answer, and leaves the cluster", first.address));
+    same!(cluster.field("--kubeconfig .kube/config secret precious", ".data.word")?, "YQ==");
+    same!(cluster.kubectl("get nodes -o name").ok()?.lines().count(), 3);
+    third.console("test -e /var/lib/etcd/before-restore-*/member/snap/db").ok()?;
+    cluster.start_pod_on("restored", &workers[0].name)?;
+    cluster.call_service("restored", "restored")?;
+
+    // The hosts and the admin machine are all lost. A control plane that joins afterwards gets the key too.
+    site::retire()?;
+    let ([worker], [master, late]) = (hosts::start("")?, hosts::start("--subnet 2")?);
+    let heir = User::new()?;
+    heir.write("fresh.yaml", site::file(std::slice::from_ref(&master), std::slice::from_ref(&worker)))?;
+    heir.kubewright(&format!("restore -f fresh.yaml --accept-host-key {} --from", worker.address))
+        .args([user.path("site.backup"), "-i".into(), user.path("key.txt")])
+        .ok()?;
+    let cluster = Cluster { user: heir.clone(), name: "site" };
+    same!(cluster.field("--kubeconfig .kube/config secret precious", ".data.word")?, "YQ==");
+    cluster.start_pod_on("anew", &worker.name)?;
+    cluster.call_service("anew", "anew")?;
+    heir.write("fresh.yaml", site::file(&[master, late.clone()], &[worker]))?;
+    heir.kubewright("apply -f fresh.yaml").ok()?;
+    late.console(&format!("kubectl -s https://{}:6443 get secret precious", late.address)).ok()?;
+    hosts::lab("down").map(drop)
+}
+
+pub fn local() -> Result<()> {
+    retire_common_cluster()?;
+    let user = User::new()?;
+    let cluster = Cluster::create(&user, "dev", "--control-planes 3")?;
+    let sealed = |arguments: &str| {
+        let mut command = user.kubewright(arguments);
+        command.env("KUBEWRIGHT_PASSPHRASE", "open sesame");
+        command
+    };
+    cluster.kubectl("create secret generic precious --from-literal=word=a").ok()?;
+    sealed("backup --to b").ok()?;
+    cluster.kubectl("delete secret precious").ok()?;
+    docker("rm -f dev-cp1 dev-cp2")?;
+    docker("volume rm kubewright-dev-cp1 kubewright-dev-cp2")?;
+
+    let killed = sealed("restore --from b").background()?;
+    killed.line_with("restore etcd on")?;
+    drop(killed);
+    mentions!(user.kubewright("start").says(1)?, "restoring of cluster dev is unfinished");
+    sealed("restore --from b").ok()?;
+    same!(cluster.field("secret precious", ".data.word")?, "YQ==");
+    ensure!(
+        cluster.on_node("cp1", &format!("{ETCDCTL} member list")).ok()?.lines().count() == 3,
+        "etcd lacks a member"
+    );
+
+    cluster.delete()?;
+    sealed("restore --from b").ok()?;
+    same!(cluster.field("--kubeconfig .kube/config secret precious", ".data.word")?, "YQ==");
+    cluster.start_pod("web", |_| ())?;
+    cluster.call_service("web", "web")?;
+    cluster.delete()
+}
