@@ -62,7 +62,7 @@ async fn run_steps(context: &Context, plan: &Plan, command: &str, reporter: &Rep
     }
     let Some((step, error)) = failure else { return Ok(()) };
     // A refusal says all by itself, and keeps its exit status.
-    if let Error::Refused { .. } = error {
+    if let Error::Refused { .. } | Error::DropsEncryption(_) = error {
         return Err(error);
     }
     let name = &context.record().spec.name;

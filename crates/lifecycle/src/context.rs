@@ -250,7 +250,11 @@ impl Context {
     /// The control planes that have answered this command, so that none is waited for twice.
     pub(crate) fn reached_control_planes(&self) -> Vec<Node> {
         let record = self.record();
-        record.spec.control_planes().filter(|node| held(&self.learnt).reached.contains(&node.name)).cloned().collect()
+        record.spec.control_planes().filter(|node| self.has_reached(node)).cloned().collect()
+    }
+
+    pub(crate) fn has_reached(&self, node: &Node) -> bool {
+        held(&self.learnt).reached.contains(&node.name)
     }
 
     /// A payload that this command has seen to be whole in the store.

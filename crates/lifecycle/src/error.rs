@@ -26,6 +26,13 @@ pub enum Error {
     ))]
     RolledBack(String),
 
+    #[error("the API server on {0} would lose its --encryption-provider-config, and with it the Secrets")]
+    #[diagnostic(
+        code(refused),
+        help("name that file in `api.args`, or decrypt the Secrets and change the manifest yourself")
+    )]
+    DropsEncryption(kw_spec::NodeName),
+
     #[error("could not {step} (step {number} of {total})")]
     Step {
         step: String,
@@ -67,6 +74,14 @@ pub enum Error {
 }
 
 impl Error {
+    /// Whether new settings for the API server were turned down, so that the record should not keep them.
+    pub(crate) fn left_old_settings(&self) -> bool {
+        match self {
+            Self::Step { source, .. } => source.downcast_ref().is_some_and(Self::left_old_settings),
+            other => matches!(other, Self::RolledBack(_) | Self::DropsEncryption(_)),
+        }
+    }
+
     pub fn usage(message: impl Into<String>, hint: impl Into<String>) -> Self {
         Self::Usage { message: message.into(), hint: hint.into() }
     }

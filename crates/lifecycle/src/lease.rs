@@ -3,7 +3,7 @@
 //!
 //! The lock is taken on every control plane that answers. It ends by itself unless it is renewed.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, SystemTime};
 
@@ -14,6 +14,7 @@ use kw_spec::{Node, NodeName};
 use serde::{Deserialize, Serialize};
 use tokio::sync::Mutex;
 
+use crate::error::with_causes;
 use crate::{Context, Error, Record, Result, Stage, pki};
 
 pub const CARRIED_RECORD: &str = "/etc/kubewright/cluster.json";
@@ -57,11 +58,20 @@ pub struct Lease {
     record_changed: AtomicBool,
 }
 
+enum Answer {
+    Fine,
+    HeldBy(String),
+    /// Why the first did not answer, when none did.
+    None(String),
+}
+
 struct Held {
     /// The arguments that say who we are.
     identity: [String; 3],
     /// Where we have the lock.
     on: BTreeMap<NodeName, Stamp>,
+    /// Where we have asked for it.
+    asked: BTreeSet<NodeName>,
     /// By the time of day, which unlike the steady clock goes on while a laptop sleeps.
     renewed: SystemTime,
 }
@@ -90,6 +100,7 @@ impl Context {
         let mut held = Held {
             identity: [machine, self.lease.command_id.clone(), holder],
             on: BTreeMap::new(),
+            asked: BTreeSet::new(),
             renewed: SystemTime::now(),
         };
         let taken = self.extend(&mut held).await;
@@ -108,11 +119,14 @@ impl Context {
             self.ask_holders(held, "renew", |_| true, &[]).await?;
             held.renewed = SystemTime::now();
         }
-        if self.lease.record_changed.swap(false, Ordering::Relaxed) && self.record().stage == Stage::Created {
-            self.extend(held).await?;
-            self.publish(held).await?;
+        let publishes =
+            self.lease.record_changed.swap(false, Ordering::Relaxed) && self.record().stage == Stage::Created;
+        if publishes {
+            // One that was no control plane when we asked may be one now.
+            held.asked.retain(|name| held.on.contains_key(name));
         }
-        Ok(())
+        self.extend(held).await?;
+        if publishes { self.publish(held).await } else { Ok(()) }
     }
 
     /// Renews the lock for as long as it is ours.
@@ -134,10 +148,15 @@ impl Context {
     /// Takes the lock on those control planes that have answered since it was last taken.
     async fn extend(&self, held: &mut Held) -> Result<()> {
         let (record, mut nodes) = (self.record(), self.reached_control_planes());
-        nodes.retain(|node| record.stage != Stage::Creating && !held.on.contains_key(&node.name));
+        nodes.retain(|node| record.stage != Stage::Creating && held.asked.insert(node.name.clone()));
         let name = &record.spec.name;
-        if let Some(holder) = self.ask(held, "take", &nodes, &[]).await {
-            return Err(kw_state::Error::Busy { cluster: name.clone(), holder }.into());
+        match self.ask(held, "take", &nodes, &[]).await {
+            Answer::HeldBy(holder) => return Err(kw_state::Error::Busy { cluster: name.clone(), holder }.into()),
+            Answer::None(reason) if held.on.is_empty() && record.stage == Stage::Created => {
+                let hint = "see that the control planes answer, and that their /run is not full";
+                return Err(Error::failed(format!("could not take the cluster's lock: {reason}"), hint));
+            }
+            _ => {}
         }
         let Some(newer) =
             nodes.iter().find(|node| held.on.get(&node.name).is_some_and(|own| record.revision.is_behind(own)))
@@ -181,16 +200,20 @@ impl Context {
         let record = self.record();
         let nodes = record.spec.control_planes().filter(|node| held.on.get(&node.name).is_some_and(&chosen));
         match self.ask(held, verb, &nodes.cloned().collect::<Vec<_>>(), input).await {
-            None => Ok(()),
-            Some(holder) => Err(Error::refused(
+            Answer::None(reason) if verb == "publish" && held.on.values().all(&chosen) => {
+                tracing::warn!(target: "plan", "no control plane has the newest record: {reason}");
+                Ok(())
+            }
+            Answer::Fine | Answer::None(_) => Ok(()),
+            Answer::HeldBy(holder) => Err(Error::refused(
                 format!("this command was silent for too long, and the cluster's lock has passed to {holder}"),
                 "wait for that to end, and run this command again",
             )),
         }
     }
 
-    /// Returns the lock's holder, if it is someone else. A control plane that does not answer is passed over.
-    async fn ask(&self, held: &mut Held, verb: &str, nodes: &[Node], input: &[u8]) -> Option<String> {
+    /// A control plane that does not answer is passed over, if another does.
+    async fn ask(&self, held: &mut Held, verb: &str, nodes: &[Node], input: &[u8]) -> Answer {
         let record = self.record();
         let command = Command::script("cluster-lock", include_str!("lease.sh"))
             .args([verb, &record.id])
@@ -198,13 +221,21 @@ impl Context {
             .arg(self.env.wait("the lock", LASTS_SECONDS).seconds().max(3 * RENEW_AFTER.as_secs()))
             .arg(format!("{} {}", record.revision.number, record.revision.writer));
         let answers = join_all(nodes.iter().map(async |node| {
-            self.env.wait("the lock", 10).on(self.host(node).feed(&command, &mut &input[..])).await.ok()?.ok()
+            let answer = self
+                .env
+                .wait(format!("the lock on {}", node.name), 10)
+                .on(async { self.host(node).feed(&command, &mut &input[..]).await })
+                .await;
+            answer.and_then(|answer| Ok(answer?))
         }))
         .await;
-        let mut other = None;
+        let mut outcome = match answers.first() {
+            Some(Err(error)) if answers.iter().all(Result::is_err) => Answer::None(with_causes(error)),
+            _ => Answer::Fine,
+        };
         for (node, answer) in nodes.iter().zip(answers) {
-            match answer.as_deref().and_then(|text| text.lines().last()?.split_once(' ')) {
-                Some(("held", holder)) => other = Some(holder.to_owned()),
+            match answer.as_deref().ok().and_then(|text| text.lines().last()?.split_once(' ')) {
+                Some(("held", holder)) => outcome = Answer::HeldBy(holder.to_owned()),
                 Some(("ours", carried)) => {
                     let mut words = carried.split(' ').skip(1);
                     let number = words.next().and_then(|number| number.parse().ok()).unwrap_or(0);
@@ -216,7 +247,7 @@ impl Context {
                 _ => tracing::debug!(target: "plan", "{} has no part in the lock", node.name),
             }
         }
-        other
+        outcome
     }
 }
 

@@ -9,7 +9,7 @@ use std::path::PathBuf;
 use ipnet::Ipv4Net;
 use kw_host::Owner;
 use kw_packages::{Architecture, Payload};
-use kw_spec::{Cluster, Endpoint, Node, NodeName, Role, Runtime, Version};
+use kw_spec::{Cluster, Endpoint, FlagName, Node, NodeName, Role, Runtime, Version};
 use serde::{Deserialize, Serialize};
 use time::OffsetDateTime;
 
@@ -37,6 +37,9 @@ pub struct Record {
     /// In force while the audit log is on.
     #[serde(default)]
     pub(crate) audit_policy: Option<String>,
+    /// What to go back to, while a change of the API server's settings has not been seen to work.
+    #[serde(default)]
+    pub(crate) proven: Option<ServerSettings>,
     /// Names that clients have been given for the API. Its certificate keeps them.
     #[serde(default)]
     pub(crate) former_names: BTreeSet<String>,
@@ -97,6 +100,14 @@ pub(crate) struct Placement {
     /// It was drained for a change of payload, and has not been seen to work since.
     #[serde(default)]
     pub moving: bool,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(crate) struct ServerSettings {
+    args: BTreeMap<FlagName, String>,
+    audit_log: bool,
+    audit_policy: Option<String>,
 }
 
 /// What the nodes are to run.
@@ -187,7 +198,20 @@ impl Record {
     pub(crate) fn goal(&self) -> Goal {
         let runtime = self.payload.as_ref().map_or(self.spec.runtime, Payload::runtime);
         let settled = Goal { version: self.spec.kubernetes_version, runtime, reinstall: false };
-        self.target.as_ref().map_or(settled, |target| target.goal)
+        self.target.as_ref().filter(|_| self.is_committed()).map_or(settled, |target| target.goal)
+    }
+
+    /// Whether a node has moved, or begun to. Until then a target can simply be dropped.
+    pub(crate) fn is_committed(&self) -> bool {
+        self.target.as_ref().is_some_and(|target| self.is_mixed() || Some(&target.payload) == self.payload.as_ref())
+    }
+
+    pub(crate) fn note_joined(&mut self, scope: crate::plan::Scope) {
+        for node in self.spec.nodes.clone() {
+            if !scope.passes_by(self, &node) {
+                self.place(&node).joined = true;
+            }
+        }
     }
 
     /// What a file that names no version or runtime means.
@@ -220,6 +244,17 @@ impl Record {
     pub(crate) fn unfinished_rollout(&self) -> Option<String> {
         let command = self.target.as_ref()?.goal.command(self.spec.kubernetes_version);
         Some(format!("`kubewright {command} {}` is unfinished", self.spec.name))
+    }
+
+    pub(crate) fn proven_settings(&self) -> ServerSettings {
+        let (api, audit_policy) = (&self.spec.api, self.audit_policy.clone());
+        self.proven.clone().unwrap_or(ServerSettings { args: api.args.clone(), audit_log: api.audit_log, audit_policy })
+    }
+
+    pub(crate) fn go_back_to_proven(&mut self) {
+        if let Some(ServerSettings { args, audit_log, audit_policy }) = self.proven.take() {
+            (self.spec.api.args, self.spec.api.audit_log, self.audit_policy) = (args, audit_log, audit_policy);
+        }
     }
 
     /// Without what is true of this machine only.

@@ -82,6 +82,9 @@ impl KubeadmApi {
     }
 }
 
+/// Before this, CRI-O cannot do without the file by which it notices an upgrade.
+pub const CRIO_WITHOUT_VERSION_FILE: Version = Version::new(1, 24, 5);
+
 /// A warning, for a version that gets no more fixes.
 pub fn end_of_life(version: Version) -> Option<String> {
     end_of_life_on(version, OffsetDateTime::now_utc().date())

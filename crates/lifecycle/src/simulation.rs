@@ -173,7 +173,7 @@ impl World {
 async fn run(context: &Context, backup: &std::path::Path, reporter: &Reporter) -> crate::Result<()> {
     let goal = Goal { version: TO, runtime: Runtime::Containerd, reinstall: false };
     let hops = resolve::hops(&context.record(), goal, false, &context.env.store)?;
-    apply::run(context, &plan::roll_out(&context.record(), &hops, None, backup)?, "test", reporter).await
+    apply::run(context, &plan::roll_out(&context.record(), &hops, None, backup), "test", reporter).await
 }
 
 /// Each step is cut off before its first call, and again before its last. With the clock paused, a

@@ -69,12 +69,11 @@ impl Context {
         let renewal = |found: &[Certificate], verb: &str| {
             let first = found.iter().min_by_key(|found| found.expires)?;
             let others = if found.len() > 1 { format!(", like {} more", found.len() - 1) } else { String::new() };
-            Some(format!(
-                "the certificate {} {verb} on {}{others}: run `kubewright renew cert {}`",
-                first.title(),
-                first.expires.date(),
-                record.spec.name
-            ))
+            let fix = match first.authority {
+                true => "it is an authority, which `renew cert` does not replace".to_owned(),
+                false => format!("run `kubewright renew cert {}`", record.spec.name),
+            };
+            Some(format!("the certificate {} {verb} on {}{others}: {fix}", first.title(), first.expires.date()))
         };
         faults.extend(renewal(&expired, "expired").into_iter().chain(addons).chain(record.unfinished_rollout()));
         let warnings =

@@ -90,7 +90,7 @@ pub fn healthy(control_planes: usize, workers: usize) -> (Record, Observed) {
     let mut record = record(control_planes, workers);
     record.stage = Stage::Created;
     record.payload = Some(payload());
-    record.local.as_mut().unwrap().node_image = Some("image".to_owned());
+    record.local.as_mut().unwrap().node_image = Some(payload().node_image());
     record.exported_server = Some(record.server());
     record.nodes.values_mut().for_each(|placed| placed.joined = true);
 
@@ -103,7 +103,7 @@ pub fn healthy(control_planes: usize, workers: usize) -> (Record, Observed) {
     api.addons =
         addons::objects(&record, payload).iter().map(|object| (object.title(), object.digest().clone())).collect();
     for node in &record.spec.nodes {
-        let spec = machines::machine(&record, node, "image");
+        let spec = machines::machine(&record, node, &payload.node_image());
         observed
             .inventory
             .machines

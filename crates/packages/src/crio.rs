@@ -43,23 +43,39 @@ impl Store {
     }
 }
 
-impl Supply {
-    /// Nothing in the bundle is run here. A node checks that CRI-O is the version that the name says.
-    pub async fn import_crio(&self, bundle: &Path) -> Result<Crio> {
-        let refuse = |reason: String| Error::NotCrio { path: bundle.to_owned(), reason };
-        let file = File::open(bundle).map_err(Error::io("open", bundle))?;
-        let mut programs = blocking(move || programs_in(file)).await.map_err(|error| refuse(error.to_string()))?;
+/// A bundle that has been read. Nothing in it is run here: a node checks that CRI-O is the version that the name says.
+pub struct CrioBundle {
+    pub version: Version,
+    pub architecture: Architecture,
+    crio: Vec<u8>,
+    pinns: Vec<u8>,
+    conmon: Option<Vec<u8>>,
+}
+
+impl CrioBundle {
+    pub fn open(path: &Path) -> Result<Self> {
+        let refuse = |reason: String| Error::NotCrio { path: path.to_owned(), reason };
+        let file = File::open(path).map_err(Error::io("open", path))?;
+        let mut programs = programs_in(file).map_err(|error| refuse(error.to_string()))?;
         let [crio, pinns] = ["crio", "pinns"].map(|name| programs.remove(name).ok_or(format!("it has no bin/{name}")));
         let (crio, pinns) = (crio.map_err(refuse)?, pinns.map_err(refuse)?);
-        let version = version_in(bundle).ok_or_else(|| refuse("its name holds no version".to_owned()))?;
+        let version = version_in(path).ok_or_else(|| refuse("its name holds no version".to_owned()))?;
         let architecture = elf::needs(&crio).map_err(refuse)?.architecture;
         let architecture = architecture.ok_or_else(|| refuse("it is for neither amd64 nor arm64".to_owned()))?;
+        Ok(Self { version, architecture, crio, pinns, conmon: programs.remove("conmon") })
+    }
+}
 
+impl Supply {
+    pub async fn import_crio(
+        &self,
+        CrioBundle { version, architecture, crio, pinns, conmon }: CrioBundle,
+    ) -> Result<Crio> {
         let tools = self.debian(debian::CRIO_TOOLS, architecture).await?;
         let (store, workspace) = (self.store.clone(), self.store.workspace(key(version, architecture)).await?);
         blocking(move || {
             let debian = Root::open(&store.blob(tools))?;
-            let conmon = programs.remove("conmon").map_or_else(|| debian.read("/usr/bin/conmon"), Ok)?;
+            let conmon = conmon.map_or_else(|| debian.read("/usr/bin/conmon"), Ok)?;
             let programs =
                 [("crio", crio), ("pinns", pinns), ("conmon", conmon), ("skopeo", debian.read("/usr/bin/skopeo")?)];
             let digests = programs.each_ref().map(|(_, content)| Digest::of(content));

@@ -100,8 +100,9 @@ case $verb-${crio:+crio} in
                 continue
             }
             echo "$name" >"$file.name"
-            remove "$name" >&2 || true
         done
+        # Only now, since CRI-O's storage removes an image with all its names.
+        cat "$packed"/*.name 2>/dev/null | while read -r name; do remove "$name" >/dev/null 2>&1 </dev/null || true; done
         ;;
     unpack-images-*)
         for file in "$packed"/*.name; do

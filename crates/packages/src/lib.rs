@@ -17,7 +17,7 @@ mod store;
 mod supply;
 
 pub use catalog::{Architecture, Catalog};
-pub use crio::Crio;
+pub use crio::{Crio, CrioBundle};
 pub use digest::Digest;
 pub use error::Error;
 pub use payload::{IMAGE_REPOSITORY, Image, ImageRole, Payload};

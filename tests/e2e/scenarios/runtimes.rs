@@ -38,7 +38,8 @@ pub fn there_and_back() -> Result<()> {
     // These images are in no registry, so their pods start again only if they are carried over.
     let load_and_run = |name: &str| {
         cluster.make_image(&format!("{name}:1"), name)?;
-        cluster.kubewright(&format!("load docker-image {name}:1")).ok()?;
+        docker(&format!("tag {name}:1 {name}:0"))?;
+        cluster.kubewright(&format!("load docker-image {name}:0 {name}:1")).ok()?;
         cluster.start_pod(name, |spec| spec["containers"][0]["image"] = json!(format!("{name}:1")))
     };
     let check = |runtime: &str, pods: &[&str]| {
@@ -69,6 +70,7 @@ pub fn there_and_back() -> Result<()> {
 
     user.kubewright("change runtime -r containerd dev -s 2").ok()?;
     check("containerd://", &["first", "second"])?;
+    same!(cluster.on_node("worker2", "ctr -n k8s.io images list -q name~=second").ok()?.lines().count(), 2);
     same!(started()?, before);
     cluster.delete()
 }

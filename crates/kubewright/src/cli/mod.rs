@@ -52,12 +52,20 @@ pub fn arguments() -> Vec<std::ffi::OsString> {
     // As in LIMA, `-v` after `upgrade apply` is the version.
     let upgrade =
         words[..ours].windows(2).position(|pair| pair[0] == "upgrade" && (pair[1] == "apply" || pair[1] == "plan"));
-    for word in &mut words[upgrade.unwrap_or(ours)..ours] {
-        match word.to_str().and_then(|word| word.strip_prefix("-v")) {
-            Some("") => *word = "--version".into(),
-            Some(version) => *word = format!("--version={}", version.trim_start_matches('=')).into(),
-            None => {}
-        }
+    for at in upgrade.unwrap_or(ours)..ours {
+        // After `upgrade plan`, it may be verbosity in front of a cluster's name.
+        let is_version =
+            |text: &str| text.parse::<Version>().is_ok() || upgrade.is_some_and(|at| words[at + 1] == "apply");
+        let next = words.get(at + 1).and_then(|word| word.to_str()).unwrap_or_default();
+        words[at] = match words[at]
+            .to_str()
+            .and_then(|word| word.strip_prefix("-v"))
+            .map(|rest| rest.trim_start_matches('='))
+        {
+            Some("") if is_version(next) => "--version".into(),
+            Some(version) if is_version(version) => format!("--version={version}").into(),
+            _ => continue,
+        };
     }
     let is_level = |pair: &[std::ffi::OsString]| {
         (pair[0] == "-v" || pair[0] == "--verbosity")
@@ -266,6 +274,8 @@ pub enum Edit {
         /// Print the labels that would result, and change nothing.
         #[arg(long)]
         dry_run: bool,
+        #[command(flatten)]
+        output: Output,
     },
 }
 

@@ -136,6 +136,11 @@ pub struct Import {
     /// A CRI-O bundle, such as cri-o.amd64.v1.34.3.tar.gz.
     #[arg(required = true)]
     pub file: Option<PathBuf>,
+    /// Check the file, and keep nothing.
+    #[arg(long)]
+    pub dry_run: bool,
+    #[command(flatten)]
+    pub output: Output,
 }
 
 #[derive(Debug, Subcommand)]

@@ -43,13 +43,19 @@ impl Clusters {
     }
 }
 
-/// A cluster whose record cannot be read is among them, so that it is reported and not passed over.
-pub fn select(env: &Environment, selector: Option<&Selector>) -> Result<Vec<ClusterName>> {
+pub fn select(ui: &Ui, env: &Environment, selector: Option<&Selector>) -> Result<Vec<ClusterName>> {
     let mut names = env.home.clusters()?;
     if let Some(selector) = selector {
-        names.retain(|name| env.record(name).map_or(true, |record| selector.matches(&record.spec.labels)));
+        let record =
+            |name: &ClusterName| env.record(name).inspect_err(|error| ui.warn(&format!("{name} is left out: {error}")));
+        names.retain(|name| record(name).is_ok_and(|record| selector.matches(&record.spec.labels)));
     }
     Ok(names)
+}
+
+/// A prompt would hold up every cluster, and the renewing of their locks.
+pub fn without_prompts(env: Environment) -> Environment {
+    Environment { ask: std::sync::Arc::new(|_| None), ..env }
 }
 
 /// Returns the exit status.
@@ -61,7 +67,7 @@ pub async fn each<T: Serialize>(
     output: Output,
     work: impl AsyncFn(ClusterName) -> Result<Finding<T>>,
 ) -> Result<i32> {
-    let names = select(env, clusters.selector.as_ref())?;
+    let names = select(ui, env, clusters.selector.as_ref())?;
     if names.is_empty() && clusters.selector.is_some() {
         return Err(Error::usage(
             "no cluster matches that selector",
@@ -121,6 +127,7 @@ pub async fn change(
     if let Some(name) = clusters.one(&env)? {
         return operate::operate(ui, env, &name, intent, how).await.map(|()| exit::DONE);
     }
+    let env = without_prompts(env);
     each(ui, &env, &clusters, CHANGES_AT_ONCE, how.output, async |name| {
         let own = ui.for_one_of_many(&name);
         let outcome = operate::run(&own, env.clone(), &name, intent.clone(), how).await;

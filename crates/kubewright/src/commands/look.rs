@@ -40,7 +40,7 @@ struct Summary {
 
 /// From the records alone, so it needs no engine.
 pub fn clusters(ui: &Ui, env: &Environment, selector: Option<&Selector>, output: Output) -> Result<()> {
-    let names = super::fleet::select(env, selector)?;
+    let names = super::fleet::select(ui, env, selector)?;
     if output.format.is_none() && !ui.prints_to_terminal() {
         return ui.print(&names.iter().map(|name| format!("{name}\n")).collect::<String>());
     }

@@ -61,8 +61,8 @@ pub async fn run(Cli { global, command, .. }: Cli, ui: &Ui) -> Result<i32> {
         Command::Change(Edit::Auditlog { auditlog, change }) => {
             change::existing(ui, env()?, change.which.given(), Intent::ChangeAuditLog(auditlog), change.how).await
         }
-        Command::Change(Edit::Labels { cluster, labels, dry_run }) => {
-            upkeep::labels(ui, &env()?, cluster.name, labels, dry_run)
+        Command::Change(Edit::Labels { cluster, labels, dry_run, output }) => {
+            upkeep::labels(ui, &env()?, cluster.name, labels, dry_run, output)
         }
         Command::Upgrade(Upgrade::Plan { version, report }) => {
             return reports::outlook(ui, env()?, version, report).await;
@@ -79,7 +79,9 @@ pub async fn run(Cli { global, command, .. }: Cli, ui: &Ui) -> Result<i32> {
         Command::Import(Import { cluster: Some(ImportWhat::Cluster(arguments)), .. }) => {
             import::cluster(ui, &env()?, arguments).await
         }
-        Command::Import(Import { file, .. }) => import::file(ui, &env()?, &file.unwrap_or_default()).await,
+        Command::Import(Import { file, dry_run, output, .. }) => {
+            import::file(ui, &env()?, &file.unwrap_or_default(), dry_run, output).await
+        }
         Command::Apply { file, which, how } => change::apply(ui, env()?, &file, which.given(), how).await,
         Command::Start(change) => change::existing(ui, env()?, change.which.given(), Intent::Start, change.how).await,
         Command::Stop(change) => change::existing(ui, env()?, change.which.given(), Intent::Stop, change.how).await,

@@ -20,8 +20,7 @@ async fn report<T: Serialize>(
     page: impl FnOnce(&T) -> String,
 ) -> Result<i32> {
     let one = clusters.one(&env)?;
-    // A prompt would hold up every cluster.
-    let env = if one.is_some() { env } else { Environment { glance: true, ask: std::sync::Arc::new(|_| None), ..env } };
+    let env = if one.is_some() { env } else { Environment { glance: true, ..fleet::without_prompts(env) } };
     let look = async |name| look(&Context::open(env.clone(), &name).await?).await;
     let Some(name) = one else {
         return fleet::each(ui, &env, &clusters, LOOKS_AT_ONCE, output, look).await;

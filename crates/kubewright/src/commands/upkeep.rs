@@ -81,7 +81,8 @@ pub fn labels(
     name: Option<ClusterName>,
     edits: Vec<LabelEdit>,
     dry_run: bool,
+    output: cli::Output,
 ) -> Result<()> {
     let record = change_labels(env, &chosen(env, name)?, edits, dry_run)?;
-    ui.print(&(look::labels(&record.spec.labels) + "\n"))
+    ui.report(output, &record.spec.labels, || look::labels(&record.spec.labels) + "\n")
 }

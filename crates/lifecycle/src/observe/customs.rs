@@ -14,7 +14,16 @@ use crate::render::{audit, edits};
 use crate::{Context, Result};
 
 /// Under /etc/kubernetes/pki: what each control plane gets from the record, or makes for itself.
-const ISSUED: [&str; 5] = ["apiserver", "ca.", "etcd/", "front-proxy-", "sa."];
+const ISSUED: [&str; 8] = [
+    "apiserver",
+    "apiserver-etcd-client",
+    "apiserver-kubelet-client",
+    "ca",
+    "etcd/ca",
+    "front-proxy-ca",
+    "front-proxy-client",
+    "sa",
+];
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub struct Customs {
@@ -29,8 +38,7 @@ impl Customs {
     pub async fn gather(context: &Context, node: &Node) -> Result<Self> {
         let host = context.host(node);
         let Manifests { mut base, mut live, .. } = Manifests::read(&*host, &[]).await?;
-        // etcd's flags are each member's own.
-        base.retain(|name, _| name.starts_with("kube-"));
+        base.retain(|name, _| name.ends_with(".yaml"));
         live.retain(|name, _| base.contains_key(name) || name == API_SERVER);
 
         let server = live.get(API_SERVER).map(|text| manifests::parse(API_SERVER, text)).transpose()?;
@@ -38,7 +46,7 @@ impl Customs {
         paths.retain(|path| {
             let in_pki = path.strip_prefix("/etc/kubernetes/pki/");
             !path.starts_with(audit::POLICY_STEM)
-                && !in_pki.is_some_and(|name| ISSUED.iter().any(|own| name.starts_with(own)))
+                && !in_pki.and_then(|name| name.rsplit_once('.')).is_some_and(|(stem, _)| ISSUED.contains(&stem))
         });
         const READ: &str = r#"for file; do [ ! -f "$file" ] || head -c 4194304 -- "$file" | base64 -w 0; echo; done"#;
         let contents = host.run(&Command::script("read-files", READ).args(&paths)).await?;

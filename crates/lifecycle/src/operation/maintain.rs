@@ -31,7 +31,7 @@ impl Operation {
 
     pub(super) async fn change_runtime(&mut self, context: Context, runtime: Runtime) -> Result<Context> {
         let record = context.record();
-        if record.goal().version != record.spec.kubernetes_version && record.is_mixed() {
+        if record.goal().version != record.spec.kubernetes_version {
             return Err(Error::refused(record.unfinished_rollout().unwrap_or_default(), "finish that first"));
         }
         self.roll_out(context, Goal { version: record.spec.kubernetes_version, runtime, reinstall: false }, false).await
@@ -62,10 +62,13 @@ impl Operation {
         record.check_finished()?;
         context.secrets()?;
         let observed = observe::nodes_and_api(&context, None).await?;
-        let notices = observed.check_reach(&record, |node| node.role == Role::Worker || observed.api.is_ok())?;
+        // With one control plane down, restarting another could cost the quorum. With the API down too, there is
+        // none to lose, and no other way to remove the dead one.
+        let needs_all = observed.api.is_ok() || context.reached_control_planes().is_empty();
+        let notices = observed.check_reach(&record, |node| node.role == Role::Worker || !needs_all)?;
         let mut nodes: Vec<&Node> = record.spec.nodes.iter().filter(|node| observed.facts(node).is_some()).collect();
-        nodes.retain(|node| record.placement(node).joined);
-        if observed.api.is_err() {
+        nodes.retain(|node| record.placement(node).joined || record.is_etcd_member(node));
+        if needs_all {
             check_started(&context, |node| node.role == Role::ControlPlane).await?;
         }
         // One whose certificates have expired is down already, so it is mended before another is restarted.
@@ -97,7 +100,7 @@ impl Operation {
             Some(name) => vec![record.find_node(name)?],
             None => record.spec.nodes.iter().collect(),
         };
-        nodes.retain(|node| record.placement(node).joined);
+        nodes.retain(|node| record.placement(node).joined || update.node.is_some());
         if let Some(template) = &update.template {
             context.amend(|record| record.spec.api.proxy_template = Some(template.clone()))?;
             resolve::check_support(&context.record().spec)?;
@@ -116,6 +119,10 @@ impl Operation {
             observed.check_api(&record)?;
         }
         self.plan = plan::update(&nodes, update, context.env.serial);
+        let unfinished = record.spec.nodes.iter().filter(|node| update.node.is_none() && !nodes.contains(node));
+        self.plan
+            .notices
+            .extend(unfinished.map(|node| format!("{} has not finished joining, and is left as it is", node.title())));
         if update.packages && record.local.is_some() {
             self.plan.notices.push("a local node keeps updated packages only as long as its container".to_owned());
         }
@@ -130,7 +137,7 @@ impl Operation {
         let to = if to.is_dir() { to.join(format!("{}-{stamp}.backup", record.spec.name)) } else { to.to_owned() };
         check_replaceable(&to)?;
         context.secrets()?;
-        observe::nodes_and_api(&context, None).await?;
+        observe::nodes(&context).await?;
         (context.seal, self.plan) = (seal, plan::backup(&to));
         Ok(context)
     }
@@ -168,7 +175,7 @@ pub(super) async fn plan_rollout(context: &Context, observed: &Observed, hops: &
     .await?;
 
     let backup = context.env.home.cluster(&record.spec.name).upgrade_backup();
-    let mut plan = plan::roll_out(&record, hops, context.env.serial, &backup)?;
+    let mut plan = plan::roll_out(&record, hops, context.env.serial, &backup);
     if let Some(last) = hops.last().filter(|last| last.version != record.spec.kubernetes_version) {
         plan.notices.extend(release::end_of_life(last.version));
         let removed = outlook::removed_apis(context, last.version).await;

@@ -220,6 +220,9 @@ impl Operation {
         // The context has no writer yet, so this stays in memory until the plan is applied.
         context.amend(|kept| *kept = record)?;
         if let Some(hops) = hops.filter(|hops| !hops.is_empty()) {
+            if context.record().nodes.values().any(|placed| !placed.joined) {
+                self.plan.then(plan::record_members());
+            }
             self.plan.then(maintain::plan_rollout(&context, &observed, &hops).await?);
         }
         Ok(context)

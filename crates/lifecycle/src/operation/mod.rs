@@ -87,7 +87,6 @@ impl Operation {
     }
 
     async fn run(&mut self, context: &Context, reporter: &Reporter) -> Result<()> {
-        let before = context.env.record(&context.record().spec.name).ok();
         if self.intent.converges() {
             begin(context, &self.plan)?;
         } else if let Intent::Update(_) = self.intent {
@@ -99,24 +98,15 @@ impl Operation {
         self.allocations = None;
 
         let outcome = apply::run(context, &self.plan, self.intent.command(), reporter).await;
-        if let (Err(Error::Step { source, .. }), Some(before)) = (&outcome, before)
-            && let Some(Error::RolledBack(_)) = source.downcast_ref()
-        {
-            context.amend(|record| {
-                (record.spec.api.audit_log, record.spec.api.args) = (before.spec.api.audit_log, before.spec.api.args);
-                record.audit_policy = before.audit_policy;
-            })?;
+        if outcome.as_ref().is_err_and(Error::left_old_settings) {
+            context.amend(Record::go_back_to_proven)?;
         }
         outcome?;
         if self.intent.converges() {
-            let scope = self.intent.scope();
             context.amend(|record| {
                 (record.stage, record.unverified) = (Stage::Created, false);
-                for node in record.spec.nodes.clone() {
-                    if !scope.passes_by(record, &node) {
-                        record.place(&node).joined = true;
-                    }
-                }
+                record.proven.take_if(|_| self.intent.scope() != plan::Scope::Newcomers);
+                record.note_joined(self.intent.scope());
             })?;
         }
         Ok(())
@@ -161,5 +151,10 @@ fn begin(context: &Context, plan: &Plan) -> Result<()> {
     if let Some(writer) = &context.writer {
         writer.save_secrets(&*context.secrets()?)?;
     }
-    context.amend(|record| record.unverified = !plan.steps.is_empty())
+    let before = context.env.record(&record.spec.name).ok().map(|before| before.proven_settings());
+    context.amend(|record| {
+        record.unverified = !plan.steps.is_empty();
+        record.proven = None;
+        record.proven = before.filter(|before| *before != record.proven_settings());
+    })
 }

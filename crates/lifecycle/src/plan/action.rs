@@ -2,8 +2,6 @@
 
 use std::path::PathBuf;
 
-use kw_spec::Version;
-
 use crate::record::Goal;
 use crate::render::kubeadm::ApiPhase;
 
@@ -37,7 +35,8 @@ pub enum Action {
     AwaitStorage,
     ExportKubeconfig,
 
-    FetchVersion(Version),
+    FetchVersion(Goal),
+    RecordMembers,
     ChoosePayload(Goal),
     StagePayload,
     Backup(PathBuf),
@@ -106,7 +105,8 @@ impl Action {
             Self::Firewall => ("firewall", "set up the firewall of {node}"),
             Self::UpdateMembers => ("update-members", "tell {node} the cluster's members"),
             Self::ReloadProxy => ("reload-proxy", "reload HAProxy on {node}"),
-            Self::FetchVersion(version) => {
+            Self::RecordMembers => ("record-members", "record that the nodes have joined"),
+            Self::FetchVersion(Goal { version, .. }) => {
                 return ("fetch-packages", format!("prepare the packages of Kubernetes {version}"));
             }
             Self::ChoosePayload(Goal { version, runtime, .. }) => {

@@ -16,7 +16,7 @@ pub use action::{Action, Drain, ImageSource};
 pub use converge::{Scope, converge};
 pub use machines::{delete, load, stop};
 pub use removal::{remove_node, reset_hosts};
-pub use rollout::roll_out;
+pub use rollout::{record_members, roll_out};
 pub use upkeep::{Update, backup, renew, update};
 
 #[derive(Debug, Clone, Default)]

@@ -5,38 +5,54 @@ use std::path::Path;
 use kw_spec::{Node, Plugin, Role};
 
 use super::{Action, After, Drain, Plan};
+use crate::Record;
 use crate::record::Goal;
 use crate::render::kubeadm::ApiPhase;
-use crate::{Record, Result};
 
 /// Each of `hops` is finished before the next begins. Before a change of version, etcd goes to `backup`.
-pub fn roll_out(record: &Record, hops: &[Goal], serial: Option<usize>, backup: &Path) -> Result<Plan> {
+pub fn roll_out(record: &Record, hops: &[Goal], serial: Option<usize>, backup: &Path) -> Plan {
     let mut plan = Plan::default();
     // All are fetched first, so that a download that fails stops nothing halfway.
-    let mut turn =
-        hops.iter().fold(After::new(), |after, goal| plan.add(Action::FetchVersion(goal.version), None, &[&after]));
-    let mut record = record.clone();
-    for &goal in hops {
-        turn = hop(&mut plan, &record, goal, serial, backup, &turn);
-        let payload = kw_packages::Payload { kubernetes: goal.version, ..record.payload()?.clone() };
-        record.target = Some(crate::record::Target { goal, payload });
-        record.adopt_target();
-        record.target = None;
+    let mut turn = hops.iter().fold(After::new(), |after, goal| plan.add(Action::FetchVersion(*goal), None, &[&after]));
+    for (index, &goal) in hops.iter().enumerate() {
+        turn = hop(&mut plan, Hop { record, goal, earlier: hops[..index].last().copied() }, serial, backup, &turn);
     }
-    Ok(plan)
+    plan
 }
 
-fn hop(plan: &mut Plan, record: &Record, goal: Goal, serial: Option<usize>, backup: &Path, after: &After) -> After {
-    let mut nodes: Vec<&Node> = record.spec.nodes.iter().filter(|node| !record.has_arrived(node, goal)).collect();
+/// Between growing a cluster and moving it, so that a move that fails does not leave new nodes unrecorded.
+pub fn record_members() -> Plan {
+    let mut plan = Plan::default();
+    plan.add(Action::RecordMembers, None, &[]);
+    plan
+}
+
+#[derive(Clone, Copy)]
+struct Hop<'a> {
+    record: &'a Record,
+    goal: Goal,
+    /// Where every node will be by then, in place of what the record says.
+    earlier: Option<Goal>,
+}
+
+impl Hop<'_> {
+    fn has_begun(self, node: &Node) -> bool {
+        self.earlier.is_none() && self.record.placement(node).moving
+    }
+}
+
+fn hop(plan: &mut Plan, hop: Hop, serial: Option<usize>, backup: &Path, after: &After) -> After {
+    let Hop { record, goal, earlier } = hop;
+    let mut nodes: Vec<&Node> =
+        record.spec.nodes.iter().filter(|node| earlier.is_some() || !record.has_arrived(node, goal)).collect();
     // One that was left halfway may be down, and must be back before another goes.
-    nodes.sort_by_key(|node| !record.placement(node).moving);
+    nodes.sort_by_key(|node| !hop.has_begun(node));
 
     let chosen = plan.add(Action::ChoosePayload(goal), None, &[after]);
     let staged: After = nodes.iter().flat_map(|node| plan.add(Action::StagePayload, Some(node), &[&chosen])).collect();
-    let is_fresh_upgrade = goal.version != record.spec.kubernetes_version && !record.is_mixed();
+    let is_fresh_upgrade = earlier.is_some() || goal.version != record.spec.kubernetes_version && !record.is_mixed();
     let saved = plan.add_if(is_fresh_upgrade, Action::Backup(backup.to_owned()), None, &[&chosen, &staged]);
-    let moved =
-        plan.in_turn(&nodes, serial, saved, |plan, node, turn| plan.chain(node_steps(record, node, goal), node, turn));
+    let moved = plan.in_turn(&nodes, serial, saved, |plan, node, turn| plan.chain(node_steps(hop, node), node, turn));
 
     let adopted = plan.add(Action::AdoptPayload, None, &[&moved]);
     let mut updated = plan.add(Action::ApplyAddons, None, &[&adopted]);
@@ -55,9 +71,11 @@ fn hop(plan: &mut Plan, record: &Record, goal: Goal, serial: Option<usize>, back
 }
 
 /// The API server comes before the kubelet, which may never be the newer of the two.
-fn node_steps(record: &Record, node: &Node, goal: Goal) -> impl Iterator<Item = Action> {
-    let (is_control_plane, begun) = (node.role == Role::ControlPlane, record.placement(node).moving);
-    let other_runtime = record.payload_of(node).is_ok_and(|payload| payload.runtime() != goal.runtime);
+fn node_steps(hop: Hop, node: &Node) -> impl Iterator<Item = Action> {
+    let (record, is_control_plane, begun) = (hop.record, node.role == Role::ControlPlane, hop.has_begun(node));
+    let runtime =
+        hop.earlier.map(|earlier| earlier.runtime).or(record.payload_of(node).ok().map(|payload| payload.runtime()));
+    let other_runtime = runtime != Some(hop.goal.runtime);
     [
         (is_control_plane && !begun && record.spec.control_planes().count() > 1, Action::AwaitOthers),
         (!begun && record.spec.nodes.len() > 1, Action::Drain(Drain::ForAWhile)),

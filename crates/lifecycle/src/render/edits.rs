@@ -114,8 +114,9 @@ pub fn set_flag(pod: &mut Value, name: &str, value: &str) {
 }
 
 /// Without its key, the API server could no longer read the Secrets that it has encrypted.
-pub fn drops_encryption(live: &Value, merged: &Value) -> bool {
-    flags(live).contains_key(ENCRYPTION) && !flags(merged).contains_key(ENCRYPTION)
+/// Another file will do only if the user `names` one.
+pub fn drops_encryption(live: &Value, merged: &Value, names: bool) -> bool {
+    flags(live).get(ENCRYPTION).is_some_and(|old| flags(merged).get(ENCRYPTION).is_none_or(|new| new != old && !names))
 }
 
 /// The host's paths of the files that a pod's flags name for it to read.
@@ -171,8 +172,10 @@ mod tests {
     #[test]
     fn losing_the_encryption_flag_is_seen() {
         let (with, without) = (pod("1", &["--encryption-provider-config=/k"], &[]), pod("1", &[], &[]));
-        assert!(drops_encryption(&with, &merge_pod(Some(&with), &with, &without).result));
-        assert!(!drops_encryption(&with, &merge_pod(None, &with, &without).result));
+        assert!(drops_encryption(&with, &merge_pod(Some(&with), &with, &without).result, false));
+        let other = pod("1", &["--encryption-provider-config=/other"], &[]);
+        assert_eq!([false, true].map(|named| drops_encryption(&with, &other, named)), [true, false]);
+        assert!(!drops_encryption(&with, &merge_pod(None, &with, &without).result, false));
     }
 
     #[test]

@@ -72,8 +72,13 @@ pub fn updated(record: &Record, node: &Node, live: Option<&NodeObject>) -> Optio
 
     let spec = object.spec.get_or_insert_default();
     let taints = spec.taints.get_or_insert_default();
+    // An operator who has opened a control plane to workloads keeps it so when an upgrade renames its taint.
+    let is_role = |taint: &Taint| {
+        taint.key.starts_with("node-role.kubernetes.io/") && node.taints.iter().all(|own| own.key.as_str() != taint.key)
+    };
+    let was_opened = before.taints.iter().any(is_role) && !taints.iter().any(is_role);
     taints.retain(|taint| !before.taints.iter().chain(&now.taints).any(|ours| same(ours, taint)));
-    taints.extend(now.taints);
+    taints.extend(now.taints.into_iter().filter(|taint| !(was_opened && is_role(taint))));
     if spec.pod_cidr.is_none() {
         let range = record.placement(node).pod_range.to_string();
         (spec.pod_cidr, spec.pod_cidrs) = (Some(range.clone()), Some(vec![range]));
@@ -87,6 +92,21 @@ mod tests {
     use crate::testing;
 
     const CONTROL_PLANE: &str = "node-role.kubernetes.io/control-plane";
+
+    #[test]
+    fn an_upgrade_renames_the_taint_unless_the_operator_took_it_off() {
+        let mut record = testing::record(1, 2);
+        record.spec.kubernetes_version = kw_spec::Version::new(1, 23, 5);
+        let mut live = updated(&record, &record.spec.nodes[0], None).unwrap();
+        record.spec.kubernetes_version.minor = 25;
+        let keys = |live: &NodeObject| {
+            let taints = updated(&record, &record.spec.nodes[0], Some(live)).unwrap().spec.unwrap().taints.unwrap();
+            taints.into_iter().map(|taint| taint.key).collect::<Vec<_>>()
+        };
+        assert_eq!(keys(&live), [CONTROL_PLANE]);
+        live.spec.as_mut().unwrap().taints = None;
+        assert_eq!(keys(&live), [""; 0]);
+    }
 
     #[test]
     fn a_change_takes_back_our_own_and_keeps_the_operators() {

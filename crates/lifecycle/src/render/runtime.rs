@@ -40,6 +40,7 @@ impl NodeView<'_> {
             ];
         };
         (values["crio"], values["insecure"]) = (json!(crio.folder()), json!(insecure));
+        values["needsVersionFile"] = json!(crio.version < crate::release::CRIO_WITHOUT_VERSION_FILE);
         let confined = self.facts.shares_kernel || !self.facts.may_raise_limits;
         let lacked =
             CAPABILITIES.split(' ').enumerate().filter(|(bit, _)| self.facts.lacked_capabilities >> bit & 1 == 1);

@@ -70,6 +70,7 @@ impl Record {
             payload: None,
             target: None,
             audit_policy: None,
+            proven: None,
             former_names: BTreeSet::new(),
             revision: Default::default(),
             local,

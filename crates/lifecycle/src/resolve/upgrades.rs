@@ -34,10 +34,10 @@ pub fn path(from: Version, to: Version, known: &[Version]) -> Result<Vec<Version
 /// The goals that lead to `goal`, each checked. There is none for a cluster that is there already.
 pub fn hops(record: &Record, goal: Goal, may_walk: bool, store: &Store) -> Result<Vec<Goal>> {
     let (catalog, name) = (Catalog::builtin(), &record.spec.name);
-    let (current, under_way) = (record.spec.kubernetes_version, record.goal());
+    let under_way = record.goal();
     // Once a node has the new version there is no way back, and no other way on.
-    let committed = record.target.is_some() && (record.is_mixed() || under_way.version == current);
-    let from = if committed { under_way.version } else { current };
+    let committed = record.is_committed();
+    let from = under_way.version;
     if goal.version != from {
         catalog
             .check_nodes(goal.version, record.architecture)

@@ -1,53 +1,75 @@
-//! Writing a backup, from any control plane whose etcd will give a snapshot.
+//! Writing a backup, from the member of etcd that has the newest data.
 
 use std::path::Path;
 
+use futures::future::join_all;
 use kw_host::Command;
 use kw_spec::Node;
+use serde_json::Value;
 
 use super::etcd;
 use crate::backup::Contents;
+use crate::lease::CARRIED_RECORD;
 use crate::observe::customs::Customs;
-use crate::{Context, Error, Result};
+use crate::{Context, Error, Record, Result};
 
 /// etcd appends a digest, which its client checks before it keeps the file.
 const SNAPSHOT: &str = r#"set -eu; umask 077; mkdir -p /var/lib/kubewright; file=/var/lib/kubewright/.snapshot.$$
     trap 'rm -f "$file" "$file.part"' EXIT; trap exit HUP PIPE TERM; "$@" snapshot save "$file" >&2; cat "$file""#;
 
-pub async fn write(context: &Context, to: &Path) -> Result<()> {
-    let record = context.record();
-    // One whose API answers is sure to have the newest data.
-    let mut members = context.reached_control_planes();
-    members.retain(|node| record.is_etcd_member(node));
-    members.sort_by_key(|node| !context.serving().is_ok_and(|serving| serving.name == node.name));
-    let mut taken =
-        Err(Error::failed("no control plane is running", format!("see `kubewright status {}`", record.spec.name)));
-    for node in &members {
-        taken = take(context, node).await;
-        if taken.is_ok() {
-            break;
-        }
-    }
-    let (mut snapshot, customs) = taken?;
+pub async fn write(context: &Context, to: &Path, warn: impl Fn(String)) -> Result<()> {
+    let node = &freshest_member(context, warn).await?;
+    let file = tempfile::tempfile().map_err(kw_state::Error::io("create a file in", &std::env::temp_dir()))?;
+    let mut file = tokio::fs::File::from_std(file);
+    context
+        .host(node)
+        .draw(&Command::script("take-snapshot", SNAPSHOT).args(etcd::client(context, node)?), &mut file)
+        .await?;
+    let mut snapshot = file.into_std().await;
 
-    let secrets = context.secrets()?.as_ref().clone().with_passwords_of(None);
-    let contents =
-        Contents { taken: time::OffsetDateTime::now_utc(), record: context.record().portable(), secrets, customs };
+    // Another machine may have changed the cluster since this one last did.
+    let (own, carried) = (context.record().portable(), context.host(node).read(CARRIED_RECORD).await?);
+    let carried = carried.and_then(|bytes| kw_state::decode::<Record>(Path::new(CARRIED_RECORD), &bytes).ok());
+    let contents = Contents {
+        taken: time::OffsetDateTime::now_utc(),
+        record: carried
+            .filter(|carried| carried.id == own.id && carried.revision.number > own.revision.number)
+            .unwrap_or(own),
+        secrets: context.secrets()?.as_ref().clone().with_passwords_of(None),
+        customs: Customs::gather(context, node).await?,
+    };
     let (home, to, seal) = (context.env.home.clone(), to.to_owned(), context.seal.clone());
     let written =
         tokio::task::spawn_blocking(move || kw_state::backup::write(&home, &to, &seal, &contents, &mut snapshot));
     Ok(written.await.unwrap_or_else(|error| std::panic::resume_unwind(error.into_panic()))?)
 }
 
-async fn take(context: &Context, node: &Node) -> Result<(std::fs::File, Customs)> {
-    let file = tempfile::tempfile().map_err(kw_state::Error::io("create a file in", &std::env::temp_dir()))?;
-    let mut file = tokio::fs::File::from_std(file);
-    let command = Command::script("take-snapshot", SNAPSHOT).args(etcd::client(context, node)?);
-    // The client would wait for ever for an etcd that is not there.
-    context
-        .host(node)
-        .run(&Command::new("env").args(etcd::client(context, node)?).args(["endpoint", "status"]))
-        .await?;
-    context.host(node).draw(&command, &mut file).await?;
-    Ok((file.into_std().await, Customs::gather(context, node).await?))
+async fn freshest_member(context: &Context, warn: impl Fn(String)) -> Result<Node> {
+    let record = context.record();
+    let mut members = context.reached_control_planes();
+    members.retain(|node| record.is_etcd_member(node));
+    let (answered, failed): (Vec<_>, Vec<_>) = join_all(members.into_iter().map(async |node| {
+        let command =
+            Command::new("env").args(etcd::client(context, &node)?).args(["--write-out=json", "endpoint", "status"]);
+        let said: Value = serde_json::from_str(&context.host(&node).run(&command).await?).unwrap_or_default();
+        let [index, leader] = ["raftIndex", "leader"].map(|field| said[0]["Status"][field].as_u64().unwrap_or(0));
+        Ok((leader != 0, index, node))
+    }))
+    .await
+    .into_iter()
+    .partition(Result::is_ok);
+    let Some((has_leader, _, node)) =
+        answered.into_iter().flatten().max_by_key(|(has_leader, index, _)| (*has_leader, *index))
+    else {
+        let none =
+            || Error::failed("no control plane is running", format!("see `kubewright status {}`", record.spec.name));
+        return Err(failed.into_iter().find_map(Result::err).unwrap_or_else(none));
+    };
+    if !has_leader {
+        warn(format!(
+            "etcd has no leader, so the backup has what {} last heard, which may not be the newest",
+            node.name
+        ));
+    }
+    Ok(node)
 }

@@ -1,5 +1,6 @@
 //! Moving a node's pods elsewhere, within their disruption budgets.
 
+use std::cell::Cell;
 use std::time::Duration;
 
 use futures::future::join_all;
@@ -8,6 +9,7 @@ use kube::api::{ListParams, Patch};
 use kube::{Api, ResourceExt};
 use kw_spec::Node;
 use serde_json::json;
+use tokio::time::Instant;
 
 use crate::api::Answer;
 use crate::plan::Drain;
@@ -28,7 +30,9 @@ pub async fn run(context: &Context, node: &Node, how: Drain) -> Result<()> {
         pod.owner_references().iter().any(|owner| owner.kind == "DaemonSet" || owner.kind == "Node")
             || how == Drain::ForAWhile && (has_ended || controller(pod).is_none())
     };
-    let outcomes = join_all(pods.iter().filter(|pod| !stays(pod)).map(|pod| evict(context, pod, how))).await;
+    let last_eviction = Cell::new(Instant::now());
+    let outcomes =
+        join_all(pods.iter().filter(|pod| !stays(pod)).map(|pod| evict(context, pod, how, &last_eviction))).await;
     let in_the_way: Vec<String> = outcomes.into_iter().filter_map(|outcome| Some(outcome.err()?.to_string())).collect();
     if in_the_way.is_empty() {
         return Ok(());
@@ -36,7 +40,7 @@ pub async fn run(context: &Context, node: &Node, how: Drain) -> Result<()> {
     uncordon(context, node).await?;
     Err(Error::failed(
         in_the_way.join("\n"),
-        "the node is as it was; give those pods room elsewhere, or loosen their budgets",
+        "the node is still in service; give those pods room elsewhere, or loosen their budgets",
     ))
 }
 
@@ -80,14 +84,14 @@ fn is_needed(pod: &Pod, others: &[Pod]) -> bool {
     serves(pod) && siblings().next().is_some() && !siblings().any(|sibling| serves(sibling) || has_no_room(sibling))
 }
 
-async fn evict(context: &Context, pod: &Pod, how: Drain) -> Result<()> {
+async fn evict(context: &Context, pod: &Pod, how: Drain, last_eviction: &Cell<Instant>) -> Result<()> {
     let (namespace, name) = (pod.namespace().unwrap_or_default(), pod.name_any());
     let pods = Api::<Pod>::namespaced(context.api()?, &namespace);
-    let courtesy = tokio::time::Instant::now() + Duration::from_secs(context.env.wait("a replica", 90).seconds());
+    let courtesy = Instant::now() + Duration::from_secs(context.env.wait("a replica", 90).seconds());
     // A budget sends no event when it would allow an eviction.
     let attempt = async || -> Sighting<()> {
         let _turn = context.evicting.lock().await;
-        if how != Drain::Unseen && controller(pod).is_some() && tokio::time::Instant::now() < courtesy {
+        if how != Drain::Unseen && controller(pod).is_some() && Instant::now() < courtesy {
             let template = pod.labels().get_key_value("pod-template-hash").map(|(key, value)| format!("{key}={value}"));
             let others = pods.list(&ListParams { label_selector: template, ..Default::default() }).await;
             if is_needed(pod, &others.map_err(|error| error.to_string())?.items) {
@@ -104,11 +108,17 @@ async fn evict(context: &Context, pod: &Pod, how: Drain) -> Result<()> {
             Err(other) => Err(other.to_string()),
         }
     };
-    context
-        .env
-        .wait(format!("leave to evict pod {namespace}/{name}"), 240)
-        .poll(Duration::from_secs(1), attempt)
-        .await?;
+    let wait = context.env.wait(format!("leave to evict pod {namespace}/{name}"), 240);
+    // The pods that go at once are no sign of progress.
+    let mut since = Instant::now() + Duration::from_secs(5);
+    // A budget may let the node's pods go one by one, so the wait starts again while others are going.
+    while let Err(timeout) = wait.poll(Duration::from_secs(1), &attempt).await {
+        if last_eviction.get() < since {
+            return Err(timeout);
+        }
+        since = Instant::now();
+    }
+    last_eviction.set(Instant::now());
     if how == Drain::Unseen {
         return Ok(());
     }

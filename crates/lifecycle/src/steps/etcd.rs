@@ -47,7 +47,7 @@ pub async fn write(site: &Site<'_>, warn: impl Fn(String)) -> Result<()> {
 async fn write_manifest(site: &Site<'_>, flags: &[(&str, &str)], warn: impl Fn(String)) -> Result<()> {
     let view = site.view()?;
     let found = Manifests::read(&*site.host, &kubeadm::phase(view.payload, &["etcd", "local"])).await?;
-    let mut wanted = static_pods::merged(&found, &Default::default(), site, warn)?;
+    let mut wanted = static_pods::merged(&found, &site.inheritance().await?, site, warn)?;
     for (name, text) in &mut wanted {
         static_pods::edit(name, text, |pod| flags.iter().for_each(|(flag, value)| edits::set_flag(pod, flag, value)))?;
     }

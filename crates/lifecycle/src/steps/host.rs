@@ -39,7 +39,8 @@ pub async fn reset(context: &Context, node: &Node, delete_data: bool) -> Result<
     let command = Command::script("reset-host", include_str!("reset.sh"))
         .arg(record.membership())
         .args([record.spec.network.pod_subnet, record.spec.network.service_subnet])
-        .arg(if delete_data { "delete-data" } else { "keep-data" });
+        .arg(if delete_data { "delete-data" } else { "keep-data" })
+        .args(context.restoring.as_ref().map(|_| "keep-etcd"));
     match context.host(node).run(&command).await {
         Err(dead @ kw_host::Error::Unreachable { .. }) => {
             let hint = format!(

@@ -5,9 +5,10 @@ use std::sync::Arc;
 
 use futures::future::try_join_all;
 use kw_packages::{Builder, Payload, Supply};
-use kw_spec::{Runtime, Version};
+use kw_spec::Runtime;
 
 use super::Site;
+use crate::record::Goal;
 use crate::render::node::NodeView;
 use crate::{Context, Error, Event, Record, Reporter, Result, Step};
 
@@ -26,7 +27,8 @@ async fn supply(context: &Context, step: &Step, reporter: &Reporter) -> Result<S
 
 pub async fn fetch(context: &Context, step: &Step, reporter: &Reporter) -> Result<()> {
     let (record, supply) = (context.record(), supply(context, step, reporter).await?);
-    let is_in_use = record.nodes.values().any(|placed| placed.joined);
+    // A restore gives every node whatever build there is.
+    let is_in_use = context.restoring.is_none() && record.nodes.values().any(|placed| placed.joined);
     let mut payload = match record.payload.clone() {
         Some(payload) => payload,
         None => supply.payload(record.spec.kubernetes_version, record.architecture).await?,
@@ -49,7 +51,7 @@ pub async fn fetch(context: &Context, step: &Step, reporter: &Reporter) -> Resul
     };
 
     let payload = supply.node_image(builder, payload).await?;
-    if is_in_use && image != Some(&payload.node_image()) {
+    if record.nodes.values().any(|placed| placed.joined) && image != Some(&payload.node_image()) {
         let message = "the engine has lost this cluster's node image, and the very same cannot be made again; \
                        images that were loaded into its nodes must be loaded again";
         reporter(step, Event::Warning(message.to_owned()));
@@ -72,15 +74,16 @@ fn lost(record: &Record, payload: &Payload) -> Error {
     )
 }
 
-/// What the cluster is already on its way to, if the store has that.
-pub async fn fetch_version(context: &Context, version: Version, step: &Step, reporter: &Reporter) -> Result<()> {
-    if context.fetched(version).is_some() {
+/// What the cluster is on its way to already, or for a change of runtime what it has, if the store has that.
+pub async fn fetch_version(context: &Context, goal: Goal, step: &Step, reporter: &Reporter) -> Result<()> {
+    if context.fetched(goal.version).is_some() {
         return Ok(());
     }
     let (record, supply) = (context.record(), supply(context, step, reporter).await?);
-    let payload = match record.target.as_ref().filter(|target| target.goal.version == version) {
-        Some(target) => target.payload.clone(),
-        None => supply.payload(version, record.architecture).await?,
+    let payload = match &record.target {
+        Some(target) if target.goal == goal => target.payload.clone(),
+        _ if goal.version == record.spec.kubernetes_version && !goal.reinstall => record.payload()?.clone(),
+        _ => supply.payload(goal.version, record.architecture).await?,
     };
     context.note_fetched(supply.whole(payload).await?);
     Ok(())

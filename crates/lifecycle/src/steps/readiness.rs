@@ -118,10 +118,13 @@ async fn daemons(context: &Context, node: &Node) -> Result<()> {
 pub async fn network(context: &Context, node: &Node) -> Result<()> {
     let record = context.record();
     let wait = context.env.wait(format!("DNS and the pod network on {}", node.name), 180);
+    // A worker that is down may be unknown to a backup, and then has no route.
+    let peers =
+        record.spec.nodes.iter().filter(|node| context.restoring.is_none() || context.has_reached(node)).count() - 1;
     let command = Command::script("await-network", include_str!("await-network.sh"))
         .arg(record.payload_of(node)?.folder())
         .arg(record.spec.network.dns_address())
-        .arg(record.spec.nodes.len() - 1)
+        .arg(peers)
         .arg(wait.seconds());
     let output = context.host(node).output(&command, &mut tokio::io::empty()).await?;
     let answered = if output.status == 0 { Ok(()) } else { Err(wait.expired(output.last_words())) };

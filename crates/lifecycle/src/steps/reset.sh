@@ -1,6 +1,7 @@
 #!/bin/sh
 # Undoes what kubewright did to a host, and only that. It can be run again from any point.
 # $1 is the cluster's claim, $2 and $3 its pod and service subnets, and $4 keep-data or delete-data.
+# With a $5, as in a restore, etcd's data and the keys are set aside.
 set -eu
 claim=/etc/kubewright/member
 [ "$(cat "$claim" 2>/dev/null)" = "$1" ] || exit 0
@@ -9,8 +10,10 @@ for payload in /opt/kubewright/v*/installed; do
 done
 PATH=${programs:-/nonexistent}/bin:$PATH
 export XTABLES_LIBDIR="${programs:-/nonexistent}/lib/xtables"
-# A CRI-O that someone else has installed since is not ours to stop.
+# A runtime that someone else has installed since is not ours to stop.
 crio=$(grep -qs kubewright /etc/systemd/system/crio.service && echo crio) || true
+containerd=containerd
+if unit=$(systemctl cat containerd.service 2>/dev/null) && ! echo "$unit" | grep -q kubewright; then containerd=''; fi
 
 # Mounts strictly beneath a folder, deepest first.
 mounts_under() {
@@ -30,8 +33,8 @@ stop_everything() {
     done
     systemctl stop kubepods.slice 2>/dev/null || true
     # The containers' shims outlive containerd by design, so they go first.
-    systemctl kill --signal KILL containerd.service 2>/dev/null || true
-    for unit in kubelet containerd $crio kubewright-api-proxy kubewright-dns-relay kubewright-network kubewright-kernel kubewright-firewall; do
+    [ -z "$containerd" ] || systemctl kill --signal KILL containerd.service 2>/dev/null || true
+    for unit in kubelet $containerd $crio kubewright-api-proxy kubewright-dns-relay kubewright-network kubewright-kernel kubewright-firewall; do
         systemctl disable --quiet --now "$unit.service" 2>/dev/null || true
     done
 }
@@ -39,17 +42,18 @@ stop_everything() {
 stop_everything
 # What the kubelet and containerd mounted is theirs, and so ours, to unmount. Never lazily: a mount
 # that is merely out of sight would not be proved gone.
-for folder in /var/lib/kubelet /run/containerd /var/lib/containerd /run/containers/kubewright /var/lib/containers/kubewright /run/netns \
-    ${crio:+/run/ipcns /run/utsns /run/userns}; do
+for folder in /var/lib/kubelet ${containerd:+/run/containerd /var/lib/containerd} /run/containers/kubewright \
+    /var/lib/containers/kubewright /run/netns ${crio:+/run/ipcns /run/utsns /run/userns}; do
     mounts_under "$folder" | while IFS= read -r target; do
-        case $target in /run/netns/cni-* | /run/netns/????????-????-????-????-????????????) ;; /run/netns/*) continue ;; esac
+        case $crio$target in */run/netns/cni-* | crio/run/netns/????????-????-????-????-????????????) ;; */run/netns/*) continue ;; esac
         timeout 30 umount -- "$target" || true
     done
 done
 
-doomed='/var/lib/kubelet /var/lib/containerd /run/containerd /var/lib/etcd/member /etc/kubernetes/manifests
+doomed='/var/lib/kubelet /var/lib/etcd/member /etc/kubernetes/manifests
     /etc/kubernetes/pki /var/log/pods /var/log/containers /opt/kubewright /run/containers/kubewright /var/lib/containers/kubewright
     /var/lib/kubewright/packed-images'
+[ -z "$containerd" ] || doomed="$doomed /var/lib/containerd /run/containerd"
 [ -z "$crio" ] || doomed="$doomed /run/crio /var/lib/crio /var/log/crio"
 [ "$4" = keep-data ] || doomed="$doomed /var/lib/kubewright/volumes $(echo /var/lib/etcd/before-restore-*)"
 for folder in $doomed; do
@@ -59,6 +63,12 @@ for folder in $doomed; do
         exit 1
     fi
 done
+
+if [ -n "${5-}" ] && [ -d /var/lib/etcd/member ]; then
+    aside=$(mktemp -d "/var/lib/etcd/before-restore-$(date -u +%Y%m%dT%H%M%SZ).XXX")
+    cp -a /etc/kubernetes/pki/ "$aside/pki"
+    mv /var/lib/etcd/member "$aside"
+fi
 
 [ ! -e /etc/kubewright/firewall.conf ] || sh /etc/kubewright/firewall.sh undo
 if [ -n "${programs-}" ]; then
@@ -95,8 +105,9 @@ done
 
 # The marks list what was written. The fixed names cover a write that was cut short of its mark.
 cat /etc/kubewright/applied/* 2>/dev/null | grep '^/' | xargs -r -d '\n' rm -f --
-rm -f ${crio:+/etc/systemd/system/crio.service} /etc/systemd/system/kubewright-*.service /etc/systemd/system/kubelet.service /etc/systemd/system/containerd.service \
-    /etc/containerd/config.toml /etc/cni/net.d/10-kubewright.conflist /etc/sysctl.d/99-kubewright.conf /run/netns/cni-* \
+rm -f ${crio:+/etc/systemd/system/crio.service} /etc/systemd/system/kubewright-*.service /etc/systemd/system/kubelet.service \
+    ${containerd:+/etc/systemd/system/containerd.service /etc/containerd/config.toml} \
+    /etc/cni/net.d/10-kubewright.conflist /etc/sysctl.d/99-kubewright.conf /run/netns/cni-* \
     /etc/kubernetes/kubeadm.yaml /etc/kubernetes/admin.conf /etc/kubernetes/super-admin.conf /etc/kubernetes/kubelet.conf \
     /etc/kubernetes/controller-manager.conf /etc/kubernetes/scheduler.conf
 for folder in $doomed /run/kubewright /var/lib/cni/results; do

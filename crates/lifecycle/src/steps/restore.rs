@@ -7,7 +7,7 @@ use kw_host::Command;
 
 use super::{Site, etcd};
 use crate::api::{Answer, has_code};
-use crate::{Context, Result};
+use crate::{Context, Result, Stage};
 
 pub async fn set_aside(site: &Site<'_>) -> Result<()> {
     let payload = site.view()?.payload;
@@ -71,5 +71,6 @@ pub async fn reconcile_nodes(context: &Context, warn: impl Fn(String)) -> Result
             ));
         }
     }
-    Ok(())
+    // What is left, `start` can finish, and a node that stands in the way can be deleted.
+    context.amend(|record| record.stage = Stage::Created)
 }

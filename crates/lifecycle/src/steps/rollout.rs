@@ -25,7 +25,16 @@ pub fn choose(context: &Context, goal: Goal, warn: impl Fn(String)) -> Result<()
     };
     let (payload, notices) = resolve::next_payload(current, Payload { crio, ..offered })?;
     notices.into_iter().for_each(warn);
-    context.amend(|record| record.target = Some(Target { goal, payload }))
+    let is_left_out = |node| record.has_arrived(node, goal) && record.payload_of(node).is_ok_and(|own| *own != payload);
+    let plan_is_short = record.spec.nodes.iter().any(is_left_out);
+    context.amend(|record| record.target = Some(Target { goal, payload }))?;
+    if plan_is_short {
+        return Err(Error::failed(
+            "some nodes have a build of this version that the store lacks, so they too must be given today's",
+            "run the same command again, which now plans for that",
+        ));
+    }
+    Ok(())
 }
 
 fn target(context: &Context) -> Result<Payload> {
@@ -85,6 +94,8 @@ pub async fn settle(context: &Context, node: &Node) -> Result<()> {
 
 pub async fn tidy(site: &Site<'_>) -> Result<()> {
     let payload = site.view()?.payload;
+    // A command that was killed while it drained a node may since have been taken back.
+    drain::uncordon(site.context, &site.node).await?;
     payload.prune_images(&*site.host).await?;
     site.host.run(&Command::script("remove-old-payloads", include_str!("tidy.sh")).args(payload.folders())).await?;
     site.context.forget_facts(&site.node);

@@ -28,15 +28,12 @@ pub fn merged(found: &Manifests, inherited: &Customs, site: &Site, warn: impl Fn
         let Some(text) = live else { return Ok((name.clone(), new.clone())) };
         let (base, live, ours) =
             (base.map(|base| parse(name, base)).transpose()?, parse(name, text)?, parse(name, new)?);
-        let Merged { result, overruled } = merge_pod(base.as_ref(), &live, &ours);
-        if drops_encryption(&live, &result) {
-            return Err(Error::refused(
-                format!(
-                    "the API server on {} would lose --encryption-provider-config, and with it the Secrets",
-                    site.node.name
-                ),
-                "keep that flag in `api.args`, or decrypt the Secrets and take it out of the manifest yourself",
-            ));
+        let Merged { result, mut overruled } = merge_pod(base.as_ref(), &live, &ours);
+        // Each member of etcd has its own, and it counts only at the first start.
+        overruled.retain(|place| place != "--initial-cluster");
+        let names_one = site.record.spec.api.args.keys().any(|flag| flag.as_str() == "encryption-provider-config");
+        if drops_encryption(&live, &result, names_one) {
+            return Err(Error::DropsEncryption(site.node.name.clone()));
         }
         if !overruled.is_empty() && base.is_some() {
             warn(format!(

@@ -8,13 +8,24 @@ exec 9>/run/kubewright-update.lock
 flock 9
 log=/run/kubewright-update.log
 
+patiently() {
+    for _ in $(seq 60); do
+        said=$("$@" 2>&1) && return
+        echo "$said" | grep -qE 'Could not get lock|locked by another' || break
+        sleep 5
+    done
+    echo "$said"
+    return 1
+}
+
 with_apt() {
     export DEBIAN_FRONTEND=noninteractive NEEDRESTART_MODE=l
     pins=/run/kubewright-update.pins
     { printf 'Package: %s\nPin: version *\nPin-Priority: -1\n\n' "$kept" && cat /etc/apt/preferences 2>/dev/null || true; } >"$pins"
     set -- -q -y -o DPkg::Lock::Timeout=300 -o Dir::Etc::Preferences="$pins" -o Dpkg::Options::=--force-confold
-    dpkg --force-confold --configure --pending &&
-        apt-get "$@" -o APT::Update::Error-Mode=any update &&
+    # Neither of the first two waits for unattended upgrades to let go of their locks.
+    patiently dpkg --force-confold --configure --pending &&
+        patiently apt-get "$@" -o APT::Update::Error-Mode=any update &&
         apt-get "$@" --with-new-pkgs upgrade
 }
 
