@@ -81,7 +81,7 @@ pub fn highly_available() -> Result<()> {
 
     lose_the_first(&cluster, [&first, &second, &third], &late)?;
     remove_a_worker(&cluster, &worker)?;
-    same!(files_of(&worker)?, files_before);
+    check_reset(&worker, &files_before)?;
 
     // Both come back: one that was reset, and one that was dead when it was removed.
     docker(&format!("start {}", first.name))?;
@@ -94,7 +94,7 @@ pub fn highly_available() -> Result<()> {
     mentions!(user.kubewright("delete cluster Prod_1").says(3)?, "--yes");
     mentions!(user.kubewright("delete cluster --yes").says(3)?, "takes its name");
     user.kubewright("delete cluster Prod_1 --yes").ok()?;
-    same!(files_of(&worker)?, files_before);
+    check_reset(&worker, &files_before)?;
     ensure!(!second.accepts(6443) && !user.path("state/Prod_1").exists(), "the cluster is still there");
     hosts::lab("down").map(drop)
 }
@@ -105,6 +105,15 @@ pub const ETCDCTL: &str = "etcdctl --cacert /etc/kubernetes/pki/etcd/ca.crt --ce
 pub fn files_of(host: &Host) -> Result<String> {
     let list = "find /etc /opt /usr/local /var/lib/{kube*,etcd,contain*,cni,crio} /root/.kube 2>/dev/null | sort; ip -o route; ps -eo comm | grep -E 'kube|shim|conmon|crio|pause|haproxy' || true";
     host.console(list).ok()
+}
+
+pub fn check_reset(host: &Host, before: &str) -> Result<()> {
+    let after = files_of(host)?;
+    let only_in = |one: &str, other: &str| {
+        one.lines().filter(|line| other.lines().all(|known| known != *line)).collect::<Vec<_>>().join(" ")
+    };
+    ensure!(after == before, "left behind: {}\ntaken away: {}", only_in(&after, before), only_in(before, &after));
+    Ok(())
 }
 
 fn lose_the_first(cluster: &Cluster, [first, second, third]: [&Host; 3], late: &Host) -> Result<()> {

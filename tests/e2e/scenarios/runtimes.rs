@@ -4,7 +4,7 @@ use anyhow::{Context, Result};
 use rustix::process::Signal;
 use serde_json::json;
 
-use super::lima::files_of;
+use super::lima::{check_reset, files_of};
 use crate::lab::hosts::{self, cluster_file, node_file};
 use crate::lab::{Cluster, Run, User, docker, eventually, retire_common_cluster, tool};
 use crate::{mentions, same};
@@ -95,6 +95,6 @@ pub fn on_hosts() -> Result<()> {
     cluster.call_service("client", "web")?;
 
     user.kubewright("delete cluster c --yes").ok()?;
-    same!(files_of(&worker)?, before);
+    check_reset(&worker, &before)?;
     hosts::lab("down").map(drop)
 }

@@ -26,12 +26,22 @@ pub async fn write(site: &Site<'_>, warn: impl Fn(String)) -> Result<()> {
     site.mark(&[&component]).await
 }
 
-/// With etcd. Pods that are removed, unlike ones that are killed, have no back-off to wait out.
-pub async fn restart(site: &Site<'_>) -> Result<()> {
-    const RESTART: &str = r#"trap '' HUP PIPE; systemctl stop kubelet.service; "$1" remove-pods "$2" --control-plane --grace 10
-        set -- $?; systemctl start kubelet.service && exit "$1""#;
+/// With etcd and the kubelet. Pods that are removed, unlike ones that are killed, have no back-off to wait out.
+pub async fn stop(site: &Site<'_>) -> Result<()> {
+    const STOP: &str =
+        r#"systemctl stop kubelet.service 2>/dev/null; "$1" remove-pods "$2" --control-plane --grace 10"#;
     let payload = site.view()?.payload;
-    let arguments = [payload.program("kubewright-agent"), payload.runtime_socket()];
-    site.host.run(&Command::script("restart-control-plane", RESTART).args(arguments)).await?;
+    site.host
+        .run(
+            &Command::script("stop-control-plane", STOP)
+                .args([payload.program("kubewright-agent"), payload.runtime_socket()]),
+        )
+        .await?;
     Ok(())
+}
+
+pub async fn restart(site: &Site<'_>) -> Result<()> {
+    let stopped = stop(site).await;
+    site.host.run(&Command::new("systemctl").args(["start", "kubelet.service"])).await?;
+    stopped
 }

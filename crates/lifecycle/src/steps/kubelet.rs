@@ -3,7 +3,7 @@
 use kw_host::{Command, File};
 use kw_spec::{Node, Role};
 
-use super::Site;
+use super::{Site, control_plane};
 use crate::render::node::KUBELET_CERTIFICATE;
 use crate::render::{Change, kubeadm};
 use crate::{Context, Result};
@@ -27,6 +27,11 @@ pub async fn start(site: &Site<'_>) -> Result<()> {
         files.push(File::private(FIRST_CERTIFICATE, credential.certificate + credential.key.expose()));
     }
     site.host.write(&files).await?;
+    // A kubelet of another version takes the static pods for new ones, and would start them beside the
+    // old while those still answer our checks.
+    if site.node.role == Role::ControlPlane && site.record.placement(&site.node).moving {
+        control_plane::stop(site).await?;
+    }
     let command = Command::script("start-kubelet", include_str!("kubelet.sh"));
     site.host
         .run(&command.args([&view.payload.program("kubeadm"), kubeadm::CONFIG, FIRST_CERTIFICATE, KUBELET_CERTIFICATE]))

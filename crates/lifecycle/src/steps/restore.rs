@@ -5,14 +5,13 @@ use kube::api::{DeleteParams, ListParams};
 use kube::{Api, ResourceExt};
 use kw_host::Command;
 
-use super::{Site, etcd};
+use super::{Site, control_plane, etcd};
 use crate::api::{Answer, has_code};
 use crate::{Context, Result, Stage};
 
 pub async fn set_aside(site: &Site<'_>) -> Result<()> {
-    let payload = site.view()?.payload;
-    let command = Command::script("set-etcd-aside", include_str!("set-aside.sh"));
-    site.host.run(&command.args([payload.program("kubewright-agent"), payload.runtime_socket()])).await?;
+    control_plane::stop(site).await?;
+    site.host.run(&Command::script("set-etcd-aside", include_str!("set-aside.sh"))).await?;
     Ok(())
 }
 

@@ -1,11 +1,7 @@
 #!/bin/sh
-# Stops a control plane, and moves its data, manifests and certificates to a new folder beside etcd's.
-# $1 is the agent, and $2 the runtime's socket.
+# Moves a stopped control plane's data, manifests and certificates to a new folder beside etcd's.
 set -eu
 umask 077
-systemctl stop kubelet.service 2>/dev/null || true
-"$1" remove-pods "$2" --control-plane --grace 2
-
 mkdir -p /var/lib/etcd
 aside=$(mktemp -d "/var/lib/etcd/before-restore-$(date -u +%Y%m%dT%H%M%SZ).XXX")
 [ ! -d /etc/kubernetes/pki ] || cp -a /etc/kubernetes/pki/ "$aside/pki"
