@@ -1,6 +1,7 @@
 //! Every command and flag. These are a public interface.
 
 mod upkeep;
+mod words;
 
 use std::num::{NonZeroU16, NonZeroUsize};
 use std::path::PathBuf;
@@ -11,6 +12,7 @@ use kw_spec::{ClusterName, LabelEdit, Version};
 pub use upkeep::{
     Backup, Clusters, FleetChange, FleetReport, Import, ImportCluster, ImportWhat, Renew, Restore, Update, Upgrade,
 };
+pub use words::disambiguate;
 
 /// Creates and looks after real multi-node Kubernetes clusters.
 #[derive(Debug, Parser)]
@@ -43,39 +45,6 @@ pub struct Global {
     /// Record the SSH key that this host now has, in place of its old one.
     #[arg(long, global = true, value_name = "HOST")]
     pub accept_host_key: Vec<String>,
-}
-
-/// The command line, with `-v 3` joined into `-v=3`: a lone `-v` may be followed by a cluster's name.
-pub fn arguments() -> Vec<std::ffi::OsString> {
-    let mut words: Vec<_> = std::env::args_os().collect();
-    let ours = words.iter().position(|word| word == "--" || word == "kubectl" || word == "ssh").unwrap_or(words.len());
-    // As in LIMA, `-v` after `upgrade apply` is the version.
-    let upgrade =
-        words[..ours].windows(2).position(|pair| pair[0] == "upgrade" && (pair[1] == "apply" || pair[1] == "plan"));
-    for at in upgrade.unwrap_or(ours)..ours {
-        // After `upgrade plan`, it may be verbosity in front of a cluster's name.
-        let is_version =
-            |text: &str| text.parse::<Version>().is_ok() || upgrade.is_some_and(|at| words[at + 1] == "apply");
-        let next = words.get(at + 1).and_then(|word| word.to_str()).unwrap_or_default();
-        words[at] = match words[at]
-            .to_str()
-            .and_then(|word| word.strip_prefix("-v"))
-            .map(|rest| rest.trim_start_matches('='))
-        {
-            Some("") if is_version(next) => "--version".into(),
-            Some(version) if is_version(version) => format!("--version={version}").into(),
-            _ => continue,
-        };
-    }
-    let is_level = |pair: &[std::ffi::OsString]| {
-        (pair[0] == "-v" || pair[0] == "--verbosity")
-            && pair[1].to_str().is_some_and(|level| level.parse::<u8>().is_ok())
-    };
-    if let Some(at) = words[..ours].windows(2).position(is_level) {
-        let level = words.remove(at + 1);
-        words[at].extend([std::ffi::OsStr::new("="), &level]);
-    }
-    words
 }
 
 fn factor(text: &str) -> Result<f64, &'static str> {

@@ -77,13 +77,12 @@ pub async fn import_cluster(env: &Environment, origin: Origin, preview: bool) ->
     }
     record.revision.adopt();
     record.kubeconfigs = existing.map(|existing| existing.kubeconfigs).unwrap_or_default();
-    context.keyring.host_keys.lock().expect("never held across a panic").extend(
-        record
-            .host_keys
-            .clone()
-            .into_iter()
-            .filter(|(name, _)| env.accept_host_keys.iter().all(|host| !name.starts_with(&format!("{host}:")))),
-    );
+    context
+        .keyring
+        .host_keys
+        .lock()
+        .expect("never held across a panic")
+        .extend(env.keyring(record.host_keys.clone()).known());
     if let Some(writer) = writer {
         writer.save_secrets(&*context.secrets()?)?;
         context.writer = Some(writer);

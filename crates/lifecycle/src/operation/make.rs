@@ -7,7 +7,7 @@ use kw_host::{Owner, Provider};
 use kw_packages::{Architecture, Catalog};
 use kw_spec::{Cluster, ClusterName, Node, NodeName, Plugin, Role, Runtime};
 
-use super::{Intent, NewNodes, Operation, maintain};
+use super::{Intent, NewNodes, Operation, rollout, upkeep};
 use crate::pki::Secrets;
 use crate::plan::{self, Scope};
 use crate::record::Goal;
@@ -28,26 +28,14 @@ impl Operation {
             }
         };
         secrets.take_passwords(&mut spec);
-        let mut goal = None;
-        let may_have_crio = existing.is_none() && spec.runtime == Runtime::Auto;
-        if let Some(record) = &existing {
-            resolve::carry_over(record, &mut spec);
-            if let (Intent::Apply(_), Stage::Created) = (&self.intent, record.stage) {
-                // The nodes are first made what the file says at the version that they have, and then moved.
-                goal = Some(Goal { version: spec.kubernetes_version, runtime: spec.runtime, reinstall: false });
-                (spec.kubernetes_version, spec.runtime) = (record.spec.kubernetes_version, record.spec.runtime);
-            } else if record.stage == Stage::Created {
-                spec.runtime = record.spec.runtime;
-            }
-            self.check_against(record, &spec)?;
-        } else if spec.runtime == Runtime::Crio {
-            // Before any host is reached, and so before their architecture is known.
-            let for_any = |architecture| env.store.crio(spec.kubernetes_version, architecture);
-            for_any(Architecture::Arm64).or_else(|_| for_any(Architecture::Amd64))?;
-        }
+        let goal = match &existing {
+            Some(record) => self.reconcile(record, &mut spec)?,
+            None => check_runtime(&env, &spec).map(|()| None)?,
+        };
+        let chooses_runtime = existing.is_none() && spec.runtime == Runtime::Auto;
         let former = existing.as_ref().map(|record| record.spec.api.clone());
         let policy = match self.intent {
-            Intent::Create(_) | Intent::Apply(_) if spec.api.audit_log => maintain::audit_policy(&env)?,
+            Intent::Create(_) | Intent::Apply(_) if spec.api.audit_log => upkeep::audit_policy(&env)?,
             _ => None,
         };
         let context = match spec.is_local() {
@@ -55,30 +43,32 @@ impl Operation {
             false => preflight::admit(env, spec, existing, secrets).await?,
         };
 
-        let record = context.record();
-        let has_crio = context.env.store.crio(record.spec.kubernetes_version, record.architecture).is_ok();
-        if may_have_crio && !has_crio {
-            self.plan
-                .notices
-                .push("no runtime is named and the store has no CRI-O, so the runtime is containerd".to_owned());
+        let mut record = Record::clone(&context.record());
+        if chooses_runtime {
+            self.plan.notices.extend(resolve::choose_runtime(&mut record, &context.env.store));
         }
-        context.amend(|record| {
-            if may_have_crio {
-                record.spec.runtime = if has_crio { Runtime::Crio } else { Runtime::Containerd };
-            }
-            record.audit_policy = policy.or(record.audit_policy.take());
-            let names = |api: &kw_spec::Api| {
-                let endpoint = api.endpoint.iter().map(|endpoint| endpoint.host.to_string());
-                endpoint.chain(api.extra_names.iter().map(ToString::to_string)).collect::<Vec<_>>()
-            };
-            let current = names(&record.spec.api);
-            record.former_names.extend(former.iter().flat_map(names).filter(|name| !current.contains(name)));
-        })?;
+        record.audit_policy = policy.or(record.audit_policy);
+        former.iter().for_each(|former| resolve::keep_names(&mut record, former));
+        let new_template = former.is_some_and(|former| former.proxy_template != record.spec.api.proxy_template);
+        context.amend(|kept| *kept = record)?;
+
         let context = self.converge(context, goal).await?;
-        if former.is_some_and(|former| former.proxy_template != record.spec.api.proxy_template) {
-            maintain::check_proxy(&context).await?;
+        if new_template {
+            upkeep::check_proxy(&context).await?;
         }
         Ok(context)
+    }
+
+    /// `apply` first makes the nodes what the file says at the version and runtime that they have, and
+    /// then moves them. So those two come out of `spec`, and are returned.
+    fn reconcile(&self, record: &Record, spec: &mut Cluster) -> Result<Option<Goal>> {
+        resolve::carry_over(record, spec);
+        let goal = Goal { version: spec.kubernetes_version, runtime: spec.runtime, reinstall: false };
+        if record.stage == Stage::Created {
+            (spec.kubernetes_version, spec.runtime) = (record.spec.kubernetes_version, record.spec.runtime);
+        }
+        self.check_against(record, spec)?;
+        Ok((matches!(self.intent, Intent::Apply(_)) && record.stage == Stage::Created).then_some(goal))
     }
 
     fn check_against(&self, record: &Record, spec: &Cluster) -> Result<()> {
@@ -223,10 +213,19 @@ impl Operation {
             if context.record().nodes.values().any(|placed| !placed.joined) {
                 self.plan.then(plan::record_members());
             }
-            self.plan.then(maintain::plan_rollout(&context, &observed, &hops).await?);
+            self.plan.then(rollout::plan_rollout(&context, &observed, &hops).await?);
         }
         Ok(context)
     }
+}
+
+/// Before any host is reached, and so before their architecture is known.
+fn check_runtime(env: &Environment, spec: &Cluster) -> Result<()> {
+    if spec.runtime == Runtime::Crio {
+        let for_any = |architecture| env.store.crio(spec.kubernetes_version, architecture);
+        for_any(Architecture::Arm64).or_else(|_| for_any(Architecture::Amd64))?;
+    }
+    Ok(())
 }
 
 fn finished(env: &Environment, name: &ClusterName) -> Result<Record> {

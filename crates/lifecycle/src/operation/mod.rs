@@ -3,10 +3,11 @@
 mod config;
 mod import;
 mod intent;
-mod maintain;
 mod make;
 mod remove;
 mod restore;
+mod rollout;
+mod upkeep;
 
 use std::sync::Arc;
 

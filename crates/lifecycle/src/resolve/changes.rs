@@ -2,7 +2,7 @@
 
 use std::net::{Ipv4Addr, SocketAddr, TcpListener, UdpSocket};
 
-use kw_spec::{Cluster, Plugin, Protocol, Runtime};
+use kw_spec::{Api, Cluster, Plugin, Protocol, Runtime};
 
 use crate::{Error, Record, Result};
 
@@ -25,6 +25,16 @@ pub fn carry_over(record: &Record, wanted: &mut Cluster) {
     if wanted.network.plugin == Plugin::None {
         wanted.network.plugin = record.spec.network.plugin;
     }
+}
+
+/// Clients may still use the names that the file no longer gives the API.
+pub fn keep_names(record: &mut Record, former: &Api) {
+    let names = |api: &Api| {
+        let endpoint = api.endpoint.iter().map(|endpoint| endpoint.host.to_string());
+        endpoint.chain(api.extra_names.iter().map(ToString::to_string)).collect::<Vec<_>>()
+    };
+    let current = names(&record.spec.api);
+    record.former_names.extend(names(former).into_iter().filter(|name| !current.contains(name)));
 }
 
 pub fn check_fixed(current: &Cluster, wanted: &Cluster) -> Result<()> {

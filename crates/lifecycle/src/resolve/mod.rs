@@ -17,9 +17,9 @@ use crate::record::{Local, Placement};
 use crate::render::machines;
 use crate::{Error, Record, Result, Stage};
 
-pub use changes::{carry_over, check_change, check_fixed, check_host};
+pub use changes::{carry_over, check_change, check_fixed, check_host, keep_names};
 pub use losses::account_for_losses;
-pub use support::{check_support, even_count, notices};
+pub use support::{check_support, choose_runtime, even_count, notices};
 pub use upgrades::{hops, next_payload, path};
 
 /// Where clusters' networks go, in order of preference. The first two are outside the ranges from

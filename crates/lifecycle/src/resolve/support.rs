@@ -1,6 +1,7 @@
 //! What a file may ask for that this program does not have, and what the user should know beforehand.
 
-use kw_spec::{Cluster, Plugin};
+use kw_packages::Store;
+use kw_spec::{Cluster, Plugin, Runtime};
 
 use crate::render::node::proxy_config;
 use crate::{Error, Record, Result, Stage};
@@ -23,6 +24,13 @@ pub fn check_support(spec: &Cluster) -> Result<()> {
         })?;
     }
     Ok(())
+}
+
+/// For a new cluster whose file leaves that to us. Returns what to tell the user.
+pub fn choose_runtime(record: &mut Record, store: &Store) -> Option<String> {
+    let has_crio = store.crio(record.spec.kubernetes_version, record.architecture).is_ok();
+    record.spec.runtime = if has_crio { Runtime::Crio } else { Runtime::Containerd };
+    (!has_crio).then(|| "no runtime is named and the store has no CRI-O, so the runtime is containerd".to_owned())
 }
 
 pub fn notices(record: &Record) -> Vec<String> {

@@ -24,8 +24,9 @@ esac
 systemctl is-active --quiet kubelet || exec echo "no kubelet"
 
 for list in "$restarting"/*.yaml; do
+    [ -e "$list" ] || continue
     # Where the manifest is still the same, the command was killed before it wrote the new one.
-    [ -e "$list" ] && [ "$(head -n 1 "$list")" != "$(sha256sum <"/etc/kubernetes/manifests/${list##*/}")" ] || continue
+    [ "$(head -n 1 "$list")" != "$(sha256sum <"/etc/kubernetes/manifests/${list##*/}")" ] || continue
     pod=$(basename "$list" .yaml)
     case $1 in
         started)

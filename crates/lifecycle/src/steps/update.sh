@@ -21,7 +21,8 @@ patiently() {
 with_apt() {
     export DEBIAN_FRONTEND=noninteractive NEEDRESTART_MODE=l
     pins=/run/kubewright-update.pins
-    { printf 'Package: %s\nPin: version *\nPin-Priority: -1\n\n' "$kept" && cat /etc/apt/preferences 2>/dev/null || true; } >"$pins"
+    printf 'Package: %s\nPin: version *\nPin-Priority: -1\n\n' "$kept" >"$pins"
+    [ ! -e /etc/apt/preferences ] || cat /etc/apt/preferences >>"$pins"
     set -- -q -y -o DPkg::Lock::Timeout=300 -o Dir::Etc::Preferences="$pins" -o Dpkg::Options::=--force-confold
     # Neither of the first two waits for unattended upgrades to let go of their locks.
     patiently dpkg --force-confold --configure --pending &&

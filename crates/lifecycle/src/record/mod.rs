@@ -2,6 +2,9 @@
 //!
 //! A field that is added needs a default, so that older records still open.
 
+mod proven;
+mod rollout;
+
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::Ipv4Addr;
 use std::path::PathBuf;
@@ -9,11 +12,14 @@ use std::path::PathBuf;
 use ipnet::Ipv4Net;
 use kw_host::Owner;
 use kw_packages::{Architecture, Payload};
-use kw_spec::{Cluster, Endpoint, FlagName, Node, NodeName, Role, Runtime, Version};
+use kw_spec::{Cluster, Endpoint, Node, NodeName, Role};
 use serde::{Deserialize, Serialize};
 use time::OffsetDateTime;
 
 use crate::{Error, Result};
+
+use proven::ServerSettings;
+pub(crate) use rollout::{Goal, Target};
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -102,41 +108,6 @@ pub(crate) struct Placement {
     pub moving: bool,
 }
 
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
-pub(crate) struct ServerSettings {
-    args: BTreeMap<FlagName, String>,
-    audit_log: bool,
-    audit_policy: Option<String>,
-}
-
-/// What the nodes are to run.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) struct Goal {
-    pub version: Version,
-    pub runtime: Runtime,
-    /// Take this program's own build of the version, even where the nodes have that version already.
-    pub reinstall: bool,
-}
-
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) struct Target {
-    pub goal: Goal,
-    pub payload: Payload,
-}
-
-impl Goal {
-    /// The command that carries it out, for a cluster that runs `from`.
-    pub fn command(self, from: Version) -> String {
-        match self {
-            Self { version, reinstall: true, .. } => format!("upgrade apply -v {version} --reinstall"),
-            Self { version, .. } if version != from => format!("upgrade apply -v {version}"),
-            Self { runtime: Runtime::Crio, .. } => "change runtime -r crio".to_owned(),
-            _ => "change runtime -r containerd".to_owned(),
-        }
-    }
-}
-
 impl Placement {
     pub fn new(address: Ipv4Addr, pod_range: Ipv4Net) -> Self {
         Self {
@@ -186,24 +157,8 @@ impl Record {
         self.payload.as_ref().ok_or_else(|| self.unfinished())
     }
 
-    pub(crate) fn payload_of(&self, node: &Node) -> Result<&Payload> {
-        self.placement(node).payload.as_ref().map_or_else(|| self.payload(), Ok)
-    }
-
     pub(crate) fn place(&mut self, node: &Node) -> &mut Placement {
         self.nodes.get_mut(&node.name).expect("every node is placed")
-    }
-
-    /// What the nodes run, or are on their way to.
-    pub(crate) fn goal(&self) -> Goal {
-        let runtime = self.payload.as_ref().map_or(self.spec.runtime, Payload::runtime);
-        let settled = Goal { version: self.spec.kubernetes_version, runtime, reinstall: false };
-        self.target.as_ref().filter(|_| self.is_committed()).map_or(settled, |target| target.goal)
-    }
-
-    /// Whether a node has moved, or begun to. Until then a target can simply be dropped.
-    pub(crate) fn is_committed(&self) -> bool {
-        self.target.as_ref().is_some_and(|target| self.is_mixed() || Some(&target.payload) == self.payload.as_ref())
     }
 
     pub(crate) fn note_joined(&mut self, scope: crate::plan::Scope) {
@@ -211,49 +166,6 @@ impl Record {
             if !scope.passes_by(self, &node) {
                 self.place(&node).joined = true;
             }
-        }
-    }
-
-    /// What a file that names no version or runtime means.
-    pub fn version_and_runtime(&self) -> (Version, Runtime) {
-        (self.goal().version, self.goal().runtime)
-    }
-
-    /// Whether any node has left the cluster's payload.
-    pub(crate) fn is_mixed(&self) -> bool {
-        self.nodes.values().any(|placed| placed.moving || placed.payload.is_some())
-    }
-
-    pub(crate) fn has_arrived(&self, node: &Node, goal: Goal) -> bool {
-        let runs = |payload: &Payload| match &self.target {
-            Some(target) if target.goal == goal => *payload == target.payload,
-            _ => !goal.reinstall && (payload.kubernetes, payload.runtime()) == (goal.version, goal.runtime),
-        };
-        !self.placement(node).moving && self.payload_of(node).is_ok_and(runs)
-    }
-
-    /// Makes the target's payload the cluster's own.
-    pub(crate) fn adopt_target(&mut self) {
-        if let Some(Target { goal, payload }) = self.target.clone() {
-            (self.spec.kubernetes_version, self.spec.runtime, self.payload) =
-                (goal.version, goal.runtime, Some(payload));
-            self.nodes.values_mut().for_each(|placed| (placed.payload, placed.moving) = (None, false));
-        }
-    }
-
-    pub(crate) fn unfinished_rollout(&self) -> Option<String> {
-        let command = self.target.as_ref()?.goal.command(self.spec.kubernetes_version);
-        Some(format!("`kubewright {command} {}` is unfinished", self.spec.name))
-    }
-
-    pub(crate) fn proven_settings(&self) -> ServerSettings {
-        let (api, audit_policy) = (&self.spec.api, self.audit_policy.clone());
-        self.proven.clone().unwrap_or(ServerSettings { args: api.args.clone(), audit_log: api.audit_log, audit_policy })
-    }
-
-    pub(crate) fn go_back_to_proven(&mut self) {
-        if let Some(ServerSettings { args, audit_log, audit_policy }) = self.proven.take() {
-            (self.spec.api.args, self.spec.api.audit_log, self.audit_policy) = (args, audit_log, audit_policy);
         }
     }
 

@@ -1,0 +1,29 @@
+//! The API server's settings that are known to work, kept while new ones are tried.
+
+use std::collections::BTreeMap;
+
+use kw_spec::FlagName;
+use serde::{Deserialize, Serialize};
+
+use super::Record;
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(crate) struct ServerSettings {
+    args: BTreeMap<FlagName, String>,
+    audit_log: bool,
+    audit_policy: Option<String>,
+}
+
+impl Record {
+    pub(crate) fn proven_settings(&self) -> ServerSettings {
+        let (api, audit_policy) = (&self.spec.api, self.audit_policy.clone());
+        self.proven.clone().unwrap_or(ServerSettings { args: api.args.clone(), audit_log: api.audit_log, audit_policy })
+    }
+
+    pub(crate) fn go_back_to_proven(&mut self) {
+        if let Some(ServerSettings { args, audit_log, audit_policy }) = self.proven.take() {
+            (self.spec.api.args, self.spec.api.audit_log, self.audit_policy) = (args, audit_log, audit_policy);
+        }
+    }
+}
