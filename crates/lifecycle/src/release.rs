@@ -12,8 +12,6 @@ pub struct Release {
     pub taints: &'static [&'static str],
     /// Whether `kubeadm init` has the phase `show-join-command`.
     pub has_join_phase: bool,
-    /// Whether kubeadm gives `kubeadm:cluster-admins`, the group of the user's kubeconfig, its rights.
-    pub binds_admins: bool,
     /// The flag with which a stopping API server ends its watches. Without one it lingers until it is killed.
     pub quick_stop: Option<(&'static str, &'static str)>,
     /// The year and month of its last patches.
@@ -38,35 +36,33 @@ const GRACE: Option<(&str, &str)> = Some(("shutdown-watch-termination-grace-peri
 
 #[rustfmt::skip]
 const TABLE: [Release; 14] = [
-    //  minor, kubeadm, labels, taints, join phase, binds admins, quick stop, end of life
-    row(21, V1beta2, BOTH, OLD,  false, false, None,  (2022, 6)),
-    row(22, V1beta3, BOTH, OLD,  false, false, None,  (2022, 10)),
-    row(23, V1beta3, BOTH, OLD,  false, false, RETRY, (2023, 2)),
-    row(24, V1beta3, NEW,  BOTH, false, false, RETRY, (2023, 7)),
-    row(25, V1beta3, NEW,  NEW,  false, false, RETRY, (2023, 10)),
-    row(26, V1beta3, NEW,  NEW,  true,  false, RETRY, (2024, 2)),
-    row(27, V1beta3, NEW,  NEW,  true,  false, GRACE, (2024, 7)),
-    row(28, V1beta3, NEW,  NEW,  true,  false, GRACE, (2024, 10)),
-    row(29, V1beta3, NEW,  NEW,  true,  true,  GRACE, (2025, 2)),
-    row(30, V1beta3, NEW,  NEW,  true,  true,  GRACE, (2025, 7)),
-    row(31, V1beta4, NEW,  NEW,  true,  true,  GRACE, (2025, 11)),
-    row(32, V1beta4, NEW,  NEW,  true,  true,  GRACE, (2026, 2)),
-    row(33, V1beta4, NEW,  NEW,  true,  true,  GRACE, (2026, 6)),
-    row(34, V1beta4, NEW,  NEW,  true,  true,  GRACE, (2026, 10)),
+    //  minor, kubeadm, labels, taints, join phase, quick stop, end of life
+    row(21, V1beta2, BOTH, OLD,  false, None,  (2022, 6)),
+    row(22, V1beta3, BOTH, OLD,  false, None,  (2022, 10)),
+    row(23, V1beta3, BOTH, OLD,  false, RETRY, (2023, 2)),
+    row(24, V1beta3, NEW,  BOTH, false, RETRY, (2023, 7)),
+    row(25, V1beta3, NEW,  NEW,  false, RETRY, (2023, 10)),
+    row(26, V1beta3, NEW,  NEW,  true,  RETRY, (2024, 2)),
+    row(27, V1beta3, NEW,  NEW,  true,  GRACE, (2024, 7)),
+    row(28, V1beta3, NEW,  NEW,  true,  GRACE, (2024, 10)),
+    row(29, V1beta3, NEW,  NEW,  true,  GRACE, (2025, 2)),
+    row(30, V1beta3, NEW,  NEW,  true,  GRACE, (2025, 7)),
+    row(31, V1beta4, NEW,  NEW,  true,  GRACE, (2025, 11)),
+    row(32, V1beta4, NEW,  NEW,  true,  GRACE, (2026, 2)),
+    row(33, V1beta4, NEW,  NEW,  true,  GRACE, (2026, 6)),
+    row(34, V1beta4, NEW,  NEW,  true,  GRACE, (2026, 10)),
 ];
 
-#[expect(clippy::too_many_arguments, reason = "one for each column")]
 const fn row(
     minor: u16,
     kubeadm_api: KubeadmApi,
     labels: &'static [&'static str],
     taints: &'static [&'static str],
     has_join_phase: bool,
-    binds_admins: bool,
     quick_stop: Option<(&'static str, &'static str)>,
     ends: (i32, u8),
 ) -> Release {
-    Release { minor, kubeadm_api, labels, taints, has_join_phase, binds_admins, quick_stop, ends }
+    Release { minor, kubeadm_api, labels, taints, has_join_phase, quick_stop, ends }
 }
 
 impl Release {

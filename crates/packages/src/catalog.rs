@@ -34,6 +34,8 @@ pub enum Architecture {
 }
 
 impl Architecture {
+    pub const ALL: [Self; 2] = [Self::Amd64, Self::Arm64];
+
     /// From the name that `uname -m` gives.
     pub fn of_machine(machine: &str) -> Result<Self> {
         match machine {

@@ -100,6 +100,12 @@ impl Store {
         .await
     }
 
+    /// What `blobs` or `made` has. Files that are not named by a digest are not ours.
+    pub(crate) fn list(&self, folder: &str) -> Vec<Digest> {
+        let entries = fs::read_dir(self.root.join(folder)).into_iter().flatten().flatten();
+        entries.filter_map(|entry| entry.file_name().into_string().ok()?.try_into().ok()).collect()
+    }
+
     pub(crate) fn blob(&self, digest: Digest) -> PathBuf {
         self.root.join("blobs").join(digest.to_string())
     }

@@ -82,7 +82,7 @@ impl Supply {
     /// The path of a kubectl that runs on this machine.
     pub async fn kubectl(&self, version: Version) -> Result<PathBuf> {
         let package = Catalog::builtin().own_kubectl(version)?;
-        let recipe = Digest::of_value(&("kubectl", package.sha256));
+        let recipe = kubectl_recipe(package);
         if let Some(digest) = self.store.recall(recipe)
             && let Some(path) = self.store.find(digest).await?
         {
@@ -161,6 +161,10 @@ impl Supply {
     }
 }
 
+pub(crate) fn kubectl_recipe(package: &Package) -> Digest {
+    Digest::of_value(&("kubectl", package.sha256))
+}
+
 /// What a payload is made from, but for Debian's files, which cannot be known beforehand.
 struct Inputs {
     recipe: Digest,
@@ -174,9 +178,27 @@ impl Inputs {
     fn gather(version: Version, architecture: Architecture) -> Result<Self> {
         let packages = Catalog::builtin().payload_packages(version, architecture)?;
         let agent = read_agent(architecture)?;
-        let recipe = Digest::of_value(&(assemble::RECIPE, &packages, debian::PROGRAMS, Digest::of(&agent)));
+        let recipe = payload_recipe(&packages, Digest::of(&agent));
         Ok(Self { recipe, version, architecture, packages, agent })
     }
+}
+
+impl Store {
+    /// The payloads that this program would use today, of those versions that it has assembled.
+    pub(crate) fn current_payloads(&self, architecture: Architecture) -> Vec<Payload> {
+        let (catalog, Ok(agent)) = (Catalog::builtin(), read_agent(architecture).map(Digest::of)) else {
+            return Vec::new();
+        };
+        let packages = catalog
+            .kubernetes_versions()
+            .into_iter()
+            .filter_map(|version| catalog.payload_packages(version, architecture).ok());
+        packages.filter_map(|packages| self.recall(payload_recipe(&packages, agent))).collect()
+    }
+}
+
+fn payload_recipe(packages: &[&Package], agent: Digest) -> Digest {
+    Digest::of_value(&(assemble::RECIPE, packages, debian::PROGRAMS, agent))
 }
 
 fn read_agent(architecture: Architecture) -> Result<Vec<u8>> {

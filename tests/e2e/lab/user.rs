@@ -32,11 +32,11 @@ impl User {
         Ok(Self(Arc::new(tempfile::tempdir_in(scratch())?)))
     }
 
-    /// A user whose store also has what `scripts/test` fetched for CRI-O.
-    pub fn with_crio_at_hand() -> Result<Self> {
+    /// A user with a store of their own, of links to the lab's, and to what `scripts/test` fetched for CRI-O.
+    pub fn with_own_store() -> Result<Self> {
         let user = Self::new()?;
         std::fs::create_dir(user.path("own-store"))?;
-        for store in [STORE.clone(), STORE.join("with-crio")] {
+        for store in [STORE.clone(), STORE.join("with-crio")].into_iter().filter(|store| store.exists()) {
             tool("cp -alf").arg(store.join("blobs")).arg(store.join("made")).arg(user.path("own-store")).ok()?;
         }
         Ok(user)

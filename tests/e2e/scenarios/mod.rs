@@ -12,6 +12,7 @@ mod images;
 mod life;
 mod lima;
 mod network;
+mod packages;
 mod runtimes;
 mod storage;
 mod updates;
@@ -57,6 +58,7 @@ pub const ALL: &[(&str, Needs, Scenario)] = &[
     ("reports", Engine, commands::reports),
     ("node-shell", Engine, commands::node_shell),
     ("second-apply", Engine, changes::second_apply),
+    ("the-store", Engine, packages::list_prune_and_verify),
     ("audit-log", Engine, changes::audit_log),
     ("two-admin-machines", Engine, fleets::two_admin_machines),
     ("two-clusters", Engine, commands::two_clusters),
@@ -78,7 +80,8 @@ pub const ALL: &[(&str, Needs, Scenario)] = &[
     ("site-expired-certificates", Engine, certificates::expired),
     ("site-restore", Engine, backups::lost_control_planes),
     // These are slow.
-    ("every-version", Time, upgrades::every_version),
+    ("versions-to-1.25", Time, upgrades::versions_to_1_25),
+    ("versions-from-1.26", Time, upgrades::versions_from_1_26),
     ("walk-from-1.21", Time, upgrades::walk_from_1_21),
     ("walk-from-1.29", Time, upgrades::walk_from_1_29),
     ("local-restore", Time, backups::local),

@@ -27,7 +27,7 @@ pub fn bad_bundles() -> Result<()> {
 /// A user who has imported the bundle, which must be of the default version's minor.
 fn user_with_crio() -> Result<User> {
     retire_common_cluster()?;
-    let user = User::with_crio_at_hand()?;
+    let user = User::with_own_store()?;
     user.kubewright("import").arg(std::env::var_os("KUBEWRIGHT_TEST_CRIO").context("no bundle")?).ok()?;
     Ok(user)
 }

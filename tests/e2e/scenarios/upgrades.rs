@@ -160,12 +160,23 @@ pub fn killed_and_resumed() -> Result<()> {
     cluster.delete()
 }
 
-pub fn every_version() -> Result<()> {
+pub fn versions_to_1_25() -> Result<()> {
+    every_version(|version| version < "1.26")
+}
+
+pub fn versions_from_1_26() -> Result<()> {
+    every_version(|version| version >= "1.26")
+}
+
+fn every_version(is_meant: fn(&str) -> bool) -> Result<()> {
     retire_common_cluster()?;
     let user = User::new()?;
     let versions = user.kubewright("version -o json").json()?;
-    for version in
-        versions["kubernetesVersions"].as_array().context("no versions")?.iter().filter_map(|version| version.as_str())
+    for version in versions["kubernetesVersions"]
+        .as_array()
+        .context("no versions")?
+        .iter()
+        .filter_map(|version| version.as_str().filter(|version| is_meant(version)))
     {
         let work = || {
             let cluster = Cluster::create(&user, "dev", &format!("--nodes 2 --kubernetes-version {version}"))?;

@@ -299,6 +299,14 @@ pub enum Get {
     Nodes(Report),
     /// List when a cluster's certificates expire.
     Certs(FleetReport),
+    /// List the packages that can be pulled, and those that the store has.
+    Maintenance {
+        /// Check every file of the store first. The exit status is 4 if one was damaged.
+        #[arg(long)]
+        verify: bool,
+        #[command(flatten)]
+        output: Output,
+    },
     /// Print a kubeconfig for a cluster.
     Kubeconfig(Report),
 }
@@ -342,7 +350,7 @@ pub struct Destination {
 pub enum Pull {
     /// Fetch all that a Kubernetes version needs, so that creating a cluster needs no network.
     Maintenance {
-        /// `kubernetes` for the default version, or `kubernetes:VERSION`.
+        /// `kubernetes` for the default version, or `kubernetes:VERSION`. LIMA's names work too.
         #[arg(required = true, value_name = "PACKAGE")]
         packages: Vec<String>,
     },
@@ -363,6 +371,17 @@ pub enum Delete {
         /// Do not ask before deleting a cluster on hosts.
         #[arg(short, long)]
         yes: bool,
+    },
+    /// Remove packages from the store.
+    Maintenance {
+        /// All that none of this machine's clusters uses, imported ones included.
+        #[arg(long, required = true)]
+        unused: bool,
+        /// Say how much that is, and remove nothing.
+        #[arg(long)]
+        dry_run: bool,
+        #[command(flatten)]
+        output: Output,
     },
 }
 

@@ -24,7 +24,7 @@ pub async fn file(ui: &Ui, env: &Environment, path: &Path, dry_run: bool, output
     ui.tell(&format!("the store {} CRI-O {version} for {architecture}", if dry_run { "would have" } else { "has" }));
     ui.report(
         output,
-        &serde_json::json!([{ "name": "cri-o", "version": version, "architecture": architecture }]),
+        &serde_json::json!([{ "software": "cri-o", "version": version, "architecture": architecture }]),
         String::new,
     )
 }

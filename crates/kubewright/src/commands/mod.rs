@@ -7,8 +7,8 @@ mod fleet;
 mod import;
 mod kubectl;
 mod look;
+mod maintenance;
 mod operate;
-mod pull;
 mod reports;
 mod shell;
 mod upkeep;
@@ -88,6 +88,9 @@ pub async fn run(Cli { global, command, .. }: Cli, ui: &Ui) -> Result<i32> {
         Command::Delete { what: Some(Delete::Cluster { change, forget, delete_data, yes }), .. } => {
             change::delete(ui, env()?, change, Intent::Delete { forget, delete_data }, yes).await
         }
+        Command::Delete { what: Some(Delete::Maintenance { dry_run, output, .. }), .. } => {
+            maintenance::prune(ui, &env()?, dry_run, output)
+        }
         Command::Delete { what: None, node, cluster, forget, delete_data, how } => {
             change::existing(
                 ui,
@@ -106,7 +109,10 @@ pub async fn run(Cli { global, command, .. }: Cli, ui: &Ui) -> Result<i32> {
         }
         Command::Export(Export::Kubeconfig(which)) => change::export_kubeconfig(ui, &env()?, which.given()),
         Command::Use { cluster } => change::choose(ui, &env()?, cluster),
-        Command::Pull(Pull::Maintenance { packages }) => pull::run(ui, &env()?, &packages).await,
+        Command::Pull(Pull::Maintenance { packages }) => maintenance::pull(ui, &env()?, &packages).await,
+        Command::Get(Get::Maintenance { verify, output }) => {
+            return maintenance::list(ui, &env()?, verify, output).await;
+        }
 
         Command::Get(Get::Clusters { selector, output }) => look::clusters(ui, &env()?, selector.as_ref(), output),
         Command::Get(Get::Certs(report)) => return reports::certificates(ui, env()?, report).await,

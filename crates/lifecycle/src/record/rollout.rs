@@ -1,6 +1,6 @@
 //! The part of the record that follows nodes on their way to another payload.
 
-use kw_packages::Payload;
+use kw_packages::{InUse, Payload};
 use kw_spec::{Node, Runtime, Version};
 use serde::{Deserialize, Serialize};
 
@@ -35,6 +35,20 @@ impl Goal {
 }
 
 impl Record {
+    pub fn needs_of_the_store(&self) -> InUse {
+        let of_nodes = self.nodes.values().filter_map(|placed| placed.payload.as_ref());
+        let payloads: Vec<_> = self
+            .payload
+            .iter()
+            .chain(self.target.as_ref().map(|target| &target.payload))
+            .chain(of_nodes)
+            .cloned()
+            .collect();
+        let versions =
+            payloads.iter().map(|payload| payload.kubernetes).chain([self.spec.kubernetes_version]).collect();
+        InUse { versions, architecture: self.architecture, payloads }
+    }
+
     pub(crate) fn payload_of(&self, node: &Node) -> Result<&Payload> {
         self.placement(node).payload.as_ref().map_or_else(|| self.payload(), Ok)
     }

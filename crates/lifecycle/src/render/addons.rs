@@ -7,7 +7,6 @@ use serde_json::json;
 use super::{PROXY_PORT, machines, template};
 use crate::Record;
 use crate::api::Object;
-use crate::release::Release;
 
 pub const LOCAL_CLASS: &str = "standard";
 pub const SHARED_CLASS: &str = "shared";
@@ -28,8 +27,7 @@ pub fn objects(record: &Record, payload: &Payload) -> Vec<Object> {
         "sharedArgument": format!("--node-path={}", shared.replace('$', "$$")),
         "sharedPath": shared,
     });
-    let mut manifests = vec![template!("dns.yaml", &values), template!("agent.yaml", &values)];
-    manifests.extend((!Release::of(payload.kubernetes).binds_admins).then(|| template!("admins.yaml", &values)));
+    let manifests = [template!("dns.yaml", &values), template!("agent.yaml", &values)];
     let documents = manifests.iter().flat_map(|manifest| manifest.split("\n---\n"));
     let parse = |text: &str| Source::new("add-on", text.as_bytes())?.parse();
     documents.map(|text| Object::new(parse(text).expect("tests parse every add-on"))).collect()
@@ -37,6 +35,19 @@ pub fn objects(record: &Record, payload: &Payload) -> Vec<Object> {
 
 pub fn workloads(record: &Record, payload: &Payload) -> Vec<Object> {
     objects(record, payload).into_iter().filter(Object::is_workload).chain([kube_proxy()]).collect()
+}
+
+/// What gives the user's kubeconfig its rights. kubeadm makes it only from 1.29, and its phases race to do so.
+pub fn admins() -> Object {
+    let (group, name) = ("rbac.authorization.k8s.io", "kubeadm:cluster-admins");
+    let binding = json!({
+        "apiVersion": format!("{group}/v1"),
+        "kind": "ClusterRoleBinding",
+        "metadata": { "name": name },
+        "roleRef": { "apiGroup": group, "kind": "ClusterRole", "name": "cluster-admin" },
+        "subjects": [{ "apiGroup": group, "kind": "Group", "name": name }],
+    });
+    Object::new(serde_json::from_value(binding).expect("it has the fields of an object"))
 }
 
 /// kubeadm installs this one, so only its name is here.

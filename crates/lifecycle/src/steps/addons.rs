@@ -36,6 +36,7 @@ pub async fn kubeadm(context: &Context, phase: ApiPhase) -> Result<()> {
     if observe::phases(&client).await?.get(&key) == Some(&digest) {
         return Ok(());
     }
+    addons::admins().apply(&client).await?;
     super::Site::open(context, &context.serving()?).await?.kubeadm(phase.words()).await?;
     // Each phase is a field manager of its own, so that it leaves the others' keys alone.
     let params = PatchParams::apply(&format!("kubewright-{key}")).force();

@@ -51,10 +51,18 @@ pub const PROGRAMS: Recipe = Recipe {
 /// What CRI-O needs beside it. It has no way of its own to take an image from a file.
 pub const CRIO_TOOLS: Recipe = Recipe { name: "cri-o", packages: &["conmon", "skopeo"] };
 
+impl Recipe {
+    pub(crate) const ALL: [Self; 3] = [BASE, PROGRAMS, CRIO_TOOLS];
+
+    pub(crate) fn key(self, architecture: Architecture) -> Digest {
+        Digest::of_value(&(SUITE, self, architecture))
+    }
+}
+
 impl Supply {
     /// The digest of the recipe's archive, checked.
     pub(crate) async fn debian(&self, recipe: Recipe, architecture: Architecture) -> Result<Digest> {
-        let key = Digest::of_value(&(SUITE, recipe, architecture));
+        let key = recipe.key(architecture);
         let workspace = self.store.workspace(key).await?;
         if let Some(digest) = self.store.recall(key)
             && self.store.find(digest).await?.is_some()
