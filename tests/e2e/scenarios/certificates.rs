@@ -1,22 +1,43 @@
-//! Certificates that really expire.
+//! Certificates, some of which really expire.
 
 use anyhow::{Context, Result, ensure};
 
 use crate::lab::site::{Site, site};
-use crate::lab::{Run, docker, eventually};
+use crate::lab::{Run, common_cluster, docker, eventually};
 use crate::{mentions, same};
 
 /// kubeadm's documents, with certificates that last `$life`.
 const SHORT_LIVED: &str = "sed \"s/^kind: ClusterConfiguration/&\\ncertificateValidityPeriod: $life/\" /etc/kubernetes/kubeadm.yaml >/tmp/short.yaml";
+
+pub fn renewed() -> Result<()> {
+    let cluster = common_cluster()?;
+    let server = || cluster.on_node("cp1", "pgrep -x kube-apiserver").ok();
+    let before = server()?;
+    cluster
+        .on_node("cp1", &format!("life=240h; {SHORT_LIVED}; kubeadm certs renew all --config /tmp/short.yaml"))
+        .ok()?;
+    mentions!(
+        cluster.kubewright("status").ok()?,
+        "warning: the certificate",
+        "on main-cp1",
+        "like 10 more",
+        "renew cert main"
+    );
+    cluster.kubewright("renew cert").ok()?;
+    ensure!(server()? != before, "the API server was not restarted");
+    ensure!(
+        !eventually("it is healthy", || cluster.kubewright("status").ok())?.contains("the certificate"),
+        "one is still due"
+    );
+    Ok(())
+}
 
 pub fn expired() -> Result<()> {
     let Site { cluster, control_planes, workers } = site()?;
     let user = &cluster.user;
     let shorten = |life: &str| format!("life={life}; {SHORT_LIVED}; kubeadm certs renew all --config /tmp/short.yaml");
 
-    // While the API is up, and with a new name for it.
-    control_planes[1].console(&shorten("240h")).ok()?;
-    mentions!(user.kubewright("status").ok()?, "warning: the certificate", &control_planes[1].name, "renew cert site");
+    // The API gets one new name, and then another in its place.
     for name in ["old.example", "new.example"] {
         user.write("named.yaml", user.read("site.yaml")? + &format!("api: {{extraNames: [{name}]}}\n"))?;
         user.kubewright("apply -f named.yaml").ok()?;

@@ -54,7 +54,12 @@ doomed='/var/lib/kubelet /var/lib/etcd/member /etc/kubernetes/manifests
     /etc/kubernetes/pki /var/log/pods /var/log/containers /opt/kubewright /run/containers/kubewright /var/lib/containers/kubewright
     /var/lib/kubewright/packed-images'
 [ -z "$containerd" ] || doomed="$doomed /var/lib/containerd /run/containerd"
-[ -z "$crio" ] || doomed="$doomed /run/crio /var/lib/crio /var/log/crio"
+# Our CRI-O may have been replaced by containerd since, and the cache is podman's too.
+if [ -d /etc/kubewright/crio ] && { [ -n "$crio" ] || ! systemctl cat crio.service >/dev/null 2>&1; }; then
+    doomed="$doomed /run/crio /var/lib/crio /var/log/crio"
+    [ -e /var/lib/containers/storage ] || doomed="$doomed /var/lib/containers/cache"
+    rmdir /etc/crio/auth /etc/crio/policies /etc/crio 2>/dev/null || true
+fi
 [ "$4" = keep-data ] || doomed="$doomed /var/lib/kubewright/volumes $(echo /var/lib/etcd/before-restore-*)"
 for folder in $doomed; do
     mounted=$(mounts_under "$folder")
