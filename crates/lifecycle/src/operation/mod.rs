@@ -77,7 +77,7 @@ impl Operation {
     /// Runs the plan, and returns the cluster's record, if there was a cluster.
     pub async fn apply(mut self, reporter: &Reporter) -> Result<Option<Arc<Record>>> {
         let Some(context) = self.context.take() else { return Ok(None) };
-        if !self.intent.needs_no_lock() {
+        if !self.intent.needs_no_lock() && !matches!(self.intent, Intent::Delete { forget: true, .. }) {
             context.take_lease(self.intent.command()).await?;
         }
         let outcome = self.run(&context, reporter).await;

@@ -57,8 +57,9 @@ pub async fn others(context: &Context, node: &Node) -> Result<()> {
 pub async fn addons(context: &Context) -> Result<()> {
     let (record, client) = (context.record(), context.api()?);
     let mut workloads = addons::workloads(&record, record.payload()?);
-    // Without a pod network, DNS cannot start.
-    workloads.retain(|workload| record.spec.network.plugin != Plugin::None || !workload.title().ends_with("coredns"));
+    // Without a pod network no node is Ready, and only DaemonSets run.
+    workloads
+        .retain(|workload| record.spec.network.plugin != Plugin::None || workload.title().starts_with("DaemonSet"));
     // A DaemonSet updates one node at a time.
     let wait = context.env.wait("the add-ons", 180 + 20 * record.spec.nodes.len() as u64);
     let check = async || {

@@ -113,7 +113,7 @@ cat /etc/kubewright/applied/* 2>/dev/null | grep '^/' | xargs -r -d '\n' rm -f -
 rm -f ${crio:+/etc/systemd/system/crio.service} /etc/systemd/system/kubewright-*.service /etc/systemd/system/kubelet.service \
     ${containerd:+/etc/systemd/system/containerd.service /etc/containerd/config.toml} \
     /etc/cni/net.d/10-kubewright.conflist /etc/sysctl.d/99-kubewright.conf /run/netns/cni-* \
-    /etc/kubernetes/kubeadm.yaml /etc/kubernetes/admin.conf /etc/kubernetes/super-admin.conf /etc/kubernetes/kubelet.conf \
+    /run/kubewright-lock /etc/kubernetes/kubeadm.yaml /etc/kubernetes/admin.conf /etc/kubernetes/super-admin.conf /etc/kubernetes/kubelet.conf \
     /etc/kubernetes/controller-manager.conf /etc/kubernetes/scheduler.conf
 for folder in $doomed /run/kubewright /var/lib/cni/results; do
     # A folder that is itself a disk is emptied, and stays.
