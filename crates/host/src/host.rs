@@ -55,7 +55,8 @@ pub trait Host: Send + Sync {
         tracing::debug!(target: "host", "{}: {command}", self.name());
         let Process { mut input, output, control } = self.spawn(command).await?;
         let send = async {
-            let mut buffer = vec![0; 256 << 10];
+            // Most commands have no input, and a fleet runs thousands at once, so it grows only when it fills.
+            let mut buffer = vec![0; 1 << 10];
             loop {
                 let count =
                     source.read(&mut buffer).await.map_err(Error::io(format!("read the input of {command}")))?;
@@ -63,6 +64,9 @@ pub trait Host: Send + Sync {
                 if count == 0 || input.write_all(&buffer[..count]).await.is_err() {
                     let _ = input.shutdown().await;
                     return std::future::pending().await;
+                }
+                if count == buffer.len() {
+                    buffer.resize(256 << 10, 0);
                 }
             }
         };

@@ -21,7 +21,7 @@ pub struct Clusters {
     /// The clusters whose labels match, such as `site=berlin,tier!=test`.
     #[arg(long)]
     pub selector: Option<Selector>,
-    /// How many clusters at once [default: 4 for a change, and 256 for a report]
+    /// How many clusters at once [default: 4 for a change, and 160 for a report]
     #[arg(long, value_name = "N", requires = "fleet")]
     pub parallel: Option<NonZeroUsize>,
     /// Start on no more clusters once this many have failed [default: no limit]

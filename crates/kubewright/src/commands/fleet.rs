@@ -14,8 +14,8 @@ use crate::exit;
 use crate::ui::{self, Ui, count, table};
 
 const CHANGES_AT_ONCE: usize = 4;
-/// A look mostly waits, and a dead cluster holds its place until it times out.
-pub const LOOKS_AT_ONCE: usize = 256;
+/// A look mostly waits, and a dead cluster holds its place until it times out. Each place costs about 1 MiB.
+pub const LOOKS_AT_ONCE: usize = 160;
 
 /// What a command found, or did, in one cluster.
 pub struct Finding<T> {
