@@ -23,10 +23,12 @@ pub fn records() -> Result<()> {
     same!(user.kubewright("get clusters --selector site=x,tier!=test").ok()?, "b\n");
     mentions!(user.kubewright("get cluster a -o yaml").ok()?, "labels:\n  site: x");
 
-    let (table, said) = user.kubewright("status --selector site").ends(1, b"")?;
+    let failing =
+        |arguments: &str| user.kubewright(arguments).env("DOCKER_HOST", "unix:///nonexistent/docker.sock").ends(1, b"");
+    let (table, said) = failing("status --selector site")?;
     mentions!(String::from_utf8(table)?, "CLUSTER   RESULT", "\na         failed   cannot use the container engine");
     mentions!(said, "2 clusters, 2 failed");
-    let (rows, _) = user.kubewright("renew cert --all --parallel 1 --max-failures 2 -o json").ends(1, b"")?;
+    let (rows, _) = failing("renew cert --all --parallel 1 --max-failures 2 -o json")?;
     let rows: Vec<serde_json::Value> = serde_json::from_slice(&rows)?;
     same!(json!(rows.iter().map(|row| &row["result"]).collect::<Vec<_>>()), json!(["failed", "failed", "skipped"]));
 
