@@ -177,7 +177,7 @@ pub fn dnf_and_zypper() -> Result<()> {
     let offer = r#"cd /srv/repository; for name in probe kubelet; do for version in 1 2; do
         printf 'Name: %s\nVersion: %s\nRelease: 1\nSummary: lab\nLicense: none\nBuildArch: noarch\n%%description\nlab\n%%files\n' $name $version >/tmp/p.spec
         rpmbuild --quiet -bb --define '_rpmdir /srv/repository' /tmp/p.spec
-    done; rpm -i noarch/$name-1-1.noarch.rpm; done; createrepo_c --quiet ."#;
+    done; rpm -i noarch/$name-1-1.noarch.rpm; done; rm -r repodata; createrepo_c --quiet ."#;
     for host in [&rhel, &suse] {
         host.console(offer).ok()?;
     }
