@@ -249,6 +249,12 @@ impl Context {
         Ok(held(&self.learnt).clients.entry(node.name.clone()).or_insert(client).clone())
     }
 
+    /// Whether this one control plane's API server is ready now, without waiting for it to be.
+    pub(crate) async fn api_is_ready_on(&self, node: &Node) -> bool {
+        let Ok(client) = self.api_on(node) else { return false };
+        matches!(self.env.wait("an answer", 10).on(api::readiness(&client)).await, Ok(Ok(())))
+    }
+
     pub(crate) fn set_serving(&self, node: &Node) {
         held(&self.learnt).serving = Some(node.name.clone());
     }

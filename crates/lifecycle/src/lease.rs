@@ -15,7 +15,8 @@ use serde::{Deserialize, Serialize};
 use tokio::sync::Mutex;
 
 use crate::error::with_causes;
-use crate::{Context, Error, Record, Result, Stage, pki};
+use crate::pki::random_word;
+use crate::{Context, Error, Record, Result, Stage};
 
 pub const CARRIED_RECORD: &str = "/etc/kubewright/cluster.json";
 const LASTS_SECONDS: u64 = 30;
@@ -86,10 +87,6 @@ impl Lease {
     pub fn note_change(&self) {
         self.record_changed.store(true, Ordering::Relaxed);
     }
-}
-
-fn random_word() -> String {
-    Digest::of(pki::random::<16>()).short()
 }
 
 impl Context {

@@ -195,7 +195,12 @@ fn subject(name: &str, life: Duration) -> CertificateParams {
     params
 }
 
-pub fn random<const N: usize>() -> [u8; N] {
+/// For an id that need only differ from others.
+pub fn random_word() -> String {
+    kw_packages::Digest::of(random::<16>()).short()
+}
+
+fn random<const N: usize>() -> [u8; N] {
     let mut bytes = [0; N];
     rustls::crypto::aws_lc_rs::default_provider().secure_random.fill(&mut bytes).expect("the system has randomness");
     bytes

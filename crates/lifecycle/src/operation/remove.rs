@@ -9,7 +9,7 @@ use kw_spec::{Cluster, ClusterName, Node, Role};
 use super::Operation;
 use super::make::default_owner;
 use crate::record::Local;
-use crate::{Context, Environment, Error, Record, Result, api, observe, plan, resolve};
+use crate::{Context, Environment, Error, Record, Result, observe, plan, resolve};
 
 impl Operation {
     pub(super) async fn remove_node(
@@ -117,11 +117,7 @@ impl Operation {
 
 /// The control planes that stay must have a working majority among themselves.
 async fn check_quorum(context: &Context, node: &Node, others: &[&Node]) -> Result<()> {
-    let works = async |other: &&Node| {
-        let Ok(client) = context.api_on(other) else { return false };
-        matches!(context.env.wait("an answer", 10).on(api::readiness(&client)).await, Ok(Ok(())))
-    };
-    let working = join_all(others.iter().map(works)).await;
+    let working = join_all(others.iter().map(|other| context.api_is_ready_on(other))).await;
     let failing: Vec<_> =
         others.iter().zip(&working).filter(|(_, works)| !**works).map(|(other, _)| other.title()).collect();
     if 2 * (others.len() - failing.len()) > others.len() {

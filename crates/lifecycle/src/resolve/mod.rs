@@ -74,7 +74,7 @@ impl Record {
             former_names: BTreeSet::new(),
             revision: Default::default(),
             local,
-            id: Digest::of(crate::pki::random::<16>()).short(),
+            id: crate::pki::random_word(),
             host_keys: BTreeMap::new(),
             leaving: Vec::new(),
             lima: Default::default(),

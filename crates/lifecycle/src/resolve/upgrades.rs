@@ -38,10 +38,8 @@ pub fn hops(record: &Record, goal: Goal, may_walk: bool, store: &Store) -> Resul
     // Once a node has the new version there is no way back, and no other way on.
     let committed = record.is_committed();
     let from = under_way.version;
-    if goal.version != from {
-        catalog
-            .check_nodes(goal.version, record.architecture)
-            .or_else(|error| if goal.version < from { Ok(()) } else { Err(error) })?;
+    if goal.version > from {
+        catalog.check_nodes(goal.version, record.architecture)?;
     }
     let versions = path(from, goal.version, &catalog.kubernetes_versions())?;
     if versions.len() > 1 && !may_walk {

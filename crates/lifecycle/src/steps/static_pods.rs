@@ -12,7 +12,7 @@ use super::{Site, readiness};
 use crate::observe::customs::Customs;
 use crate::observe::manifests::{BASE, LIVE, Manifests, Texts, parse};
 use crate::render::edits::{Merged, drops_encryption, merge_pod};
-use crate::{Error, Result, api};
+use crate::{Error, Result};
 
 const PREVIOUS: &str = "/etc/kubewright/previous";
 /// How a `previous` file's name starts when it is the base's and not the manifest's.
@@ -76,7 +76,7 @@ pub async fn install(site: &Site<'_>, found: &Manifests, wanted: &Texts, mut fil
     }
 
     let mut previous = found.previous.clone();
-    if !replaced.is_empty() && previous.is_empty() && is_ready(site).await {
+    if !replaced.is_empty() && previous.is_empty() && site.context.api_is_ready_on(&site.node).await {
         previous.extend(replaced.iter().map(|name| ((*name).clone(), found.live[*name].clone())));
         previous.extend(
             replaced.iter().filter_map(|name| Some((format!("{OF_BASE}{name}"), found.base.get(*name)?.clone()))),
@@ -110,11 +110,6 @@ pub async fn install(site: &Site<'_>, found: &Manifests, wanted: &Texts, mut fil
 
 fn script(verb: &str) -> Command {
     Command::script("watch-static-pods", include_str!("static-pods.sh")).arg(verb)
-}
-
-async fn is_ready(site: &Site<'_>) -> bool {
-    let Ok(client) = site.context.api_on(&site.node) else { return false };
-    matches!(site.context.env.wait("an answer", 10).on(api::readiness(&client)).await, Ok(Ok(())))
 }
 
 async fn see_through(site: &Site<'_>, must_work: bool) -> Result<()> {
