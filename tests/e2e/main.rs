@@ -33,12 +33,17 @@ fn main() -> std::process::ExitCode {
 
 fn lacking(needs: Needs) -> Option<&'static str> {
     match needs {
-        Needs::Engine | Needs::Time | Needs::Crio if !lab::is_sealed() => {
+        Needs::Engine | Needs::Time | Needs::Crio | Needs::Manifests if !lab::is_sealed() => {
             Some("needs the sealed engine of scripts/test")
         }
-        Needs::Time if std::env::var_os("KUBEWRIGHT_TEST_FULL").is_none() => Some("slow: run scripts/test --full"),
+        Needs::Time | Needs::Manifests if std::env::var_os("KUBEWRIGHT_TEST_FULL").is_none() => {
+            Some("slow: run scripts/test --full")
+        }
         Needs::Crio if std::env::var_os("KUBEWRIGHT_TEST_CRIO").is_none() => {
             Some("needs a CRI-O bundle in KUBEWRIGHT_TEST_CRIO")
+        }
+        Needs::Manifests if lab::upstream::corpus().is_none() => {
+            Some("needs a folder of manifests in KUBEWRIGHT_TEST_MANIFESTS")
         }
         _ => None,
     }

@@ -3,8 +3,10 @@
 //! One program with several roles. Each runs as its own process, under its own identity.
 
 mod dns;
+mod files;
 mod network;
 mod pods;
+mod registry;
 mod volumes;
 mod watch;
 
@@ -14,13 +16,15 @@ use std::time::Duration;
 #[derive(Debug, clap::Parser)]
 #[command(name = "kubewright-agent", version, about = "Runs inside clusters that kubewright made")]
 pub enum Role {
-    /// Keeps this node's routes to the other nodes' pods.
+    /// Keeps this node's routes to the other nodes' pods, and enforces NetworkPolicy.
     Network {
         #[arg(long, env = "NODE_NAME")]
         node: String,
     },
     /// Makes and removes the folders behind volume claims.
     Volumes(volumes::Settings),
+    /// Guards the cluster's registry, and keeps its images on every control plane.
+    Registry(registry::Settings),
     /// Passes pods' DNS queries to a resolver that only the node can reach.
     DnsRelay {
         #[arg(long)]
@@ -45,6 +49,7 @@ impl Role {
             match self {
                 Self::Network { node } => network::run(&node).await,
                 Self::Volumes(settings) => volumes::run(settings).await,
+                Self::Registry(settings) => registry::run(settings).await,
                 Self::RemovePods(settings) => pods::remove(settings).await,
                 Self::DnsRelay { listen } => dns::relay(listen).await,
                 Self::AwaitDns { server, name, seconds } => {

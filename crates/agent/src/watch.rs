@@ -15,6 +15,9 @@ use tokio::sync::Notify;
 const RETRY: Duration = Duration::from_secs(5);
 const RESYNC: Duration = Duration::from_secs(60);
 
+pub trait Watched: Resource<DynamicType = ()> + Clone + Debug + DeserializeOwned + Send + Sync + 'static {}
+impl<K: Resource<DynamicType = ()> + Clone + Debug + DeserializeOwned + Send + Sync + 'static> Watched for K {}
+
 pub struct Watches {
     pub client: Client,
     changed: Arc<Notify>,
@@ -26,16 +29,24 @@ impl Watches {
         Ok(Self { client, changed: Arc::default() })
     }
 
+    /// Watches whose changes start rounds of their own.
+    pub fn apart(&self) -> Self {
+        Self { client: self.client.clone(), changed: Arc::default() }
+    }
+
     /// All objects of a kind, kept current. Returns once they have been listed.
-    pub async fn all<K>(&self) -> anyhow::Result<Store<K>>
-    where
-        K: Resource<DynamicType = ()> + Clone + Debug + DeserializeOwned + Send + Sync + 'static,
-    {
+    pub async fn all<K: Watched>(&self) -> anyhow::Result<Store<K>> {
+        self.slimmed(|_| ()).await
+    }
+
+    /// As [`Self::all`], with what `slim` leaves of each.
+    pub async fn slimmed<K: Watched>(&self, slim: fn(&mut K)) -> anyhow::Result<Store<K>> {
         let (store, writer) = reflector::store();
         let changed = self.changed.clone();
         let events = watcher(Api::<K>::all(self.client.clone()), watcher::Config::default())
             .default_backoff()
             .modify(|object| object.managed_fields_mut().clear())
+            .modify(slim)
             .reflect(writer);
         tokio::spawn(events.for_each(move |event| {
             match event {

@@ -237,7 +237,7 @@ mod tests {
             limit in 1..4usize,
             picks in prop::collection::vec(any::<prop::sample::Index>(), 200),
         ) {
-            let plan = plan::converge(&testing::record(control_planes, workers), &testing::nothing(), plan::Scope::All);
+            let plan = plan::converge(&testing::record(control_planes, workers), &crate::observe::Observed::nothing(), plan::Scope::All);
             let mut queue = Queue::new(&plan, Some(limit));
             let (mut running, mut done) = (Vec::new(), BTreeSet::new());
             for pick in picks {

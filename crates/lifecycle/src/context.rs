@@ -7,7 +7,7 @@ use std::sync::{Arc, Mutex, MutexGuard};
 use kw_host::docker::Engine;
 use kw_host::ssh::{Keyring, SshHost, Target};
 use kw_host::{Host, Provider};
-use kw_packages::Payload;
+use kw_packages::{Payload, Supply};
 use kw_spec::{ClusterName, HostName, Node, NodeName, Secret, Version};
 use kw_state::Writer;
 use kw_state::backup::Seal;
@@ -149,6 +149,12 @@ impl Context {
         self.writer.as_ref().map_or(Ok(()), |writer| writer.save_secrets(&secrets))?;
         *held(&self.secrets) = Some(secrets.into());
         Ok(())
+    }
+
+    /// The store, with the cluster's ways into registries. It builds nothing, and shows no progress.
+    pub(crate) fn supply(&self) -> Result<Supply> {
+        let registries = crate::resolve::access(&self.record(), &*self.secrets()?);
+        Ok(Supply { store: self.env.store.clone(), builder: None, registries, progress: Arc::new(|_| ()) })
     }
 
     pub(crate) fn engine(&self) -> Result<&Engine> {

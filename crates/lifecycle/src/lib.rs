@@ -5,6 +5,7 @@
 mod api;
 mod apply;
 mod backup;
+mod bundle;
 mod certificates;
 mod context;
 mod environment;
@@ -31,6 +32,7 @@ mod wait;
 
 pub use apply::{Event, Reporter};
 pub use backup::Backup;
+pub use bundle::{BundleList, bundle_list};
 pub use certificates::{Certificate, Certificates};
 pub use context::Context;
 pub use environment::Environment;
@@ -39,6 +41,7 @@ pub use operation::{ConfigChange, Intent, NewNodes, Operation, Origin, change_co
 pub use outlook::Outlook;
 pub use plan::{ImageSource, Plan, Step, Update};
 pub use record::{Record, Stage};
+pub use resolve::read_authority;
 pub use status::{Health, NodeStatus, Status};
 
 pub type Result<T> = std::result::Result<T, Error>;

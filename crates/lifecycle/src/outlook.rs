@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::fmt;
 
 use futures::future::join_all;
-use kw_packages::{Catalog, ImageRole};
+use kw_packages::{ImageRole, Upstream};
 use kw_spec::{ClusterName, Node, NodeName, Role, Version};
 use serde::Serialize;
 
@@ -62,12 +62,12 @@ impl fmt::Display for RemovedApi {
 }
 
 impl Context {
-    /// With no `target`, for every newer version in the catalog.
+    /// With no `target`, for every newer version that we know of.
     pub async fn outlook(&self, target: Option<Version>) -> Result<Outlook> {
-        let (record, catalog) = (self.record(), Catalog::builtin());
+        let record = self.record();
         record.check_finished()?;
-        let (current, known) = (record.spec.kubernetes_version, catalog.kubernetes_versions());
-        target.map(|target| catalog.check(target)).transpose()?;
+        let (current, known) = (record.spec.kubernetes_version, resolve::waypoints(record.source()));
+        target.map(|target| Upstream::builtin().check(target)).transpose()?;
         let offer = |version| {
             let path = resolve::path(current, version, &known);
             let obstacle = path.as_ref().err().map(ToString::to_string);
@@ -78,10 +78,9 @@ impl Context {
                 end_of_life: release::end_of_life(version).is_some(),
             }
         };
-        let wanted = known
-            .iter()
-            .filter(|version| **version != current && target.map_or(**version > current, |target| **version == target));
-        let targets: Vec<Offer> = wanted.copied().map(offer).collect();
+        let newer = || known.iter().copied().filter(|version| *version > current).collect();
+        let wanted: Vec<Version> = target.map_or_else(newer, |target| vec![target]);
+        let targets: Vec<Offer> = wanted.into_iter().filter(|version| *version != current).map(offer).collect();
 
         let observed = observe::nodes_and_api(self, None).await?;
         let versions = |node: &Node| {

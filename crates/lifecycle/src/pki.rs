@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use base64::Engine as _;
 use base64::engine::general_purpose::STANDARD;
 use kw_host::File;
-use kw_spec::{Cluster, Node, NodeName, Secret};
+use kw_spec::{Cluster, Node, NodeName, RegistryName, Secret};
 use rcgen::{
     BasicConstraints, CertificateParams, DistinguishedName, DnType, ExtendedKeyUsagePurpose, IsCa, Issuer, KeyPair,
     KeyUsagePurpose,
@@ -14,6 +14,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::json;
 use time::{Duration, OffsetDateTime};
 
+use crate::render::registries::LOGINS;
 use crate::{Error, Result};
 
 /// In a folder that the API server has mounted anyway.
@@ -43,6 +44,11 @@ pub struct Secrets {
     pub sudo_password: Option<Secret>,
     #[serde(default)]
     pub plugin_password: Option<Secret>,
+    #[serde(default)]
+    pub registry_passwords: BTreeMap<RegistryName, Secret>,
+    /// Of the registry add-on. It is not the cluster's, so that the registry's key cannot pose as the API.
+    #[serde(default)]
+    pub registry_authority: Option<Credential>,
 }
 
 /// A certificate and its key, in PEM.
@@ -62,6 +68,8 @@ impl Secrets {
             passwords: BTreeMap::new(),
             sudo_password: None,
             plugin_password: None,
+            registry_passwords: BTreeMap::new(),
+            registry_authority: None,
             etcd_authority: Credential::authority("etcd-ca")?,
             front_proxy_authority: Credential::authority("front-proxy-ca")?,
             service_account_key: Secret::new(KeyPair::generate()?.serialize_pem()),
@@ -84,6 +92,15 @@ impl Secrets {
             let config: serde_json::Value = kw_spec::yaml::Source::new("", text.as_bytes()).ok()?.parse().ok()?;
             Some(Secret::new(config.pointer("/resources/0/providers/0/secretbox/keys/0/secret")?.as_str()?))
         };
+        let logins = |text: String| {
+            let config: serde_json::Value = serde_json::from_str(&text).ok()?;
+            let entries = config["auths"].as_object()?.iter();
+            Some(
+                entries
+                    .filter_map(|(name, entry)| Some((name.parse().ok()?, Secret::new(entry["password"].as_str()?))))
+                    .collect(),
+            )
+        };
         let cluster_authority = authority("ca").await?;
         Ok(Self {
             admin: cluster_authority.admin()?,
@@ -95,6 +112,8 @@ impl Secrets {
             passwords: BTreeMap::new(),
             sudo_password: None,
             plugin_password: None,
+            registry_passwords: read(LOGINS.to_owned()).await?.and_then(logins).unwrap_or_default(),
+            registry_authority: None,
         })
     }
 
@@ -113,6 +132,9 @@ impl Secrets {
         self.passwords.extend(spec.ssh.password.take().map(|password| ("*".to_owned(), password)));
         for node in &mut spec.nodes {
             self.passwords.extend(node.ssh.password.take().map(|password| (node.title().to_lowercase(), password)));
+        }
+        for registry in &mut spec.registries {
+            self.registry_passwords.extend(registry.password.take().map(|password| (registry.name.clone(), password)));
         }
         self.plugin_password = spec.network.plugin_password.take().or(self.plugin_password.take());
     }
@@ -166,7 +188,7 @@ impl Credential {
         self.client("kubernetes-admin", "kubeadm:cluster-admins", CLIENT_LIFE)
     }
 
-    fn authority(name: &str) -> Result<Self> {
+    pub fn authority(name: &str) -> Result<Self> {
         let mut params = subject(name, AUTHORITY_LIFE);
         params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
         params.key_usages.push(KeyUsagePurpose::KeyCertSign);
@@ -177,7 +199,18 @@ impl Credential {
     fn client(&self, user: &str, group: &str, life: Duration) -> Result<Self> {
         let mut params = subject(user, life);
         params.distinguished_name.push(DnType::OrganizationName, group);
-        params.extended_key_usages = vec![ExtendedKeyUsagePurpose::ClientAuth];
+        self.sign(params, ExtendedKeyUsagePurpose::ClientAuth)
+    }
+
+    /// For these names and addresses, for as long as an authority lasts.
+    pub fn server(&self, hosts: impl IntoIterator<Item = String>) -> Result<Self> {
+        let mut params = subject("registry", AUTHORITY_LIFE);
+        params.subject_alt_names = CertificateParams::new(Vec::from_iter(hosts))?.subject_alt_names;
+        self.sign(params, ExtendedKeyUsagePurpose::ServerAuth)
+    }
+
+    fn sign(&self, mut params: CertificateParams, purpose: ExtendedKeyUsagePurpose) -> Result<Self> {
+        params.extended_key_usages = vec![purpose];
         params.use_authority_key_identifier_extension = true;
         let issuer = Issuer::from_ca_cert_pem(&self.certificate, KeyPair::from_pem(self.key.expose())?)?;
         let key = KeyPair::generate()?;
@@ -198,6 +231,15 @@ fn subject(name: &str, life: Duration) -> CertificateParams {
 /// For an id that need only differ from others.
 pub fn random_word() -> String {
     kw_packages::Digest::of(random::<16>()).short()
+}
+
+pub fn random_password() -> Secret {
+    Secret::new(kw_packages::Digest::of(random::<32>()).to_string())
+}
+
+pub fn certificate_pem(der: &[u8]) -> String {
+    let lines: String = der.chunks(48).map(|chunk| STANDARD.encode(chunk) + "\n").collect();
+    format!("-----BEGIN CERTIFICATE-----\n{lines}-----END CERTIFICATE-----\n")
 }
 
 fn random<const N: usize>() -> [u8; N] {

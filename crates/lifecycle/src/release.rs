@@ -99,8 +99,8 @@ mod tests {
     use super::*;
 
     #[test]
-    fn the_table_has_every_minor_of_the_catalog() {
-        for version in kw_packages::Catalog::builtin().kubernetes_versions() {
+    fn the_table_has_every_minor_that_can_be_had() {
+        for version in kw_packages::Upstream::builtin().kubernetes_versions() {
             assert_eq!(Release::of(version).minor, version.minor);
         }
     }

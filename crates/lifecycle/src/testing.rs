@@ -1,12 +1,11 @@
 //! Records and observations for unit tests.
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use crate::pki::Secrets;
 use k8s_openapi::api::core::v1::Node as NodeObject;
 use kw_host::fake::Fake;
-use kw_host::{Inventory, Machine, Owner, Survey};
+use kw_host::{Machine, Owner, Survey};
 use kw_packages::{Architecture, Digest, Image, ImageRole, Payload, Store};
 use kw_spec::{Cluster, Role, Version};
 use kw_state::Home;
@@ -42,7 +41,7 @@ pub fn record(control_planes: usize, workers: usize) -> Record {
 }
 
 pub fn payload() -> Payload {
-    let image = |role| Image { role, tag: "1".to_owned(), archive: Digest::of("") };
+    let image = |role| Image { role, tag: "1".to_owned(), archive: Digest::of(""), origin: None };
     Payload {
         id: "test".to_owned(),
         kubernetes: VERSION,
@@ -50,6 +49,8 @@ pub fn payload() -> Payload {
         containerd: "1.7.24".to_owned(),
         programs: Digest::of(""),
         images: ImageRole::ALL.map(image).into(),
+        source: Default::default(),
+        unpacker: None,
         crio: None,
     }
 }
@@ -75,16 +76,6 @@ pub fn generated_manifests() -> String {
     "new kube-apiserver.yaml a2luZDogUG9k\n".to_owned()
 }
 
-pub fn nothing() -> Observed {
-    Observed {
-        inventory: Inventory::default(),
-        has_node_image: false,
-        nodes: BTreeMap::new(),
-        refusals: BTreeMap::new(),
-        api: Err("none".to_owned()),
-    }
-}
-
 /// A cluster that has been made, and what is seen of it while all is well.
 pub fn healthy(control_planes: usize, workers: usize) -> (Record, Observed) {
     let mut record = record(control_planes, workers);
@@ -95,7 +86,7 @@ pub fn healthy(control_planes: usize, workers: usize) -> (Record, Observed) {
     record.nodes.values_mut().for_each(|placed| placed.joined = true);
 
     let (name, payload) = (&record.spec.name, &payload());
-    let mut observed = Observed { has_node_image: true, ..nothing() };
+    let mut observed = Observed { has_node_image: true, ..Observed::nothing() };
     observed.inventory.networks.insert(machines::network_name(name));
     observed.inventory.volumes.extend(machines::shared_volume_name(&record.spec));
     let mut api =
@@ -117,7 +108,7 @@ pub fn healthy(control_planes: usize, workers: usize) -> (Record, Observed) {
         if node.role == Role::ControlPlane {
             components.extend([view.certificates(), view.etcd(), view.control_plane()]);
         }
-        let mut facts = Facts { images: Some(view.images().map(Image::reference).collect()), ..bare.clone() };
+        let mut facts = Facts { images: Some(view.images().flat_map(|image| image.names).collect()), ..bare.clone() };
         for component in &components {
             facts.files.extend(component.paths().map(str::to_owned));
             facts.active_units.extend(component.unit.map(str::to_owned));

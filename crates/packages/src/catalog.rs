@@ -36,14 +36,12 @@ pub enum Architecture {
 impl Architecture {
     pub const ALL: [Self; 2] = [Self::Amd64, Self::Arm64];
 
-    /// From the name that `uname -m` gives.
+    /// From the name that `uname -m` gives, or Go's.
     pub fn of_machine(machine: &str) -> Result<Self> {
         match machine {
-            "x86_64" => Ok(Self::Amd64),
-            "aarch64" => Ok(Self::Arm64),
-            other => {
-                Err(Error::NoBuild { package: "Kubernetes".to_owned(), platform: other.to_owned(), hint: NODES_HINT })
-            }
+            "x86_64" | "amd64" => Ok(Self::Amd64),
+            "aarch64" | "arm64" => Ok(Self::Arm64),
+            other => Err(Error::UnknownProcessor(other.to_owned())),
         }
     }
 
@@ -71,8 +69,6 @@ impl fmt::Display for Architecture {
     }
 }
 
-const NODES_HINT: &str = "use an amd64 engine or host; on an ARM Mac, `colima start --arch x86_64` gives one";
-
 impl Catalog {
     pub fn builtin() -> &'static Self {
         static CATALOG: LazyLock<Catalog> =
@@ -86,49 +82,37 @@ impl Catalog {
         servers.map(|package| package.version).collect::<std::collections::BTreeSet<_>>().into_iter().collect()
     }
 
-    pub fn check(&self, version: Version) -> Result<()> {
-        let known = self.kubernetes_versions();
-        if known.contains(&version) {
-            return Ok(());
-        }
-        Err(Error::UnknownVersion {
-            version,
-            known: known.iter().map(Version::to_string).collect::<Vec<_>>().join(", "),
-        })
+    /// Its versions on either side of `version`.
+    pub fn nearest(&self, version: Version) -> Vec<Version> {
+        let (older, newer): (Vec<_>, Vec<_>) = self.kubernetes_versions().into_iter().partition(|own| *own <= version);
+        older.last().into_iter().chain(newer.first()).copied().collect()
     }
 
-    /// Refuses a version or an architecture for which no payload can be made.
-    pub fn check_nodes(&self, version: Version, architecture: Architecture) -> Result<()> {
-        self.payload_packages(version, architecture).map(drop)
-    }
-
-    pub(crate) fn payload_packages(&self, version: Version, architecture: Architecture) -> Result<Vec<&Package>> {
-        self.check(version)?;
+    /// `None` where it lacks that version, or that architecture.
+    pub(crate) fn payload_packages(&self, version: Version, architecture: Architecture) -> Option<Vec<&Package>> {
         let kubernetes =
             ["kubernetes-client", "kubernetes-node", "kubernetes-server"].map(|name| (name, Some(version)));
         let wanted = kubernetes.into_iter().chain([("coredns", None), ("cni-plugins", None)]);
-        wanted.map(|(name, version)| self.find(name, version, architecture.conda_platform(), NODES_HINT)).collect()
+        wanted.map(|(name, version)| self.find(name, version, architecture.conda_platform())).collect()
     }
 
     /// kubectl for the machine that we run on.
-    pub(crate) fn own_kubectl(&self, version: Version) -> Result<&Package> {
+    pub(crate) fn own_kubectl(&self, version: Version) -> Option<&Package> {
         let system = if cfg!(target_os = "macos") { "osx" } else { std::env::consts::OS };
         let processor = match (system, std::env::consts::ARCH) {
             (_, "x86_64") => "64",
             ("osx", "aarch64") => "arm64",
             (_, other) => other,
         };
-        let hint = "use a kubectl of your own: the cluster is in your kubeconfig";
-        self.find("kubernetes-client", Some(version), &format!("{system}-{processor}"), hint)
+        self.find("kubernetes-client", Some(version), &format!("{system}-{processor}"))
     }
 
-    fn find(&self, name: &str, version: Option<Version>, platform: &str, hint: &'static str) -> Result<&Package> {
+    fn find(&self, name: &str, version: Option<Version>, platform: &str) -> Option<&Package> {
         self.packages
             .iter()
             .filter(|package| package.name == name && package.platform == platform)
             .filter(|package| version.is_none_or(|version| package.version == version))
             .max_by_key(|package| package.version)
-            .ok_or_else(|| Error::NoBuild { package: name.to_owned(), platform: platform.to_owned(), hint })
     }
 }
 

@@ -2,12 +2,14 @@
 
 use std::fs::File;
 use std::io::BufReader;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use rattler_conda_types::{Channel, ChannelConfig};
 use rattler_package_streaming::{read, seek};
 
+use crate::assemble::Ingredients;
 use crate::catalog::Package;
+use crate::content::Content;
 use crate::download::Download;
 use crate::{Error, Result};
 
@@ -20,7 +22,7 @@ impl Package {
                 Channel::from_name("conda-forge", &defaults).base_url.to_string()
             });
         let url = format!("{}/{}/{}", channel.trim_end_matches('/'), self.platform, self.file);
-        Download { url, size: self.size, sha256: self.sha256 }
+        Download { url, size: Some(self.size), sha256: self.sha256 }
     }
 
     /// Unpacks the downloaded `archive`. Programs land in `into/bin`.
@@ -33,4 +35,15 @@ impl Package {
         };
         unpacked.map_err(Error::io("unpack a package into", into))
     }
+}
+
+/// The programs of a payload's packages, unpacked into `scratch`.
+pub fn ingredients(packages: &[&Package], archives: &[PathBuf], scratch: &Path) -> Result<Ingredients> {
+    packages.iter().zip(archives).try_for_each(|(package, archive)| package.unpack(archive, scratch))?;
+    let files =
+        ["bin", "lib/cni"].into_iter().flat_map(|folder| std::fs::read_dir(scratch.join(folder))).flatten().flatten();
+    let programs =
+        files.map(|file| Ok((file.file_name().to_string_lossy().into_owned(), Content::open(&file.path())?)));
+    let coredns = packages.iter().find(|package| package.name == "coredns").expect("a payload has CoreDNS").version;
+    Ok(Ingredients { programs: programs.collect::<Result<_>>()?, images: Vec::new(), coredns, containerd: None })
 }

@@ -1,20 +1,18 @@
-//! CRI-O, from a bundle that the user gives us. The store keeps one for each minor and architecture.
+//! CRI-O, from its makers' bundle: one that we fetch, or one that the user gives us. The store keeps one for each minor and architecture.
 
-use std::collections::HashMap;
 use std::fs::File;
-use std::io::{self, BufReader, BufWriter, Read};
 use std::path::Path;
 
 use kw_spec::Version;
 use serde::{Deserialize, Serialize};
 
+use crate::archive::{self, Archive};
 use crate::assemble::tree::{Layout, Tree};
 use crate::assemble::{self, elf};
-use crate::debian::{self, Root};
+use crate::content::Content;
 use crate::store::blocking;
-use crate::{Architecture, Digest, Error, Payload, Result, Store, Supply};
-
-const MAX_PROGRAM_BYTES: u64 = 512 << 20;
+use crate::upstream::files::Release;
+use crate::{Architecture, Digest, Error, Payload, Result, Store, Supply, Upstream, debian};
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Crio {
@@ -28,6 +26,10 @@ pub struct Crio {
 impl Crio {
     pub fn folder(&self) -> String {
         Payload::folder_of(&self.id)
+    }
+
+    pub(crate) fn enter(&self, store: &Store) -> Result<()> {
+        store.remember(key(self.version, self.architecture), self)
     }
 }
 
@@ -47,19 +49,28 @@ impl Store {
 pub struct CrioBundle {
     pub version: Version,
     pub architecture: Architecture,
-    crio: Vec<u8>,
-    pinns: Vec<u8>,
-    conmon: Option<Vec<u8>>,
+    crio: Content,
+    pinns: Content,
+    conmon: Option<Content>,
 }
 
 impl CrioBundle {
     pub fn open(path: &Path) -> Result<Self> {
+        Self::read(path, version_in(path))
+    }
+
+    fn read(path: &Path, version: Option<Version>) -> Result<Self> {
         let refuse = |reason: String| Error::NotCrio { path: path.to_owned(), reason };
         let file = File::open(path).map_err(Error::io("open", path))?;
-        let mut programs = programs_in(file).map_err(|error| refuse(error.to_string()))?;
+        let wanted = |entry: &Path| {
+            let is_named =
+                |name: &&str| ["bin/", "bin/crio-"].iter().any(|start| entry.ends_with(format!("{start}{name}")));
+            ["crio", "pinns", "conmon"].into_iter().find(is_named)
+        };
+        let mut programs = archive::pick(file, wanted).map_err(|error| refuse(error.to_string()))?;
         let [crio, pinns] = ["crio", "pinns"].map(|name| programs.remove(name).ok_or(format!("it has no bin/{name}")));
         let (crio, pinns) = (crio.map_err(refuse)?, pinns.map_err(refuse)?);
-        let version = version_in(path).ok_or_else(|| refuse("its name holds no version".to_owned()))?;
+        let version = version.ok_or_else(|| refuse("its name holds no version".to_owned()))?;
         let architecture = elf::needs(&crio).map_err(refuse)?.architecture;
         let architecture = architecture.ok_or_else(|| refuse("it is for neither amd64 nor arm64".to_owned()))?;
         Ok(Self { version, architecture, crio, pinns, conmon: programs.remove("conmon") })
@@ -67,6 +78,31 @@ impl CrioBundle {
 }
 
 impl Supply {
+    /// The one that goes with this Kubernetes: the store's, or else upstream's.
+    pub async fn crio(&self, kubernetes: Version, architecture: Architecture) -> Result<Crio> {
+        if let Ok(crio) = self.store.crio(kubernetes, architecture)
+            && self.store.find(crio.programs).await?.is_some()
+        {
+            return Ok(crio);
+        }
+        self.pull_crio(offered(kubernetes, architecture)?, architecture).await
+    }
+
+    pub async fn pull_crio(&self, version: Version, architecture: Architecture) -> Result<Crio> {
+        let bundle = self.released(Release::crio(version, architecture)).await;
+        let path = self.store.blob(bundle.map_err(|error| explain(version, architecture, error))?);
+        self.import_crio(blocking(move || CrioBundle::read(&path, Some(version))).await?).await
+    }
+
+    pub(crate) async fn check_crio(&self, kubernetes: Version, architecture: Architecture) -> Result<()> {
+        let version = offered(kubernetes, architecture)?;
+        let release = Release::crio(version, architecture);
+        if self.store.has_made(release.key()) {
+            return Ok(());
+        }
+        release.published_digest().await.map(drop).map_err(|error| explain(version, architecture, error))
+    }
+
     pub async fn import_crio(
         &self,
         CrioBundle { version, architecture, crio, pinns, conmon }: CrioBundle,
@@ -74,45 +110,42 @@ impl Supply {
         let tools = self.debian(debian::CRIO_TOOLS, architecture).await?;
         let (store, workspace) = (self.store.clone(), self.store.workspace(key(version, architecture)).await?);
         blocking(move || {
-            let debian = Root::open(&store.blob(tools))?;
-            let conmon = conmon.map_or_else(|| debian.read("/usr/bin/conmon"), Ok)?;
+            let debian = Archive::open(&store.blob(tools))?;
+            let conmon = conmon.map_or_else(|| debian.content("/usr/bin/conmon"), Ok)?;
             let programs =
-                [("crio", crio), ("pinns", pinns), ("conmon", conmon), ("skopeo", debian.read("/usr/bin/skopeo")?)];
-            let digests = programs.each_ref().map(|(_, content)| Digest::of(content));
+                [("crio", crio), ("pinns", pinns), ("conmon", conmon), ("skopeo", debian.content("/usr/bin/skopeo")?)];
+            let digests = programs.iter().map(|(name, content)| {
+                Digest::of_reader(content.clone()).map_err(|error| Error::unusable(name, error))
+            });
+            let digests: Vec<Digest> = digests.collect::<Result<_>>()?;
             let id = format!("crio-v{version}-{}", Digest::of_value(&(assemble::RECIPE, tools, digests)).short());
 
             let mut tree = Tree::new(&debian, architecture, Layout::Private(Payload::folder_of(&id)));
             programs.into_iter().try_for_each(|(name, content)| tree.program(&format!("bin/{name}"), content))?;
-            tree.file("whole", Vec::new());
-            let scratch = workspace.scratch()?;
-            let path = scratch.path().join("archive");
-            File::create(&path).and_then(|file| tree.write(BufWriter::new(file))).map_err(Error::io("write", &path))?;
-
-            let crio = Crio { id, version, architecture, programs: store.keep(&path)? };
-            store.remember(key(version, architecture), &crio).map(|()| crio)
+            tree.file("whole", Content::default());
+            let programs = store.write(workspace.scratch()?.path(), |out| tree.write(out))?;
+            let crio = Crio { id, version, architecture, programs };
+            crio.enter(&store).map(|()| crio)
         })
         .await
     }
 }
 
-/// Entries are only read, so no path in an archive is ever written to.
-fn programs_in(bundle: File) -> io::Result<HashMap<&'static str, Vec<u8>>> {
-    let mut programs = HashMap::new();
-    let mut archive = tar::Archive::new(flate2::read::MultiGzDecoder::new(BufReader::new(bundle)));
-    for entry in archive.entries()? {
-        let mut entry = entry?;
-        let path = entry.path()?.into_owned();
-        let is_named =
-            |name: &&str| [format!("bin/{name}"), format!("bin/crio-{name}")].iter().any(|end| path.ends_with(end));
-        let Some(name) = ["crio", "pinns", "conmon"].into_iter().find(is_named) else { continue };
-        if entry.size() > MAX_PROGRAM_BYTES {
-            return Err(io::Error::other(format!("its {name} is larger than {} MiB", MAX_PROGRAM_BYTES >> 20)));
-        }
-        entry.read_to_end(programs.entry(name).insert_entry(Vec::new()).into_mut())?;
+fn offered(kubernetes: Version, architecture: Architecture) -> Result<Version> {
+    Upstream::builtin().crio_for(kubernetes).ok_or_else(|| Error::NoCrio { line: kubernetes.line(), architecture })
+}
+
+fn explain(version: Version, architecture: Architecture, error: Error) -> Error {
+    if !matches!(error, Error::Download { .. } | Error::Unreachable { .. }) {
+        return error;
     }
-    // The checksum is at the very end.
-    io::copy(&mut archive.into_inner(), &mut io::sink())?;
-    Ok(programs)
+    Error::NoUpstream {
+        what: format!("the store has no CRI-O {}, so it", version.line()),
+        hint: format!(
+            "name a mirror in KUBEWRIGHT_MIRRORS, or get cri-o.{architecture}.v{version}.tar.gz and `kubewright import` it"
+        ),
+        source: error.into(),
+    }
 }
 
 fn version_in(bundle: &Path) -> Option<Version> {

@@ -1,101 +1,84 @@
 //! Fetching one pinned file into the store, picking up where an earlier attempt stopped.
 
-use std::error::Error as _;
 use std::path::{Path, PathBuf};
-use std::time::Duration;
 
-use reqwest::header::{CONTENT_RANGE, RANGE};
-use reqwest::{Client, StatusCode};
+use reqwest::header::{CONTENT_RANGE, HeaderMap, RANGE};
+use reqwest::{Response, StatusCode};
 use tokio::io::AsyncWriteExt;
 
 use crate::store::blocking;
-use crate::{Digest, Error, Result, Store};
+use crate::{Digest, Error, Result, Store, web};
 
-const ATTEMPTS: u32 = 4;
+/// Where a file's size is not known beforehand.
+const MAX_BYTES: u64 = 2 << 30;
 
 pub struct Download {
     pub url: String,
-    pub size: u64,
+    pub size: Option<u64>,
     pub sha256: Digest,
-}
-
-enum Setback {
-    /// Worth another attempt.
-    Passing(String),
-    Final(Error),
 }
 
 impl Download {
     /// `progress` hears how many bytes are there so far.
-    pub async fn fetch(&self, store: &Store, progress: &(dyn Fn(u64) + Sync)) -> Result<PathBuf> {
+    pub async fn fetch(&self, store: &Store, progress: &dyn Fn(u64)) -> Result<PathBuf> {
         let workspace = store.workspace(self.sha256).await?;
         if let Some(path) = store.find(self.sha256).await? {
             return Ok(path);
         }
-        let partial = workspace.folder.join("partial");
+        let (partial, client) = (workspace.folder.join("partial"), web::client(&self.url, web::patiently)?);
+        let get =
+            async |range: HeaderMap| web::send(&self.url, |at| client.get(at.clone()).headers(range.clone())).await;
+        self.fetch_to(&partial, get, progress).await?;
+        store.keep_as(&partial, self.sha256)
+    }
+
+    /// Makes `partial` the whole file, checked. `get` asks for it with some more headers.
+    pub async fn fetch_to(
+        &self,
+        partial: &Path,
+        get: impl AsyncFn(HeaderMap) -> Result<Response>,
+        progress: &dyn Fn(u64),
+    ) -> Result<()> {
         let mut inherited = partial.exists();
         loop {
-            self.complete(&partial, progress).await?;
-            let path = partial.clone();
-            let found = blocking(move || Digest::of_file(&path)).await.map_err(Error::io("read", &partial))?;
-            if found == self.sha256 {
-                return store.keep_as(&partial, found);
+            let mut attempt = 1;
+            while let Some(broken) = self.attempt(partial, &get, progress).await? {
+                if attempt == web::ATTEMPTS {
+                    return Err(web::unreachable(&self.url, &broken));
+                }
+                attempt += 1;
             }
-            std::fs::remove_file(&partial).map_err(Error::io("remove", &partial))?;
+            let path = partial.to_owned();
+            let found = blocking(move || Digest::of_file(&path)).await.map_err(Error::io("read", partial))?;
+            if found == self.sha256 {
+                return Ok(());
+            }
+            std::fs::remove_file(partial).map_err(Error::io("remove", partial))?;
             // The fault may lie in what an earlier run left, so the server gets one clean chance.
             if !std::mem::take(&mut inherited) {
-                return Err(Error::CorruptDownload { url: self.shown_url(), expected: self.sha256, found });
+                return Err(Error::CorruptDownload { url: web::shown(&self.url), expected: self.sha256, found });
             }
         }
     }
 
-    async fn complete(&self, partial: &Path, progress: &(dyn Fn(u64) + Sync)) -> Result<()> {
-        // Proxies and the system's certificate roots are the client's defaults.
-        let client = Client::builder()
-            .user_agent(concat!("kubewright/", env!("CARGO_PKG_VERSION")))
-            .connect_timeout(Duration::from_secs(20))
-            .read_timeout(Duration::from_secs(120))
-            .build()
-            .map_err(|error| self.failure(deepest(&error)))?;
-        let mut attempt = 1;
-        loop {
-            match self.attempt(&client, partial, progress).await {
-                Ok(()) => return Ok(()),
-                Err(Setback::Final(error)) => return Err(error),
-                Err(Setback::Passing(reason)) if attempt == ATTEMPTS => return Err(self.failure(reason)),
-                Err(Setback::Passing(_)) => tokio::time::sleep(Duration::from_millis(250) * attempt).await,
-            }
-            attempt += 1;
-        }
-    }
-
+    /// Returns what broke the transfer off, if anything did.
     async fn attempt(
         &self,
-        client: &Client,
         partial: &Path,
-        progress: &(dyn Fn(u64) + Sync),
-    ) -> std::result::Result<(), Setback> {
-        let disk = |error| Setback::Final(Error::io("write", partial)(error));
-        let network = |error: reqwest::Error| match error.is_connect() || error.is_builder() {
-            true => Setback::Final(self.failure(deepest(&error))),
-            false => Setback::Passing(deepest(&error)),
-        };
+        get: &impl AsyncFn(HeaderMap) -> Result<Response>,
+        progress: &dyn Fn(u64),
+    ) -> Result<Option<reqwest::Error>> {
+        let (disk, limit) = (|error| Error::io("write", partial)(error), self.size.unwrap_or(MAX_BYTES));
         let mut have = partial.metadata().map_or(0, |file| file.len());
-        if have >= self.size {
-            return Ok(());
+        if have >= limit.max(1) {
+            return Ok(None);
         }
-        let mut request = client.get(&self.url);
-        if have > 0 {
-            request = request.header(RANGE, format!("bytes={have}-"));
+        let range = (have > 0).then(|| (RANGE, format!("bytes={have}-").try_into().expect("it is plain text")));
+        let response = get(HeaderMap::from_iter(range)).await?;
+        if have > 0 && response.status() == StatusCode::RANGE_NOT_SATISFIABLE {
+            return Ok(None);
         }
-        let mut response = request.send().await.map_err(network)?;
-        let status = response.status();
-        let answered = || format!("the server answered {status}");
-        if status.is_server_error() || status == StatusCode::TOO_MANY_REQUESTS {
-            return Err(Setback::Passing(answered()));
-        } else if !status.is_success() {
-            return Err(Setback::Final(self.failure(answered())));
-        }
+        let mut response = web::successful(&self.url, response)?;
 
         let mut file = tokio::fs::File::options().create(true).append(true).open(partial).await.map_err(disk)?;
         let range = response.headers().get(CONTENT_RANGE).and_then(|range| range.to_str().ok());
@@ -104,32 +87,18 @@ impl Download {
             file.set_len(0).await.map_err(disk)?;
         }
         // A server that sends too much is cut off, and the digest then refuses its file.
-        while have <= self.size
-            && let Some(chunk) = response.chunk().await.map_err(network)?
-        {
+        while have <= limit {
+            let chunk = match response.chunk().await {
+                Ok(Some(chunk)) => chunk,
+                ended => return Ok(ended.err()),
+            };
             file.write_all(&chunk).await.map_err(disk)?;
             file.flush().await.map_err(disk)?;
             have += chunk.len() as u64;
             progress(have);
         }
-        Ok(())
+        Ok(None)
     }
-
-    fn failure(&self, reason: String) -> Error {
-        Error::Download { url: self.shown_url(), reason }
-    }
-
-    /// Without a mirror's password.
-    fn shown_url(&self) -> String {
-        let Ok(mut url) = reqwest::Url::parse(&self.url) else { return self.url.clone() };
-        let _ = url.set_password(None);
-        url.into()
-    }
-}
-
-fn deepest(error: &reqwest::Error) -> String {
-    let causes = std::iter::successors(error.source(), |&cause| cause.source());
-    causes.last().map_or_else(|| error.to_string(), ToString::to_string)
 }
 
 #[cfg(test)]
@@ -156,7 +125,7 @@ mod tests {
             }
             ranges
         });
-        (Download { url, size: 10, sha256: Digest::of(CONTENT) }, server)
+        (Download { url, size: Some(10), sha256: Digest::of(CONTENT) }, server)
     }
 
     async fn fetch(download: &Download) -> Result<String> {

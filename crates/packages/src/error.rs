@@ -7,13 +7,21 @@ use crate::{Architecture, Digest};
 
 #[derive(Debug, thiserror::Error, miette::Diagnostic)]
 pub enum Error {
-    #[error("the catalog has no Kubernetes {version}")]
-    #[diagnostic(code(usage), help("it has {known}"))]
-    UnknownVersion { version: Version, known: String },
+    #[error("kubewright cannot set up Kubernetes {version}")]
+    #[diagnostic(code(usage), help("it knows every patch of {lines}, and its catalog has {known}"))]
+    UnknownVersion { version: Version, lines: String, known: String },
 
-    #[error("the catalog has no build of {package} for {platform}")]
-    #[diagnostic(help("{hint}"))]
-    NoBuild { package: String, platform: String, hint: &'static str },
+    #[error("{what} has to come from upstream")]
+    NoUpstream {
+        what: String,
+        source: Box<dyn std::error::Error + Send + Sync>,
+        #[help]
+        hint: String,
+    },
+
+    #[error("there is no build of Kubernetes for {0}")]
+    #[diagnostic(help("nodes can be amd64 or arm64"))]
+    UnknownProcessor(String),
 
     #[error("the store has no CRI-O {line} for {architecture}")]
     #[diagnostic(
@@ -22,20 +30,43 @@ pub enum Error {
     )]
     NoCrio { line: String, architecture: Architecture },
 
-    #[error("{} is not a CRI-O bundle: {reason}", path.display())]
+    #[error("{} is not a CRI-O bundle, or one of kubewright's: {reason}", path.display())]
     #[diagnostic(
         code(usage),
-        help("a bundle is a file such as cri-o.amd64.v1.34.3.tar.gz, under the name that it came with")
+        help(
+            "`export bundle` writes ours; CRI-O's must have the name that it came with, such as cri-o.amd64.v1.34.3.tar.gz"
+        )
     )]
     NotCrio { path: PathBuf, reason: String },
 
+    #[error("the bundle {} is refused: {reason}", path.display())]
+    #[diagnostic(code(usage), help("nothing of it was kept; copy it again, or export it again"))]
+    BadBundle { path: PathBuf, reason: String },
+
     #[error("could not download {url}: {reason}")]
-    #[diagnostic(help(
-        "check the network and the proxy settings, or set KUBEWRIGHT_CONDA_MIRROR; the same command resumes the download"
-    ))]
+    #[diagnostic(help("check the version, and any mirror in KUBEWRIGHT_MIRRORS or KUBEWRIGHT_CONDA_MIRROR"))]
     Download { url: String, reason: String },
 
-    #[error("the download of {url} is corrupt: its SHA-256 is {found}, and the catalog says {expected}")]
+    #[error("could not reach {url}: {reason}")]
+    Unreachable {
+        url: String,
+        reason: String,
+        #[help]
+        hint: &'static str,
+    },
+
+    #[error("entry {number} of KUBEWRIGHT_MIRRORS cannot be read")]
+    #[diagnostic(
+        code(usage),
+        help("write HOST=URL, separated by commas, such as dl.k8s.io=https://mirror.example/k8s")
+    )]
+    BadMirror { number: usize },
+
+    #[error("asked for {what}, the registry {host} answered {said}")]
+    #[diagnostic(help("{hint}"))]
+    Registry { host: String, what: String, said: String, hint: String },
+
+    #[error("the download of {url} is corrupt: its SHA-256 is {found}, and should be {expected}")]
     #[diagnostic(help(
         "nothing of it was kept. Run the same command again; if this repeats, a proxy or mirror is altering the file"
     ))]
@@ -55,7 +86,9 @@ pub enum Error {
     Unusable { what: String, reason: String },
 
     #[error("{} is not a kubewright-agent for Linux on {architecture}: {reason}", path.display())]
-    #[diagnostic(help("keep kubewright-agent beside kubewright, or point KUBEWRIGHT_AGENT at a Linux build of it"))]
+    #[diagnostic(help(
+        "keep such a build beside kubewright, as kubewright-agent or kubewright-agent-{architecture}, or point KUBEWRIGHT_AGENT at it"
+    ))]
     Agent { path: PathBuf, architecture: Architecture, reason: String },
 
     #[error("there is no home folder in which to keep packages")]

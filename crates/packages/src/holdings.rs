@@ -1,12 +1,15 @@
 //! The store as a whole: what it has, whether that is undamaged, and what it could do without.
 
-use std::collections::HashSet;
+use std::collections::{BTreeSet, HashSet};
 
-use kw_spec::Version;
+use kw_spec::{Source, Version};
 use serde::Serialize;
 
-use crate::supply::kubectl_recipe;
-use crate::{Architecture, Catalog, Crio, Digest, Error, Payload, Result, Store, debian};
+use crate::supply::read_agent;
+use crate::{
+    Architecture, Catalog, Crio, Digest, Error, Order, Overlay, Payload, Result, Store, StoredImage, Upstream, debian,
+    kubectl,
+};
 
 /// The field names are a public interface.
 #[derive(Debug, Clone, Serialize)]
@@ -14,6 +17,7 @@ pub struct Holding {
     pub software: &'static str,
     pub version: Version,
     pub architecture: Architecture,
+    pub source: Source,
     /// `downloaded`, or `available` to be.
     pub status: &'static str,
     /// What `pull maintenance` takes.
@@ -26,6 +30,7 @@ pub struct InUse {
     pub versions: Vec<Version>,
     pub architecture: Architecture,
     pub payloads: Vec<Payload>,
+    pub overlay: Option<Overlay>,
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize)]
@@ -37,32 +42,47 @@ pub struct Pruned {
 impl Store {
     /// By the files' names alone. [`Self::verify`] reads them.
     pub fn holdings(&self) -> Vec<Holding> {
-        let (catalog, mut holdings) = (Catalog::builtin(), Vec::new());
-        let mut add = |software, version, architecture, has: bool| {
-            let status = if has { "downloaded" } else { "available" };
-            holdings.push(Holding {
-                software,
-                version,
-                architecture,
-                status,
-                package: format!("{software}:{version}"),
-            });
-        };
+        let (catalog, upstream, mut holdings) = (Catalog::builtin(), Upstream::builtin(), Vec::new());
+        let notes = self.list("made");
+        let payloads: Vec<Payload> = notes.iter().filter_map(|recipe| self.recall(*recipe)).collect();
+        let crios: Vec<Crio> = notes.iter().filter_map(|recipe| self.recall(*recipe)).collect();
+        let has = |digest: Digest| self.blob(digest).exists();
         for architecture in Architecture::ALL {
-            let mut payloads = self.current_payloads(architecture);
-            payloads.retain(|payload| payload.digests().all(|digest| self.blob(digest).exists()));
-            for version in catalog
-                .kubernetes_versions()
-                .into_iter()
-                .filter(|version| catalog.check_nodes(*version, architecture).is_ok())
+            // What could be fetched for another processor is the same list again.
+            let is_own = Architecture::of_machine(std::env::consts::ARCH).ok() == Some(architecture);
+            let mut add = |software, version, source, is_held: bool| {
+                let (status, package) =
+                    (if is_held { "downloaded" } else { "available" }, format!("{software}:{version}"));
+                if is_held || is_own || source == Source::Catalog {
+                    holdings.push(Holding { software, version, architecture, source, status, package });
+                }
+            };
+            let listed = catalog.kubernetes_versions().into_iter().map(|version| (version, Source::Catalog));
+            let listed = listed.filter(|(version, _)| catalog.payload_packages(*version, architecture).is_some());
+            let held =
+                payloads.iter().filter(|payload| payload.architecture == architecture && payload.digests().all(has));
+            let others = upstream.kubernetes_versions().map(|version| (version, Source::Upstream));
+            let agent = read_agent(architecture).ok();
+            for (version, source) in
+                BTreeSet::from_iter(listed.chain(others).chain(held.map(|own| (own.kubernetes, own.source))))
             {
-                add("kubernetes", version, architecture, payloads.iter().any(|payload| payload.kubernetes == version));
+                let payload = self.payload_with(Order { version, architecture, source }, agent.clone());
+                add("kubernetes", version, source, payload.is_some_and(|payload| payload.digests().all(has)));
             }
-        }
-        let mut imported: Vec<Crio> = self.list("made").into_iter().filter_map(|recipe| self.recall(recipe)).collect();
-        imported.sort_by_key(|crio| crio.version);
-        for crio in imported.into_iter().filter(|crio| self.blob(crio.programs).exists()) {
-            add("cri-o", crio.version, crio.architecture, true);
+            let held: BTreeSet<Version> = crios
+                .iter()
+                .filter(|crio| crio.architecture == architecture && has(crio.programs))
+                .map(|crio| crio.version)
+                .collect();
+            let offered = upstream.kubernetes_versions().filter_map(|version| upstream.crio_for(version));
+            for version in BTreeSet::from_iter(offered.chain(held.clone())) {
+                add("cri-o", version, Source::Upstream, held.contains(&version));
+            }
+            for manifest in upstream.all_manifests() {
+                let has_images =
+                    manifest.images().iter().all(|name| self.has_made(StoredImage::key(name, architecture)));
+                add(manifest.project.name(), manifest.version, Source::Upstream, has(manifest.sha256) && has_images);
+            }
         }
         holdings
     }
@@ -78,31 +98,21 @@ impl Store {
         Ok(damaged)
     }
 
-    /// Removes all but what `clusters` run, and what that could be assembled from again. A `preview` only counts.
+    /// Removes all but what `clusters` run, and what the catalog's part of that is made from. A `preview` only counts.
     pub fn prune(&self, clusters: &[InUse], preview: bool) -> Result<Pruned> {
         let (catalog, mut kept) = (Catalog::builtin(), HashSet::new());
-        for InUse { versions, architecture, payloads } in clusters {
+        for InUse { versions, architecture, payloads, overlay } in clusters {
             for payload in payloads {
                 kept.extend(payload.digests().chain(payload.crio.as_ref().map(|crio| crio.programs)));
             }
-            for &version in versions {
-                kept.extend(
-                    catalog
-                        .payload_packages(version, *architecture)
-                        .into_iter()
-                        .flatten()
-                        .map(|package| package.sha256),
-                );
-                kept.extend(
-                    catalog
-                        .own_kubectl(version)
-                        .ok()
-                        .and_then(|package| self.recall::<Digest>(kubectl_recipe(package))),
-                );
-            }
-            kept.extend(
-                debian::Recipe::ALL.into_iter().filter_map(|recipe| self.recall::<Digest>(recipe.key(*architecture))),
-            );
+            kept.extend(overlay.iter().flat_map(Overlay::digests));
+            let packages = versions.iter().filter_map(|version| catalog.payload_packages(*version, *architecture));
+            kept.extend(packages.flatten().map(|package| package.sha256));
+
+            let programs = versions.iter().map(|version| kubectl::key(*version, &kubectl::own_platform()));
+            let roots = debian::Recipe::ALL.map(|recipe| recipe.key(*architecture));
+            let of_hosts = debian::HOST_SUITES.map(|suite| debian::host_key(suite, *architecture));
+            kept.extend(programs.chain(roots).chain(of_hosts).filter_map(|recipe| self.recall::<Digest>(recipe)));
         }
         let mut pruned = Pruned::default();
         for path in

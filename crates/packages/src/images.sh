@@ -4,6 +4,7 @@
 set -eu
 verb=$1 payload=$2 crio=$3
 shift 3
+PATH=$PATH:/opt/kubewright/tools
 ours=kubewright.internal/
 pinned=io.cri-containerd.pinned
 storage=/var/lib/containers/kubewright
@@ -23,7 +24,11 @@ names() {
     echo "$listed" | grep -v -e '^sha256:' -e @ -e '^$' || true
 }
 
-own_names() { names "labels.\"$pinned\"==pinned" | grep "^$ours" || true; }
+# CRI-O has no labels, so there only our own repository's are known to be ours.
+own_names() {
+    names "labels.\"$pinned\"==pinned" | grep "^$ours" || true
+    [ -n "$crio" ] || names labels.kubewright==installed | grep -v "^$ours" || true
+}
 
 remove() {
     if [ -z "$crio" ]; then
@@ -53,14 +58,17 @@ give_crio() {
 case $verb-${crio:+crio} in
     install-image-)
         ctr images import -
-        ctr images label "$1" "$pinned=pinned"
+        for name; do
+            [ "$name" = "$1" ] || ctr images tag --force "$1" "$name"
+            ctr images label "$name" "$pinned=pinned" kubewright=installed
+        done
         ;;
     install-image-crio)
         keep_input
-        skopeo copy --quiet "oci-archive:$archive" "$in_crio$1"
+        for name; do skopeo copy --quiet "oci-archive:$archive" "$in_crio$name"; done
         ;;
     list-images-) names "labels.\"$pinned\"==pinned" ;;
-    list-images-crio) own_names ;;
+    list-images-crio) names ;;
     prune-images-*)
         for name in $(own_names); do
             # One that is still in use goes next time.
@@ -87,7 +95,7 @@ case $verb-${crio:+crio} in
     pack-images-*)
         mkdir -p "$packed"
         all=$(names)
-        for name in $(echo "$all" | grep -v "^$ours"); do
+        for name in $(echo "$all" | grep -vxF -e "$(own_names)"); do
             file=$packed/$(echo "$name" | sha256sum | cut -c 1-16)
             rm -f "$file.name" "$file.tar"
             if [ -z "$crio" ]; then

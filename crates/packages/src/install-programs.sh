@@ -3,6 +3,7 @@
 # temporary one may forbid execution. For CRI-O's archive, $2 is the version that it must be.
 set -eu
 umask 022
+PATH=$PATH:/opt/kubewright/tools
 folder=$1
 real=$folder
 # A local node's container is replaceable, so what it gets later than its image goes on its volume.

@@ -2,28 +2,42 @@
 //!
 //! [`Supply`] is the way in. It returns what the store has, and makes what the store lacks.
 
+mod archive;
 mod assemble;
+mod bundle;
 mod catalog;
 mod conda;
+mod content;
 mod crio;
 mod debian;
 mod digest;
 mod download;
 mod error;
 mod holdings;
+mod kubectl;
 mod node_image;
+mod oci;
 mod on_host;
 mod payload;
+mod registry;
 mod store;
 mod supply;
+mod upstream;
+mod wants;
+mod web;
 
+pub use bundle::{Bundle, Contents, Item};
 pub use catalog::{Architecture, Catalog};
 pub use crio::{Crio, CrioBundle};
 pub use digest::Digest;
 pub use error::Error;
 pub use holdings::{Holding, InUse, Pruned};
-pub use payload::{IMAGE_REPOSITORY, Image, ImageRole, Payload};
+pub use on_host::NodeImage;
+pub use payload::{IMAGE_REPOSITORY, Image, ImageRole, Order, Payload};
+pub use registry::{Access, Registries, Shelf, StoredImage};
 pub use store::Store;
 pub use supply::{Builder, Progress, Supply};
+pub use upstream::{Manifest, Overlay, Project, Upstream};
+pub use wants::Want;
 
 pub type Result<T> = std::result::Result<T, Error>;

@@ -2,12 +2,54 @@
 
 use std::collections::BTreeSet;
 
-use kw_host::{Command, Host};
+use kw_host::{Command, File, Host};
+use kw_spec::RegistryPath;
 use tokio::io::AsyncRead;
 
-use crate::{Image, Payload, Result, Store};
+use crate::{Digest, Error, Image, Payload, Result, Store, StoredImage};
+
+/// An image as a node is to have it.
+#[derive(Debug, Clone)]
+pub struct NodeImage {
+    pub archive: Digest,
+    /// The first is the one in the archive, and the last the one that pods use.
+    pub names: Vec<String>,
+}
+
+impl Image {
+    pub fn on_node(&self, site: Option<&RegistryPath>) -> NodeImage {
+        let [origin, in_site] =
+            [self.origin.clone(), site.map(|site| self.name_under(Some(site)))].map(|name| Some(name?.to_string()));
+        NodeImage {
+            archive: self.archive,
+            names: origin.into_iter().chain([self.reference()]).chain(in_site).collect(),
+        }
+    }
+}
+
+impl StoredImage {
+    pub fn on_node(&self, site: Option<&RegistryPath>) -> NodeImage {
+        let names = [self.name.clone()].into_iter().chain(site.map(|site| site.copy_of(&self.name)));
+        NodeImage { archive: self.archive, names: names.map(|name| name.to_string()).collect() }
+    }
+}
+
+impl NodeImage {
+    pub fn is_among(&self, installed: &BTreeSet<String>) -> bool {
+        self.names.iter().all(|name| installed.contains(name))
+    }
+}
 
 impl Payload {
+    /// Gives a host that has no tar the one that our scripts fall back on. Returns false if this payload has none.
+    pub async fn lend_tar(&self, store: &Store, host: &dyn Host) -> Result<bool> {
+        let Some(unpacker) = self.unpacker else { return Ok(false) };
+        let path = store.checked(unpacker).await?;
+        let busybox = std::fs::read(&path).map_err(Error::io("read", &path))?;
+        host.write(&[File::executable("/opt/kubewright/tools/tar", busybox)]).await?;
+        Ok(true)
+    }
+
     /// Unpacks those of its folders that the host lacks.
     pub async fn install(&self, store: &Store, host: &dyn Host, installed: &BTreeSet<String>) -> Result<()> {
         let crio = self.crio.iter().map(|crio| (crio.folder(), crio.programs, crio.version.to_string()));
@@ -27,8 +69,8 @@ impl Payload {
     }
 
     /// The kubelet never collects such an image, since it could not be pulled again.
-    pub async fn install_image(&self, image: &Image, store: &Store, host: &dyn Host) -> Result<()> {
-        let command = self.images_command("install-image").arg(image.reference());
+    pub async fn install_image(&self, image: &NodeImage, store: &Store, host: &dyn Host) -> Result<()> {
+        let command = self.images_command("install-image").args(&image.names);
         host.feed(&command, &mut store.open(image.archive).await?).await?;
         Ok(())
     }
@@ -38,9 +80,9 @@ impl Payload {
         Ok(host.run(&self.images_command("list-images")).await?.lines().map(str::to_owned).collect())
     }
 
-    /// Removes the images of earlier payloads.
-    pub async fn prune_images(&self, host: &dyn Host) -> Result<()> {
-        host.run(&self.images_command("prune-images").args(self.images.iter().map(Image::reference))).await?;
+    /// Removes those that [`Self::install_image`] has given, but for `kept`.
+    pub async fn prune_images(&self, host: &dyn Host, kept: &[NodeImage]) -> Result<()> {
+        host.run(&self.images_command("prune-images").args(kept.iter().flat_map(|image| &image.names))).await?;
         Ok(())
     }
 

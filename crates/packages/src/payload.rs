@@ -1,12 +1,48 @@
 //! Everything that a node runs, for one Kubernetes version and architecture.
 
-use kw_spec::{Runtime, Version};
+use kw_spec::{ImageName, RegistryPath, Runtime, Source, Version};
 use serde::{Deserialize, Serialize};
 
-use crate::{Architecture, Crio, Digest};
+use crate::{Architecture, Catalog, Crio, Digest, Error, Result, Upstream};
 
 /// `.internal` is reserved, so no one on the internet can ever serve these names.
 pub const IMAGE_REPOSITORY: &str = "kubewright.internal";
+
+/// Which payload is meant.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
+pub struct Order {
+    pub version: Version,
+    pub architecture: Architecture,
+    pub source: Source,
+}
+
+impl Order {
+    /// From upstream if that is `preferred`, or if the catalog lacks it.
+    pub fn new(version: Version, architecture: Architecture, preferred: Source) -> Result<Self> {
+        Upstream::builtin().check(version)?;
+        let is_listed = Catalog::builtin().payload_packages(version, architecture).is_some();
+        Ok(Self { version, architecture, source: if is_listed { preferred } else { Source::Upstream } })
+    }
+
+    /// Where the store notes the payload that a bundle brought.
+    pub(crate) fn imported_key(self) -> Digest {
+        Digest::of_value(&("imported", self))
+    }
+
+    /// Adds to a failed download what could be used in its place.
+    pub(crate) fn explain(self, error: Error) -> Error {
+        if self.source == Source::Catalog || !matches!(error, Error::Download { .. } | Error::Unreachable { .. }) {
+            return error;
+        }
+        let nearest: Vec<_> = Catalog::builtin().nearest(self.version).iter().map(Version::to_string).collect();
+        let own = miette::Diagnostic::help(&error).map(|hint| format!("; or {hint}")).unwrap_or_default();
+        Error::NoUpstream {
+            what: format!("Kubernetes {} for {}", self.version, self.architecture),
+            hint: format!("the nearest in the catalog, for amd64: {}{own}", nearest.join(" and ")),
+            source: error.into(),
+        }
+    }
+}
 
 /// A list of contents. It is part of a cluster's record, and means the same without the store.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -14,10 +50,15 @@ pub struct Payload {
     pub id: String,
     pub kubernetes: Version,
     pub architecture: Architecture,
+    #[serde(default)]
+    pub source: Source,
     pub containerd: String,
     /// A tar archive of `bin`, `lib` and `cni`.
     pub programs: Digest,
     pub images: Vec<Image>,
+    /// A static busybox, for a host that has no tar.
+    #[serde(default)]
+    pub unpacker: Option<Digest>,
     /// Where there is one, it is the runtime in place of containerd. It has a folder of its own.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub crio: Option<Crio>,
@@ -28,6 +69,9 @@ pub struct Image {
     pub role: ImageRole,
     pub tag: String,
     pub archive: Digest,
+    /// The name of an official image.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub origin: Option<ImageName>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
@@ -43,10 +87,12 @@ pub enum ImageRole {
     Agent,
     /// For examples and probes.
     Busybox,
+    /// Distribution, for the registry add-on.
+    Registry,
 }
 
 impl ImageRole {
-    pub const ALL: [Self; 9] = [
+    pub const ALL: [Self; 10] = [
         Self::ApiServer,
         Self::ControllerManager,
         Self::Scheduler,
@@ -56,6 +102,7 @@ impl ImageRole {
         Self::Pause,
         Self::Agent,
         Self::Busybox,
+        Self::Registry,
     ];
 
     pub fn name(self) -> &'static str {
@@ -69,6 +116,7 @@ impl ImageRole {
             Self::Pause => "pause",
             Self::Agent => "kubewright-agent",
             Self::Busybox => "busybox",
+            Self::Registry => "registry",
         }
     }
 
@@ -80,6 +128,12 @@ impl ImageRole {
 impl Image {
     pub fn reference(&self) -> String {
         format!("{IMAGE_REPOSITORY}/{}:{}", self.role.name(), self.tag)
+    }
+
+    /// In a site's registry, or else in ours.
+    pub fn name_under(&self, site: Option<&RegistryPath>) -> ImageName {
+        let own = self.reference().parse().expect("a payload's tags are plain words");
+        site.map_or(ImageName::clone(&own), |site| site.holding(self.role.name(), &own))
     }
 }
 
@@ -117,7 +171,21 @@ impl Payload {
         self.images.iter().find(|image| image.role == role).expect("a payload has an image for every role")
     }
 
+    /// The earliest payloads have none.
+    pub fn registry_image(&self) -> Option<&Image> {
+        self.images.iter().find(|image| image.role == ImageRole::Registry)
+    }
+
+    pub(crate) fn has_every_image(&self) -> bool {
+        let has = |role| role == ImageRole::Registry || self.images.iter().any(|image| image.role == role);
+        ImageRole::ALL.into_iter().all(has)
+    }
+
+    pub fn order(&self) -> Order {
+        Order { version: self.kubernetes, architecture: self.architecture, source: self.source }
+    }
+
     pub(crate) fn digests(&self) -> impl Iterator<Item = Digest> {
-        self.images.iter().map(|image| image.archive).chain([self.programs])
+        self.images.iter().map(|image| image.archive).chain([self.programs]).chain(self.unpacker)
     }
 }

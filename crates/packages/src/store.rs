@@ -9,7 +9,7 @@
 //! All of it can be made again, so anything unreadable counts as absent.
 
 use std::fs::{self, File};
-use std::io::ErrorKind;
+use std::io::{self, BufWriter, ErrorKind};
 use std::path::{Path, PathBuf};
 
 use etcetera::BaseStrategy;
@@ -60,8 +60,30 @@ impl Store {
         .await
     }
 
+    pub(crate) async fn checked(&self, digest: Digest) -> Result<PathBuf> {
+        self.find(digest).await?.ok_or_else(|| Error::Lost { path: self.blob(digest) })
+    }
+
+    /// The one file that a recipe gave, if it is still there and undamaged.
+    pub(crate) async fn made(&self, recipe: Digest) -> Result<Option<Digest>> {
+        let Some(digest) = self.recall(recipe) else { return Ok(None) };
+        Ok(self.find(digest).await?.map(|_| digest))
+    }
+
+    /// As [`Self::made`], by the file's name alone.
+    pub(crate) fn has_made(&self, recipe: Digest) -> bool {
+        self.recall(recipe).is_some_and(|digest| self.blob(digest).exists())
+    }
+
+    /// Writes a file in a workspace's `folder`, and moves it into the store.
+    pub(crate) fn write(&self, folder: &Path, write: impl FnOnce(BufWriter<File>) -> io::Result<()>) -> Result<Digest> {
+        let path = folder.join("new");
+        File::create(&path).and_then(|file| write(BufWriter::new(file))).map_err(Error::io("write", &path))?;
+        self.keep(&path)
+    }
+
     pub(crate) async fn open(&self, digest: Digest) -> Result<tokio::fs::File> {
-        let path = self.find(digest).await?.ok_or_else(|| Error::Lost { path: self.blob(digest) })?;
+        let path = self.checked(digest).await?;
         tokio::fs::File::open(&path).await.map_err(Error::io("open", &path))
     }
 

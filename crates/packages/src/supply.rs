@@ -1,6 +1,5 @@
 //! Getting things from the store, and filling it when they are not there.
 
-use std::os::unix::fs::PermissionsExt;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -8,13 +7,16 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use futures::future::try_join_all;
 use kw_host::Owner;
 use kw_host::docker::{Bench, Engine, Workbench};
-use kw_spec::Version;
+use kw_spec::Source;
 
+use crate::archive::Archive;
 use crate::assemble::{self, Assembly, elf};
 use crate::catalog::Package;
-use crate::debian::{self, Root};
+use crate::content::Content;
 use crate::store::blocking;
-use crate::{Architecture, Catalog, Digest, Error, Payload, Result, Store};
+use crate::{
+    Architecture, Catalog, Digest, Error, ImageRole, Order, Payload, Registries, Result, Store, Upstream, conda, debian,
+};
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Progress {
@@ -36,6 +38,10 @@ impl Builder {
         Some(Self { engine: Engine::from_env().await.ok()?, owner })
     }
 
+    pub async fn architecture(&self) -> Result<Architecture> {
+        Architecture::of_machine(&kw_host::Provider::survey(&self.engine, &self.owner).await?.architecture)
+    }
+
     pub(crate) async fn workbench(&self, purpose: &str, image: &str, bench: Bench) -> Result<Workbench> {
         let name = format!("kubewright-build-{purpose}-{}", Digest::of_value(&self.owner).short());
         Ok(self.engine.workbench(&self.owner, &name, image, bench).await?)
@@ -46,6 +52,7 @@ impl Builder {
 pub struct Supply {
     pub store: Store,
     pub builder: Option<Builder>,
+    pub registries: Registries,
     pub progress: Arc<dyn Fn(Progress) + Send + Sync>,
 }
 
@@ -54,51 +61,34 @@ impl Supply {
         (self.progress)(progress);
     }
 
-    /// Everything that creating a cluster of this version can need, checked.
-    pub async fn fill(&self, version: Version, architecture: Architecture) -> Result<Payload> {
-        let payload = async { self.whole(self.payload(version, architecture).await?).await };
-        let (payload, base) = futures::join!(payload, self.debian(debian::BASE, architecture));
-        base.and(payload)
-    }
-
-    /// The payload's list of contents. Its files may since have left the store: see [`Self::whole`].
-    pub async fn payload(&self, version: Version, architecture: Architecture) -> Result<Payload> {
-        let inputs = Inputs::gather(version, architecture)?;
-        match self.store.recall(inputs.recipe) {
-            Some(payload) => Ok(payload),
+    /// This program's own build, with all that it takes on this machine, checked.
+    pub async fn fill(&self, order: Order) -> Result<Payload> {
+        let inputs = Inputs::gather(order)?;
+        let is_ours = |payload: &Payload| payload.image(ImageRole::Agent).tag == inputs.agent.0.short();
+        match self.store.payload(order).filter(is_ours) {
+            Some(payload) => self.whole(payload).await,
             None => self.assemble(inputs).await,
         }
     }
 
-    /// `payload` if the store has all of it undamaged, and otherwise one of the same version made anew.
+    /// The payload's list of contents. Its files may since have left the store: see [`Self::whole`].
+    pub async fn payload(&self, order: Order) -> Result<Payload> {
+        match self.store.payload(order) {
+            Some(payload) => Ok(payload),
+            None => self.assemble(Inputs::gather(order)?).await,
+        }
+    }
+
+    /// `payload` if the store has all of it undamaged, and otherwise another of the same version.
     pub async fn whole(&self, payload: Payload) -> Result<Payload> {
         if self.holds(&payload).await? {
             return Ok(payload);
         }
-        let made = self.assemble(Inputs::gather(payload.kubernetes, payload.architecture)?).await?;
-        Ok(Payload { crio: payload.crio, ..made })
-    }
-
-    /// The path of a kubectl that runs on this machine.
-    pub async fn kubectl(&self, version: Version) -> Result<PathBuf> {
-        let package = Catalog::builtin().own_kubectl(version)?;
-        let recipe = kubectl_recipe(package);
-        if let Some(digest) = self.store.recall(recipe)
-            && let Some(path) = self.store.find(digest).await?
-        {
-            return Ok(path);
-        }
-        let archive = self.download(&[package]).await?.remove(0);
-        let (store, workspace) = (self.store.clone(), self.store.workspace(recipe).await?);
-        blocking(move || {
-            let scratch = workspace.scratch()?;
-            package.unpack(&archive, scratch.path())?;
-            let program = scratch.path().join("bin/kubectl");
-            std::fs::set_permissions(&program, PermissionsExt::from_mode(0o755)).map_err(Error::io("use", &program))?;
-            let digest = store.keep(&program)?;
-            store.remember(recipe, &digest).map(|()| store.blob(digest))
-        })
-        .await
+        let other = match self.store.recall(payload.order().imported_key()) {
+            Some(imported) if self.holds(&imported).await? => imported,
+            _ => self.assemble(Inputs::gather(payload.order())?).await?,
+        };
+        Ok(Payload { crio: payload.crio, ..other })
     }
 
     async fn holds(&self, payload: &Payload) -> Result<bool> {
@@ -107,7 +97,7 @@ impl Supply {
     }
 
     async fn assemble(&self, inputs: Inputs) -> Result<Payload> {
-        let Inputs { recipe, version, architecture, packages, agent } = inputs;
+        let Inputs { recipe, order, packages, agent } = inputs;
         let workspace = self.store.workspace(recipe).await?;
         if let Some(payload) = self.store.recall(recipe)
             && self.holds(&payload).await?
@@ -115,25 +105,30 @@ impl Supply {
             return Ok(payload);
         }
         // Downloads come first: with no network they fail at once, and say so plainly.
+        let official = match order.source {
+            Source::Catalog => None,
+            Source::Upstream => Some(
+                self.official_ingredients(order.version, order.architecture)
+                    .await
+                    .map_err(|error| order.explain(error))?,
+            ),
+        };
         let archives = self.download(&packages).await?;
-        let programs = self.debian(debian::PROGRAMS, architecture).await?;
+        let programs = self.debian(debian::PROGRAMS, order.architecture).await?;
         self.report(Progress::Working("assembling programs and images".to_owned()));
         let store = self.store.clone();
         blocking(move || {
             let scratch = workspace.scratch()?;
-            let conda = scratch.path().join("conda");
-            packages.iter().zip(&archives).try_for_each(|(package, archive)| package.unpack(archive, &conda))?;
-            let coredns = packages.iter().find(|package| package.name == "coredns").expect("a payload has CoreDNS");
+            let ingredients = official.map_or_else(|| conda::ingredients(&packages, &archives, scratch.path()), Ok)?;
+            let ready: Vec<Digest> = ingredients.images.iter().map(|image| image.archive).collect();
             let payload = Assembly {
                 store: &store,
                 scratch: scratch.path(),
-                conda: &conda,
-                debian: &Root::open(&store.blob(programs))?,
+                ingredients,
+                debian: &Archive::open(&store.blob(programs))?,
                 agent: &agent,
-                id: format!("v{version}-{}", Digest::of_value(&(recipe, programs)).short()),
-                kubernetes: version,
-                coredns: coredns.version,
-                architecture,
+                id: format!("v{}-{}", order.version, Digest::of_value(&(recipe, programs, ready)).short()),
+                order,
             }
             .run()?;
             store.remember(recipe, &payload).map(|()| payload)
@@ -142,7 +137,7 @@ impl Supply {
     }
 
     /// Fetches those of `packages` that the store lacks, all at once.
-    async fn download(&self, packages: &[&Package]) -> Result<Vec<PathBuf>> {
+    pub(crate) async fn download(&self, packages: &[&Package]) -> Result<Vec<PathBuf>> {
         let total = packages.iter().map(|package| package.size).sum();
         let counts: Vec<AtomicU64> = packages.iter().map(|_| AtomicU64::new(0)).collect();
         let fetch = async |index: usize| {
@@ -161,55 +156,54 @@ impl Supply {
     }
 }
 
-pub(crate) fn kubectl_recipe(package: &Package) -> Digest {
-    Digest::of_value(&("kubectl", package.sha256))
-}
-
-/// What a payload is made from, but for Debian's files, which cannot be known beforehand.
+/// What a payload is made from, but for what cannot be known beforehand: Debian's files, and upstream's.
 struct Inputs {
     recipe: Digest,
-    version: Version,
-    architecture: Architecture,
+    order: Order,
     packages: Vec<&'static Package>,
-    agent: Vec<u8>,
+    agent: (Digest, Content),
 }
 
 impl Inputs {
-    fn gather(version: Version, architecture: Architecture) -> Result<Self> {
-        let packages = Catalog::builtin().payload_packages(version, architecture)?;
-        let agent = read_agent(architecture)?;
-        let recipe = payload_recipe(&packages, Digest::of(&agent));
-        Ok(Self { recipe, version, architecture, packages, agent })
+    fn gather(order: Order) -> Result<Self> {
+        Self::with_agent(order, read_agent(order.architecture)?)
+    }
+
+    fn with_agent(order: Order, agent: (Digest, Content)) -> Result<Self> {
+        let (packages, choices) = match order.source {
+            Source::Catalog => {
+                (Catalog::builtin().payload_packages(order.version, order.architecture).unwrap_or_default(), None)
+            }
+            Source::Upstream => (Vec::new(), Some(Upstream::builtin().choices(order.version)?)),
+        };
+        let recipe = Digest::of_value(&(assemble::RECIPE, order, &packages, choices, debian::PROGRAMS, agent.0));
+        Ok(Self { recipe, order, packages, agent })
     }
 }
 
 impl Store {
-    /// The payloads that this program would use today, of those versions that it has assembled.
-    pub(crate) fn current_payloads(&self, architecture: Architecture) -> Vec<Payload> {
-        let (catalog, Ok(agent)) = (Catalog::builtin(), read_agent(architecture).map(Digest::of)) else {
-            return Vec::new();
-        };
-        let packages = catalog
-            .kubernetes_versions()
-            .into_iter()
-            .filter_map(|version| catalog.payload_packages(version, architecture).ok());
-        packages.filter_map(|packages| self.recall(payload_recipe(&packages, agent))).collect()
+    /// What this program has assembled, or else what a bundle brought.
+    pub(crate) fn payload(&self, order: Order) -> Option<Payload> {
+        self.payload_with(order, read_agent(order.architecture).ok())
+    }
+
+    pub(crate) fn payload_with(&self, order: Order, agent: Option<(Digest, Content)>) -> Option<Payload> {
+        let own = agent.and_then(|agent| self.recall(Inputs::with_agent(order, agent).ok()?.recipe));
+        own.or_else(|| self.recall(order.imported_key()))
     }
 }
 
-fn payload_recipe(packages: &[&Package], agent: Digest) -> Digest {
-    Digest::of_value(&(assemble::RECIPE, packages, debian::PROGRAMS, agent))
-}
-
-fn read_agent(architecture: Architecture) -> Result<Vec<u8>> {
+pub(crate) fn read_agent(architecture: Architecture) -> Result<(Digest, Content)> {
     let beside_us = || {
-        std::env::current_exe().and_then(std::fs::canonicalize).unwrap_or_default().with_file_name("kubewright-agent")
+        let ours = std::env::current_exe().and_then(std::fs::canonicalize).unwrap_or_default();
+        let foreign = ours.with_file_name(format!("kubewright-agent-{architecture}"));
+        if foreign.exists() { foreign } else { ours.with_file_name("kubewright-agent") }
     };
     let path = std::env::var_os("KUBEWRIGHT_AGENT").map_or_else(beside_us, PathBuf::from);
     let read = || {
-        let agent = std::fs::read(&path).map_err(|error| error.to_string())?;
+        let agent = std::fs::File::open(&path).and_then(Content::of_file).map_err(|error| error.to_string())?;
         match elf::needs(&agent)?.architecture == Some(architecture) {
-            true => Ok(agent),
+            true => Ok((Digest::of_reader(agent.clone()).map_err(|error| error.to_string())?, agent)),
             false => Err("it was built for another processor".to_owned()),
         }
     };

@@ -4,7 +4,8 @@ use std::collections::HashSet;
 use std::path::{Component, Path};
 
 use crate::model::is_default;
-use crate::{Cluster, Node, Port};
+use crate::overlay::{MTUS, is_weave_password};
+use crate::{Cluster, Network, Node, Port};
 
 /// Nodes' containers take their addresses from half of a /24.
 pub(crate) const MAX_LOCAL_NODES: usize = 100;
@@ -27,6 +28,23 @@ fn problem(field: impl Into<String>, message: impl Into<String>, hint: impl Into
     Err(Problem { node: None, field: field.into(), message: message.into(), hint: hint.into() })
 }
 
+impl Network {
+    pub fn check_plugin(&self) -> Result<(), Problem> {
+        if self.plugin_password.as_ref().is_some_and(|password| !is_weave_password(password)) {
+            let hint = "use 9 to 128 letters, digits and `_`, or leave it empty to have one generated";
+            return problem("network.pluginPassword", "Weave Net cannot take this password", hint);
+        }
+        match self.mtu.filter(|mtu| !MTUS.contains(&mtu.get())) {
+            Some(mtu) => problem(
+                "network.mtu",
+                format!("{mtu} is not a usable MTU"),
+                format!("give a number from {} to {}", MTUS.start(), MTUS.end()),
+            ),
+            None => Ok(()),
+        }
+    }
+}
+
 impl Cluster {
     pub fn check(&self) -> Result<(), Problem> {
         self.check_size()?;
@@ -35,13 +53,8 @@ impl Cluster {
         if let Some(share) = &self.storage.share {
             check_mount_point("storage.share", share)?;
         }
-        let mut registries = HashSet::new();
-        for (index, registry) in self.registries.iter().enumerate() {
-            if !registries.insert(&registry.name) {
-                let message = format!("registry {} is listed twice", registry.name);
-                return problem(format!("registries.{index}.name"), message, "merge the two entries");
-            }
-        }
+        self.network.check_plugin()?;
+        self.check_registries()?;
         let (mut names, mut hosts, mut addresses) = (HashSet::new(), HashSet::new(), HashSet::new());
         let mut ports = Vec::new();
         for (index, node) in self.nodes.iter().enumerate() {
@@ -58,6 +71,36 @@ impl Cluster {
             checked.map_err(|problem| Problem { node: Some(index), ..problem })?;
         }
         Ok(())
+    }
+
+    fn check_registries(&self) -> Result<(), Problem> {
+        let mut names = HashSet::new();
+        for (index, registry) in self.registries.iter().enumerate() {
+            let field = |name: &str| format!("registries.{index}.{name}");
+            if !names.insert(&registry.name) {
+                return problem(
+                    field("name"),
+                    format!("registry {} is listed twice", registry.name),
+                    "merge the two entries",
+                );
+            }
+            if registry
+                .username
+                .as_ref()
+                .map_or(registry.password.is_some(), |name| name.is_empty() || name.contains(':'))
+            {
+                return problem(field("username"), "a login needs a `username`, which cannot hold `:`", "correct it");
+            }
+        }
+        let mut of_hosts = self.all_registries().skip(self.registries.len());
+        match of_hosts.find(|own| **own != crate::Registry::plain(own.name.clone(), own.insecure)) {
+            Some(own) => problem(
+                "system.registries",
+                format!("under `system`, registry {} can have only `name` and `insecure`", own.name),
+                "list it under the cluster's own `registries`",
+            ),
+            None => Ok(()),
+        }
     }
 
     fn check_size(&self) -> Result<(), Problem> {

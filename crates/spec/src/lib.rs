@@ -7,9 +7,11 @@ mod capacity;
 mod check;
 mod file;
 mod hosts;
+mod images;
 mod kubernetes;
 mod model;
 mod names;
+mod overlay;
 mod secret;
 mod selector;
 mod version;
@@ -17,16 +19,16 @@ pub mod yaml;
 
 pub use capacity::PodCapacity;
 pub use check::Problem;
-pub use file::lima::{self, NodeList, RegistryPath};
+pub use file::lima::{self, NodeList};
 pub use file::{Content, Surroundings, read, read_any, sample, schema, write};
 pub use hosts::{
     CertificateName, Endpoint, Firewall, FlagName, HostName, Login, PortRange, Quantity, Selinux, System, UserName,
 };
+pub use images::{Addons, ImageName, Registry, RegistryAddon, RegistryPath, image_list};
 pub use kubernetes::{LabelKey, LabelValue, Taint, TaintEffect};
-pub use model::{
-    Api, Cluster, Mount, Network, Node, PROXY_PORT, Plugin, Port, Protocol, Registry, Role, Runtime, Storage, Tool,
-};
+pub use model::{Api, Cluster, Mount, Network, Node, PROXY_PORT, Port, Protocol, Role, Runtime, Source, Storage, Tool};
 pub use names::{ClusterName, Invalid, NodeName, RegistryName};
+pub use overlay::{Plugin, PluginParameters};
 pub use secret::Secret;
 pub use selector::{LabelEdit, Selector};
 pub use version::Version;

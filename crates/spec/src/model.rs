@@ -14,8 +14,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::yaml::values::{flag, number, optional_number};
 use crate::{
-    CertificateName, ClusterName, Endpoint, FlagName, HostName, LabelKey, LabelValue, Login, NodeName, PodCapacity,
-    RegistryName, RegistryPath, Secret, System, Taint, Version,
+    Addons, CertificateName, ClusterName, Endpoint, FlagName, HostName, LabelKey, LabelValue, Login, NodeName, Plugin,
+    PodCapacity, Registry, RegistryPath, Secret, System, Taint, Version,
 };
 
 /// The port of each node's own way to the API, on its loopback.
@@ -32,6 +32,8 @@ pub struct Cluster {
     #[serde(default, skip_serializing_if = "is_default")]
     pub labels: BTreeMap<LabelKey, LabelValue>,
     pub kubernetes_version: Version,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub source: Source,
     pub nodes: Vec<Node>,
     pub network: Network,
     pub storage: Storage,
@@ -42,6 +44,8 @@ pub struct Cluster {
     pub runtime: Runtime,
     #[serde(default, skip_serializing_if = "is_default")]
     pub image_registry: Option<RegistryPath>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub addons: Addons,
     /// For hosts that are added later. Each node that exists has its own.
     #[serde(default, skip_serializing_if = "is_default")]
     pub ssh: Login,
@@ -63,6 +67,7 @@ impl Cluster {
             name,
             labels: BTreeMap::new(),
             kubernetes_version: version,
+            source: Source::default(),
             nodes,
             network: Network::default(),
             storage: Storage::default(),
@@ -70,6 +75,7 @@ impl Cluster {
             api: Api::default(),
             runtime: Runtime::default(),
             image_registry: None,
+            addons: Addons::default(),
             ssh: Login::default(),
             system: System::default(),
             tool: Tool::default(),
@@ -97,6 +103,12 @@ impl Cluster {
     /// In a local cluster of one or two nodes, or with no worker, a control plane is too much to spare.
     pub fn control_planes_take_workloads(&self) -> bool {
         self.is_local() && (self.nodes.len() <= 2 || self.nodes.iter().all(|node| node.role == Role::ControlPlane))
+    }
+
+    /// The cluster's own, and then those that hosts have besides.
+    pub fn all_registries(&self) -> impl Iterator<Item = &Registry> {
+        let systems = self.nodes.iter().map(|node| &node.system).chain([&self.system]);
+        self.registries.iter().chain(systems.flat_map(|system| system.registries.iter().flatten()))
     }
 
     pub fn pod_capacity(&self) -> PodCapacity {
@@ -252,18 +264,26 @@ pub struct Network {
     #[serde(skip_serializing)]
     #[schemars(with = "Option<String>")]
     pub plugin_password: Option<Secret>,
+    /// The MTU of pods. By default, the nodes' own less what the pod network adds to a packet.
+    #[serde(skip_serializing_if = "Option::is_none", deserialize_with = "optional_number")]
+    pub mtu: Option<NonZeroU16>,
 }
 
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+/// Where Kubernetes' programs and images come from.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
-pub enum Plugin {
+pub enum Source {
+    /// The catalog's builds, and upstream's for a version or an architecture that it lacks.
     #[default]
-    Builtin,
-    /// Nodes stay NotReady until one is installed.
-    None,
-    Calico,
-    Multus,
-    Weave,
+    Catalog,
+    /// The official releases and images.
+    Upstream,
+}
+
+impl fmt::Display for Source {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(if *self == Self::Catalog { "catalog" } else { "upstream" })
+    }
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -325,6 +345,7 @@ impl Default for Network {
             offline: false,
             plugin: Plugin::Builtin,
             plugin_password: None,
+            mtu: None,
         }
     }
 }
@@ -373,15 +394,4 @@ pub struct Storage {
     /// A relative one starts at the cluster file's folder. Without it, an engine volume is used.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub share: Option<PathBuf>,
-}
-
-/// How nodes reach an image registry.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "camelCase", deny_unknown_fields)]
-pub struct Registry {
-    /// The host, and port if any, as written in image names.
-    pub name: RegistryName,
-    /// Allow plain HTTP, and HTTPS with a certificate that cannot be verified.
-    #[serde(default, skip_serializing_if = "is_default", deserialize_with = "flag")]
-    pub insecure: bool,
 }

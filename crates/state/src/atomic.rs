@@ -1,7 +1,7 @@
 //! Files that are whole or absent, and folders that only their owner can enter.
 
 use std::fs::{DirBuilder, File};
-use std::io::{self, Write};
+use std::io::{self, Read, Write};
 use std::os::unix::fs::DirBuilderExt;
 use std::path::Path;
 
@@ -40,6 +40,12 @@ pub(crate) fn parent(path: &Path) -> &Path {
 
 pub(crate) fn make_private_folder(path: &Path) -> Result<()> {
     DirBuilder::new().recursive(true).mode(0o700).create(path).map_err(Error::io("create", path))
+}
+
+/// One byte more than `limit` at the most, so that the caller sees that it is too long without holding it all.
+pub fn read_at_most(path: &Path, limit: usize) -> io::Result<Vec<u8>> {
+    let mut bytes = Vec::new();
+    File::open(path)?.take(limit as u64 + 1).read_to_end(&mut bytes).map(|_| bytes)
 }
 
 pub(crate) fn read_if_present(path: &Path) -> Result<Option<Vec<u8>>> {

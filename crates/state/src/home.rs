@@ -44,6 +44,11 @@ impl Home {
         self.root.join("auditLog/policy.yaml")
     }
 
+    /// What `update -r` pushes, where LIMA has it.
+    pub fn image_list(&self) -> PathBuf {
+        self.root.join("images")
+    }
+
     pub fn cluster(&self, name: &ClusterName) -> ClusterFolder {
         ClusterFolder::new(self.clone(), name.clone())
     }

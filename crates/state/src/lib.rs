@@ -11,7 +11,7 @@ mod journal;
 mod key;
 mod lock;
 
-pub use atomic::write_atomically;
+pub use atomic::{read_at_most, write_atomically};
 pub use error::{Error, io_hint};
 pub use folder::{ClusterFolder, FORMAT_VERSION, Writer, decode, encode};
 pub use home::Home;

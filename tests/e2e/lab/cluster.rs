@@ -105,6 +105,15 @@ impl Cluster {
         self.start_pod(name, |spec| spec["nodeName"] = json!(node))
     }
 
+    /// Runs a pod, and returns its image's file `/mark`. On a `node` that is named, the image is pulled afresh.
+    pub fn mark_of(&self, pod: &str, image: &str, node: Option<&str>) -> Result<String> {
+        self.start_pod(pod, |spec| {
+            (spec["containers"][0]["image"], spec["nodeName"]) = (json!(image), json!(node));
+            spec["containers"][0]["imagePullPolicy"] = json!(node.map(|_| "Always"));
+        })?;
+        self.kubectl(&format!("exec {pod} -- /bin/busybox cat /mark")).ok()
+    }
+
     pub fn claim(&self, name: &str, class: Option<&str>, mode: &str) -> Result<()> {
         let spec = json!({ "storageClassName": class, "accessModes": [mode], "resources": { "requests": { "storage": "1Mi" } } });
         self.apply(

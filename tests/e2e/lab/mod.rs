@@ -4,7 +4,9 @@ mod cluster;
 pub mod hosts;
 pub mod outside;
 mod process;
+pub mod registry;
 pub mod site;
+pub mod upstream;
 mod user;
 
 use std::path::PathBuf;

@@ -4,13 +4,13 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::{Arc, LazyLock};
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use tempfile::TempDir;
 
 use super::{Run, is_sealed, scratch, tool};
 
 #[derive(Clone)]
-pub struct User(Arc<TempDir>);
+pub struct User(Arc<TempDir>, Vec<(&'static str, String)>);
 
 /// A copy of the filled store, so that the lab's root leaves nothing in the real one.
 static STORE: LazyLock<PathBuf> = LazyLock::new(|| {
@@ -22,6 +22,15 @@ static STORE: LazyLock<PathBuf> = LazyLock::new(|| {
     copy
 });
 
+/// One that needs no libraries, from a payload in the store.
+pub fn static_busybox() -> Result<PathBuf> {
+    let notes = std::fs::read_dir(STORE.join("made"))?.flatten().filter_map(|note| std::fs::read(note.path()).ok());
+    let mut notes = notes.filter_map(|bytes| serde_json::from_slice::<serde_json::Value>(&bytes).ok());
+    notes
+        .find_map(|note| Some(STORE.join("blobs").join(note["unpacker"].as_str()?)))
+        .context("the store has no payload")
+}
+
 pub fn program() -> PathBuf {
     let scenarios = std::env::current_exe().expect("our own path");
     scenarios.ancestors().nth(2).expect("a test is in the target folder's deps").join("kubewright")
@@ -29,13 +38,24 @@ pub fn program() -> PathBuf {
 
 impl User {
     pub fn new() -> Result<Self> {
-        Ok(Self(Arc::new(tempfile::tempdir_in(scratch())?)))
+        Ok(Self(Arc::new(tempfile::tempdir_in(scratch())?), Vec::new()))
+    }
+
+    /// In the environment of all that they run from now on.
+    pub fn set(&mut self, variable: &'static str, value: impl ToString) {
+        self.1.push((variable, value.to_string()));
+    }
+
+    pub fn with_empty_store() -> Result<Self> {
+        let mut user = Self::new()?;
+        std::fs::create_dir(user.path("own-store"))?;
+        user.set("KUBEWRIGHT_CACHE", user.path("own-store").display());
+        Ok(user)
     }
 
     /// A user with a store of their own, of links to the lab's, and to what `scripts/test` fetched for CRI-O.
     pub fn with_own_store() -> Result<Self> {
-        let user = Self::new()?;
-        std::fs::create_dir(user.path("own-store"))?;
+        let user = Self::with_empty_store()?;
         for store in [STORE.clone(), STORE.join("with-crio")].into_iter().filter(|store| store.exists()) {
             tool("cp -alf").arg(store.join("blobs")).arg(store.join("made")).arg(user.path("own-store")).ok()?;
         }
@@ -74,13 +94,13 @@ impl User {
         );
         command.env("HOME", self.home()).env("KUBEWRIGHT_HOME", self.path("state"));
         match std::env::var_os("DOCKER_HOST").filter(|_| is_sealed()) {
-            Some(engine) => command.env("DOCKER_HOST", engine).env(
-                "KUBEWRIGHT_CACHE",
-                Some(self.path("own-store")).filter(|own| own.exists()).unwrap_or_else(|| STORE.clone()),
-            ),
-            // Outside the lab, no scenario may reach the machine's own engine.
-            None => command.env("DOCKER_HOST", "unix:///nonexistent/docker.sock"),
+            Some(engine) => command.env("DOCKER_HOST", engine).env("KUBEWRIGHT_CACHE", &*STORE),
+            // Outside the lab, no scenario may reach the machine's own engine, or upstream.
+            None => command
+                .env("DOCKER_HOST", "unix:///nonexistent/docker.sock")
+                .env("KUBEWRIGHT_MIRRORS", "*=http://127.0.0.1:1"),
         };
+        command.envs(self.1.clone());
         command
     }
 }

@@ -35,7 +35,6 @@ pub fn bad_usage() -> Result<()> {
         ("apply -f absent.yaml", "could not read absent.yaml"),
         ("validate -f /dev/zero", "larger than 8 MiB"),
         ("create cluster --kubernetes-version 1.99.0", "1.33.4, 1.34.3"),
-        ("create cluster --runtime crio", "the store has no CRI-O 1.34"),
         ("create cluster ../up", "not a valid cluster name"),
         ("create cluster --nodes 2 --control-planes 3", "counts the control planes"),
         ("create cluster --share /etc", "would hide"),

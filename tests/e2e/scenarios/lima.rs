@@ -22,12 +22,6 @@ pub fn files() -> Result<()> {
     mentions!(model, "\"host\": \"192.0.2.2\"", "\"reservedCpu\": \"0.5\"");
     ensure!(!model.contains("0123"), "a password is in the JSON");
 
-    // What is named is never swapped for something else. No host is contacted for these.
-    for (more, words) in [("  containerRuntime: crio\n", "no CRI-O"), ("  pluginNetwork: {type: weave}\n", "no Weave")]
-    {
-        user.write("named.yaml", cluster_file(NAME, &Host { address: "127.0.0.1".into(), ..host(0) }, more))?;
-        mentions!(user.kubewright("create -f named.yaml").says(2)?, words);
-    }
     user.kubewright("-l default:Warning,container=DEBUG3 version").ok().map(drop)
 }
 

@@ -1,6 +1,7 @@
 //! Every scenario, in the order in which they run.
 
 mod backups;
+mod bundles;
 mod certificates;
 mod changes;
 mod commands;
@@ -11,9 +12,14 @@ mod hosts;
 mod images;
 mod life;
 mod lima;
+mod manual;
 mod network;
+mod overlays;
 mod packages;
+mod policies;
+mod registries;
 mod runtimes;
+mod sources;
 mod storage;
 mod updates;
 mod upgrades;
@@ -28,9 +34,11 @@ pub enum Needs {
     Time,
     /// An engine, and a CRI-O bundle.
     Crio,
+    /// As `Time`, and other projects' manifests.
+    Manifests,
 }
 
-use Needs::{Crio, Engine, Nothing, Time};
+use Needs::{Crio, Engine, Manifests, Nothing, Time};
 
 type Scenario = fn() -> anyhow::Result<()>;
 
@@ -40,6 +48,8 @@ pub const ALL: &[(&str, Needs, Scenario)] = &[
     ("released-state", Nothing, files::released_state),
     ("lima-files", Nothing, lima::files),
     ("released-backup", Nothing, backups::released_backup),
+    ("released-and-damaged-bundles", Nothing, bundles::released_and_damaged),
+    ("overlays-listed", Nothing, overlays::listed),
     ("fleet-of-records", Nothing, fleets::records),
     ("bad-crio-bundles", Nothing, runtimes::bad_bundles),
     ("no-engine", Nothing, faults::no_engine),
@@ -47,11 +57,14 @@ pub const ALL: &[(&str, Needs, Scenario)] = &[
     ("socket-without-permission", Engine, faults::socket_without_permission),
     ("full-disk", Engine, faults::full_disk),
     ("name-taken-on-the-engine", Engine, faults::name_taken),
+    ("no-network", Engine, sources::no_network),
+    ("bundle-through-registries", Engine, bundles::through_registries),
     // These share one cluster.
     ("shared-volume", Engine, storage::shared_volume),
     ("pod-network", Engine, network::pod_network),
     ("kubectl-streams", Engine, network::kubectl_streams),
     ("the-outside", Engine, network::the_outside),
+    ("network-policies", Engine, policies::table),
     ("standard-class", Engine, storage::standard_class),
     ("reclaim-policies", Engine, storage::reclaim_policies),
     ("load-images", Engine, images::load),
@@ -65,6 +78,7 @@ pub const ALL: &[(&str, Needs, Scenario)] = &[
     ("two-clusters", Engine, commands::two_clusters),
     ("repair", Engine, changes::repair),
     ("edited-file", Engine, changes::edited_file),
+    ("local-registry", Engine, registries::local),
     // These make their own.
     ("killed-and-resumed", Engine, life::killed_and_resumed),
     ("stop-prune-start-delete", Engine, life::stop_prune_start_delete),
@@ -86,6 +100,14 @@ pub const ALL: &[(&str, Needs, Scenario)] = &[
     ("walk-from-1.21", Time, upgrades::walk_from_1_21),
     ("walk-from-1.29", Time, upgrades::walk_from_1_29),
     ("local-restore", Time, backups::local),
+    ("registry-outlasts-its-first-node", Time, registries::outlasts_its_first_node),
+    ("upstream-source", Time, sources::upstream),
+    ("upstream-private-registry", Time, sources::private_registry),
+    ("overlays-accepted", Manifests, overlays::accepted),
+    ("air-gapped-local", Time, bundles::air_gapped_local),
+    ("air-gapped-hosts", Time, bundles::air_gapped_hosts),
+    ("bundle-memory", Time, bundles::memory),
+    ("lima-walk-through", Time, manual::walk_through),
     ("ssh-dnf-and-zypper", Time, hosts::dnf_and_zypper),
     ("ssh-virtual-machine", Time, hosts::virtual_machine),
     ("debian-root-on-the-engine", Time, images::debian_root_on_the_engine),

@@ -3,6 +3,7 @@
 use anyhow::{Context, Result, ensure};
 use serde_json::json;
 
+use crate::lab::registry::Registry;
 use crate::lab::{Run, common_cluster, docker, eventually, outside};
 use crate::{mentions, same};
 
@@ -45,7 +46,7 @@ pub fn the_outside() -> Result<()> {
     cluster.start_pod_on("back", "main-worker2")?;
     same!(cluster.in_pod("back", &format!("wget -qO- http://www.outside.test:{port}")).ok()?, "hello from outside");
 
-    let _registry = outside::registry()?;
+    let _registry = Registry::on_port(5000)?;
     cluster.make_image("localhost:5000/pulled:1", "pulled")?;
     eventually("the image is pushed", || docker("push localhost:5000/pulled:1"))?;
     cluster

@@ -212,7 +212,7 @@ pub fn walk_from_1_21() -> Result<()> {
         mentions!(
             plan,
             "through 1.22.4, 1.23.6, 1.24.3",
-            "leads through 1.26",
+            "1.25.3, 1.26.15, 1.27.16, 1.28.15)",
             "in use: poddisruptionbudgets of policy/v1beta1, which Kubernetes 1.25 removes\n"
         );
         Ok(())

@@ -3,6 +3,8 @@
 #[cfg(target_os = "linux")]
 mod kernel;
 #[cfg(target_os = "linux")]
+mod policy;
+#[cfg(target_os = "linux")]
 mod tunnel;
 
 use std::collections::BTreeMap;
@@ -20,12 +22,18 @@ pub async fn run(own_name: &str) -> anyhow::Result<()> {
     let watches = crate::watch::Watches::in_cluster()?;
     let kernel = kernel::Kernel::open()?;
     let nodes = watches.all::<Node>().await?;
-    loop {
-        let (own, others): (Vec<_>, Vec<_>) = nodes.state().into_iter().partition(|node| node.name_any() == own_name);
-        let own = own.iter().flat_map(|node| routes_to(node)).next();
-        let wanted: Routes = others.iter().flat_map(|node| routes_to(node)).collect();
-        let outcome = kernel.set_routes(own, &wanted).await.inspect_err(|error| tracing::warn!("{error:#}"));
-        watches.next_round(outcome.is_ok()).await;
+    let own = || nodes.find(|node| node.name_any() == own_name).and_then(|node| routes_to(&node).pop_first());
+    let route = async {
+        loop {
+            let others = nodes.state().into_iter().filter(|node| node.name_any() != own_name);
+            let wanted: Routes = others.flat_map(|node| routes_to(&node)).collect();
+            let outcome = kernel.set_routes(own(), &wanted).await.inspect_err(|error| tracing::warn!("{error:#}"));
+            watches.next_round(outcome.is_ok()).await;
+        }
+    };
+    tokio::select! {
+        never = route => never,
+        failed = policy::enforce(own_name, || own().map(|(range, _)| range), watches.apart()) => failed,
     }
 }
 

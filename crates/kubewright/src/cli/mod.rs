@@ -1,5 +1,6 @@
 //! Every command and flag. These are a public interface.
 
+mod supply;
 mod upkeep;
 mod words;
 
@@ -9,8 +10,9 @@ use std::path::PathBuf;
 use clap::{ArgAction, Args, Parser, Subcommand, ValueEnum};
 use kw_spec::{ClusterName, LabelEdit, Version};
 
+pub use supply::{ExportBundle, Import, ImportFile, Install, PullMaintenance, parse_source};
 pub use upkeep::{
-    Backup, Clusters, FleetChange, FleetReport, Import, ImportCluster, ImportWhat, Renew, Restore, Update, Upgrade,
+    Backup, Clusters, FleetChange, FleetReport, ImportCluster, ImportWhat, Renew, Restore, Update, Upgrade,
 };
 pub use words::disambiguate;
 
@@ -85,7 +87,7 @@ pub enum Command {
         #[command(flatten)]
         how: How,
     },
-    /// Install a pod network.
+    /// Install a pod network or an add-on.
     #[command(subcommand)]
     Install(Install),
     /// Change a cluster's runtime, audit log, labels or defaults.
@@ -107,20 +109,20 @@ pub enum Command {
     /// Renew certificates.
     #[command(subcommand)]
     Renew(Renew),
-    /// Update the hosts' own packages, and with -b their load balancers.
+    /// Update the hosts' own packages, with -b their load balancers, and with -r the registry's images.
     Update(Update),
     /// Write etcd, the cluster's keys and its record to one encrypted file. Volumes' data is not in it.
     Backup(Backup),
     /// Put a cluster back as it was in a backup.
     Restore(Restore),
-    /// Take a CRI-O bundle into the store, or a cluster's record from one of its control planes.
+    /// Take a bundle, ours or CRI-O's, into the store, or a cluster's record from one of its control planes.
     Import(Import),
     /// Show clusters, nodes, certificates or a kubeconfig.
     #[command(subcommand)]
     Get(Get),
     /// Check a cluster's health. The exit status is 4 if it has a fault.
     Status(FleetReport),
-    /// Merge a cluster into the kubeconfig.
+    /// Write a bundle for a site that has no network, or merge a cluster into the kubeconfig.
     #[command(subcommand)]
     Export(Export),
     /// Choose the cluster that commands, and kubectl, mean by default.
@@ -204,18 +206,6 @@ pub struct CreateNodes {
 }
 
 #[derive(Debug, Subcommand)]
-pub enum Install {
-    /// Give a cluster that has none a pod network.
-    Overlay {
-        #[command(flatten)]
-        change: Change,
-        /// The network.
-        #[arg(short, long, value_parser = ["builtin"])]
-        cni: String,
-    },
-}
-
-#[derive(Debug, Subcommand)]
 pub enum Edit {
     /// Edit the record, and the defaults for later nodes, as in LIMA. No host is changed.
     Config(Box<crate::commands::ConfigFlags>),
@@ -264,6 +254,9 @@ pub struct CreateCluster {
     /// The Kubernetes version [default: the catalog's default]
     #[arg(long, value_name = "VERSION")]
     pub kubernetes_version: Option<Version>,
+    /// Where Kubernetes comes from [default: the catalog, for a version that it has]
+    #[arg(long, value_parser = parse_source())]
+    pub source: Option<kw_spec::Source>,
     /// A folder to back the `shared` storage class. It is made if it is missing.
     #[arg(long, value_name = "DIR")]
     pub share: Option<PathBuf>,
@@ -307,6 +300,13 @@ pub enum Get {
         #[command(flatten)]
         output: Output,
     },
+    /// List the pod networks, or print one's parameters as a schema.
+    Overlay {
+        /// Ours or LIMA's name for it.
+        package: Option<kw_spec::Plugin>,
+        #[command(flatten)]
+        output: Output,
+    },
     /// Print a kubeconfig for a cluster.
     Kubeconfig(Report),
 }
@@ -315,11 +315,13 @@ pub enum Get {
 pub enum Export {
     /// Merge a cluster into the kubeconfig, and make it the current context.
     Kubeconfig(Which),
+    /// Write all that a cluster needs to one file, for `import` at a site that has no network.
+    Bundle(ExportBundle),
 }
 
 #[derive(Debug, Subcommand)]
 pub enum Load {
-    /// Load images that the engine has.
+    /// Load images that the engine has, or that a bundle has brought.
     DockerImage {
         #[arg(required = true, value_name = "IMAGE")]
         images: Vec<String>,
@@ -349,11 +351,7 @@ pub struct Destination {
 #[derive(Debug, Subcommand)]
 pub enum Pull {
     /// Fetch all that a Kubernetes version needs, so that creating a cluster needs no network.
-    Maintenance {
-        /// `kubernetes` for the default version, or `kubernetes:VERSION`. LIMA's names work too.
-        #[arg(required = true, value_name = "PACKAGE")]
-        packages: Vec<String>,
-    },
+    Maintenance(PullMaintenance),
 }
 
 #[derive(Debug, Subcommand)]

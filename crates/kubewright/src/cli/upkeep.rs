@@ -92,7 +92,10 @@ pub struct Update {
     /// A Jinja2 template for HAProxy, which the cluster then keeps.
     #[arg(short, long, value_name = "FILE", requires = "loadbalancer")]
     pub template: Option<PathBuf>,
-    /// Leave the packages alone: for -b or --reboot by itself.
+    /// Also push the images that the file `images`, in the state's folder, lists into the cluster's registry.
+    #[arg(short, long, conflicts_with = "node")]
+    pub registry: bool,
+    /// Leave the packages alone: for -b, -r or --reboot by itself.
     #[arg(long)]
     pub no_packages: bool,
     #[command(flatten)]
@@ -126,21 +129,6 @@ pub struct Restore {
     pub which: Which,
     #[command(flatten)]
     pub how: How,
-}
-
-#[derive(Debug, Args)]
-#[command(args_conflicts_with_subcommands = true, subcommand_negates_reqs = true)]
-pub struct Import {
-    #[command(subcommand)]
-    pub cluster: Option<ImportWhat>,
-    /// A CRI-O bundle, such as cri-o.amd64.v1.34.3.tar.gz.
-    #[arg(required = true)]
-    pub file: Option<PathBuf>,
-    /// Check the file, and keep nothing.
-    #[arg(long)]
-    pub dry_run: bool,
-    #[command(flatten)]
-    pub output: Output,
 }
 
 #[derive(Debug, Subcommand)]

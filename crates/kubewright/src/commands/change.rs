@@ -82,6 +82,7 @@ pub async fn create(ui: &Ui, env: Environment, arguments: CreateCluster, read: O
         }
     };
     spec.kubernetes_version = arguments.kubernetes_version.unwrap_or(spec.kubernetes_version);
+    spec.source = arguments.source.unwrap_or(spec.source);
     spec.storage.share = arguments.share.map(|share| here.absolute(&share)).or(spec.storage.share);
     if let Some(path) = &arguments.template {
         spec.api.proxy_template = Some(ClusterFile::open(path, None)?.text()?);

@@ -78,6 +78,10 @@ impl ClusterFile {
         Ok(Config::read(&self.name, &self.bytes)?)
     }
 
+    pub fn parameters(&self, plugin: kw_spec::Plugin) -> Result<kw_spec::PluginParameters> {
+        Ok(kw_spec::PluginParameters::read(&self.name, &self.bytes, plugin)?)
+    }
+
     pub fn stored_masters(&self) -> Result<Vec<kw_spec::HostName>> {
         Ok(kw_spec::lima::stored_masters(&self.name, &self.bytes)?)
     }
@@ -120,7 +124,7 @@ pub fn validate(ui: &Ui, path: &Path, output: Output) -> Result<()> {
             return ui.report(output, &serde_json::json!({ "name": list.cluster, "nodes": nodes }), summary);
         }
     };
-    Catalog::builtin().check(cluster.kubernetes_version)?;
+    kw_packages::Upstream::builtin().check(cluster.kubernetes_version)?;
     ui.report(output, &cluster, || {
         format!(
             "{} is valid: cluster {}, Kubernetes {}, {}\n",

@@ -1,33 +1,12 @@
-//! `import`: a file into the store, or a cluster into the state.
-
-use std::path::Path;
+//! `import cluster`.
 
 use kw_lifecycle::{Environment, Origin, import_cluster};
-use kw_packages::{Builder, CrioBundle, Supply};
 use kw_spec::{Login, Secret};
 use miette::Result;
 
 use super::files::ClusterFile;
-use crate::cli::{ImportCluster, Output};
+use crate::cli::ImportCluster;
 use crate::ui::{self, Ui, count};
-
-pub async fn file(ui: &Ui, env: &Environment, path: &Path, dry_run: bool, output: Output) -> Result<()> {
-    let bundle = CrioBundle::open(path)?;
-    let (version, architecture) = (bundle.version, bundle.architecture);
-    if let Some(newer) = env.store.crio(version, architecture).ok().filter(|kept| kept.version > version) {
-        ui.warn(&format!("this takes the place of CRI-O {} in the store; nodes that have that keep it", newer.version));
-    }
-    if !dry_run {
-        let builder = Builder::if_any(&env.home.root().display().to_string()).await;
-        Supply { store: env.store.clone(), builder, progress: ui.progress_line() }.import_crio(bundle).await?;
-    }
-    ui.tell(&format!("the store {} CRI-O {version} for {architecture}", if dry_run { "would have" } else { "has" }));
-    ui.report(
-        output,
-        &serde_json::json!([{ "software": "cri-o", "version": version, "architecture": architecture }]),
-        String::new,
-    )
-}
 
 pub async fn cluster(ui: &Ui, env: &Environment, arguments: ImportCluster) -> Result<()> {
     let ImportCluster { host, file, container, user, port, key_file, jump, ask_password, dry_run, output } = arguments;

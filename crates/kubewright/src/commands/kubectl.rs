@@ -17,8 +17,13 @@ use crate::ui::Ui;
 pub async fn run(ui: &Ui, env: &Environment, name: Option<ClusterName>, arguments: &[OsString]) -> Result<i32> {
     let (name, arguments) = meaning(name, arguments);
     let record = env.record(&chosen(env, name)?)?;
-    let supply = Supply { store: env.store.clone(), builder: None, progress: ui.progress_line() };
-    let program = supply.kubectl(record.spec.kubernetes_version).await?;
+    let supply = Supply {
+        store: env.store.clone(),
+        builder: None,
+        registries: Default::default(),
+        progress: ui.progress_line(),
+    };
+    let program = supply.kubectl(record.spec.kubernetes_version, record.source()).await?;
     drop(supply);
 
     // The key goes in a file that has no name, which ends with kubectl however that ends.

@@ -1,14 +1,28 @@
 //! The store's packages, which LIMA calls maintenance packages.
 
-use kw_host::Provider;
 use kw_lifecycle::{Environment, Error};
-use kw_packages::{Architecture, Builder, Catalog, Holding, Supply};
-use kw_spec::Version;
+use kw_packages::{Architecture, Builder, Catalog, Holding, Manifest, Order, Supply, Upstream};
+use kw_spec::{Plugin, Version};
 use miette::Result;
 
-use crate::cli::Output;
+use crate::cli::{Output, PullMaintenance};
 use crate::exit;
 use crate::ui::{Ui, count, table};
+
+/// For work that is no one cluster's.
+pub async fn supply(ui: &Ui, env: &Environment) -> Supply {
+    let builder = Builder::if_any(&env.home.root().display().to_string()).await;
+    Supply { store: env.store.clone(), builder, registries: Default::default(), progress: ui.progress_line() }
+}
+
+/// The one that was `given`, or else the engine's, or else this machine's.
+pub async fn own_architecture(given: Option<Architecture>, supply: &Supply) -> Result<Architecture> {
+    Ok(match (given, &supply.builder) {
+        (Some(given), _) => given,
+        (None, Some(builder)) => builder.architecture().await?,
+        (None, None) => Architecture::of_machine(std::env::consts::ARCH)?,
+    })
+}
 
 /// Returns the exit status.
 pub async fn list(ui: &Ui, env: &Environment, verify: bool, output: Output) -> Result<i32> {
@@ -19,11 +33,18 @@ pub async fn list(ui: &Ui, env: &Environment, verify: bool, output: Output) -> R
         ));
     }
     let holdings = env.store.holdings();
-    let row = |Holding { software, version, architecture, status, package }: &Holding| {
-        [software.to_string(), version.to_string(), architecture.to_string(), status.to_string(), package.clone()]
+    let row = |Holding { software, version, architecture, source, status, package }: &Holding| {
+        [
+            software.to_string(),
+            version.to_string(),
+            architecture.to_string(),
+            source.to_string(),
+            status.to_string(),
+            package.clone(),
+        ]
     };
     ui.report(output, &holdings, || {
-        table(["SOFTWARE", "VERSION", "ARCHITECTURE", "STATUS", "PACKAGE"], holdings.iter().map(row))
+        table(["SOFTWARE", "VERSION", "ARCHITECTURE", "SOURCE", "STATUS", "PACKAGE"], holdings.iter().map(row))
     })?;
     Ok(if damaged.is_empty() { exit::DONE } else { exit::FAULT_FOUND })
 }
@@ -37,72 +58,79 @@ pub fn prune(ui: &Ui, env: &Environment, dry_run: bool, output: Output) -> Resul
     ui.report(output, &pruned, String::new)
 }
 
-pub async fn pull(ui: &Ui, env: &Environment, packages: &[String]) -> Result<()> {
-    let mut versions = Vec::new();
-    for package in packages {
-        match meaning(package)? {
-            Wanted::Kubernetes(version) => versions.push(version),
-            Wanted::Nothing(reason) => ui.warn(&format!("{package} is skipped: {reason}")),
-        }
-    }
-    if versions.is_empty() {
-        return Ok(());
-    }
-    let builder = Builder::if_any(&env.home.root().display().to_string()).await;
-    let machine = match &builder {
-        Some(builder) => builder.engine.survey(&builder.owner).await?.architecture,
-        None => std::env::consts::ARCH.to_owned(),
-    };
-    let architecture = Architecture::of_machine(&machine)?;
-    for version in versions {
-        let supply = Supply { store: env.store.clone(), builder: builder.clone(), progress: ui.progress_line() };
-        supply.fill(version, architecture).await?;
-        match supply.kubectl(version).await {
-            Err(missing @ kw_packages::Error::NoBuild { .. }) => ui.warn(&missing.to_string()),
-            other => drop(other?),
-        }
+pub async fn pull(
+    ui: &Ui,
+    env: &Environment,
+    PullMaintenance { packages, source, architecture }: PullMaintenance,
+) -> Result<()> {
+    let wanted = packages.iter().map(|package| meaning(package)).collect::<Result<Vec<_>>>()?;
+    for (package, wanted) in packages.iter().zip(wanted) {
+        let supply = supply(ui, env).await;
+        let (nodes, own) = (own_architecture(architecture, &supply).await?, own_architecture(None, &supply).await?);
+        let what = match wanted {
+            Wanted::Kubernetes(version) => {
+                let order = Order::new(version, nodes, source.unwrap_or_default())?;
+                // Only the engine's own processor can have local nodes.
+                let base = async { if nodes == own { supply.fill_node_base(nodes).await } else { Ok(()) } };
+                supply.check_reach(&[kw_packages::Want::Payload(order)], nodes).await?;
+                let (payload, base) = futures::join!(supply.fill(order), base);
+                payload.and(base)?;
+                supply.kubectl(version, order.source).await?;
+                format!("Kubernetes {version}")
+            }
+            Wanted::Crio(version) => supply.pull_crio(version, nodes).await.map(|_| format!("CRI-O {version}"))?,
+            Wanted::Overlay(manifests) => {
+                let releases: Vec<_> =
+                    manifests.iter().map(|own| format!("{} {}", own.project.name(), own.version)).collect();
+                supply.overlay(manifests, nodes).await.map(|_| releases.join(" and "))?
+            }
+            Wanted::Nothing(reason) => {
+                ui.warn(&format!("{package} is skipped: {reason}"));
+                continue;
+            }
+        };
         drop(supply);
-        ui.tell(&format!("the store has Kubernetes {version} for {architecture}"));
+        ui.tell(&format!("the store has {what} for {nodes}"));
     }
     Ok(())
 }
 
 enum Wanted {
     Kubernetes(Version),
-    /// One of LIMA's that we do not need, and why.
+    Crio(Version),
+    Overlay(Vec<Manifest>),
+    /// One that we do not need, and why.
     Nothing(&'static str),
 }
 
 fn meaning(package: &str) -> Result<Wanted> {
-    let catalog = Catalog::builtin();
+    let (usual, upstream) = (Catalog::builtin().default_kubernetes, Upstream::builtin());
     let (name, version) = package.split_once(':').map_or((package, None), |(name, version)| (name, Some(version)));
     let (of_lima, name) = name.strip_prefix("lima/").map_or((false, name), |name| (true, name));
     let name = name.to_lowercase();
     let is = |stems: &[&str]| stems.iter().any(|stem| name.starts_with(stem));
-    Ok(match version {
-        None if name == "kubernetes" => Wanted::Kubernetes(catalog.default_kubernetes),
-        Some(version) if name == "kubernetes" => {
-            let hint = format!("write it as `kubernetes:{}`", catalog.default_kubernetes);
-            let version = version.parse().map_err(|error: kw_spec::Invalid| Error::usage(error.to_string(), hint))?;
-            catalog.check(version).map(|()| Wanted::Kubernetes(version))?
+    let number = || {
+        let parsed = version.map(str::parse::<Version>).transpose();
+        parsed.map_err(|error| Error::usage(error.to_string(), "`kubewright get maintenance` lists the packages"))
+    };
+    let unknown = || Error::usage(format!("there is no package {package}"), "`kubewright get maintenance` lists them");
+    let pinned =
+        upstream.all_manifests().iter().find(|own| package == format!("{}:{}", own.project.name(), own.version));
+    Ok(match (pinned, package.parse::<Plugin>()) {
+        (Some(manifest), _) => Wanted::Overlay(vec![manifest.clone()]),
+        (_, Ok(plugin)) if plugin.is_third_party() => Wanted::Overlay(upstream.manifests(plugin, usual)),
+        (_, Ok(Plugin::Builtin)) => Wanted::Nothing("it comes with each Kubernetes version"),
+        _ if name == "kubernetes" => {
+            let version = number()?.unwrap_or(usual);
+            upstream.check(version).map(|()| Wanted::Kubernetes(version))?
         }
-        _ if is(&["crio", "cri-o"]) => {
-            return Err(
-                Error::usage("CRI-O cannot be pulled", "get its bundle, and run `kubewright import FILE`").into()
-            );
-        }
+        _ if is(&["crio", "cri-o"]) => Wanted::Crio(number()?.or(upstream.crio_for(usual)).ok_or_else(unknown)?),
         _ if of_lima && is(&["docker", "podman"]) => {
             Wanted::Nothing("nodes run containerd or CRI-O, and kubewright needs no container of its own")
         }
         _ if of_lima && is(&["containerd", "kube", "haproxy", "cni"]) => {
             Wanted::Nothing("it comes with each Kubernetes version")
         }
-        _ => {
-            return Err(Error::usage(
-                format!("there is no package {package}"),
-                "`kubewright get maintenance` lists them",
-            )
-            .into());
-        }
+        _ => return Err(unknown().into()),
     })
 }

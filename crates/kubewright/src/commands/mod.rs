@@ -1,10 +1,12 @@
 //! One function for each command. Each turns flags into a call on `kw_lifecycle`, and prints the result.
 
+mod bundles;
 mod change;
 mod config;
 mod files;
 mod fleet;
 mod import;
+mod install;
 mod kubectl;
 mod look;
 mod maintenance;
@@ -20,7 +22,7 @@ use kw_state::Home;
 use miette::Result;
 
 use crate::cli::{
-    Cli, Command, Create, Delete, Edit, Export, Get, Global, Import, ImportWhat, Install, Load, Pull, Renew, Upgrade,
+    Cli, Command, Create, Delete, Edit, Export, Get, Global, Import, ImportWhat, Load, Pull, Renew, Upgrade,
 };
 use crate::exit;
 use crate::ui::{self, Ui};
@@ -44,9 +46,7 @@ pub async fn run(Cli { global, command, .. }: Cli, ui: &Ui) -> Result<i32> {
         Command::Create { what: None, file, template, how } => {
             change::create_either(ui, env()?, &file.unwrap_or_default(), template, how).await
         }
-        Command::Install(Install::Overlay { change, .. }) => {
-            change::existing(ui, env()?, change.which.given(), Intent::InstallNetwork, change.how).await
-        }
+        Command::Install(what) => install::install(ui, env()?, what).await,
         Command::Change(Edit::Config(flags)) => config::run(ui, &env()?, *flags),
         Command::Change(Edit::Runtime { runtime, change }) => {
             change::existing(
@@ -79,9 +79,8 @@ pub async fn run(Cli { global, command, .. }: Cli, ui: &Ui) -> Result<i32> {
         Command::Import(Import { cluster: Some(ImportWhat::Cluster(arguments)), .. }) => {
             import::cluster(ui, &env()?, arguments).await
         }
-        Command::Import(Import { file, dry_run, output, .. }) => {
-            import::file(ui, &env()?, &file.unwrap_or_default(), dry_run, output).await
-        }
+        Command::Import(Import { file, .. }) => bundles::import(ui, &env()?, file).await,
+        Command::Export(Export::Bundle(arguments)) => bundles::export(ui, &env()?, arguments).await,
         Command::Apply { file, which, how } => change::apply(ui, env()?, &file, which.given(), how).await,
         Command::Start(change) => change::existing(ui, env()?, change.which.given(), Intent::Start, change.how).await,
         Command::Stop(change) => change::existing(ui, env()?, change.which.given(), Intent::Stop, change.how).await,
@@ -109,12 +108,13 @@ pub async fn run(Cli { global, command, .. }: Cli, ui: &Ui) -> Result<i32> {
         }
         Command::Export(Export::Kubeconfig(which)) => change::export_kubeconfig(ui, &env()?, which.given()),
         Command::Use { cluster } => change::choose(ui, &env()?, cluster),
-        Command::Pull(Pull::Maintenance { packages }) => maintenance::pull(ui, &env()?, &packages).await,
+        Command::Pull(Pull::Maintenance(arguments)) => maintenance::pull(ui, &env()?, arguments).await,
         Command::Get(Get::Maintenance { verify, output }) => {
             return maintenance::list(ui, &env()?, verify, output).await;
         }
 
         Command::Get(Get::Clusters { selector, output }) => look::clusters(ui, &env()?, selector.as_ref(), output),
+        Command::Get(Get::Overlay { package, output }) => install::overlays(ui, package, output),
         Command::Get(Get::Certs(report)) => return reports::certificates(ui, env()?, report).await,
         Command::Get(Get::Cluster(report)) => look::cluster(ui, &env()?, report),
         Command::Get(Get::Nodes(report)) => look::nodes(ui, env()?, report).await,

@@ -110,7 +110,15 @@ fn state_of(record: &Record, took: &str) -> String {
         ));
     }
     if spec.network.plugin == Plugin::None {
-        lines.push(format!("it has no pod network, so its nodes are NotReady: `kubewright install overlay {name} -c builtin` installs ours"));
+        lines.push(format!("it has no pod network, so its nodes are NotReady: `kubewright install overlay {name} -c builtin` installs ours, and `get overlay` lists others"));
+    }
+    if let Some(address) = record.registry_address() {
+        let login = if spec.is_local() {
+            ""
+        } else {
+            "; its login and its authority are in Secret kubewright-registry of kube-system"
+        };
+        lines.push(format!("push images to {address}/NAME, and pods can use the same name{login}"));
     }
     lines.join("\n")
 }

@@ -124,7 +124,7 @@ fn outlook_page(Outlook { name, kubernetes_version, nodes, targets, removed_apis
         [offer.version.to_string(), if offer.end_of_life { "ended" } else { "current" }.to_owned(), way]
     });
     let offers = if targets.is_empty() {
-        "the catalog has nothing newer\n".to_owned()
+        "this kubewright knows no newer version\n".to_owned()
     } else {
         table(["TARGET", "SUPPORT", "HOW"], offers)
     };

@@ -14,10 +14,19 @@ use crate::cli;
 use crate::ui::{self, Ui};
 
 pub async fn update(ui: &Ui, env: Environment, arguments: cli::Update) -> Result<i32> {
-    let cli::Update { node, reboot, loadbalancer, template, no_packages, change } = arguments;
+    let cli::Update { node, reboot, loadbalancer, template, registry, no_packages, change } = arguments;
     let template = template.map(|path| ClusterFile::open(&path, None)?.text()).transpose()?;
-    let update = Update { packages: !no_packages, reboot, proxies: loadbalancer, template, node };
+    let images = registry.then(|| listed_images(&env)).transpose()?;
+    let update = Update { packages: !no_packages, reboot, proxies: loadbalancer, template, images, node };
     fleet::change(ui, env, Intent::Update(update), change).await
+}
+
+fn listed_images(env: &Environment) -> Result<Vec<kw_spec::ImageName>> {
+    let path = env.home.image_list();
+    let bytes = kw_state::read_at_most(&path, kw_spec::MAX_FILE_BYTES).map_err(|error| {
+        Error::usage(format!("could not read {}: {error}", path.display()), "list the images in it, one on each line")
+    })?;
+    Ok(kw_spec::image_list(&path.display().to_string(), &bytes)?)
 }
 
 fn given_passphrase() -> Option<Secret> {

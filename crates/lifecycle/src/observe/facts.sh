@@ -18,10 +18,10 @@ if [ -n "${SSH_CONNECTION-}" ]; then
     sshd -T 2>/dev/null | grep '^port '
     echo "machine-id $(cat /etc/machine-id)"
     sed 's/^/member /' /etc/kubewright/member 2>/dev/null
-    for program in tar firewall-cmd; do
-        if command -v "$program" >/dev/null; then echo "has $program"; fi
-    done
 fi
+for program in tar firewall-cmd; do
+    if command -v "$program" >/dev/null; then echo "has $program"; fi
+done
 
 ip=$(command -v ip || echo "$1")
 link=$("$ip" -o -4 address show to "$2" 2>/dev/null | tr -s ' ' | cut -d ' ' -f 2 | head -n 1)
@@ -32,8 +32,8 @@ if grep -qs '^nameserver' /run/systemd/resolve/resolv.conf; then echo resolved; 
 
 systemctl list-units --plain --no-legend --state=active containerd.service crio.service firewalld.service kubelet.service 'kubewright-*.service' |
     sed 's/\.service .*//; s/^/active /'
-find -H /etc/cni /etc/containerd /etc/kubernetes /etc/kubewright /etc/sysctl.d /etc/systemd/system \
-    /var/lib/kubelet/config.yaml /var/lib/kubelet/pki /var/lib/etcd/member/snap/db /var/lib/kubewright/packed-images \
+find -H /etc/cni /etc/containerd /etc/containers /etc/kubernetes /etc/kubewright /etc/sysctl.d /etc/systemd/system \
+    /var/lib/kubelet/config.json /var/lib/kubelet/config.yaml /var/lib/kubelet/pki /var/lib/etcd/member/snap/db /var/lib/kubewright/packed-images \
     -maxdepth 3 ! -type d -printf 'file %p\n' 2>/dev/null
 if cd /etc/kubewright/applied 2>/dev/null; then grep -sH '' -- * | sed 's/^/mark /'; fi
 exit 0

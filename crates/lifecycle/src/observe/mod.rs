@@ -24,7 +24,8 @@ use crate::{Context, Error, Record, Result};
 pub use facts::Facts;
 pub use volumes::{volume_title, volumes_on};
 
-/// The ConfigMap in `kube-system` that holds the digest of each kubeadm phase's last input.
+/// The ConfigMap in `kube-system` that holds the digest of the last input of each of kubeadm's phases, and of
+/// what else is installed in one piece.
 pub const PHASES: &str = "kubewright-phases";
 
 #[derive(Debug, Clone)]
@@ -48,6 +49,11 @@ pub struct ApiView {
 }
 
 impl ApiView {
+    /// Whether a phase was last done with this input.
+    pub fn has(&self, mark: Option<(String, String)>) -> bool {
+        mark.is_some_and(|(key, digest)| self.phases.get(&key) == Some(&digest))
+    }
+
     pub fn lacks_addons(&self, record: &Record) -> bool {
         let objects = record.payload.iter().flat_map(|payload| addons::objects(record, payload));
         objects.into_iter().any(|object| self.addons.get(&object.title()) != Some(object.digest()))
@@ -55,6 +61,12 @@ impl ApiView {
 }
 
 impl Observed {
+    /// Of a cluster that has nothing yet.
+    pub fn nothing() -> Self {
+        let (nodes, refusals, api) = (BTreeMap::new(), BTreeMap::new(), Err("there is none".to_owned()));
+        Self { inventory: Inventory::default(), has_node_image: false, nodes, refusals, api }
+    }
+
     pub fn facts(&self, node: &Node) -> Option<&Facts> {
         self.nodes.get(&node.name)?.as_deref().ok()
     }

@@ -52,6 +52,7 @@ pub fn change_config(env: &Environment, name: &ClusterName, change: ConfigChange
     master.ssh.user = config.master_user.or(master.ssh.user.take());
     master.ssh.password = config.master_password;
     record.spec.network.plugin_password = plugin_password;
+    record.spec.network.check_plugin()?;
     let mut secrets: Secrets = writer.secrets()?;
     secrets.take_passwords(&mut record.spec);
     secrets.sudo_password = sudo_password.or(secrets.sudo_password);

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use kw_spec::{Cluster, NodeList, Runtime, Version};
+use kw_spec::{Cluster, NodeList, Plugin, PluginParameters, RegistryAddon, Runtime, Version};
 use kw_state::backup::Seal;
 
 use crate::Backup;
@@ -16,8 +16,8 @@ pub enum Intent {
     /// Make the cluster this, whether or not it exists.
     Apply(Box<Cluster>),
     AddNodes(NewNodes),
-    /// Give a cluster that has no pod network ours.
-    InstallNetwork,
+    InstallNetwork(Plugin, PluginParameters),
+    InstallRegistry(RegistryAddon),
     Start,
     Stop,
     /// With `step`, through every minor on the way.
@@ -70,7 +70,8 @@ impl Intent {
             Self::Create(_) => "create cluster",
             Self::Apply(_) => "apply",
             Self::AddNodes(_) => "create nodes",
-            Self::InstallNetwork => "install overlay",
+            Self::InstallNetwork(..) => "install overlay",
+            Self::InstallRegistry(_) => "install addon",
             Self::Start => "start",
             Self::Stop => "stop",
             Self::Upgrade { .. } => "upgrade apply",
@@ -92,7 +93,8 @@ impl Intent {
             Self::Create(_)
                 | Self::Apply(_)
                 | Self::AddNodes(_)
-                | Self::InstallNetwork
+                | Self::InstallNetwork(..)
+                | Self::InstallRegistry(_)
                 | Self::Start
                 | Self::ChangeAuditLog(_)
                 | Self::Restore { .. }

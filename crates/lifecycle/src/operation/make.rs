@@ -4,13 +4,12 @@ use std::net::{Ipv4Addr, TcpListener};
 
 use kw_host::docker::Engine;
 use kw_host::{Owner, Provider};
-use kw_packages::{Architecture, Catalog};
 use kw_spec::{Cluster, ClusterName, Node, NodeName, Plugin, Role, Runtime};
 
-use super::{Intent, NewNodes, Operation, rollout, upkeep};
+use super::{Intent, NewNodes, Operation, install, rollout, upkeep};
 use crate::pki::Secrets;
 use crate::plan::{self, Scope};
-use crate::record::Goal;
+use crate::record::{Goal, Local};
 use crate::resolve::{self, Taken};
 use crate::{Context, Environment, Error, Record, Result, Stage, kubeconfig, observe, preflight};
 
@@ -22,22 +21,21 @@ impl Operation {
         let mut secrets = match &existing {
             Some(_) => folder.secrets()?,
             None => {
-                Catalog::builtin().check(spec.kubernetes_version)?;
                 kubeconfig::check(&env)?;
                 Secrets::generate(!spec.is_local())?
             }
         };
+        let logins = secrets.registry_passwords.clone();
         secrets.take_passwords(&mut spec);
         let goal = match &existing {
             Some(record) => self.reconcile(record, &mut spec)?,
-            None => check_runtime(&env, &spec).map(|()| None)?,
+            None => None,
         };
         let chooses_runtime = existing.is_none() && spec.runtime == Runtime::Auto;
         let former = existing.as_ref().map(|record| record.spec.api.clone());
-        let policy = match self.intent {
-            Intent::Create(_) | Intent::Apply(_) if spec.api.audit_log => upkeep::audit_policy(&env)?,
-            _ => None,
-        };
+        let had_no_network = existing.as_ref().is_some_and(|record| record.spec.network.plugin == Plugin::None);
+        let has_file = matches!(self.intent, Intent::Create(_) | Intent::Apply(_));
+        let policy = if has_file && spec.api.audit_log { upkeep::audit_policy(&env)? } else { None };
         let context = match spec.is_local() {
             true => self.on_engine(env, spec, existing, secrets).await?,
             false => preflight::admit(env, spec, existing, secrets).await?,
@@ -50,9 +48,25 @@ impl Operation {
         record.audit_policy = policy.or(record.audit_policy);
         former.iter().for_each(|former| resolve::keep_names(&mut record, former));
         let new_template = former.is_some_and(|former| former.proxy_template != record.spec.api.proxy_template);
+        let mut secrets = Secrets::clone(&*context.secrets()?);
+        if has_file {
+            resolve::read_authorities(&mut record)?;
+        }
+        if secrets.registry_passwords != logins {
+            record.registries.logins_revision = crate::pki::random_word();
+        }
+        if record.payload.is_none() {
+            record.registries.site = record.spec.image_registry.clone();
+        }
+        resolve::check_logins(&record, &secrets)?;
+        resolve::place_registry(&mut record, &mut secrets, &context.env)?;
+        context.replace_secrets(secrets)?;
         context.amend(|kept| *kept = record)?;
 
         let context = self.converge(context, goal).await?;
+        if had_no_network && context.record().spec.network.plugin != Plugin::None {
+            install::check_for_a_network(&context).await?;
+        }
         if new_template {
             upkeep::check_proxy(&context).await?;
         }
@@ -175,12 +189,6 @@ impl Operation {
         self.make(env, spec).await
     }
 
-    pub(super) async fn install_network(&mut self, env: Environment, name: &ClusterName) -> Result<Context> {
-        let mut spec = finished(&env, name)?.spec;
-        spec.network.plugin = Plugin::Builtin;
-        self.make(env, spec).await
-    }
-
     /// With a `goal`, the nodes are afterwards moved to it.
     pub(super) async fn converge(&mut self, context: Context, goal: Option<Goal>) -> Result<Context> {
         let restores = matches!(self.intent, Intent::Restore { .. });
@@ -219,20 +227,16 @@ impl Operation {
     }
 }
 
-/// Before any host is reached, and so before their architecture is known.
-fn check_runtime(env: &Environment, spec: &Cluster) -> Result<()> {
-    if spec.runtime == Runtime::Crio {
-        let for_any = |architecture| env.store.crio(spec.kubernetes_version, architecture);
-        for_any(Architecture::Arm64).or_else(|_| for_any(Architecture::Amd64))?;
-    }
-    Ok(())
-}
-
-fn finished(env: &Environment, name: &ClusterName) -> Result<Record> {
+pub(super) fn finished(env: &Environment, name: &ClusterName) -> Result<Record> {
     env.record(name).and_then(|record| record.check_finished().map(|()| record))
 }
 
-pub(super) fn default_owner(env: &Environment, name: &ClusterName) -> Owner {
+/// For a record that only stands in for a local cluster's.
+pub(crate) fn nowhere(env: &Environment, name: &ClusterName) -> Local {
+    Local { endpoint: String::new(), owner: default_owner(env, name), subnet: Default::default(), node_image: None }
+}
+
+fn default_owner(env: &Environment, name: &ClusterName) -> Owner {
     Owner { cluster: name.to_string(), keeper: env.keeper() }
 }
 

@@ -2,6 +2,7 @@
 
 mod config;
 mod import;
+mod install;
 mod intent;
 mod make;
 mod remove;
@@ -11,6 +12,7 @@ mod upkeep;
 
 use std::sync::Arc;
 
+use kw_host::Provider;
 use kw_spec::ClusterName;
 use kw_state::Lock;
 
@@ -20,6 +22,7 @@ use crate::{Context, Environment, Error, Plan, Record, Reporter, Result, Stage, 
 pub use config::{ConfigChange, change_config, change_labels};
 pub use import::{Origin, import_cluster};
 pub use intent::{Intent, NewNodes};
+pub(crate) use make::nowhere;
 
 pub struct Operation {
     pub plan: Plan,
@@ -45,6 +48,10 @@ impl Operation {
         operation.context = Box::pin(operation.context_for(env, name)).await?;
         if let Some(context) = &mut operation.context {
             context.writer = writer;
+            let wants = operation.plan.wants(&context.record())?;
+            if !preview && !wants.is_empty() {
+                context.supply()?.check_reach(&wants, context.record().architecture).await?;
+            }
         }
         Ok(operation)
     }
@@ -54,7 +61,8 @@ impl Operation {
         Ok(Some(match self.intent.clone() {
             Intent::Create(spec) | Intent::Apply(spec) => self.make(env, *spec).await?,
             Intent::AddNodes(nodes) => self.add_nodes(env, name, nodes).await?,
-            Intent::InstallNetwork => self.install_network(env, name).await?,
+            Intent::InstallNetwork(plugin, parameters) => self.install_network(env, name, plugin, parameters).await?,
+            Intent::InstallRegistry(addon) => self.install_registry(env, name, addon).await?,
             Intent::ChangeAuditLog(on) => self.change_audit_log(open().await?, on).await?,
             Intent::Start => self.converge(open().await?, None).await?,
             Intent::Stop => self.stop(open().await?).await?,
@@ -132,15 +140,39 @@ impl Operation {
             nodes = record.spec.nodes.iter().collect();
         }
         futures::future::try_join_all(nodes.iter().map(|node| context.reach(node))).await?;
-        if matches!(source, ImageSource::Engine(_)) && context.engine.is_none() {
-            context.engine = Some(kw_host::docker::Engine::from_env().await?);
-        }
+        let source = &match source {
+            ImageSource::Engine(images) => find_images(&mut context, images).await?,
+            archives => archives.clone(),
+        };
         let scratch =
             tempfile::NamedTempFile::new().map_err(kw_state::Error::io("create a file in", &std::env::temp_dir()))?;
         self.plan = plan::load(source, &nodes, scratch.path());
         self._scratch = Some(scratch);
         Ok(context)
     }
+}
+
+/// On the engine, or else in the store, where a bundle has put them.
+async fn find_images(context: &mut Context, images: &[String]) -> Result<ImageSource> {
+    let engine = match context.engine.clone() {
+        Some(engine) => Ok(engine),
+        None => kw_host::docker::Engine::from_env().await,
+    };
+    let mut stored = Vec::new();
+    for image in images {
+        if let Ok(engine) = &engine
+            && engine.has_image(image).await?
+        {
+            break;
+        }
+        let Ok(name) = image.parse() else { break };
+        stored.extend(context.env.store.image_file(&name, context.record().architecture).await?);
+    }
+    if stored.len() == images.len() {
+        return Ok(ImageSource::Archives(stored));
+    }
+    context.engine = Some(engine?);
+    Ok(ImageSource::Engine(images.to_vec()))
 }
 
 /// Puts the record on disk before anything is made, so that `delete cluster` can always find it all.

@@ -7,8 +7,7 @@ use kw_packages::{Architecture, Catalog};
 use kw_spec::{Cluster, ClusterName, Node, Role};
 
 use super::Operation;
-use super::make::default_owner;
-use crate::record::Local;
+use super::make::nowhere;
 use crate::{Context, Environment, Error, Record, Result, observe, plan, resolve};
 
 impl Operation {
@@ -60,6 +59,12 @@ impl Operation {
         after.depart(node, &context.serving()?);
         if node.role == Role::ControlPlane {
             notices.extend(resolve::even_count(&after));
+        }
+        if after.local.is_some() && after.registries.own.is_some() && record.registry_node() == node {
+            notices.push(format!(
+                "{} publishes the registry's port; `kubewright start {}` then moves that",
+                node.name, record.spec.name
+            ));
         }
         self.plan = plan::remove_node(&after, &observed, node, delete_data);
         self.plan.notices = notices;
@@ -132,13 +137,7 @@ async fn check_quorum(context: &Context, node: &Node, others: &[&Node]) -> Resul
 /// Enough of a record to delete a cluster that has none. It places no node, and is never saved.
 fn stand_in(env: &Environment, name: &ClusterName) -> Record {
     let spec = Cluster::plain(name.clone(), Catalog::builtin().default_kubernetes, 1, 0);
-    let local = Local {
-        endpoint: String::new(),
-        owner: default_owner(env, name),
-        subnet: Default::default(),
-        node_image: None,
-    };
-    let mut record = Record::new(spec, Architecture::Amd64, Some(local));
+    let mut record = Record::new(spec, Architecture::Amd64, Some(nowhere(env, name)));
     record.kubeconfigs = env.kubeconfigs.iter().cloned().collect();
     record
 }

@@ -62,6 +62,10 @@ impl Operation {
             }
             record.exported_server = None;
         })?;
+        let (mut record, mut secrets) = (Record::clone(&context.record()), Secrets::clone(&*context.secrets()?));
+        resolve::place_registry(&mut record, &mut secrets, &context.env)?;
+        context.replace_secrets(secrets)?;
+        context.amend(|kept| *kept = record)?;
         self.plan.notices.push(format!(
             "the cluster's objects go back to {}; volumes' data is not in a backup, and etcd's present data is set aside in /var/lib/etcd",
             backup.contents.taken.truncate_to_second().format(&time::format_description::well_known::Rfc3339).unwrap_or_default()
@@ -88,9 +92,21 @@ impl Operation {
         }
         // Nothing of it is here, so its subnet and ports are chosen afresh.
         let context = self.on_engine(env, spec, None, secrets).await?;
-        let Record { id, payload, audit_policy, former_names, revision, stage, created, .. } = record;
+        let Record { id, payload, overlay, registries, audit_policy, former_names, revision, stage, created, .. } =
+            record;
         context.amend(|new| {
-            *new = Record { id, payload, audit_policy, former_names, revision, stage, created, ..new.clone() }
+            *new = Record {
+                id,
+                payload,
+                overlay,
+                registries,
+                audit_policy,
+                former_names,
+                revision,
+                stage,
+                created,
+                ..new.clone()
+            }
         })?;
         Ok(context)
     }

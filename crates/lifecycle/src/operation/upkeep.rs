@@ -78,6 +78,17 @@ impl Operation {
         if update.proxies {
             check_proxy(&context).await?;
         }
+        if let Some(images) = &update.images {
+            let hint = format!("run `kubewright install addon registry {}` first", record.spec.name);
+            let mut own = record
+                .registries
+                .own
+                .clone()
+                .ok_or(Error::usage(format!("cluster {} has no registry", record.spec.name), hint))?;
+            own.mirrors.extend(images.iter().map(|image| image.registry.clone()));
+            context.amend(|record| record.registries.own = Some(own))?;
+            observed.check_api(&record)?;
+        }
         if update.reboot {
             if let Some(unfinished) = record.unfinished_rollout() {
                 return Err(Error::refused(unfinished, "finish that first"));
@@ -117,10 +128,8 @@ async fn check_started(context: &Context, needed: impl Fn(&Node) -> bool) -> Res
 
 /// The user's own, if there is one.
 pub(super) fn audit_policy(env: &Environment) -> Result<Option<String>> {
-    let (path, mut bytes) = (env.home.audit_policy(), Vec::new());
-    match std::fs::File::open(&path)
-        .and_then(|file| file.take(kw_spec::MAX_FILE_BYTES as u64 + 1).read_to_end(&mut bytes))
-    {
+    let path = env.home.audit_policy();
+    let bytes = match kw_state::read_at_most(&path, kw_spec::MAX_FILE_BYTES) {
         Err(error) if error.kind() == ErrorKind::NotFound => return Ok(None),
         read => read.map_err(kw_state::Error::io("read", &path))?,
     };

@@ -2,12 +2,20 @@
 
 use std::path::PathBuf;
 
+use kw_packages::Manifest;
+use kw_spec::ImageName;
+
 use crate::record::Goal;
 use crate::render::kubeadm::ApiPhase;
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Action {
     FetchPackages,
+    /// With `adopt`, these become the releases that the cluster runs.
+    FetchOverlay {
+        manifests: Vec<Manifest>,
+        adopt: bool,
+    },
     CreateNetwork,
     CreateVolume(String),
     CreateMachine,
@@ -29,6 +37,11 @@ pub enum Action {
     RegisterNode,
     Kubeadm(ApiPhase),
     ApplyAddons,
+    InstallOverlay,
+    InstallRegistry,
+    AwaitRegistry,
+    PushImages(Vec<ImageName>),
+    HandOverImages,
     AwaitNode,
     AwaitNetwork,
     AwaitAccount,
@@ -53,7 +66,9 @@ pub enum Action {
     RestartControlPlane,
     RenewAdmin,
     RenderProxy,
-    UpdatePackages { will_reboot: bool },
+    UpdatePackages {
+        will_reboot: bool,
+    },
     Reboot,
     SetEtcdAside,
     RestoreEtcd,
@@ -61,7 +76,9 @@ pub enum Action {
     Drain(Drain),
     Depart,
     LeaveEtcd,
-    ResetHost { delete_data: bool },
+    ResetHost {
+        delete_data: bool,
+    },
     UnregisterNode,
     ForgetNode,
     StopMachine(String),
@@ -71,7 +88,10 @@ pub enum Action {
     RemoveKubeconfig,
     RemoveRecord,
 
-    SaveImages { images: Vec<String>, to: PathBuf },
+    SaveImages {
+        images: Vec<String>,
+        to: PathBuf,
+    },
     LoadImages(PathBuf),
 }
 
@@ -96,6 +116,11 @@ impl Action {
     pub fn names(&self) -> (&'static str, String) {
         let (name, words) = match self {
             Self::FetchPackages => ("fetch-packages", "prepare the packages"),
+            Self::FetchOverlay { manifests, .. } => {
+                let releases: Vec<_> =
+                    manifests.iter().map(|own| format!("{} {}", own.project.name(), own.version)).collect();
+                return ("fetch-overlay", format!("prepare the packages of {}", releases.join(" and ")));
+            }
             Self::CreateNetwork => ("create-network", "create the cluster's network"),
             Self::CreateVolume(name) => return ("create-volume", format!("create volume {name}")),
             Self::CreateMachine => ("create-machine", "create the container of {node}"),
@@ -152,6 +177,11 @@ impl Action {
             Self::Kubeadm(ApiPhase::Settings) => ("upload-settings", "store kubeadm's settings in the cluster"),
             Self::Kubeadm(ApiPhase::NodeAccess) => ("allow-node-renewal", "let nodes renew their certificates"),
             Self::ApplyAddons => ("apply-addons", "install DNS, the pod network and the storage classes"),
+            Self::InstallOverlay => ("install-overlay", "apply the pod network's manifests"),
+            Self::InstallRegistry => ("install-registry", "install the registry"),
+            Self::AwaitRegistry => ("await-registry", "see the registry ready on every control plane"),
+            Self::PushImages(_) => ("push-images", "push the listed images into the registry"),
+            Self::HandOverImages => ("hand-over-images", "see that the registry can do without {node}"),
             Self::AwaitNode => ("await-node", "see {node} Ready"),
             Self::AwaitNetwork => ("await-network", "reach the cluster's DNS from {node}"),
             Self::AwaitAccount => ("await-account", "find the default service account"),
@@ -181,6 +211,9 @@ impl Action {
         matches!(
             self,
             Self::FetchPackages
+                | Self::FetchOverlay { .. }
+                | Self::PushImages(_)
+                | Self::HandOverImages
                 | Self::InstallPrograms
                 | Self::InstallImages
                 | Self::SaveImages { .. }

@@ -11,7 +11,7 @@ use super::{Action, After, Plan, machines};
 use crate::observe::{ApiView, Observed, node_settled};
 use crate::render::kubeadm::ApiPhase;
 use crate::render::node::NodeView;
-use crate::render::{Change, Component, registration};
+use crate::render::{Change, Component, overlay, registration, registry};
 use crate::{Record, Stage};
 
 /// Which nodes a command is about. The others only learn who the cluster's members are.
@@ -66,13 +66,14 @@ pub fn converge(record: &Record, observed: &Observed, scope: Scope) -> Plan {
     let restoring = record.stage == Stage::Restoring;
     let api_view = observed.api.as_ref().ok().filter(|_| !restoring);
     let machines = machines::make_room(&mut plan, record, observed, scope);
+    let fetched = fetch_overlay(&mut plan, record, observed, scope);
     let bring_up = |plan: &mut Plan, members: bool, after: &After| {
         let nodes = record.spec.nodes.iter().filter(|node| record.is_etcd_member(node) == members);
         let track = |node| match scope.passes_by(record, node) || restoring && observed.is_down(node) {
             true => stand_by(plan, record, observed, node),
             false => {
                 let booted = machines.boot(plan, record, observed, node, after);
-                Some(prepare(plan, record, observed, node, booted, &machines.packages))
+                Some(prepare(plan, record, observed, node, booted, [&machines.packages, &fetched]))
             }
         };
         nodes.filter_map(track).collect::<Vec<Track>>()
@@ -111,7 +112,7 @@ pub fn converge(record: &Record, observed: &Observed, scope: Scope) -> Plan {
         track.latest = [&track.latest[..], &step].concat();
         registered.extend(step);
     }
-    let addons = addons(&mut plan, record, api_view, &api, &registered);
+    let addons = addons(&mut plan, record, api_view, &api, &registered, &fetched);
 
     let mut turn = api.clone();
     for track in &mut others {
@@ -148,6 +149,21 @@ fn any_changed(view: NodeView, components: Vec<Component>) -> bool {
     components.iter().any(|component| component.change(view.facts) != Change::None)
 }
 
+/// A member that is stopped is taken to have its images still.
+fn fetch_overlay(plan: &mut Plan, record: &Record, observed: &Observed, scope: Scope) -> After {
+    let lacks =
+        |node| view_of(record, observed, node).map_or(!record.placement(node).joined, |view| view.lacks_overlay());
+    let is_installed = observed.api.as_ref().map_or(true, |view| view.has(overlay::mark(record)));
+    let mut concerned = record.spec.nodes.iter().filter(|node| !scope.passes_by(record, node));
+    let needed = record.spec.network.plugin.is_third_party()
+        && (record.overlay.is_none() || !is_installed || concerned.any(lacks));
+    let manifests = record
+        .overlay
+        .as_ref()
+        .map_or_else(|| record.manifests(record.spec.kubernetes_version), |own| own.manifests.clone());
+    plan.add_if(needed && scope != Scope::Bystanders, Action::FetchOverlay { manifests, adopt: true }, None, &[])
+}
+
 /// What every node needs before its kubelet.
 fn prepare<'a>(
     plan: &mut Plan,
@@ -155,12 +171,11 @@ fn prepare<'a>(
     observed: &'a Observed,
     node: &'a Node,
     booted: After,
-    packages: &After,
+    [packages, overlay]: [&After; 2],
 ) -> Track<'a> {
     let view = view_of(record, observed, node).filter(|_| booted.is_empty());
     let (on, is_host) = (Some(node), node.host.is_some());
-    let unclaimed =
-        is_host && view.is_none_or(|view| view.facts.member_of != Some(record.membership()) || !view.facts.has_tar);
+    let unclaimed = is_host && view.is_none_or(|view| view.facts.member_of != Some(record.membership()));
     let claimed = plan.add_if(unclaimed, Action::ClaimHost, on, &[&booted]);
     let installed =
         plan.add_if(view.is_none_or(|view| !view.has_programs()), Action::InstallPrograms, on, &[&claimed, packages]);
@@ -173,10 +188,10 @@ fn prepare<'a>(
     let configured =
         plan.add_if(view.is_none_or(|view| any_changed(view, view.foundations())), Action::Configure, on, &[&guarded]);
     let prepared = plan.add_if(
-        view.is_none_or(|view| view.lacks_images() || view.has_packed_images()),
+        view.is_none_or(|view| view.lacks_images() || view.lacks_overlay() || view.has_packed_images()),
         Action::InstallImages,
         on,
-        &[&configured],
+        &[&configured, overlay],
     );
     Track { node, view, bystander: false, latest: prepared.clone(), prepared, configured }
 }
@@ -255,26 +270,40 @@ fn register(
 }
 
 /// Returns the add-on steps themselves, which is none when all are in place.
-fn addons(plan: &mut Plan, record: &Record, view: Option<&ApiView>, api: &After, registered: &After) -> After {
+fn addons(
+    plan: &mut Plan,
+    record: &Record,
+    view: Option<&ApiView>,
+    api: &After,
+    registered: &After,
+    fetched: &After,
+) -> After {
     let mut steps = After::new();
     if view.is_none_or(|view| view.lacks_addons(record)) {
         steps.extend(plan.add(Action::ApplyAddons, None, &[api]));
     }
+    let seen = view.zip(record.payload.as_ref());
     for phase in ApiPhase::ALL {
-        let done = view.zip(record.payload.as_ref()).is_some_and(|(view, payload)| {
-            let (key, digest) = phase.mark(record, payload);
-            view.phases.get(&key) == Some(&digest)
-        });
-        if !done {
+        if !seen.is_some_and(|(view, payload)| view.has(Some(phase.mark(record, payload)))) {
             steps.extend(plan.add(Action::Kubeadm(phase), None, &[api, registered]));
         }
+    }
+    if record.registries.own.is_some() && !seen.is_some_and(|(view, payload)| view.has(registry::mark(record, payload)))
+    {
+        steps.extend(plan.add(Action::InstallRegistry, None, &[api]));
+    }
+    if record.spec.network.plugin.is_third_party() && !view.is_some_and(|view| view.has(overlay::mark(record))) {
+        // Its pods would otherwise try to pull what is still on its way to their nodes.
+        let images =
+            plan.steps.iter().filter(|step| step.action == Action::InstallImages).map(|step| step.number).collect();
+        steps.extend(plan.add(Action::InstallOverlay, None, &[api, fetched, &images]));
     }
     steps
 }
 
 /// The command returns only when what it touched is seen to work.
 fn verify(plan: &mut Plan, record: &Record, view: Option<&ApiView>, tracks: &[Track], addons: &After, scope: Scope) {
-    let (creating, has_network) = (record.stage == Stage::Creating, record.spec.network.plugin == Plugin::Builtin);
+    let (creating, has_network) = (record.stage == Stage::Creating, record.spec.network.plugin != Plugin::None);
     let view = view.filter(|_| !record.unverified);
     let touched: HashSet<_> = plan.steps.iter().filter_map(|step| step.node.clone()).collect();
     let mut working = addons.clone();
@@ -285,7 +314,20 @@ fn verify(plan: &mut Plan, record: &Record, view: Option<&ApiView>, tracks: &[Tr
             working.extend(plan.add_if(has_network, Action::AwaitNetwork, Some(node), &[&ready, addons]));
         }
     }
-    if scope == Scope::All && has_network && (creating || view.is_none_or(|view| view.lacks_addons(record))) {
+    let is_planned = |plan: &Plan, action| plan.steps.iter().any(|step| step.action == action);
+    // A control plane that is down would never be seen ready.
+    let has_all = record.spec.control_planes().all(|node| tracks.iter().any(|track| track.node == node));
+    if record.registries.own.is_some()
+        && has_all
+        && (view.is_none() || is_planned(plan, Action::InstallRegistry))
+        && scope != Scope::Bystanders
+    {
+        working = plan.add(Action::AwaitRegistry, None, &[&working]);
+    }
+    if scope == Scope::All
+        && has_network
+        && (creating || is_planned(plan, Action::InstallOverlay) || view.is_none_or(|view| view.lacks_addons(record)))
+    {
         working.extend(plan.add(Action::AwaitAccount, None, &[addons]));
         working.extend(plan.add(Action::AwaitStorage, None, &[addons]));
     }

@@ -39,11 +39,9 @@ pub(super) fn make_room(plan: &mut Plan, record: &Record, observed: &Observed, s
     };
     let kept: Vec<Option<String>> = spec.nodes.iter().map(kept).collect();
     let needs_image = !observed.has_node_image && kept.contains(&None);
-    // After an upgrade, or on CRI-O, the image is not all that a new node needs.
-    let beyond_image = record
-        .payload
-        .as_ref()
-        .is_some_and(|payload| payload.crio.is_some() || Some(payload.node_image()) != local.node_image);
+    let beyond_image = record.payload.as_ref().is_some_and(|payload| {
+        record.needs_more_than_its_node_image(payload) || Some(payload.node_image()) != local.node_image
+    });
     let needs_store = beyond_image && spec.nodes.iter().any(|node| !record.placement(node).joined);
 
     // Containers that are to be replaced all go first, since a port may move from one to another.

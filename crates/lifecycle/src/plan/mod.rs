@@ -8,6 +8,7 @@ mod rollout;
 #[cfg(test)]
 mod tests;
 mod upkeep;
+mod wants;
 
 use kw_spec::{Node, NodeName, Role};
 use serde::Serialize;

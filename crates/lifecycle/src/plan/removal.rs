@@ -13,8 +13,11 @@ pub fn remove_node(after: &Record, observed: &Observed, node: &Node, delete_data
     let (on, is_up) = (Some(node), observed.facts(node).is_some());
     let object = observed.api.as_ref().ok().and_then(|api| api.nodes.get(node.name.as_str()));
     let is_ready = node_readiness(object).is_ok();
+    let has_images = after.registries.own.is_some() && node.role == Role::ControlPlane && is_up && is_ready;
+    let handed_over = plan.add_if(has_images && !delete_data, Action::HandOverImages, on, &[]);
     // Pods of a node that is not Ready protect no budget, and would never be seen to end.
-    let drained = plan.add_if(is_ready, Action::Drain(if is_up { Drain::ForGood } else { Drain::Unseen }), on, &[]);
+    let drained =
+        plan.add_if(is_ready, Action::Drain(if is_up { Drain::ForGood } else { Drain::Unseen }), on, &[&handed_over]);
     let departed = plan.add(Action::Depart, on, &[&drained]);
     let out = plan.add_if(node.role == Role::ControlPlane, Action::LeaveEtcd, on, &[&departed]);
 

@@ -14,6 +14,11 @@ pub fn roll_out(record: &Record, hops: &[Goal], serial: Option<usize>, backup: &
     let mut plan = Plan::default();
     // All are fetched first, so that a download that fails stops nothing halfway.
     let mut turn = hops.iter().fold(After::new(), |after, goal| plan.add(Action::FetchVersion(*goal), None, &[&after]));
+    let mut releases: Vec<_> = hops.iter().map(|goal| record.manifests(goal.version)).collect();
+    releases.dedup();
+    for manifests in releases.into_iter().filter(|manifests| !manifests.is_empty()) {
+        turn = plan.add(Action::FetchOverlay { manifests, adopt: false }, None, &[&turn]);
+    }
     for (index, &goal) in hops.iter().enumerate() {
         turn = hop(&mut plan, Hop { record, goal, earlier: hops[..index].last().copied() }, serial, backup, &turn);
     }
@@ -62,6 +67,21 @@ fn hop(plan: &mut Plan, hop: Hop, serial: Option<usize>, backup: &Path, after: &
     for phase in ApiPhase::ALL {
         updated.extend(plan.add(Action::Kubeadm(phase), None, &[&adopted]));
     }
+    updated.extend(plan.add_if(record.registries.own.is_some(), Action::InstallRegistry, None, &[&adopted]));
+    if record.spec.network.plugin.is_third_party() {
+        let fetched = plan.add(
+            Action::FetchOverlay { manifests: record.manifests(goal.version), adopt: true },
+            None,
+            &[&adopted],
+        );
+        let given: After = record
+            .spec
+            .nodes
+            .iter()
+            .flat_map(|node| plan.add(Action::InstallImages, Some(node), &[&fetched]))
+            .collect();
+        updated.extend(plan.add(Action::InstallOverlay, None, &[&given]));
+    }
     let working = plan.add(Action::AwaitAddons, None, &[&updated]);
     let mut last: After =
         record.spec.nodes.iter().flat_map(|node| plan.add(Action::Tidy, Some(node), &[&working])).collect();
@@ -90,7 +110,7 @@ fn node_steps(hop: Hop, node: &Node) -> impl Iterator<Item = Action> {
         (true, Action::StartKubelet),
         (is_control_plane, Action::AwaitControlPlane),
         (true, Action::AwaitNode),
-        (record.spec.network.plugin == Plugin::Builtin, Action::AwaitNetwork),
+        (record.spec.network.plugin != Plugin::None, Action::AwaitNetwork),
         (true, Action::Uncordon),
     ]
     .into_iter()

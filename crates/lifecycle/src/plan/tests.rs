@@ -42,7 +42,7 @@ fn ancestors<'a>(plan: &'a Plan, step: &Step) -> Vec<&'a Step> {
 
 #[test]
 fn creation_of_two_nodes() {
-    insta::assert_snapshot!(lines(&converge(&testing::record(1, 1), &testing::nothing())));
+    insta::assert_snapshot!(lines(&converge(&testing::record(1, 1), &Observed::nothing())));
 }
 
 #[test]

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use kw_spec::{Node, Role};
+use kw_spec::{ImageName, Node, Role};
 
 use super::{Action, After, Plan};
 
@@ -14,6 +14,8 @@ pub struct Update {
     pub proxies: bool,
     /// For the proxies, in place of the cluster's own.
     pub template: Option<String>,
+    /// To push into the cluster's registry.
+    pub images: Option<Vec<ImageName>>,
     /// Only this one.
     pub node: Option<String>,
 }
@@ -45,6 +47,10 @@ pub fn renew(nodes: &[&Node], api_is_up: bool) -> Plan {
 pub fn update(nodes: &[&Node], update: &Update, serial: Option<usize>) -> Plan {
     let mut plan = Plan::default();
     let mut turn = After::new();
+    if let Some(images) = &update.images {
+        let pushed = plan.add(Action::PushImages(images.clone()), None, &[]);
+        turn = nodes.iter().flat_map(|node| plan.add(Action::UpdateMembers, Some(node), &[&pushed])).collect();
+    }
     let packages = Action::UpdatePackages { will_reboot: update.reboot };
     for (wanted, action) in
         [(update.proxies, Action::RenderProxy), (update.packages, packages), (update.reboot, Action::Reboot)]

@@ -5,7 +5,7 @@ mod checks;
 mod survey;
 
 use futures::future::join_all;
-use kw_packages::{Architecture, Catalog};
+use kw_packages::Architecture;
 use kw_spec::{Cluster, Node};
 use miette::Diagnostic;
 
@@ -47,7 +47,6 @@ pub async fn admit(env: Environment, spec: Cluster, existing: Option<Record>, se
         && let Some(architecture) =
             found.iter().find_map(|(_, survey)| Architecture::of_machine(&survey.architecture).ok())
     {
-        Catalog::builtin().check_nodes(record.spec.kubernetes_version, architecture)?;
         record.architecture = architecture;
     }
     for (index, survey) in &found {

@@ -3,6 +3,7 @@
 //! A field that is added needs a default, so that older records still open.
 
 mod proven;
+mod registries;
 mod rollout;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -11,7 +12,7 @@ use std::path::PathBuf;
 
 use ipnet::Ipv4Net;
 use kw_host::Owner;
-use kw_packages::{Architecture, Payload};
+use kw_packages::{Architecture, Overlay, Payload};
 use kw_spec::{Cluster, Endpoint, Node, NodeName, Role};
 use serde::{Deserialize, Serialize};
 use time::OffsetDateTime;
@@ -19,6 +20,7 @@ use time::OffsetDateTime;
 use crate::{Error, Result};
 
 use proven::ServerSettings;
+pub(crate) use registries::{OwnRegistry, Registries};
 pub(crate) use rollout::{Goal, Target};
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -40,6 +42,11 @@ pub struct Record {
     /// Where an unfinished upgrade, or change of runtime, is taking them.
     #[serde(default)]
     pub(crate) target: Option<Target>,
+    /// Another project's pod network, once it has been fetched.
+    #[serde(default)]
+    pub(crate) overlay: Option<Overlay>,
+    #[serde(default)]
+    pub(crate) registries: Registries,
     /// In force while the audit log is on.
     #[serde(default)]
     pub(crate) audit_policy: Option<String>,

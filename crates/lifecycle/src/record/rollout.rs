@@ -1,7 +1,7 @@
 //! The part of the record that follows nodes on their way to another payload.
 
-use kw_packages::{InUse, Payload};
-use kw_spec::{Node, Runtime, Version};
+use kw_packages::{Catalog, InUse, Manifest, Order, Payload, Upstream};
+use kw_spec::{Node, Runtime, Source, Version};
 use serde::{Deserialize, Serialize};
 
 use super::Record;
@@ -20,6 +20,9 @@ pub(crate) struct Goal {
 pub(crate) struct Target {
     pub goal: Goal,
     pub payload: Payload,
+    /// It is another minor, which may call for another release of the pod network.
+    #[serde(default)]
+    pub changes_overlay: bool,
 }
 
 impl Goal {
@@ -46,7 +49,36 @@ impl Record {
             .collect();
         let versions =
             payloads.iter().map(|payload| payload.kubernetes).chain([self.spec.kubernetes_version]).collect();
-        InUse { versions, architecture: self.architecture, payloads }
+        InUse { versions, architecture: self.architecture, payloads, overlay: self.overlay.clone() }
+    }
+
+    /// Upstream's builds are newer in parts than the catalog's, so a cluster that has had them stays with them.
+    pub fn source(&self) -> Source {
+        let first =
+            Order::new(self.spec.kubernetes_version, self.architecture, self.spec.source).map(|order| order.source);
+        let held = self
+            .payload
+            .iter()
+            .chain(self.target.as_ref().filter(|_| self.is_committed()).map(|target| &target.payload));
+        held.map(|payload| payload.source).chain(first).max().unwrap_or_default()
+    }
+
+    /// The payload that this cluster gets for a version, having come by every minor on the way.
+    pub(crate) fn order(&self, version: Version) -> Result<Order> {
+        let listed = Catalog::builtin().kubernetes_versions();
+        let mut on_the_way = self.spec.kubernetes_version.minor + 1..version.minor;
+        let has_gap = on_the_way.any(|minor| listed.iter().all(|known| known.minor != minor));
+        Ok(Order::new(version, self.architecture, if has_gap { Source::Upstream } else { self.source() })?)
+    }
+
+    /// The pod network's releases for a version. They change only with the minor, and never for older ones.
+    pub(crate) fn manifests(&self, version: Version) -> Vec<Manifest> {
+        let offered = Upstream::builtin().manifests(self.spec.network.plugin, version);
+        let Some(current) = self.overlay.as_ref().map(|overlay| &overlay.manifests) else { return offered };
+        let is_older = offered.iter().zip(current).any(|(new, old)| new.version < old.version);
+        let is_moving = version.minors_past(self.spec.kubernetes_version) > 0
+            || self.target.as_ref().is_some_and(|target| target.changes_overlay && target.goal.version == version);
+        if is_moving && !is_older { offered } else { current.clone() }
     }
 
     pub(crate) fn payload_of(&self, node: &Node) -> Result<&Payload> {
@@ -85,7 +117,7 @@ impl Record {
 
     /// Makes the target's payload the cluster's own.
     pub(crate) fn adopt_target(&mut self) {
-        if let Some(Target { goal, payload }) = self.target.clone() {
+        if let Some(Target { goal, payload, .. }) = self.target.clone() {
             (self.spec.kubernetes_version, self.spec.runtime, self.payload) =
                 (goal.version, goal.runtime, Some(payload));
             self.nodes.values_mut().for_each(|placed| (placed.payload, placed.moving) = (None, false));

@@ -4,7 +4,7 @@ use kw_packages::{ImageRole, Payload};
 use kw_spec::yaml::Source;
 use serde_json::json;
 
-use super::{PROXY_PORT, machines, template};
+use super::{PROXY_PORT, machines, overlay, registry, template};
 use crate::Record;
 use crate::api::Object;
 
@@ -14,8 +14,8 @@ pub const SHARED_CLASS: &str = "shared";
 pub fn objects(record: &Record, payload: &Payload) -> Vec<Object> {
     let shared = machines::shared_path(&record.spec).display().to_string();
     let values = json!({
-        "agentImage": payload.image(ImageRole::Agent).reference(),
-        "dnsImage": payload.image(ImageRole::CoreDns).reference(),
+        "agentImage": record.image_name(payload.image(ImageRole::Agent)),
+        "dnsImage": record.image_name(payload.image(ImageRole::CoreDns)),
         "dnsAddress": record.spec.network.dns_address(),
         "dnsReplicas": if record.local.is_some() { record.spec.control_planes().count() } else { record.spec.nodes.len() }.min(2),
         "proxyPort": PROXY_PORT.to_string(),
@@ -27,14 +27,20 @@ pub fn objects(record: &Record, payload: &Payload) -> Vec<Object> {
         "sharedArgument": format!("--node-path={}", shared.replace('$', "$$")),
         "sharedPath": shared,
     });
-    let manifests = [template!("dns.yaml", &values), template!("agent.yaml", &values)];
-    let documents = manifests.iter().flat_map(|manifest| manifest.split("\n---\n"));
+    [template!("dns.yaml", &values), template!("agent.yaml", &values)].iter().flat_map(|text| parse(text)).collect()
+}
+
+/// One of our own templates, filled in.
+pub(super) fn parse(manifest: &str) -> Vec<Object> {
     let parse = |text: &str| Source::new("add-on", text.as_bytes())?.parse();
-    documents.map(|text| Object::new(parse(text).expect("tests parse every add-on"))).collect()
+    manifest.split("\n---\n").map(|text| Object::new(parse(text).expect("tests parse every add-on"))).collect()
 }
 
 pub fn workloads(record: &Record, payload: &Payload) -> Vec<Object> {
-    objects(record, payload).into_iter().filter(Object::is_workload).chain([kube_proxy()]).collect()
+    let ours =
+        objects(record, payload).into_iter().chain(registry::objects(record, payload)).filter(Object::is_workload);
+    let others = ["kube-proxy"].iter().chain(overlay::traits(record.spec.network.plugin).daemons);
+    ours.chain(others.map(|name| daemon_set(name))).collect()
 }
 
 /// What gives the user's kubeconfig its rights. kubeadm makes it only from 1.29, and its phases race to do so.
@@ -50,9 +56,9 @@ pub fn admins() -> Object {
     Object::new(serde_json::from_value(binding).expect("it has the fields of an object"))
 }
 
-/// kubeadm installs this one, so only its name is here.
-fn kube_proxy() -> Object {
-    let name = json!({ "apiVersion": "apps/v1", "kind": "DaemonSet", "metadata": { "name": "kube-proxy", "namespace": "kube-system" } });
+/// One that is not of our making, so only its name is here.
+fn daemon_set(name: &str) -> Object {
+    let name = json!({ "apiVersion": "apps/v1", "kind": "DaemonSet", "metadata": { "name": name, "namespace": "kube-system" } });
     Object::new(serde_json::from_value(name).expect("an object needs no more than this"))
 }
 

@@ -1,13 +1,12 @@
 //! Which ports a host opens, and to whom. `templates/firewall.sh` turns this into rules.
 
 use kw_host::File;
-use kw_spec::{Firewall, Plugin, PortRange, Role};
+use kw_spec::{Firewall, PortRange, Role};
 
 use super::node::NodeView;
-use super::{Component, template};
+use super::{Component, overlay, template};
 
 pub const SCRIPT: &str = "/etc/kubewright/firewall.sh";
-const VXLAN: PortRange = PortRange::udp(4789, 4789);
 const KUBELET: PortRange = PortRange::tcp(10250, 10250);
 
 impl NodeView<'_> {
@@ -28,11 +27,13 @@ impl NodeView<'_> {
         match self.node.role {
             Role::ControlPlane => {
                 to_all.push(PortRange::tcp(spec.api_server_port(), spec.api_server_port()));
+                to_all.extend(self.record.registries.own.as_ref().map(|own| PortRange::tcp(own.port, own.port)));
                 to_nodes.push(PortRange::tcp(2379, 2380));
             }
             Role::Worker => to_all.extend([PortRange::tcp(30000, 32767), PortRange::udp(30000, 32767)]),
         }
-        to_nodes.extend((spec.network.plugin == Plugin::Builtin).then_some(VXLAN));
+        let network = overlay::traits(spec.network.plugin);
+        to_nodes.extend(network.ports);
         let relay = [PortRange::tcp(53, 53), PortRange::udp(53, 53)].into_iter().filter(|_| self.needs_relay());
         let to_pods: Vec<PortRange> = relay.chain([KUBELET]).collect();
 
@@ -47,6 +48,7 @@ impl NodeView<'_> {
                 ports.iter().map(|port| format!("open {to} {} {} {}\n", port.protocol(), port.first, port.last)),
             );
         }
+        settings.extend(network.protocols.iter().map(|number| format!("protocol {number}\n")));
         let files = vec![
             File::executable(SCRIPT, include_str!("templates/firewall.sh")),
             File::public("/etc/kubewright/firewall.conf", settings),

@@ -88,7 +88,7 @@ fn common(record: &Record, payload: &Payload) -> Value {
         "clusterName": spec.name.dns_label(),
         "kubernetesVersion": format!("v{}", payload.kubernetes),
         "controlPlaneEndpoint": format!("127.0.0.1:{PROXY_PORT}"),
-        "imageRepository": IMAGE_REPOSITORY,
+        "imageRepository": record.registries.site.as_ref().map_or(IMAGE_REPOSITORY, |site| site.prefix()),
         "networking": { "podSubnet": spec.network.pod_subnet, "serviceSubnet": spec.network.service_subnet },
     })
 }

@@ -73,6 +73,9 @@ pub fn machine(record: &Record, node: &Node, image: &str) -> MachineSpec {
         target: port.node_port.get(),
         udp: port.protocol == Protocol::Udp,
     });
+    let registry = record.registries.own.as_ref().filter(|_| record.registry_node() == node);
+    let registry =
+        registry.map(|own| PortSpec { listen: (Ipv4Addr::LOCALHOST, own.port).into(), target: own.port, udp: false });
     MachineSpec {
         name: container_name(cluster, &node.name),
         hostname: node.name.to_string(),
@@ -80,7 +83,7 @@ pub fn machine(record: &Record, node: &Node, image: &str) -> MachineSpec {
         network: network_name(cluster),
         address: placement.address,
         mounts,
-        ports: api.into_iter().chain(ports).collect(),
+        ports: api.into_iter().chain(registry).chain(ports).collect(),
         environment: BTreeMap::new(),
     }
 }

@@ -9,7 +9,10 @@ pub mod firewall;
 pub mod kubeadm;
 pub mod machines;
 pub mod node;
+pub mod overlay;
 pub mod registration;
+pub mod registries;
+pub mod registry;
 pub mod runtime;
 
 use minijinja::syntax::SyntaxConfig;

@@ -3,20 +3,17 @@
 use std::net::Ipv4Addr;
 
 use kw_host::File;
-use kw_packages::{ImageRole, Payload};
+use kw_packages::{ImageRole, NodeImage, Payload};
 use kw_spec::{Node, Plugin, Role};
 use serde_json::{Value, json};
 
-use super::{Component, PROXY_PORT, kubeadm, template};
+use super::{Component, PROXY_PORT, kubeadm, overlay, template};
 use crate::Record;
 use crate::observe::Facts;
 
 /// On each node's loopback: where pods reach a resolver that is on the loopback too.
 const RELAY_ADDRESS: Ipv4Addr = Ipv4Addr::new(169, 254, 20, 53);
 const RELAY_RESOLV_CONF: &str = "/etc/kubewright/resolv.conf";
-
-/// Any host may come to have a peer on another subnet, so its pods leave room for the tunnel.
-const VXLAN_OVERHEAD: u32 = 50;
 
 pub const KUBELET_CERTIFICATE: &str = "/var/lib/kubelet/pki/kubelet-client-current.pem";
 pub const ETCD_MANIFEST: &str = "/etc/kubernetes/manifests/etcd.yaml";
@@ -42,17 +39,17 @@ impl NodeView<'_> {
             File::public("/etc/kubewright/rules.nft", template!("rules.nft", &values)),
             File::executable("/etc/kubewright/network.sh", template!("network.sh.j2", &values)),
         ];
-        let [runtime, registries] = self.runtime();
         let cni = self.has_builtin_network().then(|| File::public("/etc/cni/net.d/10-kubewright.conflist", self.cni()));
         let mut components = vec![
             Component::new("kernel", kernel).service("kubewright-kernel", template!("kernel.service", &values)),
             Component::new("network", network).service("kubewright-network", template!("network.service", &values)),
-            runtime,
+            self.runtime(),
             Component::new("cni", cni.into_iter().collect()),
-            registries,
+            self.registries(),
             self.api_proxy(),
             self.kubeadm(),
         ];
+        components.extend(self.logins());
         if self.needs_relay() {
             let resolv_conf = File::public(RELAY_RESOLV_CONF, template!("resolv.conf", &values));
             components.push(
@@ -66,7 +63,11 @@ impl NodeView<'_> {
     /// What names the cluster's members, and so changes when they do.
     pub fn membership(&self) -> Vec<Component> {
         let has_firewall = self.facts.marks.contains_key("firewall");
-        [self.api_proxy(), self.kubeadm()].into_iter().chain(has_firewall.then(|| self.firewall_members())).collect()
+        let optional = [
+            has_firewall.then(|| self.firewall_members()),
+            self.record.registries.own.as_ref().map(|_| self.registries()),
+        ];
+        [self.api_proxy(), self.kubeadm()].into_iter().chain(optional.into_iter().flatten()).collect()
     }
 
     pub fn api_proxy(&self) -> Component {
@@ -103,7 +104,16 @@ impl NodeView<'_> {
     }
 
     pub fn lacks_images(&self) -> bool {
-        self.facts.images.as_ref().is_none_or(|images| self.images().any(|image| !images.contains(&image.reference())))
+        self.lacks_any(self.payload_images())
+    }
+
+    pub fn lacks_overlay(&self) -> bool {
+        self.record.spec.network.plugin.is_third_party()
+            && (self.record.overlay.is_none() || self.lacks_any(self.record.overlay_images()))
+    }
+
+    fn lacks_any(&self, mut images: impl Iterator<Item = NodeImage>) -> bool {
+        self.facts.images.as_ref().is_none_or(|installed| images.any(|image| !image.is_among(installed)))
     }
 
     pub fn kubelet(&self) -> Component {
@@ -149,12 +159,19 @@ impl NodeView<'_> {
         }
     }
 
+    fn payload_images(&self) -> impl Iterator<Item = NodeImage> {
+        let is_control_plane = self.node.role == Role::ControlPlane;
+        let is_needed = move |role: ImageRole| match role {
+            ImageRole::Registry => is_control_plane && self.record.registries.own.is_some(),
+            other => is_control_plane || !other.is_control_plane(),
+        };
+        let needed = self.payload.images.iter().filter(move |image| is_needed(image.role));
+        needed.map(|image| image.on_node(self.record.registries.site.as_ref()))
+    }
+
     /// The images that this node needs.
-    pub fn images(&self) -> impl Iterator<Item = &kw_packages::Image> {
-        self.payload
-            .images
-            .iter()
-            .filter(|image| self.node.role == Role::ControlPlane || !image.role.is_control_plane())
+    pub fn images(&self) -> impl Iterator<Item = NodeImage> {
+        self.payload_images().chain(self.record.overlay_images())
     }
 
     /// The file from which the kubelet learns the resolvers that pods can reach.
@@ -188,7 +205,7 @@ impl NodeView<'_> {
         json!({
             "payload": self.payload.folder(),
             "runtime": self.payload.runtime_unit(),
-            "pause": self.payload.image(ImageRole::Pause).reference(),
+            "pause": record.image_name(self.payload.image(ImageRole::Pause)),
             "mayRaiseLimits": self.facts.may_raise_limits,
             "address": record.placement(self.node).address,
             "podRange": record.placement(self.node).pod_range,
@@ -209,13 +226,17 @@ impl NodeView<'_> {
     }
 
     fn cni(&self) -> String {
+        // Any host may come to have a peer on another subnet, so its pods leave room for the tunnel.
+        let overhead = if self.node.host.is_some() { overlay::traits(Plugin::Builtin).overhead } else { 0 };
+        let mtu =
+            self.record.spec.network.mtu.map_or(self.facts.mtu.unwrap_or(1500) - overhead, |mtu| mtu.get().into());
         let list = json!({
             "cniVersion": "0.4.0",
             "name": "kubewright",
             "plugins": [
                 {
                     "type": "ptp",
-                    "mtu": self.facts.mtu.unwrap_or(1500) - if self.node.host.is_some() { VXLAN_OVERHEAD } else { 0 },
+                    "mtu": mtu,
                     "ipam": {
                         "type": "host-local",
                         // In memory: no pod outlives a reboot, so no lease should.

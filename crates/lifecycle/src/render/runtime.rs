@@ -19,25 +19,15 @@ const CAPABILITIES: &str = "CHOWN DAC_OVERRIDE DAC_READ_SEARCH FOWNER FSETID KIL
     SETFCAP MAC_OVERRIDE MAC_ADMIN SYSLOG WAKE_ALARM BLOCK_SUSPEND AUDIT_READ PERFMON BPF CHECKPOINT_RESTORE";
 
 impl NodeView<'_> {
-    /// The service, and its registries.
-    pub(super) fn runtime(&self) -> [Component; 2] {
+    pub(super) fn runtime(&self) -> Component {
         let all = self.record.spec.registries.iter().chain(self.node.system.registries.iter().flatten());
         let insecure: BTreeSet<&RegistryName> =
             all.filter(|registry| registry.insecure).map(|registry| &registry.name).collect();
         let mut values = self.values();
         let Some(crio) = &self.payload.crio else {
             let config = File::public(CONTAINERD_CONFIG, template!("containerd.toml", &values));
-            let hosts = |name| {
-                File::public(
-                    format!("/etc/containerd/certs.d/{name}/hosts.toml"),
-                    template!("hosts.toml", &json!({ "name": name })),
-                )
-            };
-            return [
-                Component::new("containerd", vec![config])
-                    .service("containerd", template!("containerd.service", &values)),
-                Component::new("registries", insecure.into_iter().map(hosts).collect()),
-            ];
+            return Component::new("containerd", vec![config])
+                .service("containerd", template!("containerd.service", &values));
         };
         (values["crio"], values["insecure"]) = (json!(crio.folder()), json!(insecure));
         values["needsVersionFile"] = json!(crio.version < crate::release::CRIO_WITHOUT_VERSION_FILE);
@@ -53,9 +43,6 @@ impl NodeView<'_> {
         if confined {
             files.push(File::executable("/etc/kubewright/crio/crun", template!("crun.sh.j2", &values)));
         }
-        [
-            Component::new("crio", files).service("crio", template!("crio.service", &values)),
-            Component::new("registries", Vec::new()),
-        ]
+        Component::new("crio", files).service("crio", template!("crio.service", &values))
     }
 }

@@ -8,8 +8,8 @@ use crate::{Error, Record, Result};
 
 type Reading<'a> = &'a dyn Fn(&Cluster) -> String;
 
-/// Fills in what a file leaves to the cluster: hosts' names, its labels, its runtime, and a pod network that was
-/// installed later.
+/// Fills in what a file leaves to the cluster: hosts' names, its labels, its runtime, and a pod network or an
+/// add-on that was installed later.
 pub fn carry_over(record: &Record, wanted: &mut Cluster) {
     for node in wanted.nodes.iter_mut().filter(|node| node.unnamed) {
         if let Some(member) = record.spec.nodes.iter().find(|member| member.is_on(&node.title())) {
@@ -23,8 +23,9 @@ pub fn carry_over(record: &Record, wanted: &mut Cluster) {
         wanted.runtime = record.goal().runtime;
     }
     if wanted.network.plugin == Plugin::None {
-        wanted.network.plugin = record.spec.network.plugin;
+        (wanted.network.plugin, wanted.network.mtu) = (record.spec.network.plugin, record.spec.network.mtu);
     }
+    wanted.addons.registry = wanted.addons.registry.take().or(record.spec.addons.registry.clone());
 }
 
 /// Clients may still use the names that the file no longer gives the API.
@@ -78,6 +79,14 @@ pub fn check_fixed(current: &Cluster, wanted: &Cluster) -> Result<()> {
 pub fn check_change(record: &Record, wanted: &Cluster) -> Result<()> {
     let (current, name) = (&record.spec, &record.spec.name);
     check_fixed(current, wanted)?;
+    // One that could never be fetched has left nothing behind.
+    let (first, second) = (current.network.plugin, wanted.network.plugin);
+    if first != second && (first == Plugin::Builtin || record.overlay.is_some()) {
+        return Err(Error::refused(
+            format!("cluster {name} has {first}, and {second} cannot be installed over it"),
+            format!("a cluster keeps its pod network; in its file, that is `network.plugin: {}`", first.name()),
+        ));
+    }
     for node in &current.nodes {
         match wanted.node(&node.name) {
             Some(same) if same.address.is_some_and(|address| address != record.placement(node).address) => {

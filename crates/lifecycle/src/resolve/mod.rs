@@ -2,6 +2,7 @@
 
 mod changes;
 mod losses;
+mod registries;
 mod support;
 mod upgrades;
 
@@ -10,17 +11,18 @@ use std::net::Ipv4Addr;
 
 use ipnet::Ipv4Net;
 use kw_host::{Owner, Survey};
-use kw_packages::{Architecture, Catalog, Digest};
+use kw_packages::{Architecture, Digest};
 use kw_spec::{Cluster, Role};
 
-use crate::record::{Local, Placement};
+use crate::record::{Local, Placement, Registries};
 use crate::render::machines;
 use crate::{Error, Record, Result, Stage};
 
 pub use changes::{carry_over, check_change, check_fixed, check_host, keep_names};
 pub use losses::account_for_losses;
+pub use registries::{access, check_logins, place_registry, read_authorities, read_authority};
 pub use support::{check_support, choose_runtime, even_count, notices};
-pub use upgrades::{hops, next_payload, path};
+pub use upgrades::{hops, next_payload, path, waypoints};
 
 /// Where clusters' networks go, in order of preference. The first two are outside the ranges from
 /// which Docker makes its own networks, so a cluster's subnet is still free after a prune.
@@ -48,7 +50,6 @@ fn spread(owner: &Owner) -> usize {
 
 pub fn new_record(spec: Cluster, owner: Owner, endpoint: &str, taken: &Taken) -> Result<Record> {
     let architecture = Architecture::of_machine(&taken.survey.architecture)?;
-    Catalog::builtin().check_nodes(spec.kubernetes_version, architecture)?;
     let subnet = choose_subnet(&spec, &owner, taken)?;
     let local = Local { endpoint: endpoint.to_owned(), owner, subnet, node_image: None };
     let mut record = Record::new(spec, architecture, Some(local));
@@ -61,6 +62,8 @@ impl Record {
         let founder = spec.control_planes().next().expect("a checked cluster has a control plane").name.clone();
         Self {
             founder,
+            registries: Registries { site: spec.image_registry.clone(), ..Registries::default() },
+            overlay: None,
             spec,
             stage: Stage::Creating,
             unverified: false,

@@ -1,20 +1,14 @@
 //! What a file may ask for that this program does not have, and what the user should know beforehand.
 
-use kw_packages::Store;
-use kw_spec::{Cluster, Plugin, Runtime};
+use kw_packages::{Store, Upstream};
+use kw_spec::{Cluster, Plugin, Runtime, Source};
 
 use crate::render::node::proxy_config;
 use crate::{Error, Record, Result, Stage};
 
 /// What is named is never passed over, or replaced with something else.
 pub fn check_support(spec: &Cluster) -> Result<()> {
-    let missing = |what: &str, hint: &str| Err(Error::usage(format!("this version of kubewright has no {what}"), hint));
-    if !matches!(spec.network.plugin, Plugin::Builtin | Plugin::None) {
-        return missing(
-            &format!("{:?} network", spec.network.plugin),
-            "use `builtin`, or name none and install one yourself",
-        );
-    }
+    Upstream::builtin().check(spec.kubernetes_version)?;
     if let Some(template) = &spec.api.proxy_template {
         proxy_config(template, &[std::net::Ipv4Addr::LOCALHOST], spec.api_server_port()).map_err(|reason| {
             Error::usage(
@@ -50,14 +44,21 @@ pub fn notices(record: &Record) -> Vec<String> {
             spec.name
         ));
     }
-    if record.stage == Stage::Creating && record.local.is_none() {
+    if record.stage == Stage::Creating && record.local.is_none() && record.source() == Source::Catalog {
         let version = spec.kubernetes_version;
         notices.push(format!(
             "the catalog's etcd and CoreDNS are not those that kubeadm would choose for Kubernetes {version}"
         ));
-        if let Some(registry) = &spec.image_registry {
-            notices.push(format!("hosts can pull from {registry}, but Kubernetes' own images come from the store"));
-        }
+    }
+    if record.overlay.is_none() {
+        let has_firewalld = spec.nodes.iter().any(|node| node.system.firewall == Some(kw_spec::Firewall::Firewalld));
+        notices.extend(match spec.network.plugin {
+            Plugin::Weave => Some("Weave Net's makers have ended it, and it gets no security fixes".to_owned()),
+            Plugin::Calico | Plugin::Multus if has_firewalld => {
+                Some("Calico's makers ask for firewalld to be off".to_owned())
+            }
+            _ => None,
+        });
     }
     notices
 }

@@ -1,13 +1,23 @@
 //! Where a cluster may go from the version that it has, and what it then runs.
 
-use kw_packages::{Catalog, ImageRole, Payload, Store};
-use kw_spec::{Runtime, Version};
+use kw_packages::{Catalog, ImageRole, Payload, Store, Upstream};
+use kw_spec::{Runtime, Source, Version};
 
 use crate::record::Goal;
 use crate::{Error, Record, Result};
 
 /// The oldest 3.5 from which etcd may go to 3.6. Before it, removed members can reappear.
 const ETCD_BEFORE_3_6: Version = Version::new(3, 5, 32);
+
+/// The versions that a cluster is offered, oldest first: those of its own source, and upstream's where that lacks a minor.
+pub fn waypoints(source: Source) -> Vec<Version> {
+    let mut known = if source == Source::Catalog { Catalog::builtin().kubernetes_versions() } else { Vec::new() };
+    let lacked =
+        Upstream::builtin().kubernetes_versions().filter(|version| known.iter().all(|own| own.minor != version.minor));
+    known.extend(lacked.collect::<Vec<_>>());
+    known.sort();
+    known
+}
 
 /// The newest of `known` in each minor on the way, and then `to`.
 pub fn path(from: Version, to: Version, known: &[Version]) -> Result<Vec<Version>> {
@@ -17,31 +27,19 @@ pub fn path(from: Version, to: Version, known: &[Version]) -> Result<Vec<Version
             "to go back, restore a backup of the older version onto fresh hosts",
         ));
     }
-    let newest = |distance| {
-        known.iter().copied().filter(|version| version.minors_past(from) == distance).max().ok_or_else(|| {
-            Error::refused(
-                format!(
-                    "the way from {from} to {to} leads through 1.{}, which the catalog lacks",
-                    i32::from(from.minor) + distance
-                ),
-                "no minor may be skipped; create a new cluster, and move the workloads",
-            )
-        })
-    };
-    (1..to.minors_past(from)).map(newest).chain([Ok(to)]).collect()
+    Upstream::builtin().check(to)?;
+    let newest = |distance| known.iter().copied().filter(|version| version.minors_past(from) == distance).max();
+    Ok((1..to.minors_past(from)).filter_map(newest).chain([to]).collect())
 }
 
 /// The goals that lead to `goal`, each checked. There is none for a cluster that is there already.
 pub fn hops(record: &Record, goal: Goal, may_walk: bool, store: &Store) -> Result<Vec<Goal>> {
-    let (catalog, name) = (Catalog::builtin(), &record.spec.name);
+    let name = &record.spec.name;
     let under_way = record.goal();
     // Once a node has the new version there is no way back, and no other way on.
     let committed = record.is_committed();
     let from = under_way.version;
-    if goal.version > from {
-        catalog.check_nodes(goal.version, record.architecture)?;
-    }
-    let versions = path(from, goal.version, &catalog.kubernetes_versions())?;
+    let versions = path(from, goal.version, &waypoints(record.source()))?;
     if versions.len() > 1 && !may_walk {
         return Err(Error::refused(
             format!("Kubernetes cannot skip a minor, as it would from {from} to {}", goal.version),
@@ -64,14 +62,18 @@ pub fn hops(record: &Record, goal: Goal, may_walk: bool, store: &Store) -> Resul
         record.payload.iter().flat_map(|payload| &payload.crio).any(|own| own.version.minors_past(hop.version) == 0)
     };
     for hop in hops.iter().filter(|hop| hop.runtime == Runtime::Crio && !has_own(hop)) {
-        store.crio(hop.version, record.architecture)?;
+        if Upstream::builtin().crio_for(hop.version).is_none() {
+            store.crio(hop.version, record.architecture)?;
+        }
     }
     Ok(hops)
 }
 
 /// `offered`, but for the parts that must stay as they are in `current`, with a notice for each.
 pub fn next_payload(current: &Payload, mut offered: Payload) -> Result<(Payload, Vec<String>)> {
-    let versions = |old: &str, new: &str| old.parse::<Version>().ok().zip(new.parse::<Version>().ok());
+    // An official etcd's tag ends in the number of its image.
+    let version = |tag: &str| tag.split('-').next()?.parse::<Version>().ok();
+    let versions = |old: &str, new: &str| version(old).zip(version(new));
     if versions(&current.containerd, &offered.containerd).is_some_and(|(old, new)| new < old) {
         return Err(Error::refused(
             format!("the store's containerd {} is older than the nodes' {}", offered.containerd, current.containerd),
@@ -123,6 +125,7 @@ mod tests {
             ("3.5.21", "3.5.16", "3.5.21"),
             ("3.5.21", "3.6.5", "3.5.21"),
             ("3.5.32", "3.6.5", "3.6.5"),
+            ("3.5.24-0", "3.5.16", "3.5.24-0"),
             ("3.4.13", "3.6.5", "3.4.13"),
         ] {
             let (payload, notices) = next_payload(&with(old), with(new)).unwrap();
@@ -137,9 +140,10 @@ mod tests {
         fn a_path_never_skips_and_never_descends(
             from in prop::sample::select(Catalog::builtin().kubernetes_versions()),
             to in prop::sample::select(Catalog::builtin().kubernetes_versions()),
+            source in prop::sample::select(&[Source::Catalog, Source::Upstream][..]),
         ) {
-            let Ok(versions) = path(from, to, &Catalog::builtin().kubernetes_versions()) else {
-                prop_assert!(to < from || from.minor < 26 && to.minor > 28);
+            let Ok(versions) = path(from, to, &waypoints(source)) else {
+                prop_assert!(to < from);
                 return Ok(());
             };
             prop_assert_eq!(versions.last(), Some(&to));

@@ -6,16 +6,20 @@ use kube::Api;
 use kube::api::{Patch, PatchParams};
 use serde_json::json;
 
-use crate::api::Answer;
+use crate::api::{Answer, Object};
 use crate::observe::{self, PHASES};
 use crate::render::addons;
 use crate::render::kubeadm::ApiPhase;
 use crate::{Context, Result};
 
 pub async fn apply(context: &Context) -> Result<()> {
-    let client = context.api()?;
     let record = context.record();
-    let objects = addons::objects(&record, record.payload()?);
+    apply_stale(context, &addons::objects(&record, record.payload()?)).await
+}
+
+/// Applies those that were last applied otherwise, or never.
+pub async fn apply_stale(context: &Context, objects: &[Object]) -> Result<()> {
+    let client = context.api()?;
     let applied = try_join_all(objects.iter().map(|object| object.applied(&client))).await?;
     let stale = objects
         .iter()
@@ -31,13 +35,25 @@ pub async fn apply(context: &Context) -> Result<()> {
 }
 
 pub async fn kubeadm(context: &Context, phase: ApiPhase) -> Result<()> {
-    let (record, client) = (context.record(), context.api()?);
-    let (key, digest) = phase.mark(&record, record.payload()?);
+    let record = context.record();
+    let work = async {
+        addons::admins().apply(&context.api()?).await?;
+        super::Site::open(context, &context.serving()?).await?.kubeadm(phase.words()).await
+    };
+    once(context, phase.mark(&record, record.payload()?), work).await
+}
+
+/// Does `work` unless the cluster has its mark, and then leaves that mark.
+pub async fn once(
+    context: &Context,
+    (key, digest): (String, String),
+    work: impl Future<Output = Result<()>>,
+) -> Result<()> {
+    let client = context.api()?;
     if observe::phases(&client).await?.get(&key) == Some(&digest) {
         return Ok(());
     }
-    addons::admins().apply(&client).await?;
-    super::Site::open(context, &context.serving()?).await?.kubeadm(phase.words()).await?;
+    work.await?;
     // Each phase is a field manager of its own, so that it leaves the others' keys alone.
     let params = PatchParams::apply(&format!("kubewright-{key}")).force();
     let mark = Patch::Apply(

@@ -4,6 +4,7 @@ use kw_host::{Command, File};
 
 use super::{Site, firewall};
 use crate::render::edits::{Merged, merge_toml};
+use crate::render::registries::{LOGINS, logins_file};
 use crate::render::runtime::CONTAINERD_CONFIG;
 use crate::render::{Change, Component};
 use crate::{Error, Result};
@@ -20,6 +21,9 @@ pub async fn run(site: &Site<'_>, warn: impl Fn(String)) -> Result<()> {
             config.content = with_others_settings(site, &config.content, warn).await?.into();
         }
         files.push(base);
+    }
+    if components.iter().any(|component| component.made.contains(&LOGINS)) {
+        files.push(logins_file(&site.record, &*site.context.secrets()?));
     }
     apply(site, &components, &files).await
 }
@@ -75,5 +79,10 @@ async fn apply(site: &Site<'_>, components: &[Component], files: &[File]) -> Res
         site.host.run(&firewall::script("members")).await?;
     }
     site.activate(&components).await?;
+    // containerd reads its registries' files for each pull, and CRI-O only when it is told to.
+    if site.facts.active_units.contains("crio") && components.iter().any(|component| component.name == "registries") {
+        const RELOAD: &str = r#"process=$(systemctl show --property MainPID --value crio.service); [ "$process" = 0 ] || kill -s HUP "$process""#;
+        site.host.run(&Command::script("reload-crio", RELOAD)).await?;
+    }
     site.mark(&components).await
 }

@@ -60,7 +60,7 @@ async fn apply_guarded(site: &Site<'_>, install_firewalld: bool) -> Result<()> {
     if install_firewalld {
         // Some packages start it at once, so the way in for SSH must be there first.
         site.host.run(&script("stage")).await?;
-        host::install_package(&*site.host, "firewalld").await?;
+        host::install_package(site, "firewalld").await?;
     }
     let disarm = Command::new("systemctl").args(["stop", &format!("{UNDO_TIMER}.timer")]);
     let _ = site.host.run(&disarm).await;

@@ -1,6 +1,6 @@
 //! A host that is not ours alone: claiming it, installing its own packages, and giving it back.
 
-use kw_host::{Command, File, Host};
+use kw_host::{Command, File};
 use kw_spec::Node;
 
 use super::Site;
@@ -22,15 +22,20 @@ pub async fn claim(site: &Site<'_>) -> Result<()> {
             ),
         ));
     }
-    site.host.write(&[File::public("/etc/kubewright/member", site.record.membership() + "\n")]).await?;
-    if !site.facts.has_tar {
-        install_package(&*site.host, "tar").await?;
-    }
-    Ok(())
+    Ok(site.host.write(&[File::public("/etc/kubewright/member", site.record.membership() + "\n")]).await?)
 }
 
-pub async fn install_package(host: &dyn Host, name: &str) -> Result<()> {
-    host.run(&Command::script("install-package", include_str!("install-package.sh")).arg(name)).await?;
+/// From what a bundle brought for the host's release, and otherwise from the host's own repositories.
+pub async fn install_package(site: &Site<'_>, name: &str) -> Result<()> {
+    const RELEASE: &str = r#". /etc/os-release; [ "${ID-}" != debian ] || echo "${VERSION_CODENAME-}""#;
+    let command = Command::script("install-package", include_str!("install-package.sh")).arg(name);
+    let release = site.host.run(&Command::script("find-release", RELEASE)).await?;
+    if let Some(mut repository) = site.context.env.store.host_packages(release.trim(), site.record.architecture).await?
+        && site.host.feed(&command.clone().arg("from-input"), &mut repository).await.is_ok()
+    {
+        return Ok(());
+    }
+    site.host.run(&command).await?;
     Ok(())
 }
 

@@ -1,14 +1,29 @@
 #!/bin/sh
-# Installs the package $1 from the host's own repositories.
+# Installs the package $1 from the host's own repositories. With a $2, a repository for apt comes on
+# standard input as a tar archive, and is the only one.
 set -eu
+export DEBIAN_FRONTEND=noninteractive
+install() { apt-get -q -y -o DPkg::Lock::Timeout=300 --no-install-recommends install "$@"; }
+
+if [ -n "${2-}" ]; then
+    folder=$(mktemp -d /var/tmp/kubewright-packages.XXXXXX)
+    trap 'rm -r "$folder"' EXIT
+    tar -x -m -f - -C "$folder"
+    chmod 755 "$folder"
+    mkdir -p "$folder/lists/partial"
+    echo "deb [trusted=yes] file:$folder ./" >"$folder/sources.list"
+    # The host's own lists and caches stay as they are.
+    set -- "$1" -o Dir::Etc::SourceList="$folder/sources.list" -o Dir::Etc::SourceParts=/dev/null \
+        -o Dir::State::Lists="$folder/lists" -o Dir::Cache::pkgcache= -o Dir::Cache::srcpkgcache=
+    (shift && apt-get -q "$@" update)
+    install "$@"
+    exit
+fi
+
 # shellcheck source=/dev/null
 . /etc/os-release
 case " ${ID-} ${ID_LIKE-} " in
-    *" debian "* | *" ubuntu "*)
-        export DEBIAN_FRONTEND=noninteractive
-        install() { apt-get -q -y -o DPkg::Lock::Timeout=300 --no-install-recommends install "$1"; }
-        install "$1" 2>/dev/null || { apt-get -q update && install "$1"; }
-        ;;
+    *" debian "* | *" ubuntu "*) install "$1" 2>/dev/null || { apt-get -q update && install "$1"; } ;;
     *" suse "* | *" sles "*) ZYPP_LOCK_TIMEOUT=300 zypper --non-interactive install --no-recommends "$1" ;;
     *) dnf --assumeyes --setopt=install_weak_deps=False install "$1" ;;
 esac

@@ -13,9 +13,11 @@ mod host;
 mod images;
 mod kubelet;
 mod machine;
+mod overlay;
 mod packages;
 mod readiness;
 mod register;
+mod registry;
 mod restore;
 mod rollout;
 mod static_pods;
@@ -85,6 +87,9 @@ pub async fn run(context: &Context, step: &Step, reporter: &Reporter) -> Result<
     let warn = |message| reporter(step, Event::Warning(message));
     match &step.action {
         Action::FetchPackages => packages::fetch(context, step, reporter).await,
+        Action::FetchOverlay { manifests, adopt } => {
+            packages::fetch_overlay(context, manifests, *adopt, step, reporter).await
+        }
         Action::CreateNetwork => Ok(provider().create_network(owner(), &machines::network(&record)).await?),
         Action::CreateVolume(name) => Ok(provider().create_volume(owner(), name).await?),
         Action::CreateMachine => machine::create(context, node()).await,
@@ -135,6 +140,13 @@ pub async fn run(context: &Context, step: &Step, reporter: &Reporter) -> Result<
         Action::RegisterNode => register::run(context, node()).await,
         Action::Kubeadm(phase) => addons::kubeadm(context, *phase).await,
         Action::ApplyAddons => addons::apply(context).await,
+        Action::InstallOverlay => overlay::install(context).await,
+        Action::InstallRegistry => registry::install(context).await,
+        Action::AwaitRegistry => registry::await_ready(context).await,
+        Action::PushImages(names) => {
+            registry::push(context, packages::supply(context, step, reporter).await?, names, warn).await
+        }
+        Action::HandOverImages => registry::hand_over(context, node()).await,
         Action::AwaitNode => readiness::node(context, node()).await,
         Action::AwaitNetwork => readiness::network(context, node()).await,
         Action::AwaitAccount => readiness::account(context).await,

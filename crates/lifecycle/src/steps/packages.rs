@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use futures::future::try_join_all;
-use kw_packages::{Builder, Payload, Supply};
+use kw_packages::{Builder, Manifest, Payload, Supply};
 use kw_spec::Runtime;
 
 use super::Site;
@@ -12,17 +12,14 @@ use crate::record::Goal;
 use crate::render::node::NodeView;
 use crate::{Context, Error, Event, Record, Reporter, Result, Step};
 
-async fn supply(context: &Context, step: &Step, reporter: &Reporter) -> Result<Supply> {
+pub async fn supply(context: &Context, step: &Step, reporter: &Reporter) -> Result<Supply> {
     let builder = match &context.record().local {
         Some(local) => Some(Builder { engine: context.engine()?.clone(), owner: local.owner.clone() }),
         None => Builder::if_any(&context.env.home.root().display().to_string()).await,
     };
     let (step, reporter) = (step.clone(), reporter.clone());
-    Ok(Supply {
-        store: context.env.store.clone(),
-        builder,
-        progress: Arc::new(move |progress| reporter(&step, Event::Progress(progress))),
-    })
+    let progress = Arc::new(move |progress| reporter(&step, Event::Progress(progress)));
+    Ok(Supply { builder, progress, ..context.supply()? })
 }
 
 pub async fn fetch(context: &Context, step: &Step, reporter: &Reporter) -> Result<()> {
@@ -31,10 +28,10 @@ pub async fn fetch(context: &Context, step: &Step, reporter: &Reporter) -> Resul
     let is_in_use = context.restoring.is_none() && record.nodes.values().any(|placed| placed.joined);
     let mut payload = match record.payload.clone() {
         Some(payload) => payload,
-        None => supply.payload(record.spec.kubernetes_version, record.architecture).await?,
+        None => supply.payload(record.order(record.spec.kubernetes_version)?).await?,
     };
     if record.spec.runtime == Runtime::Crio && (payload.crio.is_none() || !is_in_use) {
-        payload.crio = Some(supply.store.crio(payload.kubernetes, record.architecture)?);
+        payload.crio = Some(supply.crio(payload.kubernetes, record.architecture).await?);
     }
 
     let image = record.local.as_ref().and_then(|local| local.node_image.as_ref());
@@ -56,7 +53,7 @@ pub async fn fetch(context: &Context, step: &Step, reporter: &Reporter) -> Resul
                        images that were loaded into its nodes must be loaded again";
         reporter(step, Event::Warning(message.to_owned()));
     }
-    let payload = if payload.crio.is_some() { supply.whole(payload).await? } else { payload };
+    let payload = if record.needs_more_than_its_node_image(&payload) { supply.whole(payload).await? } else { payload };
     context.amend(|record| {
         record.local.iter_mut().for_each(|local| local.node_image = Some(payload.node_image()));
         record.payload = Some(payload);
@@ -83,20 +80,43 @@ pub async fn fetch_version(context: &Context, goal: Goal, step: &Step, reporter:
     let payload = match &record.target {
         Some(target) if target.goal == goal => target.payload.clone(),
         _ if goal.version == record.spec.kubernetes_version && !goal.reinstall => record.payload()?.clone(),
-        _ => supply.payload(goal.version, record.architecture).await?,
+        _ => supply.payload(record.order(goal.version)?).await?,
     };
+    let has_crio = record.payload()?.crio.as_ref().is_some_and(|own| own.version.minors_past(goal.version) == 0);
+    if goal.runtime == Runtime::Crio && !has_crio {
+        supply.crio(goal.version, record.architecture).await?;
+    }
     context.note_fetched(supply.whole(payload).await?);
+    Ok(())
+}
+
+pub async fn fetch_overlay(
+    context: &Context,
+    manifests: &[Manifest],
+    adopt: bool,
+    step: &Step,
+    reporter: &Reporter,
+) -> Result<()> {
+    let overlay =
+        supply(context, step, reporter).await?.overlay(manifests.to_vec(), context.record().architecture).await?;
+    if adopt { context.amend(|record| record.overlay = Some(overlay)) } else { Ok(()) }
+}
+
+/// Unpacks those of a payload's folders that the host lacks.
+pub async fn unpack(site: &Site<'_>, payload: &Payload) -> Result<()> {
+    let store = &site.context.env.store;
+    if !site.facts.has_tar && !payload.lend_tar(store, &*site.host).await? {
+        super::host::install_package(site, "tar").await?;
+    }
+    payload.install(store, &*site.host, &site.facts.installed).await?;
+    // Some facts are found with the payload's own programs.
+    site.context.forget_facts(&site.node);
     Ok(())
 }
 
 pub async fn install_programs(site: &Site<'_>) -> Result<()> {
     let view = site.view()?;
-    if !view.has_programs() {
-        view.payload.install(&site.context.env.store, &*site.host, &site.facts.installed).await?;
-        // Some facts are found with the payload's own programs.
-        site.context.forget_facts(&site.node);
-    }
-    Ok(())
+    if view.has_programs() { Ok(()) } else { unpack(site, view.payload).await }
 }
 
 pub async fn install_images(site: &Site<'_>, warn: impl Fn(String)) -> Result<()> {
@@ -119,7 +139,8 @@ pub async fn install_own_images(
         Some(installed) => installed,
         None => view.payload.installed_images(&*site.host).await?,
     };
-    let missing = view.images().filter(|image| !installed.contains(&image.reference()));
-    try_join_all(missing.map(|image| view.payload.install_image(image, &site.context.env.store, &*site.host))).await?;
+    let missing = view.images().filter(|image| !image.is_among(&installed));
+    let store = &site.context.env.store;
+    try_join_all(missing.map(async |image| view.payload.install_image(&image, store, &*site.host).await)).await?;
     Ok(())
 }

@@ -55,13 +55,17 @@ pub async fn others(context: &Context, node: &Node) -> Result<()> {
 }
 
 pub async fn addons(context: &Context) -> Result<()> {
-    let (record, client) = (context.record(), context.api()?);
+    let record = context.record();
     let mut workloads = addons::workloads(&record, record.payload()?);
     // Without a pod network no node is Ready, and only DaemonSets run.
     workloads
         .retain(|workload| record.spec.network.plugin != Plugin::None || workload.title().starts_with("DaemonSet"));
+    rolled_out(context, "the add-ons", &workloads).await
+}
+
+pub async fn rolled_out(context: &Context, what: &str, workloads: &[api::Object]) -> Result<()> {
     // A DaemonSet updates one node at a time.
-    let wait = context.env.wait("the add-ons", 180 + 20 * record.spec.nodes.len() as u64);
+    let (wait, client) = (context.env.wait(what, 180 + 30 * context.record().spec.nodes.len() as u64), context.api()?);
     let check = async || {
         let found = try_join_all(workloads.iter().map(|workload| workload.shortfall(&client, true))).await;
         found.map_err(|error| error.to_string())?.into_iter().flatten().next().map_or(Ok(()), Err)
@@ -122,6 +126,8 @@ pub async fn network(context: &Context, node: &Node) -> Result<()> {
     // A worker that is down may be unknown to a backup, and then has no route.
     let peers =
         record.spec.nodes.iter().filter(|node| context.restoring.is_none() || context.has_reached(node)).count() - 1;
+    // Only our own network's routes can be told from others.
+    let peers = if record.spec.network.plugin == Plugin::Builtin { peers } else { 0 };
     let command = Command::script("await-network", include_str!("await-network.sh"))
         .arg(record.payload_of(node)?.folder())
         .arg(record.spec.network.dns_address())

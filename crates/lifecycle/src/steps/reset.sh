@@ -52,7 +52,10 @@ done
 
 doomed='/var/lib/kubelet /var/lib/etcd/member /etc/kubernetes/manifests
     /etc/kubernetes/pki /var/log/pods /var/log/containers /opt/kubewright /run/containers/kubewright /var/lib/containers/kubewright
-    /var/lib/kubewright/packed-images'
+    /var/lib/kubewright/packed-images /var/lib/kubewright/policy'
+# What another project's pod network has left. Our own has only the one file.
+overlay=$(find /etc/cni/net.d -maxdepth 1 \( -name '*calico*' -o -name '*weave*' \) 2>/dev/null || true)
+[ -z "$overlay" ] || doomed="$doomed /var/lib/calico /var/log/calico /var/lib/weave /var/lib/cni/multus /etc/cni/net.d"
 [ -z "$containerd" ] || doomed="$doomed /var/lib/containerd /run/containerd"
 # Our CRI-O may have been replaced by containerd since, and the cache is podman's too.
 if [ -d /etc/kubewright/crio ] && { [ -n "$crio" ] || ! systemctl cat crio.service >/dev/null 2>&1; }; then
@@ -60,7 +63,7 @@ if [ -d /etc/kubewright/crio ] && { [ -n "$crio" ] || ! systemctl cat crio.servi
     [ -e /var/lib/containers/storage ] || doomed="$doomed /var/lib/containers/cache"
     rmdir /etc/crio/auth /etc/crio/policies /etc/crio 2>/dev/null || true
 fi
-[ "$4" = keep-data ] || doomed="$doomed /var/lib/kubewright/volumes $(echo /var/lib/etcd/before-restore-*)"
+[ "$4" = keep-data ] || doomed="$doomed /var/lib/kubewright/volumes /var/lib/kubewright/registry $(echo /var/lib/etcd/before-restore-*)"
 for folder in $doomed; do
     mounted=$(mounts_under "$folder")
     if [ -n "$mounted" ]; then
@@ -78,18 +81,26 @@ fi
 [ ! -e /etc/kubewright/firewall.conf ] || sh /etc/kubewright/firewall.sh undo
 if [ -n "${programs-}" ]; then
     for family in iptables ip6tables; do
-        # Only the chains that kube-proxy, the kubelet and CNI made, and the jumps to them.
-        rules=$("$family-save" 2>/dev/null | sed -nE '/^(\*|COMMIT)/p; /^-A (KUBE|CNI)-/d; s/^-A (.* -j (KUBE|CNI)-.*)/-D \1/p; s/^:((KUBE|CNI)-[^ ]*) .*/:\1 -/p')
+        # Only the chains that kube-proxy, the kubelet and the pod network made, and the jumps to them.
+        made='(KUBE-|CNI-|WEAVE|cali-)'
+        rules=$("$family-save" 2>/dev/null | sed -nE "/^(\*|COMMIT)/p; /^-A $made/d; s/^-A (.* -j $made.*)/-D \1/p; s/^:(${made}[^ ]*) .*/:\1 -/p")
         echo "$rules" | "$family-restore" --noflush || true
-        for table in filter nat mangle; do
-            "$family" -t "$table" -S 2>/dev/null | sed -nE 's/^-N ((KUBE|CNI)-.*)/\1/p' | xargs -r -n 1 "$family" -t "$table" -X || true
+        for table in filter nat mangle raw; do
+            "$family" -t "$table" -S 2>/dev/null | sed -nE "s/^-N ($made.*)/\1/p" | xargs -r -n 1 "$family" -t "$table" -X || true
         done
     done
-    for undo in "nft delete table inet kubewright" "nft delete table ip kubewright" "ip route flush proto 107" \
+    for undo in "nft delete table inet kubewright" "nft delete table ip kubewright" \
+        "nft delete table inet kubewright-policy" "ip route flush proto 107" \
         "ip route delete unreachable $2" "ip route delete $3 metric 4096" "ip link delete kubewright0" \
         "ip address delete 169.254.20.53/32 dev lo"; do
         $undo 2>/dev/null || true
     done
+    if [ -n "$overlay" ]; then
+        for undo in "ip route flush proto bird root $2" "ip address flush dev tunl0" "ip link delete weave" "ip link delete vethwe-bridge"; do
+            $undo 2>/dev/null || true
+        done
+        rm -f /opt/cni/bin/calico* /opt/cni/bin/weave-* /opt/cni/bin/multus
+    fi
     for plugin in /opt/kubewright/*/cni/*; do
         copy=/opt/cni/bin/${plugin##*/}
         [ ! -e "$copy" ] || [ "$(sha256sum <"$copy")" != "$(sha256sum <"$plugin")" ] || rm "$copy"
@@ -122,6 +133,7 @@ done
 # shellcheck disable=SC2086 # one folder a word
 rmdir $doomed /run/kubewright /var/lib/cni/results /var/lib/cni /var/lib/etcd /var/lib/kubewright/volumes /var/lib/kubewright \
     /var/lib/containers /etc/kubernetes/audit /etc/kubernetes /etc/containerd/certs.d/* /etc/containerd/certs.d /etc/containerd /etc/cni/net.d /etc/cni /opt/cni/bin \
+    /etc/containers/certs.d/* /etc/containers/certs.d /etc/containers/registries.conf.d /etc/containers \
     /opt/cni /opt/containerd/bin /opt/containerd/lib /opt/containerd /root/.kube 2>/dev/null || true
 systemctl daemon-reload
 systemctl reset-failed containerd.service kubelet.service 2>/dev/null || true

@@ -27,7 +27,9 @@ pub fn choose(context: &Context, goal: Goal, warn: impl Fn(String)) -> Result<()
     notices.into_iter().for_each(warn);
     let is_left_out = |node| record.has_arrived(node, goal) && record.payload_of(node).is_ok_and(|own| *own != payload);
     let plan_is_short = record.spec.nodes.iter().any(is_left_out);
-    context.amend(|record| record.target = Some(Target { goal, payload }))?;
+    let changes_overlay = goal.version.minors_past(current.kubernetes) > 0
+        || record.target.as_ref().is_some_and(|target| target.changes_overlay);
+    context.amend(|record| record.target = Some(Target { goal, payload, changes_overlay }))?;
     if plan_is_short {
         return Err(Error::failed(
             "some nodes have a build of this version that the store lacks, so they too must be given today's",
@@ -45,8 +47,7 @@ fn target(context: &Context) -> Result<Payload> {
 /// Nothing that runs is touched. containerd takes images only while it is the runtime, so on the way back to it they come later.
 pub async fn stage(site: &Site<'_>) -> Result<()> {
     let payload = &target(site.context)?;
-    payload.install(&site.context.env.store, &*site.host, &site.facts.installed).await?;
-    site.context.forget_facts(&site.node);
+    packages::unpack(site, payload).await?;
     if payload.crio.is_some() || site.facts.active_units.contains(payload.runtime_unit()) {
         packages::install_own_images(site, NodeView { payload, ..site.view()? }, None).await?;
     }
@@ -96,7 +97,8 @@ pub async fn tidy(site: &Site<'_>) -> Result<()> {
     let payload = site.view()?.payload;
     // A command that was killed while it drained a node may since have been taken back.
     drain::uncordon(site.context, &site.node).await?;
-    payload.prune_images(&*site.host).await?;
+    let own = payload.images.iter().map(|image| image.on_node(site.record.registries.site.as_ref()));
+    payload.prune_images(&*site.host, &own.chain(site.record.overlay_images()).collect::<Vec<_>>()).await?;
     site.host.run(&Command::script("remove-old-payloads", include_str!("tidy.sh")).args(payload.folders())).await?;
     site.context.forget_facts(&site.node);
     Ok(())

@@ -46,7 +46,7 @@ pub async fn reboot(context: &Context, node: &Node) -> Result<()> {
     if node.role == Role::ControlPlane {
         readiness::control_plane(context, node).await?;
     }
-    if record.spec.network.plugin == Plugin::Builtin {
+    if record.spec.network.plugin != Plugin::None {
         readiness::network(context, node).await?;
     }
     readiness::node(context, node).await?;

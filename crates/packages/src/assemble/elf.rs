@@ -1,10 +1,11 @@
 //! What a Linux program needs in order to start, and pointing it at private copies of that.
 
-use object::LittleEndian as LE;
 use object::elf::{self, Dyn64, FileHeader64, ProgramHeader64};
 use object::read::elf::{FileHeader, ProgramHeader};
+use object::{LittleEndian as LE, ReadCache, ReadRef};
 
 use crate::Architecture;
+use crate::content::Content;
 
 type Result<T> = std::result::Result<T, String>;
 
@@ -25,7 +26,7 @@ struct Parsed<'a> {
     strings: &'a [u8],
 }
 
-fn parse(file: &[u8]) -> Result<Parsed<'_>> {
+fn parse(file: &ReadCache<Content>) -> Result<Parsed<'_>> {
     let header = FileHeader64::<LE>::parse(file).map_err(|_| "it is not a 64-bit Linux program")?;
     let segments = header.program_headers(LE, file).map_err(|error| error.to_string())?;
     let dynamic = segments.iter().find_map(|segment| segment.dynamic(LE, file).ok()?).unwrap_or_default();
@@ -35,13 +36,18 @@ fn parse(file: &[u8]) -> Result<Parsed<'_>> {
         Some((address, size)) => segments
             .iter()
             .filter(|segment| segment.p_type(LE) == elf::PT_LOAD)
-            .find_map(|segment| segment.data_range(LE, file, address, size).ok()?)
+            .find_map(|segment| {
+                let within =
+                    address.checked_sub(segment.p_vaddr(LE)).filter(|within| *within < segment.p_filesz(LE))?;
+                file.read_bytes_at(segment.p_offset(LE).checked_add(within)?, size).ok()
+            })
             .ok_or("its table of names is not in the file")?,
     };
     Ok(Parsed { header, segments, dynamic, strings })
 }
 
-pub fn needs(file: &[u8]) -> Result<Needs> {
+pub fn needs(content: &Content) -> Result<Needs> {
+    let file = &ReadCache::new(content.clone());
     let Parsed { header, segments, dynamic, strings } = parse(file)?;
     let text =
         |bytes: &[u8]| String::from_utf8_lossy(bytes.split(|byte| *byte == 0).next().unwrap_or_default()).into_owned();
@@ -63,14 +69,15 @@ pub fn needs(file: &[u8]) -> Result<Needs> {
 /// end, whose header takes the place of a note's, and the search path takes the place of an
 /// existing one or of the debugger's hook. `DT_RPATH` is used because, unlike `DT_RUNPATH`, it also
 /// holds for the libraries' own libraries and for plug-ins.
-pub fn relocate(file: &mut Vec<u8>, interpreter: &str, library_folder: &str) -> Result<()> {
-    let parsed = parse(file)?;
+pub fn relocate(file: &mut Content, interpreter: &str, library_folder: &str) -> Result<()> {
+    let before = ReadCache::new(file.clone());
+    let parsed = parse(&before)?;
     let (mut segments, mut dynamic) = (parsed.segments.to_vec(), parsed.dynamic.to_vec());
-    let segments_at = parsed.header.e_phoff(LE) as usize;
+    let segments_at = parsed.header.e_phoff(LE);
     let first = |segments: &[ProgramHeader64<LE>], kind, name: &str| {
         segments.iter().position(|segment| segment.p_type(LE) == kind).ok_or(format!("it has no {name} segment"))
     };
-    let dynamic_at = segments[first(&segments, elf::PT_DYNAMIC, "dynamic")?].p_offset(LE) as usize;
+    let dynamic_at = segments[first(&segments, elf::PT_DYNAMIC, "dynamic")?].p_offset(LE);
 
     let mut added = parsed.strings.to_vec();
     let mut add = |name: &str| {
@@ -80,7 +87,7 @@ pub fn relocate(file: &mut Vec<u8>, interpreter: &str, library_folder: &str) -> 
     };
     let (search_path_at, interpreter_at) = (add(library_folder), add(interpreter));
     let size = added.len() as u64;
-    let offset = (file.len() as u64).next_multiple_of(PAGE);
+    let offset = file.size().next_multiple_of(PAGE);
     let ends = segments.iter().map(|segment| segment.p_vaddr(LE) + segment.p_memsz(LE));
     let address = ends.max().unwrap_or_default().next_multiple_of(PAGE);
     let place = |segment: &mut ProgramHeader64<LE>, start: u64| {
@@ -112,13 +119,9 @@ pub fn relocate(file: &mut Vec<u8>, interpreter: &str, library_folder: &str) -> 
     replace(&[elf::DT_STRSZ], elf::DT_STRSZ, size)?;
     replace(&[elf::DT_RUNPATH, elf::DT_RPATH, elf::DT_DEBUG], elf::DT_RPATH, search_path_at)?;
 
-    for (at, table) in
-        [(segments_at, object::bytes_of_slice(&segments)), (dynamic_at, object::bytes_of_slice(&dynamic))]
-    {
-        file[at..at + table.len()].copy_from_slice(table);
-    }
-    file.resize(offset as usize, 0);
-    file.extend(added);
+    file.patch(segments_at, object::bytes_of_slice(&segments).to_vec());
+    file.patch(dynamic_at, object::bytes_of_slice(&dynamic).to_vec());
+    file.patch(offset, added);
     Ok(())
 }
 
@@ -133,7 +136,7 @@ mod tests {
     fn a_relocated_program_runs_on_its_private_loader_and_libraries() {
         let folder = tempfile::tempdir().unwrap();
         let at = |name: &str| folder.path().join(name).to_str().unwrap().to_owned();
-        let mut program = std::fs::read("/bin/cat").unwrap();
+        let mut program = Content::open("/bin/cat".as_ref()).unwrap();
         let before = needs(&program).unwrap();
         let maps = std::fs::read_to_string("/proc/self/maps").unwrap();
         let libc = maps.split_whitespace().find(|word| word.ends_with("/libc.so.6")).unwrap();
@@ -142,7 +145,7 @@ mod tests {
 
         relocate(&mut program, &at("loader"), &at("")).unwrap();
         assert_eq!(needs(&program).unwrap().libraries, before.libraries);
-        std::fs::write(at("cat.new"), program).unwrap();
+        std::fs::write(at("cat.new"), program.bytes().unwrap()).unwrap();
         assert!(Command::new("install").args([at("cat.new"), at("cat")]).status().unwrap().success());
 
         let mapped =
@@ -154,7 +157,7 @@ mod tests {
     #[test]
     fn other_files_are_refused() {
         for file in [&b""[..], b"#!/bin/sh\n", b"\x7fELF\x02\x01\x01"] {
-            assert!(needs(file).is_err());
+            assert!(needs(&file.into()).is_err());
         }
     }
 }

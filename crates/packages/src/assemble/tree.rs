@@ -4,10 +4,11 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::io::{self, Write};
 use std::path::Path;
 
-use tar::{EntryType, Header};
+use tar::EntryType;
 
 use super::elf;
-use crate::debian::Root;
+use crate::archive::{Archive, append, header};
+use crate::content::Content;
 use crate::{Architecture, Error, Result};
 
 /// Where libraries go.
@@ -19,12 +20,12 @@ pub enum Layout {
 }
 
 enum Item {
-    File(Vec<u8>),
+    File(Content),
     Link(String),
 }
 
 pub struct Tree<'a> {
-    debian: &'a Root,
+    debian: &'a Archive,
     architecture: Architecture,
     layout: Layout,
     /// By relative path. The order, and so the archive, is the same every time.
@@ -32,11 +33,11 @@ pub struct Tree<'a> {
 }
 
 impl<'a> Tree<'a> {
-    pub fn new(debian: &'a Root, architecture: Architecture, layout: Layout) -> Self {
+    pub fn new(debian: &'a Archive, architecture: Architecture, layout: Layout) -> Self {
         Self { debian, architecture, layout, items: BTreeMap::new() }
     }
 
-    pub fn file(&mut self, path: &str, content: Vec<u8>) {
+    pub fn file(&mut self, path: &str, content: Content) {
         self.items.insert(path.trim_start_matches('/').to_owned(), Item::File(content));
     }
 
@@ -45,8 +46,11 @@ impl<'a> Tree<'a> {
     }
 
     /// Adds a program or a library, with all that it needs in order to load.
-    pub fn program(&mut self, path: &str, mut content: Vec<u8>) -> Result<()> {
+    pub fn program(&mut self, path: &str, mut content: Content) -> Result<()> {
         let needs = elf::needs(&content).map_err(|reason| Error::unusable(path, reason))?;
+        if needs.architecture != Some(self.architecture) {
+            return Err(Error::unusable(path, format!("it is not for {}", self.architecture)));
+        }
         if let Some(interpreter) = needs.interpreter {
             let name = interpreter.rsplit('/').next().unwrap_or_default();
             self.library(name)?;
@@ -71,8 +75,8 @@ impl<'a> Tree<'a> {
             return Ok(());
         }
         // Taking the place first ends the search when libraries need one another.
-        self.file(&path, Vec::new());
-        self.program(&path, self.debian.read(format!("{}/{name}", self.architecture.library_folder()))?)
+        self.file(&path, Content::default());
+        self.program(&path, self.debian.content(format!("{}/{name}", self.architecture.library_folder()))?)
     }
 
     fn library_path(&self, name: &str) -> String {
@@ -99,20 +103,4 @@ impl<'a> Tree<'a> {
         }
         archive.into_inner()?.flush()
     }
-}
-
-pub fn append(archive: &mut tar::Builder<impl Write>, path: &str, content: &[u8]) -> io::Result<()> {
-    let mode = if content.starts_with(b"\x7fELF") { 0o755 } else { 0o644 };
-    archive.append_data(&mut header(EntryType::Regular, mode, content.len()), path, content)
-}
-
-fn header(kind: EntryType, mode: u32, size: usize) -> Header {
-    let mut header = Header::new_gnu();
-    header.set_entry_type(kind);
-    header.set_mode(mode);
-    header.set_size(size as u64);
-    header.set_uid(0);
-    header.set_gid(0);
-    header.set_mtime(1);
-    header
 }

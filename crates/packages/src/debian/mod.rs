@@ -3,8 +3,6 @@
 //! Debian drops superseded files, so these cannot be pinned. apt checks them against the signed
 //! index, and the store keeps what was got.
 
-mod root;
-
 use std::io::ErrorKind;
 use std::path::Path;
 use std::process::Stdio;
@@ -15,9 +13,9 @@ use kw_host::{Command, Provider};
 use crate::store::blocking;
 use crate::{Architecture, Builder, Digest, Error, Progress, Result, Supply};
 
-pub use root::Root;
-
 const SUITE: &str = "trixie";
+/// The releases that hosts may have.
+pub const HOST_SUITES: [&str; 2] = ["bookworm", "trixie"];
 const OFFICIAL_IMAGE: &str = "debian:trixie-slim";
 
 #[derive(Debug, Clone, Copy, serde::Serialize)]
@@ -39,6 +37,7 @@ pub const PROGRAMS: Recipe = Recipe {
         "conntrack",
         "containerd",
         "crun",
+        "docker-registry",
         "etcd-client",
         "etcd-server",
         "haproxy",
@@ -64,20 +63,21 @@ impl Supply {
     pub(crate) async fn debian(&self, recipe: Recipe, architecture: Architecture) -> Result<Digest> {
         let key = recipe.key(architecture);
         let workspace = self.store.workspace(key).await?;
-        if let Some(digest) = self.store.recall(key)
-            && self.store.find(digest).await?.is_some()
-        {
+        if let Some(digest) = self.store.made(key).await? {
             return Ok(digest);
         }
         let scratch = workspace.scratch()?;
         let archive = scratch.path().join("root.tar");
         self.report(Progress::Working(format!("fetching Debian's packages ({})", recipe.name)));
-        match (bootstrap(recipe, architecture, &archive).await, &self.builder) {
+        // Another processor's packages cannot be set up here, and only the base is ever booted.
+        let is_foreign = Architecture::of_machine(std::env::consts::ARCH).ok() != Some(architecture);
+        let way = if is_foreign && recipe.name != BASE.name { Way::Unpack } else { Way::Install };
+        match (bootstrap(SUITE, recipe.packages, architecture, way, &archive).await, &self.builder) {
             (Ok(()), _) => {}
             (Err(reason), None) => return Err(Error::Debian { reason }),
             (Err(reason), Some(builder)) => {
                 self.report(Progress::Working(format!("fetching Debian's packages ({}) on the engine", recipe.name)));
-                build_on_engine(builder, recipe, &archive)
+                build_on_engine(builder, recipe, architecture, &archive)
                     .await
                     .map_err(|error| Error::Debian { reason: format!("{reason}\nand on the engine: {error}") })?;
             }
@@ -87,18 +87,80 @@ impl Supply {
         self.store.remember(key, &digest)?;
         Ok(digest)
     }
+
+    /// firewalld and all that it depends on, as a repository for apt in a tar archive.
+    pub(crate) async fn host_packages(&self, suite: &str, architecture: Architecture) -> Result<Digest> {
+        let key = host_key(suite, architecture);
+        let workspace = self.store.workspace(key).await?;
+        if let Some(digest) = self.store.made(key).await? {
+            return Ok(digest);
+        }
+        let scratch = workspace.scratch()?;
+        let archive = scratch.path().join("repository.tar");
+        self.report(Progress::Working(format!("fetching Debian's packages (firewalld for {suite})")));
+        bootstrap(suite, &["firewalld"], architecture, Way::Pack, &archive)
+            .await
+            .map_err(|reason| Error::Debian { reason })?;
+        let digest = self.store.keep(&archive)?;
+        self.store.remember(key, &digest).map(|()| digest)
+    }
+
+    /// What a local cluster's node image is built on.
+    pub async fn fill_node_base(&self, architecture: Architecture) -> Result<()> {
+        self.debian(BASE, architecture).await.map(drop)
+    }
 }
 
-async fn bootstrap(recipe: Recipe, architecture: Architecture, archive: &Path) -> std::result::Result<(), String> {
+pub fn host_key(suite: &str, architecture: Architecture) -> Digest {
+    Digest::of_value(&("host-packages", suite, architecture))
+}
+
+impl crate::Store {
+    /// The repository that a bundle has for hosts of this release, if one had any.
+    pub async fn host_packages(&self, suite: &str, architecture: Architecture) -> Result<Option<tokio::fs::File>> {
+        match self.made(host_key(suite, architecture)).await? {
+            Some(digest) => self.open(digest).await.map(Some),
+            None => Ok(None),
+        }
+    }
+}
+
+/// What becomes of the packages.
+#[derive(Clone, Copy)]
+enum Way {
+    Install,
+    Unpack,
+    Pack,
+}
+
+async fn bootstrap(
+    suite: &str,
+    packages: &[&str],
+    architecture: Architecture,
+    way: Way,
+    archive: &Path,
+) -> std::result::Result<(), String> {
     let excluded =
         ["doc", "info", "locale", "man"].map(|folder| format!("--dpkgopt=path-exclude=/usr/share/{folder}/*"));
-    let finished = tokio::process::Command::new("mmdebstrap")
-        .args(["--variant=apt", "--format=tar", "--quiet", "--aptopt=Acquire::Retries \"3\""])
+    let gather = |what: &str| format!("--extract-hook=sh -c \"$KUBEWRIGHT_HOOK\" gather {what} \"$1\"");
+    let mut command = tokio::process::Command::new("mmdebstrap");
+    match way {
+        Way::Install => command.arg("--variant=apt").args(excluded),
+        Way::Unpack => command.args(["--variant=extract", &gather("status")]),
+        // A hook cannot be given a path that holds any text, so this runs in the archive's folder.
+        Way::Pack => command
+            .args(["--variant=extract", &gather("repository.tar"), "--extract-hook=copy-out /repository.tar ."])
+            .current_dir(archive.parent().expect("it is in a workspace")),
+    };
+    let finished = command
+        .env("KUBEWRIGHT_HOOK", include_str!("gather.sh"))
+        .args(["--quiet", "--aptopt=Acquire::Retries \"3\""])
+        .arg(if let Way::Pack = way { "--format=null" } else { "--format=tar" })
         .arg(format!("--architectures={architecture}"))
-        .arg(format!("--include={}", recipe.packages.join(",")))
-        .args(excluded)
-        .arg(SUITE)
-        .arg(archive)
+        .arg(format!("--include={}", packages.join(",")))
+        .arg(suite)
+        .arg(if let Way::Pack = way { Path::new("/dev/null") } else { archive })
+        .args(std::env::var_os("KUBEWRIGHT_DEBIAN_MIRROR").filter(|url| !url.is_empty()))
         // With anything else on its input, mmdebstrap reads a list of sources from it.
         .stdin(Stdio::null())
         .output()
@@ -114,7 +176,10 @@ async fn bootstrap(recipe: Recipe, architecture: Architecture, archive: &Path) -
     }
 }
 
-async fn build_on_engine(builder: &Builder, recipe: Recipe, archive: &Path) -> Result<()> {
+async fn build_on_engine(builder: &Builder, recipe: Recipe, architecture: Architecture, archive: &Path) -> Result<()> {
+    if builder.architecture().await? != architecture {
+        return Err(Error::unusable("the engine", format!("it is not {architecture}")));
+    }
     if !builder.engine.has_image(OFFICIAL_IMAGE).await? {
         builder.engine.pull(OFFICIAL_IMAGE).await?;
     }

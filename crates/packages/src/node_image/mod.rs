@@ -54,7 +54,9 @@ impl Supply {
         host.write(&[File::executable(ENTRYPOINT, BOOT)]).await?;
         host.run(&Command::script("tame-systemd", TAME)).await?;
         host.run(&Command::script("prepare-node-image", PREPARE).arg(payload.folder())).await?;
-        let imports = payload.images.iter().map(|image| payload.install_image(image, &self.store, &*host));
+        // Official images have many layers, some of which delete files, and a node image cannot hold those unpacked.
+        let ours = payload.images.iter().filter(|image| image.origin.is_none());
+        let imports = ours.map(async |image| payload.install_image(&image.on_node(None), &self.store, &*host).await);
         futures::future::try_join_all(imports).await?;
         host.run(&Command::script("seal-node-image", SEAL).arg(payload.folder())).await?;
         let environment = ["container=docker", "KUBECONFIG=/etc/kubernetes/admin.conf"].map(str::to_owned);

@@ -14,8 +14,8 @@ use crate::names::checked_text;
 use crate::yaml::values::{optional_flag, optional_number, or_default};
 use crate::yaml::{self, Source};
 use crate::{
-    Cluster, ClusterName, Endpoint, FileError, Firewall, HostName, Login, Node, Plugin, Quantity, Registry, Role,
-    Runtime, Secret, Selinux, System, UserName, Version,
+    Cluster, ClusterName, Endpoint, FileError, Firewall, HostName, Login, Node, Plugin, PluginParameters, Quantity,
+    Registry, RegistryPath, Role, Runtime, Secret, Selinux, System, UserName, Version,
 };
 
 pub const CLUSTER_VERSIONS: [&str; 2] = ["lima/clusterconfig/v1alpha2", "lima/clusterconfig/v1alpha1"];
@@ -23,22 +23,10 @@ pub const NODES_VERSION: &str = "lima/nodeconfig/v1alpha1";
 const STORAGE_VERSION: &str = "lima/storage/v1alpha2";
 const OLDEST: Version = Version::new(1, 21, 0);
 
-checked_text!(
-    /// A registry, and perhaps a path within it.
-    RegistryPath,
-    "registry",
-    "write a host, with a port and a path if it needs them, such as `registry.example:5000/lima`",
-    |text| {
-        let (host, path) = text.split_once('/').unwrap_or((text, ""));
-        host.parse::<crate::RegistryName>().is_ok() && path.chars().all(|c| c.is_ascii_alphanumeric() || "-_./".contains(c))
-    }
-);
-
 impl RegistryPath {
     /// `None` for the vendor's own, whose place our store takes.
     fn own_host(&self) -> Option<crate::RegistryName> {
-        let host = self.0.split('/').next()?;
-        (!host.ends_with(".kubernative.net")).then(|| host.parse().ok())?
+        Some(self.host()).filter(|host| !host.as_str().ends_with(".kubernative.net"))
     }
 }
 
@@ -94,7 +82,7 @@ impl Config {
                 cluster.image_registry = registry.own_host().map(|_| registry.clone());
             }
             let name = cluster.image_registry.as_ref().and_then(RegistryPath::own_host);
-            system.registries = name.map(|name| vec![Registry { name, insecure }]);
+            system.registries = name.map(|name| vec![Registry::plain(name, insecure)]);
         }
         tool.verbosity = match (&self.log_level, self.debug) {
             (Some(level), _) => level.as_str().len() as u8,
@@ -165,12 +153,6 @@ struct PluginNetwork {
     parameters: PluginParameters,
 }
 
-#[derive(Default, Deserialize)]
-#[serde(rename_all = "camelCase", deny_unknown_fields)]
-struct PluginParameters {
-    weave_password: Option<Secret>,
-}
-
 pub(super) fn read_cluster(source: &Source, surroundings: &Surroundings) -> Result<Cluster, FileError> {
     let spec = source.parse::<ClusterFile>()?.spec;
     if spec.kubernetes_version < OLDEST {
@@ -188,8 +170,14 @@ pub(super) fn read_cluster(source: &Source, surroundings: &Surroundings) -> Resu
     };
     cluster.network.service_subnet = or(spec.service_subnet, "192.168.128.0/20");
     cluster.network.pod_subnet = or(spec.pod_subnet, "192.168.144.0/20");
-    cluster.network.plugin = spec.plugin_network.as_ref().map_or(Plugin::None, |network| network.plugin);
-    cluster.network.plugin_password = spec.plugin_network.and_then(|network| network.parameters.weave_password);
+    match spec.plugin_network {
+        Some(PluginNetwork { plugin, parameters }) => parameters.apply(plugin, &mut cluster.network),
+        None => cluster.network.plugin = Plugin::None,
+    }
+    cluster.network.check_plugin().map_err(|problem| {
+        let path = format!("spec.pluginNetwork.parameters.{}", PluginParameters::field_for(&problem.field));
+        source.error_at(&path, problem.message, problem.hint)
+    })?;
     // LIMA's API servers listen on the endpoint's port, which its template calls `apiEndpointPort`.
     cluster.api.port = Some(spec.api_endpoint.port).filter(|port| port.get() != crate::PROXY_PORT);
     cluster.api.endpoint = Some(spec.api_endpoint);

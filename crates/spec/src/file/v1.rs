@@ -12,8 +12,8 @@ use crate::model::is_default;
 use crate::yaml::values::{optional_number, or_default};
 use crate::yaml::{self, Source};
 use crate::{
-    Api, Cluster, ClusterName, FileError, FlagName, HostName, LabelKey, LabelValue, Login, Mount, Network, Node,
-    NodeName, Port, Registry, RegistryPath, Role, Runtime, Storage, System, Taint, Tool, Version,
+    Addons, Api, Cluster, ClusterName, FileError, FlagName, HostName, LabelKey, LabelValue, Login, Mount, Network,
+    Node, NodeName, Port, Registry, RegistryPath, Role, Runtime, Storage, System, Taint, Tool, Version,
 };
 
 pub const API_VERSION: &str = "kubewright/v1";
@@ -37,6 +37,9 @@ struct Document {
     /// default, and an existing one keeps its own.
     #[serde(skip_serializing_if = "Option::is_none")]
     kubernetes_version: Option<Version>,
+    /// Where Kubernetes comes from. A cluster that runs upstream's builds stays with them.
+    #[serde(default, deserialize_with = "or_default", skip_serializing_if = "is_default")]
+    source: crate::Source,
     /// The nodes. One control plane by default.
     #[serde(default, deserialize_with = "or_default")]
     nodes: Vec<NodeEntry>,
@@ -52,9 +55,11 @@ struct Document {
     /// By default a new cluster gets containerd, and an existing one keeps its own.
     #[serde(default, deserialize_with = "or_default", skip_serializing_if = "is_default")]
     runtime: Option<Runtime>,
-    /// The site's own registry for Kubernetes' images.
+    /// The site's own registry. Images that the store lacks come from it, and a new cluster's are named after it.
     #[serde(default, deserialize_with = "or_default", skip_serializing_if = "is_default")]
     image_registry: Option<RegistryPath>,
+    #[serde(default, deserialize_with = "or_default", skip_serializing_if = "is_default")]
+    addons: Addons,
     /// More flags for every node's kubelet.
     #[serde(default, deserialize_with = "or_default", skip_serializing_if = "is_default")]
     kubelet_args: BTreeMap<FlagName, String>,
@@ -120,7 +125,10 @@ pub fn read(source: &Source, surroundings: &Surroundings) -> Result<Cluster, Fil
     let mut cluster = Cluster::plain(name, version, usize::from(document.nodes.is_empty()), 0);
     cluster.network = document.network;
     cluster.storage.share = document.storage.share.map(|share| surroundings.absolute(&share));
-    cluster.registries = document.registries;
+    (cluster.registries, cluster.source, cluster.addons) = (document.registries, document.source, document.addons);
+    for registry in &mut cluster.registries {
+        registry.ca_file = registry.ca_file.take().map(|path| surroundings.absolute(&path));
+    }
     (cluster.api, cluster.labels, cluster.image_registry) = (document.api, document.labels, document.image_registry);
     cluster.runtime = document.runtime.unwrap_or(surroundings.default_runtime);
     (cluster.ssh, cluster.system, cluster.tool) = (document.ssh, document.system, document.tool);
@@ -184,6 +192,7 @@ pub fn write(cluster: &Cluster) -> String {
         name,
         labels,
         kubernetes_version,
+        source,
         nodes,
         network,
         storage,
@@ -191,6 +200,7 @@ pub fn write(cluster: &Cluster) -> String {
         api,
         runtime,
         image_registry,
+        addons,
         ssh,
         system,
         tool,
@@ -218,6 +228,7 @@ pub fn write(cluster: &Cluster) -> String {
         name: Some(name),
         labels,
         kubernetes_version: Some(kubernetes_version),
+        source,
         nodes: nodes.into_iter().map(entry).collect(),
         kubelet_args: BTreeMap::new(),
         network,
@@ -226,6 +237,7 @@ pub fn write(cluster: &Cluster) -> String {
         api,
         runtime: Some(runtime).filter(|runtime| !is_default(runtime)),
         image_registry,
+        addons,
         ssh,
         system,
         tool,
@@ -239,6 +251,12 @@ pub fn write(cluster: &Cluster) -> String {
     };
     put(&mut document, ["ssh", "password"], &cluster.ssh.password);
     put(&mut document, ["network", "pluginPassword"], &cluster.network.plugin_password);
+    for (index, registry) in cluster.registries.iter().enumerate() {
+        registry
+            .password
+            .iter()
+            .for_each(|password| document["registries"][index]["password"] = password.expose().into());
+    }
     for (index, node) in cluster.nodes.iter().enumerate() {
         put(&mut document["nodes"][index], ["ssh", "password"], &node.ssh.password);
     }

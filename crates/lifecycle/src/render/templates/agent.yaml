@@ -15,7 +15,7 @@ roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: {{ name 
 subjects: [{kind: ServiceAccount, name: {{ name }}, namespace: kube-system}]
 {% endmacro %}
 {# The agent is on the node's own network and uses the node's own way to the API, so it depends on no other pod. #}
-{% macro workload(kind, name, args, capabilities, folder=none) %}
+{% macro workload(kind, name, args, capabilities, folder=none, at="/volumes") %}
 apiVersion: apps/v1
 kind: {{ kind }}
 metadata: {name: {{ name }}, namespace: kube-system}
@@ -53,7 +53,7 @@ spec:
         - {name: KUBERNETES_SERVICE_PORT, value: {{ proxyPort }}}
         {% if folder %}
         # Mounts beneath a volume must be seen, so that no removal crosses one.
-        volumeMounts: [{name: volumes, mountPath: /volumes, mountPropagation: HostToContainer}]
+        volumeMounts: [{name: volumes, mountPath: {{ at }}, mountPropagation: HostToContainer}]
         {% endif %}
         resources:
           requests: {cpu: 10m, memory: 16Mi}
@@ -70,9 +70,12 @@ spec:
 ] %}
 {% set overFiles = ["CHOWN", "DAC_OVERRIDE", "FOWNER"] %}
 {% if builtinNetwork %}
-{{ identity("kubewright-network", [{"apiGroups": [""], "resources": ["nodes"], "verbs": ["list", "watch"]}]) }}
+{{ identity("kubewright-network", [
+  {"apiGroups": [""], "resources": ["namespaces", "nodes", "pods"], "verbs": ["list", "watch"]},
+  {"apiGroups": ["networking.k8s.io"], "resources": ["networkpolicies"], "verbs": ["list", "watch"]},
+]) }}
 ---
-{{ workload("DaemonSet", "kubewright-network", ["network"], ["NET_ADMIN"]) }}
+{{ workload("DaemonSet", "kubewright-network", ["network"], ["NET_ADMIN"], "/var/lib/kubewright/policy", "/policy") }}
 ---
 {% endif %}
 {{ identity("kubewright-local-volumes", provisioning) }}

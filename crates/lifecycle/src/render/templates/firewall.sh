@@ -43,6 +43,7 @@ inbound_policy() {
             pods) echo "<rule family=\"ipv4\"><source address=\"$subnet\"/>$port<accept/></rule>" ;;
         esac
     done
+    setting protocol | sed 's|.*|<rule family="ipv4"><source ipset="kubewright-nodes"/><protocol value="&"/><accept/></rule>|'
     echo '</policy>'
 }
 
@@ -116,6 +117,7 @@ chains() {
     echo '-A KUBEWRIGHT-CLOSE -i lo -j ACCEPT'
     echo '-A KUBEWRIGHT-CLOSE -m conntrack --ctstate RELATED,ESTABLISHED -j ACCEPT'
     if [ "$1" = 4 ]; then
+        for protocol in $(setting protocol); do sed "s|^|-A KUBEWRIGHT-OPEN -p $protocol -j ACCEPT -s |" "$members"; done
         printf '%s\n' '-A KUBEWRIGHT-CLOSE -p 1 -j ACCEPT' '-A KUBEWRIGHT-CLOSE -p udp --dport 68 -j ACCEPT'
         printf '%s\n' "-A KUBEWRIGHT-PODS -s $subnet -j ACCEPT" "-A KUBEWRIGHT-PODS -d $subnet -j ACCEPT"
     else

@@ -1,0 +1,129 @@
+//! Bundles: `export bundle` outside, and `import` inside.
+
+use std::path::Path;
+
+use kw_lifecycle::{BundleList, Environment, Error, bundle_list, read_authority};
+use kw_packages::{Access, Bundle, Contents, CrioBundle, Item, Shelf, Supply, Want};
+use kw_spec::Plugin;
+use miette::Result;
+
+use super::files::ClusterFile;
+use super::maintenance::{own_architecture, supply};
+use crate::cli::{ExportBundle, ImportFile, Output};
+use crate::ui::{Ui, count, table};
+
+fn list(ui: &Ui, output: Output, items: &[Item]) -> Result<()> {
+    let row = |item: &Item| [item.software.clone(), item.version.clone(), item.architecture.to_string()];
+    ui.report(output, &items, || table(["SOFTWARE", "VERSION", "ARCHITECTURE"], items.iter().map(row)))
+}
+
+pub async fn export(ui: &Ui, env: &Environment, arguments: ExportBundle) -> Result<()> {
+    let ExportBundle { file, to, upgrade_to, image, overlay, architecture, output } = arguments;
+    let mut spec = ClusterFile::open(&file, None)?.read()?;
+    match (overlay, spec.network.plugin) {
+        (Some(later), Plugin::None) => spec.network.plugin = later,
+        (Some(later), named) if later != named => {
+            return Err(Error::usage(
+                format!("the file names {named}, which {later} cannot replace"),
+                "leave out --overlay",
+            )
+            .into());
+        }
+        _ => {}
+    }
+    check_destination(&to)?;
+    let plain = supply(ui, env).await;
+    let architecture = own_architecture(architecture, &plain).await?;
+    let BundleList { mut wants, registries, notices } = bundle_list(env, spec, architecture, upgrade_to)?;
+    notices.iter().for_each(|notice| ui.warn(notice));
+    wants.extend(image.into_iter().map(Want::Image));
+
+    let contents = Supply { registries, ..plain }.gather(&wants, architecture, |message| ui.warn(&message)).await?;
+    let size = contents.write(&env.store, &to)?;
+    list(ui, output, &contents.items())?;
+    ui.tell(&format!(
+        "wrote {} ({}); at the site, run `kubewright import` on it",
+        to.display(),
+        indicatif::HumanBytes(size)
+    ));
+    Ok(())
+}
+
+/// Before anything is fetched. A bundle takes the place of an earlier one, and of nothing else.
+fn check_destination(path: &Path) -> Result<()> {
+    if path.metadata().is_ok_and(|found| !found.is_file() || found.len() > 0) && !Bundle::starts(path) {
+        return Err(
+            Error::refused(format!("{} exists, and is not a bundle", path.display()), "name another file").into()
+        );
+    }
+    let folder = std::path::absolute(path).ok().and_then(|path| Some(path.parent()?.to_owned())).unwrap_or_default();
+    Ok(std::fs::read_dir(&folder).map(drop).map_err(kw_state::Error::io("write in", &folder))?)
+}
+
+pub async fn import(ui: &Ui, env: &Environment, arguments: ImportFile) -> Result<()> {
+    let path = arguments.file.clone().unwrap_or_default();
+    if !Bundle::starts(&path) {
+        return import_crio(ui, env, &path, arguments).await;
+    }
+    let authority = arguments.ca_file.as_deref().map(read_authority).transpose()?;
+    let bundle = Bundle::open(&path)?;
+    if bundle.contents.made_by != env!("CARGO_PKG_VERSION") {
+        ui.warn(&format!(
+            "kubewright {} wrote this bundle, so clusters get that version's agent",
+            bundle.contents.made_by
+        ));
+    }
+    if arguments.dry_run {
+        list(ui, arguments.output, &bundle.contents.items())?;
+        ui.tell("the bundle is whole, and nothing of it was kept");
+        return Ok(());
+    }
+    let contents = bundle.keep(&env.store).await?;
+    list(ui, arguments.output, &contents.items())?;
+    ui.tell("the store has all of the bundle");
+    match &arguments.push {
+        Some(site) => {
+            push(ui, env, &contents, site, Access { insecure: arguments.insecure, authority, login: None }).await
+        }
+        None => Ok(()),
+    }
+}
+
+async fn push(
+    ui: &Ui,
+    env: &Environment,
+    contents: &Contents,
+    site: &kw_spec::RegistryPath,
+    access: Access,
+) -> Result<()> {
+    let (shelf, images) = (Shelf::open(&site.host(), access).await?, contents.images_for(site));
+    for (name, archive) in &images {
+        shelf.put(&env.store, *archive, name).await?;
+        ui.tell(&format!("pushed {name}"));
+    }
+    ui.tell(&format!("{site} has the bundle's {}", count(images.len(), "image")));
+    Ok(())
+}
+
+async fn import_crio(ui: &Ui, env: &Environment, path: &Path, arguments: ImportFile) -> Result<()> {
+    let bundle = CrioBundle::open(path)?;
+    if arguments.push.is_some() {
+        return Err(Error::usage("CRI-O's bundle holds no image", "leave out --push").into());
+    }
+    let (version, architecture) = (bundle.version, bundle.architecture);
+    if let Some(newer) = env.store.crio(version, architecture).ok().filter(|kept| kept.version > version) {
+        ui.warn(&format!("this takes the place of CRI-O {} in the store; nodes that have that keep it", newer.version));
+    }
+    if !arguments.dry_run {
+        supply(ui, env).await.import_crio(bundle).await?;
+    }
+    ui.tell(&format!(
+        "the store {} CRI-O {version} for {architecture}",
+        if arguments.dry_run { "would have" } else { "has" }
+    ));
+    ui.report(
+        arguments.output,
+        &[Item { software: "cri-o".to_owned(), version: version.to_string(), architecture }],
+        String::new,
+    )
+}

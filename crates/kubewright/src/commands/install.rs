@@ -1,0 +1,62 @@
+//! Pod networks and add-ons.
+
+use kw_lifecycle::{Environment, Error, Intent};
+use kw_packages::Upstream;
+use kw_spec::{Plugin, RegistryAddon, Version};
+use miette::Result;
+use serde::Serialize;
+
+use super::change::existing;
+use super::files::ClusterFile;
+use crate::cli::{Install, Output};
+use crate::ui::{Ui, table};
+
+pub async fn install(ui: &Ui, env: Environment, what: Install) -> Result<()> {
+    let (intent, change) = match what {
+        Install::Addon { port, change, .. } => (Intent::InstallRegistry(RegistryAddon { port }), change),
+        Install::Overlay { cni: Plugin::None, .. } => {
+            return Err(Error::usage("`none` is no pod network", "`kubewright get overlay` lists them").into());
+        }
+        Install::Overlay { change, cni, file } => {
+            let parameters = file.map(|path| ClusterFile::open(&path, None)?.parameters(cni)).transpose()?;
+            (Intent::InstallNetwork(cni, parameters.unwrap_or_default()), change)
+        }
+    };
+    existing(ui, env, change.which.given(), intent, change.how).await
+}
+
+/// The field names are a public interface.
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+struct Offer {
+    package: String,
+    description: String,
+    lima_package: Option<&'static str>,
+    /// Of the network itself, or for Calico with Multus, of Multus.
+    versions: Vec<Version>,
+}
+
+pub fn overlays(ui: &Ui, package: Option<Plugin>, output: Output) -> Result<()> {
+    if let Some(plugin) = package {
+        return ui.report(output, &plugin.schema(), || kw_spec::yaml::to_string(&plugin.schema()));
+    }
+    let upstream = Upstream::builtin();
+    let offers = Plugin::OFFERED.map(|plugin| {
+        let releases = upstream.kubernetes_versions().filter_map(|version| upstream.manifests(plugin, version).pop());
+        let mut versions: Vec<Version> = releases.map(|manifest| manifest.version).collect();
+        versions.dedup();
+        let ended = if plugin == Plugin::Weave { ", which its makers have ended" } else { "" };
+        Offer {
+            package: plugin.name(),
+            description: format!("{plugin}{ended}"),
+            lima_package: plugin.lima_package(),
+            versions,
+        }
+    });
+    let row = |offer: &Offer| {
+        let versions: Vec<_> = offer.versions.iter().map(Version::to_string).collect();
+        let versions = if versions.is_empty() { "-".to_owned() } else { versions.join(", ") };
+        [offer.package.clone(), offer.lima_package.unwrap_or("-").to_owned(), offer.description.clone(), versions]
+    };
+    ui.report(output, &offers, || table(["PACKAGE", "IN LIMA", "DESCRIPTION", "VERSIONS"], offers.iter().map(row)))
+}

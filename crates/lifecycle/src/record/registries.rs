@@ -1,0 +1,63 @@
+//! The part of the record that concerns image registries: others', and the cluster's own.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use kw_packages::{Image, NodeImage, Payload};
+use kw_spec::{Node, RegistryName, RegistryPath, Source};
+use serde::{Deserialize, Serialize};
+
+use super::Record;
+
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub(crate) struct Registries {
+    /// What the cluster's own images are named after: its `imageRegistry` when it was created.
+    pub site: Option<RegistryPath>,
+    /// What each `caFile` held when the cluster's file was last applied.
+    pub authorities: BTreeMap<RegistryName, String>,
+    /// Changes with the passwords, and says nothing of them.
+    pub logins_revision: String,
+    pub own: Option<OwnRegistry>,
+}
+
+/// The registry add-on.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct OwnRegistry {
+    pub port: u16,
+    /// In PEM. A local cluster's has no TLS.
+    pub authority: Option<String>,
+    /// What pods may call it. A control plane that has left keeps its place here, so that its name goes on working.
+    pub names: BTreeSet<RegistryName>,
+    /// The registries for whose images nodes ask here first.
+    pub mirrors: BTreeSet<RegistryName>,
+}
+
+impl Record {
+    /// One of the payload's images, as pods name it.
+    pub(crate) fn image_name(&self, image: &Image) -> String {
+        image.name_under(self.registries.site.as_ref()).to_string()
+    }
+
+    /// A node image has our own images only, in containerd, and under our own names.
+    pub(crate) fn needs_more_than_its_node_image(&self, payload: &Payload) -> bool {
+        payload.crio.is_some() || payload.source == Source::Upstream || self.registries.site.is_some()
+    }
+
+    pub(crate) fn overlay_images(&self) -> impl Iterator<Item = NodeImage> {
+        self.overlay
+            .iter()
+            .flat_map(|overlay| &overlay.images)
+            .map(|image| image.on_node(self.registries.site.as_ref()))
+    }
+
+    /// The control plane that clients are told of. Locally it is the one whose container publishes the port.
+    pub(crate) fn registry_node(&self) -> &Node {
+        self.spec.control_planes().next().expect("a cluster has a control plane")
+    }
+
+    /// Where this machine pushes to.
+    pub fn registry_address(&self) -> Option<String> {
+        let host = self.registry_node().host.as_ref().map(|_| self.placement(self.registry_node()).address.to_string());
+        Some(format!("{}:{}", host.as_deref().unwrap_or("localhost"), self.registries.own.as_ref()?.port))
+    }
+}

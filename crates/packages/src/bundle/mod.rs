@@ -1,0 +1,130 @@
+//! Bundles: a part of one store, in one file, for another store that has no network.
+//!
+//! A bundle is a tar archive of plain files, in this order:
+//!
+//! ```text
+//! kubewright-bundle.json   the format version, and `Contents`
+//! blobs/DIGEST             each file that the contents name, in order of digest
+//! SHA256                   the digest of every byte of the archive before this text
+//! ```
+
+mod read;
+mod write;
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use kw_spec::{ImageName, RegistryPath, Version};
+use serde::{Deserialize, Serialize};
+
+use crate::{Architecture, Crio, Digest, Overlay, Payload, Result, Store, StoredImage, debian, kubectl};
+
+pub use read::Bundle;
+
+const FORMAT: u32 = 1;
+const INDEX: &str = "kubewright-bundle.json";
+const SEAL: &str = "SHA256";
+
+/// A field that is added needs a default, so that older bundles still open.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Contents {
+    format: u32,
+    /// The version of kubewright that wrote it, and whose agent its payloads hold.
+    pub made_by: String,
+    pub architecture: Architecture,
+    pub(crate) payloads: Vec<Payload>,
+    pub(crate) crio: Vec<Crio>,
+    pub(crate) overlays: Vec<Overlay>,
+    pub(crate) images: Vec<StoredImage>,
+    pub(crate) node_base: Option<Digest>,
+    /// By Debian's name for the release.
+    pub(crate) host_packages: BTreeMap<String, Digest>,
+    pub(crate) kubectl: Vec<Kubectl>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Kubectl {
+    pub version: Version,
+    pub platform: String,
+    pub program: Digest,
+}
+
+/// One line of what a bundle holds. The field names are a public interface.
+#[derive(Debug, Clone, Serialize)]
+pub struct Item {
+    pub software: String,
+    pub version: String,
+    pub architecture: Architecture,
+}
+
+impl Contents {
+    pub(crate) fn new(architecture: Architecture) -> Self {
+        Self {
+            format: FORMAT,
+            made_by: env!("CARGO_PKG_VERSION").to_owned(),
+            architecture,
+            payloads: Vec::new(),
+            crio: Vec::new(),
+            overlays: Vec::new(),
+            images: Vec::new(),
+            node_base: None,
+            host_packages: BTreeMap::new(),
+            kubectl: Vec::new(),
+        }
+    }
+
+    fn files(&self) -> BTreeSet<Digest> {
+        let payloads = self.payloads.iter().flat_map(Payload::digests);
+        let programs = self.crio.iter().map(|crio| crio.programs).chain(self.kubectl.iter().map(|own| own.program));
+        let images =
+            self.overlays.iter().flat_map(Overlay::digests).chain(self.images.iter().map(|image| image.archive));
+        payloads
+            .chain(programs)
+            .chain(images)
+            .chain(self.node_base)
+            .chain(self.host_packages.values().copied())
+            .collect()
+    }
+
+    fn others_images(&self) -> impl Iterator<Item = &StoredImage> {
+        self.overlays.iter().flat_map(|overlay| &overlay.images).chain(&self.images)
+    }
+
+    pub fn items(&self) -> Vec<Item> {
+        let item = |software: &str, version: &dyn ToString| Item {
+            software: software.to_owned(),
+            version: version.to_string(),
+            architecture: self.architecture,
+        };
+        let mut items: Vec<Item> =
+            self.payloads.iter().map(|payload| item("kubernetes", &payload.kubernetes)).collect();
+        items.extend(self.crio.iter().map(|crio| item("cri-o", &crio.version)));
+        let manifests = self.overlays.iter().flat_map(|overlay| &overlay.manifests);
+        items.extend(manifests.map(|manifest| item(manifest.project.name(), &manifest.version)));
+        items.extend(self.images.iter().map(|image| item("image", &image.name)));
+        items.extend(self.node_base.map(|digest| item("node-base", &digest.short())));
+        items.extend(self.host_packages.keys().map(|suite| item("firewalld", suite)));
+        items.extend(self.kubectl.iter().map(|own| item("kubectl", &own.version)));
+        items
+    }
+
+    /// Each image, with the name under which a cluster whose `imageRegistry` is `site` looks for it.
+    pub fn images_for(&self, site: &RegistryPath) -> BTreeMap<ImageName, Digest> {
+        let own = self.payloads.iter().flat_map(|payload| &payload.images);
+        let own = own.map(|image| (image.name_under(Some(site)), image.archive));
+        own.chain(self.others_images().map(|image| (site.copy_of(&image.name), image.archive))).collect()
+    }
+
+    /// Makes the files known to the store for what they are.
+    fn enter(&self, store: &Store) -> Result<()> {
+        let architecture = self.architecture;
+        self.payloads.iter().try_for_each(|payload| store.remember(payload.order().imported_key(), payload))?;
+        self.crio.iter().try_for_each(|crio| crio.enter(store))?;
+        let images = self.others_images().map(|image| (StoredImage::key(&image.name, architecture), image.archive));
+        let base = self.node_base.map(|root| (debian::BASE.key(architecture), root));
+        let packages =
+            self.host_packages.iter().map(|(suite, archive)| (debian::host_key(suite, architecture), *archive));
+        let programs = self.kubectl.iter().map(|own| (kubectl::key(own.version, &own.platform), own.program));
+        images.chain(base).chain(packages).chain(programs).try_for_each(|(key, digest)| store.remember(key, &digest))
+    }
+}

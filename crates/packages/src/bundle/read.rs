@@ -1,0 +1,216 @@
+//! Reading a bundle: once to check it, which writes nothing, and once more to keep it.
+//! No name in the archive is ever used as a path.
+
+use std::fs::File;
+use std::io::{self, BufReader, Read};
+use std::path::{Path, PathBuf};
+
+use tar::{EntryType, Header};
+
+use super::{Contents, FORMAT, INDEX, SEAL};
+use crate::content::Content;
+use crate::digest::Hashing;
+use crate::store::blocking;
+use crate::{Digest, Error, Result, Store};
+
+const MAX_INDEX_BYTES: u64 = 8 << 20;
+
+/// A bundle whose every byte has been checked.
+pub struct Bundle {
+    pub contents: Contents,
+    path: PathBuf,
+    blobs: Vec<(Digest, Content)>,
+}
+
+fn fault(reason: impl Into<String>) -> io::Error {
+    io::Error::new(io::ErrorKind::InvalidData, reason.into())
+}
+
+impl Bundle {
+    /// Whether a file starts as a bundle does.
+    pub fn starts(path: &Path) -> bool {
+        let mut start = [0; INDEX.len()];
+        path.is_file()
+            && File::open(path).and_then(|mut file| file.read_exact(&mut start)).is_ok()
+            && start == INDEX.as_bytes()
+    }
+
+    pub fn open(path: &Path) -> Result<Self> {
+        let file = File::open(path).map_err(Error::io("open", path))?;
+        let refuse = |reason: String| Error::BadBundle { path: path.to_owned(), reason };
+        match check(file) {
+            Ok((contents, blobs)) => Ok(Self { contents, path: path.to_owned(), blobs }),
+            Err(error) if error.kind() == io::ErrorKind::UnexpectedEof => Err(refuse("it was cut short".to_owned())),
+            Err(error) => Err(refuse(error.to_string())),
+        }
+    }
+
+    /// The store learns what the files are only once it has them all.
+    pub async fn keep(self, store: &Store) -> Result<Contents> {
+        let workspace = store.workspace(Digest::of("import")).await?;
+        let scratch = workspace.scratch()?;
+        let mut staged = Vec::new();
+        for (digest, content) in self.blobs {
+            if store.find(digest).await?.is_none() {
+                let (path, bundle) = (scratch.path().join(digest.to_string()), self.path.clone());
+                staged.push((path.clone(), digest));
+                blocking(move || {
+                    let copy = || {
+                        let mut out = Hashing::new(File::create(&path)?);
+                        io::copy(&mut BufReader::with_capacity(1 << 20, content), &mut out)?;
+                        out.inner.sync_all().map(|()| out.digest())
+                    };
+                    let is_same = copy().map_err(Error::io("write", &path))? == digest;
+                    is_same
+                        .then_some(())
+                        .ok_or(Error::BadBundle { path: bundle, reason: "it changed while it was read".to_owned() })
+                })
+                .await?;
+            }
+        }
+        staged.iter().try_for_each(|(path, digest)| store.keep_as(path, *digest).map(drop))?;
+        self.contents.enter(store).map(|()| self.contents)
+    }
+}
+
+/// Walks the archive by hand, since a tar reader is made to forgive, and passes over what we must account for.
+struct Walk {
+    input: Hashing<BufReader<File>>,
+    position: u64,
+}
+
+impl Walk {
+    /// Reads a header, which must be that of the plain file `name`, and returns the size.
+    fn header(&mut self, name: &str) -> io::Result<u64> {
+        let mut header = Header::new_old();
+        self.input.read_exact(header.as_mut_bytes())?;
+        self.position += 512;
+        let found = String::from_utf8_lossy(&header.path_bytes()).into_owned();
+        if found != name || header.entry_type() != EntryType::Regular {
+            return Err(fault(format!("it has an entry {found:?} where the file {name} should be")));
+        }
+        header.entry_size()
+    }
+
+    /// Has `read` take an entry's content, and then passes its padding.
+    fn content<T>(&mut self, size: u64, read: impl FnOnce(&mut dyn Read) -> io::Result<T>) -> io::Result<T> {
+        let mut content = (&mut self.input).take(size);
+        let value = read(&mut content)?;
+        if content.limit() > 0 {
+            return Err(io::ErrorKind::UnexpectedEof.into());
+        }
+        let padding = size.next_multiple_of(512) - size;
+        self.position += size + padding;
+        self.zeros(padding as usize).map(|()| value)
+    }
+
+    fn zeros(&mut self, count: usize) -> io::Result<()> {
+        let mut bytes = vec![0; count];
+        self.input.read_exact(&mut bytes)?;
+        if bytes.iter().all(|byte| *byte == 0) { Ok(()) } else { Err(fault("it was altered between its files")) }
+    }
+
+    fn small(&mut self, size: u64) -> io::Result<Vec<u8>> {
+        if size > MAX_INDEX_BYTES {
+            return Err(fault(format!("its list of contents is larger than {} MiB", MAX_INDEX_BYTES >> 20)));
+        }
+        let mut bytes = Vec::new();
+        self.content(size, |content| content.read_to_end(&mut bytes)).map(|_| bytes)
+    }
+}
+
+fn check(file: File) -> io::Result<(Contents, Vec<(Digest, Content)>)> {
+    let shared = std::sync::Arc::new(file.try_clone()?);
+    let mut walk = Walk { input: Hashing::new(BufReader::with_capacity(1 << 20, file)), position: 0 };
+    let size = walk.header(INDEX)?;
+    let contents = parse_index(&walk.small(size)?)?;
+
+    let mut blobs = Vec::new();
+    for digest in contents.files() {
+        let size = walk.header(&format!("blobs/{digest}"))?;
+        blobs.push((digest, Content::region(shared.clone(), walk.position, size)));
+        if walk.content(size, |content| Digest::of_reader(content))? != digest {
+            return Err(fault(format!("its file {digest} was altered")));
+        }
+    }
+
+    let size = walk.header(SEAL)?;
+    let whole = walk.input.digest();
+    if walk.small(size)? != whole.to_string().as_bytes() {
+        return Err(fault("it was altered: its own checksum does not match"));
+    }
+    walk.zeros(1024)?;
+    match walk.input.read(&mut [0])? {
+        0 => Ok((contents, blobs)),
+        _ => Err(fault("something was added after its end")),
+    }
+}
+
+fn parse_index(bytes: &[u8]) -> io::Result<Contents> {
+    let unreadable = |error| fault(format!("its list of contents cannot be read: {error}"));
+    let index: serde_json::Value = serde_json::from_slice(bytes).map_err(unreadable)?;
+    if index["format"] != FORMAT {
+        return Err(fault(format!("its format is {}, and this kubewright reads {FORMAT}", index["format"])));
+    }
+    let contents: Contents = serde_json::from_value(index).map_err(unreadable)?;
+    // These become folders on nodes, and words in their settings.
+    let is_plain = |word: &String| {
+        word.starts_with(|c: char| c.is_ascii_alphanumeric())
+            && word.chars().all(|c| c.is_ascii_alphanumeric() || ".-_".contains(c))
+    };
+    let tags = contents.payloads.iter().flat_map(|payload| &payload.images).map(|image| &image.tag);
+    let ids = contents.payloads.iter().map(|payload| &payload.id).chain(contents.crio.iter().map(|crio| &crio.id));
+    if let Some(word) = ids.chain(tags).find(|word| !is_plain(word)) {
+        return Err(fault(format!("it names a package {word:?}")));
+    }
+    match contents.payloads.iter().find(|payload| payload.crio.is_some() || !payload.has_every_image()) {
+        Some(payload) => Err(fault(format!("its package {} is not whole", payload.id))),
+        None => Ok(contents),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::io::{Seek, Write};
+
+    use super::*;
+    use crate::bundle::write::write_archive;
+    use crate::{Architecture, Crio};
+
+    fn bundle(id: &str) -> Vec<u8> {
+        let (mut contents, programs) = (Contents::new(Architecture::Amd64), Digest::of("programs"));
+        let version = kw_spec::Version::new(1, 34, 3);
+        contents.crio.push(Crio { id: id.to_owned(), version, architecture: Architecture::Amd64, programs });
+        let index = serde_json::to_vec(&contents).unwrap();
+        let files =
+            [(INDEX.to_owned(), index.as_slice().into()), (format!("blobs/{programs}"), b"programs"[..].into())];
+        let mut bytes = Vec::new();
+        write_archive(&files, &mut bytes).unwrap();
+        bytes
+    }
+
+    fn opens(bytes: &[u8]) -> bool {
+        let mut file = tempfile::tempfile().unwrap();
+        file.write_all(bytes).unwrap();
+        file.rewind().unwrap();
+        check(file).is_ok()
+    }
+
+    #[test]
+    fn no_byte_can_be_changed_lost_or_added() {
+        let whole = bundle("crio-1");
+        assert!(opens(&whole) && !opens(&[&whole[..], &[0]].concat()));
+        for at in 0..whole.len() {
+            let mut altered = whole.clone();
+            altered[at] ^= 1;
+            assert!(!opens(&altered) && !opens(&whole[..at]), "at byte {at}");
+        }
+    }
+
+    #[test]
+    fn a_package_cannot_name_another_folder() {
+        for id in ["../../etc", "..", "a b", ""] {
+            assert!(!opens(&bundle(id)), "{id:?}");
+        }
+    }
+}

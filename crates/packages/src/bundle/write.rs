@@ -1,0 +1,47 @@
+//! Writing a bundle.
+
+use std::io::{self, BufWriter, Read, Write};
+use std::os::unix::fs::PermissionsExt;
+use std::path::Path;
+
+use tar::EntryType;
+
+use super::{Contents, INDEX, SEAL};
+use crate::archive::{append, header};
+use crate::content::Content;
+use crate::digest::Hashing;
+use crate::{Error, Result, Store};
+
+impl Contents {
+    /// `to` is replaced only by a whole bundle. Returns its size.
+    pub fn write(&self, store: &Store, to: &Path) -> Result<u64> {
+        let blobs =
+            self.files().into_iter().map(|digest| Ok((format!("blobs/{digest}"), Content::open(&store.blob(digest))?)));
+        let index = serde_json::to_vec_pretty(self).expect("maps with text keys always serialize");
+        let files: Vec<_> =
+            [Ok((INDEX.to_owned(), index.as_slice().into()))].into_iter().chain(blobs).collect::<Result<_>>()?;
+        let write = || {
+            let folder = std::path::absolute(to)?.parent().map(Path::to_owned).unwrap_or_default();
+            // A bundle holds no secret, so it gets the permissions of any new file.
+            let staged = tempfile::Builder::new().permissions(PermissionsExt::from_mode(0o666)).tempfile_in(folder)?;
+            write_archive(&files, BufWriter::with_capacity(1 << 20, staged.as_file()))?;
+            staged.as_file().sync_all()?;
+            Ok(staged.persist(to)?.metadata()?.len())
+        };
+        write().map_err(Error::io("write", to))
+    }
+}
+
+pub(super) fn write_archive(files: &[(String, Content)], out: impl Write) -> io::Result<()> {
+    let mut archive = tar::Builder::new(Hashing::new(out));
+    files.iter().try_for_each(|(name, content)| append(&mut archive, name, content))?;
+
+    let mut seal = header(EntryType::Regular, 0o644, 64);
+    seal.set_path(SEAL)?;
+    seal.set_cksum();
+    let out = archive.get_mut();
+    out.write_all(seal.as_bytes())?;
+    let digest = out.digest().to_string();
+    io::copy(&mut digest.as_bytes().chain(io::repeat(0)).take(512), out)?;
+    archive.into_inner()?.flush()
+}

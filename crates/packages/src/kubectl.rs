@@ -1,0 +1,52 @@
+//! A kubectl for the machine that we run on.
+
+use std::os::unix::fs::PermissionsExt;
+use std::path::PathBuf;
+
+use kw_spec::{Source, Version};
+
+use crate::store::blocking;
+use crate::upstream::files::Release;
+use crate::{Catalog, Digest, Error, Result, Supply};
+
+/// As upstream names it: `linux/amd64`, `darwin/arm64`.
+pub fn own_platform() -> String {
+    let system = std::env::consts::OS.replace("macos", "darwin");
+    format!("{system}/{}", std::env::consts::ARCH.replace("x86_64", "amd64").replace("aarch64", "arm64"))
+}
+
+pub fn key(version: Version, platform: &str) -> Digest {
+    Digest::of_value(&("kubectl", version, platform))
+}
+
+impl Supply {
+    /// Its path. One that the store has will do, wherever it came from.
+    pub async fn kubectl(&self, version: Version, source: Source) -> Result<PathBuf> {
+        let path = self.store.blob(self.kubectl_digest(version, source).await?);
+        if path.metadata().is_ok_and(|file| file.permissions().mode() & 0o100 == 0) {
+            std::fs::set_permissions(&path, PermissionsExt::from_mode(0o755)).map_err(Error::io("use", &path))?;
+        }
+        Ok(path)
+    }
+
+    pub(crate) async fn kubectl_digest(&self, version: Version, source: Source) -> Result<Digest> {
+        let key = key(version, &own_platform());
+        if let Some(digest) = self.store.made(key).await? {
+            return Ok(digest);
+        }
+        let digest = match Catalog::builtin().own_kubectl(version).filter(|_| source == Source::Catalog) {
+            None => self.released(Release::kubernetes("kubectl", version, &own_platform())).await?,
+            Some(package) => {
+                let archive = self.download(&[package]).await?.remove(0);
+                let (store, workspace) = (self.store.clone(), self.store.workspace(key).await?);
+                blocking(move || {
+                    let scratch = workspace.scratch()?;
+                    package.unpack(&archive, scratch.path())?;
+                    store.keep(&scratch.path().join("bin/kubectl"))
+                })
+                .await?
+            }
+        };
+        self.store.remember(key, &digest).map(|()| digest)
+    }
+}

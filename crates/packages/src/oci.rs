@@ -1,0 +1,111 @@
+//! One image for one platform, as an OCI archive. The store keeps every image in this form.
+
+use std::io::{self, Write};
+use std::path::Path;
+
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+
+use crate::archive::{Archive, append};
+use crate::assemble::tree::Tree;
+use crate::content::Content;
+use crate::digest::Hashing;
+use crate::{Architecture, Digest, Error, Result};
+
+/// The fastest level: a third of the size, at about the speed of a disk.
+const COMPRESSION: i32 = 1;
+pub const MANIFEST: &str = "application/vnd.oci.image.manifest.v1+json";
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Descriptor {
+    #[serde(default)]
+    pub media_type: String,
+    #[serde(with = "crate::digest::prefixed")]
+    pub digest: Digest,
+    pub size: u64,
+    #[serde(default, skip_serializing_if = "Value::is_null")]
+    pub platform: Value,
+}
+
+#[derive(Deserialize)]
+pub struct Manifest {
+    pub config: Descriptor,
+    pub layers: Vec<Descriptor>,
+}
+
+#[derive(Deserialize)]
+pub struct Index {
+    pub manifests: Vec<Descriptor>,
+}
+
+pub struct Parts {
+    pub media_type: String,
+    /// Byte for byte, so that the image keeps its digest.
+    pub manifest: Vec<u8>,
+    /// Its configuration and its layers.
+    pub blobs: Vec<(Digest, Content)>,
+}
+
+impl Manifest {
+    /// A layer may be listed twice.
+    pub fn blobs(self) -> Vec<Descriptor> {
+        let mut seen = std::collections::HashSet::new();
+        [self.config].into_iter().chain(self.layers).filter(|blob| seen.insert(blob.digest)).collect()
+    }
+}
+
+impl Parts {
+    /// An image whose one layer is `tree`. It is compressed into a file in `scratch`.
+    pub fn of_tree(tree: &Tree, architecture: Architecture, config: Value, scratch: &Path) -> io::Result<Self> {
+        let mut plain = Hashing::new(zstd::Encoder::new(Hashing::new(tempfile::tempfile_in(scratch)?), COMPRESSION)?);
+        tree.write(&mut plain)?;
+        let (unpacked, packed) = (plain.digest(), plain.inner.finish()?);
+        let layer = (packed.digest(), Content::of_file(packed.inner)?);
+
+        let rootfs = json!({ "type": "layers", "diff_ids": [format!("sha256:{unpacked}")] });
+        let config =
+            json!({ "architecture": architecture, "os": "linux", "config": config, "rootfs": rootfs }).to_string();
+        let config = (Digest::of(&config), Content::from(config.as_bytes()));
+        let describe = |kind: &str, (digest, content): &(Digest, Content)| json!({ "mediaType": format!("application/vnd.oci.image.{kind}"), "digest": format!("sha256:{digest}"), "size": content.size() });
+        let manifest = json!({
+            "schemaVersion": 2,
+            "mediaType": MANIFEST,
+            "config": describe("config.v1+json", &config),
+            "layers": [describe("layer.v1.tar+zstd", &layer)],
+        });
+        Ok(Self { media_type: MANIFEST.to_owned(), manifest: manifest.to_string().into(), blobs: vec![config, layer] })
+    }
+
+    pub fn write(&self, name: &str, out: impl Write) -> io::Result<()> {
+        let (mut archive, digest) = (tar::Builder::new(out), Digest::of(&self.manifest));
+        for (digest, content) in self.blobs.iter().chain([&(digest, self.manifest.as_slice().into())]) {
+            append(&mut archive, &format!("blobs/sha256/{digest}"), content)?;
+        }
+        let entry = json!({
+            "mediaType": self.media_type,
+            "digest": format!("sha256:{digest}"),
+            "size": self.manifest.len(),
+            "annotations": { "io.containerd.image.name": name },
+        });
+        let index = json!({ "schemaVersion": 2, "manifests": [entry] }).to_string();
+        for (path, text) in [("index.json", index.as_str()), ("oci-layout", r#"{"imageLayoutVersion":"1.0.0"}"#)] {
+            append(&mut archive, path, &text.as_bytes().into())?;
+        }
+        archive.into_inner()?.flush()
+    }
+
+    pub fn read(path: &Path) -> Result<Self> {
+        let archive = Archive::open(path)?;
+        let unusable = |reason: &dyn ToString| Error::unusable(path.display(), reason.to_string());
+        let blob = |digest: Digest| archive.content(format!("/blobs/sha256/{digest}"));
+        let bytes = |content: Content| content.bytes().map_err(Error::io("read", path));
+        let index: Index =
+            serde_json::from_slice(&bytes(archive.content("/index.json")?)?).map_err(|e| unusable(&e))?;
+        let entry = index.manifests.into_iter().next().ok_or_else(|| unusable(&"it holds no image"))?;
+        let manifest = bytes(blob(entry.digest)?)?;
+        let blobs = serde_json::from_slice::<Manifest>(&manifest).map_err(|error| unusable(&error))?.blobs();
+        let blobs = blobs.iter().map(|own| Ok((own.digest, blob(own.digest)?))).collect::<Result<_>>()?;
+        Ok(Self { media_type: entry.media_type, manifest, blobs })
+    }
+}

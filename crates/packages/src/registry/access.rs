@@ -1,0 +1,61 @@
+//! What lets us into a registry: from a cluster's file, and otherwise from where Docker keeps it.
+
+use std::path::PathBuf;
+
+use docker_credential::{CredentialRetrievalError as Fault, DockerCredential};
+use kw_spec::Secret;
+use reqwest::Certificate;
+
+use crate::{Error, Result};
+
+#[derive(Debug, Clone, Default)]
+pub struct Access {
+    /// Plain HTTP will do, and any certificate.
+    pub insecure: bool,
+    /// In PEM.
+    pub authority: Option<String>,
+    pub login: Option<(String, Secret)>,
+}
+
+pub(super) enum Credential {
+    Password(String, Secret),
+    /// To be traded for a token.
+    Refresh(Secret),
+}
+
+impl Access {
+    pub(super) fn authorities(&self, host: &str) -> Result<Vec<Certificate>> {
+        let own = std::env::var_os("DOCKER_CONFIG")
+            .map(PathBuf::from)
+            .or(std::env::home_dir().map(|home| home.join(".docker")));
+        let folders = own.into_iter().chain(["/etc/docker".into()]).map(|folder| folder.join("certs.d").join(host));
+        let files = folders.flat_map(std::fs::read_dir).flatten().flatten().map(|entry| entry.path());
+        let mut texts: Vec<_> =
+            self.authority.iter().map(|pem| (format!("the authority of {host}"), pem.clone().into_bytes())).collect();
+        for path in files.filter(|path| path.extension().is_some_and(|end| end == "crt")) {
+            texts.push((path.display().to_string(), std::fs::read(&path).map_err(Error::io("read", &path))?));
+        }
+        let parse = |(what, pem): &(String, Vec<u8>)| {
+            Certificate::from_pem_bundle(pem).map_err(|error| Error::unusable(what, error))
+        };
+        Ok(texts.iter().map(parse).collect::<Result<Vec<_>>>()?.concat())
+    }
+
+    /// `Err` says why there is none. A helper may be slow, or ask the user, so this waits until a registry demands it.
+    pub(super) fn credential(&self, host: &str) -> std::result::Result<Credential, String> {
+        if let Some((user, password)) = self.login.clone() {
+            return Ok(Credential::Password(user, password));
+        }
+        let server = if host == super::session::DOCKER_HUB { "https://index.docker.io/v1/" } else { host };
+        match docker_credential::get_credential(server) {
+            Ok(DockerCredential::UsernamePassword(user, password)) => {
+                Ok(Credential::Password(user, Secret::new(password)))
+            }
+            Ok(DockerCredential::IdentityToken(token)) => Ok(Credential::Refresh(Secret::new(token))),
+            // What it printed may hold a secret.
+            Err(Fault::HelperFailure { helper, .. }) => Err(format!("the credential helper {helper} gave none")),
+            Err(Fault::HelperCommunicationError) => Err("Docker's credential helper could not be run".to_owned()),
+            Err(_) => Err("Docker's settings have none".to_owned()),
+        }
+    }
+}

@@ -1,0 +1,162 @@
+//! From a registry into the store.
+
+use futures::future::try_join_all;
+use kw_spec::ImageName;
+use reqwest::Method;
+use reqwest::header::{ACCEPT, CONTENT_TYPE, HeaderMap};
+use serde::{Deserialize, Serialize};
+
+use super::session::Session;
+use crate::content::Content;
+use crate::digest::prefixed;
+use crate::download::Download;
+use crate::oci::{self, Index, Manifest, Parts};
+use crate::store::blocking;
+use crate::{Architecture, Digest, Error, Progress, Result, Store, Supply, web};
+
+const KINDS: [&str; 4] = [
+    "application/vnd.oci.image.index.v1+json",
+    "application/vnd.docker.distribution.manifest.list.v2+json",
+    oci::MANIFEST,
+    "application/vnd.docker.distribution.manifest.v2+json",
+];
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct StoredImage {
+    /// Its own name, which the archive holds too, wherever it was got from.
+    pub name: ImageName,
+    pub archive: Digest,
+}
+
+impl StoredImage {
+    pub(crate) fn key(name: &ImageName, architecture: Architecture) -> Digest {
+        Digest::of_value(&("image", name, architecture))
+    }
+}
+
+impl Store {
+    /// The image's archive, checked, if the store has it.
+    pub async fn image_file(&self, name: &ImageName, architecture: Architecture) -> Result<Option<std::path::PathBuf>> {
+        Ok(self.made(StoredImage::key(name, architecture)).await?.map(|archive| self.blob(archive)))
+    }
+}
+
+impl Supply {
+    /// For a tag that does not move: what the store has will do.
+    pub async fn image(&self, name: &ImageName, architecture: Architecture) -> Result<StoredImage> {
+        match self.store.made(StoredImage::key(name, architecture)).await? {
+            Some(archive) => Ok(StoredImage { name: name.clone(), archive }),
+            None => self.pull(name, architecture).await,
+        }
+    }
+
+    /// For a tag that may have moved. What the store has is used only if the registry fails, which is then returned too.
+    pub async fn fresh_image(
+        &self,
+        name: &ImageName,
+        architecture: Architecture,
+    ) -> Result<(StoredImage, Option<Error>)> {
+        match self.pull(name, architecture).await {
+            Ok(image) => Ok((image, None)),
+            Err(error) => match self.store.made(StoredImage::key(name, architecture)).await? {
+                Some(archive) => Ok((StoredImage { name: name.clone(), archive }, Some(error))),
+                None => Err(error),
+            },
+        }
+    }
+
+    /// The names that an image may have in the registry that we are to ask.
+    fn places(&self, name: &ImageName) -> Vec<ImageName> {
+        let Some(site) = self.registries.site.as_ref().filter(|site| site.host() != name.registry) else {
+            return vec![name.clone()];
+        };
+        // As kubeadm and LIMA look for it, without its own registry's name.
+        let short = name.repository.trim_start_matches("library/").replace("coredns/coredns", "coredns");
+        vec![site.copy_of(name), site.holding(&short, name)]
+    }
+
+    async fn pull(&self, name: &ImageName, architecture: Architecture) -> Result<StoredImage> {
+        let (key, places) = (StoredImage::key(name, architecture), self.places(name));
+        let workspace = self.store.workspace(key).await?;
+        let session = Session::for_pulling(&places[0].registry, &self.registries).await?;
+        let (mut place, mut found) = (&places[0], session.manifest_for(&places[0], architecture).await);
+        if let (Err(Error::Registry { .. }), Some(other)) = (&found, places.get(1))
+            && let Ok(there) = session.manifest_for(other, architecture).await
+        {
+            (place, found) = (other, Ok(there));
+        }
+        let (media_type, manifest) = found?;
+        if let Some(archive) = self.store.made(key).await?
+            && Parts::read(&self.store.blob(archive))?.manifest == manifest
+        {
+            return Ok(StoredImage { name: name.clone(), archive });
+        }
+
+        self.report(Progress::Working(format!("pulling {place}")));
+        let listed =
+            serde_json::from_slice::<Manifest>(&manifest).map_err(|error| Error::unusable(place, error))?.blobs();
+        let blobs = try_join_all(listed.iter().map(async |blob| {
+            let url = session.url(&place.repository, &format!("blobs/sha256:{}", blob.digest));
+            let get = async |range: HeaderMap| {
+                session.send(Method::GET, &url, |request| request.headers(range.clone())).await
+            };
+            let path = workspace.folder.join(blob.digest.to_string());
+            Download { url: url.clone(), size: Some(blob.size), sha256: blob.digest }
+                .fetch_to(&path, get, &|_| ())
+                .await?;
+            Ok::<_, Error>((blob.digest, Content::open(&path)?))
+        }))
+        .await?;
+        let config: serde_json::Value =
+            serde_json::from_reader(std::io::BufReader::new(blobs[0].1.clone())).unwrap_or_default();
+        if let Some(other) = config["architecture"].as_str().filter(|built| *built != architecture.to_string()) {
+            return Err(Error::unusable(place, format!("it is for {other}, and the nodes are {architecture}")));
+        }
+
+        let (store, name) = (self.store.clone(), name.clone());
+        blocking(move || {
+            let parts = Parts { media_type, manifest, blobs };
+            let archive = store.write(&workspace.folder, |out| parts.write(&name.to_string(), out))?;
+            workspace.scratch()?;
+            store.remember(key, &archive).map(|()| StoredImage { name, archive })
+        })
+        .await
+    }
+}
+
+impl Session {
+    /// The media type and the bytes of the manifest for one platform.
+    async fn manifest_for(&self, name: &ImageName, architecture: Architecture) -> Result<(String, Vec<u8>)> {
+        let (kind, bytes) = self.manifest(name, name.digest.as_deref().and_then(prefixed::parse)).await?;
+        let Ok(Index { manifests }) = serde_json::from_slice(&bytes) else { return Ok((kind, bytes)) };
+        let suits = |platform: &serde_json::Value| {
+            platform["os"] == "linux" && platform["architecture"] == architecture.to_string()
+        };
+        // Of amd64's variants, the plain one runs everywhere.
+        let own = manifests
+            .iter()
+            .filter(|entry| suits(&entry.platform))
+            .min_by_key(|entry| entry.platform["variant"].as_str());
+        let own = own.ok_or_else(|| Error::unusable(name, format!("it has no build for linux/{architecture}")))?;
+        self.manifest(name, Some(own.digest)).await
+    }
+
+    async fn manifest(&self, name: &ImageName, digest: Option<Digest>) -> Result<(String, Vec<u8>)> {
+        let reference = digest.map(|digest| format!("sha256:{digest}")).or(name.tag.clone()).unwrap_or_default();
+        let url = self.url(&name.repository, &format!("manifests/{reference}"));
+        let response = self.send(Method::GET, &url, |request| request.header(ACCEPT, KINDS.join(", "))).await?;
+        let response = self.accepted(name, response).await?;
+        let header =
+            |name: &str| Some(response.headers().get(name)?.to_str().ok()?.split(';').next()?.trim().to_owned());
+        let kind = header(CONTENT_TYPE.as_str()).filter(|kind| KINDS.contains(&kind.as_str()));
+        let kind = kind.ok_or_else(|| Error::unusable(name, "the registry has no OCI or Docker 2 manifest of it"))?;
+        let expected = digest.or_else(|| prefixed::parse(&header("docker-content-digest")?));
+        let bytes = web::small_body(response).await?;
+        match (expected, Digest::of(&bytes)) {
+            (Some(expected), found) if expected != found => {
+                Err(Error::CorruptDownload { url: web::shown(&url), expected, found })
+            }
+            _ => Ok((kind, bytes)),
+        }
+    }
+}

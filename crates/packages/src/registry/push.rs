@@ -1,0 +1,65 @@
+//! From an archive into a registry.
+
+use std::io::Read;
+
+use kw_spec::{ImageName, RegistryName};
+use reqwest::header::{CONTENT_LENGTH, CONTENT_TYPE, LOCATION};
+use reqwest::{Body, Method, RequestBuilder};
+
+use super::Access;
+use super::session::Session;
+use crate::content::Content;
+use crate::oci::Parts;
+use crate::{Digest, Error, Result, Store};
+
+/// A registry to put images in.
+pub struct Shelf(Session);
+
+impl Shelf {
+    pub async fn open(name: &RegistryName, access: Access) -> Result<Self> {
+        Session::open(name, access, |builder| builder).await.map(Self)
+    }
+
+    /// Only `name`'s repository and tag count. Without a tag, the image is known by its own platform's digest.
+    pub async fn put(&self, store: &Store, archive: Digest, name: &ImageName) -> Result<()> {
+        let Parts { media_type, manifest, blobs } = Parts::read(&store.checked(archive).await?)?;
+        for (digest, content) in &blobs {
+            self.put_blob(name, *digest, content).await?;
+        }
+        let reference = name.tag.clone().unwrap_or_else(|| format!("sha256:{}", Digest::of(&manifest)));
+        let url = self.0.url(&name.repository, &format!("manifests/{reference}"));
+        let fill = |request: RequestBuilder| request.header(CONTENT_TYPE, &media_type).body(manifest.clone());
+        self.0.accepted(name, self.0.send(Method::PUT, &url, fill).await?).await.map(drop)
+    }
+
+    /// A request beside the protocol, for a path that starts with `/`.
+    pub async fn ask(&self, path: &str) -> Result<()> {
+        let url = self.0.url("..", path.trim_start_matches('/'));
+        self.0.accepted(path, self.0.send(Method::GET, &url, |request| request).await?).await.map(drop)
+    }
+
+    async fn put_blob(&self, name: &ImageName, digest: Digest, content: &Content) -> Result<()> {
+        let at = |rest: &str| self.0.url(&name.repository, &format!("blobs/{rest}"));
+        if self.0.send(Method::HEAD, &at(&format!("sha256:{digest}")), |request| request).await?.status().is_success() {
+            return Ok(());
+        }
+        let begun = self.0.send(Method::POST, &at("uploads/"), |request| request.header(CONTENT_LENGTH, 0)).await?;
+        let begun = self.0.accepted(name, begun).await?;
+        let url = begun.headers().get(LOCATION).and_then(|place| begun.url().join(place.to_str().ok()?).ok());
+        let mut url = url.ok_or_else(|| Error::unusable(&name.registry, "it names no place to upload to"))?;
+        url.query_pairs_mut().append_pair("digest", &format!("sha256:{digest}"));
+        let fill = |request: RequestBuilder| {
+            let request = request.header(CONTENT_TYPE, "application/octet-stream");
+            request.header(CONTENT_LENGTH, content.size()).body(stream(content.clone()))
+        };
+        self.0.accepted(name, self.0.send(Method::PUT, url.as_str(), fill).await?).await.map(drop)
+    }
+}
+
+fn stream(mut content: Content) -> Body {
+    let chunks = std::iter::from_fn(move || {
+        let mut chunk = vec![0; 256 << 10];
+        content.read(&mut chunk).map(|count| (count > 0).then(|| chunk[..count].to_vec())).transpose()
+    });
+    Body::wrap_stream(futures::stream::iter(chunks))
+}

@@ -1,0 +1,68 @@
+//! The official programs and images of one version.
+
+use std::collections::BTreeMap;
+use std::fs::File;
+use std::path::{Path, PathBuf};
+
+use futures::future::try_join_all;
+use kw_spec::Version;
+
+use super::Upstream;
+use super::files::Release;
+use crate::assemble::{CNI_PLUGINS, CONTAINERD_PROGRAMS, Ingredients, NODE_PROGRAMS};
+use crate::content::Content;
+use crate::store::blocking;
+use crate::{Architecture, Error, Image, ImageRole, Result, Supply, archive};
+
+impl Supply {
+    pub(crate) async fn official_ingredients(
+        &self,
+        version: Version,
+        architecture: Architecture,
+    ) -> Result<Ingredients> {
+        let (upstream, platform) = (Upstream::builtin(), format!("linux/{architecture}"));
+        let line = upstream.line(version)?;
+        let programs = try_join_all(NODE_PROGRAMS.map(async |name| {
+            let digest = self.released(Release::kubernetes(name, version, &platform)).await?;
+            Ok::<_, Error>((name.to_owned(), Content::open(&self.store.blob(digest))?))
+        }));
+        let (programs, containerd, plugins) = futures::try_join!(
+            programs,
+            self.released(Release::containerd(architecture)),
+            self.released(Release::cni_plugins(architecture))
+        )?;
+        let mut programs = BTreeMap::from_iter(programs);
+        programs.append(&mut unpack(self.store.blob(containerd), &CONTAINERD_PROGRAMS).await?);
+        programs.append(&mut unpack(self.store.blob(plugins), &CNI_PLUGINS).await?);
+
+        let official = ImageRole::ALL.into_iter().filter_map(|role| match role {
+            ImageRole::ApiServer | ImageRole::ControllerManager | ImageRole::Scheduler | ImageRole::Proxy => {
+                Some((role, role.name(), format!("v{version}")))
+            }
+            ImageRole::Etcd => Some((role, role.name(), upstream.etcd.clone())),
+            ImageRole::CoreDns => Some((role, "coredns/coredns", format!("v{}", line.coredns))),
+            ImageRole::Pause => Some((role, role.name(), line.pause.clone())),
+            ImageRole::Agent | ImageRole::Busybox | ImageRole::Registry => None,
+        });
+        let images = try_join_all(official.map(async |(role, repository, tag)| {
+            let name = format!("registry.k8s.io/{repository}:{tag}").parse().expect("the table's tags are valid");
+            let archive = self.image(&name, architecture).await?.archive;
+            Ok::<_, Error>(Image { role, tag, archive, origin: Some(name) })
+        }))
+        .await?;
+        Ok(Ingredients { programs, images, coredns: line.coredns, containerd: Some(upstream.containerd) })
+    }
+}
+
+async fn unpack(path: PathBuf, names: &'static [&str]) -> Result<BTreeMap<String, Content>> {
+    let wanted = |entry: &Path| names.iter().find(|name| entry.ends_with(name)).map(ToString::to_string);
+    blocking(move || {
+        let found =
+            File::open(&path).and_then(|file| archive::pick(file, wanted)).map_err(Error::io("unpack", &path))?;
+        match names.iter().find(|name| !found.contains_key(**name)) {
+            Some(missing) => Err(Error::unusable(path.display(), format!("it has no {missing}"))),
+            None => Ok(found),
+        }
+    })
+    .await
+}

@@ -1,0 +1,84 @@
+//! What the projects themselves publish. Which of their releases go together is in `upstream.json`.
+
+pub mod files;
+mod ingredients;
+mod overlay;
+
+use std::sync::LazyLock;
+
+use kw_spec::Version;
+use serde::{Deserialize, Serialize};
+
+use crate::{Digest, Error, Result};
+
+pub use overlay::{Manifest, Overlay, Project};
+
+#[derive(Debug, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Upstream {
+    pub(crate) containerd: Version,
+    pub(crate) cni_plugins: Version,
+    /// An image's tag. Every minor gets a 3.5, which the tools that we take from Debian can back up and restore.
+    pub(crate) etcd: String,
+    lines: Vec<Line>,
+    manifests: Vec<Manifest>,
+}
+
+/// One minor of Kubernetes.
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) struct Line {
+    /// The newest patch that we know of. Any other can be named.
+    pub kubernetes: Version,
+    pub coredns: Version,
+    pub pause: String,
+    pub calico: Version,
+    /// Its bundles before 1.23 have no published checksum.
+    pub crio: Option<Version>,
+}
+
+impl Upstream {
+    pub fn builtin() -> &'static Self {
+        static TABLE: LazyLock<Upstream> = LazyLock::new(|| {
+            serde_json::from_str(include_str!("../../upstream.json")).expect("a test parses the table")
+        });
+        &TABLE
+    }
+
+    /// The newest known patch of each minor, oldest first.
+    pub fn kubernetes_versions(&self) -> impl Iterator<Item = Version> {
+        self.lines.iter().map(|line| line.kubernetes)
+    }
+
+    pub(crate) fn line(&self, version: Version) -> Result<&Line> {
+        self.lines.iter().find(|line| line.kubernetes.minors_past(version) == 0).ok_or_else(|| Error::UnknownVersion {
+            version,
+            lines: format!(
+                "{} to {}",
+                self.lines[0].kubernetes.line(),
+                self.lines[self.lines.len() - 1].kubernetes.line()
+            ),
+            known: crate::Catalog::builtin()
+                .kubernetes_versions()
+                .iter()
+                .map(Version::to_string)
+                .collect::<Vec<_>>()
+                .join(", "),
+        })
+    }
+
+    /// Refuses a minor that this program does not know how to set up.
+    pub fn check(&self, version: Version) -> Result<()> {
+        self.line(version).map(drop)
+    }
+
+    /// The CRI-O that can be fetched for this Kubernetes.
+    pub fn crio_for(&self, kubernetes: Version) -> Option<Version> {
+        self.line(kubernetes).ok()?.crio
+    }
+
+    /// What a payload of this minor depends on.
+    pub(crate) fn choices(&self, version: Version) -> Result<Digest> {
+        let Line { coredns, pause, .. } = self.line(version)?;
+        Ok(Digest::of_value(&(self.containerd, self.cni_plugins, &self.etcd, coredns, pause)))
+    }
+}

@@ -1,0 +1,80 @@
+//! What a plan takes from the store. The same list fills a bundle, and shows beforehand that a download would fail.
+
+use kw_spec::{ImageName, Source, Version};
+
+use crate::bundle::{Contents, Kubectl};
+use crate::upstream::files::Release;
+use crate::{Architecture, Manifest, Order, Result, Supply, debian, kubectl, web};
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Want {
+    Payload(Order),
+    /// For this Kubernetes.
+    Crio(Version),
+    Overlay(Vec<Manifest>),
+    /// What a local cluster's node image is built on.
+    NodeBase,
+    /// firewalld, for hosts that lack it and have no repository.
+    HostPackages,
+    Kubectl(Order),
+    Image(ImageName),
+}
+
+impl Supply {
+    /// Asks upstream for one small file of each thing that the store lacks, and keeps nothing.
+    pub async fn check_reach(&self, wants: &[Want], architecture: Architecture) -> Result<()> {
+        for want in wants {
+            match want {
+                Want::Payload(order) if order.source == Source::Upstream && self.store.payload(*order).is_none() => {
+                    let kubelet = Release::kubernetes("kubelet", order.version, &format!("linux/{architecture}"));
+                    if !self.store.has_made(kubelet.key()) {
+                        kubelet.published_digest().await.map_err(|error| order.explain(error))?;
+                    }
+                }
+                Want::Crio(version) if self.store.crio(*version, architecture).is_err() => {
+                    self.check_crio(*version, architecture).await?
+                }
+                Want::Overlay(manifests) => {
+                    for manifest in manifests.iter().filter(|manifest| !self.store.blob(manifest.sha256).exists()) {
+                        web::small_file(&manifest.url()?).await?;
+                    }
+                }
+                _ => {}
+            }
+        }
+        Ok(())
+    }
+
+    /// Sees that the store has all of `wants`, undamaged, and lists it. `warn` hears of an image that may be stale.
+    pub async fn gather(&self, wants: &[Want], architecture: Architecture, warn: impl Fn(String)) -> Result<Contents> {
+        self.check_reach(wants, architecture).await?;
+        let mut contents = Contents::new(architecture);
+        for want in wants {
+            match want {
+                Want::Payload(order) => contents.payloads.push(self.whole(self.payload(*order).await?).await?),
+                Want::Crio(version) => contents.crio.push(self.crio(*version, architecture).await?),
+                Want::Overlay(manifests) => {
+                    contents.overlays.push(self.overlay(manifests.clone(), architecture).await?)
+                }
+                Want::NodeBase => contents.node_base = Some(self.debian(debian::BASE, architecture).await?),
+                Want::HostPackages => {
+                    for suite in debian::HOST_SUITES {
+                        contents.host_packages.insert(suite.to_owned(), self.host_packages(suite, architecture).await?);
+                    }
+                }
+                Want::Kubectl(Order { version, source, .. }) => {
+                    let program = self.kubectl_digest(*version, *source).await?;
+                    contents.kubectl.push(Kubectl { version: *version, platform: kubectl::own_platform(), program });
+                }
+                Want::Image(name) => {
+                    let (image, failure) = self.fresh_image(name, architecture).await?;
+                    failure
+                        .into_iter()
+                        .for_each(|failure| warn(format!("the store's copy of {name} is used: {failure}")));
+                    contents.images.push(image);
+                }
+            }
+        }
+        Ok(contents)
+    }
+}

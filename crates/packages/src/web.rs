@@ -1,0 +1,161 @@
+//! HTTP: mirrors, and asking again when a server is busy.
+
+use std::error::Error as _;
+use std::time::Duration;
+
+use reqwest::header::{LOCATION, RETRY_AFTER};
+use reqwest::{Client, ClientBuilder, RequestBuilder, Response, StatusCode, Url};
+
+use crate::{Error, Result};
+
+pub const ATTEMPTS: u32 = 5;
+const MAX_REDIRECTS: u32 = 10;
+const LONGEST_PAUSE: Duration = Duration::from_secs(60);
+/// Of a checksum file, a token or an image's manifest.
+const MAX_SMALL_BYTES: usize = 4 << 20;
+
+/// What `KUBEWRIGHT_MIRRORS` puts in the place of `https://HOST`.
+pub fn mirror_of(host: &str) -> Result<Option<Url>> {
+    find_mirror(&std::env::var("KUBEWRIGHT_MIRRORS").unwrap_or_default(), host)
+}
+
+/// `HOST=URL,…`, where `*=URL` stands for `HOST=URL/HOST` for every other host.
+fn find_mirror(setting: &str, host: &str) -> Result<Option<Url>> {
+    let entries =
+        setting.split(',').map(str::trim).filter(|entry| !entry.is_empty()).zip(1..).map(|(entry, number)| {
+            let parsed = entry.split_once('=').and_then(|(from, to)| Some((from.trim(), Url::parse(to.trim()).ok()?)));
+            parsed.filter(|(_, to)| ["http", "https"].contains(&to.scheme())).ok_or(Error::BadMirror { number })
+        });
+    let entries: Vec<(&str, Url)> = entries.collect::<Result<_>>()?;
+    let named = |name: &str| entries.iter().find(|(from, _)| from.eq_ignore_ascii_case(name)).map(|(_, to)| to.clone());
+    let within = |mut base: Url| {
+        base.set_path(&format!("{}/{}", base.path().trim_end_matches('/'), host.replace(':', "_")));
+        base
+    };
+    Ok(named(host).or_else(|| named("*").map(within)))
+}
+
+/// The address of `HOST/PATH`.
+pub fn address(place: &str) -> Result<String> {
+    let (host, path) = place.split_once('/').unwrap_or((place, ""));
+    let base = mirror_of(host)?.map_or_else(|| format!("https://{host}"), String::from);
+    Ok(format!("{}/{path}", base.trim_end_matches('/')))
+}
+
+/// Proxies and the system's certificate roots are the client's defaults.
+pub fn client(url: &str, adjust: impl FnOnce(ClientBuilder) -> ClientBuilder) -> Result<Client> {
+    let builder = Client::builder()
+        .user_agent(concat!("kubewright/", env!("CARGO_PKG_VERSION")))
+        .redirect(reqwest::redirect::Policy::none())
+        .connect_timeout(Duration::from_secs(10));
+    adjust(builder).build().map_err(|error| unreachable(url, &error))
+}
+
+/// For downloads. An upload hears nothing for as long as it takes.
+pub fn patiently(builder: ClientBuilder) -> ClientBuilder {
+    builder.read_timeout(Duration::from_secs(120))
+}
+
+/// The last answer, whatever its status. `request` is made anew for each address that we are sent on to, and so decides
+/// who sees its credentials. The client's own way keeps them from the first other host, but not from its next redirect.
+pub async fn send(url: &str, request: impl Fn(&Url) -> RequestBuilder) -> Result<Response> {
+    let mut at = Url::parse(url).map_err(|error| Error::unusable(url, error))?;
+    for _ in 0..MAX_REDIRECTS {
+        let response = insist(at.as_str(), || request(&at)).await?;
+        let next = response.headers().get(LOCATION).and_then(|place| at.join(place.to_str().ok()?).ok());
+        match next.filter(|_| response.status().is_redirection()) {
+            Some(next) => at = next,
+            None => return Ok(response),
+        }
+    }
+    Err(Error::Download { url: shown(url), reason: "it redirects without end".to_owned() })
+}
+
+/// Asks a busy server again, but not one that is not there.
+async fn insist(url: &str, request: impl Fn() -> RequestBuilder) -> Result<Response> {
+    let mut attempt = 1;
+    loop {
+        let mut pause = Duration::from_millis(125) * 2u32.pow(attempt);
+        match request().send().await {
+            Ok(response) if attempt < ATTEMPTS && is_busy(response.status()) => {
+                let asked = response.headers().get(RETRY_AFTER).and_then(|value| value.to_str().ok()?.parse().ok());
+                pause = asked.map_or(pause, Duration::from_secs);
+                if pause > LONGEST_PAUSE {
+                    return Ok(response);
+                }
+            }
+            Ok(response) => return Ok(response),
+            Err(error) if attempt == ATTEMPTS || error.is_connect() || error.is_builder() => {
+                return Err(unreachable(url, &error));
+            }
+            Err(_) => {}
+        }
+        tokio::time::sleep(pause).await;
+        attempt += 1;
+    }
+}
+
+fn is_busy(status: StatusCode) -> bool {
+    status.is_server_error() || status == StatusCode::TOO_MANY_REQUESTS
+}
+
+pub async fn small_body(mut response: Response) -> Result<Vec<u8>> {
+    let (url, mut body) = (response.url().to_string(), Vec::new());
+    while let Some(chunk) = response.chunk().await.map_err(|error| unreachable(&url, &error))? {
+        body.extend(chunk);
+        if body.len() > MAX_SMALL_BYTES {
+            return Err(Error::unusable(shown(&url), format!("it is larger than {} MiB", MAX_SMALL_BYTES >> 20)));
+        }
+    }
+    Ok(body)
+}
+
+pub async fn small_file(url: &str) -> Result<Vec<u8>> {
+    let client = client(url, patiently)?;
+    small_body(successful(url, send(url, |at| client.get(at.clone())).await?)?).await
+}
+
+pub fn successful(url: &str, response: Response) -> Result<Response> {
+    match response.status() {
+        status if status.is_success() => Ok(response),
+        status => Err(Error::Download { url: shown(url), reason: format!("the server answered {status}") }),
+    }
+}
+
+pub fn unreachable(url: &str, error: &reqwest::Error) -> Error {
+    let causes = std::iter::successors(error.source(), |&cause| cause.source());
+    let reason = causes.last().map_or_else(|| error.to_string(), ToString::to_string);
+    let hint = if reason.contains("certificate") {
+        "trust its authority: in the system's roots, or for a registry by `caFile` or in ~/.docker/certs.d/HOST/ca.crt"
+    } else if reason.contains("corrupt message") {
+        "it does not speak TLS; a registry that speaks plain HTTP must be marked as insecure"
+    } else {
+        "check the network and the proxy settings, name a mirror, or `import` a bundle; the same command resumes"
+    };
+    Error::Unreachable { url: shown(url), reason, hint }
+}
+
+/// Without a mirror's password, or a signature in the query.
+pub fn shown(url: &str) -> String {
+    let Ok(mut url) = Url::parse(url) else { return url.to_owned() };
+    let _ = url.set_password(None);
+    url.set_query(None);
+    url.into()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_hosts_own_mirror_comes_before_the_one_for_all() {
+        let find = |setting, host| find_mirror(setting, host).map(|found| found.map(String::from));
+        let both = "*=http://all.example/m/ , DL.example=https://one.example/k8s";
+        assert_eq!(find(both, "dl.example").unwrap().unwrap(), "https://one.example/k8s");
+        assert_eq!(find(both, "hub.example:5000").unwrap().unwrap(), "http://all.example/m/hub.example_5000");
+        assert_eq!(find("a=http://b", "c").unwrap(), None);
+        for bad in ["a", "a=b", "a=file:///b", "a=http://b,https://user:secret@c"] {
+            assert!(!find(bad, "a").unwrap_err().to_string().contains("secret"), "{bad}");
+        }
+    }
+}

@@ -1,0 +1,191 @@
+//! Pod networks: their names, ours and LIMA's, and their parameters.
+
+use std::fmt;
+use std::str::FromStr;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+
+use crate::yaml::Source;
+use crate::yaml::values::{optional_number, or_default};
+use crate::{FileError, Invalid, Network, Secret};
+
+const PASSWORD_PATTERN: &str = "^([a-zA-Z0-9_]){9,128}$|^$";
+pub(crate) const MTUS: std::ops::RangeInclusive<u16> = 576..=9000;
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum Plugin {
+    #[default]
+    Builtin,
+    /// Nodes stay NotReady until one is installed.
+    None,
+    Calico,
+    /// Calico, with Multus in front of it.
+    Multus,
+    Weave,
+}
+
+impl Plugin {
+    pub const OFFERED: [Self; 4] = [Self::Builtin, Self::Calico, Self::Multus, Self::Weave];
+
+    pub fn name(self) -> String {
+        format!("{self:?}").to_lowercase()
+    }
+
+    /// Whether it is another project's, and so has manifests and images of its own.
+    pub fn is_third_party(self) -> bool {
+        !matches!(self, Self::Builtin | Self::None)
+    }
+
+    pub fn lima_package(self) -> Option<&'static str> {
+        match self {
+            Self::Calico => Some("lima/calicoinstaller"),
+            Self::Multus => Some("lima/calicomultusinstaller"),
+            Self::Weave => Some("lima/weavenetinstaller"),
+            Self::Builtin | Self::None => None,
+        }
+    }
+
+    fn api_version(self) -> String {
+        format!("lima/{}/v1alpha1", self.name())
+    }
+
+    /// What a file of parameters may hold, in the form that LIMA prints.
+    pub fn schema(self) -> Value {
+        let mut properties = json!({ "mtu": {
+            "description": "The MTU of pods. By default, the nodes' own less what the network adds to a packet.",
+            "type": "integer", "minimum": MTUS.start(), "maximum": MTUS.end(),
+        } });
+        if self == Self::Weave {
+            properties["weavePassword"] = json!({
+                "description": "Encrypts the traffic between nodes. One is generated if this is empty.",
+                "pattern": PASSWORD_PATTERN, "type": "string",
+            });
+        }
+        json!({
+            "apiVersion": { "description": "The version of this schema.", "pattern": format!("^{}$", self.api_version()), "type": "string" },
+            "parameters": { "properties": properties },
+        })
+    }
+}
+
+impl fmt::Display for Plugin {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            Self::Builtin => "the built-in network",
+            Self::None => "no pod network",
+            Self::Calico => "Calico",
+            Self::Multus => "Calico with Multus",
+            Self::Weave => "Weave Net",
+        })
+    }
+}
+
+/// The version after one of LIMA's names is its installer's, and says nothing of the network's.
+impl FromStr for Plugin {
+    type Err = Invalid;
+
+    fn from_str(text: &str) -> Result<Self, Invalid> {
+        let lower = text.to_lowercase();
+        let installer = lower.strip_prefix("lima/").and_then(|rest| rest.split(':').next()?.strip_suffix("installer"));
+        Ok(match installer.unwrap_or(&lower).replace('-', "").as_str() {
+            "builtin" => Self::Builtin,
+            "none" => Self::None,
+            "calico" => Self::Calico,
+            "multus" | "calicomultus" => Self::Multus,
+            "weave" | "weavenet" => Self::Weave,
+            _ => {
+                let rule = "write builtin, calico, multus or weave, as `kubewright get overlay` lists them";
+                return Err(Invalid { what: "pod network", value: text.to_owned(), rule });
+            }
+        })
+    }
+}
+
+impl<'de> Deserialize<'de> for Plugin {
+    fn deserialize<D: serde::Deserializer<'de>>(input: D) -> Result<Self, D::Error> {
+        crate::yaml::values::parsed(input)
+    }
+}
+
+#[derive(Debug, Clone, Default, Deserialize)]
+#[serde(rename_all = "camelCase", deny_unknown_fields, default)]
+pub struct PluginParameters {
+    pub weave_password: Option<Secret>,
+    #[serde(deserialize_with = "optional_number")]
+    pub mtu: Option<std::num::NonZeroU16>,
+}
+
+impl PluginParameters {
+    /// The file of `install overlay -f`.
+    pub fn read(name: &str, bytes: &[u8], plugin: Plugin) -> Result<Self, FileError> {
+        #[derive(Deserialize)]
+        #[serde(rename_all = "camelCase", deny_unknown_fields)]
+        struct File {
+            api_version: String,
+            #[serde(default, deserialize_with = "or_default")]
+            parameters: PluginParameters,
+        }
+        let source = Source::new(name, bytes)?;
+        source.check_passwords()?;
+        let File { api_version, parameters } = source.parse()?;
+        if api_version != plugin.api_version() {
+            let hint = format!("its file starts with `apiVersion: {}`", plugin.api_version());
+            return Err(source.error_at("apiVersion", format!("these are not parameters of {plugin}"), hint));
+        }
+        let mut network = Network::default();
+        parameters.clone().apply(plugin, &mut network);
+        network.check_plugin().map_err(|problem| {
+            source.error_at(&format!("parameters.{}", Self::field_for(&problem.field)), problem.message, problem.hint)
+        })?;
+        Ok(parameters)
+    }
+
+    /// What one of the model's fields is called here.
+    pub(crate) fn field_for(field: &str) -> &'static str {
+        if field.ends_with("mtu") { "mtu" } else { "weavePassword" }
+    }
+
+    pub fn apply(self, plugin: Plugin, network: &mut Network) {
+        (network.plugin, network.plugin_password, network.mtu) =
+            (plugin, self.weave_password, self.mtu.or(network.mtu));
+    }
+}
+
+/// As [`PASSWORD_PATTERN`] says.
+pub(crate) fn is_weave_password(password: &Secret) -> bool {
+    let text = password.expose();
+    text.is_empty() || (9..=128).contains(&text.len()) && text.chars().all(|c| c.is_ascii_alphanumeric() || c == '_')
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn limas_names_are_taken_with_any_installer_version() {
+        for plugin in Plugin::OFFERED {
+            assert_eq!(plugin.name().parse(), Ok(plugin));
+            for suffix in ["", ":0.0.2", ":v9"] {
+                assert!(plugin.lima_package().is_none_or(|name| format!("{name}{suffix}").parse() == Ok(plugin)));
+            }
+        }
+        assert!("calico:3.1.0".parse::<Plugin>().is_err() && "lima/flannelinstaller".parse::<Plugin>().is_err());
+    }
+
+    #[test]
+    fn a_bad_password_is_refused_at_its_line_and_not_shown() {
+        let read = |password: &str| {
+            let text = format!("apiVersion: lima/weave/v1alpha1\nparameters:\n  weavePassword: {password}\n");
+            PluginParameters::read("p.yaml", text.as_bytes(), Plugin::Weave)
+        };
+        assert_eq!(read("012345678").unwrap().weave_password, Some(Secret::new("012345678")));
+        assert!(read("''").is_ok() && read("").is_ok());
+        for bad in ["tooShort", "has-a-hyphen", &"a".repeat(129)] {
+            let error = read(bad).unwrap_err();
+            assert!(error.line == Some(3) && !format!("{error:?}").contains(bad), "{error:?}");
+        }
+    }
+}
