@@ -96,15 +96,16 @@ impl Catalog {
         wanted.map(|(name, version)| self.find(name, version, architecture.conda_platform())).collect()
     }
 
-    /// kubectl for the machine that we run on.
-    pub(crate) fn own_kubectl(&self, version: Version) -> Option<&Package> {
-        let system = if cfg!(target_os = "macos") { "osx" } else { std::env::consts::OS };
-        let processor = match (system, std::env::consts::ARCH) {
-            (_, "x86_64") => "64",
-            ("osx", "aarch64") => "arm64",
-            (_, other) => other,
+    /// `platform` is upstream's name for it.
+    pub(crate) fn kubectl(&self, version: Version, platform: &str) -> Option<&Package> {
+        let platform = match platform {
+            "linux/amd64" => "linux-64",
+            "linux/arm64" => "linux-aarch64",
+            "darwin/amd64" => "osx-64",
+            "darwin/arm64" => "osx-arm64",
+            _ => return None,
         };
-        self.find("kubernetes-client", Some(version), &format!("{system}-{processor}"))
+        self.find("kubernetes-client", Some(version), platform)
     }
 
     fn find(&self, name: &str, version: Option<Version>, platform: &str) -> Option<&Package> {

@@ -43,6 +43,10 @@ pub enum Error {
     #[diagnostic(code(usage), help("nothing of it was kept; copy it again, or export it again"))]
     BadBundle { path: PathBuf, reason: String },
 
+    #[error("{name} is the digest of a list of platforms, and only the nodes' own platform is kept")]
+    #[diagnostic(code(usage), help("name it by its tag, or as {instead}, here and in the pods that use it"))]
+    IndexDigest { name: String, instead: String },
+
     #[error("could not download {url}: {reason}")]
     #[diagnostic(help("check the version, and any mirror in KUBEWRIGHT_MIRRORS or KUBEWRIGHT_CONDA_MIRROR"))]
     Download { url: String, reason: String },

@@ -2,13 +2,12 @@
 
 use std::collections::{BTreeSet, HashSet};
 
-use kw_spec::{Source, Version};
+use kw_spec::{ImageName, Source, Version};
 use serde::Serialize;
 
 use crate::supply::read_agent;
 use crate::{
-    Architecture, Catalog, Crio, Digest, Error, Order, Overlay, Payload, Result, Store, StoredImage, Upstream, debian,
-    kubectl,
+    Architecture, Catalog, Crio, Digest, Order, Overlay, Payload, Result, Store, StoredImage, Upstream, debian, kubectl,
 };
 
 /// The field names are a public interface.
@@ -33,10 +32,21 @@ pub struct InUse {
     pub overlay: Option<Overlay>,
 }
 
+/// What a prune leaves.
+#[derive(Debug, Clone)]
+pub struct Keep {
+    pub clusters: Vec<InUse>,
+    pub images: Vec<ImageName>,
+    pub imported: bool,
+}
+
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "camelCase")]
 pub struct Pruned {
     pub files: usize,
     pub bytes: u64,
+    /// Files that are left only because they were imported.
+    pub kept_imported: usize,
 }
 
 impl Store {
@@ -98,10 +108,10 @@ impl Store {
         Ok(damaged)
     }
 
-    /// Removes all but what `clusters` run, and what the catalog's part of that is made from. A `preview` only counts.
-    pub fn prune(&self, clusters: &[InUse], preview: bool) -> Result<Pruned> {
+    /// A cluster keeps what it runs, and what the catalog's part of that is made from. A `preview` only counts.
+    pub fn prune(&self, keep: &Keep, preview: bool) -> Result<Pruned> {
         let (catalog, mut kept) = (Catalog::builtin(), HashSet::new());
-        for InUse { versions, architecture, payloads, overlay } in clusters {
+        for InUse { versions, architecture, payloads, overlay } in &keep.clusters {
             for payload in payloads {
                 kept.extend(payload.digests().chain(payload.crio.as_ref().map(|crio| crio.programs)));
             }
@@ -114,14 +124,19 @@ impl Store {
             let of_hosts = debian::HOST_SUITES.map(|suite| debian::host_key(suite, *architecture));
             kept.extend(programs.chain(roots).chain(of_hosts).filter_map(|recipe| self.recall::<Digest>(recipe)));
         }
-        let mut pruned = Pruned::default();
-        for path in
-            self.list("blobs").into_iter().filter(|digest| !kept.contains(digest)).map(|digest| self.blob(digest))
-        {
-            pruned =
-                Pruned { files: pruned.files + 1, bytes: pruned.bytes + path.metadata().map_or(0, |file| file.len()) };
+        let listed = keep.images.iter().flat_map(|name| Architecture::ALL.map(|own| StoredImage::key(name, own)));
+        kept.extend(listed.filter_map(|recipe| self.recall::<Digest>(recipe)));
+
+        let (imported, mut pruned) = (self.list("imported"), Pruned::default());
+        for digest in self.list("blobs").into_iter().filter(|digest| !kept.contains(digest)) {
+            if keep.imported && imported.contains(&digest) {
+                pruned.kept_imported += 1;
+                continue;
+            }
+            pruned.files += 1;
+            pruned.bytes += self.blob(digest).metadata().map_or(0, |file| file.len());
             if !preview {
-                std::fs::remove_file(&path).map_err(Error::io("remove", &path))?;
+                self.remove(digest)?;
             }
         }
         Ok(pruned)

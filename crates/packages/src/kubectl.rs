@@ -22,20 +22,20 @@ pub fn key(version: Version, platform: &str) -> Digest {
 impl Supply {
     /// Its path. One that the store has will do, wherever it came from.
     pub async fn kubectl(&self, version: Version, source: Source) -> Result<PathBuf> {
-        let path = self.store.blob(self.kubectl_digest(version, source).await?);
+        let path = self.store.blob(self.kubectl_digest(version, source, &own_platform()).await?);
         if path.metadata().is_ok_and(|file| file.permissions().mode() & 0o100 == 0) {
             std::fs::set_permissions(&path, PermissionsExt::from_mode(0o755)).map_err(Error::io("use", &path))?;
         }
         Ok(path)
     }
 
-    pub(crate) async fn kubectl_digest(&self, version: Version, source: Source) -> Result<Digest> {
-        let key = key(version, &own_platform());
+    pub(crate) async fn kubectl_digest(&self, version: Version, source: Source, platform: &str) -> Result<Digest> {
+        let key = key(version, platform);
         if let Some(digest) = self.store.made(key).await? {
             return Ok(digest);
         }
-        let digest = match Catalog::builtin().own_kubectl(version).filter(|_| source == Source::Catalog) {
-            None => self.released(Release::kubernetes("kubectl", version, &own_platform())).await?,
+        let digest = match Catalog::builtin().kubectl(version, platform).filter(|_| source == Source::Catalog) {
+            None => self.released(Release::kubernetes("kubectl", version, platform)).await?,
             Some(package) => {
                 let archive = self.download(&[package]).await?.remove(0);
                 let (store, workspace) = (self.store.clone(), self.store.workspace(key).await?);

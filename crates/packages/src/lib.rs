@@ -31,7 +31,7 @@ pub use catalog::{Architecture, Catalog};
 pub use crio::{Crio, CrioBundle};
 pub use digest::Digest;
 pub use error::Error;
-pub use holdings::{Holding, InUse, Pruned};
+pub use holdings::{Holding, InUse, Keep, Pruned};
 pub use on_host::NodeImage;
 pub use payload::{IMAGE_REPOSITORY, Image, ImageRole, Order, Payload};
 pub use registry::{Access, Registries, Shelf, StoredImage};

@@ -3,10 +3,11 @@
 //! ```text
 //! blobs/DIGEST     checked on the way in, and again on every use
 //! made/RECIPE      what a recipe gave last time, as JSON
+//! imported/DIGEST  an empty file: that blob came from a file, and perhaps cannot be fetched here
 //! work/RECIPE/     a download or a build in progress, under the lock work/RECIPE.lock
 //! ```
 //!
-//! All of it can be made again, so anything unreadable counts as absent.
+//! All of it can be made or imported again, so anything unreadable counts as absent.
 
 use std::fs::{self, File};
 use std::io::{self, BufWriter, ErrorKind};
@@ -109,6 +110,16 @@ impl Store {
         Ok(kw_state::write_atomically(&self.folder("made")?.join(recipe.to_string()), &json)?)
     }
 
+    pub fn mark_imported(&self, digest: Digest) -> Result<()> {
+        let path = self.folder("imported")?.join(digest.to_string());
+        fs::write(&path, "").map_err(Error::io("write", &path))
+    }
+
+    pub(crate) fn remove(&self, digest: Digest) -> Result<()> {
+        let _ = fs::remove_file(self.root.join("imported").join(digest.to_string()));
+        fs::remove_file(self.blob(digest)).map_err(Error::io("remove", &self.blob(digest)))
+    }
+
     /// Waits for any other process that is at work on `recipe`. What that left is still there.
     pub(crate) async fn workspace(&self, recipe: Digest) -> Result<Workspace> {
         let folder = self.folder("work")?.join(recipe.to_string());
@@ -122,7 +133,7 @@ impl Store {
         .await
     }
 
-    /// What `blobs` or `made` has. Files that are not named by a digest are not ours.
+    /// What one of its folders has. Files that are not named by a digest are not ours.
     pub(crate) fn list(&self, folder: &str) -> Vec<Digest> {
         let entries = fs::read_dir(self.root.join(folder)).into_iter().flatten().flatten();
         entries.filter_map(|entry| entry.file_name().into_string().ok()?.try_into().ok()).collect()

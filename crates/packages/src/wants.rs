@@ -1,10 +1,12 @@
 //! What a plan takes from the store. The same list fills a bundle, and shows beforehand that a download would fail.
 
+use std::collections::BTreeSet;
+
 use kw_spec::{ImageName, Source, Version};
 
 use crate::bundle::{Contents, Kubectl};
 use crate::upstream::files::Release;
-use crate::{Architecture, Manifest, Order, Result, Supply, debian, kubectl, web};
+use crate::{Architecture, Error, Manifest, Order, Result, Supply, debian, kubectl, web};
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Want {
@@ -45,7 +47,7 @@ impl Supply {
         Ok(())
     }
 
-    /// Sees that the store has all of `wants`, undamaged, and lists it. `warn` hears of an image that may be stale.
+    /// Sees that the store has all of `wants`, undamaged, and lists it. `warn` hears of what is stale or left out.
     pub async fn gather(&self, wants: &[Want], architecture: Architecture, warn: impl Fn(String)) -> Result<Contents> {
         self.check_reach(wants, architecture).await?;
         let mut contents = Contents::new(architecture);
@@ -59,12 +61,24 @@ impl Supply {
                 Want::NodeBase => contents.node_base = Some(self.debian(debian::BASE, architecture).await?),
                 Want::HostPackages => {
                     for suite in debian::HOST_SUITES {
-                        contents.host_packages.insert(suite.to_owned(), self.host_packages(suite, architecture).await?);
+                        match self.host_packages(suite, architecture).await {
+                            Ok(archive) => drop(contents.host_packages.insert(suite.to_owned(), archive)),
+                            Err(Error::Debian { reason }) => warn(format!("no firewalld for Debian {suite}: {reason}")),
+                            Err(other) => return Err(other),
+                        }
                     }
+                    let covered = Vec::from_iter(contents.host_packages.keys().map(|suite| format!("Debian {suite}")));
+                    warn(format!(
+                        "the bundle has firewalld for {}; any other host needs it installed, or a repository that has it",
+                        if covered.is_empty() { "no system".to_owned() } else { covered.join(" and ") }
+                    ));
                 }
                 Want::Kubectl(Order { version, source, .. }) => {
-                    let program = self.kubectl_digest(*version, *source).await?;
-                    contents.kubectl.push(Kubectl { version: *version, platform: kubectl::own_platform(), program });
+                    // The site's admin machine is like this one, or like its nodes.
+                    for platform in BTreeSet::from([kubectl::own_platform(), format!("linux/{architecture}")]) {
+                        let program = self.kubectl_digest(*version, *source, &platform).await?;
+                        contents.kubectl.push(Kubectl { version: *version, platform, program });
+                    }
                 }
                 Want::Image(name) => {
                     let (image, failure) = self.fresh_image(name, architecture).await?;

@@ -135,10 +135,10 @@ pub fn unreachable(url: &str, error: &reqwest::Error) -> Error {
     Error::Unreachable { url: shown(url), reason, hint }
 }
 
-/// Without a mirror's password, or a signature in the query.
+/// Without a mirror's login, or a signature in the query.
 pub fn shown(url: &str) -> String {
     let Ok(mut url) = Url::parse(url) else { return url.to_owned() };
-    let _ = url.set_password(None);
+    let _ = (url.set_username(""), url.set_password(None));
     url.set_query(None);
     url.into()
 }

@@ -158,8 +158,8 @@ impl Registry {
         Ok(self.path(&format!("layer-{mark}.tar")))
     }
 
-    /// Turns a tag's amd64 image into an index, where an image for arm64 comes first.
-    pub fn make_multi_platform(&self, repository: &str, tag: &str) -> Result<()> {
+    /// Turns a tag's amd64 image into an index, where an image for arm64 comes first. Returns its digest.
+    pub fn make_multi_platform(&self, repository: &str, tag: &str) -> Result<String> {
         let own = self.put_manifest(repository, tag, &self.curl(&format!("{repository}/manifests/{tag}")).ok()?)?;
         let other = self.put(repository, "arm64", "arm64", &[self.layer("arm64")?])?;
         let entries = [(other, "arm64"), (own, "amd64")].map(|(mut entry, architecture)| {
@@ -168,6 +168,6 @@ impl Registry {
         });
         let index =
             json!({ "schemaVersion": 2, "mediaType": "application/vnd.oci.image.index.v1+json", "manifests": entries });
-        self.put_manifest(repository, tag, &index.to_string()).map(drop)
+        Ok(self.put_manifest(repository, tag, &index.to_string())?["digest"].as_str().context("no digest")?.to_owned())
     }
 }

@@ -48,14 +48,20 @@ pub fn released_and_damaged() -> Result<()> {
     same!(held, ["kubernetes:1.34.3", "cri-o:1.34.3"]);
     let kinds = listed.as_array().into_iter().flatten().filter_map(|item| item["software"].as_str());
     same!(Vec::from_iter(kinds), ["kubernetes", "cri-o", "weave", "image", "node-base", "firewalld", "kubectl"]);
+
+    let prune = |flags: &str| user.kubewright(&format!("delete maintenance --unused -o json {flags}")).json();
+    let spared = prune("")?;
+    same!(spared["files"], 0);
+    ensure!(spared["keptImported"] != 0, "nothing is known to be imported");
+    same!(prune("--imported")?["files"], spared["keptImported"]);
     Ok(())
 }
 
 /// An image from a registry as guarded as the public ones are, by way of a bundle, to a site's own.
 pub fn through_registries() -> Result<()> {
     let (user, mut outer) = (User::with_own_store()?, Registry::start()?);
-    outer.put("team/app", "1", "amd64", &[outer.layer("base")?, outer.layer("amd64")?])?;
-    outer.make_multi_platform("team/app", "1")?;
+    let own = outer.put("team/app", "1", "amd64", &[outer.layer("base")?, outer.layer("amd64")?])?;
+    let index = outer.make_multi_platform("team/app", "1")?;
     let hub = outer.door(Door::Token("team/app"))?;
     user.write("c.yaml", LOCAL)?;
     let export = || user.kubewright(&format!("export bundle -f c.yaml --to site.tar --image {hub}/team/app:1"));
@@ -72,8 +78,25 @@ pub fn through_registries() -> Result<()> {
     export().env("PATH", user.path("bin")).ok()?;
     mentions!(user.kubewright("export bundle -f c.yaml --to c.yaml").says(3)?, "is not a bundle");
 
+    let by_digest = |digest: &str| {
+        let mut export =
+            user.kubewright(&format!("export bundle -f c.yaml --to b.tar --image team.example/team/app@{digest}"));
+        export.env("KUBEWRIGHT_MIRRORS", format!("team.example=https://{USER}:{}@{hub}", PASSWORD.replace(' ', "%20")));
+        export
+    };
+    let own = own["digest"].as_str().context("no digest")?;
+    mentions!(by_digest(&index).says(2)?, "a list of platforms", own);
+    by_digest(own).ok()?;
+
     let (inside, inner) = (User::with_empty_store()?, Registry::start()?);
-    inside.kubewright(&format!("import --push {}/lima", inner.open)).arg(user.path("site.tar")).ok()?;
+    let push = |flags: &str| {
+        inside.kubewright(&format!("import {} --push {}/lima {flags}", user.path("site.tar").display(), inner.open))
+    };
+    inner.put("lima/busybox", "1", "amd64", &[inner.layer("the site's")?])?;
+    mentions!(push("").says(3)?, "lima/busybox:1", "--overwrite");
+    same!(inner.curl("_catalog").json()?["repositories"], json!(["lima/busybox"]));
+    push("--overwrite").ok()?;
+    push("").ok()?;
     let copy = format!("lima/{}/team/app", hub.replace(':', "_"));
     mentions!(inner.curl("_catalog").ok()?, "lima/kube-apiserver", "lima/kubewright-agent", &copy);
     let layers = inner.curl(&format!("{copy}/manifests/1")).json()?["layers"].clone();

@@ -372,9 +372,12 @@ pub enum Delete {
     },
     /// Remove packages from the store.
     Maintenance {
-        /// All that none of this machine's clusters uses, imported ones included.
+        /// All that none of this machine's clusters uses, but for what was imported.
         #[arg(long, required = true)]
         unused: bool,
+        /// What was imported too, although this machine may be unable to fetch it.
+        #[arg(long)]
+        imported: bool,
         /// Say how much that is, and remove nothing.
         #[arg(long)]
         dry_run: bool,

@@ -105,6 +105,9 @@ pub struct ImportFile {
     /// The authority that signed that registry's certificate.
     #[arg(long, value_name = "FILE", requires = "push")]
     pub ca_file: Option<PathBuf>,
+    /// Replace images that the registry has under the same names.
+    #[arg(long, requires = "push")]
+    pub overwrite: bool,
     /// Check the file, and keep nothing.
     #[arg(long)]
     pub dry_run: bool,

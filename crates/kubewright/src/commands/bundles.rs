@@ -83,7 +83,8 @@ pub async fn import(ui: &Ui, env: &Environment, arguments: ImportFile) -> Result
     ui.tell("the store has all of the bundle");
     match &arguments.push {
         Some(site) => {
-            push(ui, env, &contents, site, Access { insecure: arguments.insecure, authority, login: None }).await
+            let access = Access { insecure: arguments.insecure, authority, login: None };
+            push(ui, env, &contents, site, access, arguments.overwrite).await
         }
         None => Ok(()),
     }
@@ -95,8 +96,22 @@ async fn push(
     contents: &Contents,
     site: &kw_spec::RegistryPath,
     access: Access,
+    overwrite: bool,
 ) -> Result<()> {
     let (shelf, images) = (Shelf::open(&site.host(), access).await?, contents.images_for(site));
+    let mut taken = Vec::new();
+    for (name, archive) in images.iter().filter(|_| !overwrite) {
+        if shelf.has_another(&env.store, *archive, name).await? {
+            taken.push(name.to_string());
+        }
+    }
+    if !taken.is_empty() {
+        return Err(Error::refused(
+            format!("nothing was pushed, since the registry has other images as {}", taken.join(", ")),
+            "push to a path of its own, such as REGISTRY/kubewright, or replace them with --overwrite",
+        )
+        .into());
+    }
     for (name, archive) in &images {
         shelf.put(&env.store, *archive, name).await?;
         ui.tell(&format!("pushed {name}"));
@@ -115,7 +130,7 @@ async fn import_crio(ui: &Ui, env: &Environment, path: &Path, arguments: ImportF
         ui.warn(&format!("this takes the place of CRI-O {} in the store; nodes that have that keep it", newer.version));
     }
     if !arguments.dry_run {
-        supply(ui, env).await.import_crio(bundle).await?;
+        env.store.mark_imported(supply(ui, env).await.import_crio(bundle).await?.programs)?;
     }
     ui.tell(&format!(
         "the store {} CRI-O {version} for {architecture}",

@@ -1,7 +1,9 @@
 //! The store's packages, which LIMA calls maintenance packages.
 
+use std::collections::BTreeSet;
+
 use kw_lifecycle::{Environment, Error};
-use kw_packages::{Architecture, Builder, Catalog, Holding, Manifest, Order, Supply, Upstream};
+use kw_packages::{Architecture, Builder, Catalog, Holding, Keep, Manifest, Order, Supply, Upstream};
 use kw_spec::{Plugin, Version};
 use miette::Result;
 
@@ -50,11 +52,20 @@ pub async fn list(ui: &Ui, env: &Environment, verify: bool, output: Output) -> R
 }
 
 /// A record that cannot be read stops it, since nothing then says what that cluster needs.
-pub fn prune(ui: &Ui, env: &Environment, dry_run: bool, output: Output) -> Result<()> {
-    let needs = env.home.clusters()?.into_iter().map(|name| Ok(env.record(&name)?.needs_of_the_store()));
-    let pruned = env.store.prune(&needs.collect::<Result<Vec<_>>>()?, dry_run)?;
+pub fn prune(ui: &Ui, env: &Environment, imported: bool, dry_run: bool, output: Output) -> Result<()> {
+    let (mut clusters, mut locks) = (Vec::new(), Vec::new());
+    for name in env.home.clusters()? {
+        // A command at work has fetched what its record does not yet name.
+        locks.extend((!dry_run).then(|| env.home.cluster(&name).lock("delete maintenance")).transpose()?);
+        clusters.push(env.record(&name)?.needs_of_the_store());
+    }
+    let images = if env.home.image_list().exists() { super::upkeep::listed_images(env)? } else { Vec::new() };
+    let pruned = env.store.prune(&Keep { clusters, images, imported: !imported }, dry_run)?;
     let verb = if dry_run { "would remove" } else { "removed" };
     ui.tell(&format!("{verb} {}, of {}", count(pruned.files, "file"), indicatif::HumanBytes(pruned.bytes)));
+    if pruned.kept_imported > 0 {
+        ui.tell(&format!("--imported would also remove {}", count(pruned.kept_imported, "imported file")));
+    }
     ui.report(output, &pruned, String::new)
 }
 
@@ -63,8 +74,28 @@ pub async fn pull(
     env: &Environment,
     PullMaintenance { packages, source, architecture }: PullMaintenance,
 ) -> Result<()> {
-    let wanted = packages.iter().map(|package| meaning(package)).collect::<Result<Vec<_>>>()?;
-    for (package, wanted) in packages.iter().zip(wanted) {
+    // A pod network or a runtime is to suit the versions that are pulled with it, or else those of the clusters.
+    let usual = Catalog::builtin().default_kubernetes;
+    let mut versions = BTreeSet::new();
+    for package in &packages {
+        if let Wanted::Kubernetes(version) = meaning(package, usual)? {
+            versions.insert(version);
+        }
+    }
+    if versions.is_empty() {
+        versions.extend(
+            env.home.clusters()?.iter().filter_map(|name| Some(env.record(name).ok()?.spec.kubernetes_version)),
+        );
+    }
+    versions.extend(versions.is_empty().then_some(usual));
+    let mut all = Vec::new();
+    for (package, version) in packages.iter().flat_map(|package| versions.iter().map(move |own| (package, *own))) {
+        let wanted = (package, meaning(package, version)?);
+        if !all.contains(&wanted) {
+            all.push(wanted);
+        }
+    }
+    for (package, wanted) in all {
         let supply = supply(ui, env).await;
         let (nodes, own) = (own_architecture(architecture, &supply).await?, own_architecture(None, &supply).await?);
         let what = match wanted {
@@ -95,6 +126,7 @@ pub async fn pull(
     Ok(())
 }
 
+#[derive(PartialEq)]
 enum Wanted {
     Kubernetes(Version),
     Crio(Version),
@@ -103,7 +135,8 @@ enum Wanted {
     Nothing(&'static str),
 }
 
-fn meaning(package: &str) -> Result<Wanted> {
+/// For a cluster of version `kubernetes`.
+fn meaning(package: &str, kubernetes: Version) -> Result<Wanted> {
     let (usual, upstream) = (Catalog::builtin().default_kubernetes, Upstream::builtin());
     let (name, version) = package.split_once(':').map_or((package, None), |(name, version)| (name, Some(version)));
     let (of_lima, name) = name.strip_prefix("lima/").map_or((false, name), |name| (true, name));
@@ -118,13 +151,15 @@ fn meaning(package: &str) -> Result<Wanted> {
         upstream.all_manifests().iter().find(|own| package == format!("{}:{}", own.project.name(), own.version));
     Ok(match (pinned, package.parse::<Plugin>()) {
         (Some(manifest), _) => Wanted::Overlay(vec![manifest.clone()]),
-        (_, Ok(plugin)) if plugin.is_third_party() => Wanted::Overlay(upstream.manifests(plugin, usual)),
+        (_, Ok(plugin)) if plugin.is_third_party() => Wanted::Overlay(upstream.manifests(plugin, kubernetes)),
         (_, Ok(Plugin::Builtin)) => Wanted::Nothing("it comes with each Kubernetes version"),
         _ if name == "kubernetes" => {
             let version = number()?.unwrap_or(usual);
             upstream.check(version).map(|()| Wanted::Kubernetes(version))?
         }
-        _ if is(&["crio", "cri-o"]) => Wanted::Crio(number()?.or(upstream.crio_for(usual)).ok_or_else(unknown)?),
+        _ if is(&["crio", "cri-o"]) => {
+            Wanted::Crio(number()?.or(upstream.crio_for(kubernetes)).or(upstream.crio_for(usual)).ok_or_else(unknown)?)
+        }
         _ if of_lima && is(&["docker", "podman"]) => {
             Wanted::Nothing("nodes run containerd or CRI-O, and kubewright needs no container of its own")
         }

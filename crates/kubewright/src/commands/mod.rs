@@ -87,8 +87,8 @@ pub async fn run(Cli { global, command, .. }: Cli, ui: &Ui) -> Result<i32> {
         Command::Delete { what: Some(Delete::Cluster { change, forget, delete_data, yes }), .. } => {
             change::delete(ui, env()?, change, Intent::Delete { forget, delete_data }, yes).await
         }
-        Command::Delete { what: Some(Delete::Maintenance { dry_run, output, .. }), .. } => {
-            maintenance::prune(ui, &env()?, dry_run, output)
+        Command::Delete { what: Some(Delete::Maintenance { imported, dry_run, output, .. }), .. } => {
+            maintenance::prune(ui, &env()?, imported, dry_run, output)
         }
         Command::Delete { what: None, node, cluster, forget, delete_data, how } => {
             change::existing(

@@ -21,7 +21,7 @@ pub async fn update(ui: &Ui, env: Environment, arguments: cli::Update) -> Result
     fleet::change(ui, env, Intent::Update(update), change).await
 }
 
-fn listed_images(env: &Environment) -> Result<Vec<kw_spec::ImageName>> {
+pub fn listed_images(env: &Environment) -> Result<Vec<kw_spec::ImageName>> {
     let path = env.home.image_list();
     let bytes = kw_state::read_at_most(&path, kw_spec::MAX_FILE_BYTES).map_err(|error| {
         Error::usage(format!("could not read {}: {error}", path.display()), "list the images in it, one on each line")

@@ -53,7 +53,10 @@ pub fn notices(record: &Record) -> Vec<String> {
     if record.overlay.is_none() {
         let has_firewalld = spec.nodes.iter().any(|node| node.system.firewall == Some(kw_spec::Firewall::Firewalld));
         notices.extend(match spec.network.plugin {
-            Plugin::Weave => Some("Weave Net's makers have ended it, and it gets no security fixes".to_owned()),
+            Plugin::Weave => Some(
+                "Weave Net's makers have ended it: it gets no security fixes, and its old iptables may not read this cluster's rules"
+                    .to_owned(),
+            ),
             Plugin::Calico | Plugin::Multus if has_firewalld => {
                 Some("Calico's makers ask for firewalld to be off".to_owned())
             }

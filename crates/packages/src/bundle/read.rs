@@ -68,6 +68,7 @@ impl Bundle {
                 .await?;
             }
         }
+        self.contents.files().into_iter().try_for_each(|digest| store.mark_imported(digest))?;
         staged.iter().try_for_each(|(path, digest)| store.keep_as(path, *digest).map(drop))?;
         self.contents.enter(store).map(|()| self.contents)
     }

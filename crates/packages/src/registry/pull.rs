@@ -14,7 +14,7 @@ use crate::oci::{self, Index, Manifest, Parts};
 use crate::store::blocking;
 use crate::{Architecture, Digest, Error, Progress, Result, Store, Supply, web};
 
-const KINDS: [&str; 4] = [
+pub(super) const KINDS: [&str; 4] = [
     "application/vnd.oci.image.index.v1+json",
     "application/vnd.docker.distribution.manifest.list.v2+json",
     oci::MANIFEST,
@@ -116,7 +116,9 @@ impl Supply {
         let (store, name) = (self.store.clone(), name.clone());
         blocking(move || {
             let parts = Parts { media_type, manifest, blobs };
-            let archive = store.write(&workspace.folder, |out| parts.write(&name.to_string(), out))?;
+            // Given both, a runtime looks for the digest alone.
+            let known_as = ImageName { tag: name.tag.clone().filter(|_| name.digest.is_none()), ..name.clone() };
+            let archive = store.write(&workspace.folder, |out| parts.write(&known_as.to_string(), out))?;
             workspace.scratch()?;
             store.remember(key, &archive).map(|()| StoredImage { name, archive })
         })
@@ -138,6 +140,10 @@ impl Session {
             .filter(|entry| suits(&entry.platform))
             .min_by_key(|entry| entry.platform["variant"].as_str());
         let own = own.ok_or_else(|| Error::unusable(name, format!("it has no build for linux/{architecture}")))?;
+        if name.digest.is_some() {
+            let instead = ImageName { digest: Some(format!("sha256:{}", own.digest)), ..name.clone() };
+            return Err(Error::IndexDigest { name: name.to_string(), instead: instead.to_string() });
+        }
         self.manifest(name, Some(own.digest)).await
     }
 

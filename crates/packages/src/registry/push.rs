@@ -3,14 +3,15 @@
 use std::io::Read;
 
 use kw_spec::{ImageName, RegistryName};
-use reqwest::header::{CONTENT_LENGTH, CONTENT_TYPE, LOCATION};
+use reqwest::header::{ACCEPT, CONTENT_LENGTH, CONTENT_TYPE, LOCATION};
 use reqwest::{Body, Method, RequestBuilder};
 
 use super::Access;
+use super::pull::KINDS;
 use super::session::Session;
 use crate::content::Content;
 use crate::oci::Parts;
-use crate::{Digest, Error, Result, Store};
+use crate::{Digest, Error, Result, Store, web};
 
 /// A registry to put images in.
 pub struct Shelf(Session);
@@ -30,6 +31,19 @@ impl Shelf {
         let url = self.0.url(&name.repository, &format!("manifests/{reference}"));
         let fill = |request: RequestBuilder| request.header(CONTENT_TYPE, &media_type).body(manifest.clone());
         self.0.accepted(name, self.0.send(Method::PUT, &url, fill).await?).await.map(drop)
+    }
+
+    /// Whether `name` is there already, as an image other than this one.
+    pub async fn has_another(&self, store: &Store, archive: Digest, name: &ImageName) -> Result<bool> {
+        let Some(tag) = &name.tag else { return Ok(false) };
+        let url = self.0.url(&name.repository, &format!("manifests/{tag}"));
+        let response = self.0.send(Method::GET, &url, |request| request.header(ACCEPT, KINDS.join(", "))).await?;
+        // Some registries answer 401 or 403 for a repository that has yet to be made.
+        if response.status().is_client_error() {
+            return Ok(false);
+        }
+        let there = web::small_body(self.0.accepted(name, response).await?).await?;
+        Ok(there != Parts::read(&store.blob(archive))?.manifest)
     }
 
     /// A request beside the protocol, for a path that starts with `/`.

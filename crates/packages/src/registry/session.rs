@@ -37,7 +37,8 @@ impl Session {
         let Some(mut mirror) = web::mirror_of(name.as_str())?.filter(|_| !is_the_sites) else {
             return Self::open(name, access(name.as_str()), web::patiently).await;
         };
-        let login = mirror.password().map(|password| (mirror.username().to_owned(), Secret::new(password)));
+        let decoded = |text| percent_encoding::percent_decode_str(text).decode_utf8_lossy().into_owned();
+        let login = mirror.password().map(|password| (decoded(mirror.username()), Secret::new(decoded(password))));
         let _ = (mirror.set_username(""), mirror.set_password(None));
         mirror.set_path(&format!("/v2{}/", mirror.path().trim_end_matches('/')));
         let own = access(mirror.authority());

@@ -105,7 +105,10 @@ undo_firewalld() {
 chains() {
     printf '%s\n' '*filter' ':KUBEWRIGHT-OPEN -' ':KUBEWRIGHT-CLOSE -' ':KUBEWRIGHT-PODS -'
     setting open | while read -r to protocol first last; do
-        rule="-A KUBEWRIGHT-OPEN -p $protocol --dport $first:$last -j ACCEPT"
+        # A newer iptables stores `--dport A:B` in a form that makes an older one, such as Calico's, refuse the whole table.
+        ports="-m multiport --dports $first:$last"
+        [ "$first" != "$last" ] || ports="--dport $first"
+        rule="-A KUBEWRIGHT-OPEN -p $protocol $ports -j ACCEPT"
         case $1-$to in
             ?-all) echo "$rule" ;;
             # Left to the chain's own policy, as it was before we came.
