@@ -51,10 +51,19 @@ impl Upstream {
         let index: Value = serde_json::from_str(&maker.read("kubewright-bundle.json")?)?;
         let blob = |digest: &Value| format!("blobs/{}", digest.as_str().unwrap_or_default());
         let payload = &index["payloads"][0];
-        inside(&format!("tar -xf {}", blob(&payload["programs"])))?;
-        inside(&format!("cp {} bin/kubectl", blob(&index["kubectl"][0]["program"])))?;
-        inside("tar -czf containerd.tgz bin/containerd bin/containerd-shim-runc-v2 bin/ctr")?;
-        inside("tar -czf cni.tgz -C cni .")?;
+        // A payload's programs are tied to its folder, so these come from what it was made of.
+        let catalog: Value = serde_json::from_slice(&std::fs::read(repository().join("crates/packages/catalog.json"))?)?;
+        let is_meant = |package: &&Value| {
+            package["platform"] == "linux-64" && (package["version"] == "1.34.3" || package["name"] == "cni-plugins")
+        };
+        let packages = catalog["packages"].as_array().into_iter().flatten().filter(is_meant);
+        let unpack = r#"store=$KUBEWRIGHT_CACHE/blobs
+            for package; do unzip -p "$store/$package" 'pkg-*' | tar -x --zstd; done
+            for file in "$store"/*; do [ -e bin/ctr ] || tar -xf "$file" --strip-components 2 --wildcards './usr/bin/containerd*' ./usr/bin/ctr || true; done
+            tar -czf containerd.tgz bin/containerd bin/containerd-shim-runc-v2 bin/ctr
+            tar -czf cni.tgz -C "$(dirname "$(find . -name portmap -type f)")" host-local loopback portmap ptp"#;
+        let mut shell = maker.command("sh".as_ref(), "-ec");
+        shell.args([unpack, "unpack"]).args(packages.filter_map(|package| package["sha256"].as_str())).ok()?;
 
         let table: Value = serde_json::from_slice(&std::fs::read(repository().join("crates/packages/upstream.json"))?)?;
         let line = table["lines"].as_array().and_then(|lines| lines.last()).context("no lines")?;
