@@ -2,11 +2,16 @@
 //!
 //! One program with several roles. Each runs as its own process, under its own identity.
 
+#[cfg(target_os = "linux")]
+mod csi;
 mod dns;
 mod files;
 mod network;
+#[cfg(target_os = "linux")]
+mod nfs;
 mod pods;
 mod registry;
+#[cfg(target_os = "linux")]
 mod volumes;
 mod watch;
 
@@ -22,7 +27,20 @@ pub enum Role {
         node: String,
     },
     /// Makes and removes the folders behind volume claims.
-    Volumes(volumes::Settings),
+    #[cfg(target_os = "linux")]
+    Volumes(volumes::local::Settings),
+    /// Does the same on NFS shares, as the CSI driver's controller.
+    #[cfg(target_os = "linux")]
+    NfsVolumes,
+    /// The CSI driver for NFS.
+    #[cfg(target_os = "linux")]
+    Csi(csi::Settings),
+    /// Mounts an NFS share. A link named `mount.nfs` means this.
+    #[cfg(target_os = "linux")]
+    MountNfs(nfs::helper::Settings),
+    /// Keeps `rpc.statd` running, for locks on NFS 3.
+    #[cfg(target_os = "linux")]
+    Statd { state: std::path::PathBuf },
     /// Guards the cluster's registry, and keeps its images on every control plane.
     Registry(registry::Settings),
     /// Passes pods' DNS queries to a resolver that only the node can reach.
@@ -42,13 +60,34 @@ pub enum Role {
 }
 
 impl Role {
+    pub fn from_arguments() -> Self {
+        let mut words: Vec<_> = std::env::args_os().collect();
+        let name = words.first().and_then(|path| std::path::Path::new(path).file_name()).unwrap_or_default();
+        if name == "mount.nfs" || name == "mount.nfs4" {
+            words.insert(1, "mount-nfs".into());
+        }
+        clap::Parser::parse_from(words)
+    }
+
     pub async fn run(self) -> anyhow::Result<()> {
         // As process 1 of a container, we would otherwise ignore the request to stop.
         let mut stop = tokio::signal::unix::signal(tokio::signal::unix::SignalKind::terminate())?;
         let work = async {
             match self {
                 Self::Network { node } => network::run(&node).await,
-                Self::Volumes(settings) => volumes::run(settings).await,
+                #[cfg(target_os = "linux")]
+                Self::Volumes(settings) => volumes::run(volumes::local::Local::new(settings)?).await,
+                #[cfg(target_os = "linux")]
+                Self::NfsVolumes => volumes::run(volumes::nfs::Nfs::default()).await,
+                #[cfg(target_os = "linux")]
+                Self::Csi(settings) => csi::run(settings).await,
+                #[cfg(target_os = "linux")]
+                Self::MountNfs(settings) => aside(|| nfs::helper::run(settings)).await,
+                #[cfg(target_os = "linux")]
+                Self::Statd { state } => {
+                    let statd = nfs::statd::Statd::new(&state);
+                    aside(move || statd.ensure().map(|()| statd.keep_running())).await
+                }
                 Self::Registry(settings) => registry::run(settings).await,
                 Self::RemovePods(settings) => pods::remove(settings).await,
                 Self::DnsRelay { listen } => dns::relay(listen).await,
@@ -62,4 +101,12 @@ impl Role {
             _ = stop.recv() => anyhow::bail!("told to stop"),
         }
     }
+}
+
+/// On a thread that the program does not wait for when it is told to stop.
+#[cfg(target_os = "linux")]
+async fn aside<T: Send + 'static>(work: impl FnOnce() -> anyhow::Result<T> + Send + 'static) -> anyhow::Result<T> {
+    let (done, outcome) = tokio::sync::oneshot::channel();
+    std::thread::Builder::new().spawn(move || drop(done.send(work())))?;
+    outcome.await?
 }

@@ -133,6 +133,10 @@ impl Secrets {
         for node in &mut spec.nodes {
             self.passwords.extend(node.ssh.password.take().map(|password| (node.title().to_lowercase(), password)));
         }
+        for export in &mut spec.storage.exports {
+            self.passwords
+                .extend(export.ssh.password.take().map(|password| (export.host.as_str().to_lowercase(), password)));
+        }
         for registry in &mut spec.registries {
             self.registry_passwords.extend(registry.password.take().map(|password| (registry.name.clone(), password)));
         }

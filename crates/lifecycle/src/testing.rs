@@ -51,6 +51,7 @@ pub fn payload() -> Payload {
         images: ImageRole::ALL.map(image).into(),
         source: Default::default(),
         unpacker: None,
+        has_nfs: true,
         crio: None,
     }
 }

@@ -7,7 +7,8 @@ use serde::Serialize;
 
 use crate::supply::read_agent;
 use crate::{
-    Architecture, Catalog, Crio, Digest, Order, Overlay, Payload, Result, Store, StoredImage, Upstream, debian, kubectl,
+    Architecture, Catalog, Crio, Digest, NfsServer, Order, Overlay, Payload, Result, Store, StoredImage, Upstream,
+    debian, kubectl,
 };
 
 /// The field names are a public interface.
@@ -115,6 +116,7 @@ impl Store {
             for payload in payloads {
                 kept.extend(payload.digests().chain(payload.crio.as_ref().map(|crio| crio.programs)));
             }
+            kept.extend(self.recall::<NfsServer>(NfsServer::key(*architecture)).map(|server| server.archive));
             kept.extend(overlay.iter().flat_map(Overlay::digests));
             let packages = versions.iter().filter_map(|version| catalog.payload_packages(*version, *architecture));
             kept.extend(packages.flatten().map(|package| package.sha256));

@@ -41,13 +41,15 @@ for plugin in "$folder"/cni/*; do
 done
 
 # For operators. A program that someone else put there stays.
-for name in ctr etcdctl kubeadm kubectl; do
-    link=/usr/local/bin/$name
-    case $(readlink -- "$link" || true) in
-        /opt/kubewright/*) ln -sfn -- "$folder/bin/$name" "$link" ;;
-        *) [ -e "$link" ] || ln -sfn -- "$folder/bin/$name" "$link" ;;
+place() {
+    case $(readlink -- "$2" || true) in
+        /opt/kubewright/*) ln -sfn -- "$folder/bin/$1" "$2" ;;
+        *) [ -e "$2" ] || ln -sfn -- "$folder/bin/$1" "$2" ;;
     esac
-done
+}
+for name in ctr etcdctl kubeadm kubectl; do place "$name" "/usr/local/bin/$name"; done
+# The same goes for an NFS client.
+[ ! -e "$folder/bin/rpc.statd" ] || place kubewright-agent /sbin/mount.nfs
 
 "$folder/bin/kubewright-agent" --version >/dev/null
 mv -- "$folder/whole" "$folder/installed"

@@ -59,6 +59,9 @@ pub struct Payload {
     /// A static busybox, for a host that has no tar.
     #[serde(default)]
     pub unpacker: Option<Digest>,
+    /// The earliest payloads have no NFS client, and their agent no CSI driver.
+    #[serde(default)]
+    pub has_nfs: bool,
     /// Where there is one, it is the runtime in place of containerd. It has a folder of its own.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub crio: Option<Crio>,

@@ -19,6 +19,7 @@ pub enum Want {
     /// firewalld, for hosts that lack it and have no repository.
     HostPackages,
     Kubectl(Order),
+    NfsServer,
     Image(ImageName),
 }
 
@@ -58,6 +59,7 @@ impl Supply {
                 Want::Overlay(manifests) => {
                     contents.overlays.push(self.overlay(manifests.clone(), architecture).await?)
                 }
+                Want::NfsServer => contents.nfs_server = Some(self.nfs_server(architecture).await?),
                 Want::NodeBase => contents.node_base = Some(self.debian(debian::BASE, architecture).await?),
                 Want::HostPackages => {
                     for suite in debian::HOST_SUITES {

@@ -24,7 +24,11 @@ pub struct Problem {
     pub(crate) hint: String,
 }
 
-fn problem(field: impl Into<String>, message: impl Into<String>, hint: impl Into<String>) -> Result<(), Problem> {
+pub(crate) fn problem(
+    field: impl Into<String>,
+    message: impl Into<String>,
+    hint: impl Into<String>,
+) -> Result<(), Problem> {
     Err(Problem { node: None, field: field.into(), message: message.into(), hint: hint.into() })
 }
 
@@ -53,6 +57,7 @@ impl Cluster {
         if let Some(share) = &self.storage.share {
             check_mount_point("storage.share", share)?;
         }
+        self.storage.check_nfs(self.is_local())?;
         self.network.check_plugin()?;
         self.check_registries()?;
         let (mut names, mut hosts, mut addresses) = (HashSet::new(), HashSet::new(), HashSet::new());

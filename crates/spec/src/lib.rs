@@ -14,6 +14,7 @@ mod names;
 mod overlay;
 mod secret;
 mod selector;
+mod storage;
 mod version;
 pub mod yaml;
 
@@ -26,10 +27,11 @@ pub use hosts::{
 };
 pub use images::{Addons, ImageName, Registry, RegistryAddon, RegistryPath, image_list};
 pub use kubernetes::{LabelKey, LabelValue, Taint, TaintEffect};
-pub use model::{Api, Cluster, Mount, Network, Node, PROXY_PORT, Port, Protocol, Role, Runtime, Source, Storage, Tool};
+pub use model::{Api, Cluster, Mount, Network, Node, PROXY_PORT, Port, Protocol, Role, Runtime, Source, Tool};
 pub use names::{ClusterName, Invalid, NodeName, RegistryName};
 pub use overlay::{Plugin, PluginParameters};
 pub use secret::Secret;
 pub use selector::{LabelEdit, Selector};
+pub use storage::{ClassName, Clients, Export, NfsClass, ServerPath, Storage};
 pub use version::Version;
 pub use yaml::{FileError, MAX_FILE_BYTES};

@@ -15,7 +15,7 @@ use serde::{Deserialize, Serialize};
 use crate::yaml::values::{flag, number, optional_number};
 use crate::{
     Addons, CertificateName, ClusterName, Endpoint, FlagName, HostName, LabelKey, LabelValue, Login, NodeName, Plugin,
-    PodCapacity, Registry, RegistryPath, Secret, System, Taint, Version,
+    PodCapacity, Registry, RegistryPath, Secret, Storage, System, Taint, Version,
 };
 
 /// The port of each node's own way to the API, on its loopback.
@@ -385,13 +385,4 @@ pub(crate) mod subnet {
     pub fn deserialize<'de, D: Deserializer<'de>>(input: D) -> Result<Ipv4Net, D::Error> {
         crate::yaml::values::parsed(input).map(|Written(subnet)| subnet)
     }
-}
-
-#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "camelCase", deny_unknown_fields, default)]
-pub struct Storage {
-    /// The host folder behind the `shared` class, mounted in every node at the same path.
-    /// A relative one starts at the cluster file's folder. Without it, an engine volume is used.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub share: Option<PathBuf>,
 }

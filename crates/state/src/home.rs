@@ -5,9 +5,13 @@ use std::path::{Path, PathBuf};
 
 use etcetera::BaseStrategy;
 use kw_spec::ClusterName;
+use serde::Serialize;
+use serde::de::DeserializeOwned;
 
 use crate::atomic::{if_present, make_private_folder, read_if_present};
-use crate::{ClusterFolder, Error, Lock, Result, write_atomically};
+use crate::{ClusterFolder, Error, Lock, Result, decode, encode, write_atomically};
+
+const OTHER_HOSTS: &str = "hosts.json";
 
 #[derive(Debug, Clone)]
 pub struct Home {
@@ -86,6 +90,21 @@ impl Home {
     /// Waits for the right to choose subnets and ports, so that two new clusters don't choose alike.
     pub fn lock_allocations(&self) -> Result<Lock> {
         Lock::wait(&self.lock_file(".allocations")?)
+    }
+
+    /// What is known of hosts that are no cluster's.
+    pub fn other_hosts<T: DeserializeOwned + Default>(&self) -> Result<T> {
+        let path = self.root.join(OTHER_HOSTS);
+        read_if_present(&path)?.map_or_else(|| Ok(T::default()), |bytes| decode(&path, &bytes))
+    }
+
+    pub fn amend_other_hosts<T: Serialize + DeserializeOwned + Default>(
+        &self,
+        change: impl FnOnce(&mut T),
+    ) -> Result<()> {
+        let (_lock, mut known) = (Lock::wait(&self.lock_file(".hosts")?)?, self.other_hosts()?);
+        change(&mut known);
+        write_atomically(&self.root.join(OTHER_HOSTS), &encode(&known))
     }
 
     /// Locks lie outside the clusters' folders, which are removed while the lock is held.

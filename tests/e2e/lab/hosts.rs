@@ -4,7 +4,7 @@ use std::process::Command;
 
 use anyhow::Result;
 
-use super::{Run, repository, tool};
+use super::{Run, repository, scratch, tool};
 
 #[derive(Clone)]
 pub struct Host {
@@ -32,9 +32,22 @@ pub fn start<const N: usize>(options: &str) -> Result<[Host; N]> {
 impl Host {
     /// As someone at its console would, behind kubewright's back.
     pub fn console(&self, script: &str) -> Command {
-        let mut command = tool(&format!("docker exec -i {} bash -ec", self.name));
+        let (mut command, script) = match self.name.starts_with("vm") {
+            true => (self.ssh(), format!("exec bash -ec '{}'", script.replace('\'', r"'\''"))),
+            false => (tool(&format!("docker exec -i {} bash -ec", self.name)), script.to_owned()),
+        };
         command.arg(script);
         command
+    }
+
+    /// OpenSSH's own client, as root.
+    pub fn ssh(&self) -> Command {
+        let options = "-F /dev/null -o StrictHostKeyChecking=no -o UserKnownHostsFile=/dev/null -o LogLevel=ERROR \
+            -o ControlMaster=auto -o ControlPersist=20 -o ServerAliveInterval=20";
+        let mut ssh =
+            tool(&format!("ssh {options} -o ControlPath={}/ssh-%h root@{}", scratch().display(), self.address));
+        ssh.env("SSH_ASKPASS_REQUIRE", "force").env("SSH_ASKPASS", repository().join("tests/e2e/lab/password.sh"));
+        ssh
     }
 
     pub fn accepts(&self, port: u16) -> bool {

@@ -1,6 +1,7 @@
 //! What scenarios work with: a user of kubewright, clusters, the engine, and the outside world.
 
 mod cluster;
+pub mod csi;
 pub mod hosts;
 pub mod outside;
 mod process;
@@ -30,6 +31,11 @@ pub fn scratch() -> PathBuf {
 
 pub fn repository() -> PathBuf {
     PathBuf::from(env!("CARGO_MANIFEST_DIR")).join("..")
+}
+
+/// Where `scripts/test` has put Nomad, Helm and a root with MariaDB.
+pub fn tools() -> Option<PathBuf> {
+    std::env::var_os("KUBEWRIGHT_TEST_TOOLS").map(PathBuf::from)
 }
 
 /// A program of this machine, with arguments that hold no spaces.

@@ -52,7 +52,8 @@ impl Upstream {
         let blob = |digest: &Value| format!("blobs/{}", digest.as_str().unwrap_or_default());
         let payload = &index["payloads"][0];
         // A payload's programs are tied to its folder, so these come from what it was made of.
-        let catalog: Value = serde_json::from_slice(&std::fs::read(repository().join("crates/packages/catalog.json"))?)?;
+        let catalog: Value =
+            serde_json::from_slice(&std::fs::read(repository().join("crates/packages/catalog.json"))?)?;
         let is_meant = |package: &&Value| {
             package["platform"] == "linux-64" && (package["version"] == "1.34.3" || package["name"] == "cni-plugins")
         };

@@ -14,6 +14,9 @@ mod life;
 mod lima;
 mod manual;
 mod network;
+mod nfs;
+mod nfs_kubernetes;
+mod nfs_nomad;
 mod overlays;
 mod packages;
 mod policies;
@@ -36,9 +39,11 @@ pub enum Needs {
     Crio,
     /// As `Time`, and other projects' manifests.
     Manifests,
+    /// As `Time`, and programs from conda-forge.
+    Tools,
 }
 
-use Needs::{Crio, Engine, Manifests, Nothing, Time};
+use Needs::{Crio, Engine, Manifests, Nothing, Time, Tools};
 
 type Scenario = fn() -> anyhow::Result<()>;
 
@@ -50,6 +55,7 @@ pub const ALL: &[(&str, Needs, Scenario)] = &[
     ("released-backup", Nothing, backups::released_backup),
     ("released-and-damaged-bundles", Nothing, bundles::released_and_damaged),
     ("overlays-listed", Nothing, overlays::listed),
+    ("nfs-usage", Nothing, nfs::bad_usage),
     ("fleet-of-records", Nothing, fleets::records),
     ("bad-crio-bundles", Nothing, runtimes::bad_bundles),
     ("no-engine", Nothing, faults::no_engine),
@@ -67,6 +73,7 @@ pub const ALL: &[(&str, Needs, Scenario)] = &[
     ("network-policies", Engine, policies::table),
     ("standard-class", Engine, storage::standard_class),
     ("reclaim-policies", Engine, storage::reclaim_policies),
+    ("nfs-local-export", Engine, nfs::local_export),
     ("load-images", Engine, images::load),
     ("reports", Engine, commands::reports),
     ("node-shell", Engine, commands::node_shell),
@@ -83,6 +90,7 @@ pub const ALL: &[(&str, Needs, Scenario)] = &[
     ("killed-and-resumed", Engine, life::killed_and_resumed),
     ("stop-prune-start-delete", Engine, life::stop_prune_start_delete),
     ("local-control-planes", Engine, life::local_control_planes),
+    ("nfs-driver", Engine, nfs::driver),
     ("crio-and-back", Crio, runtimes::there_and_back),
     ("crio-on-hosts", Crio, runtimes::on_hosts),
     ("ssh-logins-and-checks", Engine, hosts::logins_and_checks),
@@ -108,6 +116,9 @@ pub const ALL: &[(&str, Needs, Scenario)] = &[
     ("air-gapped-hosts", Time, bundles::air_gapped_hosts),
     ("bundle-memory", Time, bundles::memory),
     ("lima-walk-through", Time, manual::walk_through),
+    ("nfs-on-kubernetes", Time, nfs_kubernetes::pods),
+    ("nfs-on-nomad", Tools, nfs_nomad::story),
+    ("database", Tools, storage::database),
     ("ssh-dnf-and-zypper", Time, hosts::dnf_and_zypper),
     ("ssh-virtual-machine", Time, hosts::virtual_machine),
     ("debian-root-on-the-engine", Time, images::debian_root_on_the_engine),

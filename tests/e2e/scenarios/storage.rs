@@ -2,10 +2,10 @@
 
 use std::collections::BTreeMap;
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use serde_json::json;
 
-use crate::lab::{Cluster, Run, common_cluster, eventually, repository};
+use crate::lab::{Cluster, Run, User, common_cluster, docker, eventually, repository, retire_common_cluster, tools};
 use crate::{mentions, same};
 
 const SHARE: &str = "shared $(dir)";
@@ -97,6 +97,34 @@ pub fn reclaim_policies() -> Result<()> {
     await_event(&cluster, &volume, "something is mounted at default/mounted/disk")?;
     there("test -e disk/precious && umount disk")?;
     await_removal(&volume).map(drop)
+}
+
+/// MariaDB, by Helm: on a `local` volume in a folder of this machine, and on the default class.
+pub fn database() -> Result<()> {
+    retire_common_cluster()?;
+    let (user, tools, example) = (User::new()?, tools().context("no tools")?, repository().join("examples/database"));
+    user.write("cluster.yaml", std::fs::read(example.join("cluster.yaml"))?)?;
+    std::fs::create_dir(user.path("data"))?;
+    let cluster = Cluster::create(&user, "shop", "-f cluster.yaml")?;
+    docker(&format!("import {} mariadb:11", tools.join("mariadb.tar").display()))?;
+    cluster.kubewright("load docker-image mariadb:11").ok()?;
+    cluster.kubectl("apply -f").arg(example.join("volume.yaml")).ok()?;
+
+    for (release, class) in [("local", "local-storage"), ("usual", "")] {
+        let mut helm =
+            user.command(&tools.join("helm/bin/helm"), &format!("install {release} --wait --set storageClass={class}"));
+        helm.arg(example.join("chart")).ok()?;
+        let query = |text: &str| {
+            cluster.kubectl(&format!("exec {release}-0 -- mariadb --no-defaults -uroot -Ne")).arg(text).ok()
+        };
+        query(
+            "create database shop; create table shop.items (name text); insert into shop.items values ('tea'), ('jam')",
+        )?;
+        cluster.kubectl(&format!("delete pod {release}-0")).ok()?;
+        same!(eventually("it is back", || query("select name from shop.items"))?, "tea\njam\n");
+    }
+    ensure!(user.path("data/shop/items.ibd").exists(), "the table is not in this machine's folder");
+    cluster.delete()
 }
 
 fn await_event(cluster: &Cluster, object: &str, words: &str) -> Result<()> {

@@ -12,6 +12,8 @@ use std::time::SystemTime;
 use anyhow::{Context, bail, ensure};
 use serde::{Deserialize, Serialize};
 
+use crate::nfs::table;
+
 const RECORDS: &str = ".kubewright";
 /// Leaves room for a suffix within the 255 bytes of a file's name.
 const LONGEST_NAME: usize = 200;
@@ -94,8 +96,8 @@ impl Folders {
         let removal = match found {
             Some(found) if !found.is_dir() || !record.made || found.created().ok() != record.born => Removal::NotOurs,
             Some(_) => {
-                let mounts = fs::read_to_string("/proc/self/mountinfo").context("listing mounts")?;
-                if let Some(mount) = mount_within(&mounts, &place.folder) {
+                let mounts = table::mounts().context("listing mounts")?;
+                if let Some(mount) = mount_within(mounts, &place.folder) {
                     let shown = mount.strip_prefix(&self.root).unwrap_or(&mount).display();
                     bail!("{relative} was kept, because something is mounted at {shown}; unmount that");
                 }
@@ -186,9 +188,8 @@ impl Place {
     }
 }
 
-fn mount_within(mountinfo: &str, folder: &Path) -> Option<PathBuf> {
-    let points = mountinfo.lines().filter_map(|line| line.split(' ').nth(4));
-    points.map(|point| PathBuf::from(point.replace("\\040", " "))).find(|point| point.starts_with(folder))
+fn mount_within(mounts: Vec<table::Mounted>, folder: &Path) -> Option<PathBuf> {
+    mounts.into_iter().map(|mount| mount.point).find(|point| point.starts_with(folder))
 }
 
 #[cfg(test)]
@@ -249,8 +250,12 @@ mod tests {
 
     #[test]
     fn a_mount_is_found_at_any_depth_but_not_in_a_namesake() {
-        let mounts = "1 0 0:1 / /volumes rw\n2 1 0:2 / /volumes/a/data2 rw\n3 1 0:3 / /volumes/b/data/my\\040disk rw\n";
-        assert_eq!(mount_within(mounts, Path::new("/volumes/a/data")), None);
-        assert_eq!(mount_within(mounts, Path::new("/volumes/b/data")), Some("/volumes/b/data/my disk".into()));
+        let line = |point| format!("1 0 0:1 / {point} rw - ext4 /dev/a rw\n");
+        let mounts = ["/volumes", "/volumes/a/data2", "/volumes/b/data/my\\040disk"].map(line).concat();
+        assert_eq!(mount_within(table::parse(&mounts), Path::new("/volumes/a/data")), None);
+        assert_eq!(
+            mount_within(table::parse(&mounts), Path::new("/volumes/b/data")),
+            Some("/volumes/b/data/my disk".into())
+        );
     }
 }

@@ -1,151 +1,175 @@
 //! The provisioner: a folder and a PersistentVolume for each claim, and their removal.
 
 mod folders;
+pub mod local;
+pub mod nfs;
 mod objects;
 
-use std::collections::HashMap;
-use std::os::unix::fs::PermissionsExt;
-use std::path::PathBuf;
+use std::cell::RefCell;
+use std::collections::{HashMap, HashSet};
+use std::sync::Arc;
 
-use anyhow::Context;
-use k8s_openapi::api::core::v1::{PersistentVolume, PersistentVolumeClaim};
+use anyhow::{Context, Result};
+use futures::StreamExt;
+use futures::stream::FuturesUnordered;
+use k8s_openapi::api::core::v1::{ObjectReference, PersistentVolume, PersistentVolumeClaim};
 use k8s_openapi::api::storage::v1::StorageClass;
 use kube::api::{DeleteParams, Patch, Preconditions};
 use kube::runtime::events::{Event, EventType, Recorder};
 use kube::runtime::reflector::{ObjectRef, Store};
 use kube::{Api, Resource, ResourceExt};
-use serde_json::json;
+use serde_json::{Value, json};
 
-use self::folders::{Folders, Removal};
-use self::objects::{FINALIZER, Fate};
+use self::objects::{FINALIZER, Fate, Identity};
 use crate::watch::Watches;
 
-#[derive(Debug, clap::Args)]
-pub struct Settings {
-    /// Serve claims for this node's own disk. Without it, serve claims for the folder that all nodes share.
-    #[arg(long)]
-    node: Option<String>,
-    /// The folder of volumes, as this process sees it.
-    #[arg(long)]
-    root: PathBuf,
-    /// The same folder, as nodes see it.
-    #[arg(long)]
-    node_path: PathBuf,
+/// Where volumes' folders are.
+pub trait Backend {
+    /// Whether one volume's work may go on beside another's, as it must where a server can be slow.
+    const CONCURRENT: bool;
+
+    fn identity(&self) -> Identity<'_>;
+
+    /// `exists` says whether the cluster has a volume of a given name.
+    async fn make(
+        &self,
+        claim: &PersistentVolumeClaim,
+        class: &StorageClass,
+        exists: &dyn Fn(&str) -> bool,
+    ) -> Result<Made>;
+
+    /// Says why, if the data was left alone.
+    async fn remove(&self, volume: &PersistentVolume, folder: &str) -> Result<Option<String>>;
 }
 
-struct Provisioner {
-    settings: Settings,
-    folders: Folders,
+pub struct Made {
+    /// What [`Backend::remove`] will be given.
+    folder: String,
+    /// The fields of the volume's spec that say where it is.
+    source: Value,
+    note: String,
+}
+
+enum Job {
+    Reclaim(Arc<PersistentVolume>),
+    Provision(Arc<PersistentVolumeClaim>, Arc<StorageClass>),
+}
+
+impl Job {
+    fn object(&self) -> ObjectReference {
+        match self {
+            Self::Reclaim(volume) => volume.object_ref(&()),
+            Self::Provision(claim, _) => claim.object_ref(&()),
+        }
+    }
+}
+
+struct Provisioner<B> {
+    backend: B,
     api: Api<PersistentVolume>,
     volumes: Store<PersistentVolume>,
     events: Recorder,
-    /// The last complaint about each object, so that retries don't repeat it.
-    complaints: HashMap<String, String>,
+    /// The last complaint about each object, by its uid, so that retries don't repeat it.
+    complaints: RefCell<HashMap<Option<String>, String>>,
 }
 
-pub async fn run(settings: Settings) -> anyhow::Result<()> {
-    if settings.node.is_some() {
-        // Volumes are open to every user of a pod, so keep the node's own users out of the way to them.
-        std::fs::set_permissions(&settings.root, PermissionsExt::from_mode(0o700))
-            .context("closing the volumes' folder")?;
-    }
+pub async fn run<B: Backend>(backend: B) -> Result<()> {
     let watches = Watches::in_cluster()?;
     let (claims, volumes, classes) = tokio::try_join!(
         watches.all::<PersistentVolumeClaim>(),
         watches.all::<PersistentVolume>(),
         watches.all::<StorageClass>()
     )?;
-    let mut provisioner = Provisioner {
-        folders: Folders::new(settings.root.clone()),
+    let provisioner = Provisioner {
         api: Api::all(watches.client.clone()),
-        events: Recorder::new(watches.client.clone(), settings.provisioner().into()),
-        complaints: HashMap::new(),
+        events: Recorder::new(watches.client.clone(), backend.identity().provisioner.into()),
+        complaints: RefCell::default(),
         volumes,
-        settings,
+        backend,
     };
+    let (us, mut running, mut busy) = (provisioner.backend.identity(), FuturesUnordered::new(), HashSet::new());
     loop {
-        let earlier = std::mem::take(&mut provisioner.complaints);
         // Removals go first, so that a claim that is made again can have its old folder's name.
-        for volume in provisioner.volumes.state() {
-            let outcome = provisioner.reclaim(&volume).await;
-            provisioner.complain(&*volume, "VolumeFailedDelete", outcome, &earlier).await;
-        }
-        for claim in claims.state() {
-            let class =
-                claim.spec.as_ref().and_then(|spec| classes.get(&ObjectRef::new(spec.storage_class_name.as_ref()?)));
-            if let Some(class) = class.filter(|class| provisioner.settings.serves(&claim, class)) {
-                let outcome = provisioner.provision(&claim, &class).await;
-                provisioner.complain(&*claim, "ProvisioningFailed", outcome, &earlier).await;
+        let ended = provisioner.volumes.state().into_iter().filter(|volume| us.fate(volume) != Fate::Stays);
+        let waiting = claims.state().into_iter().filter_map(|claim| {
+            let class = classes.get(&ObjectRef::new(claim.spec.as_ref()?.storage_class_name.as_ref()?))?;
+            us.serves(&claim, &class).then_some(Job::Provision(claim, class))
+        });
+        let jobs: Vec<Job> = ended.map(Job::Reclaim).chain(waiting).collect();
+        provisioner.complaints.borrow_mut().retain(|uid, _| jobs.iter().any(|job| job.object().uid == *uid));
+        let mut next_round = std::pin::pin!(watches.next_round(jobs.is_empty()));
+        for job in jobs {
+            if !B::CONCURRENT {
+                provisioner.work(job).await;
+            } else if busy.insert(job.object().uid) {
+                running.push(provisioner.work(job));
             }
         }
-        watches.next_round(provisioner.complaints.is_empty()).await;
+        loop {
+            tokio::select! {
+                Some(uid) = running.next() => drop(busy.remove(&uid)),
+                () = &mut next_round => break,
+            }
+        }
     }
 }
 
-impl Provisioner {
-    async fn provision(&self, claim: &PersistentVolumeClaim, class: &StorageClass) -> anyhow::Result<()> {
-        let exists = |name: &str| self.volumes.get(&ObjectRef::new(name)).is_some();
-        let name = objects::volume_name(claim);
-        if exists(&name) {
+impl<B: Backend> Provisioner<B> {
+    /// Returns the object's uid.
+    async fn work(&self, job: Job) -> Option<String> {
+        let (object, (reason, outcome)) = (
+            job.object(),
+            match &job {
+                Job::Reclaim(volume) => ("VolumeFailedDelete", self.reclaim(&volume.name_any()).await),
+                Job::Provision(claim, class) => ("ProvisioningFailed", self.provision(claim, class).await),
+            },
+        );
+        if let Err(note) = outcome.map_err(|error| format!("{error:#}")) {
+            let earlier = self.complaints.borrow_mut().insert(object.uid.clone(), note.clone());
+            if earlier.as_ref() != Some(&note) {
+                self.tell(&object, EventType::Warning, reason, note).await;
+            }
+        }
+        object.uid
+    }
+
+    async fn provision(&self, claim: &PersistentVolumeClaim, class: &StorageClass) -> Result<()> {
+        let (us, exists) = (self.backend.identity(), |name: &str| self.volumes.get(&ObjectRef::new(name)).is_some());
+        if exists(&objects::volume_name(claim)) {
             return Ok(());
         }
-        self.settings.check(claim, class)?;
-        let namespace = claim.namespace().unwrap_or_default();
-        let folder = self.folders.make(&namespace, &claim.name_any(), &name, &exists)?;
-        match self.api.create(&Default::default(), &self.settings.volume(claim, class, &folder)?).await {
+        us.check(claim, class)?;
+        let made = self.backend.make(claim, class, &exists).await?;
+        match self.api.create(&Default::default(), &us.volume(claim, class, &made)?).await {
             Err(kube::Error::Api(status)) if status.code == 409 => return Ok(()),
             created => created.context("creating the volume")?,
         };
-        let mut note = format!("the volume is the folder {}", self.settings.node_path.join(&folder).display());
-        if folder != format!("{namespace}/{}", claim.name_any()) {
-            note += ", since the claim's own name is taken there by other data";
-        }
-        self.tell(claim, EventType::Normal, "ProvisioningSucceeded", note).await;
+        self.tell(&claim.object_ref(&()), EventType::Normal, "ProvisioningSucceeded", made.note).await;
         Ok(())
     }
 
-    async fn reclaim(&self, seen: &PersistentVolume) -> anyhow::Result<()> {
-        if self.settings.fate(seen) == Fate::Stays {
-            return Ok(());
-        }
+    async fn reclaim(&self, name: &str) -> Result<()> {
         // Our copy may be behind, and a policy that was just changed to Retain must hold.
-        let name = seen.name_any();
-        let Some(volume) = self.api.get_opt(&name).await? else { return Ok(()) };
-        match self.settings.fate(&volume) {
+        let Some(volume) = self.api.get_opt(name).await? else { return Ok(()) };
+        match self.backend.identity().fate(&volume) {
             Fate::Stays => return Ok(()),
             Fate::LeavesData => {}
             Fate::GoesWith(folder) => {
-                let (folders, owner, doomed) = (self.folders.clone(), name.clone(), folder.clone());
-                if let Removal::NotOurs = tokio::task::spawn_blocking(move || folders.remove(&doomed, &owner)).await?? {
-                    let note =
-                        format!("{folder} is not the folder that was made for this volume, so it was left alone");
-                    self.tell(&volume, EventType::Warning, "FolderKept", note).await;
+                if let Some(note) = self.backend.remove(&volume, &folder).await? {
+                    self.tell(&volume.object_ref(&()), EventType::Warning, "FolderKept", note).await;
                 }
                 let preconditions = Some(Preconditions { uid: volume.uid(), resource_version: None });
-                gone_is_fine(self.api.delete(&name, &DeleteParams { preconditions, ..Default::default() }).await)?;
+                gone_is_fine(self.api.delete(name, &DeleteParams { preconditions, ..Default::default() }).await)?;
             }
         }
         let release = Patch::Strategic(json!({ "metadata": { "$deleteFromPrimitiveList/finalizers": [FINALIZER] } }));
-        gone_is_fine(self.api.patch(&name, &Default::default(), &release).await)
+        gone_is_fine(self.api.patch(name, &Default::default(), &release).await)
     }
 
-    async fn complain(
-        &mut self,
-        object: &impl Resource<DynamicType = ()>,
-        reason: &str,
-        outcome: anyhow::Result<()>,
-        earlier: &HashMap<String, String>,
-    ) {
-        let Err(error) = outcome else { return };
-        let (uid, note) = (object.uid().unwrap_or_default(), format!("{error:#}"));
-        if earlier.get(&uid) != Some(&note) {
-            self.tell(object, EventType::Warning, reason, note.clone()).await;
-        }
-        self.complaints.insert(uid, note);
-    }
-
-    async fn tell(&self, object: &impl Resource<DynamicType = ()>, type_: EventType, reason: &str, note: String) {
-        tracing::info!("{}: {note}", object.name_any());
+    async fn tell(&self, object: &ObjectReference, type_: EventType, reason: &str, mut note: String) {
+        const LONGEST_NOTE: usize = 1024;
+        tracing::info!("{}: {note}", object.name.as_deref().unwrap_or_default());
+        note.truncate(note.floor_char_boundary(LONGEST_NOTE));
         let event = Event {
             type_,
             reason: reason.to_owned(),
@@ -153,13 +177,13 @@ impl Provisioner {
             action: "Provision".to_owned(),
             secondary: None,
         };
-        if let Err(error) = self.events.publish(&event, &object.object_ref(&())).await {
+        if let Err(error) = self.events.publish(&event, object).await {
             tracing::warn!("publishing an event: {error}");
         }
     }
 }
 
-fn gone_is_fine<T>(outcome: kube::Result<T>) -> anyhow::Result<()> {
+fn gone_is_fine<T>(outcome: kube::Result<T>) -> Result<()> {
     match outcome {
         Err(kube::Error::Api(status)) if status.code == 404 => Ok(()),
         other => Ok(other.map(drop)?),

@@ -6,7 +6,7 @@ use k8s_openapi::api::storage::v1::StorageClass;
 use kube::ResourceExt;
 use serde_json::json;
 
-use super::Settings;
+use super::Made;
 
 /// Holds a volume that is deleted before its claim, until its reclaim policy has been honoured.
 pub const FINALIZER: &str = "kubewright/reclaim";
@@ -31,19 +31,22 @@ pub fn volume_name(claim: &PersistentVolumeClaim) -> String {
     format!("pvc-{}", claim.uid().unwrap_or_default())
 }
 
-impl Settings {
-    pub(super) fn provisioner(&self) -> &'static str {
-        if self.node.is_some() { "kubewright/local" } else { "kubewright/shared" }
-    }
+#[derive(Clone, Copy)]
+pub struct Identity<'a> {
+    pub provisioner: &'static str,
+    /// For one whose volumes are on this node alone.
+    pub node: Option<&'a String>,
+}
 
+impl Identity<'_> {
     pub(super) fn serves(&self, claim: &PersistentVolumeClaim, class: &StorageClass) -> bool {
         let selected = claim.annotations().get(SELECTED_NODE);
-        class.provisioner == self.provisioner()
+        class.provisioner == self.provisioner
             && claim.annotations().get(ASKED_OF) == Some(&class.provisioner)
             && claim.metadata.deletion_timestamp.is_none()
             && claim.spec.as_ref().is_some_and(|spec| spec.volume_name.as_deref().unwrap_or_default().is_empty())
             // With no node selected, every node takes the claim, only for `check` to say why not.
-            && (self.node.is_none() || selected.is_none() || selected == self.node.as_ref())
+            && (self.node.is_none() || selected.is_none() || selected == self.node)
     }
 
     /// Refuses what a folder cannot be, in words for the claim's events.
@@ -74,15 +77,14 @@ impl Settings {
         &self,
         claim: &PersistentVolumeClaim,
         class: &StorageClass,
-        folder: &str,
+        Made { folder, source, .. }: &Made,
     ) -> anyhow::Result<PersistentVolume> {
         let asked = claim.spec.as_ref().context("the claim has no spec")?;
         let size = asked.resources.as_ref().and_then(|resources| resources.requests.as_ref()?.get("storage"));
-        let path = self.node_path.join(folder);
         let mut volume = json!({
             "metadata": {
                 "name": volume_name(claim),
-                "annotations": { PROVISIONED_BY: self.provisioner(), FOLDER: folder },
+                "annotations": { PROVISIONED_BY: self.provisioner, FOLDER: folder },
                 "finalizers": [FINALIZER],
             },
             "spec": {
@@ -99,23 +101,18 @@ impl Settings {
                 "storageClassName": class.name_any(),
             },
         });
-        match &self.node {
-            None => volume["spec"]["hostPath"] = json!({ "path": path, "type": "Directory" }),
-            Some(node) => {
-                let here = json!({ "key": "kubernetes.io/hostname", "operator": "In", "values": [node] });
-                volume["metadata"]["annotations"][NODE] = json!(node);
-                volume["spec"]["local"] = json!({ "path": path });
-                volume["spec"]["nodeAffinity"] =
-                    json!({ "required": { "nodeSelectorTerms": [{ "matchExpressions": [here] }] } });
-            }
+        for (field, value) in source.as_object().into_iter().flatten() {
+            volume["spec"][field] = value.clone();
+        }
+        if let Some(node) = self.node {
+            volume["metadata"]["annotations"][NODE] = json!(node);
         }
         Ok(serde_json::from_value(volume)?)
     }
 
     pub(super) fn fate(&self, volume: &PersistentVolume) -> Fate {
         let notes = volume.annotations();
-        let ours = notes.get(PROVISIONED_BY).is_some_and(|by| by == self.provisioner())
-            && notes.get(NODE) == self.node.as_ref();
+        let ours = notes.get(PROVISIONED_BY).is_some_and(|by| by == self.provisioner) && notes.get(NODE) == self.node;
         let (true, Some(folder)) = (ours, notes.get(FOLDER)) else { return Fate::Stays };
         let phase = volume.status.as_ref().and_then(|status| status.phase.as_deref());
         let deletes =

@@ -1,5 +1,6 @@
 //! Every command and flag. These are a public interface.
 
+mod storage;
 mod supply;
 mod upkeep;
 mod words;
@@ -10,9 +11,10 @@ use std::path::PathBuf;
 use clap::{ArgAction, Args, Parser, Subcommand, ValueEnum};
 use kw_spec::{ClusterName, LabelEdit, Version};
 
+pub use storage::{CreateExport, DeleteExport, GetExports, InstallCsi};
 pub use supply::{ExportBundle, Import, ImportFile, Install, PullMaintenance, parse_source};
 pub use upkeep::{
-    Backup, Clusters, FleetChange, FleetReport, ImportCluster, ImportWhat, Renew, Restore, Update, Upgrade,
+    Backup, Clusters, FleetChange, FleetReport, ImportCluster, ImportWhat, Renew, Restore, SshFlags, Update, Upgrade,
 };
 pub use words::disambiguate;
 
@@ -73,7 +75,7 @@ pub enum Command {
         #[arg(short, long, required = true)]
         file: Vec<PathBuf>,
     },
-    /// Create a cluster, or add nodes to one.
+    /// Create a cluster or an NFS export, or add nodes.
     #[command(args_conflicts_with_subcommands = true, subcommand_negates_reqs = true)]
     Create {
         #[command(subcommand)]
@@ -87,7 +89,7 @@ pub enum Command {
         #[command(flatten)]
         how: How,
     },
-    /// Install a pod network or an add-on.
+    /// Install a pod network, an add-on, or the CSI driver for NFS.
     #[command(subcommand)]
     Install(Install),
     /// Change a cluster's runtime, audit log, labels or defaults.
@@ -185,6 +187,8 @@ pub enum Create {
     Cluster(CreateCluster),
     /// Add nodes: hosts from a LIMA node file, or containers by number.
     Nodes(CreateNodes),
+    /// Serve a folder by NFS, to a cluster's nodes or to others. `-o yaml` prints a PersistentVolume for it.
+    Export(CreateExport),
 }
 
 #[derive(Debug, Args)]
@@ -307,6 +311,9 @@ pub enum Get {
         #[command(flatten)]
         output: Output,
     },
+    /// List the NFS exports. `-o yaml` prints a PersistentVolume for each.
+    #[command(alias = "export")]
+    Exports(GetExports),
     /// Print a kubeconfig for a cluster.
     Kubeconfig(Report),
 }
@@ -370,6 +377,8 @@ pub enum Delete {
         #[arg(short, long)]
         yes: bool,
     },
+    /// Stop serving a folder by NFS. Its data stays.
+    Export(DeleteExport),
     /// Remove packages from the store.
     Maintenance {
         /// All that none of this machine's clusters uses, but for what was imported.

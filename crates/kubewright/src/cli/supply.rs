@@ -32,6 +32,8 @@ pub enum Install {
         #[arg(short, long)]
         file: Option<PathBuf>,
     },
+    /// Install the CSI driver for NFS: with a StorageClass on a cluster, or as a plug-in on Nomad.
+    Csi(super::InstallCsi),
     /// Install an add-on.
     Addon {
         /// `registry` is an image registry on the control planes.

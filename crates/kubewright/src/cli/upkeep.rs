@@ -150,6 +150,18 @@ pub struct ImportCluster {
     /// A local control plane's container.
     #[arg(long, value_name = "NAME")]
     pub container: Option<String>,
+    #[command(flatten)]
+    pub ssh: SshFlags,
+    /// Show what is there, and keep nothing.
+    #[arg(long)]
+    pub dry_run: bool,
+    #[command(flatten)]
+    pub output: Output,
+}
+
+/// For hosts that no cluster file describes. A password is $KUBEWRIGHT_SSH_PASSWORD.
+#[derive(Debug, Args)]
+pub struct SshFlags {
     /// Who to log in as.
     #[arg(long)]
     pub user: Option<UserName>,
@@ -165,9 +177,4 @@ pub struct ImportCluster {
     /// Ask for the hosts' password.
     #[arg(long)]
     pub ask_password: bool,
-    /// Show what is there, and keep nothing.
-    #[arg(long)]
-    pub dry_run: bool,
-    #[command(flatten)]
-    pub output: Output,
 }

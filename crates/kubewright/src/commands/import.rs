@@ -5,15 +5,19 @@ use kw_spec::{Login, Secret};
 use miette::Result;
 
 use super::files::ClusterFile;
-use crate::cli::ImportCluster;
+use crate::cli::{ImportCluster, SshFlags};
 use crate::ui::{self, Ui, count};
 
-pub async fn cluster(ui: &Ui, env: &Environment, arguments: ImportCluster) -> Result<()> {
-    let ImportCluster { host, file, container, user, port, key_file, jump, ask_password, dry_run, output } = arguments;
+pub fn login(SshFlags { user, port, key_file, jump, ask_password }: SshFlags) -> Login {
     let given = std::env::var("KUBEWRIGHT_SSH_PASSWORD").ok().filter(|text| !text.is_empty()).map(Secret::new);
     let password = if ask_password { ui::ask_secret("SSH password") } else { given };
     let key_file = key_file.and_then(|path| std::path::absolute(path).ok());
-    let mut login = Login { user, port, key_file, jump, password, ..Login::default() };
+    Login { user, port, key_file, jump, password, ..Login::default() }
+}
+
+pub async fn cluster(ui: &Ui, env: &Environment, arguments: ImportCluster) -> Result<()> {
+    let ImportCluster { host, file, container, ssh, dry_run, output } = arguments;
+    let mut login = login(ssh);
 
     let origin = match (container, file.map(|path| ClusterFile::open(&path, None)).transpose()?) {
         (Some(name), _) => Origin::Container(name),

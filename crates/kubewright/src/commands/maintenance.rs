@@ -107,6 +107,7 @@ pub async fn pull(
                 let (payload, base) = futures::join!(supply.fill(order), base);
                 payload.and(base)?;
                 supply.kubectl(version, order.source).await?;
+                supply.nfs_server(nodes).await?;
                 format!("Kubernetes {version}")
             }
             Wanted::Crio(version) => supply.pull_crio(version, nodes).await.map(|_| format!("CRI-O {version}"))?,

@@ -13,6 +13,7 @@ mod maintenance;
 mod operate;
 mod reports;
 mod shell;
+mod storage;
 mod upkeep;
 
 use kw_lifecycle::{Environment, Error, ImageSource, Intent, kubeconfig};
@@ -43,6 +44,13 @@ pub async fn run(Cli { global, command, .. }: Cli, ui: &Ui) -> Result<i32> {
             change::create(ui, env()?, arguments, None).await
         }
         Command::Create { what: Some(Create::Nodes(arguments)), .. } => change::add_nodes(ui, env()?, arguments).await,
+        Command::Create { what: Some(Create::Export(arguments)), .. } => {
+            storage::create_export(ui, env()?, arguments).await
+        }
+        Command::Delete { what: Some(Delete::Export(arguments)), .. } => {
+            storage::delete_export(ui, env()?, arguments).await
+        }
+        Command::Get(Get::Exports(arguments)) => storage::list(ui, &env()?, arguments),
         Command::Create { what: None, file, template, how } => {
             change::create_either(ui, env()?, &file.unwrap_or_default(), template, how).await
         }

@@ -87,6 +87,12 @@ pub async fn run(ui: &Ui, mut env: Environment, name: &ClusterName, intent: Inte
         (Some(_), Intent::RenewCertificates) => done(&format!("the certificates of {name} are renewed")),
         (Some(_), Intent::Update(_)) => done(&format!("cluster {name} is updated")),
         (Some(_), Intent::Backup { .. }) => done(&format!("cluster {name} is backed up")),
+        (Some(_), Intent::InstallClass(class)) => {
+            done(&format!("claims of class {} get a folder in {}:{}", class.name, class.server, class.share))
+        }
+        (Some(_), Intent::DeleteExport { export, .. }) => {
+            done(&format!("{} is no longer exported, and its data is still there", export.path))
+        }
         (Some(record), _) => state_of(&record, &took),
     };
     Ok(outcome)

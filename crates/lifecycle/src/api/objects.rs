@@ -4,7 +4,7 @@ use kube::api::{ApiResource, DynamicObject, GroupVersionKind, Patch, PatchParams
 use kube::{Api, Client, ResourceExt};
 use kw_packages::Digest;
 
-use super::Answer;
+use super::{Answer, has_code};
 use crate::Result;
 
 /// Holds the digest of what we last applied. An operator's edits leave it alone, and so stay until
@@ -69,8 +69,15 @@ impl Object {
     }
 
     pub async fn apply(&self, client: &Client) -> Result<()> {
-        let params = PatchParams::apply("kubewright").force();
-        let applied = self.api(client).patch(&self.0.name_any(), &params, &Patch::Apply(&self.0)).await;
+        let (api, name, params) = (self.api(client), self.0.name_any(), PatchParams::apply("kubewright").force());
+        let mut applied = api.patch(&name, &params, &Patch::Apply(&self.0)).await;
+        // A class's parameters cannot change, and its volumes do not need it.
+        if self.kind().kind == "StorageClass"
+            && has_code(&applied, 422)
+            && api.delete(&name, &Default::default()).await.is_ok()
+        {
+            applied = api.patch(&name, &params, &Patch::Apply(&self.0)).await;
+        }
         applied.doing(format!("apply {}", self.title())).map(drop)
     }
 }

@@ -32,6 +32,7 @@ pub struct Facts {
     pub has_tar: bool,
     pub has_firewalld: bool,
     pub runs_firewalld: bool,
+    pub serves_nfs: bool,
     /// The folders of the payloads that it has.
     pub installed: BTreeSet<String>,
     /// `None` when the runtime is not running to be asked.
@@ -87,6 +88,7 @@ impl Facts {
                         (facts.has_tar || value == "tar", facts.has_firewalld || value == "firewall-cmd")
                 }
                 "active" if value == "firewalld" => facts.runs_firewalld = true,
+                "active" if value.starts_with("nfs-") => facts.serves_nfs = true,
                 "installed" => drop(facts.installed.insert(value.to_owned())),
                 "active" => drop(facts.active_units.insert(value.to_owned())),
                 "file" => drop(facts.files.insert(value.to_owned())),

@@ -30,7 +30,8 @@ if [ -n "$link" ]; then echo "mtu $(cat "/sys/class/net/$link/mtu")"; fi
 grep -E '^(nameserver|search)[[:space:]]' /etc/resolv.conf | tr -s '\t ' ' '
 if grep -qs '^nameserver' /run/systemd/resolve/resolv.conf; then echo resolved; fi
 
-systemctl list-units --plain --no-legend --state=active containerd.service crio.service firewalld.service kubelet.service 'kubewright-*.service' |
+systemctl list-units --plain --no-legend --state=active containerd.service crio.service firewalld.service kubelet.service 'kubewright-*.service' \
+    nfs-kubewright.service nfs-server.service |
     sed 's/\.service .*//; s/^/active /'
 find -H /etc/cni /etc/containerd /etc/containers /etc/kubernetes /etc/kubewright /etc/sysctl.d /etc/systemd/system \
     /var/lib/kubelet/config.json /var/lib/kubelet/config.yaml /var/lib/kubelet/pki /var/lib/etcd/member/snap/db /var/lib/kubewright/packed-images \

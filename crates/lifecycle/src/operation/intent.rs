@@ -3,11 +3,11 @@
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use kw_spec::{Cluster, NodeList, Plugin, PluginParameters, RegistryAddon, Runtime, Version};
+use kw_spec::{Cluster, Export, NfsClass, NodeList, Plugin, PluginParameters, RegistryAddon, Runtime, Version};
 use kw_state::backup::Seal;
 
-use crate::Backup;
 use crate::plan::{ImageSource, Scope, Update};
+use crate::{Backup, Listed};
 
 #[derive(Debug, Clone)]
 pub enum Intent {
@@ -18,6 +18,13 @@ pub enum Intent {
     AddNodes(NewNodes),
     InstallNetwork(Plugin, PluginParameters),
     InstallRegistry(RegistryAddon),
+    CreateExport(Box<Export>),
+    /// With `force`, even if volumes use it.
+    DeleteExport {
+        export: Listed,
+        force: bool,
+    },
+    InstallClass(NfsClass),
     Start,
     Stop,
     /// With `step`, through every minor on the way.
@@ -72,6 +79,9 @@ impl Intent {
             Self::AddNodes(_) => "create nodes",
             Self::InstallNetwork(..) => "install overlay",
             Self::InstallRegistry(_) => "install addon",
+            Self::CreateExport(_) => "create export",
+            Self::DeleteExport { .. } => "delete export",
+            Self::InstallClass(_) => "install csi",
             Self::Start => "start",
             Self::Stop => "stop",
             Self::Upgrade { .. } => "upgrade apply",
@@ -95,6 +105,9 @@ impl Intent {
                 | Self::AddNodes(_)
                 | Self::InstallNetwork(..)
                 | Self::InstallRegistry(_)
+                | Self::CreateExport(_)
+                | Self::DeleteExport { .. }
+                | Self::InstallClass(_)
                 | Self::Start
                 | Self::ChangeAuditLog(_)
                 | Self::Restore { .. }

@@ -211,6 +211,7 @@ impl Operation {
         if scope == Scope::Newcomers {
             observed.check_api(&record)?;
         }
+        notices.extend(resolve::place_exports(&mut record, &context).await?);
         notices.extend(resolve::notices(&record));
         notices.extend(record.unfinished_rollout().filter(|_| goal.is_none()));
         self.plan = plan::converge(&record, &observed, scope);

@@ -5,6 +5,7 @@ mod import;
 mod install;
 mod intent;
 mod make;
+mod nfs;
 mod remove;
 mod restore;
 mod rollout;
@@ -63,6 +64,9 @@ impl Operation {
             Intent::AddNodes(nodes) => self.add_nodes(env, name, nodes).await?,
             Intent::InstallNetwork(plugin, parameters) => self.install_network(env, name, plugin, parameters).await?,
             Intent::InstallRegistry(addon) => self.install_registry(env, name, addon).await?,
+            Intent::CreateExport(export) => self.create_export(env, name, *export).await?,
+            Intent::DeleteExport { export, force } => self.delete_export(open().await?, &export, force).await?,
+            Intent::InstallClass(class) => self.install_class(env, name, class).await?,
             Intent::ChangeAuditLog(on) => self.change_audit_log(open().await?, on).await?,
             Intent::Start => self.converge(open().await?, None).await?,
             Intent::Stop => self.stop(open().await?).await?,

@@ -43,8 +43,9 @@ impl Operation {
         observed.check_api(&record)?;
 
         let volumes = observe::volumes_on(&context.api()?, node).await?;
-        if !volumes.is_empty() && !delete_data {
-            let held: Vec<_> = volumes.iter().map(observe::volume_title).collect();
+        let exports = record.exports_on(node.name.as_str()).map(|export| format!("the export {}", export.path));
+        let held: Vec<_> = volumes.iter().map(observe::volume_title).chain(exports).collect();
+        if !held.is_empty() && !delete_data {
             let hint = "move that data first, or add --delete-data to lose it";
             return Err(Error::refused(format!("{} holds {}", node.title(), held.join(", ")), hint));
         }

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use kw_packages::Manifest;
-use kw_spec::ImageName;
+use kw_spec::{ClassName, HostName, ImageName};
 
 use crate::record::Goal;
 use crate::render::kubeadm::ApiPhase;
@@ -42,6 +42,17 @@ pub enum Action {
     AwaitRegistry,
     PushImages(Vec<ImageName>),
     HandOverImages,
+    /// With `end`, the host exports nothing for the cluster any more.
+    Export {
+        host: HostName,
+        end: bool,
+    },
+    /// Unless it is `required`, a class that does not work is only warned of.
+    ProveClass {
+        class: ClassName,
+        required: bool,
+    },
+    RemoveClass(ClassName),
     AwaitNode,
     AwaitNetwork,
     AwaitAccount,
@@ -182,6 +193,10 @@ impl Action {
             Self::AwaitRegistry => ("await-registry", "see the registry ready on every control plane"),
             Self::PushImages(_) => ("push-images", "push the listed images into the registry"),
             Self::HandOverImages => ("hand-over-images", "see that the registry can do without {node}"),
+            Self::Export { host, end: false } => return ("set-exports", format!("set the NFS exports of {host}")),
+            Self::Export { host, end: true } => return ("end-exports", format!("end the NFS exports of {host}")),
+            Self::ProveClass { class, .. } => return ("await-class", format!("bind a volume claim of class {class}")),
+            Self::RemoveClass(class) => return ("remove-class", format!("remove class {class}")),
             Self::AwaitNode => ("await-node", "see {node} Ready"),
             Self::AwaitNetwork => ("await-network", "reach the cluster's DNS from {node}"),
             Self::AwaitAccount => ("await-account", "find the default service account"),
@@ -214,6 +229,8 @@ impl Action {
                 | Self::FetchOverlay { .. }
                 | Self::PushImages(_)
                 | Self::HandOverImages
+                | Self::Export { .. }
+                | Self::ProveClass { .. }
                 | Self::InstallPrograms
                 | Self::InstallImages
                 | Self::SaveImages { .. }

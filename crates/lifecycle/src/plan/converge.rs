@@ -7,7 +7,7 @@ use std::collections::HashSet;
 
 use kw_spec::{Node, Plugin, Role};
 
-use super::{Action, After, Plan, machines};
+use super::{Action, After, Plan, machines, nfs};
 use crate::observe::{ApiView, Observed, node_settled};
 use crate::render::kubeadm::ApiPhase;
 use crate::render::node::NodeView;
@@ -132,7 +132,13 @@ pub fn converge(record: &Record, observed: &Observed, scope: Scope) -> Plan {
     for track in members.iter_mut().filter(|_| restoring) {
         track.latest = plan.add(Action::RenewKubelet, Some(track.node), &[&track.latest]);
     }
-    verify(&mut plan, record, api_view, &members, &addons, scope);
+    let ready =
+        |node: &Node| members.iter().find(|track| track.node == node).map(|track| (!track.bystander, &track.prepared));
+    let exported = nfs::exports(&mut plan, record, observed, ready);
+    let working = verify(&mut plan, record, api_view, &members, &addons, scope);
+    if scope == Scope::All {
+        nfs::prove_classes(&mut plan, record, api_view, &[working, exported].concat());
+    }
     plan
 }
 
@@ -301,8 +307,15 @@ fn addons(
     steps
 }
 
-/// The command returns only when what it touched is seen to work.
-fn verify(plan: &mut Plan, record: &Record, view: Option<&ApiView>, tracks: &[Track], addons: &After, scope: Scope) {
+/// The command returns only when what it touched is seen to work. Returns the steps that see to that.
+fn verify(
+    plan: &mut Plan,
+    record: &Record,
+    view: Option<&ApiView>,
+    tracks: &[Track],
+    addons: &After,
+    scope: Scope,
+) -> After {
     let (creating, has_network) = (record.stage == Stage::Creating, record.spec.network.plugin != Plugin::None);
     let view = view.filter(|_| !record.unverified);
     let touched: HashSet<_> = plan.steps.iter().filter_map(|step| step.node.clone()).collect();
@@ -337,4 +350,5 @@ fn verify(plan: &mut Plan, record: &Record, view: Option<&ApiView>, tracks: &[Tr
         None,
         &[&working],
     );
+    working
 }

@@ -3,6 +3,7 @@
 mod action;
 mod converge;
 mod machines;
+mod nfs;
 mod removal;
 mod rollout;
 #[cfg(test)]
@@ -16,6 +17,7 @@ use serde::Serialize;
 pub use action::{Action, Drain, ImageSource};
 pub use converge::{Scope, converge};
 pub use machines::{delete, load, stop};
+pub use nfs::insist_on_class;
 pub use removal::{remove_node, reset_hosts};
 pub use rollout::{record_members, roll_out};
 pub use upkeep::{Update, backup, renew, update};
@@ -45,6 +47,13 @@ pub struct Step {
 
 /// The steps that something waits for.
 type After = Vec<usize>;
+
+/// A plan of one step.
+pub fn only(action: Action) -> Plan {
+    let mut plan = Plan::default();
+    plan.add(action, None, &[]);
+    plan
+}
 
 impl Plan {
     fn add(&mut self, action: Action, node: Option<&Node>, after: &[&After]) -> After {

@@ -25,7 +25,10 @@ pub fn remove_node(after: &Record, observed: &Observed, node: &Node, delete_data
         let removed = plan.add(Action::RemoveMachine(container_name(&after.spec.name, &node.name)), None, &[&out]);
         plan.add(Action::RemoveVolume(volume_name(&after.spec.name, &node.name)), None, &[&removed])
     } else {
-        plan.add_if(is_up, Action::ResetHost { delete_data }, on, &[&out])
+        let reset = plan.add_if(is_up, Action::ResetHost { delete_data }, on, &[&out]);
+        let serving = after.nfs.servers.keys().find(|host| is_up && host.as_str() == node.name.as_str());
+        serving
+            .map_or(reset.clone(), |host| plan.add(Action::Export { host: host.clone(), end: true }, None, &[&reset]))
     };
     let unregistered = plan.add(Action::UnregisterNode, on, &[&cleared]);
     let rest = plan.append(converge(after, observed, Scope::Bystanders), &out);
@@ -46,7 +49,14 @@ pub fn reset_hosts(record: &Record, observed: &Observed, delete_data: bool) -> P
             group.into_iter().flat_map(|node| plan.add(Action::ResetHost { delete_data }, Some(node), &[&earlier])),
         );
     }
-    let unlisted = plan.add(Action::RemoveKubeconfig, None, &[&reset]);
+    // Only now, since a node cannot unmount cleanly from a server that is gone.
+    let ended: After = record
+        .nfs
+        .servers
+        .keys()
+        .flat_map(|host| plan.add(Action::Export { host: host.clone(), end: true }, None, &[&reset]))
+        .collect();
+    let unlisted = plan.add(Action::RemoveKubeconfig, None, &[&reset, &ended]);
     plan.add(Action::RemoveRecord, None, &[&unlisted]);
     if !delete_data {
         plan.notices.push(

@@ -30,6 +30,7 @@ fn of_step(step: &Step, record: &Record) -> Result<Vec<Want>> {
         let wants = [
             (is_new, Want::Payload(order)),
             (is_new, Want::Kubectl(order)),
+            (is_new, Want::NfsServer),
             (runtime == Runtime::Crio && !has_crio, Want::Crio(version)),
         ];
         Ok(wants.into_iter().filter_map(|(is_wanted, want)| is_wanted.then_some(want)).collect::<Vec<_>>())

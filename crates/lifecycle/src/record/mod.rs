@@ -2,6 +2,7 @@
 //!
 //! A field that is added needs a default, so that older records still open.
 
+mod nfs;
 mod proven;
 mod registries;
 mod rollout;
@@ -19,6 +20,7 @@ use time::OffsetDateTime;
 
 use crate::{Error, Result};
 
+pub(crate) use nfs::{Nfs, NfsHost};
 use proven::ServerSettings;
 pub(crate) use registries::{OwnRegistry, Registries};
 pub(crate) use rollout::{Goal, Target};
@@ -47,6 +49,8 @@ pub struct Record {
     pub(crate) overlay: Option<Overlay>,
     #[serde(default)]
     pub(crate) registries: Registries,
+    #[serde(default)]
+    pub(crate) nfs: Nfs,
     /// In force while the audit log is on.
     #[serde(default)]
     pub(crate) audit_policy: Option<String>,
@@ -260,6 +264,7 @@ impl Record {
         if self.placement(node).api_port == self.spec.network.api_port.map(u16::from) {
             self.spec.network.api_port = None;
         }
+        self.spec.storage.exports.retain(|export| export.host.as_str() != node.name.as_str());
         self.leaving.extend(self.spec.nodes.extract_if(.., |member| member.name == node.name));
     }
 

@@ -4,7 +4,7 @@ use kw_packages::{ImageRole, Payload};
 use kw_spec::yaml::Source;
 use serde_json::json;
 
-use super::{PROXY_PORT, machines, overlay, registry, template};
+use super::{PROXY_PORT, machines, nfs, overlay, registry, template};
 use crate::Record;
 use crate::api::Object;
 
@@ -26,6 +26,7 @@ pub fn objects(record: &Record, payload: &Payload) -> Vec<Object> {
         // The kubelet expands `$(NAME)` in arguments.
         "sharedArgument": format!("--node-path={}", shared.replace('$', "$$")),
         "sharedPath": shared,
+        "nfs": nfs::values(record),
     });
     [template!("dns.yaml", &values), template!("agent.yaml", &values)].iter().flat_map(|text| parse(text)).collect()
 }

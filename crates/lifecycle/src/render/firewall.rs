@@ -7,6 +7,7 @@ use super::node::NodeView;
 use super::{Component, overlay, template};
 
 pub const SCRIPT: &str = "/etc/kubewright/firewall.sh";
+const NFS: PortRange = PortRange::tcp(2049, 2049);
 const KUBELET: PortRange = PortRange::tcp(10250, 10250);
 
 impl NodeView<'_> {
@@ -32,6 +33,8 @@ impl NodeView<'_> {
             }
             Role::Worker => to_all.extend([PortRange::tcp(30000, 32767), PortRange::udp(30000, 32767)]),
         }
+        let exports: Vec<_> = self.record.exports_on(self.node.name.as_str()).collect();
+        to_nodes.extend((!exports.is_empty()).then_some(NFS));
         let network = overlay::traits(spec.network.plugin);
         to_nodes.extend(network.ports);
         let relay = [PortRange::tcp(53, 53), PortRange::udp(53, 53)].into_iter().filter(|_| self.needs_relay());
@@ -48,6 +51,8 @@ impl NodeView<'_> {
                 ports.iter().map(|port| format!("open {to} {} {} {}\n", port.protocol(), port.first, port.last)),
             );
         }
+        let clients = exports.iter().flat_map(|export| &export.clients);
+        settings.extend(clients.map(|client| format!("open {} tcp {} {}\n", client.0, NFS.first, NFS.last)));
         settings.extend(network.protocols.iter().map(|number| format!("protocol {number}\n")));
         let files = vec![
             File::executable(SCRIPT, include_str!("templates/firewall.sh")),

@@ -8,6 +8,7 @@ pub mod edits;
 pub mod firewall;
 pub mod kubeadm;
 pub mod machines;
+pub mod nfs;
 pub mod node;
 pub mod overlay;
 pub mod registration;
@@ -24,7 +25,7 @@ pub use component::{Change, Component};
 use kw_spec::PROXY_PORT;
 
 /// In a `.yaml` template, every value is written as JSON, so it stays a value.
-fn fill(name: &str, template: &str, values: &serde_json::Value) -> Result<String, minijinja::Error> {
+pub(crate) fn fill(name: &str, template: &str, values: &serde_json::Value) -> Result<String, minijinja::Error> {
     let mut environment = Environment::new();
     environment.set_undefined_behavior(UndefinedBehavior::Strict);
     let syntax = SyntaxConfig::builder().trim_blocks(true).lstrip_blocks(true).keep_trailing_newline(true).build();
@@ -34,8 +35,12 @@ fn fill(name: &str, template: &str, values: &serde_json::Value) -> Result<String
 
 macro_rules! template {
     ($name:literal, $values:expr) => {
-        $crate::render::fill($name, include_str!(concat!("templates/", $name)), $values)
-            .expect("tests render every template")
+        $crate::render::fill(
+            $name,
+            include_str!(concat!(env!("CARGO_MANIFEST_DIR"), "/src/render/templates/", $name)),
+            $values,
+        )
+        .expect("tests render every template")
     };
 }
-use template;
+pub(crate) use template;

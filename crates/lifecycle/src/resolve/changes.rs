@@ -8,8 +8,8 @@ use crate::{Error, Record, Result};
 
 type Reading<'a> = &'a dyn Fn(&Cluster) -> String;
 
-/// Fills in what a file leaves to the cluster: hosts' names, its labels, its runtime, and a pod network or an
-/// add-on that was installed later.
+/// Fills in what a file leaves to the cluster: hosts' names, its labels, its runtime, and a pod network, an
+/// add-on, an export or a class that was installed later.
 pub fn carry_over(record: &Record, wanted: &mut Cluster) {
     for node in wanted.nodes.iter_mut().filter(|node| node.unnamed) {
         if let Some(member) = record.spec.nodes.iter().find(|member| member.is_on(&node.title())) {
@@ -26,6 +26,7 @@ pub fn carry_over(record: &Record, wanted: &mut Cluster) {
         (wanted.network.plugin, wanted.network.mtu) = (record.spec.network.plugin, record.spec.network.mtu);
     }
     wanted.addons.registry = wanted.addons.registry.take().or(record.spec.addons.registry.clone());
+    super::exports::carry_over(record, wanted);
 }
 
 /// Clients may still use the names that the file no longer gives the API.

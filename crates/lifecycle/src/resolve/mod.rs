@@ -1,6 +1,7 @@
 //! The choices that must never be made twice. Each is made once, from what is free, and recorded.
 
 mod changes;
+mod exports;
 mod losses;
 mod registries;
 mod support;
@@ -19,6 +20,7 @@ use crate::render::machines;
 use crate::{Error, Record, Result, Stage};
 
 pub use changes::{carry_over, check_change, check_fixed, check_host, keep_names};
+pub use exports::place as place_exports;
 pub use losses::account_for_losses;
 pub use registries::{access, check_logins, place_registry, read_authorities, read_authority};
 pub use support::{check_support, choose_runtime, even_count, notices};
@@ -63,6 +65,7 @@ impl Record {
         Self {
             founder,
             registries: Registries { site: spec.image_registry.clone(), ..Registries::default() },
+            nfs: Default::default(),
             overlay: None,
             spec,
             stage: Stage::Creating,

@@ -3,7 +3,7 @@
 use kw_host::{Command, File};
 use kw_spec::Firewall;
 
-use super::{Site, host};
+use super::Site;
 use crate::error::with_causes;
 use crate::render::firewall::SCRIPT;
 use crate::render::{Change, Component};
@@ -60,7 +60,7 @@ async fn apply_guarded(site: &Site<'_>, install_firewalld: bool) -> Result<()> {
     if install_firewalld {
         // Some packages start it at once, so the way in for SSH must be there first.
         site.host.run(&script("stage")).await?;
-        host::install_package(site, "firewalld").await?;
+        site.install_package("firewalld").await?;
     }
     let disarm = Command::new("systemctl").args(["stop", &format!("{UNDO_TIMER}.timer")]);
     let _ = site.host.run(&disarm).await;

@@ -1,6 +1,7 @@
 //! A host that is not ours alone: claiming it, installing its own packages, and giving it back.
 
-use kw_host::{Command, File};
+use kw_host::{Command, File, Host};
+use kw_packages::{Architecture, Store};
 use kw_spec::Node;
 
 use super::Site;
@@ -26,17 +27,23 @@ pub async fn claim(site: &Site<'_>) -> Result<()> {
 }
 
 /// From what a bundle brought for the host's release, and otherwise from the host's own repositories.
-pub async fn install_package(site: &Site<'_>, name: &str) -> Result<()> {
+pub async fn install_package(host: &dyn Host, store: &Store, architecture: Architecture, name: &str) -> Result<()> {
     const RELEASE: &str = r#". /etc/os-release; [ "${ID-}" != debian ] || echo "${VERSION_CODENAME-}""#;
     let command = Command::script("install-package", include_str!("install-package.sh")).arg(name);
-    let release = site.host.run(&Command::script("find-release", RELEASE)).await?;
-    if let Some(mut repository) = site.context.env.store.host_packages(release.trim(), site.record.architecture).await?
-        && site.host.feed(&command.clone().arg("from-input"), &mut repository).await.is_ok()
+    let release = host.run(&Command::script("find-release", RELEASE)).await?;
+    if let Some(mut repository) = store.host_packages(release.trim(), architecture).await?
+        && host.feed(&command.clone().arg("from-input"), &mut repository).await.is_ok()
     {
         return Ok(());
     }
-    site.host.run(&command).await?;
+    host.run(&command).await?;
     Ok(())
+}
+
+impl Site<'_> {
+    pub(super) async fn install_package(&self, name: &str) -> Result<()> {
+        install_package(&*self.host, &self.context.env.store, self.record.architecture, name).await
+    }
 }
 
 pub async fn reset(context: &Context, node: &Node, delete_data: bool) -> Result<()> {

@@ -3,7 +3,14 @@
 # standard input as a tar archive, and is the only one.
 set -eu
 export DEBIAN_FRONTEND=noninteractive
-install() { apt-get -q -y -o DPkg::Lock::Timeout=300 --no-install-recommends install "$@"; }
+on_debian=$1 on_suse=$1 on_rhel=$1
+case $1 in
+    # Debian 12's firewalld cannot start without /etc/protocols, and does not ask for it.
+    firewalld) on_debian='firewalld netbase' ;;
+    nfs-server) on_debian=nfs-kernel-server on_suse=nfs-kernel-server on_rhel=nfs-utils ;;
+esac
+# shellcheck disable=SC2086 # one package a word
+install() { apt-get -q -y -o DPkg::Lock::Timeout=300 --no-install-recommends install $on_debian "$@"; }
 
 if [ -n "${2-}" ]; then
     folder=$(mktemp -d /var/tmp/kubewright-packages.XXXXXX)
@@ -13,9 +20,9 @@ if [ -n "${2-}" ]; then
     mkdir -p "$folder/lists/partial"
     echo "deb [trusted=yes] file:$folder ./" >"$folder/sources.list"
     # The host's own lists and caches stay as they are.
-    set -- "$1" -o Dir::Etc::SourceList="$folder/sources.list" -o Dir::Etc::SourceParts=/dev/null \
+    set -- -o Dir::Etc::SourceList="$folder/sources.list" -o Dir::Etc::SourceParts=/dev/null \
         -o Dir::State::Lists="$folder/lists" -o Dir::Cache::pkgcache= -o Dir::Cache::srcpkgcache=
-    (shift && apt-get -q "$@" update)
+    apt-get -q "$@" update
     install "$@"
     exit
 fi
@@ -23,7 +30,7 @@ fi
 # shellcheck source=/dev/null
 . /etc/os-release
 case " ${ID-} ${ID_LIKE-} " in
-    *" debian "* | *" ubuntu "*) install "$1" 2>/dev/null || { apt-get -q update && install "$1"; } ;;
-    *" suse "* | *" sles "*) ZYPP_LOCK_TIMEOUT=300 zypper --non-interactive install --no-recommends "$1" ;;
-    *) dnf --assumeyes --setopt=install_weak_deps=False install "$1" ;;
+    *" debian "* | *" ubuntu "*) install 2>/dev/null || { apt-get -q update && install; } ;;
+    *" suse "* | *" sles "*) ZYPP_LOCK_TIMEOUT=300 zypper --non-interactive install --no-recommends "$on_suse" ;;
+    *) dnf --assumeyes --setopt=install_weak_deps=False install "$on_rhel" ;;
 esac

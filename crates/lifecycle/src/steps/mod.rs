@@ -8,6 +8,7 @@ mod configure;
 mod control_plane;
 mod drain;
 mod etcd;
+mod exports;
 mod firewall;
 mod host;
 mod images;
@@ -29,6 +30,7 @@ use std::sync::Arc;
 use kw_host::Host;
 use kw_spec::Node;
 
+pub(crate) use self::host::install_package;
 use crate::observe::Facts;
 use crate::observe::customs::Customs;
 use crate::plan::Action;
@@ -147,6 +149,17 @@ pub async fn run(context: &Context, step: &Step, reporter: &Reporter) -> Result<
             registry::push(context, packages::supply(context, step, reporter).await?, names, warn).await
         }
         Action::HandOverImages => registry::hand_over(context, node()).await,
+        Action::Export { host, end } => {
+            exports::serve(context, packages::supply(context, step, reporter).await?, host, *end, warn).await
+        }
+        Action::ProveClass { class, required } => match storage::prove(context, class).await {
+            Err(error) if !required => {
+                warn(format!("class {class} does not work yet: {error}"));
+                Ok(())
+            }
+            proved => proved,
+        },
+        Action::RemoveClass(class) => storage::remove_class(context, class).await,
         Action::AwaitNode => readiness::node(context, node()).await,
         Action::AwaitNetwork => readiness::network(context, node()).await,
         Action::AwaitAccount => readiness::account(context).await,

@@ -106,7 +106,7 @@ pub async fn fetch_overlay(
 pub async fn unpack(site: &Site<'_>, payload: &Payload) -> Result<()> {
     let store = &site.context.env.store;
     if !site.facts.has_tar && !payload.lend_tar(store, &*site.host).await? {
-        super::host::install_package(site, "tar").await?;
+        site.install_package("tar").await?;
     }
     payload.install(store, &*site.host, &site.facts.installed).await?;
     // Some facts are found with the payload's own programs.

@@ -53,6 +53,7 @@ pub fn forget(context: &Context, node: &Node) -> Result<()> {
     context.amend(|record| {
         record.leaving.retain(|leaving| leaving.name != node.name);
         record.nodes.remove(&node.name);
+        record.nfs.servers.retain(|host, _| host.as_str() != node.name.as_str());
     })?;
     let mut secrets = context.secrets()?.as_ref().clone();
     secrets.passwords.remove(&node.title().to_lowercase());

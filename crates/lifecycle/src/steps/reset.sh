@@ -34,8 +34,8 @@ stop_everything() {
     systemctl stop kubepods.slice 2>/dev/null || true
     # The containers' shims outlive containerd by design, so they go first.
     [ -z "$containerd" ] || systemctl kill --signal KILL containerd.service 2>/dev/null || true
-    for unit in kubelet $containerd $crio kubewright-api-proxy kubewright-dns-relay kubewright-network kubewright-kernel kubewright-firewall; do
-        systemctl disable --quiet --now "$unit.service" 2>/dev/null || true
+    for unit in kubelet $containerd $crio kubewright-api-proxy kubewright-dns-relay kubewright-statd kubewright-network kubewright-kernel kubewright-firewall; do
+        systemctl disable --quiet --now "$unit.service" 2>/dev/null || systemctl stop "$unit.service" 2>/dev/null || true
     done
 }
 
@@ -46,13 +46,13 @@ for folder in /var/lib/kubelet ${containerd:+/run/containerd /var/lib/containerd
     /var/lib/containers/kubewright /run/netns ${crio:+/run/ipcns /run/utsns /run/userns}; do
     mounts_under "$folder" | while IFS= read -r target; do
         case $crio$target in */run/netns/cni-* | crio/run/netns/????????-????-????-????-????????????) ;; */run/netns/*) continue ;; esac
-        timeout 30 umount -- "$target" || true
+        timeout -s KILL 30 umount --no-canonicalize -- "$target" || true
     done
 done
 
 doomed='/var/lib/kubelet /var/lib/etcd/member /etc/kubernetes/manifests
     /etc/kubernetes/pki /var/log/pods /var/log/containers /opt/kubewright /run/containers/kubewright /var/lib/containers/kubewright
-    /var/lib/kubewright/packed-images /var/lib/kubewright/policy'
+    /var/lib/kubewright/packed-images /var/lib/kubewright/policy /var/lib/kubewright/statd'
 # What another project's pod network has left. Our own has only the one file.
 overlay=$(find /etc/cni/net.d -maxdepth 1 \( -name '*calico*' -o -name '*weave*' \) 2>/dev/null || true)
 [ -z "$overlay" ] || doomed="$doomed /var/lib/calico /var/log/calico /var/lib/weave /var/lib/cni/multus /etc/cni/net.d"
@@ -106,7 +106,7 @@ if [ -n "${programs-}" ]; then
         [ ! -e "$copy" ] || [ "$(sha256sum <"$copy")" != "$(sha256sum <"$plugin")" ] || rm "$copy"
     done
 fi
-find /usr/local/bin /root/.kube -maxdepth 1 \( -lname '/opt/kubewright/*' -o -lname /etc/kubernetes/admin.conf \) -delete 2>/dev/null || true
+find /usr/local/bin /sbin/ /root/.kube -maxdepth 1 \( -lname '/opt/kubewright/*' -o -lname /etc/kubernetes/admin.conf \) -delete 2>/dev/null || true
 
 if grep -qs swapoff /etc/kubewright/kernel.sh; then
     swapon -a || true

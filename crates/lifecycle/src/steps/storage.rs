@@ -1,33 +1,57 @@
 //! Proving that claims bind, by binding one of each class and taking it away again.
 
+use std::time::Duration;
+
 use futures::future::try_join_all;
 use k8s_openapi::api::core::v1::{Event, PersistentVolume, PersistentVolumeClaim};
+use k8s_openapi::api::storage::v1::StorageClass;
 use kube::api::{ListParams, Patch};
 use kube::{Api, ResourceExt};
+use kw_spec::ClassName;
 use serde_json::json;
 
-use crate::api::Answer;
-use crate::render::addons::{LOCAL_CLASS, SHARED_CLASS};
+use crate::api::{Answer, has_code};
+use crate::render::addons::{self, LOCAL_CLASS, SHARED_CLASS};
+use crate::render::nfs;
 use crate::{Context, Error, Result};
 
 const NAMESPACE: &str = "kube-system";
 const LABEL: &str = "kubewright/probe";
 
 pub async fn probe(context: &Context) -> Result<()> {
-    let claims = Api::<PersistentVolumeClaim>::namespaced(context.api()?, NAMESPACE);
     let classes = [LOCAL_CLASS].into_iter().chain(context.record().local.is_some().then_some(SHARED_CLASS));
-    let bound = try_join_all(classes.map(|class| bind(context, &claims, class))).await;
+    try_join_all(classes.map(|class| try_class(context, class))).await.map(drop)
+}
+
+/// One on NFS.
+pub async fn prove(context: &Context, class: &ClassName) -> Result<()> {
+    let record = context.record();
+    let mut driver = addons::objects(&record, record.payload()?);
+    driver.retain(|object| object.is_workload() && object.title().contains("kubewright-nfs"));
+    super::readiness::rolled_out(context, "the NFS driver", &driver).await?;
+    try_class(context, class.as_str()).await
+}
+
+pub async fn remove_class(context: &Context, class: &ClassName) -> Result<()> {
+    let removed = Api::<StorageClass>::all(context.api()?).delete(class.as_str(), &Default::default()).await;
+    if has_code(&removed, 404) { Ok(()) } else { removed.doing(format!("delete StorageClass {class}")).map(drop) }
+}
+
+async fn try_class(context: &Context, class: &str) -> Result<()> {
+    let claims = Api::<PersistentVolumeClaim>::namespaced(context.api()?, NAMESPACE);
+    let bound = bind(context, &claims, class).await;
     // By label, so that an interrupted run's claims go too.
-    let removed = claims.delete_collection(&Default::default(), &ListParams::default().labels(LABEL)).await;
-    let volumes = bound?;
-    removed.doing("remove the probing claims")?;
+    let own = ListParams::default().labels(&format!("{LABEL}={class}"));
+    let removed = claims.delete_collection(&Default::default(), &own).await;
+    let volume = bound?;
+    removed.doing("remove the probing claim")?;
 
     let api = Api::<PersistentVolume>::all(context.api()?);
-    let wait = context.env.wait("the probing claims' volumes to be removed", 60);
+    let wait = context.env.wait("the probing claim's volume to be removed", 60);
     let gone = |volume: Option<&PersistentVolume>| {
         volume.map_or(Ok(()), |volume| Err(format!("{} is still there", volume.name_any())))
     };
-    try_join_all(volumes.iter().map(|name| wait.object(api.clone(), name, gone))).await.map(drop)
+    wait.object(api, &volume, gone).await
 }
 
 /// Returns the volume's name.
@@ -35,7 +59,7 @@ async fn bind(context: &Context, claims: &Api<PersistentVolumeClaim>, class: &st
     let claim = json!({
         "metadata": {
             "generateName": format!("kubewright-probe-{class}-"),
-            "labels": { LABEL: "" },
+            "labels": { LABEL: class },
             // What the scheduler would do for the claim's first pod.
             "annotations": { "volume.kubernetes.io/selected-node": context.serving()?.name },
         },
@@ -51,11 +75,28 @@ async fn bind(context: &Context, claims: &Api<PersistentVolumeClaim>, class: &st
             .ok_or_else(|| "the claim is pending".to_owned())
     };
     let wait = context.env.wait(format!("a claim of class {class} to bind"), 120);
-    match wait.object(claims.clone(), &name, volume).await {
+    let about = ListParams::default().fields(&format!("involvedObject.name={name}"));
+    let events = Api::<Event>::namespaced(context.api()?, NAMESPACE);
+    let said = async || events.list(&about).await.into_iter().flatten();
+    // What a server has refused once, it will refuse again.
+    let refusal = async {
+        loop {
+            tokio::time::sleep(Duration::from_secs(1)).await;
+            let is_ours = |event: &Event| {
+                event.type_.as_deref() == Some("Warning") && event.reporting_component.as_deref() == Some(nfs::DRIVER)
+            };
+            if let Some(message) = said().await.find(is_ours).and_then(|event| event.message) {
+                return Error::failed(message, "correct that, and run the same command again");
+            }
+        }
+    };
+    let outcome = tokio::select! {
+        bound = wait.object(claims.clone(), &name, volume) => bound,
+        refused = refusal => Err(refused),
+    };
+    match outcome {
         Err(Error::Timeout { seen, .. }) => {
-            let about = ListParams::default().fields(&format!("involvedObject.name={name}"));
-            let events = Api::<Event>::namespaced(context.api()?, NAMESPACE).list(&about).await;
-            let messages = events.into_iter().flatten().filter_map(|event| event.message);
+            let messages = said().await.filter_map(|event| event.message);
             Err(wait.expired(std::iter::once(seen).chain(messages).collect::<Vec<_>>().join("\n")))
         }
         Err(other) => Err(other),

@@ -17,14 +17,14 @@ use crate::oci::Parts;
 use crate::{Digest, Error, IMAGE_REPOSITORY, Image, ImageRole, Order, Payload, Result, Store};
 
 /// Raise this with any change to what is assembled, so that stores make their payloads again.
-pub const RECIPE: u32 = 4;
+pub const RECIPE: u32 = 5;
 
 pub const NODE_PROGRAMS: [&str; 3] = ["kubeadm", "kubectl", "kubelet"];
 pub const CONTAINERD_PROGRAMS: [&str; 3] = ["containerd", "containerd-shim-runc-v2", "ctr"];
 pub const CNI_PLUGINS: [&str; 4] = ["host-local", "loopback", "portmap", "ptp"];
 const DEBIAN_PROGRAMS: [&str; 6] =
     ["/usr/bin/etcdctl", "/usr/bin/etcdutl", "/usr/bin/ip", "/usr/sbin/haproxy", "/usr/sbin/nft", "/usr/bin/crun"];
-const IMAGE_PATH: &str = "PATH=/usr/local/bin:/usr/bin:/bin";
+pub const IMAGE_PATH: &str = "PATH=/usr/local/bin:/usr/bin:/bin";
 
 /// What a source gives. The rest is Debian's, or our own.
 pub struct Ingredients {
@@ -67,6 +67,7 @@ impl Assembly<'_> {
             kubernetes: self.order.version,
             architecture: self.order.architecture,
             source: self.order.source,
+            has_nfs: true,
             crio: None,
         })
     }
@@ -78,6 +79,7 @@ impl Assembly<'_> {
         }
         self.add_debian(&mut tree, "bin", &DEBIAN_PROGRAMS)?;
         self.add_iptables(&mut tree, "bin")?;
+        tree.nfs_client("bin")?;
         tree.program("bin/kubewright-agent", self.agent.1.clone())?;
         // Last in the archive, so it shows that nothing was cut off.
         tree.file("whole", Content::default());
@@ -113,6 +115,7 @@ impl Assembly<'_> {
             ImageRole::Agent => {
                 tree.program(&own, self.agent.1.clone())?;
                 self.add_debian(&mut tree, BIN, &["/usr/sbin/nft"])?;
+                tree.nfs_client(BIN)?;
                 (self.agent.0.short(), json!({ "Entrypoint": [own] }))
             }
             ImageRole::Registry => {

@@ -79,6 +79,23 @@ impl<'a> Tree<'a> {
         self.program(&path, self.debian.content(format!("{}/{name}", self.architecture.library_folder()))?)
     }
 
+    /// What NFS 3's locks need beside the agent.
+    pub fn nfs_client(&mut self, folder: &str) -> Result<()> {
+        for name in ["rpcbind", "rpc.statd", "sm-notify"] {
+            self.program(&format!("{folder}/{name}"), self.debian.content(format!("/usr/sbin/{name}"))?)?;
+        }
+        self.rpc_settings()
+    }
+
+    /// All the `/etc` that programs which speak ONC RPC need. On a host, their service sees it in place of the host's.
+    pub fn rpc_settings(&mut self) -> Result<()> {
+        for name in ["netconfig", "protocols", "rpc", "services"] {
+            self.file(&format!("etc/{name}"), self.debian.content(format!("/etc/{name}"))?);
+        }
+        self.file("etc/passwd", b"root:x:0:0::/:/bin/false\n_rpc:x:65534:65534::/:/bin/false\n"[..].into());
+        Ok(())
+    }
+
     fn library_path(&self, name: &str) -> String {
         match self.layout {
             Layout::Debian => format!("{}/{name}", self.architecture.library_folder()),

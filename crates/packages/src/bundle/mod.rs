@@ -16,7 +16,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use kw_spec::{ImageName, RegistryPath, Version};
 use serde::{Deserialize, Serialize};
 
-use crate::{Architecture, Crio, Digest, Overlay, Payload, Result, Store, StoredImage, debian, kubectl};
+use crate::{Architecture, Crio, Digest, NfsServer, Overlay, Payload, Result, Store, StoredImage, debian, kubectl};
 
 pub use read::Bundle;
 
@@ -40,6 +40,8 @@ pub struct Contents {
     /// By Debian's name for the release.
     pub(crate) host_packages: BTreeMap<String, Digest>,
     pub(crate) kubectl: Vec<Kubectl>,
+    #[serde(default)]
+    pub(crate) nfs_server: Option<NfsServer>,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -70,6 +72,7 @@ impl Contents {
             node_base: None,
             host_packages: BTreeMap::new(),
             kubectl: Vec::new(),
+            nfs_server: None,
         }
     }
 
@@ -82,6 +85,7 @@ impl Contents {
             .chain(programs)
             .chain(images)
             .chain(self.node_base)
+            .chain(self.nfs_server.as_ref().map(|server| server.archive))
             .chain(self.host_packages.values().copied())
             .collect()
     }
@@ -105,6 +109,7 @@ impl Contents {
         items.extend(self.node_base.map(|digest| item("node-base", &digest.short())));
         items.extend(self.host_packages.keys().map(|suite| item("firewalld", suite)));
         items.extend(self.kubectl.iter().map(|own| item("kubectl", &own.version)));
+        items.extend(self.nfs_server.iter().map(|server| item("nfs-ganesha", &server.archive.short())));
         items
     }
 
@@ -120,6 +125,7 @@ impl Contents {
         let architecture = self.architecture;
         self.payloads.iter().try_for_each(|payload| store.remember(payload.order().imported_key(), payload))?;
         self.crio.iter().try_for_each(|crio| crio.enter(store))?;
+        self.nfs_server.iter().try_for_each(|server| store.remember(NfsServer::key(architecture), server))?;
         let images = self.others_images().map(|image| (StoredImage::key(&image.name, architecture), image.archive));
         let base = self.node_base.map(|root| (debian::BASE.key(architecture), root));
         let packages =

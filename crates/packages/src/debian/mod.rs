@@ -43,7 +43,12 @@ pub const PROGRAMS: Recipe = Recipe {
         "haproxy",
         "iproute2",
         "iptables",
+        "netbase",
+        "nfs-common",
+        "nfs-ganesha",
+        "nfs-ganesha-vfs",
         "nftables",
+        "rpcbind",
     ],
 };
 
@@ -69,9 +74,8 @@ impl Supply {
         let scratch = workspace.scratch()?;
         let archive = scratch.path().join("root.tar");
         self.report(Progress::Working(format!("fetching Debian's packages ({})", recipe.name)));
-        // Another processor's packages cannot be set up here, and only the base is ever booted.
-        let is_foreign = Architecture::of_machine(std::env::consts::ARCH).ok() != Some(architecture);
-        let way = if is_foreign && recipe.name != BASE.name { Way::Unpack } else { Way::Install };
+        // Only the base is ever booted. Merely unpacking the rest is quicker, and works for another processor too.
+        let way = if recipe.name == BASE.name { Way::Install } else { Way::Unpack };
         match (bootstrap(SUITE, recipe.packages, architecture, way, &archive).await, &self.builder) {
             (Ok(()), _) => {}
             (Err(reason), None) => return Err(Error::Debian { reason }),
@@ -98,7 +102,7 @@ impl Supply {
         let scratch = workspace.scratch()?;
         let archive = scratch.path().join("repository.tar");
         self.report(Progress::Working(format!("fetching Debian's packages (firewalld for {suite})")));
-        bootstrap(suite, &["firewalld"], architecture, Way::Pack, &archive)
+        bootstrap(suite, &["firewalld", "netbase"], architecture, Way::Pack, &archive)
             .await
             .map_err(|reason| Error::Debian { reason })?;
         let digest = self.store.keep(&archive)?;
@@ -112,7 +116,7 @@ impl Supply {
 }
 
 pub fn host_key(suite: &str, architecture: Architecture) -> Digest {
-    Digest::of_value(&("host-packages", suite, architecture))
+    Digest::of_value(&("host-packages", 2, suite, architecture))
 }
 
 impl crate::Store {

@@ -124,7 +124,11 @@ pub fn read(source: &Source, surroundings: &Surroundings) -> Result<Cluster, Fil
     let version = document.kubernetes_version.unwrap_or(surroundings.default_version);
     let mut cluster = Cluster::plain(name, version, usize::from(document.nodes.is_empty()), 0);
     cluster.network = document.network;
-    cluster.storage.share = document.storage.share.map(|share| surroundings.absolute(&share));
+    cluster.storage = document.storage;
+    cluster.storage.share = cluster.storage.share.map(|share| surroundings.absolute(&share));
+    for export in &mut cluster.storage.exports {
+        export.ssh.key_file = export.ssh.key_file.take().map(|path| surroundings.absolute(&path));
+    }
     (cluster.registries, cluster.source, cluster.addons) = (document.registries, document.source, document.addons);
     for registry in &mut cluster.registries {
         registry.ca_file = registry.ca_file.take().map(|path| surroundings.absolute(&path));
@@ -259,6 +263,9 @@ pub fn write(cluster: &Cluster) -> String {
     }
     for (index, node) in cluster.nodes.iter().enumerate() {
         put(&mut document["nodes"][index], ["ssh", "password"], &node.ssh.password);
+    }
+    for (index, export) in cluster.storage.exports.iter().enumerate() {
+        put(&mut document["storage"]["exports"][index], ["ssh", "password"], &export.ssh.password);
     }
     yaml::to_string(&document)
 }

@@ -41,6 +41,7 @@ inbound_policy() {
             ssh) [ ! -e "$started" ] || echo "$port" ;;
             nodes) echo "<rule family=\"ipv4\"><source ipset=\"kubewright-nodes\"/>$port<accept/></rule>" ;;
             pods) echo "<rule family=\"ipv4\"><source address=\"$subnet\"/>$port<accept/></rule>" ;;
+            */*) echo "<rule family=\"ipv4\"><source address=\"$to\"/>$port<accept/></rule>" ;;
         esac
     done
     setting protocol | sed 's|.*|<rule family="ipv4"><source ipset="kubewright-nodes"/><protocol value="&"/><accept/></rule>|'
@@ -80,14 +81,13 @@ update_members() {
 
 apply_firewalld() {
     stage_firewalld
-    if systemctl is-active --quiet firewalld; then
-        firewall-cmd --quiet --reload
-    elif ! systemctl enable --quiet --now firewalld; then
+    start='systemctl enable --quiet --now firewalld'
+    ! systemctl is-active --quiet firewalld || start='firewall-cmd --quiet --reload'
+    # The second also fails on a firewalld that is too old to know policies.
+    if ! $start || ! firewall-cmd --info-policy=kubewright-in >/dev/null; then
         journalctl --unit firewalld --lines 6 --output cat --no-pager >&2
         exit 1
     fi
-    # This fails on a firewalld that is too old to know policies.
-    firewall-cmd --info-policy=kubewright-in >/dev/null
 }
 
 undo_firewalld() {
@@ -115,6 +115,7 @@ chains() {
             ?-ssh) echo "-A KUBEWRIGHT-CLOSE -p tcp --dport $first -j RETURN" ;;
             4-nodes) sed "s|^|$rule -s |" "$members" ;;
             4-pods) echo "$rule -s $subnet" ;;
+            4-*/*) echo "$rule -s $to" ;;
         esac
     done
     echo '-A KUBEWRIGHT-CLOSE -i lo -j ACCEPT'

@@ -1,0 +1,277 @@
+//! Volumes' folders on a mounted share, and the records of which volume made each.
+//!
+//! A record is `.kubewright-volumes/KEY` at the top of the share, where no task that has only its volume can alter it.
+
+use std::io;
+use std::time::SystemTime;
+
+use anyhow::{Context, Result, anyhow};
+use serde::{Deserialize, Serialize};
+
+use super::dir::{Dir, User, is_denied};
+use super::volume::{Folder, Key, OURS, OnDelete, Parameters};
+use crate::nfs::Share;
+
+const RECORDS: &str = ".kubewright-volumes";
+const FORMAT: u32 = 1;
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Record {
+    format: u32,
+    name: String,
+    pub folder: Folder,
+    pub capacity: i64,
+    on_delete: OnDelete,
+    /// Of the folder that we made. One that was there already has none, and is never removed.
+    inode: Option<u64>,
+    /// It has its place and its mode.
+    finished: bool,
+}
+
+#[derive(Debug, PartialEq, Eq)]
+pub enum Removal {
+    Done,
+    /// Why its data is still there.
+    Kept(String),
+}
+
+pub struct Folders {
+    pub share: Share,
+    pub top: Dir,
+}
+
+impl Folders {
+    fn record(&self, key: impl rustix::path::Arg + Copy) -> io::Result<Option<Record>> {
+        let Some(_) = self.top.look(RECORDS)? else { return Ok(None) };
+        let Some(bytes) = self.top.child(RECORDS)?.read(key)? else { return Ok(None) };
+        let record: Record = serde_json::from_slice(&bytes)?;
+        (record.format <= FORMAT).then_some(Some(record)).ok_or_else(|| io::Error::other("a newer driver wrote it"))
+    }
+
+    /// Makes the volume's folder, and returns its record, which is an earlier one if there was such a volume.
+    pub fn make(&self, name: &str, folder: &Folder, capacity: i64, wanted: &Parameters) -> Result<Record> {
+        let key = Key::of(name);
+        let earlier = self.record(key.as_str()).context("could not read the volume's record")?;
+        let fresh = Record {
+            format: FORMAT,
+            name: name.to_owned(),
+            folder: folder.clone(),
+            capacity,
+            on_delete: wanted.on_delete,
+            inode: None,
+            finished: false,
+        };
+        let record = earlier.unwrap_or(fresh);
+        if record.folder != *folder {
+            return Ok(record);
+        }
+        let own = User::own();
+        // Its group matters less than its not being root's, which the server would squash.
+        let owner = User { uid: wanted.uid.unwrap_or(own.uid), gid: wanted.gid.or(wanted.uid).unwrap_or(own.gid) };
+        let work = || self.place(&key, record.clone(), owner, wanted);
+        super::dir::or_as(owner, work).map_err(|error| self.explain(folder, error))
+    }
+
+    /// The folder is made aside and recorded before it gets its name, so a crash never leaves one that is not known to be ours.
+    fn place(&self, key: &Key, mut record: Record, owner: User, wanted: &Parameters) -> io::Result<Record> {
+        let folder = record.folder.clone();
+        let (name, parents) = folder.split();
+        let (records, parent) = (self.top.make(RECORDS, 0o755)?, self.top.walk(parents, true)?);
+        let save =
+            |record: &Record| records.within(|| records.write(key.as_str(), &serde_json::to_vec_pretty(record)?));
+        let aside = format!("{OURS}-{}", key.as_str());
+        if parent.look(name)?.is_none() {
+            // Root may not give a folder away, so its owner makes it, where anyone may. Moving it takes leave to write to it.
+            parent.remove(&aside)?;
+            let open = parent.make(&aside, 0o777)?;
+            open.set_mode(0o777)?;
+            let made = owner.does(|| open.make("new", 0o777))?;
+            made.set_mode(0o777)?;
+            (record.inode, record.finished) = (Some(made.stat()?.st_ino), false);
+            save(&record)?;
+            open.rename("new", &parent, name)?;
+        }
+        parent.remove(&aside)?;
+        let made = parent.child(name)?;
+        if !record.finished {
+            if record.inode == Some(made.stat()?.st_ino) {
+                wanted
+                    .gid
+                    .filter(|gid| made.stat().is_ok_and(|found| found.st_gid != *gid))
+                    .map_or(Ok(()), |gid| made.set_group(gid))?;
+                // With no owner named, a task may run as anyone.
+                let usual = if wanted.uid.or(wanted.gid).is_some() { 0o770 } else { 0o777 };
+                made.set_mode(wanted.mode.or(wanted.mount_permissions).unwrap_or(usual))?;
+            }
+            record.finished = true;
+            save(&record)?;
+        }
+        Ok(record)
+    }
+
+    fn explain(&self, folder: &Folder, error: io::Error) -> anyhow::Error {
+        let share = &self.share;
+        match (self.top.stat(), error.kind()) {
+            (Ok(top), _) if is_denied(&error) => {
+                let (owner, path) = (top.st_uid, &share.path);
+                let fix = match owner {
+                    0 => format!(
+                        "the share belongs to root, so on the server either run `chown 65534:65534 {path}`, or add `no_root_squash` \
+                         to the export and run `exportfs -ra`"
+                    ),
+                    _ => format!(
+                        "the share belongs to user {owner}, so either set the volume's parameter `uid` to {owner}, or add \
+                         `anonuid={owner},anongid={}` to the export and run `exportfs -ra`",
+                        top.st_gid
+                    ),
+                };
+                anyhow!(
+                    "could not make {folder} in {share}: {error}. Root is squashed there (`root_squash`, the default); {fix}"
+                )
+            }
+            (_, io::ErrorKind::ReadOnlyFilesystem) => {
+                anyhow!("{share} is read-only for this client: give its export `rw`")
+            }
+            (_, io::ErrorKind::NotADirectory) => {
+                anyhow!("in {share}, a part of {folder} is a file or a link, which may lead out of the share")
+            }
+            _ => anyhow!("could not make {folder} in {share}: {error}"),
+        }
+    }
+
+    /// Does with the folder what its record says, if it is the very one that the volume made.
+    pub fn remove(&self, key: &Key) -> Result<Removal> {
+        let Some(record) = self.record(key.as_str()).context("could not read the volume's record")? else {
+            return Ok(Removal::Done);
+        };
+        let work = || {
+            let removal = self.dispose(key, &record)?;
+            self.top.child(RECORDS)?.remove(key.as_str()).map(|()| removal)
+        };
+        work().with_context(|| format!("could not remove {} from {}", record.folder, self.share))
+    }
+
+    fn dispose(&self, key: &Key, record: &Record) -> io::Result<Removal> {
+        let (name, parents) = record.folder.split();
+        let kept = |reason: &str| Ok(Removal::Kept(format!("{} stays in {}: {reason}", record.folder, self.share)));
+        let parent = match self.top.walk(parents, false) {
+            Err(error) if matches!(error.kind(), io::ErrorKind::NotFound | io::ErrorKind::NotADirectory) => {
+                return Ok(Removal::Done);
+            }
+            found => found?,
+        };
+        let Some(found) = parent.look(name)? else { return Ok(Removal::Done) };
+        if record.inode != Some(found.st_ino) {
+            return kept("it is not a folder that was made for this volume");
+        }
+        if let Some(other) = self.other_volume_in(key, &record.folder)? {
+            return kept(&format!("volume {other} has its data there too"));
+        }
+        match record.on_delete {
+            OnDelete::Retain => return kept("its `onDelete` is retain"),
+            OnDelete::Delete => parent.remove(name)?,
+            OnDelete::Archive => {
+                let mut stamp = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs();
+                while parent.look(&format!("archived-{name}-{stamp}"))?.is_some() {
+                    stamp += 1;
+                }
+                let archive = || parent.within(|| parent.rename(name, &parent, &format!("archived-{name}-{stamp}")));
+                super::dir::or_as(User::owning(&found), archive)?;
+            }
+        }
+        Ok(Removal::Done)
+    }
+
+    fn other_volume_in(&self, key: &Key, folder: &Folder) -> io::Result<Option<String>> {
+        let names = self.top.child(RECORDS)?.names()?;
+        for name in names.iter().filter(|name| name.as_bytes() != key.as_str().as_bytes() && name.as_bytes()[0] != b'.')
+        {
+            if let Some(other) =
+                self.record(name.as_c_str())?.filter(|other| other.folder.parts().starts_with(folder.parts()))
+            {
+                return Ok(Some(other.name));
+            }
+        }
+        Ok(None)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::fs;
+
+    use super::*;
+
+    struct Bench(tempfile::TempDir, Folders);
+
+    impl Bench {
+        fn new() -> Self {
+            let root = tempfile::tempdir().unwrap();
+            let top = Dir::open(root.path()).unwrap();
+            Self(root, Folders { share: "nas:/data".parse().unwrap(), top })
+        }
+
+        fn make(&self, name: &str, folder: &str, on_delete: OnDelete) -> Result<Record> {
+            let mut wanted = Parameters::default();
+            wanted.on_delete = on_delete;
+            self.1.make(name, &folder.to_owned().try_into().unwrap(), 0, &wanted)
+        }
+
+        fn is_kept(&self, name: &str) -> bool {
+            self.1.remove(&Key::of(name)).unwrap() != Removal::Done
+        }
+    }
+
+    #[test]
+    fn only_a_folder_that_was_made_for_the_volume_and_holds_no_other_is_removed() {
+        let bench = Bench::new();
+        let at = |path: &str| bench.0.path().join(path);
+        fs::create_dir(at("mine")).unwrap();
+        for (name, folder) in [("adopting", "mine"), ("outer", "a"), ("inner", "a/b"), ("replaced", "c")] {
+            assert_eq!(
+                bench.make(name, folder, OnDelete::Delete).unwrap(),
+                bench.make(name, folder, OnDelete::Delete).unwrap()
+            );
+        }
+        fs::rename(at("c"), at("moved")).and_then(|()| fs::create_dir(at("c"))).unwrap();
+        fs::write(at("mine/file"), "").and_then(|()| std::os::unix::fs::symlink(at("mine"), at("a/b/link"))).unwrap();
+        assert_eq!(
+            ["adopting", "outer", "replaced", "inner", "inner"].map(|name| bench.is_kept(name)),
+            [true, true, true, false, false]
+        );
+        assert_eq!(["mine/file", "a", "c", "a/b"].map(|path| at(path).exists()), [true, true, true, false]);
+    }
+
+    #[test]
+    fn a_link_is_never_followed() {
+        let (bench, outside) = (Bench::new(), tempfile::tempdir().unwrap());
+        std::os::unix::fs::symlink(outside.path(), bench.0.path().join("link")).unwrap();
+        for folder in ["link", "link/a"] {
+            assert!(bench.make(folder, folder, OnDelete::Delete).unwrap_err().to_string().contains("a file or a link"));
+        }
+        assert_eq!(fs::read_dir(outside.path()).unwrap().count(), 0);
+    }
+
+    #[test]
+    fn an_archive_never_replaces_another() {
+        let bench = Bench::new();
+        for _ in 0..3 {
+            bench.make("data", "shop/data", OnDelete::Archive).unwrap();
+            assert!(!bench.is_kept("data") && !bench.is_kept("data"));
+        }
+        let names: Vec<_> =
+            fs::read_dir(bench.0.path().join("shop")).unwrap().map(|entry| entry.unwrap().file_name()).collect();
+        assert!(
+            names.len() == 3 && names.iter().all(|name| name.to_string_lossy().starts_with("archived-data-")),
+            "{names:?}"
+        );
+    }
+
+    #[test]
+    fn a_record_of_format_1_opens() {
+        let record =
+            r#"{"format":1,"name":"a","folder":"a/b","capacity":5,"onDelete":"archive","inode":12,"finished":true}"#;
+        assert_eq!(serde_json::to_string(&serde_json::from_str::<Record>(record).unwrap()).unwrap(), record);
+    }
+}

@@ -1,0 +1,184 @@
+//! NFS: exports, and the CSI driver on Kubernetes and on Nomad.
+
+use std::path::Path;
+
+use kw_lifecycle::{
+    Environment, Error, Intent, Listed, NomadPlugin, all_exports, create_standalone, delete_standalone,
+};
+use kw_spec::{Export, HostName, Login, NfsClass, ServerPath};
+use miette::Result;
+use serde_json::{Value, json};
+
+use super::change::existing;
+use super::import::login;
+use super::maintenance::supply;
+use super::{chosen, operate};
+use crate::cli::{CreateExport, DeleteExport, Format, GetExports, How, InstallCsi, Output};
+use crate::ui::{Ui, count, table};
+
+fn server_path(path: &Path) -> Result<ServerPath> {
+    Ok(path
+        .to_string_lossy()
+        .parse()
+        .map_err(|error: kw_spec::Invalid| Error::usage(error.to_string(), "name the folder as its host has it"))?)
+}
+
+/// A local cluster's shared folder has the same path in its nodes as here.
+fn from_here(path: &Path) -> Result<ServerPath> {
+    server_path(&super::files::surroundings(None)?.absolute(path))
+}
+
+pub async fn create_export(ui: &Ui, env: Environment, arguments: CreateExport) -> Result<()> {
+    let CreateExport { folder, on, clients, standalone, cluster, ssh, how } = arguments;
+    let is_standalone = standalone || cluster.name.is_none() && env.home.clusters()?.is_empty();
+    if let (true, Some(host), Some(folder)) = (is_standalone, on.clone(), &folder) {
+        let export = Export { host, path: server_path(folder)?, clients, ssh: login(ssh) };
+        let listed =
+            create_standalone(&env, &supply(ui, &env).await, export, how.dry_run, |message| ui.warn(&message)).await?;
+        ui.tell(&format!("{} {} {}", listed.host, if how.dry_run { "would export" } else { "exports" }, listed.path));
+        return show(ui, how.output, &listed);
+    }
+
+    let name = chosen(&env, cluster.name)?;
+    let record = env.record(&name)?;
+    let share = record.spec.storage.share.as_deref().map(server_path).transpose()?;
+    let (host, path) = match (on, folder) {
+        (Some(host), Some(folder)) => (host, server_path(&folder)?),
+        (on, folder) => {
+            let path = folder.as_deref().map(from_here).transpose()?.or(share.clone());
+            let path = path.filter(|path| share.is_some_and(|share| share.holds(path.as_str()))).ok_or_else(|| {
+                Error::usage(
+                    "only a local cluster's --share folder can be exported without its host",
+                    "run `kubewright create export DIR --on NODE`",
+                )
+            })?;
+            let first = record.spec.control_planes().next().and_then(|node| node.name.as_str().parse().ok());
+            (on.or(first).expect("a node's name is a host's name too"), path)
+        }
+    };
+    let node = record.find_node(host.as_str()).ok().map(|node| node.name.to_string());
+    let ssh = if node.is_some() { Login::default() } else { login(ssh) };
+    let intent = Intent::CreateExport(Export { host: host.clone(), path: path.clone(), clients, ssh }.into());
+    if how.dry_run {
+        return operate::operate(ui, env, &name, intent, how).await;
+    }
+    operate::run(ui, env.clone(), &name, intent, how).await?;
+    let is_it = |own: &Listed| own.path == path && own.host.as_str() == node.as_deref().unwrap_or(host.as_str());
+    env.record(&name)?.listed_exports().into_iter().find(is_it).map_or(Ok(()), |listed| show(ui, how.output, &listed))
+}
+
+fn show(ui: &Ui, output: Output, listed: &Listed) -> Result<()> {
+    match output.format {
+        Some(Format::Yaml) => ui.report(output, &volume(listed), String::new),
+        _ => ui.report(output, listed, || format!("{}:{}\n", listed.server, listed.path)),
+    }
+}
+
+/// NFS does not enforce a size, but Kubernetes wants one that any claim fits in.
+fn volume(Listed { server, path, .. }: &Listed) -> Value {
+    let words = path.as_str().to_lowercase();
+    let words: Vec<_> = words.split(|c: char| !c.is_ascii_alphanumeric()).filter(|word| !word.is_empty()).collect();
+    let last = words.last().map_or("", |word| &word[..word.len().min(40)]);
+    json!({
+        "apiVersion": "v1",
+        "kind": "PersistentVolume",
+        "metadata": { "name": format!("nfs-{last}-{}", &kw_packages::Digest::of_value(&(server, path)).short()[..6]) },
+        "spec": {
+            "capacity": { "storage": "1Ti" },
+            "accessModes": ["ReadWriteMany", "ReadWriteOnce", "ReadOnlyMany"],
+            "persistentVolumeReclaimPolicy": "Retain",
+            "storageClassName": "",
+            "nfs": { "server": server, "path": path },
+        },
+    })
+}
+
+pub fn list(ui: &Ui, env: &Environment, GetExports { which, output }: GetExports) -> Result<()> {
+    let all = match which.given() {
+        Some(name) => env.record(&name)?.listed_exports(),
+        None => all_exports(env)?,
+    };
+    if output.format == Some(Format::Yaml) {
+        let volumes = json!({ "apiVersion": "v1", "kind": "List", "items": Vec::from_iter(all.iter().map(volume)) });
+        return ui.report(output, &volumes, String::new);
+    }
+    let row = |own: &Listed| {
+        let clients =
+            own.cluster.iter().map(|_| "the nodes".to_owned()).chain(own.clients.iter().map(ToString::to_string));
+        let cluster = own.cluster.as_ref().map_or("-".to_owned(), ToString::to_string);
+        [
+            cluster,
+            own.host.to_string(),
+            own.server.to_string(),
+            own.path.to_string(),
+            Vec::from_iter(clients).join(", "),
+        ]
+    };
+    ui.report(output, &all, || table(["CLUSTER", "HOST", "SERVER", "PATH", "CLIENTS"], all.iter().map(row)))
+}
+
+pub async fn delete_export(ui: &Ui, env: Environment, arguments: DeleteExport) -> Result<()> {
+    let DeleteExport { folder, on, force, cluster, ssh, how } = arguments;
+    let path = from_here(&folder)?;
+    let is_on = |own: &Listed, host: &HostName| {
+        let node = own
+            .cluster
+            .as_ref()
+            .and_then(|name| Some(env.record(name).ok()?.find_node(host.as_str()).ok()?.name.to_string()));
+        own.host.as_str() == node.as_deref().unwrap_or(host.as_str()) || own.server.to_string() == host.as_str()
+    };
+    let mut found = all_exports(&env)?;
+    found.retain(|own| {
+        own.path == path
+            && (cluster.name.is_none() || own.cluster == cluster.name)
+            && on.iter().all(|host| is_on(own, host))
+    });
+    match &found[..] {
+        [] => ui.tell(&format!("there is no such export as {path}")),
+        [doomed @ Listed { cluster: Some(name), .. }] => {
+            return operate::operate(ui, env, name, Intent::DeleteExport { export: doomed.clone(), force }, how).await;
+        }
+        [doomed] if how.dry_run => ui.tell(&format!("{} would no longer export {path}", doomed.host)),
+        [doomed] => {
+            delete_standalone(&env, &supply(ui, &env).await, doomed, login(ssh), force, |message| ui.warn(&message))
+                .await?;
+            ui.tell(&format!("{} no longer exports {path}, and its data is still there", doomed.host));
+        }
+        _ => {
+            return Err(Error::usage(
+                format!("{} hosts export {path}", found.len()),
+                "name one with --on, or its cluster with --name",
+            )
+            .into());
+        }
+    }
+    ui.report(how.output, &found, String::new)
+}
+
+pub async fn install_csi(ui: &Ui, mut env: Environment, arguments: InstallCsi) -> Result<()> {
+    let InstallCsi { server, share, mount_options, class, parameter, nomad, plugin_id, ssh, change } = arguments;
+    if !nomad {
+        let class = NfsClass { name: class, server, share, mount_options, parameters: parameter.into_iter().collect() };
+        return existing(ui, env, change.which.given(), Intent::InstallClass(class), change.how).await;
+    }
+    let How { dry_run, serial, output } = change.how;
+    env.serial = serial.map(usize::from);
+    let plugin = NomadPlugin { id: plugin_id, server, share, mount_options, login: login(ssh) };
+    let plan = plugin.plan(&env, dry_run).await?;
+    plan.notices.iter().for_each(|notice| ui.warn(notice));
+    if !dry_run {
+        plugin.install(&env, &supply(ui, &env).await, &plan, |message| ui.tell(&message)).await?;
+        ui.tell(&format!(
+            "plug-in {} is healthy on {}; this is a file for `nomad volume create`",
+            plugin.id,
+            count(plan.clients.len(), "client")
+        ));
+    }
+    ui.report(output, &plan, || match dry_run {
+        true => format!(
+            "# controller.nomad\n{}\n# node.nomad\n{}\n# volume.hcl\n{}",
+            plan.controller_job, plan.node_job, plan.volume
+        ),
+        false => plan.volume.clone(),
+    })
+}

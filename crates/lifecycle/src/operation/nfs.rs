@@ -1,0 +1,75 @@
+//! Preparing to add and end exports, and to add a class. Each is a change of the cluster's file.
+
+use k8s_openapi::api::core::v1::PersistentVolume;
+use kube::Api;
+use kw_spec::{ClusterName, Export, NfsClass};
+
+use super::Operation;
+use super::make::finished;
+use crate::api::Answer;
+use crate::exports::Listed;
+use crate::plan::{self, Action};
+use crate::render::nfs;
+use crate::{Context, Environment, Error, Record, Result, observe};
+
+impl Operation {
+    pub(super) async fn create_export(
+        &mut self,
+        env: Environment,
+        name: &ClusterName,
+        export: Export,
+    ) -> Result<Context> {
+        let mut spec = finished(&env, name)?.spec;
+        spec.storage.exports = vec![export];
+        spec.check()?;
+        self.make(env, spec).await
+    }
+
+    /// It ends only once a claim of the class has been bound.
+    pub(super) async fn install_class(
+        &mut self,
+        env: Environment,
+        name: &ClusterName,
+        class: NfsClass,
+    ) -> Result<Context> {
+        let mut spec = finished(&env, name)?.spec;
+        let class_name = class.name.clone();
+        spec.storage.classes = vec![class];
+        spec.check()?;
+        let context = self.make(env, spec).await?;
+        plan::insist_on_class(&mut self.plan, class_name);
+        Ok(context)
+    }
+
+    pub(super) async fn delete_export(&mut self, context: Context, doomed: &Listed, force: bool) -> Result<Context> {
+        let mut record = Record::clone(&context.record());
+        record.check_finished()?;
+        let before = nfs::classes(&record);
+        record.spec.storage.exports.retain(|export| (&export.host, &export.path) != (&doomed.host, &doomed.path));
+        let ended = before.into_iter().find(|old| nfs::classes(&record).iter().all(|new| new.name != old.name));
+        context.amend(|kept| *kept = record)?;
+        let context = self.converge(context, None).await?;
+        let users = if force { Vec::new() } else { volumes_in(&context, doomed).await? };
+        if !users.is_empty() {
+            return Err(Error::refused(
+                format!("{} is in use by {}, whose pods would hang", doomed.path, users.join(", ")),
+                "delete those first, or add --force",
+            ));
+        }
+        ended.into_iter().for_each(|class| self.plan.then(plan::only(Action::RemoveClass(class.name))));
+        Ok(context)
+    }
+}
+
+async fn volumes_in(context: &Context, export: &Listed) -> Result<Vec<String>> {
+    let is_in = |volume: &&PersistentVolume| {
+        let spec = volume.spec.as_ref();
+        let plain = spec.and_then(|spec| spec.nfs.as_ref()).map(|nfs| (&nfs.server, &nfs.path));
+        let attributes = spec.and_then(|spec| spec.csi.as_ref()?.volume_attributes.as_ref());
+        plain.or(attributes.and_then(|all| all.get("server").zip(all.get("share")))).is_some_and(|(server, path)| {
+            [export.server.to_string(), export.host.to_string()].contains(server) && export.path.holds(path)
+        })
+    };
+    let all = Api::<PersistentVolume>::all(context.api()?).list(&Default::default()).await.doing("list volumes")?;
+    Ok(all.iter().filter(is_in).map(observe::volume_title).collect())
+}

@@ -1,0 +1,133 @@
+//! What NFS needs apart from any Kubernetes: a server for hosts whose kernel has none, and the CSI driver's image for Nomad.
+
+use std::io::Write;
+
+use kw_host::{Command, Host};
+use serde::{Deserialize, Serialize};
+use serde_json::json;
+
+use crate::archive::{Archive, append};
+use crate::assemble::tree::{Layout, Tree};
+use crate::assemble::{IMAGE_PATH, RECIPE};
+use crate::content::Content;
+use crate::digest::Hashing;
+use crate::store::blocking;
+use crate::supply::read_agent;
+use crate::{Architecture, Digest, IMAGE_REPOSITORY, Result, Store, Supply, debian};
+
+/// NFS-Ganesha, as a folder of programs.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct NfsServer {
+    id: String,
+    pub(crate) archive: Digest,
+}
+
+impl NfsServer {
+    /// All that we keep on an NFS server. It is apart from a node's folders, since it outlasts a reset.
+    pub const HOME: &str = "/var/lib/kubewright-nfs";
+
+    pub(crate) fn key(architecture: Architecture) -> Digest {
+        Digest::of_value(&("nfs-server", architecture))
+    }
+
+    pub fn folder(&self) -> String {
+        format!("{}/programs/{}", Self::HOME, self.id)
+    }
+
+    pub async fn install(&self, store: &Store, host: &dyn Host) -> Result<()> {
+        const UNPACK: &str =
+            r#"PATH=$PATH:/opt/kubewright/tools; mkdir -p "$1" && tar -x -m -f - -C "$1" && test -e "$1/whole""#;
+        if host.read(&format!("{}/whole", self.folder())).await?.is_none() {
+            let unpack = Command::script("install-nfs-server", UNPACK).arg(self.folder());
+            host.feed(&unpack, &mut store.open(self.archive).await?).await?;
+        }
+        Ok(())
+    }
+}
+
+/// The CSI driver, for `docker load`.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct DriverImage {
+    pub architecture: Architecture,
+    pub tag: String,
+}
+
+impl DriverImage {
+    /// Of this program's own agent. Nothing is made yet.
+    pub fn new(architecture: Architecture) -> Result<Self> {
+        let tag = format!("{architecture}-{}", Digest::of_value(&(read_agent(architecture)?.0, RECIPE)).short());
+        Ok(Self { architecture, tag })
+    }
+
+    pub fn name(&self) -> String {
+        format!("{IMAGE_REPOSITORY}/nfs-csi:{}", self.tag)
+    }
+}
+
+impl Supply {
+    pub async fn nfs_server(&self, architecture: Architecture) -> Result<NfsServer> {
+        let key = NfsServer::key(architecture);
+        if let Some(server) = self.store.recall::<NfsServer>(key)
+            && self.store.find(server.archive).await?.is_some()
+        {
+            return Ok(server);
+        }
+        let root = self.debian(debian::PROGRAMS, architecture).await?;
+        let (store, workspace) = (self.store.clone(), self.store.workspace(key).await?);
+        blocking(move || {
+            let debian = Archive::open(&store.blob(root))?;
+            let id =
+                format!("ganesha-{}-{}", debian.version_of("nfs-ganesha")?, Digest::of_value(&(root, RECIPE)).short());
+            let mut server = NfsServer { id, archive: root };
+            let mut tree = Tree::new(&debian, architecture, Layout::Private(server.folder()));
+            for name in debian.list("/usr/lib/ganesha").iter().filter(|name| name.contains(".so.")) {
+                tree.program(&format!("lib/{name}"), debian.content(format!("/usr/lib/ganesha/{name}"))?)?;
+            }
+            tree.library("ganesha/libfsalvfs.so")?;
+            tree.program("bin/ganesha.nfsd", debian.content("/usr/bin/ganesha.nfsd")?)?;
+            tree.rpc_settings()?;
+            tree.link("etc/mtab", "/proc/self/mounts");
+            tree.file("whole", Content::default());
+            server.archive = store.write(workspace.scratch()?.path(), |out| tree.write(out))?;
+            store.remember(key, &server).map(|()| server)
+        })
+        .await
+    }
+
+    /// In the form of `docker save`, since engines before 25 load no other.
+    pub async fn driver_archive(&self, image: &DriverImage) -> Result<tokio::fs::File> {
+        let (key, name, architecture) = (Digest::of(image.name()), image.name(), image.architecture);
+        let (store, workspace) = (self.store.clone(), self.store.workspace(key).await?);
+        if let Some(archive) = store.made(key).await? {
+            return store.open(archive).await;
+        }
+        let root = self.debian(debian::PROGRAMS, architecture).await?;
+        let archive = blocking(move || {
+            const AGENT: &str = "/usr/local/bin/kubewright-agent";
+            let (debian, scratch) = (Archive::open(&store.blob(root))?, workspace.scratch()?);
+            let mut tree = Tree::new(&debian, architecture, Layout::Debian);
+            tree.program(AGENT, read_agent(architecture)?.1)?;
+            tree.nfs_client("/usr/local/bin")?;
+            let archive = store.write(scratch.path(), |out| {
+                let mut layer = Hashing::new(tempfile::tempfile_in(scratch.path())?);
+                tree.write(&mut layer)?;
+                let config = json!({
+                    "architecture": architecture,
+                    "os": "linux",
+                    "config": { "Entrypoint": [AGENT, "csi"], "Env": [IMAGE_PATH] },
+                    "rootfs": { "type": "layers", "diff_ids": [format!("sha256:{}", layer.digest())] },
+                });
+                let manifest = json!([{ "Config": "config.json", "RepoTags": [name], "Layers": ["layer.tar"] }]);
+                let mut archive = tar::Builder::new(out);
+                append(&mut archive, "layer.tar", &Content::of_file(layer.inner)?)?;
+                for (path, value) in [("config.json", config), ("manifest.json", manifest)] {
+                    append(&mut archive, path, &value.to_string().as_bytes().into())?;
+                }
+                archive.into_inner()?.flush()
+            })?;
+            store.remember(key, &archive).map(|()| archive)
+        })
+        .await?;
+        self.store.open(archive).await
+    }
+}

@@ -1,0 +1,185 @@
+//! Shared storage: a local cluster's folder, NFS exports, and classes on NFS servers.
+
+use std::collections::{BTreeMap, HashSet};
+use std::fmt;
+use std::net::Ipv4Addr;
+use std::path::{Path, PathBuf};
+use std::str::FromStr;
+
+use ipnet::Ipv4Net;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::check::{Problem, problem};
+use crate::model::is_default;
+use crate::names::{checked_text, is_lowercase_dns_name, text_form};
+use crate::yaml::values::or_default;
+use crate::{HostName, Invalid, Login};
+
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", deny_unknown_fields, default)]
+pub struct Storage {
+    /// The host folder behind the `shared` class, mounted in every node at the same path.
+    /// A relative one starts at the cluster file's folder. Without it, an engine volume is used.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub share: Option<PathBuf>,
+    /// Folders to serve to the nodes by NFS. On hosts, the first is behind the `shared` class.
+    /// A file that leaves one out does not end it.
+    #[serde(skip_serializing_if = "is_default", deserialize_with = "or_default")]
+    pub exports: Vec<Export>,
+    /// Storage classes on NFS servers. A file that leaves one out does not remove it.
+    #[serde(skip_serializing_if = "is_default", deserialize_with = "or_default")]
+    pub classes: Vec<NfsClass>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct Export {
+    /// A node, or for a cluster on hosts, any other host.
+    pub host: HostName,
+    /// It is made if it is missing.
+    pub path: ServerPath,
+    /// Who may mount it, besides the nodes.
+    #[serde(default, skip_serializing_if = "is_default", deserialize_with = "or_default")]
+    pub clients: Vec<Clients>,
+    /// For a host that is no node. The cluster's `ssh` gives the defaults.
+    #[serde(default, skip_serializing_if = "is_default", deserialize_with = "or_default")]
+    pub ssh: Login,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct NfsClass {
+    pub name: ClassName,
+    pub server: HostName,
+    pub share: ServerPath,
+    #[serde(default, skip_serializing_if = "is_default", deserialize_with = "or_default")]
+    pub mount_options: Vec<String>,
+    /// The driver's: `subDir`, `uid`, `gid`, `mode`, `mountPermissions` and `onDelete`.
+    #[serde(default, skip_serializing_if = "is_default", deserialize_with = "or_default")]
+    pub parameters: BTreeMap<String, String>,
+}
+
+checked_text!(
+    /// Of a storage class, or of a plug-in on Nomad.
+    ClassName,
+    "name",
+    "use up to 40 lower-case letters, digits, `-` and `.`",
+    |text| text.len() <= 40 && is_lowercase_dns_name(text)
+);
+
+/// An absolute path on a server, in its one spelling.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct ServerPath(String);
+
+impl ServerPath {
+    pub fn as_str(&self) -> &str {
+        &self.0
+    }
+
+    pub fn holds(&self, other: impl AsRef<Path>) -> bool {
+        other.as_ref().starts_with(&self.0)
+    }
+}
+
+impl FromStr for ServerPath {
+    type Err = Invalid;
+
+    fn from_str(text: &str) -> Result<Self, Invalid> {
+        let parts: Vec<&str> = text.split('/').filter(|part| !["", "."].contains(part)).collect();
+        if !text.starts_with('/') || parts.contains(&"..") || text.contains(char::is_control) || text.len() > 1000 {
+            let rule = "start it with `/`, and use up to 1000 bytes of printable text without `..`";
+            return Err(Invalid { what: "path on a server", value: text.to_owned(), rule });
+        }
+        Ok(Self(format!("/{}", parts.join("/"))))
+    }
+}
+
+impl fmt::Display for ServerPath {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(&self.0)
+    }
+}
+
+text_form!(ServerPath);
+
+/// One address, or a subnet.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Clients(pub Ipv4Net);
+
+impl FromStr for Clients {
+    type Err = Invalid;
+
+    fn from_str(text: &str) -> Result<Self, Invalid> {
+        let subnet = text.parse::<Ipv4Net>().or_else(|_| text.parse::<Ipv4Addr>().map(Ipv4Net::from));
+        subnet.ok().filter(|subnet| *subnet == subnet.trunc()).map(Self).ok_or_else(|| Invalid {
+            what: "client",
+            value: text.to_owned(),
+            rule: "write an IPv4 address, or a subnet by its first address, such as `192.0.2.0/24`",
+        })
+    }
+}
+
+impl fmt::Display for Clients {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if self.0.prefix_len() == 32 { self.0.addr().fmt(f) } else { self.0.fmt(f) }
+    }
+}
+
+text_form!(Clients);
+
+impl Export {
+    /// `field` is what errors call it.
+    pub fn check(&self, field: &str) -> Result<(), Problem> {
+        const SYSTEM: &str =
+            "/boot /dev /etc /proc /run /sys /usr /var/lib/etcd /var/lib/kubelet /var/lib/kubewright-nfs";
+        let path = &self.path;
+        match SYSTEM.split(' ').find(|own| path.holds(own) || Path::new(path.as_str()).starts_with(own)) {
+            Some(own) => problem(
+                field,
+                format!("exporting {path} would give away the host's {own}"),
+                "use a folder of its own, such as /srv/shared",
+            ),
+            None => Ok(()),
+        }
+    }
+
+    pub fn is_same_folder(&self, other: &Self) -> bool {
+        (&self.host, &self.path) == (&other.host, &other.path)
+    }
+}
+
+impl Storage {
+    pub(crate) fn check_nfs(&self, is_local: bool) -> Result<(), Problem> {
+        for (index, export) in self.exports.iter().enumerate() {
+            let field = format!("storage.exports.{index}.path");
+            export.check(&field)?;
+            if self.exports[..index].iter().any(|other| other.is_same_folder(export)) {
+                return problem(
+                    field,
+                    format!("{}:{} is listed twice", export.host, export.path),
+                    "merge the two entries",
+                );
+            }
+        }
+        let mut names: HashSet<&str> = ["standard"].into_iter().chain(is_local.then_some("shared")).collect();
+        for (index, class) in self.classes.iter().enumerate() {
+            let field = |name: &str| format!("storage.classes.{index}.{name}");
+            if !names.insert(class.name.as_str()) {
+                return problem(
+                    field("name"),
+                    format!("the cluster has a class {} already", class.name),
+                    "choose another name",
+                );
+            }
+            if class.parameters.keys().any(|name| ["server", "share"].contains(&name.to_lowercase().as_str())) {
+                return problem(
+                    field("parameters"),
+                    "`server` and `share` are not among the parameters",
+                    "give them beside those",
+                );
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,3 @@
+#!/bin/sh
+# Tells ssh the password of the lab's hosts.
+echo lab
