@@ -172,11 +172,11 @@ impl Storage {
                     "choose another name",
                 );
             }
-            if class.parameters.keys().any(|name| ["server", "share"].contains(&name.to_lowercase().as_str())) {
+            if class.parameters.keys().any(|name| ["", "server", "share"].contains(&name.to_lowercase().as_str())) {
                 return problem(
                     field("parameters"),
-                    "`server` and `share` are not among the parameters",
-                    "give them beside those",
+                    "a parameter needs a name, other than `server` and `share`",
+                    "those two go beside the parameters",
                 );
             }
         }

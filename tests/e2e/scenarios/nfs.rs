@@ -41,8 +41,14 @@ pub fn local_export() -> Result<()> {
     let knock = || cluster.on_node("worker1", &format!("bash -c ': </dev/tcp/{server}/2049'"));
     knock().ok()?;
     mentions!(cluster.kubewright("create export /srv/image --on cp1").says(1)?, "file handles do not last");
-    cluster.kubewright("delete export /srv/image").ok()?;
+    same!(cluster.kubewright("get exports -o json").json()?.as_array().map(Vec::len), Some(1));
+    cluster.kubewright("start").ok()?;
     mentions!(cluster.user.kubewright("delete -n worker1 main --dry-run").ok()?, "set the NFS exports of main-cp1");
+
+    let theirs = json!({ "apiVersion": "storage.k8s.io/v1", "kind": "StorageClass", "metadata": { "name": "theirs" }, "provisioner": "a.example" });
+    cluster.apply(&theirs)?;
+    mentions!(cluster.kubewright("install csi --server nas --share /a --class theirs").says(3)?, "is not ours");
+    cluster.kubectl("delete storageclass theirs").ok()?;
 
     let volumes = cluster.kubewright("get exports -o yaml").ok()?;
     cluster.kubectl("apply -f -").given(&volumes)?;
@@ -117,6 +123,12 @@ pub fn driver() -> Result<()> {
     .ok()?;
     dead_server(&driver, &nas, &vm)?;
 
+    let stranger = User::new()?;
+    stranger
+        .kubewright(&format!("delete export /var/others --force --on {}", nas.address))
+        .env("KUBEWRIGHT_SSH_PASSWORD", "lab")
+        .ok()?;
+    mentions!(nas.console("grep -c 'Path =' /var/lib/kubewright-nfs/ganesha.conf").ok()?, "2");
     for path in [SHARE, "/var/others", "/var/roots"] {
         user.kubewright("delete export").arg(path).ok()?;
     }

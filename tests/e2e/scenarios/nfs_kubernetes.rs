@@ -74,7 +74,7 @@ fn kernel_server(cluster: &Cluster, server: &Host, client: &Host) -> Result<()> 
         cluster.kubewright(&format!("create export /srv/kernel --on {} -o json", server.address)).json()?["server"],
         json!(server.address)
     );
-    mentions!(server.console("exportfs -v").ok()?, &client.address, "root_squash", "anonuid=65534");
+    mentions!(server.console("exportfs -v").ok()?, &client.address, ",root_squash", "fsid=");
     let install = |share: &str| cluster.kubewright(&format!("install csi --server {} --share {share}", server.address));
     mentions!(install("/srv/absent").says(1)?, "no such export");
     install("/srv/kernel").ok()?;
@@ -94,7 +94,7 @@ fn kernel_server(cluster: &Cluster, server: &Host, client: &Host) -> Result<()> 
     eventually("it has written", || cluster.in_pod("app", "ls /data/private/key").ok())?;
     cluster.kubectl("delete pod app").ok()?;
     start(&writer("/data").replace("$((", "$$(("))?;
-    same!(cluster.in_pod("app", "stat -c %g /data /data/private/key").ok()?, "4321\n4321\n");
+    same!(cluster.in_pod("app", "stat -c %g /data /data/private").ok()?, "4321\n4321\n");
     let lines = || server.console("cat /srv/kernel/default/data-*/lines").ok();
     check_writes(
         || cluster.in_pod("app", "cat /tmp/acknowledged").ok(),

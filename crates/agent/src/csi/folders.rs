@@ -6,6 +6,7 @@ use std::io;
 use std::time::SystemTime;
 
 use anyhow::{Context, Result, anyhow};
+use rustix::fs::{FileType, Stat};
 use serde::{Deserialize, Serialize};
 
 use super::dir::{Dir, User, is_denied};
@@ -42,9 +43,9 @@ pub struct Folders {
 }
 
 impl Folders {
-    fn record(&self, key: impl rustix::path::Arg + Copy) -> io::Result<Option<Record>> {
+    fn record(&self, key: &Key) -> io::Result<Option<Record>> {
         let Some(_) = self.top.look(RECORDS)? else { return Ok(None) };
-        let Some(bytes) = self.top.child(RECORDS)?.read(key)? else { return Ok(None) };
+        let Some(bytes) = self.top.child(RECORDS)?.read(key.as_str())? else { return Ok(None) };
         let record: Record = serde_json::from_slice(&bytes)?;
         (record.format <= FORMAT).then_some(Some(record)).ok_or_else(|| io::Error::other("a newer driver wrote it"))
     }
@@ -52,7 +53,7 @@ impl Folders {
     /// Makes the volume's folder, and returns its record, which is an earlier one if there was such a volume.
     pub fn make(&self, name: &str, folder: &Folder, capacity: i64, wanted: &Parameters) -> Result<Record> {
         let key = Key::of(name);
-        let earlier = self.record(key.as_str()).context("could not read the volume's record")?;
+        let earlier = self.record(&key).context("could not read the volume's record")?;
         let fresh = Record {
             format: FORMAT,
             name: name.to_owned(),
@@ -62,7 +63,7 @@ impl Folders {
             inode: None,
             finished: false,
         };
-        let record = earlier.unwrap_or(fresh);
+        let record = Record { on_delete: wanted.on_delete, ..earlier.unwrap_or(fresh) };
         if record.folder != *folder {
             return Ok(record);
         }
@@ -77,9 +78,8 @@ impl Folders {
     fn place(&self, key: &Key, mut record: Record, owner: User, wanted: &Parameters) -> io::Result<Record> {
         let folder = record.folder.clone();
         let (name, parents) = folder.split();
-        let (records, parent) = (self.top.make(RECORDS, 0o755)?, self.top.walk(parents, true)?);
-        let save =
-            |record: &Record| records.within(|| records.write(key.as_str(), &serde_json::to_vec_pretty(record)?));
+        self.top.make(RECORDS, 0o755)?;
+        let (parent, save) = (self.top.walk(parents, true)?, |record: &Record| self.save(key, record));
         let aside = format!("{OURS}-{}", key.as_str());
         if parent.look(name)?.is_none() {
             // Root may not give a folder away, so its owner makes it, where anyone may. Moving it takes leave to write to it.
@@ -105,9 +105,13 @@ impl Folders {
                 made.set_mode(wanted.mode.or(wanted.mount_permissions).unwrap_or(usual))?;
             }
             record.finished = true;
-            save(&record)?;
         }
-        Ok(record)
+        save(&record).map(|()| record)
+    }
+
+    fn save(&self, key: &Key, record: &Record) -> io::Result<()> {
+        let records = self.top.child(RECORDS)?;
+        records.within(|| records.write(key.as_str(), &serde_json::to_vec_pretty(record)?))
     }
 
     fn explain(&self, folder: &Folder, error: io::Error) -> anyhow::Error {
@@ -142,7 +146,7 @@ impl Folders {
 
     /// Does with the folder what its record says, if it is the very one that the volume made.
     pub fn remove(&self, key: &Key) -> Result<Removal> {
-        let Some(record) = self.record(key.as_str()).context("could not read the volume's record")? else {
+        let Some(record) = self.record(key).context("could not read the volume's record")? else {
             return Ok(Removal::Done);
         };
         let work = || {
@@ -152,43 +156,54 @@ impl Folders {
         work().with_context(|| format!("could not remove {} from {}", record.folder, self.share))
     }
 
+    /// With the folder that holds it.
+    fn find(&self, folder: &Folder) -> io::Result<Option<(Dir, Stat)>> {
+        let (name, parents) = folder.split();
+        match self.top.walk(parents, false) {
+            Err(error) if matches!(error.kind(), io::ErrorKind::NotFound | io::ErrorKind::NotADirectory) => Ok(None),
+            parent => parent.and_then(|parent| Ok(parent.look(name)?.map(|found| (parent, found)))),
+        }
+    }
+
     fn dispose(&self, key: &Key, record: &Record) -> io::Result<Removal> {
         let (name, parents) = record.folder.split();
         let kept = |reason: &str| Ok(Removal::Kept(format!("{} stays in {}: {reason}", record.folder, self.share)));
-        let parent = match self.top.walk(parents, false) {
-            Err(error) if matches!(error.kind(), io::ErrorKind::NotFound | io::ErrorKind::NotADirectory) => {
-                return Ok(Removal::Done);
-            }
-            found => found?,
+        let Some((parent, found)) = self.find(&record.folder)? else { return Ok(Removal::Done) };
+        // What is kept on purpose stays on record, so that a volume around it does not take it along.
+        let keep_as = |folder: Folder| {
+            let key = Key::of(&format!("\0{folder}"));
+            self.save(&key, &Record { folder, inode: Some(found.st_ino), ..record.clone() })
         };
-        let Some(found) = parent.look(name)? else { return Ok(Removal::Done) };
-        if record.inode != Some(found.st_ino) {
+        if record.on_delete == OnDelete::Retain {
+            return keep_as(record.folder.clone()).and_then(|()| kept("its `onDelete` is retain"));
+        }
+        if record.inode != Some(found.st_ino) || FileType::from_raw_mode(found.st_mode) != FileType::Directory {
             return kept("it is not a folder that was made for this volume");
         }
         if let Some(other) = self.other_volume_in(key, &record.folder)? {
             return kept(&format!("volume {other} has its data there too"));
         }
-        match record.on_delete {
-            OnDelete::Retain => return kept("its `onDelete` is retain"),
-            OnDelete::Delete => parent.remove(name)?,
-            OnDelete::Archive => {
-                let mut stamp = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs();
-                while parent.look(&format!("archived-{name}-{stamp}"))?.is_some() {
-                    stamp += 1;
-                }
-                let archive = || parent.within(|| parent.rename(name, &parent, &format!("archived-{name}-{stamp}")));
-                super::dir::or_as(User::owning(&found), archive)?;
-            }
+        let own = parent.child(name)?;
+        if own.look(RECORDS)?.is_some() && !own.child(RECORDS)?.names()?.is_empty() {
+            return kept("it is itself the share of other volumes");
         }
+        if record.on_delete == OnDelete::Delete {
+            return parent.remove(name).map(|()| Removal::Done);
+        }
+        let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs();
+        let mut names = (now..).map(|stamp| format!("archived-{}-{stamp}", &name[..name.floor_char_boundary(170)]));
+        let archive = names.find(|name| !parent.look(name).is_ok_and(|found| found.is_some())).unwrap_or_default();
+        keep_as([parents, std::slice::from_ref(&archive)].concat().join("/").try_into().map_err(io::Error::other)?)?;
+        super::dir::or_as(User::owning(&found), || parent.within(|| parent.rename(name, &parent, &archive)))?;
         Ok(Removal::Done)
     }
 
     fn other_volume_in(&self, key: &Key, folder: &Folder) -> io::Result<Option<String>> {
-        let names = self.top.child(RECORDS)?.names()?;
-        for name in names.iter().filter(|name| name.as_bytes() != key.as_str().as_bytes() && name.as_bytes()[0] != b'.')
-        {
-            if let Some(other) =
-                self.record(name.as_c_str())?.filter(|other| other.folder.parts().starts_with(folder.parts()))
+        // A server may put files of its own in any folder.
+        let keys = self.top.child(RECORDS)?.names()?.into_iter().filter_map(|name| Key::parse(name.to_str().ok()?));
+        for other in keys.filter(|other| other != key) {
+            if let Some(other) = self.record(&other)?.filter(|other| other.folder.parts().starts_with(folder.parts()))
+                && self.find(&other.folder)?.is_some_and(|(_, found)| other.inode.is_none_or(|own| own == found.st_ino))
             {
                 return Ok(Some(other.name));
             }
@@ -241,6 +256,19 @@ mod tests {
             [true, true, true, false, false]
         );
         assert_eq!(["mine/file", "a", "c", "a/b"].map(|path| at(path).exists()), [true, true, true, false]);
+    }
+
+    #[test]
+    fn what_was_kept_on_purpose_is_not_removed_with_a_volume_around_it() {
+        for fate in [OnDelete::Retain, OnDelete::Archive] {
+            let bench = Bench::new();
+            bench.make("outer", "app", OnDelete::Delete).unwrap();
+            fs::create_dir(bench.0.path().join(RECORDS).join("@eaDir")).unwrap();
+            // The later wish counts.
+            bench.make("inner", "app/db", OnDelete::Delete).and_then(|_| bench.make("inner", "app/db", fate)).unwrap();
+            bench.is_kept("inner");
+            assert!(bench.is_kept("outer") && fs::read_dir(bench.0.path().join("app")).unwrap().count() == 1);
+        }
     }
 
     #[test]

@@ -147,6 +147,10 @@ impl Key {
         Self(hex::encode(&Sha256::digest(name)[..12]))
     }
 
+    pub fn parse(text: &str) -> Option<Self> {
+        (text.len() == 24 && hex::decode(text).is_ok()).then(|| Self(text.to_owned()))
+    }
+
     pub fn as_str(&self) -> &str {
         &self.0
     }
@@ -173,11 +177,10 @@ impl Location {
     pub fn from_id(id: &str) -> Option<Self> {
         let parts: Vec<String> = id.split('#').map(|part| part.replace("%23", "#").replace("%25", "%")).collect();
         let [server, path, folder, rest @ ..] = &parts[..] else { return None };
-        let key = rest.first().filter(|key| key.len() == 24 && hex::decode(key).is_ok());
         Some(Self {
             share: Share::new(server, path).ok()?,
             folder: Some(folder.clone()).filter(|text| !text.is_empty()).map(Folder::try_from).transpose().ok()?,
-            key: key.cloned().map(Key),
+            key: rest.first().and_then(|key| Key::parse(key)),
         })
     }
 

@@ -34,7 +34,7 @@ pub struct DeleteExport {
     /// Its host, where several export such a folder.
     #[arg(long, value_name = "HOST")]
     pub on: Option<HostName>,
-    /// Even if volumes use it, or its host is gone.
+    /// Even if volumes use it, its host is gone, or with --on, this machine has no record of it.
     #[arg(long)]
     pub force: bool,
     #[command(flatten)]

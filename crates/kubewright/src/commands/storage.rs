@@ -133,23 +133,25 @@ pub async fn delete_export(ui: &Ui, env: Environment, arguments: DeleteExport) -
             && (cluster.name.is_none() || own.cluster == cluster.name)
             && on.iter().all(|host| is_on(own, host))
     });
-    match &found[..] {
-        [] => ui.tell(&format!("there is no such export as {path}")),
-        [doomed @ Listed { cluster: Some(name), .. }] => {
+    let host = match (&found[..], on.filter(|_| force)) {
+        ([doomed @ Listed { cluster: Some(name), .. }], _) => {
             return operate::operate(ui, env, name, Intent::DeleteExport { export: doomed.clone(), force }, how).await;
         }
-        [doomed] if how.dry_run => ui.tell(&format!("{} would no longer export {path}", doomed.host)),
-        [doomed] => {
-            delete_standalone(&env, &supply(ui, &env).await, doomed, login(ssh), force, |message| ui.warn(&message))
-                .await?;
-            ui.tell(&format!("{} no longer exports {path}, and its data is still there", doomed.host));
-        }
+        ([doomed], _) => Some(doomed.host.clone()),
+        // One that this machine knows nothing of, such as a forgotten cluster's.
+        ([], unknown) => unknown,
         _ => {
-            return Err(Error::usage(
-                format!("{} hosts export {path}", found.len()),
-                "name one with --on, or its cluster with --name",
-            )
-            .into());
+            let message = format!("{} hosts export {path}", found.len());
+            return Err(Error::usage(message, "name one with --on, or its cluster with --name").into());
+        }
+    };
+    match host {
+        None => ui.tell(&format!("there is no such export as {path}")),
+        Some(host) if how.dry_run => ui.tell(&format!("{host} would no longer export {path}")),
+        Some(host) => {
+            let doomed = Export { host: host.clone(), path: path.clone(), clients: Vec::new(), ssh: login(ssh) };
+            delete_standalone(&env, &supply(ui, &env).await, doomed, force, |message| ui.warn(&message)).await?;
+            ui.tell(&format!("{host} no longer exports {path}, and its data is still there"));
         }
     }
     ui.report(how.output, &found, String::new)

@@ -4,7 +4,7 @@ use kube::api::{ApiResource, DynamicObject, GroupVersionKind, Patch, PatchParams
 use kube::{Api, Client, ResourceExt};
 use kw_packages::Digest;
 
-use super::{Answer, has_code};
+use super::Answer;
 use crate::Result;
 
 /// Holds the digest of what we last applied. An operator's edits leave it alone, and so stay until
@@ -61,21 +61,20 @@ impl Object {
         &self.0.annotations()[APPLIED]
     }
 
-    /// The digest that the live object was last applied with.
+    /// The digest that the live object was last applied with, which is empty for one that we never applied.
     pub async fn applied(&self, client: &Client) -> Result<Option<String>> {
         let live =
             self.api(client).get_metadata_opt(&self.0.name_any()).await.doing(format!("read {}", self.title()))?;
-        Ok(live.and_then(|mut live| live.annotations_mut().remove(APPLIED)))
+        Ok(live.map(|mut live| live.annotations_mut().remove(APPLIED).unwrap_or_default()))
     }
 
     pub async fn apply(&self, client: &Client) -> Result<()> {
         let (api, name, params) = (self.api(client), self.0.name_any(), PatchParams::apply("kubewright").force());
         let mut applied = api.patch(&name, &params, &Patch::Apply(&self.0)).await;
         // A class's parameters cannot change, and its volumes do not need it.
-        if self.kind().kind == "StorageClass"
-            && has_code(&applied, 422)
-            && api.delete(&name, &Default::default()).await.is_ok()
-        {
+        let is_fixed = matches!(&applied, Err(kube::Error::Api(status)) if status.message.contains("updates to parameters are forbidden"));
+        if is_fixed && self.applied(client).await?.is_some_and(|digest| !digest.is_empty()) {
+            api.delete(&name, &Default::default()).await.doing(format!("replace {}", self.title()))?;
             applied = api.patch(&name, &params, &Patch::Apply(&self.0)).await;
         }
         applied.doing(format!("apply {}", self.title())).map(drop)

@@ -71,6 +71,21 @@ pub async fn address_of(name: &HostName, host: &dyn Host) -> Result<Ipv4Addr> {
 impl Server<'_> {
     /// Makes `wanted` all that `owner` exports here. No folder is ever removed.
     pub async fn serve(&self, owner: &str, wanted: &[Wanted], warn: impl Fn(String)) -> Result<()> {
+        self.replace(|entry| entry.owner == owner, owner, wanted, warn).await
+    }
+
+    /// Whoever's it is.
+    async fn end(&self, path: &ServerPath) -> Result<()> {
+        self.replace(|entry| entry.path == *path, "", &[], |_| ()).await
+    }
+
+    async fn replace(
+        &self,
+        is_replaced: impl Fn(&Entry) -> bool,
+        owner: &str,
+        wanted: &[Wanted],
+        warn: impl Fn(String),
+    ) -> Result<()> {
         let ledger_file = format!("{}/exports.json", NfsServer::HOME);
         let before: Option<Ledger> = self
             .host
@@ -91,15 +106,20 @@ impl Server<'_> {
         };
 
         let mut after = before.clone();
-        after.exports.retain(|entry| entry.owner != owner);
+        after.exports.retain(|entry| !is_replaced(entry));
         for (path, clients) in wanted {
             let own = before.exports.iter().find(|entry| entry.path == *path);
             let is_the_operators =
                 own.is_none() && told("exported").iter().any(|line| settings::unescape(line) == path.as_str());
             if is_the_operators || own.is_some_and(|entry| entry.owner != owner) {
-                let whose =
-                    if is_the_operators { "by the host's own settings" } else { "for another cluster, or for none" };
-                let hint = "export another folder, or use that one with `kubewright install csi`";
+                let (whose, hint) = match is_the_operators {
+                    true => ("by the host's own settings", "use it with `kubewright install csi`"),
+                    false => (
+                        "for another cluster, or for none",
+                        "end that with `kubewright delete export DIR --on HOST --force`",
+                    ),
+                };
+                let hint = format!("export another folder, or {hint}");
                 return Err(Error::refused(format!("{} exports {path} already, {whose}", self.host.name()), hint));
             }
             let [uid, gid] = self.prepare(path, own.is_none(), &warn).await?;
@@ -147,6 +167,13 @@ impl Server<'_> {
             let hint = "add the export to that server yourself, and use it with `kubewright install csi`";
             return Err(Error::refused(
                 format!("{name} runs an NFS server that is neither the kernel's nor ours"),
+                hint,
+            ));
+        }
+        if has.contains(&"nfsd") && has.contains(&"dormant-exports") {
+            let hint = "start it yourself, with `systemctl enable --now nfs-server`, or empty /etc/exports";
+            return Err(Error::refused(
+                format!("{name} has exports of its own that starting its NFS server would publish"),
                 hint,
             ));
         }

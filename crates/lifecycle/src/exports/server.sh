@@ -22,7 +22,9 @@ case $verb in
         fi
         if command -v exportfs >/dev/null; then echo 'has exportfs'; fi
         if listens && ! grep -qs '^[1-9]' /proc/fs/nfsd/threads; then echo 'has another-server'; fi
-        sed -n 's/^\(\/[^[:space:]]*\).*/exported \1/p' /var/lib/nfs/etab 2>/dev/null || true
+        theirs=$(find /etc/exports /etc/exports.d -name '*exports' ! -name kubewright.exports -type f -exec cat {} + 2>/dev/null | grep '^[[:space:]]*"\?/') || true
+        if [ -n "$theirs" ] && ! grep -qs '^[1-9]' /proc/fs/nfsd/threads; then echo 'has dormant-exports'; fi
+        { echo "$theirs" && cat /var/lib/nfs/etab 2>/dev/null; } | sed -nE 's/^\s*("(\/[^"]*)"|(\/\S*)).*/exported \2\3/p'
         ;;
     prepare-folder)
         # $2 is who gets a folder of root's that is empty, if there is a $3. Prints its owner and its group.

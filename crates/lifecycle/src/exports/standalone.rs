@@ -95,24 +95,19 @@ pub async fn create_standalone(
     Ok(listed)
 }
 
-/// `login` comes before the one that made it. With `force`, a host that is gone is only forgotten.
+/// Its login comes before the one that made it. With `force`, a host that is gone is only forgotten.
 pub async fn delete_standalone(
     env: &Environment,
     supply: &Supply,
-    doomed: &Listed,
-    login: Login,
+    doomed: Export,
     force: bool,
     warn: impl Fn(String),
 ) -> Result<()> {
-    let is_meant = |kept: &Kept| kept.listed() == *doomed;
+    let is_meant = |kept: &Kept| kept.export.is_same_folder(&doomed);
     let earlier = env.home.other_hosts::<OtherHosts>()?.exports.into_iter().find(is_meant);
+    let login = doomed.ssh.clone().or(&earlier.map(|kept| kept.export.ssh).unwrap_or_default());
     let keyring = OtherHosts::keyring(env)?;
-    let host = OtherHosts::connect(
-        &doomed.host,
-        &login.or(&earlier.map(|kept| kept.export.ssh).unwrap_or_default()),
-        &keyring,
-    );
-    match server(env, &host, supply).serve(&owner(&doomed.path), &[], &warn).await {
+    match server(env, &OtherHosts::connect(&doomed.host, &login, &keyring), supply).end(&doomed.path).await {
         Err(Error::Host(dead @ kw_host::Error::Unreachable { .. })) if force => {
             warn(format!("{dead}; the export is only forgotten"))
         }

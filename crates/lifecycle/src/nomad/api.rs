@@ -24,8 +24,20 @@ pub struct Machine {
     #[serde(rename = "HTTPAddr")]
     pub http_address: String,
     pub attributes: BTreeMap<String, String>,
+    status: String,
+    scheduling_eligibility: String,
     /// From Nomad 1.6.
     pub node_pool: Option<String>,
+}
+
+impl Machine {
+    pub fn is_up(&self) -> bool {
+        self.status == "ready"
+    }
+
+    pub fn takes_work(&self) -> bool {
+        self.is_up() && self.scheduling_eligibility == "eligible"
+    }
 }
 
 fn setting(name: &str) -> Option<String> {
@@ -87,12 +99,10 @@ impl Nomad {
         self.call(Method::GET, path, None).await
     }
 
-    /// Those that are up, and that take work.
     pub async fn machines(&self) -> Result<Vec<Machine>> {
         let listed = self.get("nodes").await?;
-        let takes_work = |node: &&Value| node["Status"] == "ready" && node["SchedulingEligibility"] == "eligible";
         let mut machines = Vec::new();
-        for id in listed.as_array().into_iter().flatten().filter(takes_work).filter_map(|node| node["ID"].as_str()) {
+        for id in listed.as_array().into_iter().flatten().filter_map(|node| node["ID"].as_str()) {
             machines.extend(serde_json::from_value::<Machine>(self.get(&format!("node/{id}")).await?));
         }
         machines.sort_by(|one, other| one.name.cmp(&other.name));

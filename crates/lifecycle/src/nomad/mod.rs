@@ -2,7 +2,7 @@
 
 mod api;
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use futures::{StreamExt, TryStreamExt};
@@ -49,6 +49,10 @@ pub struct Client {
     pub name: String,
     pub address: HostName,
     pub architecture: Architecture,
+    #[serde(skip)]
+    is_up: bool,
+    #[serde(skip)]
+    takes_work: bool,
 }
 
 /// `Err` for one that Docker's driver, or our image, is not for.
@@ -65,7 +69,13 @@ fn client(machine: &Machine) -> std::result::Result<Client, String> {
     })?;
     let advertised = machine.http_address.rsplit_once(':').and_then(|(host, _)| host.parse().ok());
     let address = advertised.or(has("unique.network.ip-address").parse().ok()).ok_or("it has no IPv4 address")?;
-    Ok(Client { name: machine.name.clone(), address, architecture })
+    Ok(Client {
+        name: machine.name.clone(),
+        address,
+        architecture,
+        is_up: machine.is_up(),
+        takes_work: machine.takes_work(),
+    })
 }
 
 impl NomadPlugin {
@@ -95,7 +105,10 @@ impl NomadPlugin {
                 Err(reason) => notices.push(format!("client {} gets no plug-in: {reason}", machine.name)),
             }
         }
-        if usable.is_empty() {
+        // One that is away stays in the jobs, since its tasks need its plug-in to unmount.
+        let away = clients.iter().filter(|client| !client.is_up);
+        notices.extend(away.map(|client| format!("client {} is down; run this again when it is back", client.name)));
+        if !clients.iter().any(|client| client.takes_work) {
             let message = ["no client of Nomad's can run the plug-in".to_owned()]
                 .into_iter()
                 .chain(notices)
@@ -106,7 +119,12 @@ impl NomadPlugin {
         let forbids = |machine: &&Machine| {
             machine.attributes.get("driver.docker.privileged.enabled").is_none_or(|value| value != "true")
         };
-        let forbidding: Vec<&str> = usable.iter().filter(forbids).map(|machine| machine.name.as_str()).collect();
+        let forbidding: Vec<&str> = usable
+            .iter()
+            .filter(|machine| machine.is_up())
+            .filter(forbids)
+            .map(|machine| machine.name.as_str())
+            .collect();
         if !forbidding.is_empty() {
             return Err(Error::failed(
                 format!(
@@ -125,15 +143,15 @@ impl NomadPlugin {
     }
 
     fn render(&self, clients: Vec<Client>, machines: &[Machine], notices: Vec<String>) -> Result<NomadPlan> {
-        let mut counts: BTreeMap<String, (usize, Architecture)> = BTreeMap::new();
-        for architecture in
-            clients.iter().map(|client| client.architecture).chain(clients.is_empty().then_some(Architecture::Amd64))
-        {
-            counts.entry(architecture.to_string()).or_insert((0, architecture)).0 += 1;
-        }
-        let mut groups = Vec::from_iter(counts.into_values());
-        groups.sort_by_key(|(count, _)| std::cmp::Reverse(*count));
-        let group = |(_, architecture): &(usize, Architecture)| {
+        // The controller goes where most clients could take it.
+        let able = |own: &Architecture| {
+            clients.iter().filter(|client| client.architecture == *own && client.takes_work).count()
+        };
+        let is_used = |own: &Architecture| clients.iter().any(|client| client.architecture == *own);
+        let mut groups: Vec<Architecture> = Architecture::ALL.into_iter().filter(is_used).collect();
+        groups.extend(clients.is_empty().then_some(Architecture::Amd64));
+        groups.sort_by_key(|own| std::cmp::Reverse(able(own)));
+        let group = |architecture: &Architecture| {
             let image = DriverImage::new(*architecture)?;
             // Nomad looks for it from the task's own folder, however deep that is.
             Ok(
@@ -197,7 +215,7 @@ impl NomadPlugin {
             tell(format!("{} has the image for {}", client.name, client.architecture));
             Ok::<_, Error>(())
         };
-        let given = futures::stream::iter(&plan.clients)
+        let given = futures::stream::iter(plan.clients.iter().filter(|client| client.is_up))
             .map(give)
             .buffer_unordered(env.serial.unwrap_or(16))
             .try_collect::<()>()
@@ -209,8 +227,8 @@ impl NomadPlugin {
             nomad.submit(job).await?;
         }
         tell(format!("submitted {} and {}", self.job_name("controller"), self.job_name("node")));
-        let check =
-            async || self.health(&nomad, plan.clients.len()).await.unwrap_or_else(|error| Err(error.to_string()));
+        let working = plan.clients.iter().filter(|client| client.takes_work).count();
+        let check = async || self.health(&nomad, working).await.unwrap_or_else(|error| Err(error.to_string()));
         env.wait(format!("plug-in {} to be healthy", self.id), 240).poll(Duration::from_secs(1), check).await
     }
 
@@ -265,8 +283,7 @@ mod tests {
     fn a_client_gets_its_own_architecture_or_a_reason() {
         let with = |arch: &str, docker: &str| {
             let attributes = json!({ "kernel.name": "linux", "cpu.arch": arch, "driver.docker": docker });
-            let machine =
-                json!({ "Name": "pi", "Datacenter": "dc1", "HTTPAddr": "192.0.2.5:4646", "Attributes": attributes });
+            let machine = json!({ "Name": "pi", "Datacenter": "dc1", "Status": "ready", "SchedulingEligibility": "eligible", "HTTPAddr": "192.0.2.5:4646", "Attributes": attributes });
             client(&serde_json::from_value(machine).unwrap())
                 .map(|client| (client.address.to_string(), client.architecture))
         };

@@ -197,6 +197,9 @@ impl Operation {
         }
         context.secrets()?;
         let hops = goal.map(|goal| resolve::hops(&context.record(), goal, false, &context.env.store)).transpose()?;
+        let mut record = Record::clone(&context.record());
+        self.plan.notices.extend(resolve::place_exports(&mut record, &context).await?);
+        context.amend(|kept| *kept = record)?;
         let observed =
             if restores { observe::nodes(&context).await? } else { observe::everything(&context, None).await? };
         let (mut record, scope) = (Record::clone(&context.record()), self.intent.scope());
@@ -211,7 +214,7 @@ impl Operation {
         if scope == Scope::Newcomers {
             observed.check_api(&record)?;
         }
-        notices.extend(resolve::place_exports(&mut record, &context).await?);
+        resolve::claim_classes(&mut record, &observed)?;
         notices.extend(resolve::notices(&record));
         notices.extend(record.unfinished_rollout().filter(|_| goal.is_none()));
         self.plan = plan::converge(&record, &observed, scope);

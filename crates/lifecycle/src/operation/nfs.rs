@@ -8,9 +8,7 @@ use super::Operation;
 use super::make::finished;
 use crate::api::Answer;
 use crate::exports::Listed;
-use crate::plan::{self, Action};
-use crate::render::nfs;
-use crate::{Context, Environment, Error, Record, Result, observe};
+use crate::{Context, Environment, Error, Record, Result, observe, plan, resolve};
 
 impl Operation {
     pub(super) async fn create_export(
@@ -20,9 +18,11 @@ impl Operation {
         export: Export,
     ) -> Result<Context> {
         let mut spec = finished(&env, name)?.spec;
-        spec.storage.exports = vec![export];
+        spec.storage.exports = vec![export.clone()];
         spec.check()?;
-        self.make(env, spec).await
+        let context = self.make(env, spec).await?;
+        plan::insist_on_exports(&mut self.plan, &resolve::export_host(&context.record(), &export.host));
+        Ok(context)
     }
 
     /// It ends only once a claim of the class has been bound.
@@ -44,9 +44,7 @@ impl Operation {
     pub(super) async fn delete_export(&mut self, context: Context, doomed: &Listed, force: bool) -> Result<Context> {
         let mut record = Record::clone(&context.record());
         record.check_finished()?;
-        let before = nfs::classes(&record);
         record.spec.storage.exports.retain(|export| (&export.host, &export.path) != (&doomed.host, &doomed.path));
-        let ended = before.into_iter().find(|old| nfs::classes(&record).iter().all(|new| new.name != old.name));
         context.amend(|kept| *kept = record)?;
         let context = self.converge(context, None).await?;
         let users = if force { Vec::new() } else { volumes_in(&context, doomed).await? };
@@ -56,7 +54,9 @@ impl Operation {
                 "delete those first, or add --force",
             ));
         }
-        ended.into_iter().for_each(|class| self.plan.then(plan::only(Action::RemoveClass(class.name))));
+        if !force {
+            plan::insist_on_exports(&mut self.plan, &doomed.host);
+        }
         Ok(context)
     }
 }

@@ -42,11 +42,7 @@ pub enum Action {
     AwaitRegistry,
     PushImages(Vec<ImageName>),
     HandOverImages,
-    /// With `end`, the host exports nothing for the cluster any more.
-    Export {
-        host: HostName,
-        end: bool,
-    },
+    Export(HostName, Serving),
     /// Unless it is `required`, a class that does not work is only warned of.
     ProveClass {
         class: ClassName,
@@ -104,6 +100,15 @@ pub enum Action {
         to: PathBuf,
     },
     LoadImages(PathBuf),
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Serving {
+    /// The command is about something else, so a host that fails stops it only over a new export.
+    Follow,
+    Insist,
+    /// The host is to export nothing for the cluster any more.
+    End,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -193,8 +198,8 @@ impl Action {
             Self::AwaitRegistry => ("await-registry", "see the registry ready on every control plane"),
             Self::PushImages(_) => ("push-images", "push the listed images into the registry"),
             Self::HandOverImages => ("hand-over-images", "see that the registry can do without {node}"),
-            Self::Export { host, end: false } => return ("set-exports", format!("set the NFS exports of {host}")),
-            Self::Export { host, end: true } => return ("end-exports", format!("end the NFS exports of {host}")),
+            Self::Export(host, Serving::End) => return ("end-exports", format!("end the NFS exports of {host}")),
+            Self::Export(host, _) => return ("set-exports", format!("set the NFS exports of {host}")),
             Self::ProveClass { class, .. } => return ("await-class", format!("bind a volume claim of class {class}")),
             Self::RemoveClass(class) => return ("remove-class", format!("remove class {class}")),
             Self::AwaitNode => ("await-node", "see {node} Ready"),
@@ -229,7 +234,7 @@ impl Action {
                 | Self::FetchOverlay { .. }
                 | Self::PushImages(_)
                 | Self::HandOverImages
-                | Self::Export { .. }
+                | Self::Export(..)
                 | Self::ProveClass { .. }
                 | Self::InstallPrograms
                 | Self::InstallImages

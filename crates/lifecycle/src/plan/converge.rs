@@ -136,6 +136,7 @@ pub fn converge(record: &Record, observed: &Observed, scope: Scope) -> Plan {
         |node: &Node| members.iter().find(|track| track.node == node).map(|track| (!track.bystander, &track.prepared));
     let exported = nfs::exports(&mut plan, record, observed, ready);
     let working = verify(&mut plan, record, api_view, &members, &addons, scope);
+    nfs::remove_classes(&mut plan, record, &[&api[..], &exported].concat());
     if scope == Scope::All {
         nfs::prove_classes(&mut plan, record, api_view, &[working, exported].concat());
     }

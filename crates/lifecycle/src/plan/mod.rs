@@ -14,10 +14,10 @@ mod wants;
 use kw_spec::{Node, NodeName, Role};
 use serde::Serialize;
 
-pub use action::{Action, Drain, ImageSource};
+pub use action::{Action, Drain, ImageSource, Serving};
 pub use converge::{Scope, converge};
 pub use machines::{delete, load, stop};
-pub use nfs::insist_on_class;
+pub use nfs::{insist_on_class, insist_on_exports};
 pub use removal::{remove_node, reset_hosts};
 pub use rollout::{record_members, roll_out};
 pub use upkeep::{Update, backup, renew, update};
@@ -47,13 +47,6 @@ pub struct Step {
 
 /// The steps that something waits for.
 type After = Vec<usize>;
-
-/// A plan of one step.
-pub fn only(action: Action) -> Plan {
-    let mut plan = Plan::default();
-    plan.add(action, None, &[]);
-    plan
-}
 
 impl Plan {
     fn add(&mut self, action: Action, node: Option<&Node>, after: &[&After]) -> After {

@@ -1,9 +1,9 @@
 //! The steps for exports and NFS classes, within other plans.
 
-use kw_spec::{ClassName, Node, Plugin};
+use kw_spec::{ClassName, HostName, Node, Plugin};
 
 use super::converge::view_of;
-use super::{Action, After, Plan};
+use super::{Action, After, Plan, Serving};
 use crate::Record;
 use crate::observe::{ApiView, Observed};
 use crate::render::{addons, nfs};
@@ -30,10 +30,18 @@ pub(super) fn exports<'a>(
             }
         };
         if needed {
-            steps.extend(plan.add(Action::Export { host: host.clone(), end: false }, None, &[after]));
+            steps.extend(plan.add(Action::Export(host.clone(), Serving::Follow), None, &[after]));
         }
     }
     steps
+}
+
+/// Those that have lost their export.
+pub(super) fn remove_classes(plan: &mut Plan, record: &Record, after: &After) {
+    let wanted = nfs::classes(record);
+    for name in record.nfs.classes.iter().filter(|name| wanted.iter().all(|class| class.name != **name)) {
+        plan.add(Action::RemoveClass(name.clone()), None, &[after]);
+    }
 }
 
 /// A class that is new, or has changed, is tried.
@@ -52,6 +60,15 @@ pub fn insist_on_class(plan: &mut Plan, class: ClassName) {
         (Action::ProveClass { class: class.clone(), required: false }, Action::ProveClass { class, required: true });
     match plan.steps.iter_mut().find(|step| step.action == tried) {
         Some(step) => step.action = required,
-        None => plan.then(super::only(required)),
+        None => {
+            let all = (1..=plan.steps.len()).collect();
+            plan.add(required, None, &[&all]);
+        }
+    }
+}
+
+pub fn insist_on_exports(plan: &mut Plan, host: &HostName) {
+    for step in plan.steps.iter_mut().filter(|step| step.action == Action::Export(host.clone(), Serving::Follow)) {
+        step.action = Action::Export(host.clone(), Serving::Insist);
     }
 }

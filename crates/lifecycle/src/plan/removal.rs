@@ -2,7 +2,7 @@
 
 use kw_spec::{Node, Role};
 
-use super::{Action, After, Drain, Plan, Scope, converge};
+use super::{Action, After, Drain, Plan, Scope, Serving, converge};
 use crate::Record;
 use crate::observe::{Observed, node_readiness};
 use crate::render::machines::{container_name, volume_name};
@@ -27,8 +27,7 @@ pub fn remove_node(after: &Record, observed: &Observed, node: &Node, delete_data
     } else {
         let reset = plan.add_if(is_up, Action::ResetHost { delete_data }, on, &[&out]);
         let serving = after.nfs.servers.keys().find(|host| is_up && host.as_str() == node.name.as_str());
-        serving
-            .map_or(reset.clone(), |host| plan.add(Action::Export { host: host.clone(), end: true }, None, &[&reset]))
+        serving.map_or(reset.clone(), |host| plan.add(Action::Export(host.clone(), Serving::End), None, &[&reset]))
     };
     let unregistered = plan.add(Action::UnregisterNode, on, &[&cleared]);
     let rest = plan.append(converge(after, observed, Scope::Bystanders), &out);
@@ -54,7 +53,7 @@ pub fn reset_hosts(record: &Record, observed: &Observed, delete_data: bool) -> P
         .nfs
         .servers
         .keys()
-        .flat_map(|host| plan.add(Action::Export { host: host.clone(), end: true }, None, &[&reset]))
+        .flat_map(|host| plan.add(Action::Export(host.clone(), Serving::End), None, &[&reset]))
         .collect();
     let unlisted = plan.add(Action::RemoveKubeconfig, None, &[&reset, &ended]);
     plan.add(Action::RemoveRecord, None, &[&unlisted]);

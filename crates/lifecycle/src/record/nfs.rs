@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::net::Ipv4Addr;
 
 use kw_packages::Digest;
-use kw_spec::{Clients, Export, HostName, Login, Node, Role};
+use kw_spec::{ClassName, Clients, Export, HostName, Login, Node, Role};
 use serde::{Deserialize, Serialize};
 
 use super::Record;
@@ -17,6 +17,8 @@ pub(crate) struct Nfs {
     pub servers: BTreeMap<HostName, NfsHost>,
     /// It stays when its last class has gone, since volumes may outlast that.
     pub has_driver: bool,
+    /// Those that we may have made, and have not removed.
+    pub classes: BTreeSet<ClassName>,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -24,7 +26,8 @@ pub(crate) struct NfsHost {
     pub address: Ipv4Addr,
     /// For a host that is no node.
     pub ssh: Option<Login>,
-    /// The digest of what it was last seen to serve.
+    /// What it was last seen to serve, and a digest of that with the nodes' addresses.
+    pub served: Vec<Export>,
     pub applied: Option<String>,
 }
 
@@ -60,6 +63,18 @@ impl Record {
 
     pub(crate) fn exports_digest(&self, host: &HostName) -> Option<String> {
         Some(Digest::of_value(&self.wanted_on(host)).short())
+    }
+
+    /// After a change that a host refused, which would otherwise stop every later command.
+    pub(crate) fn go_back_to_served(&mut self, host: &HostName) {
+        let served = self.nfs.servers.get(host).map(|server| server.served.clone()).unwrap_or_default();
+        let exports = &mut self.spec.storage.exports;
+        let first = exports.iter().position(|export| export.host == *host).unwrap_or(exports.len());
+        exports.retain(|export| export.host != *host);
+        if served.is_empty() {
+            self.nfs.servers.remove(host);
+        }
+        exports.splice(first..first, served);
     }
 
     pub fn listed_exports(&self) -> Vec<Listed> {

@@ -2,12 +2,13 @@
 
 use kw_spec::{Cluster, HostName, Node, Role};
 
+use crate::observe::Observed;
 use crate::record::NfsHost;
 use crate::render::nfs;
-use crate::{Context, Error, Record, Result, exports};
+use crate::{Context, Error, Record, Result, Stage, exports};
 
 /// A node has one name, however the file calls it.
-fn own_name(record: &Record, host: &HostName) -> HostName {
+pub fn own_name(record: &Record, host: &HostName) -> HostName {
     record.find_node(host.as_str()).ok().and_then(|node| node.name.as_str().parse().ok()).unwrap_or(host.clone())
 }
 
@@ -19,6 +20,10 @@ pub fn carry_over(record: &Record, wanted: &mut Cluster) {
     }
     let (had, storage) = (&record.spec.storage, &mut wanted.storage);
     storage.exports.iter_mut().for_each(|export| export.host = own_name(record, &export.host));
+    // A file is all that there is to correct an unfinished creation with.
+    if record.stage == Stage::Creating {
+        return;
+    }
     storage.exports = merged(&had.exports, &storage.exports, kw_spec::Export::is_same_folder);
     storage.classes = merged(&had.classes, &storage.classes, |one, other| one.name == other.name);
 }
@@ -47,10 +52,9 @@ pub async fn place(record: &mut Record, context: &Context) -> Result<Vec<String>
                 (exports::address_of(&host, &*context.host(&outside)).await?, Some(login))
             }
         };
-        record
-            .nfs
-            .servers
-            .insert(host.clone(), NfsHost { address, ssh, applied: known.and_then(|known| known.applied) });
+        let (mut served, applied) = known.map(|known| (known.served, known.applied)).unwrap_or_default();
+        served.iter_mut().for_each(|export| export.host = host.clone());
+        record.nfs.servers.insert(host.clone(), NfsHost { address, ssh, served, applied });
         record.spec.storage.exports[index].host = host;
     }
     record.spec.check()?;
@@ -62,4 +66,20 @@ pub async fn place(record: &mut Record, context: &Context) -> Result<Vec<String>
         return Err(Error::refused("the nodes run a build that has no NFS driver", hint));
     }
     Ok(notices)
+}
+
+/// Notes the classes that are to be ours, unless someone else has one of such a name.
+pub fn claim_classes(record: &mut Record, observed: &Observed) -> Result<()> {
+    for name in nfs::classes(record).into_iter().map(|class| class.name) {
+        let live = observed.api.as_ref().ok().and_then(|view| view.addons.get(&format!("StorageClass {name}")));
+        if live.is_some_and(String::is_empty) && !record.nfs.classes.contains(&name) {
+            let message = format!("the cluster has a StorageClass {name} that is not ours");
+            return Err(Error::refused(
+                message,
+                "delete it, which harms no volume, or with `install csi`, choose another --class",
+            ));
+        }
+        record.nfs.classes.insert(name);
+    }
+    Ok(())
 }

@@ -20,7 +20,7 @@ use crate::render::machines;
 use crate::{Error, Record, Result, Stage};
 
 pub use changes::{carry_over, check_change, check_fixed, check_host, keep_names};
-pub use exports::place as place_exports;
+pub use exports::{claim_classes, own_name as export_host, place as place_exports};
 pub use losses::account_for_losses;
 pub use registries::{access, check_logins, place_registry, read_authorities, read_authority};
 pub use support::{check_support, choose_runtime, even_count, notices};

@@ -3,27 +3,39 @@
 use kw_packages::Supply;
 use kw_spec::HostName;
 
+use crate::error::with_causes;
 use crate::exports::Server;
-use crate::{Context, Error, Result};
+use crate::plan::Serving;
+use crate::{Context, Result, Stage};
 
-/// With `end`, whatever the record says. A host that is down holds up only the making of its first export.
-pub async fn serve(context: &Context, supply: Supply, name: &HostName, end: bool, warn: impl Fn(String)) -> Result<()> {
+pub async fn serve(
+    context: &Context,
+    supply: Supply,
+    name: &HostName,
+    how: Serving,
+    warn: impl Fn(String),
+) -> Result<()> {
     let record = context.record();
     let (Some(node), Some(known)) = (record.nfs_node(name), record.nfs.servers.get(name)) else { return Ok(()) };
-    let (host, wanted) = (context.host(&node), if end { Vec::new() } else { record.wanted_on(name) });
+    let (host, wanted) = (context.host(&node), if how == Serving::End { Vec::new() } else { record.wanted_on(name) });
     let seconds = context.env.wait("the NFS server", 60).seconds();
     let server = Server { host: &*host, supply: &supply, is_node: known.ssh.is_none(), seconds };
-    match server.serve(&record.membership(), &wanted, &warn).await {
-        Err(Error::Host(dead @ kw_host::Error::Unreachable { .. })) if known.applied.is_some() || wanted.is_empty() => {
-            warn(format!("{dead}; its exports stay as they were"));
-            if !wanted.is_empty() {
-                return Ok(());
+    if let Err(error) = server.serve(&record.membership(), &wanted, &warn).await {
+        let has_new = wanted.iter().any(|(path, _)| known.served.iter().all(|old| old.path != *path));
+        if how == Serving::Insist || has_new && record.stage != Stage::Restoring {
+            if record.stage == Stage::Created {
+                context.amend(|record| record.go_back_to_served(name))?;
             }
+            return Err(error);
         }
-        served => served?,
+        warn(format!("the exports of {name} stay as they were: {}", with_causes(&error)));
+        if !wanted.is_empty() {
+            return Ok(());
+        }
     }
-    context.amend(|kept| match wanted.is_empty() {
-        true => drop(kept.nfs.servers.remove(name)),
-        false => drop(kept.nfs.servers.entry(name.clone()).and_modify(|own| own.applied = record.exports_digest(name))),
+    let (served, applied) = (record.exports_on(name.as_str()).cloned().collect(), record.exports_digest(name));
+    context.amend(|kept| match kept.nfs.servers.get_mut(name).filter(|_| !wanted.is_empty()) {
+        Some(own) => (own.served, own.applied) = (served, applied),
+        None => drop(kept.nfs.servers.remove(name)),
     })
 }

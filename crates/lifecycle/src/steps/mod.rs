@@ -149,8 +149,8 @@ pub async fn run(context: &Context, step: &Step, reporter: &Reporter) -> Result<
             registry::push(context, packages::supply(context, step, reporter).await?, names, warn).await
         }
         Action::HandOverImages => registry::hand_over(context, node()).await,
-        Action::Export { host, end } => {
-            exports::serve(context, packages::supply(context, step, reporter).await?, host, *end, warn).await
+        Action::Export(host, how) => {
+            exports::serve(context, packages::supply(context, step, reporter).await?, host, *how, warn).await
         }
         Action::ProveClass { class, required } => match storage::prove(context, class).await {
             Err(error) if !required => {

@@ -34,7 +34,10 @@ pub async fn prove(context: &Context, class: &ClassName) -> Result<()> {
 
 pub async fn remove_class(context: &Context, class: &ClassName) -> Result<()> {
     let removed = Api::<StorageClass>::all(context.api()?).delete(class.as_str(), &Default::default()).await;
-    if has_code(&removed, 404) { Ok(()) } else { removed.doing(format!("delete StorageClass {class}")).map(drop) }
+    if !has_code(&removed, 404) {
+        removed.doing(format!("delete StorageClass {class}"))?;
+    }
+    context.amend(|record| record.nfs.classes.retain(|own| own != class))
 }
 
 async fn try_class(context: &Context, class: &str) -> Result<()> {
