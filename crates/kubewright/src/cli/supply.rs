@@ -33,7 +33,7 @@ pub enum Install {
         file: Option<PathBuf>,
     },
     /// Install the CSI driver for NFS: with a StorageClass on a cluster, or as a plug-in on Nomad.
-    Csi(super::InstallCsi),
+    Csi(Box<super::InstallCsi>),
     /// Install an add-on.
     Addon {
         /// `registry` is an image registry on the control planes.

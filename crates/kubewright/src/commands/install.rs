@@ -13,7 +13,7 @@ use crate::ui::{Ui, table};
 
 pub async fn install(ui: &Ui, env: Environment, what: Install) -> Result<()> {
     let (intent, change) = match what {
-        Install::Csi(arguments) => return super::storage::install_csi(ui, env, arguments).await,
+        Install::Csi(arguments) => return super::storage::install_csi(ui, env, *arguments).await,
         Install::Addon { port, change, .. } => (Intent::InstallRegistry(RegistryAddon { port }), change),
         Install::Overlay { cni: Plugin::None, .. } => {
             return Err(Error::usage("`none` is no pod network", "`kubewright get overlay` lists them").into());
