@@ -70,9 +70,11 @@ impl Supply {
         let Some(site) = self.registries.site.as_ref().filter(|site| site.host() != name.registry) else {
             return vec![name.clone()];
         };
-        // As kubeadm and LIMA look for it, without its own registry's name.
+        // Without its own registry's name: as a mirror has it, and as kubeadm and LIMA look for it.
         let short = name.repository.trim_start_matches("library/").replace("coredns/coredns", "coredns");
-        vec![site.copy_of(name), site.holding(&short, name)]
+        let mut places = vec![site.copy_of(name), site.holding(&name.repository, name), site.holding(&short, name)];
+        places.dedup();
+        places
     }
 
     async fn pull(&self, name: &ImageName, architecture: Architecture) -> Result<StoredImage> {
@@ -80,10 +82,12 @@ impl Supply {
         let workspace = self.store.workspace(key).await?;
         let session = Session::for_pulling(&places[0].registry, &self.registries).await?;
         let (mut place, mut found) = (&places[0], session.manifest_for(&places[0], architecture).await);
-        if let (Err(Error::Registry { .. }), Some(other)) = (&found, places.get(1))
-            && let Ok(there) = session.manifest_for(other, architecture).await
-        {
-            (place, found) = (other, Ok(there));
+        for other in &places[1..] {
+            if let Err(Error::Registry { .. }) = &found
+                && let Ok(there) = session.manifest_for(other, architecture).await
+            {
+                (place, found) = (other, Ok(there));
+            }
         }
         let (media_type, manifest) = found?;
         if let Some(archive) = self.store.made(key).await?
