@@ -54,8 +54,9 @@ impl Statd {
             await_start(name, || child.try_wait()?.map_or(Ok(is_up()), |status| bail!("{name} ended with {status}")))
         };
         let has_rpcbind = || rpc::find(Ipv4Addr::LOCALHOST.into(), rpc::STATD).is_ok();
+        // An image has no /run, where both keep their files.
+        std::fs::create_dir_all("/run")?;
         if !has_rpcbind() {
-            std::fs::create_dir_all("/run/rpcbind")?;
             start("rpcbind", program("rpcbind").arg("-f"), has_rpcbind)?;
         }
         if runs() {
@@ -68,7 +69,11 @@ impl Statd {
             program("sm-notify").args(["-f", "-P"]).arg(&self.state).status().context("could not run sm-notify")?;
             crate::files::replace(&seen, &boot, None)?;
         }
-        start("rpc.statd", program("rpc.statd").args(["--foreground", "--no-notify", "-P"]).arg(&self.state), runs)
+        start(
+            "rpc.statd",
+            program("rpc.statd").args(["--foreground", "--no-syslog", "--no-notify", "-P"]).arg(&self.state),
+            runs,
+        )
     }
 
     /// Mounts outlast us and our children, so this starts them again for as long as one needs them.

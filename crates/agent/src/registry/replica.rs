@@ -94,16 +94,17 @@ impl Replica {
         let listed = self.ask(member, &format!("links?{repository}"), Duration::from_secs(60)).await?;
         let mut links: Vec<Link> = serde_json::from_slice(&listed.bytes().await?)?;
         links.sort_by_key(Link::rank);
-        let mut outcome = Ok(());
-        for link in links {
-            let path = self.within_repositories(&link.path)?;
-            if !supersedes(&link, &path) {
+        let (mut outcome, mut incomplete) = (Ok(()), std::collections::HashSet::new());
+        for link in &links {
+            let (path, repository) = (self.within_repositories(&link.path)?, link.path.split("/_").next());
+            if !supersedes(link, &path) || incomplete.contains(&repository) {
                 continue;
             }
-            // One blob that has rotted must not hold up the others' images.
+            // A blob that is missing must keep its repository's tags where they are, and hold up no other.
             if let Err(error) = self.fetch_blob(member, &link.digest).await {
+                incomplete.insert(repository);
                 outcome = Err(error);
-            } else if supersedes(&link, &path) {
+            } else if supersedes(link, &path) {
                 // Asked again, since a push may have come meanwhile.
                 files::replace(&path, link.digest.as_bytes(), Some(link.written))?;
             }

@@ -59,7 +59,7 @@ pub fn reset_hosts(record: &Record, observed: &Observed, delete_data: bool) -> P
     plan.add(Action::RemoveRecord, None, &[&unlisted]);
     if !delete_data {
         plan.notices.push(
-            "volumes' data stays on the hosts, in /var/lib/kubewright/volumes; --delete-data removes it too".to_owned(),
+            "volumes' data, and any registry's, stays on the hosts, in /var/lib/kubewright; --delete-data removes it too".to_owned(),
         );
     }
     plan

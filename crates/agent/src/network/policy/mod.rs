@@ -37,7 +37,7 @@ pub async fn enforce(own_name: &str, own_range: impl Fn() -> Option<Ipv4Net>, wa
             let range = own_range().context("this node has no pod range yet")?;
             let wanted = (world.rules(range), world.boot_rules(range));
             // Others flush the whole rule set, as nftables.service does when it restarts.
-            if loaded.as_ref() != Some(&wanted) || world.isolates() && nft(rules::LOOK_UP).await.is_err() {
+            if loaded.as_ref() != Some(&wanted) || world.has_rules() && nft(rules::LOOK_UP).await.is_err() {
                 nft(&wanted.0).await?;
                 keep(Path::new(BOOT_RULES), wanted.1.as_deref()).context(BOOT_RULES)?;
                 loaded = Some(wanted);
@@ -45,7 +45,8 @@ pub async fn enforce(own_name: &str, own_range: impl Fn() -> Option<Ipv4Net>, wa
             anyhow::Ok(())
         };
         let outcome = round.await.inspect_err(|error| tracing::warn!("enforcing NetworkPolicy: {error:#}"));
-        watches.next_round(outcome.is_ok()).await;
+        // Where there are rules, the next round comes soon, to see that they are still there.
+        watches.next_round(outcome.is_ok() && !world.has_rules()).await;
     }
 }
 

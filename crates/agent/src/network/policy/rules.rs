@@ -111,7 +111,7 @@ impl<'a> World<'a> {
     }
 
     /// Whether any pod of this node is under a policy.
-    pub fn isolates(&self) -> bool {
+    fn isolates(&self) -> bool {
         Direction::BOTH.into_iter().any(|direction| self.isolated(direction).next().is_some())
     }
 
@@ -123,8 +123,13 @@ impl<'a> World<'a> {
         self.isolates().then(|| format!("{CLEAR}table inet kubewright-policy {{\n{closed}}}\n"))
     }
 
+    /// A node with no isolated pod needs rules too, so that its pods cannot pose as others.
+    pub fn has_rules(&self) -> bool {
+        !self.policies.is_empty()
+    }
+
     pub fn rules(&self, range: Ipv4Net) -> String {
-        if !self.isolates() {
+        if !self.has_rules() {
             return CLEAR.to_owned();
         }
         let chains = Direction::BOTH.map(|direction| self.chains(direction, range));
@@ -266,6 +271,7 @@ mod tests {
         let (running, _) = rules(&[pod("web", None, "Pending"), pod("db", Some("10.0.1.3"), "Running")]);
         assert!(running.contains("goto ingress-10.0.1.3") && !running.contains("/24"), "{running}");
         // A pod that has ended still shows the address that another may have by now.
-        assert_eq!(rules(&[web, pod("db", Some("10.0.1.2"), "Succeeded")]), (CLEAR.to_owned(), None));
+        let (ended, at_boot) = rules(&[web, pod("db", Some("10.0.1.2"), "Succeeded")]);
+        assert!(!ended.contains("10.0.1.") && ended.contains("fib saddr") && at_boot.is_none(), "{ended}");
     }
 }
