@@ -34,7 +34,7 @@ impl Nomad<'_> {
             "consul": { "auto_advertise": false, "server_auto_join": false, "client_auto_join": false },
             "plugin": [{ "docker": [{ "config": [{ "allow_privileged": privileged }] }] }],
         });
-        let start = "cat >/etc/nomad.json; systemctl stop nomad 2>/dev/null || true; systemd-run --quiet --collect --unit nomad -p KillMode=process /opt/nomad agent -config /etc/nomad.json";
+        let start = "cat >/etc/nomad.json; systemctl stop nomad 2>/dev/null || true; systemd-run --quiet --collect --unit nomad /opt/nomad agent -config /etc/nomad.json";
         host.console(start).given(settings.to_string())?;
         eventually("the client is ready", || {
             let nodes = self.run("node status -json").json()?;
