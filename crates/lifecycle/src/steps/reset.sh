@@ -134,7 +134,7 @@ done
 rmdir $doomed /run/kubewright /var/lib/cni/results /var/lib/cni /var/lib/etcd /var/lib/kubewright/volumes /var/lib/kubewright \
     /var/lib/containers /etc/kubernetes/audit /etc/kubernetes /etc/containerd/certs.d/* /etc/containerd/certs.d /etc/containerd /etc/cni/net.d /etc/cni /opt/cni/bin \
     /etc/containers/certs.d/* /etc/containers/certs.d /etc/containers/registries.conf.d /etc/containers \
-    /opt/cni /opt/containerd/bin /opt/containerd/lib /opt/containerd /root/.kube 2>/dev/null || true
+    /etc/ssl/certs /etc/ssl /opt/cni /opt/containerd/bin /opt/containerd/lib /opt/containerd /root/.kube 2>/dev/null || true
 systemctl daemon-reload
 systemctl reset-failed containerd.service kubelet.service 2>/dev/null || true
 # Last, so that a reset that was interrupted still finds the claim.
