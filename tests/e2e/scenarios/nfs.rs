@@ -166,6 +166,10 @@ fn volumes(driver: &Driver, nas: &Host, vm: &Host) -> Result<()> {
     driver.unpublish(&id, "/mnt/data")?;
     driver.delete(&id).and_then(|()| driver.delete(&id))?;
 
+    let of_group = driver.create("group", &[("gid", "4321"), ("mode", "2770")])?;
+    same!(on_server("stat -c '%u %g %a' group")?, "65534 4321 2770\n");
+    driver.delete(&of_group)?;
+
     on_server("mkdir mine; ln -s /var link")?;
     for (name, folder) in [("adopting", "mine"), ("archived", "a/b"), ("retained", "c")] {
         let fate = name.strip_suffix("ed").map_or("delete", |stem| if stem == "archiv" { "archive" } else { stem });

@@ -108,10 +108,13 @@ impl Dir {
     }
 
     pub fn set_mode(&self, mode: u32) -> io::Result<()> {
-        match self.stat()?.st_mode & 0o7777 == mode {
+        let change = || match self.stat()?.st_mode & 0o7777 == mode {
             true => Ok(()),
-            false => self.within(|| Ok(fs::chmod(self.path(), Mode::from_raw_mode(mode))?)),
-        }
+            false => Ok(fs::chmod(self.path(), Mode::from_raw_mode(mode))?),
+        };
+        self.within(change)?;
+        // A server silently drops the set-group-id bit for one who is not in the group, as squashed root is not.
+        User::owning(&self.stat()?).does(change)
     }
 
     /// An owner may give a folder to a group that it is in.
