@@ -33,10 +33,14 @@ fn main() -> std::process::ExitCode {
 
 fn lacking(needs: Needs) -> Option<&'static str> {
     match needs {
-        Needs::Engine | Needs::Time | Needs::Crio | Needs::Manifests | Needs::Tools if !lab::is_sealed() => {
+        Needs::Engine | Needs::Time | Needs::Crio | Needs::Manifests | Needs::Tools | Needs::KindClusters
+            if !lab::is_sealed() =>
+        {
             Some("needs the sealed engine of scripts/test")
         }
-        Needs::Time | Needs::Manifests | Needs::Tools if std::env::var_os("KUBEWRIGHT_TEST_FULL").is_none() => {
+        Needs::Time | Needs::Manifests | Needs::Tools | Needs::KindClusters
+            if std::env::var_os("KUBEWRIGHT_TEST_FULL").is_none() =>
+        {
             Some("slow: run scripts/test --full")
         }
         Needs::Crio if std::env::var_os("KUBEWRIGHT_TEST_CRIO").is_none() => {
@@ -44,6 +48,9 @@ fn lacking(needs: Needs) -> Option<&'static str> {
         }
         Needs::Manifests if lab::upstream::corpus().is_none() => {
             Some("needs a folder of manifests in KUBEWRIGHT_TEST_MANIFESTS")
+        }
+        Needs::KindFiles | Needs::KindClusters if scenarios::kind_files::corpus().is_none() => {
+            Some("needs a folder of kind's files in KUBEWRIGHT_TEST_KIND_FILES")
         }
         Needs::Tools if lab::tools().is_none() => Some("needs micromamba, to install Nomad and Helm"),
         _ => None,

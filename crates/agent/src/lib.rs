@@ -2,9 +2,11 @@
 //!
 //! One program with several roles. Each runs as its own process, under its own identity.
 
+mod balancers;
 #[cfg(target_os = "linux")]
 mod csi;
 mod dns;
+mod events;
 mod files;
 mod network;
 #[cfg(target_os = "linux")]
@@ -26,6 +28,8 @@ pub enum Role {
         #[arg(long, env = "NODE_NAME")]
         node: String,
     },
+    /// Gives Services of type LoadBalancer their addresses.
+    Balancers(balancers::Settings),
     /// Makes and removes the folders behind volume claims.
     #[cfg(target_os = "linux")]
     Volumes(volumes::local::Settings),
@@ -88,6 +92,7 @@ impl Role {
                     let statd = nfs::statd::Statd::new(&state);
                     aside(move || statd.ensure().map(|()| statd.keep_running())).await
                 }
+                Self::Balancers(settings) => balancers::run(settings).await,
                 Self::Registry(settings) => registry::run(settings).await,
                 Self::RemovePods(settings) => pods::remove(settings).await,
                 Self::DnsRelay { listen } => dns::relay(listen).await,

@@ -146,6 +146,10 @@ impl Provider for Fake {
         Ok(String::new())
     }
 
+    async fn changed_files(&self, _: &str) -> Result<Vec<std::path::PathBuf>> {
+        Ok(Vec::new())
+    }
+
     fn host(&self, machine: &str) -> Arc<dyn Host> {
         Arc::new(FakeHost { fake: self.clone(), name: machine.to_owned() })
     }

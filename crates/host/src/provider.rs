@@ -1,12 +1,13 @@
 //! What makes and removes machines, their network and their volumes.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::net::{Ipv4Addr, SocketAddr};
+use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::path::PathBuf;
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use ipnet::Ipv4Net;
+use ipnet::{Ipv4Net, Ipv6Net};
+use kw_spec::{Domain, Propagation, Protocol};
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
@@ -33,6 +34,8 @@ pub trait Provider: Send + Sync {
     async fn remove_machine(&self, name: &str) -> Result<()>;
     /// The last lines on a machine's console.
     async fn console(&self, name: &str) -> Result<String>;
+    /// The files that were made or changed in a machine, outside its mounts, and that would go with it.
+    async fn changed_files(&self, name: &str) -> Result<Vec<PathBuf>>;
 
     fn host(&self, machine: &str) -> Arc<dyn Host>;
 }
@@ -51,6 +54,8 @@ pub struct Survey {
     /// The machines' processor, as `uname -m` names it.
     pub architecture: String,
     pub subnets: Vec<Ipv4Net>,
+    /// Its networks cannot be reached from here, as when it is in a virtual machine.
+    pub is_apart: bool,
     /// Others' resources: the kind (`container`, `network` or `volume`) and the name.
     pub names: BTreeSet<(&'static str, String)>,
 }
@@ -81,8 +86,9 @@ pub struct Machine {
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct NetworkSpec {
     pub name: String,
-    /// The gateway takes the first address, and the upper half is left for others' containers.
+    /// The gateway takes the first address, and the last quarter is left for others' containers.
     pub subnet: Ipv4Net,
+    pub subnet_v6: Option<Ipv6Net>,
 }
 
 /// A machine that boots systemd.
@@ -93,9 +99,12 @@ pub struct MachineSpec {
     pub image: String,
     pub network: String,
     pub address: Ipv4Addr,
+    pub address_v6: Option<Ipv6Addr>,
+    /// A second network, which is no one's. It is made if it is missing, and never removed.
+    pub common_network: Option<&'static str>,
+    pub dns_search: Option<Vec<Domain>>,
     pub mounts: Vec<MountSpec>,
     pub ports: Vec<PortSpec>,
-    pub environment: BTreeMap<String, String>,
 }
 
 impl MachineSpec {
@@ -111,6 +120,7 @@ pub struct MountSpec {
     pub source: MountSource,
     pub target: PathBuf,
     pub read_only: bool,
+    pub propagation: Propagation,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize)]
@@ -121,7 +131,8 @@ pub enum MountSource {
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize)]
 pub struct PortSpec {
+    /// With port 0, the provider chooses one at each start.
     pub listen: SocketAddr,
     pub target: u16,
-    pub udp: bool,
+    pub protocol: Protocol,
 }

@@ -78,8 +78,12 @@ impl Context {
     /// Opens an existing cluster for looking only.
     pub async fn open(env: Environment, name: &ClusterName) -> Result<Self> {
         let record = env.record(name)?;
-        Ok(match record.local {
-            Some(_) => Self::on_engine(env, record, Engine::from_env().await?),
+        Ok(match &record.local {
+            Some(local) => {
+                let engine =
+                    Engine::for_cluster(Some(&local.endpoint), &crate::resolve::host_folders(&record.spec)).await?;
+                Self::on_engine(env, record, engine)
+            }
             None => Self::detached(env, record),
         })
     }

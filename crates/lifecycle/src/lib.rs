@@ -13,6 +13,7 @@ mod error;
 mod exports;
 pub mod kubeconfig;
 mod lease;
+mod logs;
 mod nomad;
 mod observe;
 mod operation;
@@ -30,6 +31,7 @@ mod status;
 mod steps;
 #[cfg(test)]
 mod testing;
+mod tunnel;
 mod wait;
 
 pub use apply::{Event, Reporter};
@@ -41,7 +43,9 @@ pub use environment::Environment;
 pub use error::Error;
 pub use exports::{Listed, all_exports, create_standalone, delete_standalone};
 pub use nomad::{NomadPlan, NomadPlugin};
-pub use operation::{ConfigChange, Intent, NewNodes, Operation, Origin, change_config, change_labels, import_cluster};
+pub use operation::{
+    ConfigChange, Intent, NewNodes, Operation, Origin, change_config, change_labels, import_cluster, with_left_out,
+};
 pub use outlook::Outlook;
 pub use plan::{ImageSource, Plan, Step, Update};
 pub use record::{Record, Stage};

@@ -49,6 +49,9 @@ pub struct Secrets {
     /// Of the registry add-on. It is not the cluster's, so that the registry's key cannot pose as the API.
     #[serde(default)]
     pub registry_authority: Option<Credential>,
+    /// The variables that name a web proxy, by their names in capitals.
+    #[serde(default)]
+    pub proxy: BTreeMap<String, Secret>,
 }
 
 /// A certificate and its key, in PEM.
@@ -70,6 +73,7 @@ impl Secrets {
             plugin_password: None,
             registry_passwords: BTreeMap::new(),
             registry_authority: None,
+            proxy: BTreeMap::new(),
             etcd_authority: Credential::authority("etcd-ca")?,
             front_proxy_authority: Credential::authority("front-proxy-ca")?,
             service_account_key: Secret::new(KeyPair::generate()?.serialize_pem()),
@@ -114,6 +118,7 @@ impl Secrets {
             plugin_password: None,
             registry_passwords: read(LOGINS.to_owned()).await?.and_then(logins).unwrap_or_default(),
             registry_authority: None,
+            proxy: BTreeMap::new(),
         })
     }
 

@@ -6,7 +6,7 @@ use crate::pki::Secrets;
 use k8s_openapi::api::core::v1::Node as NodeObject;
 use kw_host::fake::Fake;
 use kw_host::{Machine, Owner, Survey};
-use kw_packages::{Architecture, Digest, Image, ImageRole, Payload, Store};
+use kw_packages::{Architecture, Payload, Store};
 use kw_spec::{Cluster, Role, Version};
 use kw_state::Home;
 use proptest::test_runner::{Config, RngSeed};
@@ -41,18 +41,10 @@ pub fn record(control_planes: usize, workers: usize) -> Record {
 }
 
 pub fn payload() -> Payload {
-    let image = |role| Image { role, tag: "1".to_owned(), archive: Digest::of(""), origin: None };
     Payload {
         id: "test".to_owned(),
-        kubernetes: VERSION,
-        architecture: Architecture::Amd64,
         containerd: "1.7.24".to_owned(),
-        programs: Digest::of(""),
-        images: ImageRole::ALL.map(image).into(),
-        source: Default::default(),
-        unpacker: None,
-        has_nfs: true,
-        crio: None,
+        ..Payload::stand_in(VERSION, Architecture::Amd64)
     }
 }
 
@@ -90,8 +82,10 @@ pub fn healthy(control_planes: usize, workers: usize) -> (Record, Observed) {
     let mut observed = Observed { has_node_image: true, ..Observed::nothing() };
     observed.inventory.networks.insert(machines::network_name(name));
     observed.inventory.volumes.extend(machines::shared_volume_name(&record.spec));
-    let mut api =
-        ApiView { phases: ApiPhase::ALL.map(|phase| phase.mark(&record, payload)).into(), ..ApiView::default() };
+    let mut api = ApiView {
+        phases: ApiPhase::all(&record).map(|phase| phase.mark(&record, payload)).collect(),
+        ..ApiView::default()
+    };
     api.addons =
         addons::objects(&record, payload).iter().map(|object| (object.title(), object.digest().clone())).collect();
     for node in &record.spec.nodes {

@@ -108,7 +108,7 @@ impl Catalog {
         self.find("kubernetes-client", Some(version), platform)
     }
 
-    fn find(&self, name: &str, version: Option<Version>, platform: &str) -> Option<&Package> {
+    pub(crate) fn find(&self, name: &str, version: Option<Version>, platform: &str) -> Option<&Package> {
         self.packages
             .iter()
             .filter(|package| package.name == name && package.platform == platform)

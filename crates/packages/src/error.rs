@@ -91,9 +91,13 @@ pub enum Error {
 
     #[error("{} is not a kubewright-agent for Linux on {architecture}: {reason}", path.display())]
     #[diagnostic(help(
-        "keep such a build beside kubewright, as kubewright-agent or kubewright-agent-{architecture}, or point KUBEWRIGHT_AGENT at it"
+        "keep such a build beside kubewright, as kubewright-agent or kubewright-agent-{architecture}, or point KUBEWRIGHT_AGENT at it; in a checkout, `scripts/agent` builds one in a container"
     ))]
     Agent { path: PathBuf, architecture: Architecture, reason: String },
+
+    #[error("{image} was saved without a build for linux/{architecture}, which the nodes are")]
+    #[diagnostic(help("pull or build it with `--platform linux/{architecture}`"))]
+    WrongPlatform { image: String, architecture: Architecture },
 
     #[error("there is no home folder in which to keep packages")]
     #[diagnostic(help("set HOME or KUBEWRIGHT_CACHE"))]

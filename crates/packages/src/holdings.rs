@@ -8,7 +8,7 @@ use serde::Serialize;
 use crate::supply::read_agent;
 use crate::{
     Architecture, Catalog, Crio, Digest, NfsServer, Order, Overlay, Payload, Result, Store, StoredImage, Upstream,
-    debian, kubectl,
+    debian, ingress, kubectl,
 };
 
 /// The field names are a public interface.
@@ -31,6 +31,7 @@ pub struct InUse {
     pub architecture: Architecture,
     pub payloads: Vec<Payload>,
     pub overlay: Option<Overlay>,
+    pub ingress: Option<StoredImage>,
 }
 
 /// What a prune leaves.
@@ -89,6 +90,9 @@ impl Store {
             for version in BTreeSet::from_iter(offered.chain(held.clone())) {
                 add("cri-o", version, Source::Upstream, held.contains(&version));
             }
+            let source = ingress::package(architecture).map_or(Source::Upstream, |_| Source::Catalog);
+            let has_image = self.has_made(StoredImage::key(&ingress::ingress_image(architecture), architecture));
+            add("traefik", ingress::TRAEFIK, source, has_image);
             for manifest in upstream.all_manifests() {
                 let has_images =
                     manifest.images().iter().all(|name| self.has_made(StoredImage::key(name, architecture)));
@@ -112,12 +116,12 @@ impl Store {
     /// A cluster keeps what it runs, and what the catalog's part of that is made from. A `preview` only counts.
     pub fn prune(&self, keep: &Keep, preview: bool) -> Result<Pruned> {
         let (catalog, mut kept) = (Catalog::builtin(), HashSet::new());
-        for InUse { versions, architecture, payloads, overlay } in &keep.clusters {
+        for InUse { versions, architecture, payloads, overlay, ingress } in &keep.clusters {
             for payload in payloads {
                 kept.extend(payload.digests().chain(payload.crio.as_ref().map(|crio| crio.programs)));
             }
             kept.extend(self.recall::<NfsServer>(NfsServer::key(*architecture)).map(|server| server.archive));
-            kept.extend(overlay.iter().flat_map(Overlay::digests));
+            kept.extend(overlay.iter().flat_map(Overlay::digests).chain(ingress.as_ref().map(|image| image.archive)));
             let packages = versions.iter().filter_map(|version| catalog.payload_packages(*version, *architecture));
             kept.extend(packages.flatten().map(|package| package.sha256));
 

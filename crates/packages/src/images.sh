@@ -75,6 +75,10 @@ case $verb-${crio:+crio} in
             case " $* " in *" $name "*) ;; *) remove "$name" || true ;; esac
         done
         ;;
+    list-holdings-)
+        ctr images list | tr -s ' ' | cut -d ' ' -f 1,3
+        ctr content list --quiet
+        ;;
     load-images-)
         said=$(ctr images import -)
         echo "$said" | sed -n 's/^unpacking \([^ ]*\).*/\1/p'

@@ -1,5 +1,6 @@
 //! One image for one platform, as an OCI archive. The store keeps every image in this form.
 
+use std::collections::HashSet;
 use std::io::{self, Write};
 use std::path::Path;
 
@@ -15,6 +16,8 @@ use crate::{Architecture, Digest, Error, Result};
 /// The fastest level: a third of the size, at about the speed of a disk.
 const COMPRESSION: i32 = 1;
 pub const MANIFEST: &str = "application/vnd.oci.image.manifest.v1+json";
+/// The annotation that holds an image's whole name.
+pub const NAME: &str = "io.containerd.image.name";
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -26,6 +29,8 @@ pub struct Descriptor {
     pub size: u64,
     #[serde(default, skip_serializing_if = "Value::is_null")]
     pub platform: Value,
+    #[serde(default, skip_serializing)]
+    pub annotations: Value,
 }
 
 #[derive(Deserialize)]
@@ -50,7 +55,7 @@ pub struct Parts {
 impl Manifest {
     /// A layer may be listed twice.
     pub fn blobs(self) -> Vec<Descriptor> {
-        let mut seen = std::collections::HashSet::new();
+        let mut seen = HashSet::new();
         [self.config].into_iter().chain(self.layers).filter(|blob| seen.insert(blob.digest)).collect()
     }
 }
@@ -66,33 +71,25 @@ impl Parts {
         let rootfs = json!({ "type": "layers", "diff_ids": [format!("sha256:{unpacked}")] });
         let config =
             json!({ "architecture": architecture, "os": "linux", "config": config, "rootfs": rootfs }).to_string();
-        let config = (Digest::of(&config), Content::from(config.as_bytes()));
+        Ok(Self::new(config.as_bytes(), "layer.v1.tar+zstd", vec![layer]))
+    }
+
+    /// `kind` is the end of the layers' media type.
+    pub fn new(config: &[u8], kind: &str, layers: Vec<(Digest, Content)>) -> Self {
+        let config = (Digest::of(config), Content::from(config));
         let describe = |kind: &str, (digest, content): &(Digest, Content)| json!({ "mediaType": format!("application/vnd.oci.image.{kind}"), "digest": format!("sha256:{digest}"), "size": content.size() });
         let manifest = json!({
             "schemaVersion": 2,
             "mediaType": MANIFEST,
             "config": describe("config.v1+json", &config),
-            "layers": [describe("layer.v1.tar+zstd", &layer)],
+            "layers": Vec::from_iter(layers.iter().map(|layer| describe(kind, layer))),
         });
-        Ok(Self { media_type: MANIFEST.to_owned(), manifest: manifest.to_string().into(), blobs: vec![config, layer] })
+        let blobs = [config].into_iter().chain(layers).collect();
+        Self { media_type: MANIFEST.to_owned(), manifest: manifest.to_string().into(), blobs }
     }
 
     pub fn write(&self, name: &str, out: impl Write) -> io::Result<()> {
-        let (mut archive, digest) = (tar::Builder::new(out), Digest::of(&self.manifest));
-        for (digest, content) in self.blobs.iter().chain([&(digest, self.manifest.as_slice().into())]) {
-            append(&mut archive, &format!("blobs/sha256/{digest}"), content)?;
-        }
-        let entry = json!({
-            "mediaType": self.media_type,
-            "digest": format!("sha256:{digest}"),
-            "size": self.manifest.len(),
-            "annotations": { "io.containerd.image.name": name },
-        });
-        let index = json!({ "schemaVersion": 2, "manifests": [entry] }).to_string();
-        for (path, text) in [("index.json", index.as_str()), ("oci-layout", r#"{"imageLayoutVersion":"1.0.0"}"#)] {
-            append(&mut archive, path, &text.as_bytes().into())?;
-        }
-        archive.into_inner()?.flush()
+        write_all(&[(name, self)], HashSet::new(), out)
     }
 
     pub fn read(path: &Path) -> Result<Self> {
@@ -108,4 +105,28 @@ impl Parts {
         let blobs = blobs.iter().map(|own| Ok((own.digest, blob(own.digest)?))).collect::<Result<_>>()?;
         Ok(Self { media_type: entry.media_type, manifest, blobs })
     }
+}
+
+/// Each blob once, and none that the reader `has`.
+pub fn write_all(images: &[(&str, &Parts)], mut has: HashSet<Digest>, out: impl Write) -> io::Result<()> {
+    let (mut archive, mut entries) = (tar::Builder::new(out), Vec::new());
+    for (name, parts) in images {
+        let digest = Digest::of(&parts.manifest);
+        for (digest, content) in parts.blobs.iter().chain([&(digest, parts.manifest.as_slice().into())]) {
+            if has.insert(*digest) {
+                append(&mut archive, &format!("blobs/sha256/{digest}"), content)?;
+            }
+        }
+        entries.push(json!({
+            "mediaType": parts.media_type,
+            "digest": format!("sha256:{digest}"),
+            "size": parts.manifest.len(),
+            "annotations": { NAME: name },
+        }));
+    }
+    let index = json!({ "schemaVersion": 2, "manifests": entries }).to_string();
+    for (path, text) in [("index.json", index.as_str()), ("oci-layout", r#"{"imageLayoutVersion":"1.0.0"}"#)] {
+        append(&mut archive, path, &text.as_bytes().into())?;
+    }
+    archive.into_inner()?.flush()
 }

@@ -63,7 +63,7 @@ impl Payload {
     }
 
     /// `images.sh`, for this payload's runtime.
-    fn images_command(&self, name: &'static str) -> Command {
+    pub(crate) fn images_command(&self, name: &'static str) -> Command {
         let crio = self.crio.as_ref().map(|crio| crio.folder());
         Command::script(name, include_str!("images.sh")).args([name, &self.folder(), &crio.unwrap_or_default()])
     }

@@ -62,6 +62,9 @@ pub struct Payload {
     /// The earliest payloads have no NFS client, and their agent no CSI driver.
     #[serde(default)]
     pub has_nfs: bool,
+    /// Nor can their agent give Services addresses.
+    #[serde(default)]
+    pub has_balancers: bool,
     /// Where there is one, it is the runtime in place of containerd. It has a folder of its own.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub crio: Option<Crio>,
@@ -141,6 +144,24 @@ impl Image {
 }
 
 impl Payload {
+    /// One that holds nothing, for rendering settings before the real one has been fetched.
+    pub fn stand_in(kubernetes: Version, architecture: Architecture) -> Self {
+        let image = |role| Image { role, tag: "1".to_owned(), archive: Digest::of(""), origin: None };
+        Self {
+            id: "none".to_owned(),
+            kubernetes,
+            architecture,
+            source: Source::default(),
+            containerd: String::new(),
+            programs: Digest::of(""),
+            images: ImageRole::ALL.map(image).into(),
+            unpacker: None,
+            has_nfs: true,
+            has_balancers: true,
+            crio: None,
+        }
+    }
+
     pub(crate) fn folder_of(id: &str) -> String {
         format!("/opt/kubewright/{id}")
     }

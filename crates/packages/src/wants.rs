@@ -20,6 +20,7 @@ pub enum Want {
     HostPackages,
     Kubectl(Order),
     NfsServer,
+    Ingress,
     Image(ImageName),
 }
 
@@ -60,6 +61,7 @@ impl Supply {
                     contents.overlays.push(self.overlay(manifests.clone(), architecture).await?)
                 }
                 Want::NfsServer => contents.nfs_server = Some(self.nfs_server(architecture).await?),
+                Want::Ingress => contents.images.push(self.ingress(architecture).await?),
                 Want::NodeBase => contents.node_base = Some(self.debian(debian::BASE, architecture).await?),
                 Want::HostPackages => {
                     for suite in debian::HOST_SUITES {

@@ -1,6 +1,6 @@
 //! How the pod subnet is shared among nodes.
 
-use ipnet::Ipv4Net;
+use ipnet::{Ipv4Net, Ipv6Net};
 
 use crate::Network;
 
@@ -14,6 +14,7 @@ const USUAL_PREFIX: u8 = 24;
 pub struct PodCapacity {
     subnet: Ipv4Net,
     node_prefix: u8,
+    subnet_v6: Ipv6Net,
 }
 
 impl PodCapacity {
@@ -22,11 +23,23 @@ impl PodCapacity {
         let subnet = network.pod_subnet.trunc();
         let node_bits = u32::from(network.max_nodes.get()).next_power_of_two().ilog2() as u8;
         let node_prefix = (subnet.prefix_len() + node_bits).clamp(USUAL_PREFIX, LONGEST_PREFIX);
-        Self { subnet, node_prefix }
+        Self { subnet, node_prefix, subnet_v6: network.pod_subnet_v6 }
     }
 
     pub fn node_prefix(&self) -> u8 {
         self.node_prefix
+    }
+
+    /// There are at least 256 shares, which is more than a local cluster has nodes.
+    pub fn node_prefix_v6(&self) -> u8 {
+        (self.subnet_v6.prefix_len() + 8).max(64)
+    }
+
+    /// The IPv6 share that goes with one of [`Self::ranges`].
+    pub fn range_v6(&self, range: Ipv4Net) -> Ipv6Net {
+        let number = (range.network().to_bits() - self.subnet.network().to_bits()) >> (32 - self.node_prefix);
+        let start = self.subnet_v6.network().to_bits() | u128::from(number) << (128 - self.node_prefix_v6());
+        Ipv6Net::new_assert(start.into(), self.node_prefix_v6())
     }
 
     pub fn nodes(&self) -> usize {

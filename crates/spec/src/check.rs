@@ -5,7 +5,7 @@ use std::path::{Component, Path};
 
 use crate::model::is_default;
 use crate::overlay::{MTUS, is_weave_password};
-use crate::{Cluster, Network, Node, Port};
+use crate::{Cluster, Naming, Network, Node, Patch, Port};
 
 /// Nodes' containers take their addresses from half of a /24.
 pub(crate) const MAX_LOCAL_NODES: usize = 100;
@@ -60,6 +60,7 @@ impl Cluster {
         self.storage.check_nfs(self.is_local())?;
         self.network.check_plugin()?;
         self.check_registries()?;
+        check_patches(&self.patches)?;
         let (mut names, mut hosts, mut addresses) = (HashSet::new(), HashSet::new(), HashSet::new());
         let mut ports = Vec::new();
         for (index, node) in self.nodes.iter().enumerate() {
@@ -137,10 +138,18 @@ impl Cluster {
             ("storage.share", self.storage.share.is_some(), true),
             ("network.offline", self.network.offline, true),
             ("network.apiPort", self.network.api_port.is_some(), true),
+            ("network.apiAddress", self.network.api_address.is_some(), true),
+            ("network.dnsSearch", self.network.dns_search.is_some(), true),
+            ("network.ipFamily", self.network.ip_family.has_ipv6(), true),
+            ("naming", self.naming == Naming::Kind, true),
             ("api.endpoint", self.api.endpoint.is_some(), false),
             ("ssh", !is_default(&self.ssh), false),
             ("system", !is_default(&self.system), false),
         ])?;
+        if self.network.ip_family.has_ipv6() && self.network.plugin.is_third_party() {
+            let hint = "use the built-in network, or `plugin: none` and a manifest of your own";
+            return problem("network.ipFamily", format!("we set up {} for IPv4 only", self.network.plugin), hint);
+        }
         if self.api_server_port() == crate::PROXY_PORT {
             return problem("api.port", "port 7443 is each node's own proxy", "choose another");
         }
@@ -166,9 +175,13 @@ impl Cluster {
 
     fn check_subnets(&self) -> Result<(), Problem> {
         let (pods, services) = (self.network.pod_subnet, self.network.service_subnet);
-        for (field, subnet, prefixes) in
-            [("network.podSubnet", pods, 8..=28), ("network.serviceSubnet", services, 12..=28)]
-        {
+        let (pods_v6, services_v6) = (self.network.pod_subnet_v6, self.network.service_subnet_v6);
+        for (field, subnet, prefixes) in [
+            ("network.podSubnet", ipnet::IpNet::from(pods), 8..=28),
+            ("network.serviceSubnet", services.into(), 12..=28),
+            ("network.podSubnetV6", pods_v6.into(), 48..=112),
+            ("network.serviceSubnetV6", services_v6.into(), 108..=124),
+        ] {
             if !prefixes.contains(&subnet.prefix_len()) {
                 let hint = format!("use a prefix length from /{} to /{}", prefixes.start(), prefixes.end());
                 return problem(field, format!("the subnet {subnet} is not of a usable size"), hint);
@@ -178,9 +191,11 @@ impl Cluster {
                 return problem(field, message, format!("write {}", subnet.trunc()));
             }
         }
-        if pods.contains(&services) || services.contains(&pods) {
-            let message = format!("the pod subnet {pods} and the service subnet {services} overlap");
-            return problem("network.podSubnet", message, "give them separate ranges");
+        for (pods, services) in self.network.pod_subnets().into_iter().zip(self.network.service_subnets()) {
+            if pods.contains(&services) || services.contains(&pods) {
+                let message = format!("the pod subnet {pods} and the service subnet {services} overlap");
+                return problem("network.podSubnet", message, "give them separate ranges");
+            }
         }
         let room = self.pod_capacity().nodes();
         if self.nodes.len() > room {
@@ -196,14 +211,16 @@ impl Cluster {
 
     fn check_node<'a>(&self, node: &'a Node, taken: &mut Vec<&'a Port>) -> Result<(), Problem> {
         for (index, port) in node.ports.iter().enumerate() {
+            let Some(host_port) = port.host_port else { continue };
             let clashes = |other: &&Port| {
                 (other.host_port, other.protocol) == (port.host_port, port.protocol)
+                    && other.address.is_ipv4() == port.address.is_ipv4()
                     && (other.address == port.address
                         || other.address.is_unspecified()
                         || port.address.is_unspecified())
             };
-            if taken.iter().any(clashes) || self.network.api_port == Some(port.host_port) {
-                let message = format!("host port {} is published twice", port.host_port);
+            if taken.iter().any(clashes) || self.network.api_port == port.host_port {
+                let message = format!("host port {host_port} is published twice");
                 return problem(
                     format!("ports.{index}.hostPort"),
                     message,
@@ -211,6 +228,11 @@ impl Cluster {
                 );
             }
             taken.push(port);
+        }
+        check_patches(&node.patches)?;
+        if let Some(index) = node.patches.iter().position(|patch| patch.target.is_shared()) {
+            let hint = "move the patch to the cluster's own `patches`";
+            return problem(format!("patches.{index}.target"), "all the nodes share this document", hint);
         }
         // The kubelet's flags pass through a file that is split at white space.
         if let Some((name, _)) = node
@@ -243,13 +265,23 @@ impl Cluster {
     }
 }
 
+fn check_patches(patches: &[Patch]) -> Result<(), Problem> {
+    match patches.iter().enumerate().find_map(|(index, patch)| Some((index, patch.json_patch().err()?))) {
+        Some((index, reason)) => problem(
+            format!("patches.{index}.operations"),
+            format!("this is not a JSON patch: {reason}"),
+            "each operation has `op` and `path`, and most have `value`",
+        ),
+        None => Ok(()),
+    }
+}
+
 /// Refuses a mount that would hide the node's own system, or put the user's files where the node
 /// writes and cleans up.
 fn check_mount_point(field: &str, path: &Path) -> Result<(), Problem> {
     const RUNTIME: &str = "/var/lib/containerd";
-    const NEEDED: [&str; 21] = [
+    const NEEDED: [&str; 19] = [
         "/bin",
-        "/dev",
         "/etc/cni",
         "/etc/kubernetes",
         "/etc/kubewright",
@@ -268,7 +300,6 @@ fn check_mount_point(field: &str, path: &Path) -> Result<(), Problem> {
         RUNTIME,
         "/var/lib/kubelet",
         "/var/lib/kubewright",
-        "/var/log",
     ];
     let shown = path.display();
     if !path.is_absolute() || path.components().any(|part| part == Component::ParentDir) {

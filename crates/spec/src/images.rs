@@ -49,6 +49,17 @@ pub struct Addons {
     /// An image registry on the control planes.
     #[serde(skip_serializing_if = "is_default")]
     pub registry: Option<RegistryAddon>,
+    /// An ingress controller on ports 80 and 443 of its nodes.
+    #[serde(skip_serializing_if = "is_default")]
+    pub ingress: Option<IngressAddon>,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", deny_unknown_fields, default)]
+pub struct IngressAddon {
+    /// The labels of the nodes to run on. By default, the nodes that publish port 80 or 443, or else all that take workloads.
+    #[serde(skip_serializing_if = "is_default")]
+    pub node_selector: std::collections::BTreeMap<crate::LabelKey, crate::LabelValue>,
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]

@@ -9,9 +9,12 @@ mod file;
 mod hosts;
 mod images;
 mod kubernetes;
+mod machine;
 mod model;
 mod names;
+mod network;
 mod overlay;
+mod patches;
 mod secret;
 mod selector;
 mod storage;
@@ -20,16 +23,20 @@ pub mod yaml;
 
 pub use capacity::PodCapacity;
 pub use check::Problem;
+pub use file::kind::NodeImage;
 pub use file::lima::{self, NodeList};
 pub use file::{Content, Surroundings, read, read_any, sample, schema, write};
 pub use hosts::{
     CertificateName, Endpoint, Firewall, FlagName, HostName, Login, PortRange, Quantity, Selinux, System, UserName,
 };
-pub use images::{Addons, ImageName, Registry, RegistryAddon, RegistryPath, image_list};
+pub use images::{Addons, ImageName, IngressAddon, Registry, RegistryAddon, RegistryPath, image_list};
 pub use kubernetes::{LabelKey, LabelValue, Taint, TaintEffect};
-pub use model::{Api, Cluster, Mount, Network, Node, PROXY_PORT, Port, Protocol, Role, Runtime, Source, Tool};
-pub use names::{ClusterName, Invalid, NodeName, RegistryName};
+pub use machine::{Mount, Port, Propagation, Protocol};
+pub use model::{Api, Cluster, Node, PROXY_PORT, Role, Runtime, Source, Tool};
+pub use names::{ClusterName, Invalid, Naming, NodeName, RegistryName};
+pub use network::{Domain, IpFamily, Network, ProxyMode};
 pub use overlay::{Plugin, PluginParameters};
+pub use patches::{Patch, PatchTarget};
 pub use secret::Secret;
 pub use selector::{LabelEdit, Selector};
 pub use storage::{ClassName, Clients, Export, NfsClass, ServerPath, Storage};

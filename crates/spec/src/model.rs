@@ -4,18 +4,17 @@
 
 use std::collections::BTreeMap;
 use std::fmt;
-use std::net::{IpAddr, Ipv4Addr};
+use std::net::Ipv4Addr;
 use std::num::NonZeroU16;
 use std::path::PathBuf;
 
-use ipnet::Ipv4Net;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::yaml::values::{flag, number, optional_number};
+use crate::yaml::values::{flag, optional_number};
 use crate::{
-    Addons, CertificateName, ClusterName, Endpoint, FlagName, HostName, LabelKey, LabelValue, Login, NodeName, Plugin,
-    PodCapacity, Registry, RegistryPath, Secret, Storage, System, Taint, Version,
+    Addons, CertificateName, ClusterName, Endpoint, FlagName, HostName, LabelKey, LabelValue, Login, Mount, Naming,
+    Network, NodeName, Patch, PodCapacity, Port, Registry, RegistryPath, Storage, System, Taint, Version,
 };
 
 /// The port of each node's own way to the API, on its loopback.
@@ -29,6 +28,8 @@ pub(crate) fn is_default<T: Default + PartialEq>(value: &T) -> bool {
 #[serde(rename_all = "camelCase")]
 pub struct Cluster {
     pub name: ClusterName,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub naming: Naming,
     #[serde(default, skip_serializing_if = "is_default")]
     pub labels: BTreeMap<LabelKey, LabelValue>,
     pub kubernetes_version: Version,
@@ -46,6 +47,12 @@ pub struct Cluster {
     pub image_registry: Option<RegistryPath>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub addons: Addons,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub ca_files: Vec<PathBuf>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub feature_gates: BTreeMap<FlagName, bool>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub patches: Vec<Patch>,
     /// For hosts that are added later. Each node that exists has its own.
     #[serde(default, skip_serializing_if = "is_default")]
     pub ssh: Login,
@@ -58,13 +65,18 @@ pub struct Cluster {
 impl Cluster {
     /// A cluster of nodes with default names and no other settings.
     pub fn plain(name: ClusterName, version: Version, control_planes: usize, workers: usize) -> Self {
+        Self::named(Naming::default(), name, version, control_planes, workers)
+    }
+
+    pub fn named(naming: Naming, name: ClusterName, version: Version, control_planes: usize, workers: usize) -> Self {
         let group = |role, count| (1..=count).map(move |number| (role, number));
         let nodes = group(Role::ControlPlane, control_planes)
             .chain(group(Role::Worker, workers))
-            .map(|(role, number)| Node::plain(NodeName::numbered(&name, role, number), role))
+            .map(|(role, number)| Node::plain(naming.node(&name, role, number), role))
             .collect();
         Self {
             name,
+            naming,
             labels: BTreeMap::new(),
             kubernetes_version: version,
             source: Source::default(),
@@ -76,6 +88,9 @@ impl Cluster {
             runtime: Runtime::default(),
             image_registry: None,
             addons: Addons::default(),
+            ca_files: Vec::new(),
+            feature_gates: BTreeMap::new(),
+            patches: Vec::new(),
             ssh: Login::default(),
             system: System::default(),
             tool: Tool::default(),
@@ -100,9 +115,11 @@ impl Cluster {
         self.nodes.iter().filter(|node| node.role == Role::ControlPlane)
     }
 
-    /// In a local cluster of one or two nodes, or with no worker, a control plane is too much to spare.
+    /// In a local cluster of one or two nodes, or with no worker, a control plane is too much to spare. kind spares it
+    /// beside one worker.
     pub fn control_planes_take_workloads(&self) -> bool {
-        self.is_local() && (self.nodes.len() <= 2 || self.nodes.iter().all(|node| node.role == Role::ControlPlane))
+        let is_small = self.nodes.len() <= 2 && self.naming != Naming::Kind;
+        self.is_local() && (is_small || self.nodes.iter().all(|node| node.role == Role::ControlPlane))
     }
 
     /// The cluster's own, and then those that hosts have besides.
@@ -128,6 +145,8 @@ pub struct Node {
     #[serde(default, skip_serializing_if = "is_default")]
     pub kubelet_args: BTreeMap<FlagName, String>,
     #[serde(default, skip_serializing_if = "is_default")]
+    pub patches: Vec<Patch>,
+    #[serde(default, skip_serializing_if = "is_default")]
     pub host: Option<HostName>,
     /// `name` only stands in for the host's own name, which is not known yet.
     #[serde(skip)]
@@ -150,6 +169,7 @@ impl Node {
             ports: Vec::new(),
             mounts: Vec::new(),
             kubelet_args: BTreeMap::new(),
+            patches: Vec::new(),
             host: None,
             unnamed: false,
             address: None,
@@ -192,81 +212,6 @@ impl fmt::Display for Role {
             Self::Worker => "worker",
         })
     }
-}
-
-/// A port of a node's container, published on the engine's host.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "camelCase", deny_unknown_fields)]
-pub struct Port {
-    /// The port on the engine's host.
-    #[serde(deserialize_with = "number")]
-    pub host_port: NonZeroU16,
-    /// The port on the node: a pod's `hostPort`, or a Service's `nodePort`.
-    #[serde(deserialize_with = "number")]
-    pub node_port: NonZeroU16,
-    /// The host address to listen on.
-    #[serde(default = "loopback")]
-    pub address: IpAddr,
-    #[serde(default)]
-    pub protocol: Protocol,
-}
-
-fn loopback() -> IpAddr {
-    Ipv4Addr::LOCALHOST.into()
-}
-
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "lowercase")]
-pub enum Protocol {
-    #[default]
-    #[serde(alias = "TCP")]
-    Tcp,
-    #[serde(alias = "UDP")]
-    Udp,
-}
-
-/// A file or folder of the host, mounted in a node's container.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "camelCase", deny_unknown_fields)]
-pub struct Mount {
-    /// The path on the host. A relative one starts at the cluster file's folder.
-    pub host_path: PathBuf,
-    /// The absolute path in the node.
-    pub node_path: PathBuf,
-    #[serde(default, skip_serializing_if = "is_default", deserialize_with = "flag")]
-    pub read_only: bool,
-}
-
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "camelCase", deny_unknown_fields, default)]
-pub struct Network {
-    /// The addresses of pods. Fixed at creation.
-    #[serde(with = "subnet")]
-    #[schemars(with = "String")]
-    pub pod_subnet: Ipv4Net,
-    /// The addresses of Services. Fixed at creation.
-    #[serde(with = "subnet")]
-    #[schemars(with = "String")]
-    pub service_subnet: Ipv4Net,
-    /// How many nodes the pod subnet must have room for. Fixed at creation.
-    #[serde(deserialize_with = "number")]
-    pub max_nodes: NonZeroU16,
-    /// The loopback port on which the API is published. A free one is chosen by default.
-    #[serde(skip_serializing_if = "Option::is_none", deserialize_with = "optional_number", default)]
-    pub api_port: Option<NonZeroU16>,
-    /// Let nothing out of the nodes.
-    #[serde(skip_serializing_if = "is_default", deserialize_with = "flag")]
-    pub offline: bool,
-    /// The pod network.
-    #[serde(skip_serializing_if = "is_default")]
-    pub plugin: Plugin,
-    /// Weave Net's password.
-    #[serde(skip_serializing)]
-    #[schemars(with = "Option<String>")]
-    pub plugin_password: Option<Secret>,
-    /// The MTU of pods. By default, the nodes' own less what the pod network adds to a packet.
-    #[serde(skip_serializing_if = "Option::is_none", deserialize_with = "optional_number")]
-    pub mtu: Option<NonZeroU16>,
 }
 
 /// Where Kubernetes' programs and images come from.
@@ -333,56 +278,4 @@ pub struct Tool {
     pub verbosity: u8,
     #[serde(skip_serializing_if = "is_default", deserialize_with = "optional_number")]
     pub serial: Option<NonZeroU16>,
-}
-
-impl Default for Network {
-    fn default() -> Self {
-        Self {
-            pod_subnet: Ipv4Net::new_assert(Ipv4Addr::new(10, 244, 0, 0), 16),
-            service_subnet: Ipv4Net::new_assert(Ipv4Addr::new(10, 96, 0, 0), 16),
-            max_nodes: const { NonZeroU16::new(64).unwrap() },
-            api_port: None,
-            offline: false,
-            plugin: Plugin::Builtin,
-            plugin_password: None,
-            mtu: None,
-        }
-    }
-}
-
-impl Network {
-    /// The cluster's DNS Service has the tenth address, as under kubeadm.
-    pub fn dns_address(&self) -> Ipv4Addr {
-        Ipv4Addr::from_bits(self.service_subnet.network().to_bits() + 10)
-    }
-}
-
-/// A subnet in a file, with an error that shows the right form.
-pub(crate) mod subnet {
-    use std::str::FromStr;
-
-    use ipnet::Ipv4Net;
-    use serde::{Deserializer, Serializer};
-
-    struct Written(Ipv4Net);
-
-    impl FromStr for Written {
-        type Err = crate::Invalid;
-
-        fn from_str(text: &str) -> Result<Self, Self::Err> {
-            text.parse().map(Self).map_err(|_| crate::Invalid {
-                what: "subnet",
-                value: text.to_owned(),
-                rule: "write an IPv4 address and a prefix length, such as 10.244.0.0/16",
-            })
-        }
-    }
-
-    pub fn serialize<S: Serializer>(subnet: &Ipv4Net, out: S) -> Result<S::Ok, S::Error> {
-        out.collect_str(subnet)
-    }
-
-    pub fn deserialize<'de, D: Deserializer<'de>>(input: D) -> Result<Ipv4Net, D::Error> {
-        crate::yaml::values::parsed(input).map(|Written(subnet)| subnet)
-    }
 }

@@ -99,11 +99,11 @@ checked_text!(
     /// A cluster's name, which is also the name of its folder in the state.
     ClusterName,
     "cluster name",
-    "use up to 40 letters, digits, `-` and `_`, with a letter or digit at each end \
+    "use up to 48 letters, digits, `-`, `_` and `.`, with a letter or digit at each end \
      (`packages`, `images` and `auditLog` are reserved)",
     |text| {
         let reserved = ["packages", "images", "auditLog"];
-        is_word(text, "-_", 40) && !reserved.iter().any(|name| name.eq_ignore_ascii_case(text))
+        text.len() <= 48 && text.split('.').all(|part| is_word(part, "-_", 48)) && !reserved.iter().any(|name| name.eq_ignore_ascii_case(text))
     }
 );
 
@@ -134,14 +134,32 @@ impl NodeName {
         let name = host.as_str().to_ascii_lowercase().replace('_', "-");
         Self(name[..name.len().min(63)].trim_end_matches(['-', '.']).to_owned())
     }
+}
 
+/// Whose habits a cluster's names follow.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, serde::Serialize, serde::Deserialize, schemars::JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum Naming {
+    #[default]
+    Kubewright,
+    /// kind's names for the nodes and the context, and a place on the engine's network `kind`.
+    Kind,
+}
+
+impl Naming {
     /// The name of a cluster's `number`th node of a role, when the user gives none.
-    pub fn numbered(cluster: &ClusterName, role: crate::Role, number: usize) -> Self {
-        let stem = match role {
-            crate::Role::ControlPlane => "cp",
-            crate::Role::Worker => "worker",
+    pub fn node(self, cluster: &ClusterName, role: crate::Role, number: usize) -> NodeName {
+        let own = match (self, role) {
+            (Self::Kubewright, crate::Role::ControlPlane) => format!("cp{number}"),
+            (Self::Kind, _) if number == 1 => role.to_string(),
+            _ => format!("{role}{number}"),
         };
-        Self(format!("{}-{stem}{number}", cluster.dns_label()))
+        NodeName(format!("{}-{own}", cluster.dns_label()))
+    }
+
+    /// For a cluster that is given none.
+    pub fn cluster(self) -> ClusterName {
+        if self == Self::Kind { ClusterName("kind".to_owned()) } else { ClusterName::default() }
     }
 }
 
@@ -172,8 +190,10 @@ mod tests {
 
     #[test]
     fn the_longest_cluster_name_still_gives_a_node_name() {
-        let cluster: ClusterName = format!("A_{}", "b".repeat(38)).parse().unwrap();
-        let node = NodeName::numbered(&cluster, crate::Role::Worker, 5000);
-        assert_eq!(node.as_str().parse(), Ok(node));
+        let cluster: ClusterName = format!("A_{}", "b".repeat(46)).parse().unwrap();
+        let ours = Naming::Kubewright.node(&cluster, crate::Role::Worker, 5000);
+        for node in [ours, Naming::Kind.node(&cluster, crate::Role::ControlPlane, 9)] {
+            assert_eq!(node.as_str().parse(), Ok(node));
+        }
     }
 }

@@ -31,10 +31,13 @@ storage:
 
 fn read(bytes: impl AsRef<[u8]>) -> Result<Cluster, FileError> {
     let surroundings = Surroundings {
+        default_name: None,
         folder: "/projects/shop".into(),
         home: Some("/home/ops".into()),
         name: None,
-        default_name: "dev".parse().unwrap(),
+        naming: Default::default(),
+        working_folder: "/work".into(),
+        on_windows: false,
         default_version: Version::new(1, 34, 3),
         default_runtime: Default::default(),
     };

@@ -16,10 +16,13 @@ const NODES: &str = "apiVersion: lima/nodeconfig/v1alpha1\nclusterName: Shop_1\n
 
 fn read(text: impl AsRef<[u8]>) -> Result<Content, FileError> {
     let surroundings = Surroundings {
+        default_name: None,
         folder: "/".into(),
         home: None,
         name: None,
-        default_name: Default::default(),
+        naming: Default::default(),
+        working_folder: "/work".into(),
+        on_windows: false,
         default_version: Version::new(1, 34, 3),
         default_runtime: Default::default(),
     };

@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 use super::{Run, User, eventually, outside};
 use crate::same;
 
-const BUSYBOX: &str = "kubewright.internal/busybox:1";
+pub const BUSYBOX: &str = "kubewright.internal/busybox:1";
 
 #[derive(Clone)]
 pub struct Cluster {

@@ -16,9 +16,9 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 
-pub use cluster::{Cluster, common_cluster, retire_common_cluster};
+pub use cluster::{BUSYBOX, Cluster, common_cluster, retire_common_cluster};
 pub use process::{Background, Run};
-pub use user::User;
+pub use user::{User, static_busybox};
 
 pub fn is_sealed() -> bool {
     std::env::var_os("KUBEWRIGHT_LAB").is_some()
@@ -48,6 +48,17 @@ pub fn tool(line: &str) -> Command {
 
 pub fn docker(arguments: &str) -> Result<String> {
     tool(&format!("docker {arguments}")).ok()
+}
+
+/// Ends the lab's own engine, with its containers. It starts again by itself, and this returns as it does.
+pub fn restart_engine() -> Result<()> {
+    anyhow::ensure!(is_sealed(), "this is not the lab's engine");
+    let process = std::fs::read_to_string("/run/docker.pid")?;
+    tool(&format!("kill {process}")).ok()?;
+    while std::path::Path::new("/proc").join(process.trim()).exists() {
+        std::thread::sleep(Duration::from_millis(20));
+    }
+    Ok(())
 }
 
 /// The containers, networks and volumes on the engine, but for its own.

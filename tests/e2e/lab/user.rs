@@ -85,6 +85,12 @@ impl User {
         self.command(&program(), arguments)
     }
 
+    /// The same, through a link named `kind`.
+    pub fn kind(&self, arguments: &str) -> Command {
+        let _ = std::os::unix::fs::symlink(program(), self.path("kind"));
+        self.command(&self.path("kind"), arguments)
+    }
+
     /// Any program, run as this user would.
     pub fn command(&self, program: &Path, arguments: &str) -> Command {
         let mut command = Command::new(program);

@@ -29,6 +29,25 @@ pub fn load() -> Result<()> {
     same!(run("saved", "main-worker1")?, "saved\n");
     same!(cluster.on_node("worker2", "ctr -n k8s.io images list -q name~=saved").ok()?, "");
 
+    // Of an index, an engine saves only the platforms that it has pulled.
+    let partial = r#"mkdir -p blobs/sha256; put() { cat >new; sum=$(sha256sum new | cut -c -64); size=$(wc -c <new); mv new blobs/sha256/$sum
+            printf '{"mediaType": "application/vnd.oci.image.%s", "digest": "sha256:%s", "size": %s%s}' "$1" $sum $size "$2"; }
+        layer=$(put layer.v1.tar <layer.tar)
+        config=$(echo '{"os": "linux", "architecture": "amd64", "rootfs": {"type": "layers", "diff_ids": ["'$(echo "$layer" | cut -d '"' -f 8)'"]}}' | put config.v1+json)
+        own=$(echo '{"schemaVersion": 2, "config": '$config', "layers": ['$layer']}' | put manifest.v1+json ', "platform": {"os": "linux", "architecture": "amd64"}')
+        other=$(echo "$own" | sed 's/amd64/arm64/; s/sha256:..../sha256:0000/')
+        index=$(echo '{"schemaVersion": 2, "manifests": ['$other, $own']}' | put index.v1+json ', "annotations": {"io.containerd.image.name": "docker.io/library/partial:1"}')
+        echo '{"schemaVersion": 2, "manifests": ['$index']}' >index.json; tar -cf partial.tar index.json blobs"#;
+    let layer =
+        format!("docker export $(docker create --name donor saved:1 true) >layer.tar; docker rm donor; {partial}");
+    tool("sh -ec").arg(layer).current_dir(cluster.user.home()).ok()?;
+    cluster.kubewright("load image-archive partial.tar").ok()?;
+    same!(run("partial", "main-worker2")?, "saved\n");
+    mentions!(
+        cluster.kubewright("load image-archive partial.tar -v").says(0)?,
+        "main-worker1 has these images already"
+    );
+
     mentions!(cluster.kubewright("load docker-image absent:1").says(1)?, "the engine has no image absent:1");
     mentions!(cluster.kubewright("load image-archive cluster.yaml").says(1)?, "could not load images into");
     mentions!(cluster.kubewright("load docker-image built:1 --nodes nine").says(2)?, "has no node nine");

@@ -5,11 +5,16 @@ mod bundles;
 mod certificates;
 mod changes;
 mod commands;
+mod company;
+mod engines;
 mod faults;
 mod files;
 mod fleets;
 mod hosts;
 mod images;
+mod ingress;
+mod kind;
+pub mod kind_files;
 mod life;
 mod lima;
 mod manual;
@@ -41,9 +46,13 @@ pub enum Needs {
     Manifests,
     /// As `Time`, and programs from conda-forge.
     Tools,
+    /// Other projects' kind files.
+    KindFiles,
+    /// As `Time`, and those files.
+    KindClusters,
 }
 
-use Needs::{Crio, Engine, Manifests, Nothing, Time, Tools};
+use Needs::{Crio, Engine, KindClusters, KindFiles, Manifests, Nothing, Time, Tools};
 
 type Scenario = fn() -> anyhow::Result<()>;
 
@@ -52,6 +61,9 @@ pub const ALL: &[(&str, Needs, Scenario)] = &[
     ("bad-usage", Nothing, files::bad_usage),
     ("released-state", Nothing, files::released_state),
     ("lima-files", Nothing, lima::files),
+    ("kind-files", Nothing, kind_files::as_people_save_them),
+    ("kind-corpus-verdicts", KindFiles, kind_files::verdicts),
+    ("engines-found", Nothing, engines::found),
     ("released-backup", Nothing, backups::released_backup),
     ("released-and-damaged-bundles", Nothing, bundles::released_and_damaged),
     ("overlays-listed", Nothing, overlays::listed),
@@ -90,6 +102,7 @@ pub const ALL: &[(&str, Needs, Scenario)] = &[
     ("killed-and-resumed", Engine, life::killed_and_resumed),
     ("stop-prune-start-delete", Engine, life::stop_prune_start_delete),
     ("local-control-planes", Engine, life::local_control_planes),
+    ("kind-guide", Engine, kind::guide),
     ("nfs-driver", Engine, nfs::driver),
     ("crio-and-back", Crio, runtimes::there_and_back),
     ("crio-on-hosts", Crio, runtimes::on_hosts),
@@ -119,6 +132,14 @@ pub const ALL: &[(&str, Needs, Scenario)] = &[
     ("nfs-on-kubernetes", Time, nfs_kubernetes::pods),
     ("nfs-on-nomad", Tools, nfs_nomad::story),
     ("database", Tools, storage::database),
+    ("kind-restarts", Time, kind::restarts),
+    ("kind-habits", Time, kind::habits),
+    ("kind-corpus-boots", KindClusters, kind_files::boots),
+    ("ingress-on-hosts", Time, ingress::on_hosts),
+    ("company-network", Time, company::proxy_and_authority),
+    ("engine-podman", Time, engines::podman),
+    ("engine-apart", Time, engines::apart),
+    ("engine-cgroup-v2", Time, engines::cgroup_v2),
     ("ssh-dnf-and-zypper", Time, hosts::dnf_and_zypper),
     ("ssh-virtual-machine", Time, hosts::virtual_machine),
     ("debian-root-on-the-engine", Time, images::debian_root_on_the_engine),

@@ -9,13 +9,13 @@ const PATIENCE: Duration = Duration::from_millis(250);
 const PAUSE: Duration = Duration::from_millis(50);
 
 pub async fn await_answer(server: SocketAddr, name: &str, limit: Duration) -> anyhow::Result<()> {
-    // One question for an IPv4 address, with recursion asked for.
+    // One question for an address of the server's own family, with recursion asked for.
     let mut query = vec![b'k', b'w', 1, 0, 0, 1, 0, 0, 0, 0, 0, 0];
     for label in name.split_terminator('.') {
         query.push(u8::try_from(label.len())?);
         query.extend(label.bytes());
     }
-    query.extend([0, 0, 1, 0, 1]);
+    query.extend([0, 0, if server.is_ipv4() { 1 } else { 28 }, 0, 1]);
 
     let start = Instant::now();
     loop {

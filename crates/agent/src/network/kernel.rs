@@ -2,10 +2,11 @@
 
 use anyhow::Context;
 use futures::TryStreamExt;
-use ipnet::Ipv4Net;
+use ipnet::{IpNet, Ipv4Net};
 use rtnetlink::RouteMessageBuilder;
 use rtnetlink::packet_route::route::{RouteAddress, RouteAttribute, RouteHeader, RouteMessage, RouteProtocol};
-use std::net::Ipv4Addr;
+use std::collections::BTreeMap;
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
 use super::Routes;
 use super::tunnel::Tunnel;
@@ -22,10 +23,47 @@ impl Kernel {
         Ok(Self(handle))
     }
 
-    /// Neighbours are reached directly, and others through the tunnel. `own` is this node's range and address.
+    /// `own` are this node's ranges and addresses.
     ///
     /// Tries every change, so that one bad node cuts off no other, and returns the last failure.
-    pub async fn set_routes(&self, own: Option<(Ipv4Net, Ipv4Addr)>, wanted: &Routes) -> anyhow::Result<()> {
+    pub async fn set_routes(&self, own: &Routes, wanted: &Routes) -> anyhow::Result<()> {
+        let v4 = |route: (&IpNet, &IpAddr)| match route {
+            (IpNet::V4(range), IpAddr::V4(address)) => Some((*range, *address)),
+            _ => None,
+        };
+        let outcome = self.set_v4(own.iter().find_map(v4), &wanted.iter().filter_map(v4).collect()).await;
+        if own.values().any(IpAddr::is_ipv6) { self.set_v6(wanted).await.and(outcome) } else { outcome }
+    }
+
+    /// Only local clusters have IPv6, and their nodes are all neighbours.
+    async fn set_v6(&self, wanted: &Routes) -> anyhow::Result<()> {
+        let table = self.0.route().get(RouteMessageBuilder::<Ipv6Addr>::new().build()).execute();
+        let table: Vec<RouteMessage> = table.try_collect().await.context("listing routes")?;
+        let is_wanted = |found: &RouteAttribute| match found {
+            RouteAttribute::Destination(RouteAddress::Inet6(to)) => wanted.keys().any(|range| range.addr() == *to),
+            _ => false,
+        };
+        let mut outcome = Ok(());
+        for route in
+            table.into_iter().filter(|own| own.header.protocol == OURS && !own.attributes.iter().any(is_wanted))
+        {
+            outcome = self.0.route().del(route).execute().await.context("removing a route").and(outcome);
+        }
+        for route in wanted {
+            let (IpNet::V6(range), IpAddr::V6(address)) = route else { continue };
+            let route = RouteMessageBuilder::<Ipv6Addr>::new().destination_prefix(range.network(), range.prefix_len());
+            let set = self.0.route().add(route.protocol(OURS).gateway(*address).build()).replace().execute().await;
+            outcome = set.context(format!("routing {range} to {address}")).and(outcome);
+        }
+        outcome
+    }
+
+    /// Neighbours are reached directly, and others through the tunnel.
+    async fn set_v4(
+        &self,
+        own: Option<(Ipv4Net, Ipv4Addr)>,
+        wanted: &BTreeMap<Ipv4Net, Ipv4Addr>,
+    ) -> anyhow::Result<()> {
         let table = self.0.route().get(RouteMessageBuilder::<Ipv4Addr>::new().build()).execute();
         let table: Vec<RouteMessage> = table.try_collect().await.context("listing routes")?;
         let main = table.into_iter().filter(|route| route.header.table == RouteHeader::RT_TABLE_MAIN);

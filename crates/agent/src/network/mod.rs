@@ -8,32 +8,32 @@ mod policy;
 mod tunnel;
 
 use std::collections::BTreeMap;
-use std::net::Ipv4Addr;
+use std::net::IpAddr;
 
-use ipnet::Ipv4Net;
+use ipnet::IpNet;
 use k8s_openapi::api::core::v1::Node;
 use kube::ResourceExt;
 
 /// For each range of pod addresses, the address of the node that has it.
-type Routes = BTreeMap<Ipv4Net, Ipv4Addr>;
+type Routes = BTreeMap<IpNet, IpAddr>;
 
 #[cfg(target_os = "linux")]
 pub async fn run(own_name: &str) -> anyhow::Result<()> {
     let watches = crate::watch::Watches::in_cluster()?;
     let kernel = kernel::Kernel::open()?;
     let nodes = watches.all::<Node>().await?;
-    let own = || nodes.find(|node| node.name_any() == own_name).and_then(|node| routes_to(&node).pop_first());
+    let own = || nodes.find(|node| node.name_any() == own_name).map(|node| routes_to(&node)).unwrap_or_default();
     let route = async {
         loop {
             let others = nodes.state().into_iter().filter(|node| node.name_any() != own_name);
             let wanted: Routes = others.flat_map(|node| routes_to(&node)).collect();
-            let outcome = kernel.set_routes(own(), &wanted).await.inspect_err(|error| tracing::warn!("{error:#}"));
+            let outcome = kernel.set_routes(&own(), &wanted).await.inspect_err(|error| tracing::warn!("{error:#}"));
             watches.next_round(outcome.is_ok()).await;
         }
     };
     tokio::select! {
         never = route => never,
-        failed = policy::enforce(own_name, || own().map(|(range, _)| range), watches.apart()) => failed,
+        failed = policy::enforce(own_name, || own().into_keys().collect(), watches.apart()) => failed,
     }
 }
 
@@ -44,8 +44,12 @@ pub async fn run(_: &str) -> anyhow::Result<()> {
 
 /// Nothing, until the node has both an address and a range.
 fn routes_to(node: &Node) -> Routes {
-    let addresses = node.status.iter().filter_map(|status| status.addresses.as_ref()).flatten();
-    let address = addresses.filter(|found| found.type_ == "InternalIP").find_map(|found| found.address.parse().ok());
+    let route = |range: IpNet| Some((range, addresses(node).find(|own| own.is_ipv4() == range.addr().is_ipv4())?));
     let ranges = node.spec.iter().filter_map(|spec| spec.pod_cidrs.as_ref()).flatten();
-    ranges.filter_map(|range| range.parse().ok().zip(address)).collect()
+    ranges.filter_map(|range| route(range.parse().ok()?)).collect()
+}
+
+pub fn addresses(node: &Node) -> impl Iterator<Item = IpAddr> {
+    let all = node.status.iter().filter_map(|status| status.addresses.as_ref()).flatten();
+    all.filter(|found| found.type_ == "InternalIP").filter_map(|found| found.address.parse().ok())
 }

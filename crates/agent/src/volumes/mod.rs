@@ -15,7 +15,7 @@ use futures::stream::FuturesUnordered;
 use k8s_openapi::api::core::v1::{ObjectReference, PersistentVolume, PersistentVolumeClaim};
 use k8s_openapi::api::storage::v1::StorageClass;
 use kube::api::{DeleteParams, Patch, Preconditions};
-use kube::runtime::events::{Event, EventType, Recorder};
+use kube::runtime::events::{EventType, Recorder};
 use kube::runtime::reflector::{ObjectRef, Store};
 use kube::{Api, Resource, ResourceExt};
 use serde_json::{Value, json};
@@ -166,20 +166,8 @@ impl<B: Backend> Provisioner<B> {
         gone_is_fine(self.api.patch(name, &Default::default(), &release).await)
     }
 
-    async fn tell(&self, object: &ObjectReference, type_: EventType, reason: &str, mut note: String) {
-        const LONGEST_NOTE: usize = 1024;
-        tracing::info!("{}: {note}", object.name.as_deref().unwrap_or_default());
-        note.truncate(note.floor_char_boundary(LONGEST_NOTE));
-        let event = Event {
-            type_,
-            reason: reason.to_owned(),
-            note: Some(note),
-            action: "Provision".to_owned(),
-            secondary: None,
-        };
-        if let Err(error) = self.events.publish(&event, object).await {
-            tracing::warn!("publishing an event: {error}");
-        }
+    async fn tell(&self, object: &ObjectReference, type_: EventType, reason: &str, note: String) {
+        crate::events::publish(&self.events, object, type_, ["Provision", reason], note).await;
     }
 }
 

@@ -1,6 +1,8 @@
 //! Finding the engine as the docker client does, and saying why it cannot be used.
 
 use std::env;
+use std::io::ErrorKind;
+use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -8,34 +10,43 @@ use bollard::{API_DEFAULT_VERSION, Docker};
 use serde_json::Value;
 use sha2::{Digest, Sha256};
 
-use super::{Engine, own_words};
+use super::{Engine, own_words, products};
 use crate::{Error, Result};
 
-const DEFAULT_ENDPOINT: &str = "unix:///var/run/docker.sock";
 /// Committing or exporting a large image answers only when it is done.
 const REQUEST_SECONDS: u64 = 1800;
 const FIRST_ANSWER: Duration = Duration::from_secs(20);
 
 impl Engine {
-    /// The engine that `DOCKER_HOST` or the current docker context names, or else the usual one.
+    /// The engine that `DOCKER_HOST` or the current docker context names, or else the first at a usual socket.
     pub async fn from_env() -> Result<Self> {
-        let endpoint = setting("DOCKER_HOST").or_else(context_endpoint).unwrap_or_else(|| DEFAULT_ENDPOINT.to_owned());
+        Self::for_cluster(None, &[]).await
+    }
+
+    /// As [`Self::from_env`], but where nothing names one, the engine that it was `made_on`. If a virtual machine is yet
+    /// to be started, the error says how to give it these folders.
+    pub async fn for_cluster(made_on: Option<&str>, folders: &[&Path]) -> Result<Self> {
+        let named = setting("DOCKER_HOST").map(|endpoint| (endpoint, None)).or_else(context_endpoint);
+        let (named, context_keys) = named.unzip();
+        let named = named.or(made_on.filter(|endpoint| endpoint.starts_with("unix://")).map(str::to_owned));
+        let endpoint = named.clone().unwrap_or_else(usual_endpoint);
+        let own_keys = || setting("DOCKER_CERT_PATH").map_or_else(config_folder, PathBuf::from);
+        let keys = context_keys.flatten().or_else(|| setting("DOCKER_TLS_VERIFY").map(|_| own_keys()));
         let refuse = |reason: String| {
             let hint = if reason.to_lowercase().contains("permission denied") {
-                "let this user use the socket: `sudo usermod -aG docker $USER`, and log in again"
+                "let this user use the socket: `sudo usermod -aG docker $USER`, and log in again".to_owned()
             } else {
-                "start the engine (`sudo systemctl start docker`, or `colima start`), or point DOCKER_HOST at a running one"
+                products::how_to_start(named.as_deref(), folders)
             };
-            Error::NoEngine { endpoint: endpoint.clone(), reason, hint: hint.to_owned() }
+            Error::NoEngine { endpoint: endpoint.clone(), reason, hint }
         };
-        let api = match endpoint.split_once("://") {
-            Some(("unix", path)) => {
+        let api = match (endpoint.split_once("://"), keys) {
+            (Some(("unix", path)), _) => {
                 // Connecting by hand tells a missing socket from one in a folder that we may not enter.
-                std::os::unix::net::UnixStream::connect(path).map_err(|error| refuse(error.to_string()))?;
+                UnixStream::connect(path).map_err(|error| refuse(error.to_string()))?;
                 Docker::connect_with_unix(path, REQUEST_SECONDS, API_DEFAULT_VERSION)
             }
-            Some(("tcp", _)) if setting("DOCKER_TLS_VERIFY").is_some() => {
-                let folder = setting("DOCKER_CERT_PATH").map_or_else(config_folder, PathBuf::from);
+            (Some(("tcp", _)), Some(folder)) => {
                 let [key, certificate, authority] = ["key.pem", "cert.pem", "ca.pem"].map(|name| folder.join(name));
                 Docker::connect_with_ssl(
                     &endpoint,
@@ -46,7 +57,7 @@ impl Engine {
                     API_DEFAULT_VERSION,
                 )
             }
-            Some(("tcp", _)) => Docker::connect_with_http(&endpoint, REQUEST_SECONDS, API_DEFAULT_VERSION),
+            (Some(("tcp", _)), None) => Docker::connect_with_http(&endpoint, REQUEST_SECONDS, API_DEFAULT_VERSION),
             _ => {
                 return Err(Error::NoEngine {
                     endpoint,
@@ -58,15 +69,27 @@ impl Engine {
             }
         }
         .map_err(|error| refuse(own_words(&error)))?;
-        tokio::time::timeout(FIRST_ANSWER, api.ping())
+        let version = tokio::time::timeout(FIRST_ANSWER, api.version())
             .await
             .map_err(|_| refuse(format!("it did not answer in {} s", FIRST_ANSWER.as_secs())))?
             .map_err(|error| refuse(own_words(&error)))?;
-        Ok(Self { api, endpoint })
+        let is_podman = version.components.iter().flatten().any(|part| part.name.contains("Podman"));
+        Ok(Self { api, endpoint, is_podman })
     }
 }
 
-fn setting(name: &str) -> Option<String> {
+/// One that is closed to us is still named, if none is open, since that is then the thing to put right.
+fn usual_endpoint() -> String {
+    let sockets = products::usual_sockets();
+    let with =
+        |outcome| sockets.iter().find(|path| UnixStream::connect(path).err().map(|error| error.kind()) == outcome);
+    format!(
+        "unix://{}",
+        with(None).or_else(|| with(Some(ErrorKind::PermissionDenied))).unwrap_or(&sockets[0]).display()
+    )
+}
+
+pub(super) fn setting(name: &str) -> Option<String> {
     env::var(name).ok().filter(|value| !value.is_empty())
 }
 
@@ -74,12 +97,14 @@ fn config_folder() -> PathBuf {
     setting("DOCKER_CONFIG").map_or_else(|| env::home_dir().unwrap_or_default().join(".docker"), PathBuf::from)
 }
 
-fn context_endpoint() -> Option<String> {
+/// With the folder of its TLS keys, if it has one.
+fn context_endpoint() -> Option<(String, Option<PathBuf>)> {
     let field = |file: &Path, pointer: &str| {
         let document: Value = serde_json::from_slice(&std::fs::read(config_folder().join(file)).ok()?).ok()?;
         Some(document.pointer(pointer)?.as_str()?.to_owned())
     };
     let context = setting("DOCKER_CONTEXT").or_else(|| field(Path::new("config.json"), "/currentContext"))?;
-    let folder = Path::new("contexts/meta").join(hex::encode(Sha256::digest(context)));
-    field(&folder.join("meta.json"), "/Endpoints/docker/Host")
+    let id = hex::encode(Sha256::digest(context));
+    let endpoint = field(&Path::new("contexts/meta").join(&id).join("meta.json"), "/Endpoints/docker/Host")?;
+    Some((endpoint, Some(config_folder().join("contexts/tls").join(id).join("docker")).filter(|keys| keys.is_dir())))
 }

@@ -4,10 +4,12 @@ use std::collections::HashMap;
 
 use bollard::models::{
     ContainerCreateBody, DeviceMapping, EndpointIpamConfig, EndpointSettings, HostConfig, HostConfigCgroupnsModeEnum,
-    HostConfigLogConfig, Mount, MountType, NetworkingConfig, PortBinding, RestartPolicy, RestartPolicyNameEnum,
+    HostConfigLogConfig, Mount, MountBindOptions, MountBindOptionsPropagationEnum, MountType, NetworkingConfig,
+    PortBinding, RestartPolicy, RestartPolicyNameEnum,
 };
+use kw_spec::Propagation;
 
-use super::FINGERPRINT_LABEL;
+use super::{Engine, FINGERPRINT_LABEL};
 use crate::{MachineSpec, MountSource, MountSpec, Owner};
 
 /// How long systemd has to shut down before it is killed.
@@ -19,16 +21,19 @@ fn strings<const N: usize>(items: [&str; N]) -> Option<Vec<String>> {
 
 /// What `--privileged` gives, spelt out: that flag fails on an engine that lacks even one capability,
 /// and it would also show the node every device of the host.
-pub fn privileges(withheld: Option<&str>) -> HostConfig {
+pub fn privileges(engine: &Engine, withheld: Option<&str>) -> HostConfig {
     let device = |path: &str| DeviceMapping {
         path_on_host: Some(path.to_owned()),
         path_in_container: Some(path.to_owned()),
         cgroup_permissions: Some("rwm".to_owned()),
     };
+    let mut unconfined = vec!["seccomp=unconfined", "apparmor=unconfined", "label=disable"];
+    // Podman passes over the two lists of paths below.
+    unconfined.extend(engine.is_podman.then_some("unmask=ALL"));
     HostConfig {
         cap_add: strings(["ALL"]),
         cap_drop: withheld.map(|capability| vec![capability.to_owned()]),
-        security_opt: strings(["seccomp=unconfined", "apparmor=unconfined", "label=disable"]),
+        security_opt: Some(unconfined.into_iter().map(str::to_owned).collect()),
         masked_paths: Some(Vec::new()),
         readonly_paths: Some(Vec::new()),
         cgroupns_mode: Some(HostConfigCgroupnsModeEnum::PRIVATE),
@@ -36,31 +41,41 @@ pub fn privileges(withheld: Option<&str>) -> HostConfig {
         device_cgroup_rules: strings(["a *:* rwm"]),
         userns_mode: Some("host".to_owned()),
         init: Some(false),
+        // Podman's default of 2,048 processes would be for all of a node's pods together.
+        pids_limit: engine.is_podman.then_some(-1),
         ..HostConfig::default()
     }
 }
 
-pub fn machine(owner: &Owner, spec: &MachineSpec, withheld: Option<&str>) -> ContainerCreateBody {
+pub fn machine(engine: &Engine, owner: &Owner, spec: &MachineSpec, withheld: Option<&str>) -> ContainerCreateBody {
     let mut labels = owner.labels();
     labels.insert(FINGERPRINT_LABEL.to_owned(), spec.fingerprint());
 
     let mut bindings: HashMap<String, Option<Vec<PortBinding>>> = HashMap::new();
     for port in &spec.ports {
-        let key = format!("{}/{}", port.target, if port.udp { "udp" } else { "tcp" });
+        let key = format!("{}/{}", port.target, port.protocol.name());
         bindings.entry(key).or_default().get_or_insert_default().push(PortBinding {
             host_ip: Some(port.listen.ip().to_string()),
-            host_port: Some(port.listen.port().to_string()),
+            host_port: Some(if port.listen.port() == 0 { String::new() } else { port.listen.port().to_string() }),
         });
     }
     let endpoint = EndpointSettings {
-        ipam_config: Some(EndpointIpamConfig { ipv4_address: Some(spec.address.to_string()), ..Default::default() }),
+        ipam_config: Some(EndpointIpamConfig {
+            ipv4_address: Some(spec.address.to_string()),
+            ipv6_address: spec.address_v6.map(|address| address.to_string()),
+            ..Default::default()
+        }),
         ..Default::default()
     };
+    // To the engine, an empty list means its own domains, and a dot means none.
+    let dns_search = spec.dns_search.as_deref().map(|domains| match domains {
+        [] => vec![".".to_owned()],
+        _ => domains.iter().map(ToString::to_string).collect(),
+    });
 
     ContainerCreateBody {
         image: Some(spec.image.clone()),
         hostname: Some(spec.hostname.clone()),
-        env: Some(spec.environment.iter().map(|(name, value)| format!("{name}={value}")).collect()),
         labels: Some(labels),
         // systemd writes to the console, and shuts down on this signal.
         tty: Some(true),
@@ -70,6 +85,7 @@ pub fn machine(owner: &Owner, spec: &MachineSpec, withheld: Option<&str>) -> Con
         networking_config: Some(NetworkingConfig { endpoints_config: Some([(spec.network.clone(), endpoint)].into()) }),
         host_config: Some(HostConfig {
             network_mode: Some(spec.network.clone()),
+            dns_search,
             port_bindings: Some(bindings),
             mounts: Some(spec.mounts.iter().map(mount).collect()),
             tmpfs: Some(["/run", "/tmp"].map(|path| (path.to_owned(), "exec".to_owned())).into()),
@@ -81,7 +97,7 @@ pub fn machine(owner: &Owner, spec: &MachineSpec, withheld: Option<&str>) -> Con
                 typ: Some("json-file".to_owned()),
                 config: Some([("max-size".to_owned(), "1m".to_owned())].into()),
             }),
-            ..privileges(withheld)
+            ..privileges(engine, withheld)
         }),
         ..Default::default()
     }
@@ -92,7 +108,13 @@ fn mount(spec: &MountSpec) -> Mount {
         MountSource::Volume(name) => (MountType::VOLUME, name.clone()),
         MountSource::HostPath(path) => (MountType::BIND, path.display().to_string()),
     };
+    let propagation = match spec.propagation {
+        Propagation::None => None,
+        Propagation::HostToContainer => Some(MountBindOptionsPropagationEnum::RSLAVE),
+        Propagation::Bidirectional => Some(MountBindOptionsPropagationEnum::RSHARED),
+    };
     Mount {
+        bind_options: propagation.map(|_| MountBindOptions { propagation, ..Default::default() }),
         typ: Some(typ),
         source: Some(source),
         target: Some(spec.target.display().to_string()),

@@ -67,7 +67,7 @@ impl Engine {
                         target: Some(scratch.to_owned()),
                         ..Default::default()
                     }]),
-                    ..container::privileges(withheld)
+                    ..container::privileges(self, withheld)
                 },
             };
             let body = ContainerCreateBody {

@@ -4,6 +4,8 @@ mod connect;
 mod container;
 mod exec;
 mod images;
+mod networks;
+mod products;
 mod provider;
 
 use std::collections::HashMap;
@@ -29,6 +31,7 @@ type Labels = HashMap<String, String>;
 pub struct Engine {
     api: bollard::Docker,
     endpoint: String,
+    is_podman: bool,
 }
 
 impl Owner {
@@ -88,8 +91,6 @@ fn hint(said: &str) -> Option<&'static str> {
         )
     } else if mentions(&["port is already allocated", "address already in use"]) {
         Some("stop whatever listens on that port, or choose another in the cluster file and `kubewright apply` it")
-    } else if mentions(&["bind source path does not exist"]) {
-        Some("create that path; if the engine runs in a virtual machine, share the folder with it")
     } else if mentions(&["Pool overlaps"]) {
         Some("another network has taken this cluster's subnet: find it with `docker network ls`, and remove it")
     } else if mentions(&["active endpoints", "volume is in use"]) {

@@ -1,12 +1,13 @@
-//! Networks, volumes and containers.
+//! The engine as a provider of networks, volumes and containers.
 
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
 use bollard::models::{
-    ContainerCreateBody, ContainerSummary, ContainerSummaryStateEnum as State, Ipam, IpamConfig, Network,
-    NetworkCreateRequest, Volume, VolumeCreateRequest,
+    ChangeType, ContainerCreateBody, ContainerSummary, ContainerSummaryStateEnum as State, Network, Volume,
+    VolumeCreateRequest,
 };
 use bollard::query_parameters::{
     CreateContainerOptions, ListContainersOptions, ListVolumesOptions, LogsOptions, RemoveContainerOptions,
@@ -18,7 +19,7 @@ use super::exec::Container;
 use super::{Engine, FINGERPRINT_LABEL, Reply, WITHHELD_LABEL, container};
 use crate::{Error, Host, Inventory, Machine, MachineSpec, NetworkSpec, Owner, Provider, Result, Survey};
 
-const NOT_FOUND: u16 = 404;
+pub(super) const NOT_FOUND: u16 = 404;
 const CONFLICT: u16 = 409;
 /// The engine finishes a request even if its sender was killed, and sends no event while it does.
 /// A second request then conflicts with the first, and is repeated for up to a minute.
@@ -73,15 +74,16 @@ impl Provider for Engine {
     }
 
     async fn survey(&self, owner: &Owner) -> Result<Survey> {
-        let version = async { self.api.version().await.doing("describe itself") };
-        let (version, (containers, networks, volumes)) = futures::try_join!(version, self.everything())?;
+        let info = async { self.api.info().await.doing("describe itself") };
+        let (info, (containers, networks, volumes)) = futures::try_join!(info, self.everything())?;
+        let is_apart = self.is_apart(&info, &networks);
         let ranges = networks.iter().filter_map(|network| network.ipam.as_ref()?.config.as_ref()).flatten();
         let subnets = ranges.filter_map(|range| range.subnet.as_ref()?.parse().ok()).collect();
         let containers = containers.into_iter().map(|found| ("container", name_of(&found), found.labels));
         let networks = networks.into_iter().map(|found| ("network", found.name.unwrap_or_default(), found.labels));
         let volumes = volumes.into_iter().map(|found| ("volume", found.name, Some(found.labels)));
         let others = containers.chain(networks).chain(volumes).filter(|(.., labels)| !owner.owns(labels.as_ref()));
-        let architecture = match version.arch.as_deref().unwrap_or_default() {
+        let architecture = match info.architecture.as_deref().unwrap_or_default() {
             "amd64" => "x86_64",
             "arm64" => "aarch64",
             other => other,
@@ -89,6 +91,7 @@ impl Provider for Engine {
         Ok(Survey {
             architecture: architecture.to_owned(),
             subnets,
+            is_apart,
             names: others.map(|(kind, name, _)| (kind, name)).collect(),
         })
     }
@@ -130,35 +133,7 @@ impl Provider for Engine {
     }
 
     async fn create_network(&self, owner: &Owner, network: &NetworkSpec) -> Result<()> {
-        let NetworkSpec { name, subnet } = network;
-        let action = format!("create network {name} ({subnet})");
-        let upper_half = subnet.subnets(subnet.prefix_len() + 1).ok().and_then(Iterator::last);
-        let range = IpamConfig {
-            subnet: Some(subnet.to_string()),
-            gateway: subnet.hosts().next().map(|gateway| gateway.to_string()),
-            ip_range: upper_half.map(|half| half.to_string()),
-            ..Default::default()
-        };
-        let request = NetworkCreateRequest {
-            name: name.clone(),
-            driver: Some("bridge".to_owned()),
-            ipam: Some(Ipam { config: Some(vec![range]), ..Default::default() }),
-            labels: Some(owner.labels()),
-            ..Default::default()
-        };
-        // Older engines allow two networks of one name, so look first as well as after a refusal.
-        let existing = async || {
-            let networks = self.api.list_networks(None).await.doing(&action)?;
-            let found = networks.into_iter().find(|found| found.name.as_ref() == Some(name));
-            found.map(|found| owner.claim("network", name, found.labels.as_ref())).transpose()
-        };
-        if existing().await?.is_some() {
-            return Ok(());
-        }
-        match self.api.create_network(request).await.doing(&action) {
-            Ok(_) => Ok(()),
-            Err(refusal) => existing().await?.ok_or(refusal),
-        }
+        self.create_own_network(owner, network).await
     }
 
     async fn remove_network(&self, name: &str) -> Result<()> {
@@ -182,7 +157,11 @@ impl Provider for Engine {
         let image = self.api.inspect_image(&machine.image).await.doing(format!("find image {}", machine.image))?;
         let labels = image.config.and_then(|config| config.labels).unwrap_or_default();
         let withheld = labels.get(WITHHELD_LABEL).map(String::as_str).filter(|name| !name.is_empty());
-        self.create_container(owner, &machine.name, container::machine(owner, machine, withheld)).await
+        self.create_container(owner, &machine.name, container::machine(self, owner, machine, withheld)).await?;
+        match machine.common_network {
+            Some(network) => self.join_common_network(&machine.name, network).await,
+            None => Ok(()),
+        }
     }
 
     async fn start_machine(&self, name: &str) -> Result<()> {
@@ -211,6 +190,19 @@ impl Provider for Engine {
         let options = LogsOptions { stdout: true, stderr: true, tail: "15".to_owned(), ..Default::default() };
         let lines = self.api.logs(name, Some(options)).map_ok(|line| line.to_string().replace('\r', ""));
         lines.try_collect().await.doing(format!("read the console of {name}"))
+    }
+
+    async fn changed_files(&self, name: &str) -> Result<Vec<PathBuf>> {
+        let changes = self.api.container_changes(name).await.unless(NOT_FOUND);
+        let Some(changes) = changes.doing(format!("list what changed in {name}"))? else { return Ok(Vec::new()) };
+        let kept = changes.into_iter().flatten().filter(|change| change.kind != ChangeType::_2);
+        let mut paths: Vec<PathBuf> = kept.map(|change| change.path.into()).collect();
+        // A folder is listed whenever something in it is.
+        paths.sort_by(|one, other| other.cmp(one));
+        paths.dedup_by(|folder, inner| inner.starts_with(folder));
+        let found = self.api.inspect_container(name, None).await.doing(format!("inspect {name}"))?;
+        let mounts: Vec<String> = found.mounts.into_iter().flatten().filter_map(|mount| mount.destination).collect();
+        Ok(paths.into_iter().rev().filter(|path| mounts.iter().all(|mount| !path.starts_with(mount))).collect())
     }
 
     fn host(&self, machine: &str) -> Arc<dyn Host> {

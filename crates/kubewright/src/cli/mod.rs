@@ -1,5 +1,6 @@
 //! Every command and flag. These are a public interface.
 
+pub mod kind;
 mod storage;
 mod supply;
 mod upkeep;
@@ -69,7 +70,7 @@ pub enum Command {
     },
     /// Print the JSON Schema of the cluster file.
     Schema,
-    /// Print a LIMA cluster file in our own format.
+    /// Print a kind or LIMA cluster file in our own format.
     Convert {
         /// The file, or - for standard input. Repeat it to add the nodes of LIMA node files.
         #[arg(short, long, required = true)]
@@ -96,15 +97,7 @@ pub enum Command {
     #[command(subcommand)]
     Change(Edit),
     /// Create a cluster from a file, or change it to match the file.
-    Apply {
-        /// The cluster file, or - for standard input.
-        #[arg(short, long, visible_alias = "config")]
-        file: PathBuf,
-        #[command(flatten)]
-        which: Which,
-        #[command(flatten)]
-        how: How,
-    },
+    Apply(Apply),
     /// Upgrade Kubernetes, or see where it could go.
     #[command(subcommand)]
     Upgrade(Upgrade),
@@ -124,7 +117,7 @@ pub enum Command {
     Get(Get),
     /// Check a cluster's health. The exit status is 4 if it has a fault.
     Status(FleetReport),
-    /// Write a bundle for a site that has no network, or merge a cluster into the kubeconfig.
+    /// Write a bundle for a site that has no network, copy logs, or merge a cluster into the kubeconfig.
     #[command(subcommand)]
     Export(Export),
     /// Choose the cluster that commands, and kubectl, mean by default.
@@ -179,6 +172,23 @@ pub enum Command {
     },
     /// Print this program's version.
     Version(Output),
+}
+
+#[derive(Debug, Args)]
+pub struct Apply {
+    /// The cluster file, or - for standard input.
+    #[arg(short, long, visible_alias = "config")]
+    pub file: PathBuf,
+    #[command(flatten)]
+    pub which: Which,
+    /// Do not ask before removing nodes, or files in them. Removing a host needs this, or a terminal.
+    #[arg(short, long)]
+    pub yes: bool,
+    /// Remove nodes even if they hold volumes.
+    #[arg(long)]
+    pub delete_data: bool,
+    #[command(flatten)]
+    pub how: How,
 }
 
 #[derive(Debug, Subcommand)]
@@ -276,6 +286,11 @@ pub struct CreateCluster {
     /// Let nothing out of the nodes.
     #[arg(long)]
     pub offline: bool,
+    /// A PEM file with an authority for the nodes to trust, such as a company's. Repeat it for more.
+    #[arg(long, value_name = "FILE")]
+    pub ca_file: Vec<PathBuf>,
+    #[command(flatten)]
+    pub kind: kind::KindFlags,
     #[command(flatten)]
     pub how: How,
 }
@@ -293,7 +308,13 @@ pub enum Get {
     /// Show a cluster's settings. With `-o yaml`, print its current file.
     Cluster(Report),
     /// List a cluster's nodes.
-    Nodes(Report),
+    Nodes {
+        #[command(flatten)]
+        report: Report,
+        /// Those of every cluster.
+        #[arg(short = 'A', long, conflicts_with_all = ["name", "cluster"])]
+        all_clusters: bool,
+    },
     /// List when a cluster's certificates expire.
     Certs(FleetReport),
     /// List the packages that can be pulled, and those that the store has.
@@ -315,13 +336,25 @@ pub enum Get {
     #[command(alias = "export")]
     Exports(GetExports),
     /// Print a kubeconfig for a cluster.
-    Kubeconfig(Report),
+    Kubeconfig {
+        #[command(flatten)]
+        report: Report,
+        #[command(flatten)]
+        internal: kind::Internal,
+    },
 }
 
 #[derive(Debug, Subcommand)]
 pub enum Export {
     /// Merge a cluster into the kubeconfig, and make it the current context.
-    Kubeconfig(Which),
+    Kubeconfig {
+        #[command(flatten)]
+        which: Which,
+        #[command(flatten)]
+        internal: kind::Internal,
+    },
+    /// Copy the nodes' journals and their pods' logs to a folder, and print its path.
+    Logs(kind::ExportLogs),
     /// Write all that a cluster needs to one file, for `import` at a site that has no network.
     Bundle(ExportBundle),
 }
@@ -377,6 +410,8 @@ pub enum Delete {
         #[arg(short, long)]
         yes: bool,
     },
+    /// Delete several local clusters.
+    Clusters(kind::DeleteClusters),
     /// Stop serving a folder by NFS. Its data stays.
     Export(DeleteExport),
     /// Remove packages from the store.

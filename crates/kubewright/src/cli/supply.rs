@@ -36,12 +36,15 @@ pub enum Install {
     Csi(Box<super::InstallCsi>),
     /// Install an add-on.
     Addon {
-        /// `registry` is an image registry on the control planes.
-        #[arg(value_parser = ["registry"])]
+        /// `registry` is an image registry on the control planes, and `ingress` an ingress controller.
+        #[arg(value_parser = ["registry", "ingress"])]
         addon: String,
         /// The registry's port [default: 5000, or for a local cluster the first free one from there]
         #[arg(long)]
         port: Option<NonZeroU16>,
+        /// The labels of the nodes that run the ingress controller [default: those that publish port 80 or 443, or all]
+        #[arg(long, value_name = "KEY=VALUE", value_delimiter = ',')]
+        node_selector: Vec<kw_spec::LabelEdit>,
         #[command(flatten)]
         change: Change,
     },

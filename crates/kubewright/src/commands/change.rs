@@ -2,14 +2,15 @@
 
 use std::path::{Path, PathBuf};
 
-use kw_lifecycle::{Environment, Error, ImageSource, Intent, NewNodes, Record, kubeconfig};
+use kw_lifecycle::kubeconfig::{self, Reach};
+use kw_lifecycle::{Environment, Error, ImageSource, Intent, NewNodes};
 use kw_spec::{Cluster, ClusterName, Content};
 use miette::Result;
 
 use super::files::{ClusterFile, surroundings};
 use super::operate::operate;
 use super::{chosen, runtime_named};
-use crate::cli::{Change, CreateCluster, CreateNodes, Destination, How};
+use crate::cli::{Change, CreateCluster, CreateNodes, Destination, How, kind};
 use crate::ui::{self, Ui};
 
 /// `create -f`, where the file says what is meant.
@@ -61,7 +62,9 @@ pub async fn delete(ui: &Ui, env: Environment, change: Change, intent: Intent, y
 
 pub async fn create(ui: &Ui, env: Environment, arguments: CreateCluster, read: Option<Cluster>) -> Result<()> {
     let here = surroundings(arguments.which.given())?;
-    let from_file = arguments.file.map(|path| ClusterFile::open(&path, here.name.clone())?.read()).transpose()?;
+    let mut file = arguments.file.map(|path| ClusterFile::open(&path, here.name.clone())).transpose()?;
+    file.iter_mut().for_each(|file| file.is_for_creation = true);
+    let from_file = file.map(|file| file.read()).transpose()?;
     let mut spec = match from_file.or(read) {
         Some(spec) => spec,
         None => {
@@ -73,15 +76,18 @@ pub async fn create(ui: &Ui, env: Environment, arguments: CreateCluster, read: O
                     "--nodes counts the control planes too",
                 )
             })?;
-            Cluster::plain(
-                here.name.clone().unwrap_or_default(),
+            let name = here.name.clone().map_or_else(kind::name_from_environment, |name| Ok(Some(name)))?;
+            Cluster::named(
+                here.naming,
+                name.unwrap_or_else(|| here.naming.cluster()),
                 here.default_version,
                 control_planes.into(),
                 workers.into(),
             )
         }
     };
-    spec.kubernetes_version = arguments.kubernetes_version.unwrap_or(spec.kubernetes_version);
+    spec.kubernetes_version =
+        arguments.kubernetes_version.or(arguments.kind.image.map(|image| image.0)).unwrap_or(spec.kubernetes_version);
     spec.source = arguments.source.unwrap_or(spec.source);
     spec.storage.share = arguments.share.map(|share| here.absolute(&share)).or(spec.storage.share);
     if let Some(path) = &arguments.template {
@@ -90,17 +96,8 @@ pub async fn create(ui: &Ui, env: Environment, arguments: CreateCluster, read: O
     spec.runtime = arguments.runtime.as_deref().map_or(spec.runtime, runtime_named);
     arguments.label.into_iter().for_each(|label| label.apply(&mut spec.labels));
     spec.network.offline |= arguments.offline;
-    operate(ui, env, &spec.name.clone(), Intent::Create(spec.into()), arguments.how).await
-}
-
-pub async fn apply(ui: &Ui, env: Environment, path: &Path, name: Option<ClusterName>, how: How) -> Result<()> {
-    let mut file = ClusterFile::open(path, name)?;
-    // A file that names no version or runtime asks for no change of it.
-    if let Some(existing) = env.home.cluster(&file.read()?.name).record::<Record>()? {
-        (file.surroundings.default_version, file.surroundings.default_runtime) = existing.version_and_runtime();
-    }
-    let spec = file.read()?;
-    operate(ui, env, &spec.name.clone(), Intent::Apply(spec.into()), how).await
+    spec.ca_files.extend(arguments.ca_file.iter().map(|path| here.absolute(path)));
+    super::kind::create(ui, env, spec, &arguments.kind, arguments.how).await
 }
 
 pub async fn load(ui: &Ui, env: Environment, mut source: ImageSource, into: Destination) -> Result<()> {
@@ -126,13 +123,13 @@ pub async fn existing(ui: &Ui, env: Environment, name: Option<ClusterName>, inte
     operate(ui, env, &name, intent, how).await
 }
 
-pub fn export_kubeconfig(ui: &Ui, env: &Environment, name: Option<ClusterName>) -> Result<()> {
-    let record = kubeconfig::export_cluster(env, &chosen(env, name)?)?;
+pub fn export_kubeconfig(ui: &Ui, env: &Environment, name: Option<ClusterName>, reach: Reach) -> Result<()> {
+    let record = kubeconfig::export_cluster(env, &chosen(env, name)?, reach)?;
     ui.tell(&format!("kubectl's context is now {}", record.context_name()));
     Ok(())
 }
 
 pub fn choose(ui: &Ui, env: &Environment, name: ClusterName) -> Result<()> {
-    export_kubeconfig(ui, env, Some(name.clone()))?;
+    export_kubeconfig(ui, env, Some(name.clone()), Reach::FromHere)?;
     Ok(env.home.set_current(&name)?)
 }

@@ -6,10 +6,10 @@ use std::path::Path;
 use kw_lifecycle::Error;
 use kw_packages::Catalog;
 use kw_spec::lima::Config;
-use kw_spec::{Cluster, ClusterName, Content, NodeList, Surroundings};
+use kw_spec::{Cluster, ClusterName, Content, Naming, NodeList, Surroundings};
 use miette::Result;
 
-use crate::cli::Output;
+use crate::cli::{Output, kind};
 use crate::ui::Ui;
 
 /// A cluster file that has been read, but not yet given a meaning.
@@ -17,15 +17,21 @@ pub struct ClusterFile {
     name: String,
     bytes: Vec<u8>,
     pub surroundings: Surroundings,
+    /// Then, as with kind, `KIND_CLUSTER_NAME` overrides the name in a kind file. A file is never applied to another cluster.
+    pub is_for_creation: bool,
 }
 
 /// The meaning of paths and omissions on the command line.
 pub fn surroundings(name: Option<ClusterName>) -> Result<Surroundings> {
+    let folder = std::env::current_dir().map_err(kw_state::Error::io("find", Path::new(".")))?;
     Ok(Surroundings {
-        folder: std::env::current_dir().map_err(kw_state::Error::io("find", Path::new(".")))?,
+        working_folder: folder.clone(),
+        folder,
+        on_windows: std::env::var_os("WSL_DISTRO_NAME").is_some(),
         home: std::env::home_dir(),
         name,
-        default_name: ClusterName::default(),
+        default_name: None,
+        naming: kind::naming(),
         default_version: Catalog::builtin().default_kubernetes,
         default_runtime: Default::default(),
     })
@@ -56,11 +62,15 @@ impl ClusterFile {
             name: if from_stdin { "standard input".to_owned() } else { path.display().to_string() },
             bytes,
             surroundings,
+            is_for_creation: false,
         })
     }
 
     pub fn content(&self) -> Result<Content> {
-        Ok(kw_spec::read_any(&self.name, &self.bytes, &self.surroundings)?)
+        match kw_spec::read_any(&self.name, &self.bytes, &self.surroundings)? {
+            Content::Cluster(_) => self.read().map(Box::new).map(Content::Cluster),
+            nodes => Ok(nodes),
+        }
     }
 
     pub fn nodes(&self) -> Result<NodeList> {
@@ -99,7 +109,15 @@ impl ClusterFile {
     }
 
     pub fn read(&self) -> Result<Cluster> {
-        Ok(kw_spec::read(&self.name, &self.bytes, &self.surroundings)?)
+        let cluster = kw_spec::read(&self.name, &self.bytes, &self.surroundings)?;
+        if cluster.naming != Naming::Kind || self.surroundings.name.is_some() {
+            return Ok(cluster);
+        }
+        let mut renamed = self.surroundings.clone();
+        let variable = kind::name_from_environment()?;
+        (renamed.name, renamed.default_name) =
+            (variable.clone().filter(|_| self.is_for_creation), renamed.default_name.or(variable));
+        Ok(kw_spec::read(&self.name, &self.bytes, &renamed)?)
     }
 }
 

@@ -2,7 +2,7 @@
 
 use kw_lifecycle::{Environment, Error, Intent};
 use kw_packages::Upstream;
-use kw_spec::{Plugin, RegistryAddon, Version};
+use kw_spec::{IngressAddon, Plugin, RegistryAddon, Version};
 use miette::Result;
 use serde::Serialize;
 
@@ -14,7 +14,22 @@ use crate::ui::{Ui, table};
 pub async fn install(ui: &Ui, env: Environment, what: Install) -> Result<()> {
     let (intent, change) = match what {
         Install::Csi(arguments) => return super::storage::install_csi(ui, env, *arguments).await,
-        Install::Addon { port, change, .. } => (Intent::InstallRegistry(RegistryAddon { port }), change),
+        Install::Addon { addon, port, node_selector, change } => match (addon.as_str(), port, node_selector.is_empty())
+        {
+            ("registry", _, true) => (Intent::InstallRegistry(RegistryAddon { port }), change),
+            ("ingress", None, _) => {
+                let mut addon = IngressAddon::default();
+                node_selector.into_iter().for_each(|label| label.apply(&mut addon.node_selector));
+                (Intent::InstallIngress(addon), change)
+            }
+            _ => {
+                return Err(Error::usage(
+                    format!("that flag is not for {addon}"),
+                    "--port is the registry's, and --node-selector the ingress controller's",
+                )
+                .into());
+            }
+        },
         Install::Overlay { cni: Plugin::None, .. } => {
             return Err(Error::usage("`none` is no pod network", "`kubewright get overlay` lists them").into());
         }

@@ -5,7 +5,7 @@ use std::io::{Seek, Write};
 use std::os::fd::AsRawFd;
 use std::os::unix::process::CommandExt;
 
-use kw_lifecycle::{Environment, kubeconfig};
+use kw_lifecycle::{Context, Environment, kubeconfig};
 use kw_packages::Supply;
 use kw_spec::ClusterName;
 use miette::Result;
@@ -26,8 +26,17 @@ pub async fn run(ui: &Ui, env: &Environment, name: Option<ClusterName>, argument
     let program = supply.kubectl(record.spec.kubernetes_version, record.source()).await?;
     drop(supply);
 
+    // An engine on another machine publishes the API there, so kubectl is led in through a node.
+    let is_out_of_reach = record.spec.is_local() && kubeconfig::answering(&record).await.is_none();
+    let tunnel = async { Context::open(env.clone(), &record.spec.name).await?.open_tunnel().await };
+    let tunnel = if is_out_of_reach { tunnel.await.ok() } else { None };
+    let document = match &tunnel {
+        Some((server, _)) => kubeconfig::through(env, &record, server)?,
+        None => kubeconfig::document(env, &record, kubeconfig::Reach::FromHere).await?,
+    };
+
     // The key goes in a file that has no name, which ends with kubectl however that ends.
-    let text = kw_spec::yaml::to_string(&kubeconfig::document(env, &record).await?);
+    let text = kw_spec::yaml::to_string(&document);
     let write = || {
         let mut file = tempfile::tempfile()?;
         file.write_all(text.as_bytes())?;
@@ -37,9 +46,14 @@ pub async fn run(ui: &Ui, env: &Environment, name: Option<ClusterName>, argument
     };
     let file = write().map_err(kw_state::Error::io("write a file in", &std::env::temp_dir()))?;
     let mut kubectl = std::process::Command::new(&program);
-    let error =
-        kubectl.arg0("kubectl").args(arguments).env("KUBECONFIG", format!("/dev/fd/{}", file.as_raw_fd())).exec();
-    Err(kw_state::Error::io("run", &program)(error).into())
+    kubectl.arg0("kubectl").args(arguments).env("KUBECONFIG", format!("/dev/fd/{}", file.as_raw_fd()));
+    let failed = kw_state::Error::io("run", &program);
+    let Some((_, relay)) = tunnel else { return Err(failed(kubectl.exec()).into()) };
+    let mut kubectl = tokio::process::Command::from(kubectl);
+    tokio::select! {
+        status = kubectl.kill_on_drop(true).status() => Ok(status.map_err(failed)?.code().unwrap_or(crate::exit::FAILED)),
+        error = relay => Err(error.into()),
+    }
 }
 
 /// `kubectl -n dev -- get pods` names a cluster, and `kubectl -n kube-system get pods` a namespace.

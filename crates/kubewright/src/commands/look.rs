@@ -102,12 +102,12 @@ pub fn cluster(ui: &Ui, env: &Environment, report: Report) -> Result<()> {
                 "Pods",
                 format!(
                     "{}: room for {} nodes of {} pods",
-                    spec.network.pod_subnet,
+                    listed(spec.network.pod_subnets()),
                     capacity.nodes(),
                     capacity.pods_per_node()
                 ),
             ),
-            ("Services", spec.network.service_subnet.to_string()),
+            ("Services", listed(spec.network.service_subnets())),
             ("Shared", share),
             ("Offline", if spec.network.offline { "yes" } else { "no" }.to_owned()),
         ];
@@ -115,19 +115,26 @@ pub fn cluster(ui: &Ui, env: &Environment, report: Report) -> Result<()> {
     })
 }
 
-pub async fn nodes(ui: &Ui, env: Environment, report: Report) -> Result<()> {
-    let name = chosen(&env, report.which.given())?;
-    if report.output.format.is_none() && !ui.prints_to_terminal() {
-        return ui
-            .print(&env.record(&name)?.spec.nodes.iter().map(|node| format!("{}\n", node.name)).collect::<String>());
+pub async fn nodes(ui: &Ui, env: Environment, report: Report, of_all: bool) -> Result<()> {
+    let names = if of_all { env.home.clusters()? } else { vec![chosen(&env, report.which.given())?] };
+    let (only_names, mut listed, mut nodes) =
+        (report.output.format.is_none() && !ui.prints_to_terminal(), String::new(), Vec::new());
+    for name in &names {
+        match only_names {
+            true => listed.extend(env.record(name)?.spec.nodes.iter().map(|node| format!("{}\n", node.name))),
+            false => nodes.extend(Context::open(env.clone(), name).await?.status().await?.nodes),
+        }
     }
-    let nodes = Context::open(env, &name).await?.status().await?.nodes;
-    ui.report(report.output, &nodes, || node_table(&nodes))
+    ui.report(report.output, &nodes, || if only_names { listed } else { node_table(&nodes) })
 }
 
-pub async fn kubeconfig(ui: &Ui, env: &Environment, report: Report) -> Result<()> {
-    let document = kubeconfig::document(env, &env.record(&chosen(env, report.which.given())?)?).await?;
+pub async fn kubeconfig(ui: &Ui, env: &Environment, report: Report, reach: kubeconfig::Reach) -> Result<()> {
+    let document = kubeconfig::document(env, &env.record(&chosen(env, report.which.given())?)?, reach).await?;
     ui.report(report.output, &document, || kw_spec::yaml::to_string(&document))
+}
+
+fn listed(items: Vec<impl ToString>) -> String {
+    items.iter().map(ToString::to_string).collect::<Vec<_>>().join(" and ")
 }
 
 pub fn node_table(nodes: &[NodeStatus]) -> String {

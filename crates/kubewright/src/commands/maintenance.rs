@@ -116,6 +116,7 @@ pub async fn pull(
                     manifests.iter().map(|own| format!("{} {}", own.project.name(), own.version)).collect();
                 supply.overlay(manifests, nodes).await.map(|_| releases.join(" and "))?
             }
+            Wanted::Ingress => supply.ingress(nodes).await.map(|_| "Traefik".to_owned())?,
             Wanted::Nothing(reason) => {
                 ui.warn(&format!("{package} is skipped: {reason}"));
                 continue;
@@ -132,12 +133,16 @@ enum Wanted {
     Kubernetes(Version),
     Crio(Version),
     Overlay(Vec<Manifest>),
+    Ingress,
     /// One that we do not need, and why.
     Nothing(&'static str),
 }
 
 /// For a cluster of version `kubernetes`.
 fn meaning(package: &str, kubernetes: Version) -> Result<Wanted> {
+    if ["ingress", "traefik", &format!("traefik:{}", kw_packages::TRAEFIK)].contains(&package) {
+        return Ok(Wanted::Ingress);
+    }
     let (usual, upstream) = (Catalog::builtin().default_kubernetes, Upstream::builtin());
     let (name, version) = package.split_once(':').map_or((package, None), |(name, version)| (name, Some(version)));
     let (of_lima, name) = name.strip_prefix("lima/").map_or((false, name), |name| (true, name));

@@ -1,5 +1,6 @@
 //! One function for each command. Each turns flags into a call on `kw_lifecycle`, and prints the result.
 
+mod apply;
 mod bundles;
 mod change;
 mod config;
@@ -7,6 +8,7 @@ mod files;
 mod fleet;
 mod import;
 mod install;
+mod kind;
 mod kubectl;
 mod look;
 mod maintenance;
@@ -18,7 +20,7 @@ mod upkeep;
 
 use kw_lifecycle::{Environment, Error, ImageSource, Intent, kubeconfig};
 use kw_packages::Store;
-use kw_spec::{ClusterName, Runtime};
+use kw_spec::{ClusterName, Naming, Runtime};
 use kw_state::Home;
 use miette::Result;
 
@@ -89,7 +91,11 @@ pub async fn run(Cli { global, command, .. }: Cli, ui: &Ui) -> Result<i32> {
         }
         Command::Import(Import { file, .. }) => bundles::import(ui, &env()?, file).await,
         Command::Export(Export::Bundle(arguments)) => bundles::export(ui, &env()?, arguments).await,
-        Command::Apply { file, which, how } => change::apply(ui, env()?, &file, which.given(), how).await,
+        Command::Apply(arguments) => apply::run(ui, env()?, arguments).await,
+        Command::Delete { what: Some(Delete::Clusters(arguments)), .. } => {
+            kind::delete_clusters(ui, env()?, arguments).await
+        }
+        Command::Export(Export::Logs(arguments)) => kind::export_logs(ui, env()?, arguments).await,
         Command::Start(change) => change::existing(ui, env()?, change.which.given(), Intent::Start, change.how).await,
         Command::Stop(change) => change::existing(ui, env()?, change.which.given(), Intent::Stop, change.how).await,
         Command::Delete { what: Some(Delete::Cluster { change, forget, delete_data, yes }), .. } => {
@@ -114,7 +120,9 @@ pub async fn run(Cli { global, command, .. }: Cli, ui: &Ui) -> Result<i32> {
         Command::Load(Load::ImageArchive { archives, into }) => {
             change::load(ui, env()?, ImageSource::Archives(archives), into).await
         }
-        Command::Export(Export::Kubeconfig(which)) => change::export_kubeconfig(ui, &env()?, which.given()),
+        Command::Export(Export::Kubeconfig { which, internal }) => {
+            change::export_kubeconfig(ui, &env()?, which.given(), internal.reach())
+        }
         Command::Use { cluster } => change::choose(ui, &env()?, cluster),
         Command::Pull(Pull::Maintenance(arguments)) => maintenance::pull(ui, &env()?, arguments).await,
         Command::Get(Get::Maintenance { verify, output }) => {
@@ -125,8 +133,10 @@ pub async fn run(Cli { global, command, .. }: Cli, ui: &Ui) -> Result<i32> {
         Command::Get(Get::Overlay { package, output }) => install::overlays(ui, package, output),
         Command::Get(Get::Certs(report)) => return reports::certificates(ui, env()?, report).await,
         Command::Get(Get::Cluster(report)) => look::cluster(ui, &env()?, report),
-        Command::Get(Get::Nodes(report)) => look::nodes(ui, env()?, report).await,
-        Command::Get(Get::Kubeconfig(report)) => look::kubeconfig(ui, &env()?, report).await,
+        Command::Get(Get::Nodes { report, all_clusters }) => look::nodes(ui, env()?, report, all_clusters).await,
+        Command::Get(Get::Kubeconfig { report, internal }) => {
+            look::kubeconfig(ui, &env()?, report, internal.reach()).await
+        }
         Command::Status(report) => return reports::status(ui, env()?, report).await,
         Command::Kubectl { name, arguments } => return kubectl::run(ui, &env()?, name, &arguments).await,
         Command::Ssh { cluster, node, command } => return shell::run(env()?, cluster.name, &node, command).await,
@@ -151,8 +161,10 @@ fn environment(global: &Global) -> Result<Environment> {
     })
 }
 
-/// The cluster that was named, or the one chosen by `use`, or the only one.
+/// The cluster that was named, or that kind would mean, or the one chosen by `use`, or the only one.
 fn chosen(env: &Environment, given: Option<ClusterName>) -> Result<ClusterName> {
+    let of_kind = (crate::cli::kind::naming() == Naming::Kind).then(|| Naming::Kind.cluster());
+    let given = given.map_or_else(crate::cli::kind::name_from_environment, |name| Ok(Some(name)))?.or(of_kind);
     if let Some(name) = given.map_or_else(|| env.home.current(), |name| Ok(Some(name)))? {
         return Ok(name);
     }

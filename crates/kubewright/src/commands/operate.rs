@@ -3,13 +3,17 @@
 use std::sync::{Arc, Mutex};
 use std::time::Instant;
 
-use kw_lifecycle::{Environment, Event, Intent, Operation, Plan, Record, Reporter, Step};
+use kw_lifecycle::{Environment, Error, Event, Intent, Operation, Plan, Record, Reporter, Step};
 use kw_spec::{ClusterName, Plugin};
 use miette::Result;
 use serde::Serialize;
 
 use crate::cli::How;
 use crate::ui::{self, Ui, count};
+
+const NGINX: &str = "it serves the classes traefik and nginx. Of ingress-nginx's annotations, snippets are refused, and those for \
+    ModSecurity, mirroring, tracing, auth caching, ciphers, deny lists, bandwidth limits and rewriting back ends' cookies and \
+    redirects have no effect: docs/ingress.md lists them";
 
 /// The field names are a public interface.
 #[derive(Serialize)]
@@ -24,18 +28,65 @@ pub struct Outcome {
     pub summary: String,
 }
 
+impl Outcome {
+    /// Adds a plan that follows this one.
+    pub fn then(&mut self, next: Self) {
+        let shift = self.steps.len();
+        if self.dry_run {
+            self.summary.clear();
+        } else if !next.steps.is_empty() {
+            self.summary = if shift == 0 { next.summary } else { format!("{}\n{}", self.summary, next.summary) };
+        }
+        for mut step in next.steps {
+            step.after = if step.after.is_empty() {
+                (1..=shift).collect()
+            } else {
+                step.after.iter().map(|own| own + shift).collect()
+            };
+            step.number += shift;
+            self.steps.push(step);
+        }
+        self.notices.extend(next.notices);
+    }
+}
+
+/// To the loss of files in nodes.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Consent {
+    /// They are listed, and someone at a terminal is asked.
+    Ask,
+    /// They are only listed.
+    Given,
+    /// They have been listed already.
+    Informed,
+}
+
 pub async fn operate(ui: &Ui, env: Environment, name: &ClusterName, intent: Intent, how: How) -> Result<()> {
-    let outcome = run(ui, env, name, intent, how).await?;
+    show(ui, &run(ui, env, name, intent, how).await?, how)
+}
+
+pub fn show(ui: &Ui, outcome: &Outcome, how: How) -> Result<()> {
     if !how.dry_run || outcome.steps.is_empty() {
         ui.tell(&outcome.summary);
     }
     let listed = outcome.steps.iter().filter(|_| how.dry_run);
-    ui.report(how.output, &outcome, || {
+    ui.report(how.output, outcome, || {
         listed.map(|step| format!("{:>3}. {}\n", step.number, step.description)).collect()
     })
 }
 
-pub async fn run(ui: &Ui, mut env: Environment, name: &ClusterName, intent: Intent, how: How) -> Result<Outcome> {
+pub async fn run(ui: &Ui, env: Environment, name: &ClusterName, intent: Intent, how: How) -> Result<Outcome> {
+    run_with(ui, env, name, intent, how, Consent::Given).await
+}
+
+pub async fn run_with(
+    ui: &Ui,
+    mut env: Environment,
+    name: &ClusterName,
+    intent: Intent,
+    how: How,
+    consent: Consent,
+) -> Result<Outcome> {
     let start = Instant::now();
     let own = match &intent {
         Intent::Create(spec) | Intent::Apply(spec) => spec.tool.clone(),
@@ -45,8 +96,13 @@ pub async fn run(ui: &Ui, mut env: Environment, name: &ClusterName, intent: Inte
     env.serial = how.serial.map(usize::from).or(own.serial.map(|serial| serial.get().into()));
     tracing::debug!(target: "cmd", "{} on cluster {name}", intent.command());
     let operation = Operation::prepare(env, name, intent.clone(), how.dry_run).await?;
-    let Plan { steps, notices } = operation.plan.clone();
-    notices.iter().for_each(|notice| ui.warn(notice));
+    let Plan { steps, mut notices } = operation.plan.clone();
+    let losses = &operation.losses;
+    notices.iter().chain(losses.iter().filter(|_| consent != Consent::Informed)).for_each(|notice| ui.warn(notice));
+    if consent == Consent::Ask && !how.dry_run && !losses.is_empty() && ui::agrees("go on") == Some(false) {
+        return Err(Error::refused("nothing was changed", "`docker cp` copies files out of a node").into());
+    }
+    notices.extend(losses.clone());
     let summary = if steps.is_empty() {
         "nothing to do".to_owned()
     } else {
@@ -92,6 +148,9 @@ pub async fn run(ui: &Ui, mut env: Environment, name: &ClusterName, intent: Inte
         }
         (Some(_), Intent::DeleteExport { export, .. }) => {
             done(&format!("{} is no longer exported, and its data is still there", export.path))
+        }
+        (Some(_), Intent::InstallIngress(_)) => {
+            format!("{}\n{NGINX}", done("the ingress controller is on ports 80 and 443 of its nodes"))
         }
         (Some(record), _) => state_of(&record, &took),
     };

@@ -70,7 +70,7 @@ pub async fn restore(
     let backup = Backup::open(&env, &from, Keys { identity_files: &identity, passphrase: &passphrase })?;
     let name = backup.cluster().clone();
     let mut file = file.map(|path| ClusterFile::open(&path, None)).transpose()?;
-    file.iter_mut().for_each(|file| file.surroundings.default_name = name.clone());
+    file.iter_mut().for_each(|file| file.surroundings.default_name = Some(name.clone()));
     let onto = file.map(|file| file.read()).transpose()?.map(Box::new);
     if let Some(other) =
         which.given().into_iter().chain(onto.as_ref().map(|spec| spec.name.clone())).find(|other| *other != name)

@@ -14,7 +14,7 @@ use crate::cli::{Format, Global, Output};
 use crate::exit;
 
 pub use log::{LogSetting, raise_verbosity};
-pub use prompt::{ask_line, ask_secret};
+pub use prompt::{agrees, ask_line, ask_secret};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 enum Mode {

@@ -18,3 +18,7 @@ pub fn ask_secret(question: &str) -> Option<Secret> {
 pub fn ask_line(question: &str) -> Option<String> {
     put(question)?.read_line().ok()
 }
+
+pub fn agrees(question: &str) -> Option<bool> {
+    ask_line(&format!("{question}? [y/N]")).map(|typed| ["y", "yes"].contains(&typed.trim().to_lowercase().as_str()))
+}

@@ -24,15 +24,48 @@ pub fn paths(flag: Option<PathBuf>) -> Vec<PathBuf> {
 
 /// A kubeconfig with this cluster alone, through a control plane that answers if any does. It holds
 /// the administrator's key.
-pub async fn document(env: &Environment, record: &Record) -> Result<Value> {
-    let secrets = env.home.cluster(&record.spec.name).secrets()?;
-    let servers = record.servers();
-    for server in servers.iter().filter(|_| servers.len() > 1) {
-        if answers(server).await {
-            return Ok(render(record, &secrets, &format!("https://{server}")));
+pub async fn document(env: &Environment, record: &Record, reach: Reach) -> Result<Value> {
+    let answering = if reach == Reach::FromHere && record.servers().len() > 1 { answering(record).await } else { None };
+    through(env, record, &answering.unwrap_or_else(|| reach.server(record)))
+}
+
+/// Where the kubeconfig's user is.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Reach {
+    FromHere,
+    /// On the nodes' own network, as another container may be.
+    Internal,
+}
+
+impl Reach {
+    fn server(self, record: &Record) -> String {
+        if self == Self::Internal { record.internal_server() } else { record.server() }
+    }
+}
+
+pub fn through(env: &Environment, record: &Record, server: &str) -> Result<Value> {
+    Ok(render(record, &env.home.cluster(&record.spec.name).secrets()?, server))
+}
+
+/// The first of the API's addresses that this machine can connect to.
+pub async fn answering(record: &Record) -> Option<String> {
+    for server in record.servers() {
+        if answers(&server).await {
+            return Some(format!("https://{server}"));
         }
     }
-    Ok(render(record, &secrets, &record.server()))
+    None
+}
+
+impl Context {
+    /// An address of this machine that leads to the API through a control plane, and the work that keeps it open.
+    pub async fn open_tunnel(&self) -> Result<(String, impl Future<Output = crate::Error> + use<>)> {
+        let record = self.record();
+        let node = record.registry_node();
+        let api = (record.placement(node).address, record.spec.api_server_port()).into();
+        let (near, relay) = crate::tunnel::open(self.reach(node).await?, api).await?;
+        Ok((format!("https://{near}"), relay))
+    }
 }
 
 pub(crate) async fn answers(server: &str) -> bool {
@@ -58,24 +91,28 @@ fn render(record: &Record, secrets: &Secrets, server: &str) -> Value {
 }
 
 /// Merges a cluster into the user's kubeconfig, and makes it the current context.
-pub fn export_cluster(env: &Environment, name: &kw_spec::ClusterName) -> Result<Record> {
+pub fn export_cluster(env: &Environment, name: &kw_spec::ClusterName, reach: Reach) -> Result<Record> {
     let writer = env.home.cluster(name).lock("export kubeconfig")?;
     let mut context = Context::detached(env.clone(), env.record(name)?);
     context.writer = Some(writer);
-    merge(&context, true).map(|()| Record::clone(&context.record()))
+    merge(&context, true, reach).map(|()| Record::clone(&context.record()))
 }
 
 /// A cluster that is new to this machine becomes the current context. Any other is only brought up to date.
 pub(crate) fn export(context: &Context) -> Result<()> {
-    merge(context, context.record().stage == crate::Stage::Creating || context.record().kubeconfigs.is_empty())
+    merge(
+        context,
+        context.record().stage == crate::Stage::Creating || context.record().kubeconfigs.is_empty(),
+        Reach::FromHere,
+    )
 }
 
-fn merge(context: &Context, make_current: bool) -> Result<()> {
+fn merge(context: &Context, make_current: bool, reach: Reach) -> Result<()> {
     let paths = &context.env.kubeconfigs;
     // Noted first, so that `delete cluster` knows where to look even if we are killed.
     context.amend(|record| record.kubeconfigs.extend(paths.iter().cloned()))?;
     let record = context.record();
-    let ours = render(&record, &*context.secrets()?, &record.server());
+    let ours = render(&record, &*context.secrets()?, &reach.server(&record));
     if make_current {
         files::merge(paths, &ours)?;
     } else {

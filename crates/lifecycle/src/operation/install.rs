@@ -1,9 +1,12 @@
 //! Preparing to install a pod network or an add-on. Each is a change of the cluster's file.
 
-use kw_spec::{ClusterName, Plugin, PluginParameters, RegistryAddon};
+use k8s_openapi::api::core::v1::Node as NodeObject;
+use kube::api::{Api, ListParams};
+use kw_spec::{ClusterName, IngressAddon, Plugin, PluginParameters, RegistryAddon};
 
 use super::Operation;
 use super::make::finished;
+use crate::api::Answer;
 use crate::pki::Secrets;
 use crate::{Context, Environment, Error, Result};
 
@@ -41,6 +44,26 @@ impl Operation {
         let mut spec = finished(&env, name)?.spec;
         spec.addons.registry = spec.addons.registry.filter(|_| addon.port.is_none()).or(Some(addon));
         self.make(env, spec).await
+    }
+
+    pub(super) async fn install_ingress(
+        &mut self,
+        env: Environment,
+        name: &ClusterName,
+        addon: IngressAddon,
+    ) -> Result<Context> {
+        let mut spec = finished(&env, name)?.spec;
+        let labels: Vec<_> = addon.node_selector.iter().map(|(key, value)| format!("{key}={value}")).collect();
+        spec.addons.ingress = spec.addons.ingress.filter(|_| labels.is_empty()).or(Some(addon));
+        let context = self.make(env, spec).await?;
+        if let Ok(client) = context.api() {
+            let chosen = ListParams::default().labels(&labels.join(",")).limit(1);
+            if Api::<NodeObject>::all(client).list_metadata(&chosen).await.doing("list nodes")?.items.is_empty() {
+                let hint = "`kubewright kubectl get nodes --show-labels` shows those that they have";
+                return Err(Error::usage(format!("no node has the labels {}", labels.join(",")), hint));
+            }
+        }
+        Ok(context)
     }
 }
 

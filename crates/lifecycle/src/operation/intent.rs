@@ -3,7 +3,9 @@
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use kw_spec::{Cluster, Export, NfsClass, NodeList, Plugin, PluginParameters, RegistryAddon, Runtime, Version};
+use kw_spec::{
+    Cluster, Export, IngressAddon, NfsClass, NodeList, Plugin, PluginParameters, RegistryAddon, Runtime, Version,
+};
 use kw_state::backup::Seal;
 
 use crate::plan::{ImageSource, Scope, Update};
@@ -18,6 +20,7 @@ pub enum Intent {
     AddNodes(NewNodes),
     InstallNetwork(Plugin, PluginParameters),
     InstallRegistry(RegistryAddon),
+    InstallIngress(IngressAddon),
     CreateExport(Box<Export>),
     /// With `force`, even if volumes use it.
     DeleteExport {
@@ -78,7 +81,7 @@ impl Intent {
             Self::Apply(_) => "apply",
             Self::AddNodes(_) => "create nodes",
             Self::InstallNetwork(..) => "install overlay",
-            Self::InstallRegistry(_) => "install addon",
+            Self::InstallRegistry(_) | Self::InstallIngress(_) => "install addon",
             Self::CreateExport(_) => "create export",
             Self::DeleteExport { .. } => "delete export",
             Self::InstallClass(_) => "install csi",
@@ -105,6 +108,7 @@ impl Intent {
                 | Self::AddNodes(_)
                 | Self::InstallNetwork(..)
                 | Self::InstallRegistry(_)
+                | Self::InstallIngress(_)
                 | Self::CreateExport(_)
                 | Self::DeleteExport { .. }
                 | Self::InstallClass(_)
@@ -112,6 +116,10 @@ impl Intent {
                 | Self::ChangeAuditLog(_)
                 | Self::Restore { .. }
         )
+    }
+
+    pub(super) fn has_file(&self) -> bool {
+        matches!(self, Self::Create(_) | Self::Apply(_))
     }
 
     pub(super) fn scope(&self) -> Scope {

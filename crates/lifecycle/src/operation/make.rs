@@ -4,7 +4,7 @@ use std::net::{Ipv4Addr, TcpListener};
 
 use kw_host::docker::Engine;
 use kw_host::{Owner, Provider};
-use kw_spec::{Cluster, ClusterName, Node, NodeName, Plugin, Role, Runtime};
+use kw_spec::{Cluster, ClusterName, Node, Plugin, Role, Runtime};
 
 use super::{Intent, NewNodes, Operation, install, rollout, upkeep};
 use crate::pki::Secrets;
@@ -34,7 +34,7 @@ impl Operation {
         let chooses_runtime = existing.is_none() && spec.runtime == Runtime::Auto;
         let former = existing.as_ref().map(|record| record.spec.api.clone());
         let had_no_network = existing.as_ref().is_some_and(|record| record.spec.network.plugin == Plugin::None);
-        let has_file = matches!(self.intent, Intent::Create(_) | Intent::Apply(_));
+        let has_file = self.intent.has_file();
         let policy = if has_file && spec.api.audit_log { upkeep::audit_policy(&env)? } else { None };
         let context = match spec.is_local() {
             true => self.on_engine(env, spec, existing, secrets).await?,
@@ -51,6 +51,9 @@ impl Operation {
         let mut secrets = Secrets::clone(&*context.secrets()?);
         if has_file {
             resolve::read_authorities(&mut record)?;
+            resolve::read_trusted(&mut record)?;
+            self.plan.notices.extend(resolve::read_proxy(&mut record, &mut secrets));
+            self.plan.notices.extend(crate::render::patches::review(&record)?);
         }
         if secrets.registry_passwords != logins {
             record.registries.logins_revision = crate::pki::random_word();
@@ -113,7 +116,8 @@ impl Operation {
         existing: Option<Record>,
         secrets: Secrets,
     ) -> Result<Context> {
-        let (name, engine) = (&spec.name, Engine::from_env().await?);
+        let made_on = existing.as_ref().map(|record| record.local().endpoint.as_str());
+        let (name, engine) = (&spec.name, Engine::for_cluster(made_on, &resolve::host_folders(&spec)).await?);
         let owner = existing.as_ref().map_or_else(|| default_owner(&env, name), |record| record.local().owner.clone());
         if existing.is_none() && !engine.inventory(&owner).await?.is_empty() {
             let hint = format!("remove them with `kubewright delete cluster {name}`, or choose another name");
@@ -122,11 +126,11 @@ impl Operation {
                 hint,
             ));
         }
-        resolve::check_host(existing.as_ref(), &spec, engine.endpoint())?;
         let chooses =
             existing.as_ref().is_none_or(|record| spec.control_planes().count() > record.spec.control_planes().count());
         self.allocations = if chooses && !self.preview { Some(env.home.lock_allocations()?) } else { None };
         let taken = taken(&env, &engine, &owner).await?;
+        resolve::check_host(existing.as_ref(), &spec, engine.endpoint(), taken.survey.is_apart)?;
         let record = match existing {
             Some(mut record) => {
                 record.spec = spec;
@@ -167,7 +171,7 @@ impl Operation {
                     let begun =
                         spec.nodes.iter().filter(|node| node.role == role && !record.placement(node).joined).count();
                     let names = (1..)
-                        .map(|number| NodeName::numbered(name, role, number))
+                        .map(|number| record.spec.naming.node(name, role, number))
                         .filter(|name| !record.nodes.contains_key(name));
                     spec.nodes.extend(names.take(count.saturating_sub(begun)).map(|name| Node::plain(name, role)));
                 }
@@ -237,7 +241,7 @@ pub(super) fn finished(env: &Environment, name: &ClusterName) -> Result<Record> 
 
 /// For a record that only stands in for a local cluster's.
 pub(crate) fn nowhere(env: &Environment, name: &ClusterName) -> Local {
-    Local { endpoint: String::new(), owner: default_owner(env, name), subnet: Default::default(), node_image: None }
+    Local::new("", default_owner(env, name), Default::default())
 }
 
 fn default_owner(env: &Environment, name: &ClusterName) -> Owner {
@@ -253,7 +257,8 @@ async fn taken(env: &Environment, provider: &dyn Provider, owner: &Owner) -> Res
     };
     // A stopped cluster holds no port, and a pruned one no network, but each will want its own back.
     for other in env.home.clusters()?.iter().filter_map(|name| env.record(name).ok()) {
-        taken.subnets.extend(other.local.map(|local| local.subnet));
+        taken.subnets.extend(other.local.as_ref().map(|local| local.subnet));
+        taken.ports.extend(other.local.into_iter().flat_map(|local| local.balancer_ports));
         taken.ports.extend(other.nodes.values().filter_map(|placed| placed.api_port));
     }
     Ok(taken)

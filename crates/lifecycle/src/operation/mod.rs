@@ -4,6 +4,7 @@ mod config;
 mod import;
 mod install;
 mod intent;
+mod losses;
 mod make;
 mod nfs;
 mod remove;
@@ -18,15 +19,18 @@ use kw_spec::ClusterName;
 use kw_state::Lock;
 
 use crate::plan::{self, ImageSource};
-use crate::{Context, Environment, Error, Plan, Record, Reporter, Result, Stage, apply, observe};
+use crate::{Context, Environment, Error, Plan, Record, Reporter, Result, Stage, apply, observe, resolve};
 
 pub use config::{ConfigChange, change_config, change_labels};
 pub use import::{Origin, import_cluster};
 pub use intent::{Intent, NewNodes};
+pub use losses::with_left_out;
 pub(crate) use make::nowhere;
 
 pub struct Operation {
     pub plan: Plan,
+    /// The data in nodes that the plan would lose, a sentence for each node.
+    pub losses: Vec<String>,
     intent: Intent,
     preview: bool,
     /// `None` when there is no such cluster, and so nothing to delete.
@@ -44,11 +48,21 @@ impl Operation {
         }
         let writer =
             if preview || intent.needs_no_lock() { None } else { Some(env.home.cluster(name).lock(intent.command())?) };
-        let mut operation =
-            Self { plan: Plan::default(), intent, preview, context: None, allocations: None, _scratch: None };
+        let mut operation = Self {
+            plan: Plan::default(),
+            losses: Vec::new(),
+            intent,
+            preview,
+            context: None,
+            allocations: None,
+            _scratch: None,
+        };
         operation.context = Box::pin(operation.context_for(env, name)).await?;
         if let Some(context) = &mut operation.context {
             context.writer = writer;
+            if !matches!(operation.intent, Intent::Delete { .. }) {
+                operation.losses.extend(losses::of_plan(context, &operation.plan).await?);
+            }
             let wants = operation.plan.wants(&context.record())?;
             if !preview && !wants.is_empty() {
                 context.supply()?.check_reach(&wants, context.record().architecture).await?;
@@ -64,6 +78,7 @@ impl Operation {
             Intent::AddNodes(nodes) => self.add_nodes(env, name, nodes).await?,
             Intent::InstallNetwork(plugin, parameters) => self.install_network(env, name, plugin, parameters).await?,
             Intent::InstallRegistry(addon) => self.install_registry(env, name, addon).await?,
+            Intent::InstallIngress(addon) => self.install_ingress(env, name, addon).await?,
             Intent::CreateExport(export) => self.create_export(env, name, *export).await?,
             Intent::DeleteExport { export, force } => self.delete_export(open().await?, &export, force).await?,
             Intent::InstallClass(class) => self.install_class(env, name, class).await?,
@@ -101,7 +116,7 @@ impl Operation {
 
     async fn run(&mut self, context: &Context, reporter: &Reporter) -> Result<()> {
         if self.intent.converges() {
-            begin(context, &self.plan)?;
+            begin(context, &self.plan, self.intent.has_file())?;
         } else if let Intent::Update(_) = self.intent {
             context.amend(|_| ())?;
         } else if matches!(self.intent, Intent::Delete { forget: false, .. }) && !context.record().nodes.is_empty() {
@@ -134,6 +149,10 @@ impl Operation {
             ));
         }
         self.plan = plan::stop(&observe::inventory(&context).await?);
+        let in_memory = crate::render::kubeadm::other_etcd_folder(&record).filter(|folder| folder.starts_with("/tmp/"));
+        self.losses.extend(
+            in_memory.map(|folder| format!("etcd's data in {folder} is in memory, so all the cluster's objects go")),
+        );
         Ok(context)
     }
 
@@ -180,10 +199,15 @@ async fn find_images(context: &mut Context, images: &[String]) -> Result<ImageSo
 }
 
 /// Puts the record on disk before anything is made, so that `delete cluster` can always find it all.
-fn begin(context: &Context, plan: &Plan) -> Result<()> {
+fn begin(context: &Context, plan: &Plan, has_file: bool) -> Result<()> {
     let record = context.record();
     if let Some(share) = record.spec.storage.share.as_ref().filter(|_| record.stage != Stage::Created) {
         std::fs::create_dir_all(share).map_err(kw_state::Error::io("create the shared folder", share))?;
+    }
+    let is_here = record.local.as_ref().is_some_and(|local| local.endpoint.starts_with("unix://"));
+    let folders = resolve::host_folders(&record.spec).into_iter().filter(|folder| !folder.exists());
+    for folder in folders.filter(|_| is_here && has_file && record.spec.naming == kw_spec::Naming::Kind) {
+        std::fs::create_dir_all(folder).map_err(kw_state::Error::io("create the mounted folder", folder))?;
     }
     if let Some(writer) = &context.writer {
         writer.save_secrets(&*context.secrets()?)?;

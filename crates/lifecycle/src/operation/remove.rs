@@ -50,6 +50,8 @@ impl Operation {
             return Err(Error::refused(format!("{} holds {}", node.title(), held.join(", ")), hint));
         }
 
+        self.losses.extend((!held.is_empty()).then(|| format!("{} goes with {}", node.title(), held.join(", "))));
+
         if node.host.is_some() && observed.facts(node).is_none() {
             notices.push(format!(
                 "{} is not reset, and its kubelet would register again: keep it off, reinstall it, or add it back",
@@ -101,7 +103,8 @@ impl Operation {
                 return Ok(Some(context));
             }
             Some(record) => {
-                let context = Context::on_engine(env, record, Engine::from_env().await?);
+                let engine = Engine::for_cluster(Some(&record.local().endpoint), &[]).await?;
+                let context = Context::on_engine(env, record, engine);
                 let inventory = observe::inventory(&context).await?;
                 (context, inventory)
             }

@@ -27,6 +27,11 @@ impl Operation {
         };
         let mut secrets = backup.contents.secrets.clone().with_passwords_of(folder.secrets().ok()).with_new_admin()?;
 
+        if let Some(folder) = crate::render::kubeadm::other_etcd_folder(&record) {
+            let message =
+                format!("a patch has moved etcd's data to {folder}, and a restore can put it only in /var/lib/etcd");
+            return Err(Error::refused(message, "create the cluster again"));
+        }
         let mut spec = record.spec.clone();
         if let Some(mut wanted) = onto {
             secrets.take_passwords(&mut wanted);
@@ -92,13 +97,25 @@ impl Operation {
         }
         // Nothing of it is here, so its subnet and ports are chosen afresh.
         let context = self.on_engine(env, spec, None, secrets).await?;
-        let Record { id, payload, overlay, registries, audit_policy, former_names, revision, stage, created, .. } =
-            record;
+        let Record {
+            id,
+            payload,
+            overlay,
+            ingress,
+            registries,
+            audit_policy,
+            former_names,
+            revision,
+            stage,
+            created,
+            ..
+        } = record;
         context.amend(|new| {
             *new = Record {
                 id,
                 payload,
                 overlay,
+                ingress,
                 registries,
                 audit_policy,
                 former_names,

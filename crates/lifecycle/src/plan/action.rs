@@ -16,6 +16,7 @@ pub enum Action {
         manifests: Vec<Manifest>,
         adopt: bool,
     },
+    FetchIngress,
     CreateNetwork,
     CreateVolume(String),
     CreateMachine,
@@ -40,6 +41,8 @@ pub enum Action {
     InstallOverlay,
     InstallRegistry,
     AwaitRegistry,
+    InstallIngress,
+    AwaitIngress,
     PushImages(Vec<ImageName>),
     HandOverImages,
     Export(HostName, Serving),
@@ -137,6 +140,9 @@ impl Action {
                     manifests.iter().map(|own| format!("{} {}", own.project.name(), own.version)).collect();
                 return ("fetch-overlay", format!("prepare the packages of {}", releases.join(" and ")));
             }
+            Self::FetchIngress => ("fetch-ingress", "prepare the ingress controller's image"),
+            Self::InstallIngress => ("install-ingress", "install the ingress controller"),
+            Self::AwaitIngress => ("await-ingress", "see the ingress controller ready"),
             Self::CreateNetwork => ("create-network", "create the cluster's network"),
             Self::CreateVolume(name) => return ("create-volume", format!("create volume {name}")),
             Self::CreateMachine => ("create-machine", "create the container of {node}"),
@@ -232,6 +238,7 @@ impl Action {
             self,
             Self::FetchPackages
                 | Self::FetchOverlay { .. }
+                | Self::FetchIngress
                 | Self::PushImages(_)
                 | Self::HandOverImages
                 | Self::Export(..)

@@ -5,13 +5,13 @@
 
 use std::collections::HashSet;
 
-use kw_spec::{Node, Plugin, Role};
+use kw_spec::{Node, Role};
 
 use super::{Action, After, Plan, machines, nfs};
 use crate::observe::{ApiView, Observed, node_settled};
 use crate::render::kubeadm::ApiPhase;
 use crate::render::node::NodeView;
-use crate::render::{Change, Component, overlay, registration, registry};
+use crate::render::{Change, Component, ingress, overlay, registration, registry};
 use crate::{Record, Stage};
 
 /// Which nodes a command is about. The others only learn who the cluster's members are.
@@ -66,7 +66,7 @@ pub fn converge(record: &Record, observed: &Observed, scope: Scope) -> Plan {
     let restoring = record.stage == Stage::Restoring;
     let api_view = observed.api.as_ref().ok().filter(|_| !restoring);
     let machines = machines::make_room(&mut plan, record, observed, scope);
-    let fetched = fetch_overlay(&mut plan, record, observed, scope);
+    let fetched = fetch_extras(&mut plan, record, observed, scope);
     let bring_up = |plan: &mut Plan, members: bool, after: &After| {
         let nodes = record.spec.nodes.iter().filter(|node| record.is_etcd_member(node) == members);
         let track = |node| match scope.passes_by(record, node) || restoring && observed.is_down(node) {
@@ -156,19 +156,27 @@ fn any_changed(view: NodeView, components: Vec<Component>) -> bool {
     components.iter().any(|component| component.change(view.facts) != Change::None)
 }
 
-/// A member that is stopped is taken to have its images still.
-fn fetch_overlay(plan: &mut Plan, record: &Record, observed: &Observed, scope: Scope) -> After {
+/// Another project's pod network, and the ingress add-on. A member that is stopped is taken to have its images still.
+fn fetch_extras(plan: &mut Plan, record: &Record, observed: &Observed, scope: Scope) -> After {
+    if scope == Scope::Bystanders {
+        return After::new();
+    }
     let lacks =
-        |node| view_of(record, observed, node).map_or(!record.placement(node).joined, |view| view.lacks_overlay());
+        |node| view_of(record, observed, node).map_or(!record.placement(node).joined, |view| view.lacks_extras());
     let is_installed = observed.api.as_ref().map_or(true, |view| view.has(overlay::mark(record)));
-    let mut concerned = record.spec.nodes.iter().filter(|node| !scope.passes_by(record, node));
-    let needed = record.spec.network.plugin.is_third_party()
-        && (record.overlay.is_none() || !is_installed || concerned.any(lacks));
+    let is_lacked = record.spec.nodes.iter().filter(|node| !scope.passes_by(record, node)).any(lacks);
+    let needed =
+        record.spec.network.plugin.is_third_party() && (record.overlay.is_none() || !is_installed || is_lacked);
     let manifests = record
         .overlay
         .as_ref()
         .map_or_else(|| record.manifests(record.spec.kubernetes_version), |own| own.manifests.clone());
-    plan.add_if(needed && scope != Scope::Bystanders, Action::FetchOverlay { manifests, adopt: true }, None, &[])
+    let overlay = plan.add_if(needed, Action::FetchOverlay { manifests, adopt: true }, None, &[]);
+    let needed = record.spec.addons.ingress.is_some() && (record.ingress.is_none() || is_lacked);
+    // It may need a workbench on the engine, as the packages may.
+    let packages =
+        plan.steps.iter().filter(|step| step.action == Action::FetchPackages).map(|step| step.number).collect();
+    if needed { plan.add(Action::FetchIngress, None, &[&overlay, &packages]) } else { overlay }
 }
 
 /// What every node needs before its kubelet.
@@ -195,7 +203,7 @@ fn prepare<'a>(
     let configured =
         plan.add_if(view.is_none_or(|view| any_changed(view, view.foundations())), Action::Configure, on, &[&guarded]);
     let prepared = plan.add_if(
-        view.is_none_or(|view| view.lacks_images() || view.lacks_overlay() || view.has_packed_images()),
+        view.is_none_or(|view| view.lacks_images() || view.lacks_extras() || view.has_packed_images()),
         Action::InstallImages,
         on,
         &[&configured, overlay],
@@ -290,7 +298,7 @@ fn addons(
         steps.extend(plan.add(Action::ApplyAddons, None, &[api]));
     }
     let seen = view.zip(record.payload.as_ref());
-    for phase in ApiPhase::ALL {
+    for phase in ApiPhase::all(record) {
         if !seen.is_some_and(|(view, payload)| view.has(Some(phase.mark(record, payload)))) {
             steps.extend(plan.add(Action::Kubeadm(phase), None, &[api, registered]));
         }
@@ -299,11 +307,14 @@ fn addons(
     {
         steps.extend(plan.add(Action::InstallRegistry, None, &[api]));
     }
+    // Their pods would otherwise try to pull what is still on its way to their nodes.
+    let images =
+        plan.steps.iter().filter(|step| step.action == Action::InstallImages).map(|step| step.number).collect();
     if record.spec.network.plugin.is_third_party() && !view.is_some_and(|view| view.has(overlay::mark(record))) {
-        // Its pods would otherwise try to pull what is still on its way to their nodes.
-        let images =
-            plan.steps.iter().filter(|step| step.action == Action::InstallImages).map(|step| step.number).collect();
         steps.extend(plan.add(Action::InstallOverlay, None, &[api, fetched, &images]));
+    }
+    if record.spec.addons.ingress.is_some() && !view.is_some_and(|view| view.has(ingress::mark(record))) {
+        steps.extend(plan.add(Action::InstallIngress, None, &[api, fetched, &images]));
     }
     steps
 }
@@ -317,7 +328,7 @@ fn verify(
     addons: &After,
     scope: Scope,
 ) -> After {
-    let (creating, has_network) = (record.stage == Stage::Creating, record.spec.network.plugin != Plugin::None);
+    let (creating, has_network) = (record.stage == Stage::Creating, record.spec.network.is_complete());
     let view = view.filter(|_| !record.unverified);
     let touched: HashSet<_> = plan.steps.iter().filter_map(|step| step.node.clone()).collect();
     let mut working = addons.clone();
@@ -337,6 +348,13 @@ fn verify(
         && scope != Scope::Bystanders
     {
         working = plan.add(Action::AwaitRegistry, None, &[&working]);
+    }
+    if record.spec.addons.ingress.is_some()
+        && has_network
+        && (view.is_none() || is_planned(plan, Action::InstallIngress))
+        && scope == Scope::All
+    {
+        working = plan.add(Action::AwaitIngress, None, &[&working]);
     }
     if scope == Scope::All
         && has_network

@@ -1,6 +1,6 @@
 //! The steps for exports and NFS classes, within other plans.
 
-use kw_spec::{ClassName, HostName, Node, Plugin};
+use kw_spec::{ClassName, HostName, Node};
 
 use super::converge::view_of;
 use super::{Action, After, Plan, Serving};
@@ -47,7 +47,7 @@ pub(super) fn remove_classes(plan: &mut Plan, record: &Record, after: &After) {
 /// A class that is new, or has changed, is tried.
 pub(super) fn prove_classes(plan: &mut Plan, record: &Record, view: Option<&ApiView>, after: &After) {
     let objects: Vec<_> = record.payload.iter().flat_map(|payload| addons::objects(record, payload)).collect();
-    for class in nfs::classes(record).into_iter().filter(|_| record.spec.network.plugin != Plugin::None) {
+    for class in nfs::classes(record).into_iter().filter(|_| record.spec.network.is_complete()) {
         let title = format!("StorageClass {}", class.name);
         let wanted = objects.iter().find(|object| object.title() == title).map(|object| object.digest());
         let is_new = view.map_or(record.stage == crate::Stage::Creating, |view| view.addons.get(&title) != wanted);

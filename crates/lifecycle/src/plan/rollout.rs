@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use kw_spec::{Node, Plugin, Role};
+use kw_spec::{Node, Role};
 
 use super::{Action, After, Drain, Plan};
 use crate::Record;
@@ -19,6 +19,7 @@ pub fn roll_out(record: &Record, hops: &[Goal], serial: Option<usize>, backup: &
     for manifests in releases.into_iter().filter(|manifests| !manifests.is_empty()) {
         turn = plan.add(Action::FetchOverlay { manifests, adopt: false }, None, &[&turn]);
     }
+    turn = plan.add_if(record.ingress.is_some(), Action::FetchIngress, None, &[&turn]);
     for (index, &goal) in hops.iter().enumerate() {
         turn = hop(&mut plan, Hop { record, goal, earlier: hops[..index].last().copied() }, serial, backup, &turn);
     }
@@ -64,7 +65,7 @@ fn hop(plan: &mut Plan, hop: Hop, serial: Option<usize>, backup: &Path, after: &
     for node in record.spec.control_planes() {
         updated.extend(plan.add(Action::RegisterNode, Some(node), &[&adopted]));
     }
-    for phase in ApiPhase::ALL {
+    for phase in ApiPhase::all(record) {
         updated.extend(plan.add(Action::Kubeadm(phase), None, &[&adopted]));
     }
     updated.extend(plan.add_if(record.registries.own.is_some(), Action::InstallRegistry, None, &[&adopted]));
@@ -110,7 +111,7 @@ fn node_steps(hop: Hop, node: &Node) -> impl Iterator<Item = Action> {
         (true, Action::StartKubelet),
         (is_control_plane, Action::AwaitControlPlane),
         (true, Action::AwaitNode),
-        (record.spec.network.plugin != Plugin::None, Action::AwaitNetwork),
+        (record.spec.network.is_complete(), Action::AwaitNetwork),
         (true, Action::Uncordon),
     ]
     .into_iter()

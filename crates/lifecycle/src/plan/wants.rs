@@ -40,6 +40,7 @@ fn of_step(step: &Step, record: &Record) -> Result<Vec<Want>> {
         Action::FetchPackages => return of_goal(record.goal()),
         Action::FetchVersion(goal) => return of_goal(*goal),
         Action::FetchOverlay { manifests, .. } => vec![Want::Overlay(manifests.clone())],
+        Action::FetchIngress => vec![Want::Ingress],
         Action::CreateMachine => vec![Want::NodeBase],
         Action::Firewall if node.is_some_and(|node| node.system.firewall == Some(Firewall::Firewalld)) => {
             vec![Want::HostPackages]

@@ -24,6 +24,10 @@ pub fn of_host(record: &Record, node: &Node, survey: &Survey) -> Vec<String> {
         Architecture::of_machine(architecture).ok() != Some(record.architecture),
         format!("its processor is {architecture}, and the cluster's is {}", record.architecture),
     );
+    fault(
+        record.spec.network.kube_proxy_mode == kw_spec::ProxyMode::Ipvs && !survey.has_ipvs,
+        "its kernel has no IPVS (ip_vs), which kube-proxy is to use".to_owned(),
+    );
     // A control plane's figures are kubeadm's own.
     let (least_cpus, least_memory) = if node.role == Role::ControlPlane { (2, 1700) } else { (1, 700) };
     fault(*cpus < least_cpus, format!("it has {cpus} CPU, and a {} needs {least_cpus}", node.role));

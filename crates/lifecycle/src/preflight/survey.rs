@@ -26,6 +26,7 @@ pub struct Survey {
     /// The one that the kernel itself would use to reach us, which is never a floating one.
     pub own_address: Option<Ipv4Addr>,
     pub member_of: Option<String>,
+    pub has_ipvs: bool,
     pub lacks: Vec<String>,
     /// Traces of another Kubernetes, and of another container runtime.
     pub kubernetes: Vec<String>,
@@ -71,6 +72,7 @@ impl Survey {
                 "secondary" => survey.secondary_addresses.extend(value.parse::<Ipv4Addr>()),
                 "source" => survey.own_address = kernel_address(value).filter(|address| !address.is_loopback()),
                 "member" => survey.member_of = Some(value.to_owned()),
+                "has" => survey.has_ipvs |= value == "ipvs",
                 "lacks" => survey.lacks.push(value.to_owned()),
                 "kubernetes" => survey.kubernetes.push(value.to_owned()),
                 "runtime" => survey.runtimes.push(value.to_owned()),

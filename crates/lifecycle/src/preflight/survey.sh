@@ -14,6 +14,7 @@ sed -n 's/^MemTotal: *\([0-9]*\).*/memory \1/p' /proc/meminfo
 for program in bash find findmnt flock mount unshare; do
     command -v "$program" >/dev/null || echo "lacks $program"
 done
+if [ -e /proc/net/ip_vs ] || modprobe --dry-run --quiet ip_vs 2>/dev/null; then echo "has ipvs"; fi
 for folder in /opt /var/lib; do
     echo "free $folder $(df -m --output=avail "$folder" | tail -n 1 | tr -d ' ')"
     if findmnt --noheadings --output OPTIONS --target "$folder" | grep -qw noexec; then echo "noexec $folder"; fi

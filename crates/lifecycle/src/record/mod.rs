@@ -2,24 +2,25 @@
 //!
 //! A field that is added needs a default, so that older records still open.
 
+mod local;
 mod nfs;
 mod proven;
 mod registries;
 mod rollout;
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::net::Ipv4Addr;
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::path::PathBuf;
 
-use ipnet::Ipv4Net;
-use kw_host::Owner;
-use kw_packages::{Architecture, Overlay, Payload};
-use kw_spec::{Cluster, Endpoint, Node, NodeName, Role};
+use ipnet::{IpNet, Ipv4Net};
+use kw_packages::{Architecture, Overlay, Payload, StoredImage};
+use kw_spec::{Cluster, Endpoint, Naming, Node, NodeName, Role};
 use serde::{Deserialize, Serialize};
 use time::OffsetDateTime;
 
 use crate::{Error, Result};
 
+pub(crate) use local::Local;
 pub(crate) use nfs::{Nfs, NfsHost};
 use proven::ServerSettings;
 pub(crate) use registries::{OwnRegistry, Registries};
@@ -47,6 +48,9 @@ pub struct Record {
     /// Another project's pod network, once it has been fetched.
     #[serde(default)]
     pub(crate) overlay: Option<Overlay>,
+    /// The ingress add-on's image, once it has been fetched.
+    #[serde(default)]
+    pub(crate) ingress: Option<StoredImage>,
     #[serde(default)]
     pub(crate) registries: Registries,
     #[serde(default)]
@@ -99,7 +103,7 @@ pub enum Stage {
 pub(crate) struct Placement {
     pub address: Ipv4Addr,
     pub pod_range: Ipv4Net,
-    /// The loopback port at which a local control plane's API is published.
+    /// The port at which a local control plane's API is published.
     pub api_port: Option<u16>,
     /// Whether it has been a working member, and so may hold data.
     pub joined: bool,
@@ -143,19 +147,26 @@ pub(crate) struct LimaNotes {
     pub sudo: Option<bool>,
 }
 
-/// Where a cluster of containers is.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
-pub(crate) struct Local {
-    pub endpoint: String,
-    pub owner: Owner,
-    pub subnet: Ipv4Net,
-    pub node_image: Option<String>,
-}
-
 impl Record {
     pub(crate) fn placement(&self, node: &Node) -> &Placement {
         &self.nodes[&node.name]
+    }
+
+    /// Only local nodes have one.
+    pub(crate) fn address_v6(&self, node: &Node) -> Option<Ipv6Addr> {
+        let local = self.local.as_ref().filter(|_| self.spec.network.ip_family.has_ipv6())?;
+        Some(local.address_v6(self.placement(node).address))
+    }
+
+    /// Those that Kubernetes knows a node by, the primary one first.
+    pub(crate) fn addresses(&self, node: &Node) -> Vec<IpAddr> {
+        let own = self.placement(node).address;
+        self.address_v6(node).map_or(vec![own.into()], |v6| self.spec.network.ip_family.pick(own, v6))
+    }
+
+    pub(crate) fn pod_ranges(&self, node: &Node) -> Vec<IpNet> {
+        let own = self.placement(node).pod_range;
+        self.spec.network.ip_family.pick(own, self.spec.pod_capacity().range_v6(own))
     }
 
     /// Whether a node is in etcd, or will start it, as opposed to having to join it.
@@ -271,8 +282,13 @@ impl Record {
     /// The API's addresses as seen from the machine that we run on, the usual one first. A balancer
     /// of the user's own is the only one.
     pub(crate) fn servers(&self) -> Vec<String> {
+        let published: IpAddr = match self.spec.network.api_address() {
+            IpAddr::V4(Ipv4Addr::UNSPECIFIED) => Ipv4Addr::LOCALHOST.into(),
+            IpAddr::V6(Ipv6Addr::UNSPECIFIED) => Ipv6Addr::LOCALHOST.into(),
+            named => named,
+        };
         let own = |node| match self.placement(node) {
-            Placement { api_port: Some(port), .. } => format!("127.0.0.1:{port}"),
+            Placement { api_port: Some(port), .. } => SocketAddr::new(published, *port).to_string(),
             Placement { address, .. } => format!("{address}:{}", self.spec.api_server_port()),
         };
         let endpoint = self.spec.api.endpoint.as_ref().map(Endpoint::to_string);
@@ -282,6 +298,15 @@ impl Record {
 
     pub fn server(&self) -> String {
         format!("https://{}", self.servers()[0])
+    }
+
+    /// As seen from a container on one of the cluster's networks.
+    pub(crate) fn internal_server(&self) -> String {
+        let node = self.registry_node();
+        let is_named = self.local.is_some()
+            && crate::render::machines::container_name(&self.spec.name, &node.name) == node.name.as_str();
+        let host = if is_named { node.name.to_string() } else { self.placement(node).address.to_string() };
+        format!("https://{host}:{}", self.spec.api_server_port())
     }
 
     pub(crate) fn lima_master(&self) -> &Node {
@@ -306,6 +331,6 @@ impl Record {
 
     /// The name of the cluster, the user and the context in a kubeconfig.
     pub fn context_name(&self) -> String {
-        format!("kubewright-{}", self.spec.name)
+        format!("{}-{}", if self.spec.naming == Naming::Kind { "kind" } else { "kubewright" }, self.spec.name)
     }
 }

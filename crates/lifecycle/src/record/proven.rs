@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use kw_spec::FlagName;
+use kw_spec::{FlagName, Patch};
 use serde::{Deserialize, Serialize};
 
 use super::Record;
@@ -13,16 +13,27 @@ pub(crate) struct ServerSettings {
     args: BTreeMap<FlagName, String>,
     audit_log: bool,
     audit_policy: Option<String>,
+    #[serde(default)]
+    feature_gates: BTreeMap<FlagName, bool>,
+    #[serde(default)]
+    patches: Vec<Patch>,
 }
 
 impl Record {
     pub(crate) fn proven_settings(&self) -> ServerSettings {
         let (api, audit_policy) = (&self.spec.api, self.audit_policy.clone());
-        self.proven.clone().unwrap_or(ServerSettings { args: api.args.clone(), audit_log: api.audit_log, audit_policy })
+        self.proven.clone().unwrap_or(ServerSettings {
+            args: api.args.clone(),
+            audit_log: api.audit_log,
+            audit_policy,
+            feature_gates: self.spec.feature_gates.clone(),
+            patches: self.spec.patches.clone(),
+        })
     }
 
     pub(crate) fn go_back_to_proven(&mut self) {
-        if let Some(ServerSettings { args, audit_log, audit_policy }) = self.proven.take() {
+        if let Some(ServerSettings { args, audit_log, audit_policy, feature_gates, patches }) = self.proven.take() {
+            (self.spec.feature_gates, self.spec.patches) = (feature_gates, patches);
             (self.spec.api.args, self.spec.api.audit_log, self.audit_policy) = (args, audit_log, audit_policy);
         }
     }

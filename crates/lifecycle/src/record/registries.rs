@@ -17,6 +17,10 @@ pub(crate) struct Registries {
     pub authorities: BTreeMap<RegistryName, String>,
     /// Changes with the passwords, and says nothing of them.
     pub logins_revision: String,
+    /// In PEM: the authorities that are trusted for every registry, such as a company's.
+    pub trusted: String,
+    /// Changes with the proxy's settings, which may hold a password. `None` where there is no proxy.
+    pub proxy_revision: Option<String>,
     pub own: Option<OwnRegistry>,
 }
 
@@ -43,11 +47,10 @@ impl Record {
         payload.crio.is_some() || payload.source == Source::Upstream || self.registries.site.is_some()
     }
 
-    pub(crate) fn overlay_images(&self) -> impl Iterator<Item = NodeImage> {
-        self.overlay
-            .iter()
-            .flat_map(|overlay| &overlay.images)
-            .map(|image| image.on_node(self.registries.site.as_ref()))
+    /// The pod network's and the ingress add-on's. Every node has them.
+    pub(crate) fn extra_images(&self) -> impl Iterator<Item = NodeImage> {
+        let all = self.overlay.iter().flat_map(|overlay| &overlay.images).chain(&self.ingress);
+        all.map(|image| image.on_node(self.registries.site.as_ref()))
     }
 
     /// The control plane that clients are told of. Locally it is the one whose container publishes the port.

@@ -49,7 +49,13 @@ impl Record {
             .collect();
         let versions =
             payloads.iter().map(|payload| payload.kubernetes).chain([self.spec.kubernetes_version]).collect();
-        InUse { versions, architecture: self.architecture, payloads, overlay: self.overlay.clone() }
+        InUse {
+            versions,
+            architecture: self.architecture,
+            payloads,
+            overlay: self.overlay.clone(),
+            ingress: self.ingress.clone(),
+        }
     }
 
     /// Upstream's builds are newer in parts than the catalog's, so a cluster that has had them stays with them.

@@ -1,10 +1,10 @@
-//! What runs in every cluster besides the control plane: DNS, the pod network and the provisioner.
+//! What runs in every cluster besides the control plane: DNS, the pod network, the provisioner and load balancers.
 
 use kw_packages::{ImageRole, Payload};
 use kw_spec::yaml::Source;
 use serde_json::json;
 
-use super::{PROXY_PORT, machines, nfs, overlay, registry, template};
+use super::{PROXY_PORT, balancers, ingress, machines, nfs, overlay, registry, template};
 use crate::Record;
 use crate::api::Object;
 
@@ -27,6 +27,9 @@ pub fn objects(record: &Record, payload: &Payload) -> Vec<Object> {
         "sharedArgument": format!("--node-path={}", shared.replace('$', "$$")),
         "sharedPath": shared,
         "nfs": nfs::values(record),
+        "balancers": balancers::values(record, payload),
+        // A checked name, which stands in the Corefile as it is.
+        "domain": record.spec.network.domain(),
     });
     [template!("dns.yaml", &values), template!("agent.yaml", &values)].iter().flat_map(|text| parse(text)).collect()
 }
@@ -38,10 +41,10 @@ pub(super) fn parse(manifest: &str) -> Vec<Object> {
 }
 
 pub fn workloads(record: &Record, payload: &Payload) -> Vec<Object> {
-    let ours =
-        objects(record, payload).into_iter().chain(registry::objects(record, payload)).filter(Object::is_workload);
-    let others = ["kube-proxy"].iter().chain(overlay::traits(record.spec.network.plugin).daemons);
-    ours.chain(others.map(|name| daemon_set(name))).collect()
+    let ours = [objects(record, payload), registry::objects(record, payload), ingress::objects(record, true)];
+    let proxy = (record.spec.network.kube_proxy_mode != kw_spec::ProxyMode::None).then_some(&"kube-proxy");
+    let others = proxy.into_iter().chain(overlay::traits(record.spec.network.plugin).daemons);
+    ours.into_iter().flatten().filter(Object::is_workload).chain(others.map(|name| daemon_set(name))).collect()
 }
 
 /// What gives the user's kubeconfig its rights. kubeadm makes it only from 1.29, and its phases race to do so.

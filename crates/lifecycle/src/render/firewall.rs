@@ -33,6 +33,9 @@ impl NodeView<'_> {
             }
             Role::Worker => to_all.extend([PortRange::tcp(30000, 32767), PortRange::udp(30000, 32767)]),
         }
+        if super::ingress::nodes(self.record).contains(&self.node) {
+            to_all.extend(super::ingress::PORTS.map(|port| PortRange::tcp(port, port)));
+        }
         let exports: Vec<_> = self.record.exports_on(self.node.name.as_str()).collect();
         to_nodes.extend((!exports.is_empty()).then_some(NFS));
         let network = overlay::traits(spec.network.plugin);

@@ -2,17 +2,20 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use k8s_openapi::api::core::v1::Taint;
 use kw_packages::{Digest, IMAGE_REPOSITORY, ImageRole, Payload};
-use kw_spec::{FlagName, Role, System};
+use kw_spec::{FlagName, Node, PatchTarget, ProxyMode, Role, System};
 use serde_json::{Value, json};
 
 use super::node::NodeView;
+use super::patches::{self, Patched};
 use super::{PROXY_PORT, audit};
 use crate::Record;
 use crate::pki::ENCRYPTION_CONFIG;
 use crate::release::{KubeadmApi, Release};
 
 pub const CONFIG: &str = "/etc/kubernetes/kubeadm.yaml";
+const NAMES: &str = "/apiServer/certSANs";
 
 /// `kubeadm init phase WORDS…` on a node's documents.
 pub fn phase(payload: &Payload, words: &[&str]) -> Vec<String> {
@@ -35,7 +38,11 @@ fn api(payload: &Payload) -> KubeadmApi {
 
 pub fn documents(view: &NodeView) -> Vec<Value> {
     let cluster = match view.node.role {
-        Role::ControlPlane => cluster(view.record, view.payload),
+        Role::ControlPlane => {
+            let mut document = cluster(view.record, view.payload);
+            advertise_own_family(view, &mut document);
+            document
+        }
         Role::Worker => {
             // kubeadm takes an authority without its key for a control plane that is half made, so point it elsewhere.
             let mut document = common(view.record, view.payload);
@@ -43,7 +50,7 @@ pub fn documents(view: &NodeView) -> Vec<Value> {
             document
         }
     };
-    vec![init(view), cluster, kubelet(view), proxy(view.record)]
+    vec![init(view), cluster, kubelet(view), patched_proxy(view.record).document]
 }
 
 pub fn file(documents: &[Value]) -> String {
@@ -63,8 +70,45 @@ fn users(flags: &BTreeMap<FlagName, String>) -> impl Iterator<Item = (&str, Stri
     flags.iter().map(|(name, value)| (name.as_str(), value.clone()))
 }
 
+fn listed<T: ToString>(items: impl IntoIterator<Item = T>) -> String {
+    items.into_iter().map(|item| item.to_string()).collect::<Vec<_>>().join(",")
+}
+
+/// What `nodeRegistration` says of a node, with the users' patches.
+pub struct Registration {
+    pub flags: BTreeMap<String, String>,
+    /// The values of `--node-labels` and `--register-with-taints`. A kubelet heeds those only for a Node that it makes.
+    pub labels: String,
+    pub more_taints: String,
+    /// In place of those of its role.
+    pub taints: Option<Vec<Taint>>,
+}
+
+impl Registration {
+    pub fn of(record: &Record, node: &Node) -> Self {
+        let document = patched_registration(record, node).document;
+        let own = &document["nodeRegistration"];
+        let pairs = own["kubeletExtraArgs"].as_object().into_iter().flatten();
+        let mut flags: BTreeMap<String, String> =
+            pairs.filter_map(|(name, value)| Some((name.clone(), value.as_str()?.to_owned()))).collect();
+        let [labels, more_taints] =
+            ["node-labels", "register-with-taints"].map(|name| flags.remove(name).unwrap_or_default());
+        Self { flags, labels, more_taints, taints: serde_json::from_value(own["taints"].clone()).ok() }
+    }
+}
+
+/// No node joins through kubeadm, so the two documents that would differ are one here.
+pub(super) fn patched_registration(record: &Record, node: &Node) -> Patched {
+    let flags: BTreeMap<_, _> =
+        [("node-ip", listed(record.addresses(node)))].into_iter().chain(users(&node.kubelet_args)).collect();
+    let document = json!({ "nodeRegistration": { "name": node.name, "kubeletExtraArgs": flags } });
+    let target =
+        if node.name == record.founder { PatchTarget::InitConfiguration } else { PatchTarget::JoinConfiguration };
+    patches::apply(document, target, record, Some(node))
+}
+
 pub fn init(view: &NodeView) -> Value {
-    let address = view.record.placement(view.node).address;
+    let (address, flags) = (view.record.placement(view.node).address, Registration::of(view.record, view.node).flags);
     json!({
         "apiVersion": api(view.payload).name(),
         "kind": "InitConfiguration",
@@ -74,7 +118,7 @@ pub fn init(view: &NodeView) -> Value {
         "nodeRegistration": {
             "name": view.node.name,
             "criSocket": format!("unix://{}", view.payload.runtime_socket()),
-            "kubeletExtraArgs": arguments(view.payload, [("node-ip", address.to_string())].into_iter().chain(users(&view.node.kubelet_args))),
+            "kubeletExtraArgs": arguments(view.payload, flags.iter().map(|(name, value)| (name.as_str(), value.clone()))),
         },
     })
 }
@@ -82,6 +126,10 @@ pub fn init(view: &NodeView) -> Value {
 /// The part of the cluster's settings that matters to a worker.
 fn common(record: &Record, payload: &Payload) -> Value {
     let spec = &record.spec;
+    let mut networking = json!({ "podSubnet": listed(spec.network.pod_subnets()), "serviceSubnet": listed(spec.network.service_subnets()) });
+    if spec.network.dns_domain.is_some() {
+        networking["dnsDomain"] = json!(spec.network.domain());
+    }
     json!({
         "apiVersion": api(payload).name(),
         "kind": "ClusterConfiguration",
@@ -89,22 +137,57 @@ fn common(record: &Record, payload: &Payload) -> Value {
         "kubernetesVersion": format!("v{}", payload.kubernetes),
         "controlPlaneEndpoint": format!("127.0.0.1:{PROXY_PORT}"),
         "imageRepository": record.registries.site.as_ref().map_or(IMAGE_REPOSITORY, |site| site.prefix()),
-        "networking": { "podSubnet": spec.network.pod_subnet, "serviceSubnet": spec.network.service_subnet },
+        "networking": networking,
     })
 }
 
 /// What the control plane's manifests are made from.
 pub fn cluster_without_names(record: &Record, payload: &Payload) -> Value {
+    let mut document = patched_cluster(record, payload).document;
+    patches::take(&mut document, NAMES);
+    if record.spec.api.audit_log {
+        let [theirs, ours] = [document["apiServer"]["extraVolumes"].clone(), audit::volumes()];
+        let both = theirs.as_array().into_iter().chain(ours.as_array()).flatten();
+        let mut names = BTreeSet::new();
+        let volumes = both.filter(|volume| names.insert(volume["name"].to_string())).cloned().collect();
+        patches::set(&mut document, "/apiServer/extraVolumes", Some(volumes));
+    }
+    document
+}
+
+/// For what does not depend on the payload.
+fn patched_field(record: &Record, pointer: &str) -> Option<Value> {
+    let has_patches = record.spec.patches.iter().any(|patch| patch.target == PatchTarget::ClusterConfiguration);
+    let payload = has_patches.then(|| Payload::stand_in(record.spec.kubernetes_version, record.architecture))?;
+    patches::take(&mut patched_cluster(record, &payload).document, pointer)
+}
+
+pub fn other_etcd_folder(record: &Record) -> Option<String> {
+    let folder = patched_field(record, "/etcd/local/dataDir")?;
+    folder.as_str().filter(|folder| folder.trim_end_matches('/') != "/var/lib/etcd").map(str::to_owned)
+}
+
+pub(super) fn patched_cluster(record: &Record, payload: &Payload) -> Patched {
+    let (capacity, family) = (record.spec.pod_capacity(), record.spec.network.ip_family);
     let mut manager = vec![
         // We give each node its range, so that its network is ready before its kubelet starts.
         ("allocate-node-cidrs", "false".to_owned()),
-        ("node-cidr-mask-size", record.spec.pod_capacity().node_prefix().to_string()),
         // At the default of 20 requests a second, it spends five seconds on its own start-up.
         // The API server's own fairness rules still protect it.
         ("kube-api-qps", "100".to_owned()),
         ("kube-api-burst", "300".to_owned()),
     ];
-    let mut scheduler = Vec::new();
+    match family.pick::<u8>(capacity.node_prefix(), capacity.node_prefix_v6())[..] {
+        [only] => manager.push(("node-cidr-mask-size", only.to_string())),
+        _ => manager.extend([
+            ("node-cidr-mask-size-ipv4", capacity.node_prefix().to_string()),
+            ("node-cidr-mask-size-ipv6", capacity.node_prefix_v6().to_string()),
+        ]),
+    }
+    let gates = record.spec.feature_gates.iter().map(|(name, is_on)| format!("{name}={is_on}"));
+    let gates = Some(("feature-gates", listed(gates))).filter(|(_, gates)| !gates.is_empty());
+    manager.extend(gates.clone());
+    let mut scheduler = Vec::from_iter(gates.clone());
     if record.local.is_some() && record.spec.control_planes().count() == 1 {
         // With no rival, an election only makes a restart wait for the old lease to end.
         manager.push(("leader-elect", "false".to_owned()));
@@ -122,19 +205,27 @@ pub fn cluster_without_names(record: &Record, payload: &Payload) -> Value {
     let quick_stop = Release::of(payload.kubernetes).quick_stop.map(|(name, value)| (name, value.to_owned()));
     // The kubelet expands `$(NAME)` in a pod's arguments.
     let flags = users(&record.spec.api.args).map(|(name, value)| (name, value.replace('$', "$$")));
-    document["apiServer"] = json!({ "extraArgs": arguments(payload, encryption.into_iter().chain(quick_stop).chain(audit::flags(record)).chain(flags)) });
-    if record.spec.api.audit_log {
-        document["apiServer"]["extraVolumes"] = audit::volumes();
-    }
+    let flags = encryption.into_iter().chain(quick_stop).chain(gates).chain(audit::flags(record)).chain(flags);
+    // The names are there for patches to add to.
+    document["apiServer"] = json!({ "extraArgs": arguments(payload, flags), "certSANs": ["localhost", "127.0.0.1"] });
     document["controllerManager"] = json!({ "extraArgs": arguments(payload, manager) });
     document["scheduler"] = json!({ "extraArgs": arguments(payload, scheduler) });
-    document
+    patches::apply(document, PatchTarget::ClusterConfiguration, record, None)
 }
 
 pub fn cluster(record: &Record, payload: &Payload) -> Value {
     let mut document = cluster_without_names(record, payload);
-    document["apiServer"]["certSANs"] = json!(certificate_names(record));
+    patches::set(&mut document, NAMES, Some(json!(certificate_names(record))));
     document
+}
+
+/// The Service `kubernetes` leads to the address that an API server advertises, so the two must be of one family.
+fn advertise_own_family(view: &NodeView, document: &mut Value) {
+    if let primary @ std::net::IpAddr::V6(_) = view.record.addresses(view.node)[0] {
+        let mut patch = kw_spec::Patch::of(PatchTarget::ClusterConfiguration);
+        patch.merge.insert("apiServer".to_owned(), json!({ "extraArgs": { "advertise-address": primary } }));
+        patch.apply(document).expect("a merge cannot fail");
+    }
 }
 
 pub fn certificate_names(record: &Record) -> BTreeSet<String> {
@@ -152,10 +243,25 @@ pub fn certificate_names(record: &Record) -> BTreeSet<String> {
     let hosts = hosts.map(ToString::to_string).filter(|host| !host.contains('_'));
     let names =
         own.chain(hosts).chain(api.extra_names.iter().map(ToString::to_string)).chain(record.former_names.clone());
-    names.chain(["localhost".to_owned(), "127.0.0.1".to_owned()]).map(|name| name.to_lowercase()).collect()
+    let patched: Vec<String> =
+        patched_field(record, NAMES).and_then(|names| serde_json::from_value(names).ok()).unwrap_or_default();
+    let v6 = record.spec.control_planes().filter_map(|node| record.address_v6(node)).map(|address| address.to_string());
+    let published =
+        record.spec.network.api_address.into_iter().flat_map(|address| [address.to_string(), "::1".to_owned()]);
+    names
+        .chain(patched)
+        .chain(v6)
+        .chain(published)
+        .chain(["localhost".to_owned(), "127.0.0.1".to_owned()])
+        .map(|name| name.to_lowercase())
+        .collect()
 }
 
 pub fn kubelet(view: &NodeView) -> Value {
+    patched_kubelet(view).document
+}
+
+pub(super) fn patched_kubelet(view: &NodeView) -> Patched {
     let mut document = json!({
         "apiVersion": "kubelet.config.k8s.io/v1beta1",
         "kind": "KubeletConfiguration",
@@ -177,18 +283,30 @@ pub fn kubelet(view: &NodeView) -> Value {
     if !view.facts.may_raise_limits {
         document["oomScoreAdj"] = json!(0);
     }
-    document
+    if !view.record.spec.feature_gates.is_empty() {
+        document["featureGates"] = json!(view.record.spec.feature_gates);
+    }
+    patches::apply(document, PatchTarget::KubeletConfiguration, view.record, Some(view.node))
 }
 
-fn proxy(record: &Record) -> Value {
-    json!({
+pub(super) fn patched_proxy(record: &Record) -> Patched {
+    let network = &record.spec.network;
+    let mut document = json!({
         "apiVersion": "kubeproxy.config.k8s.io/v1alpha1",
         "kind": "KubeProxyConfiguration",
-        "mode": "iptables",
-        "clusterCIDR": record.spec.network.pod_subnet,
+        "mode": if network.kube_proxy_mode == ProxyMode::None { ProxyMode::Iptables } else { network.kube_proxy_mode },
+        "clusterCIDR": listed(network.pod_subnets()),
         // The size of the connection table is a setting of the whole kernel.
         "conntrack": { "maxPerCore": 0 },
-    })
+    });
+    if network.kube_proxy_mode == ProxyMode::Nftables {
+        // A published port may arrive at any of the node's addresses, and this mode serves only one by default.
+        document["nodePortAddresses"] = json!(network.ip_family.pick::<&str>("0.0.0.0/0", "::/0"));
+    }
+    if !record.spec.feature_gates.is_empty() {
+        document["featureGates"] = json!(record.spec.feature_gates);
+    }
+    patches::apply(document, PatchTarget::KubeProxyConfiguration, record, None)
 }
 
 /// The parts of `kubeadm init` that act on the API.
@@ -200,7 +318,10 @@ pub enum ApiPhase {
 }
 
 impl ApiPhase {
-    pub const ALL: [Self; 3] = [Self::Proxy, Self::Settings, Self::NodeAccess];
+    pub fn all(record: &Record) -> impl Iterator<Item = Self> + use<> {
+        let proxy = (record.spec.network.kube_proxy_mode != ProxyMode::None).then_some(Self::Proxy);
+        proxy.into_iter().chain([Self::Settings, Self::NodeAccess])
+    }
 
     pub fn words(self) -> &'static [&'static str] {
         match self {
@@ -213,7 +334,7 @@ impl ApiPhase {
     /// The key and the value that record this phase as done for this cluster.
     pub fn mark(self, record: &Record, payload: &Payload) -> (String, String) {
         let input = match self {
-            Self::Proxy => json!([proxy(record), common(record, payload)]),
+            Self::Proxy => json!([patched_proxy(record).document, common(record, payload)]),
             Self::Settings => cluster(record, payload),
             Self::NodeAccess => Value::Null,
         };

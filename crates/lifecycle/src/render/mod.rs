@@ -3,14 +3,19 @@
 
 pub mod addons;
 pub mod audit;
+mod balancers;
 mod component;
+mod containerd;
 pub mod edits;
 pub mod firewall;
+pub mod ingress;
 pub mod kubeadm;
 pub mod machines;
 pub mod nfs;
 pub mod node;
 pub mod overlay;
+pub mod patches;
+pub mod proxy;
 pub mod registration;
 pub mod registries;
 pub mod registry;

@@ -1,10 +1,10 @@
 //! The services and settings of one node.
 
-use std::net::Ipv4Addr;
+use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 
 use kw_host::File;
 use kw_packages::{ImageRole, NodeImage, Payload};
-use kw_spec::{Node, Plugin, Role};
+use kw_spec::{IpFamily, Node, Plugin, ProxyMode, Role};
 use serde_json::{Value, json};
 
 use super::{Component, PROXY_PORT, kubeadm, overlay, template};
@@ -107,9 +107,12 @@ impl NodeView<'_> {
         self.lacks_any(self.payload_images())
     }
 
-    pub fn lacks_overlay(&self) -> bool {
-        self.record.spec.network.plugin.is_third_party()
-            && (self.record.overlay.is_none() || self.lacks_any(self.record.overlay_images()))
+    /// Whether it lacks an image of another project's pod network, or of the ingress add-on.
+    pub fn lacks_extras(&self) -> bool {
+        let Record { spec, overlay, ingress, .. } = self.record;
+        spec.network.plugin.is_third_party() && overlay.is_none()
+            || spec.addons.ingress.is_some() && ingress.is_none()
+            || self.record.extra_images().next().is_some() && self.lacks_any(self.record.extra_images())
     }
 
     fn lacks_any(&self, mut images: impl Iterator<Item = NodeImage>) -> bool {
@@ -140,9 +143,11 @@ impl NodeView<'_> {
     }
 
     pub fn etcd(&self) -> Component {
+        let own = kubeadm::cluster_without_names(self.record, self.payload)["etcd"]["local"].clone();
+        let is_patched = own.as_object().is_some_and(|fields| fields.len() > 1);
         Component {
             made: &[ETCD_MANIFEST],
-            inputs: json!(self.payload.image(ImageRole::Etcd).tag),
+            inputs: if is_patched { own } else { json!(self.payload.image(ImageRole::Etcd).tag) },
             ..Component::new("etcd", Vec::new())
         }
     }
@@ -171,7 +176,7 @@ impl NodeView<'_> {
 
     /// The images that this node needs.
     pub fn images(&self) -> impl Iterator<Item = NodeImage> {
-        self.payload_images().chain(self.record.overlay_images())
+        self.payload_images().chain(self.record.extra_images())
     }
 
     /// The file from which the kubelet learns the resolvers that pods can reach.
@@ -196,21 +201,38 @@ impl NodeView<'_> {
 
     pub(super) fn needs_relay(&self) -> bool {
         let resolvers = &self.facts.resolvers;
-        !self.facts.uses_resolved && (resolvers.is_empty() || resolvers.iter().any(|address| address.is_loopback()))
+        self.record.spec.network.ip_family == IpFamily::Ipv6
+            || !self.facts.uses_resolved
+                && (resolvers.is_empty() || resolvers.iter().any(|address| address.is_loopback()))
+    }
+
+    /// Pods that have only IPv6 reach the relay at the node's own address.
+    fn relay(&self) -> Option<IpAddr> {
+        let is_v6 = self.record.spec.network.ip_family == IpFamily::Ipv6;
+        self.needs_relay().then(|| if is_v6 { self.record.addresses(self.node)[0] } else { RELAY_ADDRESS.into() })
     }
 
     /// Only addresses, numbers and our own paths, so none of it needs quoting.
     pub(super) fn values(&self) -> Value {
         let (record, network) = (self.record, &self.record.spec.network);
+        let of_family = |((address, range), (pods, services)): ((IpAddr, _), _)| {
+            let (table, flag) = if address.is_ipv4() { ("ip", "") } else { ("ip6", " -6") };
+            json!({ "table": table, "flag": flag, "address": address, "podRange": range, "podSubnet": pods, "serviceSubnet": services })
+        };
+        let own = record.addresses(self.node).into_iter().zip(record.pod_ranges(self.node));
+        let subnets = network.pod_subnets().into_iter().zip(network.service_subnets());
+        let local = record.local.as_ref();
         json!({
+            "families": own.zip(subnets).map(of_family).collect::<Value>(),
+            "nodeSubnetV6": local.filter(|_| network.ip_family.has_ipv6()).map(|local| local.subnet_v6()),
+            "balancerPool": local.filter(|local| network.load_balancers && self.payload.has_balancers && !local.is_apart).map(|local| local.balancer_pool()),
+            "ipvs": network.kube_proxy_mode == ProxyMode::Ipvs,
             "payload": self.payload.folder(),
             "runtime": self.payload.runtime_unit(),
             "pause": record.image_name(self.payload.image(ImageRole::Pause)),
             "mayRaiseLimits": self.facts.may_raise_limits,
-            "address": record.placement(self.node).address,
-            "podRange": record.placement(self.node).pod_range,
             "podSubnet": network.pod_subnet,
-            "serviceSubnet": network.service_subnet,
+            "podSubnetV6": network.pod_subnet_v6,
             "offline": network.offline,
             "nodeSubnet": record.local.as_ref().map(|local| local.subnet),
             "gateway": record.local.as_ref().and_then(|local| local.subnet.hosts().next()),
@@ -218,7 +240,8 @@ impl NodeView<'_> {
             "systemdCgroups": self.uses_systemd_cgroups(),
             "sharesKernel": self.facts.shares_kernel,
             "selinux": self.node.system.selinux.unwrap_or_default(),
-            "relay": self.needs_relay().then_some(RELAY_ADDRESS),
+            "relay": self.relay(),
+            "relaySocket": self.relay().map(|address| SocketAddr::new(address, 53)),
             "searchDomains": self.facts.search_domains,
             "server": self.kubelet_server(),
             "kubeletCertificate": KUBELET_CERTIFICATE,
@@ -230,6 +253,15 @@ impl NodeView<'_> {
         let overhead = if self.node.host.is_some() { overlay::traits(Plugin::Builtin).overhead } else { 0 };
         let mtu =
             self.record.spec.network.mtu.map_or(self.facts.mtu.unwrap_or(1500) - overhead, |mtu| mtu.get().into());
+        let ranges = self.record.pod_ranges(self.node).into_iter().map(|range| json!([{ "subnet": range }]));
+        let routes = self
+            .record
+            .spec
+            .network
+            .ip_family
+            .pick::<&str>("0.0.0.0/0", "::/0")
+            .into_iter()
+            .map(|all| json!({ "dst": all }));
         let list = json!({
             "cniVersion": "0.4.0",
             "name": "kubewright",
@@ -241,8 +273,8 @@ impl NodeView<'_> {
                         "type": "host-local",
                         // In memory: no pod outlives a reboot, so no lease should.
                         "dataDir": "/run/kubewright/leases",
-                        "ranges": [[{ "subnet": self.record.placement(self.node).pod_range }]],
-                        "routes": [{ "dst": "0.0.0.0/0" }],
+                        "ranges": ranges.collect::<Value>(),
+                        "routes": routes.collect::<Value>(),
                     },
                 },
                 { "type": "portmap", "capabilities": { "portMappings": true } },

@@ -7,6 +7,7 @@ use kube::ResourceExt;
 use kw_spec::{Node, Role};
 use serde::{Deserialize, Serialize};
 
+use super::kubeadm::Registration;
 use crate::Record;
 use crate::release::Release;
 
@@ -19,9 +20,24 @@ struct Ours {
     taints: Vec<Taint>,
 }
 
+pub fn awaits_a_cloud(record: &Record, node: &Node) -> bool {
+    Registration::of(record, node).flags.get("cloud-provider").is_some_and(|name| name == "external")
+}
+
+/// `KEY=VALUE`, or a key alone.
+fn pair(text: &str) -> (String, String) {
+    let (key, value) = text.split_once('=').unwrap_or((text, ""));
+    (key.trim().to_owned(), value.trim().to_owned())
+}
+
+pub fn labels(record: &Record, node: &Node) -> BTreeMap<String, String> {
+    wanted(record, node).labels
+}
+
 fn wanted(record: &Record, node: &Node) -> Ours {
-    let mut labels: BTreeMap<String, String> =
-        node.labels.iter().map(|(key, value)| (key.to_string(), value.to_string())).collect();
+    let patched = Registration::of(record, node);
+    let own = node.labels.iter().map(|(key, value)| (key.to_string(), value.to_string()));
+    let mut labels: BTreeMap<String, String> = own.chain(patched.labels.split_terminator(',').map(pair)).collect();
     let mut taints: Vec<Taint> = node
         .taints
         .iter()
@@ -32,13 +48,24 @@ fn wanted(record: &Record, node: &Node) -> Ours {
             time_added: None,
         })
         .collect();
+    let cloud =
+        awaits_a_cloud(record, node).then_some("node.cloudprovider.kubernetes.io/uninitialized=true:NoSchedule");
+    let written = patched.more_taints.split(',').chain(cloud).filter_map(|text| {
+        let ((key, value), effect) = text.rsplit_once(':').map(|(start, effect)| (pair(start), effect.to_owned()))?;
+        Some(Taint { key, value: Some(value).filter(|value| !value.is_empty()), effect, time_added: None })
+    });
+    for taint in written.chain(patched.taints.clone().unwrap_or_default()) {
+        if !taints.iter().any(|other| same(other, &taint)) {
+            taints.push(taint);
+        }
+    }
     if node.role == Role::ControlPlane {
         let (release, key) =
-            (Release::of(record.spec.kubernetes_version), |role| format!("node-role.kubernetes.io/{role}"));
+            (Release::of(record.spec.kubernetes_version), |role: &&str| format!("node-role.kubernetes.io/{role}"));
         for role in release.labels {
             labels.entry(key(role)).or_default();
         }
-        for role in release.taints {
+        for role in release.taints.iter().filter(|_| patched.taints.is_none()) {
             let own = Taint { key: key(role), effect: "NoSchedule".to_owned(), ..Default::default() };
             if !record.spec.control_planes_take_workloads() && !taints.iter().any(|taint| same(taint, &own)) {
                 taints.push(own);
@@ -80,8 +107,8 @@ pub fn updated(record: &Record, node: &Node, live: Option<&NodeObject>) -> Optio
     taints.retain(|taint| !before.taints.iter().chain(&now.taints).any(|ours| same(ours, taint)));
     taints.extend(now.taints.into_iter().filter(|taint| !(was_opened && is_role(taint))));
     if spec.pod_cidr.is_none() {
-        let range = record.placement(node).pod_range.to_string();
-        (spec.pod_cidr, spec.pod_cidrs) = (Some(range.clone()), Some(vec![range]));
+        let ranges: Vec<String> = record.pod_ranges(node).iter().map(ToString::to_string).collect();
+        (spec.pod_cidr, spec.pod_cidrs) = (ranges.first().cloned(), Some(ranges));
     }
     Some(object)
 }

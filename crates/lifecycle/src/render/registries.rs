@@ -77,7 +77,9 @@ impl NodeView<'_> {
             files.extend(route.authority.map(|authority| File::public(format!("{folder}/ca.crt"), authority.as_str())));
             files.push(File::public(format!("{folder}/hosts.toml"), template!("hosts.toml", &values)));
         }
-        Component::new("registries", files)
+        let patched = self.containerd_settings().1;
+        files.retain(|file| patched.iter().all(|other| other.path != file.path));
+        Component::new("registries", [files, patched].concat())
     }
 
     /// Its file holds passwords, so it is rendered apart, by [`logins_file`]. A node that never had one needs no mark.

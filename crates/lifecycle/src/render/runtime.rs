@@ -7,10 +7,12 @@ use kw_spec::RegistryName;
 use serde_json::json;
 
 use super::node::NodeView;
-use super::{Component, template};
+use super::{Component, proxy, template};
 
 /// Others edit this file too. CRI-O has a folder for their settings, /etc/crio/crio.conf.d.
 pub const CONTAINERD_CONFIG: &str = "/etc/containerd/config.toml";
+
+const AUTHORITIES: &str = "/etc/kubewright/authorities";
 
 /// In the kernel's order.
 const CAPABILITIES: &str = "CHOWN DAC_OVERRIDE DAC_READ_SEARCH FOWNER FSETID KILL SETGID SETUID SETPCAP LINUX_IMMUTABLE \
@@ -19,13 +21,29 @@ const CAPABILITIES: &str = "CHOWN DAC_OVERRIDE DAC_READ_SEARCH FOWNER FSETID KIL
     SETFCAP MAC_OVERRIDE MAC_ADMIN SYSLOG WAKE_ALARM BLOCK_SUSPEND AUDIT_READ PERFMON BPF CHECKPOINT_RESTORE";
 
 impl NodeView<'_> {
+    /// A runtime reads its authorities and its proxy's settings only as it starts, so they are part of it.
     pub(super) fn runtime(&self) -> Component {
+        let registries = &self.record.registries;
+        let mut values = self.values();
+        values["authorities"] = json!((!registries.trusted.is_empty()).then_some(AUTHORITIES));
+        values["proxyFile"] = json!(registries.proxy_revision.as_ref().map(|_| proxy::FILE));
+        let mut component = self.runtime_itself(values);
+        if !registries.trusted.is_empty() {
+            component.files.push(File::public(format!("{AUTHORITIES}/trusted.crt"), registries.trusted.as_str()));
+        }
+        if let Some(revision) = &registries.proxy_revision {
+            (component.made, component.inputs) = (&[proxy::FILE], json!(revision));
+        }
+        component
+    }
+
+    fn runtime_itself(&self, mut values: serde_json::Value) -> Component {
         let all = self.record.spec.registries.iter().chain(self.node.system.registries.iter().flatten());
         let insecure: BTreeSet<&RegistryName> =
             all.filter(|registry| registry.insecure).map(|registry| &registry.name).collect();
-        let mut values = self.values();
         let Some(crio) = &self.payload.crio else {
-            let config = File::public(CONTAINERD_CONFIG, template!("containerd.toml", &values));
+            // A patch may hold a registry's password.
+            let config = File::private(CONTAINERD_CONFIG, self.containerd_settings().0);
             return Component::new("containerd", vec![config])
                 .service("containerd", template!("containerd.service", &values));
         };

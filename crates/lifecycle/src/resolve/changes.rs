@@ -1,9 +1,8 @@
 //! Which edits of a cluster's file `apply` can carry out.
 
-use std::net::{Ipv4Addr, SocketAddr, TcpListener, UdpSocket};
+use kw_spec::{Api, Cluster, Node, Plugin, Runtime};
 
-use kw_spec::{Api, Cluster, Plugin, Protocol, Runtime};
-
+use crate::render::kubeadm::other_etcd_folder;
 use crate::{Error, Record, Result};
 
 type Reading<'a> = &'a dyn Fn(&Cluster) -> String;
@@ -26,6 +25,7 @@ pub fn carry_over(record: &Record, wanted: &mut Cluster) {
         (wanted.network.plugin, wanted.network.mtu) = (record.spec.network.plugin, record.spec.network.mtu);
     }
     wanted.addons.registry = wanted.addons.registry.take().or(record.spec.addons.registry.clone());
+    wanted.addons.ingress = wanted.addons.ingress.take().or(record.spec.addons.ingress.clone());
     super::exports::carry_over(record, wanted);
 }
 
@@ -43,7 +43,10 @@ pub fn check_fixed(current: &Cluster, wanted: &Cluster) -> Result<()> {
     let name = &current.name;
     let share =
         |spec: &Cluster| spec.storage.share.as_ref().map_or("none".to_owned(), |share| share.display().to_string());
-    let fixed: [(&str, Reading, &str); 8] = [
+    fn written(value: impl serde::Serialize) -> String {
+        kw_spec::yaml::to_string(&value).trim_end().to_owned()
+    }
+    let fixed: [(&str, Reading, &str); 14] = [
         (
             "the kind of node",
             &|spec| if spec.is_local() { "containers" } else { "hosts" }.to_owned(),
@@ -62,6 +65,16 @@ pub fn check_fixed(current: &Cluster, wanted: &Cluster) -> Result<()> {
             &|spec| spec.network.service_subnet.to_string(),
             "Services have their addresses from it",
         ),
+        ("naming", &|spec| written(spec.naming), "its nodes and its context have their names from it"),
+        ("network.ipFamily", &|spec| written(spec.network.ip_family), "pods and Services have their addresses"),
+        ("network.podSubnetV6", &|spec| spec.network.pod_subnet_v6.to_string(), "pods have their addresses from it"),
+        (
+            "network.serviceSubnetV6",
+            &|spec| spec.network.service_subnet_v6.to_string(),
+            "Services have their addresses from it",
+        ),
+        ("network.kubeProxyMode", &|spec| written(spec.network.kube_proxy_mode), "the old mode's rules would stay"),
+        ("network.dnsDomain", &|spec| spec.network.domain().to_owned(), "pods and certificates have it"),
         ("network.maxNodes", &|spec| spec.network.max_nodes.to_string(), "the nodes' pod ranges were cut to fit it"),
         ("storage.share", &share, "existing volumes point into it"),
     ];
@@ -80,6 +93,13 @@ pub fn check_fixed(current: &Cluster, wanted: &Cluster) -> Result<()> {
 pub fn check_change(record: &Record, wanted: &Cluster) -> Result<()> {
     let (current, name) = (&record.spec, &record.spec.name);
     check_fixed(current, wanted)?;
+    let folder = |spec: &Cluster| other_etcd_folder(&Record { spec: spec.clone(), ..record.clone() });
+    if folder(current) != folder(wanted) {
+        return Err(Error::refused(
+            "etcd's `dataDir` cannot change: its data would stay behind",
+            "put that patch back as it was",
+        ));
+    }
     // One that could never be fetched has left nothing behind.
     let (first, second) = (current.network.plugin, wanted.network.plugin);
     if first != second && (first == Plugin::Builtin || record.overlay.is_some()) {
@@ -107,8 +127,8 @@ pub fn check_change(record: &Record, wanted: &Cluster) -> Result<()> {
             }
             None => {
                 return Err(Error::refused(
-                    format!("the file leaves out {}, and `apply` does not remove nodes", node.name),
-                    format!("remove it with `kubewright delete -n {} {name}`, or list it again", node.name),
+                    format!("the file leaves out {}, and the creation of {name} is unfinished", node.name),
+                    format!("list it again, or run `kubewright delete cluster {name}`"),
                 ));
             }
         }
@@ -116,39 +136,17 @@ pub fn check_change(record: &Record, wanted: &Cluster) -> Result<()> {
     Ok(())
 }
 
-/// Refuses new mounts and ports that the engine would refuse, before a working container is removed
-/// for their sake. Only an engine on a local socket has this machine's paths and ports.
-pub fn check_host(record: Option<&Record>, wanted: &Cluster, endpoint: &str) -> Result<()> {
-    if !endpoint.starts_with("unix://") {
-        return Ok(());
+/// Puts back the members that `wanted` leaves out, and returns them. They go only once the new nodes can take their pods.
+pub fn with_left_out(record: &Record, wanted: &mut Cluster) -> Vec<Node> {
+    carry_over(record, wanted);
+    let mut left_out: Vec<Node> =
+        record.spec.nodes.iter().filter(|node| wanted.node(&node.name).is_none()).cloned().collect();
+    let ports: Vec<_> = wanted.nodes.iter().flat_map(|node| &node.ports).filter_map(|port| port.host_port).collect();
+    for node in &mut left_out {
+        node.ports.retain(|port| port.host_port.is_none_or(|port| !ports.contains(&port)));
+        // In its old place, since the first control plane publishes ports for all.
+        let place = record.spec.nodes.iter().position(|own| own.name == node.name).unwrap_or_default();
+        wanted.nodes.insert(place.min(wanted.nodes.len()), node.clone());
     }
-    let current = || record.into_iter().flat_map(|record| &record.spec.nodes);
-    for mount in wanted.nodes.iter().flat_map(|node| &node.mounts) {
-        if current().all(|node| !node.mounts.contains(mount))
-            && mount.host_path.try_exists().is_ok_and(|exists| !exists)
-        {
-            let message = format!("{} does not exist, so it cannot be mounted", mount.host_path.display());
-            return Err(Error::failed(message, "create it, or correct `hostPath`"));
-        }
-    }
-    let api_ports = record.into_iter().flat_map(|record| record.nodes.values().filter_map(|placed| placed.api_port));
-    let ours: Vec<u16> =
-        current().flat_map(|node| &node.ports).map(|port| port.host_port.get()).chain(api_ports).collect();
-    let published =
-        wanted.nodes.iter().flat_map(|node| &node.ports).map(|port| (port.address, port.host_port, port.protocol));
-    let api = wanted.network.api_port.map(|port| (Ipv4Addr::LOCALHOST.into(), port, Protocol::Tcp));
-    for (address, port, protocol) in published.chain(api).filter(|(_, port, _)| !ours.contains(&port.get())) {
-        let address = SocketAddr::new(address, port.get());
-        let bound = match protocol {
-            Protocol::Tcp => TcpListener::bind(address).map(drop),
-            Protocol::Udp => UdpSocket::bind(address).map(drop),
-        };
-        if bound.is_err_and(|error| error.kind() == std::io::ErrorKind::AddrInUse) {
-            return Err(Error::failed(
-                format!("something already listens on {address}"),
-                "stop it, or choose another port",
-            ));
-        }
-    }
-    Ok(())
+    left_out
 }

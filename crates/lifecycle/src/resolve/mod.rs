@@ -1,10 +1,12 @@
 //! The choices that must never be made twice. Each is made once, from what is free, and recorded.
 
 mod changes;
+mod engine;
 mod exports;
 mod losses;
 mod registries;
 mod support;
+mod trust;
 mod upgrades;
 
 use std::collections::{BTreeMap, BTreeSet, HashSet};
@@ -19,11 +21,13 @@ use crate::record::{Local, Placement, Registries};
 use crate::render::machines;
 use crate::{Error, Record, Result, Stage};
 
-pub use changes::{carry_over, check_change, check_fixed, check_host, keep_names};
+pub use changes::{carry_over, check_change, check_fixed, keep_names, with_left_out};
+pub use engine::{check_host, host_folders};
 pub use exports::{claim_classes, own_name as export_host, place as place_exports};
 pub use losses::account_for_losses;
 pub use registries::{access, check_logins, place_registry, read_authorities, read_authority};
 pub use support::{check_support, choose_runtime, even_count, notices};
+pub use trust::{read_proxy, read_trusted};
 pub use upgrades::{hops, next_payload, path, waypoints};
 
 /// Where clusters' networks go, in order of preference. The first two are outside the ranges from
@@ -32,6 +36,8 @@ const POOLS: [&str; 4] = ["10.213.0.0/16", "172.16.0.0/16", "192.168.128.0/17", 
 /// Below the ports that systems give to outgoing connections, one of which could be in the way later.
 const API_PORTS: std::ops::Range<u16> = 20_000..30_000;
 const FIRST_NODE: usize = 10;
+/// A container's ports are fixed when it is made, so these are published ahead of need.
+const BALANCER_PORTS: usize = 10;
 
 /// What others have taken: on the engine, on this machine, and in other clusters' records.
 pub struct Taken<'a> {
@@ -53,7 +59,7 @@ fn spread(owner: &Owner) -> usize {
 pub fn new_record(spec: Cluster, owner: Owner, endpoint: &str, taken: &Taken) -> Result<Record> {
     let architecture = Architecture::of_machine(&taken.survey.architecture)?;
     let subnet = choose_subnet(&spec, &owner, taken)?;
-    let local = Local { endpoint: endpoint.to_owned(), owner, subnet, node_image: None };
+    let local = Local { is_apart: taken.survey.is_apart, ..Local::new(endpoint, owner, subnet) };
     let mut record = Record::new(spec, architecture, Some(local));
     place_nodes(&mut record, taken)?;
     Ok(record)
@@ -67,6 +73,7 @@ impl Record {
             registries: Registries { site: spec.image_registry.clone(), ..Registries::default() },
             nfs: Default::default(),
             overlay: None,
+            ingress: None,
             spec,
             stage: Stage::Creating,
             unverified: false,
@@ -120,9 +127,14 @@ pub fn place_nodes(record: &mut Record, taken: &Taken) -> Result<()> {
     let mut addresses = local.subnet.hosts().skip(FIRST_NODE - 1).filter(|address| !used_addresses.contains(address));
     let mut ranges = spec.pod_capacity().ranges().filter(|range| !used_ranges.contains(range));
 
-    let asked = spec.nodes.iter().flat_map(|node| &node.ports).map(|port| port.host_port).chain(spec.network.api_port);
-    let own_ports: HashSet<u16> =
-        nodes.values().filter_map(|placed| placed.api_port).chain(asked.map(u16::from)).collect();
+    let asked =
+        spec.nodes.iter().flat_map(|node| &node.ports).filter_map(|port| port.host_port).chain(spec.network.api_port);
+    let own_ports: HashSet<u16> = nodes
+        .values()
+        .filter_map(|placed| placed.api_port)
+        .chain(asked.map(u16::from))
+        .chain(local.balancer_ports.clone())
+        .collect();
     let search = API_PORTS.cycle().skip(spread(&local.owner) % API_PORTS.len()).take(API_PORTS.len());
     let mut ports =
         search.filter(|port| !own_ports.contains(port) && !taken.ports.contains(port) && (taken.port_is_free)(*port));
@@ -139,6 +151,9 @@ pub fn place_nodes(record: &mut Record, taken: &Taken) -> Result<()> {
         && nodes.values().all(|placed| placed.api_port != Some(port.get()))
     {
         nodes.get_mut(&first.name).expect("every node was just placed").api_port = Some(port.get());
+    }
+    if local.is_apart && spec.network.load_balancers && local.balancer_ports.is_empty() {
+        record.local = Some(Local { balancer_ports: ports.take(BALANCER_PORTS).collect(), ..local });
     }
     Ok(())
 }

@@ -61,6 +61,12 @@ pub fn access(record: &Record, secrets: &Secrets) -> Registries {
 /// Gives the add-on a port and an authority once, and the names of the control planes as they come.
 pub fn place_registry(record: &mut Record, secrets: &mut Secrets, env: &Environment) -> Result<()> {
     let Some(addon) = record.spec.addons.registry.clone() else { return Ok(()) };
+    if record.spec.network.dns_address().is_ipv6() {
+        return Err(Error::refused(
+            "the registry add-on needs a cluster whose first family is IPv4",
+            "use `ipFamily: dual`",
+        ));
+    }
     if record.payload.as_ref().is_some_and(|payload| payload.registry_image().is_none()) {
         let (version, name) = (record.spec.kubernetes_version, &record.spec.name);
         let hint = format!("run `kubewright upgrade apply -v {version} --reinstall {name}` first");

@@ -50,6 +50,14 @@ pub fn notices(record: &Record) -> Vec<String> {
             "the catalog's etcd and CoreDNS are not those that kubeadm would choose for Kubernetes {version}"
         ));
     }
+    if record.stage == Stage::Creating {
+        notices.extend(crate::render::kubeadm::other_etcd_folder(record).map(|folder| {
+            format!("a patch puts etcd's data in {folder}, where it may not outlast a restart, and cannot be restored")
+        }));
+        if spec.nodes.iter().any(|node| crate::render::registration::awaits_a_cloud(record, node)) {
+            notices.push("with `cloud-provider: external`, nodes take no workloads until a cloud controller has taken their taint off".to_owned());
+        }
+    }
     if record.overlay.is_none() {
         let has_firewalld = spec.nodes.iter().any(|node| node.system.firewall == Some(kw_spec::Firewall::Firewalld));
         notices.extend(match spec.network.plugin {

@@ -6,7 +6,7 @@ use super::{Site, firewall};
 use crate::render::edits::{Merged, merge_toml};
 use crate::render::registries::{LOGINS, logins_file};
 use crate::render::runtime::CONTAINERD_CONFIG;
-use crate::render::{Change, Component};
+use crate::render::{Change, Component, proxy};
 use crate::{Error, Result};
 
 const CONTAINERD_BASE: &str = "/etc/kubewright/base/containerd.toml";
@@ -24,6 +24,9 @@ pub async fn run(site: &Site<'_>, warn: impl Fn(String)) -> Result<()> {
     }
     if components.iter().any(|component| component.made.contains(&LOGINS)) {
         files.push(logins_file(&site.record, &*site.context.secrets()?));
+    }
+    if components.iter().any(|component| site.needs(component) && component.made.contains(&proxy::FILE)) {
+        files.push(proxy::file(&site.record, &*site.context.secrets()?));
     }
     apply(site, &components, &files).await
 }

@@ -12,7 +12,11 @@ use crate::observe::manifests::Manifests;
 use crate::render::{edits, kubeadm};
 use crate::{Context, Error, Result, Stage};
 
-const DATABASE: &str = "/var/lib/etcd/member/snap/db";
+async fn has_data(site: &Site<'_>) -> Result<bool> {
+    let folder = kubeadm::other_etcd_folder(&site.record).unwrap_or_else(|| "/var/lib/etcd".to_owned());
+    let test = Command::new("test").args(["-e", &format!("{folder}/member/snap/db")]);
+    Ok(site.host.output(&test, &mut tokio::io::empty()).await?.status == 0)
+}
 
 #[derive(Debug, Clone, Deserialize)]
 pub struct Member {
@@ -34,7 +38,7 @@ pub async fn write(site: &Site<'_>, warn: impl Fn(String)) -> Result<()> {
     if !site.needs(&component) {
         return Ok(());
     }
-    if site.record.stage != Stage::Creating && !site.facts.files.contains(DATABASE) {
+    if site.record.stage != Stage::Creating && !has_data(site).await? {
         return Err(Error::refused(
             format!("{} has no etcd data in /var/lib/etcd, and would start an empty cluster", site.node.name),
             "put the data back, or delete the node and add it again",
@@ -64,8 +68,7 @@ pub async fn join(site: &Site<'_>, warn: impl Fn(String)) -> Result<()> {
     let is_own = |member: &Member| member.peer_urls.contains(&own_url);
 
     let mut members = etcd.members().await?;
-    let has_data =
-        site.host.output(&Command::new("test").args(["-e", DATABASE]), &mut tokio::io::empty()).await?.status == 0;
+    let has_data = has_data(site).await?;
     if let Some(lost) = members.iter().find(|member| is_own(member) && !member.name.is_empty() && !has_data) {
         members = etcd.remove(lost).await?;
     }

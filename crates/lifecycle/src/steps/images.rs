@@ -2,6 +2,7 @@
 
 use std::path::Path;
 
+use kw_packages::SavedImages;
 use kw_spec::Node;
 use tokio::fs::File;
 
@@ -21,8 +22,18 @@ pub async fn save(context: &Context, images: &[String], to: &Path) -> Result<()>
 }
 
 pub async fn load(context: &Context, node: &Node, archive: &Path) -> Result<()> {
+    let record = context.record();
+    let payload = record.payload_of(node)?;
     let mut file = File::open(archive).await.map_err(kw_state::Error::io("open", archive))?;
-    if context.record().payload_of(node)?.load_images(&*context.host(node), &mut file).await?.is_empty() {
+    if payload.crio.is_none()
+        && let Some(images) = SavedImages::read(archive, record.architecture).await?
+    {
+        if !images.send(payload, &*context.host(node)).await? {
+            tracing::debug!(target: "plan", "{} has these images already", node.name);
+        }
+        return Ok(());
+    }
+    if payload.load_images(&*context.host(node), &mut file).await?.is_empty() {
         return Err(Error::failed(
             format!("{} holds no named image for this node's platform", archive.display()),
             "save the image by its name and not its id: `docker save NAME:TAG`",

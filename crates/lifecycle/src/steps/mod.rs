@@ -12,6 +12,7 @@ mod exports;
 mod firewall;
 mod host;
 mod images;
+mod ingress;
 mod kubelet;
 mod machine;
 mod overlay;
@@ -92,6 +93,9 @@ pub async fn run(context: &Context, step: &Step, reporter: &Reporter) -> Result<
         Action::FetchOverlay { manifests, adopt } => {
             packages::fetch_overlay(context, manifests, *adopt, step, reporter).await
         }
+        Action::FetchIngress => ingress::fetch(context, packages::supply(context, step, reporter).await?).await,
+        Action::InstallIngress => ingress::install(context, warn).await,
+        Action::AwaitIngress => ingress::await_ready(context).await,
         Action::CreateNetwork => Ok(provider().create_network(owner(), &machines::network(&record)).await?),
         Action::CreateVolume(name) => Ok(provider().create_volume(owner(), name).await?),
         Action::CreateMachine => machine::create(context, node()).await,

@@ -58,8 +58,7 @@ pub async fn addons(context: &Context) -> Result<()> {
     let record = context.record();
     let mut workloads = addons::workloads(&record, record.payload()?);
     // Without a pod network no node is Ready, and only DaemonSets run.
-    workloads
-        .retain(|workload| record.spec.network.plugin != Plugin::None || workload.title().starts_with("DaemonSet"));
+    workloads.retain(|workload| record.spec.network.is_complete() || workload.title().starts_with("DaemonSet"));
     rolled_out(context, "the add-ons", &workloads).await
 }
 
@@ -130,9 +129,11 @@ pub async fn network(context: &Context, node: &Node) -> Result<()> {
     let peers = if record.spec.network.plugin == Plugin::Builtin { peers } else { 0 };
     let command = Command::script("await-network", include_str!("await-network.sh"))
         .arg(record.payload_of(node)?.folder())
-        .arg(record.spec.network.dns_address())
+        .arg(std::net::SocketAddr::new(record.spec.network.dns_address(), 53))
         .arg(peers)
-        .arg(wait.seconds());
+        .arg(wait.seconds())
+        .arg(record.spec.network.domain())
+        .args(record.spec.network.ip_family.pick::<&str>("-4", "-6"));
     let output = context.host(node).output(&command, &mut tokio::io::empty()).await?;
     let answered = if output.status == 0 { Ok(()) } else { Err(wait.expired(output.last_words())) };
     with_evidence(context, node, answered).await
@@ -161,6 +162,7 @@ pub async fn with_evidence<T>(context: &Context, node: &Node, outcome: Result<T>
 pub async fn from_here(context: &Context, warn: impl Fn(String)) {
     let server = context.record().server();
     if !crate::kubeconfig::answers(&context.record().servers()[0]).await {
-        warn(format!("this machine cannot reach {server}, so kubectl needs that port forwarded"));
+        let ours = if context.record().local.is_some() { "; `kubewright kubectl` works without" } else { "" };
+        warn(format!("this machine cannot reach {server}, so kubectl needs that port forwarded{ours}"));
     }
 }

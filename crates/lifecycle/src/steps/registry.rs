@@ -1,7 +1,6 @@
 //! The registry add-on: installing it, and putting images in it.
 
 use std::collections::BTreeMap;
-use std::net::{Ipv4Addr, SocketAddr};
 use std::time::Duration;
 
 use k8s_openapi::api::core::v1::Secret as SecretObject;
@@ -10,7 +9,6 @@ use kube::api::{Patch, PatchParams};
 use kw_packages::{Access, Shelf, Supply};
 use kw_spec::{ImageName, Node, Secret};
 use serde_json::json;
-use tokio::net::TcpListener;
 
 use super::{addons, readiness};
 use crate::api::Answer;
@@ -18,7 +16,7 @@ use crate::error::with_causes;
 use crate::pki::{self, Credential};
 use crate::record::OwnRegistry;
 use crate::render::registry::{self, NAME};
-use crate::{Context, Error, Result};
+use crate::{Context, Error, Result, tunnel};
 
 const USER: &str = "kubewright";
 
@@ -81,23 +79,11 @@ async fn with_shelf(context: &Context, node: &Node, work: impl AsyncFn(&Shelf) -
     let own = record.registries.own.as_ref().expect("only a cluster with a registry has this step");
     let mut keys = keys(context).await?;
     let login = keys.remove("username").zip(keys.remove("password").map(Secret::new));
-    let listening = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await.and_then(|door| Ok((door.local_addr()?, door)));
-    let (near, door) =
-        listening.map_err(|error| Error::failed(format!("could not listen on loopback: {error}"), "try again"))?;
-
-    let (host, far) = (context.host(node), SocketAddr::from((record.placement(node).address, own.port)));
-    let relay = async {
-        let mut links = tokio::task::JoinSet::new();
-        loop {
-            let Ok((mut client, _)) = door.accept().await else { continue };
-            let mut server = host.dial(far).await?;
-            links.spawn(async move { tokio::io::copy_bidirectional(&mut client, &mut server).await });
-        }
-    };
+    let (near, relay) = tunnel::open(context.host(node), (record.placement(node).address, own.port).into()).await?;
     let access = Access { insecure: false, authority: own.authority.clone(), login };
     let name = near.to_string().parse().expect("an address and a port name a registry");
     tokio::select! {
-        failed = relay => failed,
+        failed = relay => Err(failed),
         done = async { work(&Shelf::open(&name, access).await?).await } => done,
     }
 }

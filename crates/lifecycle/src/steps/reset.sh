@@ -18,8 +18,9 @@ if unit=$(systemctl cat containerd.service 2>/dev/null) && ! echo "$unit" | grep
 # Mounts strictly beneath a folder, deepest first.
 mounts_under() {
     [ -d "$1" ] || return 0
+    real=$(realpath "$1")
     findmnt --list --noheadings --output TARGET | while IFS= read -r target; do
-        case $target in "$(realpath "$1")"/*) printf '%s\n' "$target" ;; esac
+        case $target in "$real"/*) printf '%s\n' "$target" ;; esac
     done | sort -r
 }
 

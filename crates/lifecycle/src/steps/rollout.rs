@@ -98,7 +98,7 @@ pub async fn tidy(site: &Site<'_>) -> Result<()> {
     // A command that was killed while it drained a node may since have been taken back.
     drain::uncordon(site.context, &site.node).await?;
     let own = payload.images.iter().map(|image| image.on_node(site.record.registries.site.as_ref()));
-    payload.prune_images(&*site.host, &own.chain(site.record.overlay_images()).collect::<Vec<_>>()).await?;
+    payload.prune_images(&*site.host, &own.chain(site.record.extra_images()).collect::<Vec<_>>()).await?;
     site.host.run(&Command::script("remove-old-payloads", include_str!("tidy.sh")).args(payload.folders())).await?;
     site.context.forget_facts(&site.node);
     Ok(())

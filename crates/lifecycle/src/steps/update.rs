@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use kw_host::Command;
-use kw_spec::{Node, Plugin, Role};
+use kw_spec::{Node, Role};
 
 use super::{drain, machine, readiness};
 use crate::error::with_causes;
@@ -46,7 +46,7 @@ pub async fn reboot(context: &Context, node: &Node) -> Result<()> {
     if node.role == Role::ControlPlane {
         readiness::control_plane(context, node).await?;
     }
-    if record.spec.network.plugin != Plugin::None {
+    if record.spec.network.is_complete() {
         readiness::network(context, node).await?;
     }
     readiness::node(context, node).await?;

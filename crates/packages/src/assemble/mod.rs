@@ -17,7 +17,7 @@ use crate::oci::Parts;
 use crate::{Digest, Error, IMAGE_REPOSITORY, Image, ImageRole, Order, Payload, Result, Store};
 
 /// Raise this with any change to what is assembled, so that stores make their payloads again.
-pub const RECIPE: u32 = 5;
+pub const RECIPE: u32 = 6;
 
 pub const NODE_PROGRAMS: [&str; 3] = ["kubeadm", "kubectl", "kubelet"];
 pub const CONTAINERD_PROGRAMS: [&str; 3] = ["containerd", "containerd-shim-runc-v2", "ctr"];
@@ -68,6 +68,7 @@ impl Assembly<'_> {
             architecture: self.order.architecture,
             source: self.order.source,
             has_nfs: true,
+            has_balancers: true,
             crio: None,
         })
     }
@@ -95,7 +96,7 @@ impl Assembly<'_> {
             ImageRole::ApiServer | ImageRole::ControllerManager | ImageRole::Scheduler | ImageRole::Proxy => {
                 tree.program(&own, self.program(name)?)?;
                 if role == ImageRole::Proxy {
-                    self.add_debian(&mut tree, BIN, &["/usr/sbin/conntrack", "/usr/sbin/nft"])?;
+                    self.add_debian(&mut tree, BIN, &["/usr/sbin/conntrack", "/usr/sbin/ipset", "/usr/sbin/nft"])?;
                     self.add_iptables(&mut tree, BIN)?;
                 }
                 (format!("v{}", self.order.version), json!({ "Cmd": [own] }))

@@ -42,6 +42,7 @@ pub const PROGRAMS: Recipe = Recipe {
         "etcd-server",
         "haproxy",
         "iproute2",
+        "ipset",
         "iptables",
         "netbase",
         "nfs-common",

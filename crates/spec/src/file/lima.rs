@@ -140,7 +140,7 @@ struct Subnet(Ipv4Net);
 
 impl<'de> Deserialize<'de> for Subnet {
     fn deserialize<D: Deserializer<'de>>(input: D) -> Result<Self, D::Error> {
-        crate::model::subnet::deserialize(input).map(Self)
+        crate::network::subnet::deserialize(input).map(Self)
     }
 }
 

@@ -9,11 +9,11 @@ use serde::{Deserialize, Serialize};
 
 use super::Surroundings;
 use crate::model::is_default;
-use crate::yaml::values::{optional_number, or_default};
+use crate::yaml::values::{flags, optional_number, or_default};
 use crate::yaml::{self, Source};
 use crate::{
-    Addons, Api, Cluster, ClusterName, FileError, FlagName, HostName, LabelKey, LabelValue, Login, Mount, Network,
-    Node, NodeName, Port, Registry, RegistryPath, Role, Runtime, Storage, System, Taint, Tool, Version,
+    Addons, Api, Cluster, ClusterName, FileError, FlagName, HostName, LabelKey, LabelValue, Login, Mount, Naming,
+    Network, Node, NodeName, Patch, Port, Registry, RegistryPath, Role, Runtime, Storage, System, Taint, Tool, Version,
 };
 
 pub const API_VERSION: &str = "kubewright/v1";
@@ -30,6 +30,9 @@ struct Document {
     /// The cluster's name. `dev` by default.
     #[serde(skip_serializing_if = "Option::is_none")]
     name: Option<ClusterName>,
+    /// Whose names the nodes and the context get. Fixed at creation.
+    #[serde(default, deserialize_with = "or_default", skip_serializing_if = "is_default")]
+    naming: Option<Naming>,
     /// For choosing clusters with `--selector`. A file that gives none leaves the cluster's as they are.
     #[serde(default, deserialize_with = "or_default", skip_serializing_if = "is_default")]
     labels: BTreeMap<LabelKey, LabelValue>,
@@ -60,6 +63,15 @@ struct Document {
     image_registry: Option<RegistryPath>,
     #[serde(default, deserialize_with = "or_default", skip_serializing_if = "is_default")]
     addons: Addons,
+    /// PEM files with more authorities for the nodes to trust when they pull images.
+    #[serde(default, deserialize_with = "or_default", skip_serializing_if = "is_default")]
+    ca_files: Vec<std::path::PathBuf>,
+    /// For every part of Kubernetes.
+    #[serde(default, deserialize_with = "flags", skip_serializing_if = "is_default")]
+    feature_gates: BTreeMap<FlagName, bool>,
+    /// Of kubeadm's documents, and of containerd's settings.
+    #[serde(default, deserialize_with = "or_default", skip_serializing_if = "is_default")]
+    patches: Vec<Patch>,
     /// More flags for every node's kubelet.
     #[serde(default, deserialize_with = "or_default", skip_serializing_if = "is_default")]
     kubelet_args: BTreeMap<FlagName, String>,
@@ -106,6 +118,9 @@ struct NodeEntry {
     mounts: Vec<Mount>,
     #[serde(default, deserialize_with = "or_default", skip_serializing_if = "is_default")]
     kubelet_args: BTreeMap<FlagName, String>,
+    /// Applied after the cluster's.
+    #[serde(default, deserialize_with = "or_default", skip_serializing_if = "is_default")]
+    patches: Vec<Patch>,
     /// The host to reach over SSH. Without one, the node is a container.
     #[serde(default, deserialize_with = "or_default", skip_serializing_if = "is_default")]
     host: Option<HostName>,
@@ -120,9 +135,18 @@ struct NodeEntry {
 
 pub fn read(source: &Source, surroundings: &Surroundings) -> Result<Cluster, FileError> {
     let document: Document = source.parse()?;
-    let name = surroundings.name.clone().or(document.name).unwrap_or_else(|| surroundings.default_name.clone());
+    let has_hosts = document.nodes.iter().any(|node| node.host.is_some());
+    let naming = document.naming.unwrap_or(if has_hosts { Default::default() } else { surroundings.naming });
+    let name = surroundings
+        .name
+        .clone()
+        .or(document.name)
+        .or(surroundings.default_name.clone())
+        .unwrap_or_else(|| naming.cluster());
     let version = document.kubernetes_version.unwrap_or(surroundings.default_version);
-    let mut cluster = Cluster::plain(name, version, usize::from(document.nodes.is_empty()), 0);
+    let mut cluster = Cluster::named(naming, name, version, usize::from(document.nodes.is_empty()), 0);
+    cluster.ca_files = document.ca_files.iter().map(|path| surroundings.absolute(path)).collect();
+    (cluster.feature_gates, cluster.patches) = (document.feature_gates, document.patches);
     cluster.network = document.network;
     cluster.storage = document.storage;
     cluster.storage.share = cluster.storage.share.map(|share| surroundings.absolute(&share));
@@ -159,11 +183,9 @@ pub fn read(source: &Source, surroundings: &Surroundings) -> Result<Cluster, Fil
             let (ssh, system) = (entry.ssh.clone(), entry.system.clone());
             let base = match entry.host.clone() {
                 Some(host) => Node::on_host(host, entry.role, ssh.or(&cluster.ssh), system.settled(&cluster.system)),
-                None => Node {
-                    ssh,
-                    system,
-                    ..Node::plain(NodeName::numbered(&cluster.name, entry.role, *number), entry.role)
-                },
+                None => {
+                    Node { ssh, system, ..Node::plain(naming.node(&cluster.name, entry.role, *number), entry.role) }
+                }
             };
             cluster.nodes.push(Node {
                 name: entry.name.clone().unwrap_or(base.name.clone()),
@@ -174,12 +196,14 @@ pub fn read(source: &Source, surroundings: &Surroundings) -> Result<Cluster, Fil
                 taints: entry.taints.clone(),
                 ports: entry.ports.clone(),
                 mounts: entry.mounts.clone(),
+                patches: entry.patches.clone(),
                 ..base
             });
             entry_of_node.push(index);
         }
     }
 
+    cluster.absorb_patches().map_err(|reason| source.error_at("patches", reason, "correct the patch"))?;
     cluster.check().map_err(|problem| {
         let path = match problem.node.and_then(|node| entry_of_node.get(node)) {
             Some(entry) => format!("nodes.{entry}.{}", problem.field),
@@ -194,6 +218,10 @@ pub fn read(source: &Source, surroundings: &Surroundings) -> Result<Cluster, Fil
 pub fn write(cluster: &Cluster) -> String {
     let Cluster {
         name,
+        naming,
+        ca_files,
+        feature_gates,
+        patches,
         labels,
         kubernetes_version,
         source,
@@ -209,27 +237,45 @@ pub fn write(cluster: &Cluster) -> String {
         system,
         tool,
     } = cluster.clone();
-    let entry =
-        |Node { name, role, labels, taints, ports, mounts, kubelet_args, host, unnamed, address, ssh, system }| {
-            NodeEntry {
-                role,
-                name: (!unnamed).then_some(name),
-                count: None,
-                labels,
-                taints,
-                ports,
-                mounts,
-                kubelet_args,
-                host,
-                address,
-                ssh,
-                system,
-            }
-        };
+    let entry = |Node {
+                     name,
+                     role,
+                     labels,
+                     taints,
+                     ports,
+                     mounts,
+                     kubelet_args,
+                     patches,
+                     host,
+                     unnamed,
+                     address,
+                     ssh,
+                     system,
+                 }| {
+        NodeEntry {
+            role,
+            name: (!unnamed).then_some(name),
+            count: None,
+            labels,
+            taints,
+            ports,
+            mounts,
+            kubelet_args,
+            patches,
+            host,
+            address,
+            ssh,
+            system,
+        }
+    };
     let document = Document {
         api_version: ApiVersion::V1,
         kind: Kind::Cluster,
         name: Some(name),
+        naming: Some(naming).filter(|naming| !is_default(naming)),
+        ca_files,
+        feature_gates,
+        patches,
         labels,
         kubernetes_version: Some(kubernetes_version),
         source,

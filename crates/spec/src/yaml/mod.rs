@@ -75,6 +75,13 @@ impl Source {
         serde_saphyr::from_str_with_options(&self.text, options()).map_err(|error| self.explain(&error))
     }
 
+    /// There `yes` and `off` are truth values, as in YAML 1.1.
+    pub(crate) fn parse_as_kubernetes_does<T: DeserializeOwned>(&self) -> Result<T, FileError> {
+        let mut options = options();
+        options.strict_booleans = false;
+        serde_saphyr::from_str_with_options(&self.text, options).map_err(|error| self.explain(&error))
+    }
+
     /// Refuses a password that YAML would silently take for an anchor or a comment.
     pub(crate) fn check_passwords(&self) -> Result<(), FileError> {
         let is_lost = |line: &str| {

@@ -1,6 +1,7 @@
 //! Readers of single values, for `#[serde(deserialize_with)]`. They take what people type, and a
 //! refusal carries the value's position.
 
+use std::collections::BTreeMap;
 use std::fmt::{self, Display};
 use std::marker::PhantomData;
 use std::num::NonZeroU16;
@@ -100,4 +101,65 @@ pub fn flag<'de, D: Deserializer<'de>>(input: D) -> Result<bool, D::Error> {
 
 pub fn optional_flag<'de, D: Deserializer<'de>>(input: D) -> Result<Option<bool>, D::Error> {
     Ok(Option::deserialize(input)?.map(|Flag(flag)| flag))
+}
+
+/// A map of truth values, quoted or not.
+pub fn flags<'de, D: Deserializer<'de>, K: Deserialize<'de> + Ord>(input: D) -> Result<BTreeMap<K, bool>, D::Error> {
+    Ok(or_default::<_, BTreeMap<K, Flag>>(input)?.into_iter().map(|(key, Flag(flag))| (key, flag)).collect())
+}
+
+struct AnyPort(Option<NonZeroU16>);
+
+impl FromStr for AnyPort {
+    type Err = Invalid;
+
+    fn from_str(text: &str) -> Result<Self, Invalid> {
+        Ok(Self(if matches!(text.trim(), "0" | "-1") { None } else { Some(text.parse::<Number>()?.0) }))
+    }
+}
+
+impl<'de> Deserialize<'de> for AnyPort {
+    fn deserialize<D: Deserializer<'de>>(input: D) -> Result<Self, D::Error> {
+        input.deserialize_any(Scalar(PhantomData))
+    }
+}
+
+/// A port as kind has it, where 0 and -1 ask for any.
+pub fn any_port<'de, D: Deserializer<'de>>(input: D) -> Result<Option<NonZeroU16>, D::Error> {
+    Ok(Option::deserialize(input)?.and_then(|AnyPort(port)| port))
+}
+
+struct Unless<T>(Option<T>);
+
+impl<T: FromStr> FromStr for Unless<T> {
+    type Err = T::Err;
+
+    fn from_str(text: &str) -> Result<Self, T::Err> {
+        (!text.is_empty()).then(|| text.parse()).transpose().map(Self)
+    }
+}
+
+impl<'de, T: FromStr<Err: Display>> Deserialize<'de> for Unless<T> {
+    fn deserialize<D: Deserializer<'de>>(input: D) -> Result<Self, D::Error> {
+        parsed(input)
+    }
+}
+
+/// As [`parsed`], where an empty text is the same as none.
+pub fn unless_empty<'de, D: Deserializer<'de>, T: FromStr<Err: Display>>(input: D) -> Result<Option<T>, D::Error> {
+    Ok(Option::deserialize(input)?.and_then(|Unless(value)| value))
+}
+
+/// One of an enum's words. Templates leave an empty one where they mean the default.
+pub fn word<'de, D: Deserializer<'de>, T: serde::de::DeserializeOwned>(input: D) -> Result<Option<T>, D::Error> {
+    struct Word<T>(T);
+
+    impl<T: serde::de::DeserializeOwned> FromStr for Word<T> {
+        type Err = serde::de::value::Error;
+
+        fn from_str(text: &str) -> Result<Self, Self::Err> {
+            T::deserialize(serde::de::value::StrDeserializer::new(text)).map(Self)
+        }
+    }
+    Ok(unless_empty(input)?.map(|Word(word)| word))
 }

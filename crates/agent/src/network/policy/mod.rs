@@ -10,7 +10,7 @@ use std::path::Path;
 use std::process::Stdio;
 
 use anyhow::{Context, Result, ensure};
-use ipnet::Ipv4Net;
+use ipnet::IpNet;
 use k8s_openapi::api::core::v1::{Namespace, Pod};
 use k8s_openapi::api::networking::v1::NetworkPolicy;
 use kube::runtime::reflector::Store;
@@ -22,7 +22,7 @@ use crate::watch::Watches;
 /// The node loads this at boot, so that isolated pods do not start open while we are still on our way.
 const BOOT_RULES: &str = "/policy/boot.nft";
 
-pub async fn enforce(own_name: &str, own_range: impl Fn() -> Option<Ipv4Net>, watches: Watches) -> Result<()> {
+pub async fn enforce(own_name: &str, own_ranges: impl Fn() -> Vec<IpNet>, watches: Watches) -> Result<()> {
     let policies = watches.all::<NetworkPolicy>().await?;
     // Every node would hold every pod, so a cluster without policies is spared that.
     let mut subjects: Option<(Store<Pod>, Store<Namespace>)> = None;
@@ -34,8 +34,9 @@ pub async fn enforce(own_name: &str, own_range: impl Fn() -> Option<Ipv4Net>, wa
         let (pods, namespaces) = subjects.as_ref().map(|(pods, spaces)| (pods.state(), spaces.state())).unzip();
         let world = World::new(own_name, policies.state(), pods.unwrap_or_default(), namespaces.unwrap_or_default());
         let round = async {
-            let range = own_range().context("this node has no pod range yet")?;
-            let wanted = (world.rules(range), world.boot_rules(range));
+            let ranges = own_ranges();
+            ensure!(!ranges.is_empty(), "this node has no pod range yet");
+            let wanted = (world.rules(&ranges), world.boot_rules(&ranges));
             // Others flush the whole rule set, as nftables.service does when it restarts.
             if loaded.as_ref() != Some(&wanted) || world.has_rules() && nft(rules::LOOK_UP).await.is_err() {
                 nft(&wanted.0).await?;
@@ -60,8 +61,11 @@ fn slim(pod: &mut Pod) {
         let containers = all.map(|container| Container { ports: container.ports, ..Default::default() }).collect();
         PodSpec { node_name: spec.node_name, host_network: spec.host_network, containers, ..Default::default() }
     });
-    pod.status =
-        pod.status.take().map(|status| PodStatus { phase: status.phase, pod_ip: status.pod_ip, ..Default::default() });
+    pod.status = pod.status.take().map(|status| PodStatus {
+        phase: status.phase,
+        pod_ips: status.pod_ips,
+        ..Default::default()
+    });
 }
 
 /// A script is one transaction, so no packet meets half of it.

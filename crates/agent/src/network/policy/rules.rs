@@ -5,10 +5,10 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::Display;
-use std::net::Ipv4Addr;
+use std::net::IpAddr;
 use std::sync::Arc;
 
-use ipnet::Ipv4Net;
+use ipnet::IpNet;
 use k8s_openapi::api::core::v1::{Namespace, Pod};
 use k8s_openapi::api::networking::v1::{NetworkPolicy, NetworkPolicyPeer, NetworkPolicyPort};
 use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
@@ -18,7 +18,7 @@ use super::selectors::matches;
 
 const CLEAR: &str = "table inet kubewright-policy\ndelete table inet kubewright-policy\n";
 /// Fails if our rules are gone.
-pub const LOOK_UP: &str = "list chain inet kubewright-policy egress\n";
+pub const LOOK_UP: &str = "list chain inet kubewright-policy sources\n";
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Direction {
@@ -34,8 +34,28 @@ impl Direction {
     }
 
     /// The fields that hold the selected pod's address, and its peer's.
-    fn ends(self) -> (&'static str, &'static str) {
-        if self == Self::Egress { ("ip saddr", "ip daddr") } else { ("ip daddr", "ip saddr") }
+    fn ends(self, family: Family) -> (String, String) {
+        let [own, peer] = if self == Self::Egress { ["saddr", "daddr"] } else { ["daddr", "saddr"] };
+        (format!("{} {own}", family.word()), format!("{} {peer}", family.word()))
+    }
+}
+
+/// The rules of each IP family are apart. This is one, by the node's range in it.
+#[derive(Clone, Copy)]
+struct Family(IpNet);
+
+impl Family {
+    fn word(self) -> &'static str {
+        if self.0.addr().is_ipv4() { "ip" } else { "ip6" }
+    }
+
+    fn has(self, address: IpAddr) -> bool {
+        address.is_ipv4() == self.0.addr().is_ipv4()
+    }
+
+    fn address(self, pod: &Pod) -> Option<IpAddr> {
+        let all = pod.status.as_ref()?.pod_ips.iter().flatten();
+        all.filter_map(|own| own.ip.parse().ok()).find(|address| self.has(*address))
     }
 }
 
@@ -48,10 +68,6 @@ pub struct World<'a> {
     /// Those that are on the pod network, or will be.
     pods: Vec<Arc<Pod>>,
     namespaces: BTreeMap<String, Arc<Namespace>>,
-}
-
-fn address(pod: &Pod) -> Option<Ipv4Addr> {
-    pod.status.as_ref()?.pod_ip.as_ref()?.parse().ok()
 }
 
 fn set(items: impl IntoIterator<Item: Display + Ord>) -> Option<String> {
@@ -116,9 +132,11 @@ impl<'a> World<'a> {
     }
 
     /// Closes the node's whole range, since after a reboot any pod may have any address.
-    pub fn boot_rules(&self, range: Ipv4Net) -> Option<String> {
+    pub fn boot_rules(&self, ranges: &[IpNet]) -> Option<String> {
         let lines = ["type filter hook forward priority filter - 3".to_owned()];
-        let drops = ["saddr", "daddr"].map(|end| format!("ip {end} {range} drop"));
+        let drops = ranges
+            .iter()
+            .flat_map(|range| ["saddr", "daddr"].map(|end| format!("{} {end} {range} drop", Family(*range).word())));
         let closed = chain("closed", lines.into_iter().chain(drops));
         self.isolates().then(|| format!("{CLEAR}table inet kubewright-policy {{\n{closed}}}\n"))
     }
@@ -128,17 +146,23 @@ impl<'a> World<'a> {
         !self.policies.is_empty()
     }
 
-    pub fn rules(&self, range: Ipv4Net) -> String {
+    pub fn rules(&self, ranges: &[IpNet]) -> String {
         if !self.has_rules() {
             return CLEAR.to_owned();
         }
-        let chains = Direction::BOTH.map(|direction| self.chains(direction, range));
-        format!("{CLEAR}table inet kubewright-policy {{\n{}}}\n", chains.concat())
+        // A pod that may open raw sockets could otherwise pose as another.
+        let sources =
+            ["type filter hook forward priority filter - 4", "iifname \"veth*\" fib saddr . iif oif missing drop"];
+        let sources = chain("sources", sources.map(str::to_owned));
+        let chains = ranges.iter().flat_map(|range| Direction::BOTH.map(|way| self.chains(way, Family(*range))));
+        format!("{CLEAR}table inet kubewright-policy {{\n{sources}{}}}\n", chains.collect::<String>())
     }
 
-    fn chains(&self, direction: Direction, range: Ipv4Net) -> String {
-        let (name, (own_end, _)) = (direction.name(), direction.ends());
-        let (mut text, mut ways) = (String::new(), BTreeMap::<Ipv4Addr, Vec<String>>::new());
+    fn chains(&self, direction: Direction, family: Family) -> String {
+        let (word, (own_end, _), address) = (family.word(), direction.ends(family), |pod| family.address(pod));
+        let name = format!("{}-{word}", direction.name());
+        let chain_of = |own: &IpAddr| format!("{name}-pod-{own}").replace(':', "_");
+        let (mut text, mut ways) = (String::new(), BTreeMap::<IpAddr, Vec<String>>::new());
         for (number, policy) in self.policies.iter().enumerate() {
             let selected: Vec<&Pod> = self.own_pods().filter(|pod| selects(policy, pod)).collect();
             let Some(allowances) = allowances(policy, direction).filter(|_| !selected.is_empty()) else { continue };
@@ -149,9 +173,14 @@ impl<'a> World<'a> {
                     Direction::Egress => self.pods.iter().map(Arc::as_ref).collect(),
                     Direction::Ingress => selected.clone(),
                 };
-                text += &chain(&rule, port_matches(ports, &receivers).iter().map(|found| format!("{found} accept")));
+                text += &chain(
+                    &rule,
+                    port_matches(ports, &receivers, family).iter().map(|found| format!("{found} accept")),
+                );
                 lines.extend(
-                    self.peer_matches(policy, peers, direction).iter().map(|peer| format!("{peer} jump {rule}")),
+                    self.peer_matches(policy, peers, direction, family)
+                        .iter()
+                        .map(|peer| format!("{peer} jump {rule}")),
                 );
             }
             text += &chain(&format!("{name}-{number}"), lines);
@@ -161,35 +190,39 @@ impl<'a> World<'a> {
         }
         for (own, jumps) in &ways {
             // A pod can always reach itself, also by way of a Service.
-            let itself = format!("ip saddr {own} ip daddr {own} accept");
+            let itself = format!("{word} saddr {own} {word} daddr {own} accept");
             let lines = [itself].into_iter().chain(jumps.clone()).chain(["drop".to_owned()]);
-            text += &chain(&format!("{name}-{own}"), lines);
+            text += &chain(&chain_of(own), lines);
         }
 
         let priority = if direction == Direction::Egress { 3 } else { 2 };
         let mut hook = vec![format!("type filter hook forward priority filter - {priority}")];
-        if direction == Direction::Egress {
-            // A pod that may open raw sockets could otherwise pose as another.
-            hook.push("iifname \"veth*\" fib saddr . iif oif missing drop".to_owned());
-        }
         hook.push("ct state established,related accept".to_owned());
         hook.extend(
-            set(ways.keys().map(|own| format!("{own} : goto {name}-{own}"))).map(|map| format!("{own_end} vmap {map}")),
+            set(ways.keys().map(|own| format!("{own} : goto {}", chain_of(own))))
+                .map(|map| format!("{own_end} vmap {map}")),
         );
         // A pod runs before the API knows its address. While an isolated one is starting, unknown addresses wait.
         if self.isolated(direction).any(|pod| address(pod).is_none()) {
             hook.extend(set(self.own_pods().filter_map(address)).map(|known| format!("{own_end} {known} accept")));
-            hook.push(format!("{own_end} {range} drop"));
+            hook.push(format!("{own_end} {} drop", family.0));
         }
-        text + &chain(name, hook)
+        text + &chain(&name, hook)
     }
 
     /// Alternatives, of which a packet must match one.
-    fn peer_matches(&self, policy: &NetworkPolicy, peers: &[NetworkPolicyPeer], direction: Direction) -> Vec<String> {
+    fn peer_matches(
+        &self,
+        policy: &NetworkPolicy,
+        peers: &[NetworkPolicyPeer],
+        direction: Direction,
+        family: Family,
+    ) -> Vec<String> {
         if peers.is_empty() {
             return vec![String::new()];
         }
-        let (_, end) = direction.ends();
+        let (_, end) = direction.ends(family);
+        let subnet = |text: &str| Some(text.parse::<IpNet>().ok().filter(|net| family.has(net.addr()))?.trunc());
         let is_chosen = |peer: &NetworkPolicyPeer, pod: &Pod| {
             let space = pod.metadata.namespace.as_ref().and_then(|name| self.namespaces.get(name));
             let is_within = match &peer.namespace_selector {
@@ -199,18 +232,22 @@ impl<'a> World<'a> {
             peer.ip_block.is_none() && is_within && matches(peer.pod_selector.as_ref(), pod.labels())
         };
         let pods = self.pods.iter().filter(|pod| peers.iter().any(|peer| is_chosen(peer, pod)));
-        // An IPv6 block does not parse, and matches no packet of ours. An exception that we cannot read closes its block.
+        // An exception that we cannot read closes its block.
         let blocks = peers.iter().filter_map(|peer| {
-            let (block, subnet) = (peer.ip_block.as_ref()?, |text: &str| Some(text.parse::<Ipv4Net>().ok()?.trunc()));
+            let block = peer.ip_block.as_ref()?;
             let exceptions = block.except.iter().flatten().map(|text| Some(format!(" {end} != {}", subnet(text)?)));
             Some(format!("{end} {}{}", subnet(&block.cidr)?, exceptions.collect::<Option<String>>()?))
         });
-        set(pods.filter_map(|pod| address(pod))).map(|pods| format!("{end} {pods}")).into_iter().chain(blocks).collect()
+        set(pods.filter_map(|pod| family.address(pod)))
+            .map(|pods| format!("{end} {pods}"))
+            .into_iter()
+            .chain(blocks)
+            .collect()
     }
 }
 
 /// Alternatives. A port's name means whatever number the receiving pod gives it.
-fn port_matches(ports: &[NetworkPolicyPort], receivers: &[&Pod]) -> Vec<String> {
+fn port_matches(ports: &[NetworkPolicyPort], receivers: &[&Pod], family: Family) -> Vec<String> {
     if ports.is_empty() {
         return vec![String::new()];
     }
@@ -229,9 +266,9 @@ fn port_matches(ports: &[NetworkPolicyPort], receivers: &[&Pod]) -> Vec<String> 
                     let own = containers.flat_map(|container| container.ports.iter().flatten());
                     own.filter(|own| own.name.as_ref() == Some(name))
                         .filter(|own| own.protocol.as_deref().unwrap_or("TCP") == protocol)
-                        .filter_map(|own| Some(format!("{} . {}", address(pod)?, own.container_port)))
+                        .filter_map(|own| Some(format!("{} . {}", family.address(pod)?, own.container_port)))
                 });
-                format!("ip daddr . th dport {}", set(pairs)?)
+                format!("{} daddr . th dport {}", family.word(), set(pairs)?)
             }
         };
         Some(format!("meta l4proto {word} {numbers}"))
@@ -249,7 +286,7 @@ mod tests {
         json!({
             "metadata": { "namespace": "a", "labels": { "app": app } },
             "spec": { "nodeName": "here", "containers": [] },
-            "status": { "podIP": address, "phase": phase },
+            "status": { "podIPs": address.map(|ip| [json!({ "ip": ip })]), "phase": phase },
         })
     }
 
@@ -257,8 +294,9 @@ mod tests {
         let spec = json!({ "podSelector": { "matchLabels": { "app": "db" } }, "policyTypes": ["Ingress"] });
         let policy = serde_json::from_value(json!({ "metadata": { "namespace": "a" }, "spec": spec })).unwrap();
         let pods = pods.iter().map(|pod| Arc::new(serde_json::from_value(pod.clone()).unwrap())).collect();
-        let (world, range) = (World::new("here", vec![Arc::new(policy)], pods, Vec::new()), "10.0.1.0/24".parse());
-        (world.rules(range.clone().unwrap()), world.boot_rules(range.unwrap()))
+        let (world, range) =
+            (World::new("here", vec![Arc::new(policy)], pods, Vec::new()), ["10.0.1.0/24".parse().unwrap()]);
+        (world.rules(&range), world.boot_rules(&range))
     }
 
     #[test]
@@ -269,7 +307,7 @@ mod tests {
         assert!(!starting.contains("ip saddr 10.0.1.0/24 drop") && at_boot.is_some());
 
         let (running, _) = rules(&[pod("web", None, "Pending"), pod("db", Some("10.0.1.3"), "Running")]);
-        assert!(running.contains("goto ingress-10.0.1.3") && !running.contains("/24"), "{running}");
+        assert!(running.contains("goto ingress-ip-pod-10.0.1.3") && !running.contains("/24"), "{running}");
         // A pod that has ended still shows the address that another may have by now.
         let (ended, at_boot) = rules(&[web, pod("db", Some("10.0.1.2"), "Succeeded")]);
         assert!(!ended.contains("10.0.1.") && ended.contains("fib saddr") && at_boot.is_none(), "{ended}");

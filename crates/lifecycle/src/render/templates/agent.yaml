@@ -15,7 +15,7 @@ roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: {{ name 
 subjects: [{kind: ServiceAccount, name: {{ name }}, namespace: kube-system}]
 {% endmacro %}
 {# The agent is on the node's own network and uses the node's own way to the API, so it depends on no other pod. #}
-{% macro workload(kind, name, args, capabilities, folder=none, at="/volumes") %}
+{% macro workload(kind, name, args, capabilities, folder=none, at="/volumes", node=none, replicas=none) %}
 apiVersion: apps/v1
 kind: {{ kind }}
 metadata: {name: {{ name }}, namespace: kube-system}
@@ -25,17 +25,24 @@ spec:
   {% if kind == "Deployment" %}
   strategy: {type: Recreate}
   {% endif %}
+  {% if replicas is not none %}
+  replicas: {{ replicas }}
+  {% endif %}
   template:
     metadata:
       labels: {k8s-app: {{ name }}}
     spec:
       serviceAccountName: {{ name }}
       hostNetwork: true
+      {% if node %}
+      nodeName: {{ node }}
+      {% endif %}
       {% if kind == "Deployment" %}
       priorityClassName: system-cluster-critical
       tolerations:
       - {key: node-role.kubernetes.io/control-plane, effect: NoSchedule}
       - {key: node-role.kubernetes.io/master, effect: NoSchedule}
+      - {key: node.cloudprovider.kubernetes.io/uninitialized, operator: Exists}
       {% else %}
       priorityClassName: system-node-critical
       tolerations: [{operator: Exists}]
@@ -101,6 +108,16 @@ apiVersion: storage.k8s.io/v1
 kind: StorageClass
 metadata: {name: {{ sharedClass }}}
 provisioner: kubewright/shared
+{% endif %}
+{% if balancers %}
+---
+{{ identity("kubewright-balancers", [
+  {"apiGroups": [""], "resources": ["nodes", "services"], "verbs": ["list", "watch"]},
+  {"apiGroups": [""], "resources": ["services/status"], "verbs": ["patch"]},
+  {"apiGroups": ["events.k8s.io"], "resources": ["events"], "verbs": ["create", "patch"]},
+]) }}
+---
+{{ workload("Deployment", "kubewright-balancers", balancers.arguments, [], node=balancers.node, replicas=balancers.replicas) }}
 {% endif %}
 {% if nfs %}
 ---

@@ -28,7 +28,7 @@ data:
         }
         ready
         prometheus :9153
-        kubernetes cluster.local in-addr.arpa ip6.arpa {
+        kubernetes {{ domain | safe }} in-addr.arpa ip6.arpa {
             pods insecure
             fallthrough in-addr.arpa ip6.arpa
         }
@@ -77,6 +77,7 @@ spec:
       tolerations:
       - {key: node-role.kubernetes.io/control-plane, effect: NoSchedule}
       - {key: node-role.kubernetes.io/master, effect: NoSchedule}
+      - {key: node.cloudprovider.kubernetes.io/uninitialized, operator: Exists}
       - {key: CriticalAddonsOnly, operator: Exists}
       - {key: node.kubernetes.io/unreachable, operator: Exists, effect: NoExecute, tolerationSeconds: 10}
       # Required, or both would land on the first node of a cluster that grows, and die with it.

@@ -1,0 +1,100 @@
+//! Where each make of engine keeps its socket, and what to tell its users.
+
+use std::path::{Path, PathBuf};
+
+use super::Engine;
+use super::connect::setting;
+use crate::command::quote;
+
+fn home() -> PathBuf {
+    std::env::home_dir().unwrap_or_default()
+}
+
+fn colima_homes() -> Vec<PathBuf> {
+    let config = setting("XDG_CONFIG_HOME").map_or_else(|| home().join(".config"), PathBuf::from);
+    setting("COLIMA_HOME").map_or_else(|| vec![home().join(".colima"), config.join("colima")], |own| vec![own.into()])
+}
+
+/// In the order in which they are tried.
+pub(super) fn usual_sockets() -> Vec<PathBuf> {
+    let of_profile = |name: &str| Vec::from_iter(colima_homes().iter().map(|own| own.join(name).join("docker.sock")));
+    if let Some(profile) = setting("COLIMA_PROFILE") {
+        return of_profile(&profile);
+    }
+    let under = |variable, path| setting(variable).map(|folder| Path::new(&folder).join(path));
+    let podman = [
+        under("XDG_RUNTIME_DIR", "podman/podman.sock"),
+        under("TMPDIR", "podman/podman-machine-default-api.sock"),
+        Some(home().join(".local/share/containers/podman/machine/podman.sock")),
+        Some("/run/podman/podman.sock".into()),
+    ];
+    if setting("KIND_EXPERIMENTAL_PROVIDER").is_some_and(|name| name == "podman") {
+        return podman.into_iter().flatten().collect();
+    }
+    let mut sockets = vec![PathBuf::from("/var/run/docker.sock")];
+    sockets.extend(under("XDG_RUNTIME_DIR", "docker.sock"));
+    let desktops = [".docker/run", ".docker/desktop", ".rd", ".orbstack/run"];
+    sockets.extend(desktops.map(|folder| home().join(folder).join("docker.sock")));
+    sockets.extend(of_profile("default"));
+    let profiles = colima_homes().into_iter().flat_map(std::fs::read_dir).flatten().flatten();
+    let mut others: Vec<PathBuf> = profiles.map(|profile| profile.path().join("docker.sock")).collect();
+    others.sort();
+    sockets.into_iter().chain(others).chain(podman.into_iter().flatten()).collect()
+}
+
+fn colima_profile(endpoint: &str) -> Option<String> {
+    let folder = Path::new(endpoint.strip_prefix("unix://")?).parent()?;
+    let profile = colima_homes().iter().find_map(|own| folder.strip_prefix(own).ok())?.to_str()?;
+    Some(if profile.is_empty() { "default" } else { profile }.to_owned())
+}
+
+/// The command that starts Colima, or with `verb`, does something else to it.
+fn colima(verb: &str, profile: &str, folders: &[&Path]) -> String {
+    let plain = |word: &str| word.chars().all(|c| c.is_ascii_alphanumeric() || "-_./:".contains(c));
+    let word = |word: &str| if plain(word) { word.to_owned() } else { quote(word) };
+    let profile = (profile != "default").then(|| format!(" --profile {}", word(profile)));
+    // It mounts only folders, none within another, and any that are named take the place of the home folder.
+    let home = home();
+    let folders = folders.iter().map(|path| path.parent().filter(|_| path.is_file()).unwrap_or(path));
+    let mut folders: Vec<&Path> = folders.flat_map(|folder| [folder, &home]).collect();
+    folders.sort();
+    folders.dedup_by(|inner, outer| inner.starts_with(outer));
+    let mounts = folders.iter().map(|folder| format!(" --mount {}", word(&format!("{}:w", folder.display()))));
+    [format!("colima {verb}")].into_iter().chain(profile).chain(mounts).collect()
+}
+
+/// For an engine that does not answer at `endpoint`, which is `None` if nothing named one.
+pub(super) fn how_to_start(endpoint: Option<&str>, folders: &[&Path]) -> String {
+    let programs = std::env::var_os("PATH").unwrap_or_default();
+    let has_colima = std::env::split_paths(&programs).any(|folder| folder.join("colima").is_file());
+    let installed = || has_colima.then(|| setting("COLIMA_PROFILE").unwrap_or_else(|| "default".to_owned()));
+    match endpoint.map_or_else(installed, colima_profile) {
+        Some(profile) => format!("Colima is not running: start it with `{}`", colima("start", &profile, folders)),
+        None => "start the engine (`sudo systemctl start docker`, `colima start` or `systemctl start podman.socket`), \
+                 or point DOCKER_HOST at a running one"
+            .to_owned(),
+    }
+}
+
+impl Engine {
+    /// The setting to change, so that the engine's machine has these folders of ours.
+    pub async fn how_to_share(&self, folders: &[&Path]) -> String {
+        let info = self.api.info().await.unwrap_or_default();
+        let signs = format!("{:?} {:?}", info.name, info.operating_system).to_lowercase();
+        let listed = Vec::from_iter(folders.iter().map(|folder| folder.display().to_string())).join(" and ");
+        let named = info.name.as_deref().and_then(|name| name.strip_prefix("colima"));
+        let named = named.map(|rest| rest.strip_prefix('-').unwrap_or("default").to_owned());
+        if let Some(profile) = colima_profile(&self.endpoint).or(named) {
+            let (stop, start) = (colima("stop", &profile, &[]), colima("start", &profile, folders));
+            format!("run `{stop} && {start}`, with a --mount for each other folder that you share")
+        } else if signs.contains("docker desktop") {
+            format!("in Docker Desktop, add {listed} under Settings > Resources > File sharing")
+        } else if signs.contains("rancher") {
+            format!("add {listed} to `mounts` in Rancher Desktop's lima/_config/override.yaml, and restart it")
+        } else if self.is_podman {
+            format!("make Podman's machine with `podman machine init --volume FOLDER:FOLDER`, for {listed}")
+        } else {
+            format!("share {listed} with the engine's machine, at the same path, or choose a folder that it shares")
+        }
+    }
+}

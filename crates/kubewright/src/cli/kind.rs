@@ -1,0 +1,73 @@
+//! kind's flags and habits. These are a public interface.
+
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use clap::Args;
+use kw_lifecycle::kubeconfig::Reach;
+use kw_spec::{ClusterName, Naming};
+
+use super::{How, Named};
+
+/// kind's, when this program was started through a link of that name.
+pub fn naming() -> Naming {
+    let own = std::env::args_os().next().unwrap_or_default();
+    if Path::new(&own).file_stem().is_some_and(|name| name == "kind") { Naming::Kind } else { Naming::Kubewright }
+}
+
+pub fn name_from_environment() -> Result<Option<ClusterName>, kw_lifecycle::Error> {
+    let given = std::env::var("KIND_CLUSTER_NAME").ok().filter(|name| !name.is_empty());
+    given.map(|name| name.parse()).transpose().map_err(|error: kw_spec::Invalid| {
+        kw_lifecycle::Error::usage(format!("KIND_CLUSTER_NAME: {error}"), "correct that variable, or unset it")
+    })
+}
+
+#[derive(Debug, Default, Args)]
+pub struct KindFlags {
+    /// One of kind's node images, for the Kubernetes version in its tag.
+    #[arg(long, value_name = "kindest/node:vX.Y.Z", conflicts_with = "kubernetes_version")]
+    pub image: Option<kw_spec::NodeImage>,
+    /// Give each wait this long, such as `5m`, where that is more than it has. Creation always waits.
+    #[arg(long, value_name = "DURATION", value_parser = duration)]
+    pub wait: Option<Duration>,
+    /// Keep the nodes of a creation that fails. Only under the name `kind` are they otherwise deleted.
+    #[arg(long)]
+    pub retain: bool,
+}
+
+fn duration(text: &str) -> Result<Duration, &'static str> {
+    let parsed = text.parse::<kube::core::Duration>().ok().filter(|parsed| !parsed.is_negative());
+    parsed.map(Into::into).ok_or("write a time such as 90s, 5m or 1m30s")
+}
+
+#[derive(Debug, Clone, Copy, Args)]
+pub struct Internal {
+    /// With the API's address on the nodes' own network, for use from another container.
+    #[arg(long)]
+    internal: bool,
+}
+
+impl Internal {
+    pub fn reach(self) -> Reach {
+        if self.internal { Reach::Internal } else { Reach::FromHere }
+    }
+}
+
+#[derive(Debug, Args)]
+pub struct DeleteClusters {
+    #[arg(value_name = "CLUSTER", required_unless_present = "all")]
+    pub names: Vec<ClusterName>,
+    /// Every local cluster. Clusters on hosts are left alone.
+    #[arg(short = 'A', long, conflicts_with = "names")]
+    pub all: bool,
+    #[command(flatten)]
+    pub how: How,
+}
+
+#[derive(Debug, Args)]
+pub struct ExportLogs {
+    /// Where to put them [default: a new temporary folder]
+    pub folder: Option<PathBuf>,
+    #[command(flatten)]
+    pub cluster: Named,
+}

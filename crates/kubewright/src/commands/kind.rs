@@ -1,0 +1,69 @@
+//! What kind's commands do beyond ours.
+
+use kw_lifecycle::{Context, Environment, Error, Intent};
+use kw_spec::{Cluster, Naming};
+use miette::Result;
+
+use super::chosen;
+use super::operate::{self, operate};
+use crate::cli::How;
+use crate::cli::kind::{self, DeleteClusters, ExportLogs, KindFlags};
+use crate::ui::{self, Ui};
+
+/// How long a node and the API have to become ready.
+const USUAL_WAIT_SECONDS: f64 = 180.0;
+const DELETE: Intent = Intent::Delete { forget: false, delete_data: false };
+
+pub async fn create(ui: &Ui, mut env: Environment, spec: Cluster, flags: &KindFlags, how: How) -> Result<()> {
+    let factor = flags.wait.map_or(0.0, |wait| wait.as_secs_f64() / USUAL_WAIT_SECONDS);
+    env.timeout_factor = env.timeout_factor.max(factor.min(1000.0));
+    let name = spec.name.clone();
+    let is_new = matches!(env.record(&name), Err(Error::NoCluster(_)));
+    let clears_up = kind::naming() == Naming::Kind && !flags.retain && is_new && spec.is_local();
+    let outcome = operate(ui, env.clone(), &name, Intent::Create(spec.into()), how).await;
+    // Only a step's failure shows that what is there is of this command's making.
+    let has_begun = |error: &miette::Report| matches!(error.downcast_ref(), Some(Error::Step { .. }));
+    if clears_up && outcome.as_ref().is_err_and(has_begun) {
+        match operate::run(ui, env, &name, DELETE, How::default()).await {
+            Ok(_) => ui.warn("the nodes were deleted again; --retain keeps them, to be looked at or finished"),
+            Err(error) => ui.warn(&format!("the nodes could not be deleted again: {}", ui::on_one_line(&error))),
+        }
+    }
+    outcome
+}
+
+pub async fn delete_clusters(
+    ui: &Ui,
+    env: Environment,
+    DeleteClusters { mut names, all, how }: DeleteClusters,
+) -> Result<()> {
+    let is_on_hosts = |name: &_| env.record(name).is_ok_and(|record| !record.spec.is_local());
+    if let Some(name) = names.iter().find(|name| is_on_hosts(name)) {
+        let hint = format!("run `kubewright delete cluster {name} --yes`");
+        return Err(Error::refused(format!("cluster {name} is on hosts, so it is deleted only by itself"), hint).into());
+    }
+    if all {
+        names = env.home.clusters()?.into_iter().filter(|name| !is_on_hosts(name)).collect();
+    }
+    let (mut outcomes, mut failure) = (Vec::new(), None);
+    for name in names {
+        match operate::run(ui, env.clone(), &name, DELETE, how).await {
+            Ok(outcome) => {
+                ui.tell(&if how.dry_run { format!("{name}: {}", outcome.summary) } else { outcome.summary.clone() });
+                outcomes.push(outcome);
+            }
+            Err(error) => failure.replace(error).iter().for_each(|earlier| ui.warn(&ui::on_one_line(earlier))),
+        }
+    }
+    failure.map_or_else(|| ui.report(how.output, &outcomes, String::new), Err)
+}
+
+pub async fn export_logs(ui: &Ui, env: Environment, ExportLogs { folder, cluster }: ExportLogs) -> Result<()> {
+    let name = chosen(&env, cluster.name)?;
+    let context = Context::open(env, &name).await?;
+    let fresh = || tempfile::Builder::new().prefix("kubewright-logs-").tempdir().map(tempfile::TempDir::keep);
+    let folder =
+        folder.map_or_else(fresh, Ok).map_err(kw_state::Error::io("create a folder in", &std::env::temp_dir()))?;
+    context.export_logs(&folder).await?.iter().for_each(|fault| ui.warn(fault));
+    ui.print(&format!("{}\n", folder.display()))
+}

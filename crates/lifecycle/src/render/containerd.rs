@@ -1,0 +1,122 @@
+//! containerd's settings, with users' patches.
+//!
+//! Patches often name mirrors in the old way, which containerd refuses beside a folder of `hosts.toml` files. Those
+//! are taken out, and become such files.
+
+use kw_host::File;
+use kw_spec::{PatchTarget, RegistryName};
+use serde_json::{Map, Value, json};
+
+use super::node::NodeView;
+use super::patches::{self, Patched};
+use super::template;
+
+const REGISTRY: &str = "/plugins/io.containerd.grpc.v1.cri/registry";
+const FOLDER: &str = "/etc/containerd/certs.d";
+
+impl NodeView<'_> {
+    pub(super) fn patched_containerd(&self) -> Patched {
+        let ours = toml::from_str(&template!("containerd.toml", &self.values())).expect("tests parse our settings");
+        patches::apply(ours, PatchTarget::Containerd, self.record, Some(self.node))
+    }
+
+    /// The text of `config.toml`, and the files that stand for the patches' mirrors.
+    pub(super) fn containerd_settings(&self) -> (String, Vec<File>) {
+        if self
+            .record
+            .spec
+            .patches
+            .iter()
+            .chain(&self.node.patches)
+            .all(|patch| patch.target != PatchTarget::Containerd)
+        {
+            return (template!("containerd.toml", &self.values()), Vec::new());
+        }
+        let mut document = self.patched_containerd().document;
+        let files = take_mirrors(&mut document);
+        let pointer = format!("{REGISTRY}/config_path");
+        let theirs = document.pointer(&pointer).and_then(Value::as_str).unwrap_or_default();
+        let folders = theirs.split(':').filter(|own| !["", FOLDER].contains(own)).chain([FOLDER]);
+        let folders = folders.collect::<Vec<_>>().join(":");
+        patches::set(&mut document, &pointer, Some(folders.into()));
+        (as_toml(document), files)
+    }
+}
+
+fn as_toml(mut document: Value) -> String {
+    fn drop_nulls(value: &mut Value) {
+        match value {
+            Value::Object(map) => map.retain(|_, inner| !inner.is_null()),
+            Value::Array(list) => list.retain(|inner| !inner.is_null()),
+            _ => return,
+        }
+        match value {
+            Value::Object(map) => map.values_mut().for_each(drop_nulls),
+            other => other.as_array_mut().into_iter().flatten().for_each(drop_nulls),
+        }
+    }
+    drop_nulls(&mut document);
+    // Only a number past 63 bits can fail, and then containerd names the file.
+    toml::to_string(&document)
+        .map_or_else(|error| error.to_string(), |text| format!("# Written by kubewright.\n{text}"))
+}
+
+fn take_mirrors(document: &mut Value) -> Vec<File> {
+    let mut tls = Map::new();
+    let configs = document.pointer_mut(&format!("{REGISTRY}/configs")).and_then(Value::as_object_mut);
+    for (name, config) in configs.into_iter().flatten() {
+        tls.extend(patches::take(config, "/tls").map(|own| (name.clone(), own)));
+    }
+    let mirrors = patches::take(document, &format!("{REGISTRY}/mirrors")).unwrap_or_default();
+    let host = |endpoint: &str| {
+        let name = endpoint.split_once("://").map_or(endpoint, |(_, rest)| rest).split('/').next().unwrap_or_default();
+        let own = tls.get(name).unwrap_or(&Value::Null);
+        let client = own["cert_file"].is_string().then(|| json!([[own["cert_file"], own["key_file"]]]));
+        let settings = json!({
+            "capabilities": ["pull", "resolve"],
+            "skip_verify": own["insecure_skip_verify"],
+            "ca": own["ca_file"],
+            "client": client,
+        });
+        (endpoint.to_owned(), settings)
+    };
+    let names =
+        mirrors.as_object().into_iter().flat_map(Map::keys).chain(tls.keys().filter(|name| mirrors[name].is_null()));
+    let file = |name: &String| {
+        let folder = if name == "*" { "_default".to_owned() } else { name.parse::<RegistryName>().ok()?.to_string() };
+        let endpoints = mirrors[name]["endpoint"].as_array().into_iter().flatten().filter_map(Value::as_str);
+        let direct = tls.contains_key(name).then(|| host(&format!("https://{name}")));
+        let hosts: Map<_, _> = endpoints.map(host).chain(direct).collect();
+        (!hosts.is_empty())
+            .then(|| File::public(format!("{FOLDER}/{folder}/hosts.toml"), as_toml(json!({ "host": hosts }))))
+    };
+    names.filter_map(file).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::testing;
+
+    #[test]
+    fn old_mirrors_become_files_in_their_order() {
+        let registry = json!({
+            "mirrors": { "localhost:5000": { "endpoint": ["http://z:5000", "https://a"] }, "../up": { "endpoint": ["http://b"] } },
+            "configs": { "a": { "tls": { "insecure_skip_verify": true }, "auth": { "username": "me" } } },
+        });
+        let merge = json!({ "plugins": { "io.containerd.grpc.v1.cri": { "registry": registry } } });
+        let mut record = testing::record(1, 0);
+        record.spec.patches.push(serde_json::from_value(json!({ "target": "containerd", "merge": merge })).unwrap());
+        let (payload, facts) = (&testing::payload(), &Default::default());
+        let (text, files) =
+            NodeView { record: &record, payload, node: &record.spec.nodes[0], facts }.containerd_settings();
+
+        let left = json!({ "config_path": FOLDER, "configs": { "a": { "auth": { "username": "me" } } } });
+        assert_eq!(toml::from_str::<Value>(&text).unwrap().pointer(REGISTRY), Some(&left));
+        let paths = Vec::from_iter(files.iter().map(|file| &file.path[FOLDER.len()..]));
+        assert_eq!(paths, ["/localhost:5000/hosts.toml", "/a/hosts.toml"]);
+        let hosts = &toml::from_slice::<Value>(&files[0].content).unwrap()["host"];
+        assert_eq!(Vec::from_iter(hosts.as_object().unwrap().keys()), ["http://z:5000", "https://a"]);
+        assert_eq!(hosts["https://a"]["skip_verify"], true);
+    }
+}

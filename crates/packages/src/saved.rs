@@ -1,0 +1,161 @@
+//! Users' archives, from `docker save` or in the OCI layout, taken apart so that a node gets only what it lacks.
+
+use std::collections::HashSet;
+use std::io::{BufWriter, Read};
+use std::path::Path;
+use std::sync::Arc;
+
+use kw_host::Host;
+use kw_spec::ImageName;
+use serde::Deserialize;
+use serde::de::DeserializeOwned;
+use serde_json::{Value, json};
+
+use crate::archive::Archive;
+use crate::content::Content;
+use crate::oci::{self, Descriptor, Index, Manifest, Parts};
+use crate::store::blocking;
+use crate::{Architecture, Digest, Error, Payload, Result};
+
+const MAX_DOCUMENT_BYTES: u64 = 4 << 20;
+/// Of indexes within indexes.
+const MAX_DEPTH: usize = 3;
+
+/// The named images of an archive, each for one platform.
+#[derive(Clone)]
+pub struct SavedImages(Arc<Vec<(String, Parts)>>);
+
+/// An entry of `manifest.json`, which is all that engines before Docker 25 write.
+#[derive(Deserialize)]
+#[serde(rename_all = "PascalCase")]
+struct Listed {
+    config: String,
+    repo_tags: Option<Vec<String>>,
+    layers: Vec<String>,
+}
+
+struct Reader {
+    archive: Archive,
+    architecture: Architecture,
+}
+
+impl SavedImages {
+    /// `None` for what only a runtime can make sense of, such as an archive that is compressed.
+    pub async fn read(path: &Path, architecture: Architecture) -> Result<Option<Self>> {
+        let path = path.to_owned();
+        blocking(move || {
+            let Ok(archive) = Archive::open(&path) else { return Ok(None) };
+            let reader = Reader { archive, architecture };
+            let Some(mut found) = reader.by_index().or_else(|| reader.by_list()) else { return Ok(None) };
+            // An image may be listed once for each of its platforms.
+            found.sort_by_key(|(name, parts)| (name.to_string(), parts.is_none()));
+            found.dedup_by(|later, first| later.0 == first.0);
+            let whole = |(name, parts): (ImageName, Option<Parts>)| match parts {
+                Some(parts) => Ok((name.to_string(), parts)),
+                None => Err(Error::WrongPlatform { image: name.to_string(), architecture }),
+            };
+            Ok(Some(Self(Arc::new(found.into_iter().map(whole).collect::<Result<_>>()?))))
+        })
+        .await
+    }
+
+    /// For a node that runs containerd. Returns whether it lacked any of them.
+    pub async fn send(&self, payload: &Payload, host: &dyn Host) -> Result<bool> {
+        let listed = host.run(&payload.images_command("list-holdings")).await?;
+        let lines: HashSet<&str> = listed.lines().collect();
+        let is_there = |(name, parts): &(String, Parts)| {
+            lines.contains(format!("{name} sha256:{}", Digest::of(&parts.manifest)).as_str())
+        };
+        if self.0.iter().all(is_there) {
+            return Ok(false);
+        }
+        let blobs = lines.iter().filter_map(|line| line.strip_prefix("sha256:")?.to_owned().try_into().ok()).collect();
+        // The node may have collected a layer since it was listed.
+        if self.stream(payload, host, blobs).await.is_err() {
+            self.stream(payload, host, HashSet::new()).await?;
+        }
+        Ok(true)
+    }
+
+    async fn stream(&self, payload: &Payload, host: &dyn Host, has: HashSet<Digest>) -> Result<()> {
+        let failed = || Error::io("make a pipe for", Path::new("the images"));
+        let (sender, mut receiver) = tokio::net::unix::pipe::pipe().map_err(failed())?;
+        let (out, images) = (std::fs::File::from(sender.into_blocking_fd().map_err(failed())?), self.0.clone());
+        let write = blocking(move || {
+            let images: Vec<_> = images.iter().map(|(name, parts)| (name.as_str(), parts)).collect();
+            oci::write_all(&images, has, BufWriter::with_capacity(1 << 20, out))
+        });
+        // An archive that was cut short is refused by the runtime, in better words.
+        let (_, loaded) = futures::join!(write, async move { payload.load_images(host, &mut receiver).await });
+        loaded.map(drop)
+    }
+}
+
+/// Each image's name, with its parts if it has them for the platform.
+type Found = Vec<(ImageName, Option<Parts>)>;
+
+impl Reader {
+    fn bytes(&self, path: &str) -> Option<Vec<u8>> {
+        Content::bytes(&self.archive.content(path).ok().filter(|content| content.size() <= MAX_DOCUMENT_BYTES)?).ok()
+    }
+
+    fn document<T: DeserializeOwned>(&self, path: &str) -> Option<T> {
+        serde_json::from_slice(&self.bytes(path)?).ok()
+    }
+
+    fn suits(&self, config: &Value) -> bool {
+        config["architecture"] == json!(self.architecture) && config["os"] == "linux"
+    }
+
+    fn by_index(&self) -> Option<Found> {
+        let named = |entry: &Descriptor| {
+            // The standard annotation is often only a tag.
+            let standard = entry.annotations["org.opencontainers.image.ref.name"].as_str();
+            let name = entry.annotations[oci::NAME].as_str().or(standard.filter(|name| name.contains([':', '/'])))?;
+            Some((name.parse().ok()?, self.resolve(entry, 0)))
+        };
+        let found: Found = self.document::<Index>("index.json")?.manifests.iter().filter_map(named).collect();
+        (!found.is_empty()).then_some(found)
+    }
+
+    /// An engine saves an index whole, but only the platforms that it has pulled.
+    fn resolve(&self, entry: &Descriptor, depth: usize) -> Option<Parts> {
+        let path = |digest: Digest| format!("blobs/sha256/{digest}");
+        let manifest = self.bytes(&path(entry.digest)).filter(|_| depth <= MAX_DEPTH)?;
+        if let Ok(index) = serde_json::from_slice::<Index>(&manifest) {
+            let suitable = |inner: &&Descriptor| inner.platform.is_null() || self.suits(&inner.platform);
+            return index.manifests.iter().filter(suitable).take(8).find_map(|inner| self.resolve(inner, depth + 1));
+        }
+        let listed: Manifest = serde_json::from_slice(&manifest).ok()?;
+        self.document(&path(listed.config.digest)).filter(|config| self.suits(config))?;
+        let blob = |own: &Descriptor| Some((own.digest, self.archive.content(path(own.digest)).ok()?));
+        let blobs = listed.blobs().iter().map(blob).collect::<Option<_>>()?;
+        Some(Parts { media_type: entry.media_type.clone(), manifest, blobs })
+    }
+
+    fn by_list(&self) -> Option<Found> {
+        let mut found = Found::new();
+        for listed in self.document::<Vec<Listed>>("manifest.json")? {
+            let config: Value = self.document(&listed.config)?;
+            for name in listed.repo_tags.iter().flatten() {
+                let parts = if self.suits(&config) { Some(self.describe(&listed, &config)?) } else { None };
+                found.push((name.parse().ok()?, parts));
+            }
+        }
+        (!found.is_empty()).then_some(found)
+    }
+
+    /// Only for layers that are not compressed, whose digests the configuration gives.
+    fn describe(&self, listed: &Listed, config: &Value) -> Option<Parts> {
+        let layer = |(index, path): (usize, &String)| {
+            let (content, mut start) = (self.archive.content(path).ok()?, [0; 2]);
+            content.clone().read_exact(&mut start).ok().filter(|()| ![[0x1f, 0x8b], [0x28, 0xb5]].contains(&start))?;
+            Some((
+                config["rootfs"]["diff_ids"][index].as_str()?.strip_prefix("sha256:")?.to_owned().try_into().ok()?,
+                content,
+            ))
+        };
+        let layers: Vec<(Digest, Content)> = listed.layers.iter().enumerate().map(layer).collect::<Option<_>>()?;
+        Some(Parts::new(&self.bytes(&listed.config)?, "layer.v1.tar", layers))
+    }
+}

@@ -1,0 +1,335 @@
+//! kind's format, `kind.x-k8s.io/v1alpha4`.
+
+use std::collections::BTreeMap;
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
+use std::num::NonZeroU16;
+use std::path::PathBuf;
+use std::str::FromStr;
+
+use serde::Deserialize;
+use serde_json::{Map, Value};
+
+use super::Surroundings;
+use crate::yaml::Source;
+use crate::yaml::values::{any_port, flag, flags, number, or_default, unless_empty, word};
+use crate::{
+    Cluster, ClusterName, Domain, FileError, FlagName, ImageName, Invalid, IpFamily, LabelKey, LabelValue, Mount,
+    Naming, Network, Node, Patch, PatchTarget, Plugin, Port, Propagation, Protocol, ProxyMode, Role, Version,
+};
+
+pub const API_VERSION: &str = "kind.x-k8s.io/v1alpha4";
+
+/// One of kind's node images, which stands for the Kubernetes version in its tag.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct NodeImage(pub Version);
+
+impl FromStr for NodeImage {
+    type Err = Invalid;
+
+    fn from_str(text: &str) -> Result<Self, Invalid> {
+        let version = || text.parse::<ImageName>().ok()?.tag?.parse().ok();
+        version().map(Self).ok_or_else(|| Invalid {
+            what: "node image",
+            value: text.to_owned(),
+            rule: "kubewright builds its own, so the tag must be a Kubernetes version, as in kindest/node:v1.34.3",
+        })
+    }
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+struct Document {
+    #[serde(rename = "apiVersion")]
+    _api_version: String,
+    #[serde(rename = "kind")]
+    _kind: Kind,
+    #[serde(default, deserialize_with = "unless_empty")]
+    name: Option<ClusterName>,
+    #[serde(default, deserialize_with = "or_default")]
+    nodes: Vec<Option<NodeEntry>>,
+    #[serde(default, deserialize_with = "or_default")]
+    networking: Networking,
+    #[serde(default, deserialize_with = "flags")]
+    feature_gates: BTreeMap<FlagName, bool>,
+    #[serde(default, deserialize_with = "or_default")]
+    runtime_config: BTreeMap<String, String>,
+    #[serde(default, deserialize_with = "or_default")]
+    kubeadm_config_patches: Vec<String>,
+    #[serde(default, deserialize_with = "or_default", rename = "kubeadmConfigPatchesJSON6902")]
+    kubeadm_operations: Vec<Operations>,
+    #[serde(default, deserialize_with = "or_default")]
+    containerd_config_patches: Vec<String>,
+    #[serde(default, deserialize_with = "or_default", rename = "containerdConfigPatchesJSON6902")]
+    containerd_operations: Vec<String>,
+}
+
+#[derive(Deserialize)]
+enum Kind {
+    Cluster,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(rename_all = "camelCase", deny_unknown_fields, default)]
+struct NodeEntry {
+    #[serde(deserialize_with = "word")]
+    role: Option<Role>,
+    #[serde(deserialize_with = "unless_empty")]
+    image: Option<NodeImage>,
+    #[serde(deserialize_with = "or_default")]
+    labels: BTreeMap<LabelKey, Option<LabelValue>>,
+    #[serde(deserialize_with = "or_default")]
+    extra_mounts: Vec<ExtraMount>,
+    #[serde(deserialize_with = "or_default")]
+    extra_port_mappings: Vec<PortMapping>,
+    #[serde(deserialize_with = "or_default")]
+    kubeadm_config_patches: Vec<String>,
+    #[serde(deserialize_with = "or_default", rename = "kubeadmConfigPatchesJSON6902")]
+    kubeadm_operations: Vec<Operations>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+struct ExtraMount {
+    host_path: PathBuf,
+    container_path: PathBuf,
+    #[serde(default, deserialize_with = "flag")]
+    read_only: bool,
+    /// SELinux does not confine our nodes, so they need no label.
+    #[serde(default, deserialize_with = "flag", rename = "selinuxRelabel")]
+    _relabel: bool,
+    #[serde(default, deserialize_with = "word")]
+    propagation: Option<Propagation>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+struct PortMapping {
+    #[serde(deserialize_with = "number")]
+    container_port: NonZeroU16,
+    #[serde(default, deserialize_with = "any_port")]
+    host_port: Option<NonZeroU16>,
+    #[serde(default, deserialize_with = "unless_empty")]
+    listen_address: Option<IpAddr>,
+    #[serde(default, deserialize_with = "word")]
+    protocol: Option<Protocol>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(rename_all = "camelCase", deny_unknown_fields, default)]
+struct Networking {
+    #[serde(deserialize_with = "word")]
+    ip_family: Option<IpFamily>,
+    #[serde(deserialize_with = "any_port")]
+    api_server_port: Option<NonZeroU16>,
+    #[serde(deserialize_with = "unless_empty")]
+    api_server_address: Option<IpAddr>,
+    #[serde(deserialize_with = "unless_empty")]
+    pod_subnet: Option<String>,
+    #[serde(deserialize_with = "unless_empty")]
+    service_subnet: Option<String>,
+    #[serde(deserialize_with = "flag", rename = "disableDefaultCNI")]
+    disable_default_cni: bool,
+    #[serde(deserialize_with = "word")]
+    kube_proxy_mode: Option<ProxyMode>,
+    dns_search: Option<Vec<Domain>>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Operations {
+    #[serde(default, deserialize_with = "or_default")]
+    group: String,
+    #[serde(default, deserialize_with = "or_default")]
+    version: String,
+    kind: PatchTarget,
+    patch: String,
+}
+
+pub(super) fn read(source: &Source, surroundings: &Surroundings) -> Result<Cluster, FileError> {
+    let document: Document = source.parse()?;
+    let entries: Vec<NodeEntry> = document.nodes.into_iter().map(Option::unwrap_or_default).collect();
+    let name = surroundings
+        .name
+        .clone()
+        .or(document.name)
+        .or(surroundings.default_name.clone())
+        .unwrap_or_else(|| Naming::Kind.cluster());
+    let version = version(source, &entries)?.unwrap_or(surroundings.default_version);
+    let mut cluster = Cluster::named(Naming::Kind, name, version, usize::from(entries.is_empty()), 0);
+    (cluster.network, cluster.runtime) = (network(source, document.networking)?, surroundings.default_runtime);
+    cluster.feature_gates = document.feature_gates;
+    if !document.runtime_config.is_empty() {
+        let pairs: Vec<_> = document.runtime_config.iter().map(|(key, value)| format!("{key}={value}")).collect();
+        cluster.api.args.insert("runtime-config".parse().expect("it is a flag's name"), pairs.join(","));
+    }
+    cluster.patches = kubeadm_patches(source, "", &document.kubeadm_config_patches, &document.kubeadm_operations)?;
+    cluster.patches.extend(containerd_patches(
+        source,
+        &document.containerd_config_patches,
+        &document.containerd_operations,
+    )?);
+
+    let here = Surroundings { folder: surroundings.working_folder.clone(), ..surroundings.clone() };
+    let everywhere = cluster.network.ip_family.pick::<IpAddr>(Ipv4Addr::UNSPECIFIED, Ipv6Addr::UNSPECIFIED)[0];
+    let mut numbers = BTreeMap::<Role, usize>::new();
+    for (index, entry) in entries.into_iter().enumerate() {
+        let role = entry.role.unwrap_or(Role::ControlPlane);
+        let number = *numbers.entry(role).and_modify(|number| *number += 1).or_insert(1);
+        let at = format!("nodes.{index}.");
+        let mut patches = kubeadm_patches(source, &at, &entry.kubeadm_config_patches, &entry.kubeadm_operations)?;
+        // The first control plane's documents are those that kubeadm stores for the whole cluster.
+        if (role, number) == (Role::ControlPlane, 1) {
+            let is_stored =
+                |patch: &mut Patch| patch.target.is_shared() || patch.target == PatchTarget::KubeletConfiguration;
+            cluster.patches.extend(patches.extract_if(.., is_stored));
+        }
+        let is_first = (role, number) == (Role::ControlPlane, 1);
+        patches
+            .retain(|patch| !patch.target.is_shared() && (is_first || patch.target != PatchTarget::InitConfiguration));
+        let port = |own: PortMapping| Port {
+            host_port: own.host_port,
+            node_port: own.container_port,
+            address: own.listen_address.unwrap_or(everywhere),
+            protocol: own.protocol.unwrap_or_default(),
+        };
+        let mount = |ExtraMount { host_path, container_path, read_only, propagation, .. }| Mount {
+            host_path: here.absolute(&host_path),
+            node_path: container_path,
+            read_only,
+            propagation: propagation.unwrap_or_default(),
+        };
+        cluster.nodes.push(Node {
+            labels: entry.labels.into_iter().map(|(key, value)| (key, value.unwrap_or_default())).collect(),
+            ports: entry.extra_port_mappings.into_iter().map(port).collect(),
+            mounts: entry.extra_mounts.into_iter().map(mount).collect(),
+            patches,
+            ..Node::plain(Naming::Kind.node(&cluster.name, role, number), role)
+        });
+    }
+
+    cluster.absorb_patches().map_err(|reason| source.error_at("kubeadmConfigPatches", reason, "correct the patch"))?;
+    cluster.check().map_err(|problem| {
+        let words = [
+            ("network.", "networking."),
+            ("V6", ""),
+            ("ports.", "extraPortMappings."),
+            ("mounts.", "extraMounts."),
+            ("nodePath", "containerPath"),
+        ];
+        let field = words.iter().fold(problem.field, |field, (ours, theirs)| field.replace(ours, theirs));
+        let path = problem.node.map_or(field.clone(), |node| format!("nodes.{node}.{field}"));
+        source.error_at(&path, problem.message, problem.hint)
+    })?;
+    Ok(cluster)
+}
+
+fn version(source: &Source, entries: &[NodeEntry]) -> Result<Option<Version>, FileError> {
+    let mut named = entries.iter().enumerate().filter_map(|(index, entry)| Some((index, entry.image?.0)));
+    let Some((_, first)) = named.next() else { return Ok(None) };
+    match named.find(|(_, version)| *version != first) {
+        Some((index, other)) => Err(source.error_at(
+            &format!("nodes.{index}.image"),
+            format!("this node would run Kubernetes {other}, and another {first}"),
+            "a cluster has one version; `kubewright upgrade apply` takes it to another",
+        )),
+        None => Ok(Some(first)),
+    }
+}
+
+fn network(source: &Source, own: Networking) -> Result<Network, FileError> {
+    let mut network = Network {
+        ip_family: own.ip_family.unwrap_or_default(),
+        api_address: own
+            .api_server_address
+            .or((own.ip_family == Some(IpFamily::Ipv6)).then_some(Ipv6Addr::LOCALHOST.into())),
+        api_port: own.api_server_port,
+        plugin: if own.disable_default_cni { Plugin::None } else { Plugin::Builtin },
+        kube_proxy_mode: own.kube_proxy_mode.unwrap_or_default(),
+        dns_search: own.dns_search,
+        ..Network::default()
+    };
+    for (field, of_pods, written) in [("podSubnet", true, own.pod_subnet), ("serviceSubnet", false, own.service_subnet)]
+    {
+        let family = written.map(|written| network.set_subnets(of_pods, &written)).transpose().map_err(|reason| {
+            let hint =
+                "write one such as 10.244.0.0/16, or for `ipFamily: dual` one of each family with a comma between";
+            source.error_at(&format!("networking.{field}"), reason, hint)
+        })?;
+        if !of_pods && family == Some(IpFamily::DualIpv6First) {
+            network.ip_family = IpFamily::DualIpv6First;
+        }
+    }
+    Ok(network)
+}
+
+/// YAML that is written as text within the field at `path`.
+fn inner<T: serde::de::DeserializeOwned>(source: &Source, path: &str, text: &str) -> Result<Option<T>, FileError> {
+    let parsed = Source::new("", text.as_bytes())
+        .and_then(|own| (!own.is_blank()).then(|| own.parse_as_kubernetes_does()).transpose());
+    parsed.map_err(|error| {
+        let hint = error.hint.unwrap_or_else(|| "correct the patch that starts here".to_owned());
+        source.error_at(path, format!("in this patch: {}", error.message), hint)
+    })
+}
+
+fn with_operations(source: &Source, path: &str, text: &str, patch: Patch) -> Result<Patch, FileError> {
+    let patch = Patch { operations: inner(source, path, text)?.unwrap_or_default(), ..patch };
+    let hint = "each operation has `op` and `path`, and most have `value`";
+    patch.json_patch().map_err(|reason| source.error_at(path, format!("this is not a JSON patch: {reason}"), hint))?;
+    Ok(patch)
+}
+
+/// `at` leads to the map that has the two lists.
+fn kubeadm_patches(
+    source: &Source,
+    at: &str,
+    merges: &[String],
+    operations: &[Operations],
+) -> Result<Vec<Patch>, FileError> {
+    #[derive(Deserialize)]
+    struct Header {
+        kind: PatchTarget,
+    }
+    let mut patches = Vec::new();
+    for (index, text) in merges.iter().enumerate() {
+        let path = format!("{at}kubeadmConfigPatches.{index}");
+        for text in text.split("\n---") {
+            let Some(Header { kind }) = inner(source, &path, text)? else { continue };
+            let mut merge: Map<String, Value> = inner(source, &path, text)?.unwrap_or_default();
+            merge.retain(|key, _| !["apiVersion", "kind", "metadata"].contains(&key.as_str()));
+            patches.push(Patch { merge, ..Patch::of(kind) });
+        }
+    }
+    for (index, own) in operations.iter().enumerate() {
+        let patch = Patch {
+            api_version: (!own.version.is_empty()).then(|| format!("{}/{}", own.group, own.version)),
+            ..Patch::of(own.kind)
+        };
+        patches.push(with_operations(
+            source,
+            &format!("{at}kubeadmConfigPatchesJSON6902.{index}.patch"),
+            &own.patch,
+            patch,
+        )?);
+    }
+    Ok(patches)
+}
+
+fn containerd_patches(source: &Source, merges: &[String], operations: &[String]) -> Result<Vec<Patch>, FileError> {
+    let mut patches = Vec::new();
+    for (index, text) in merges.iter().enumerate() {
+        let merge: Map<String, Value> = toml::from_str(text).map_err(|error| {
+            let message = format!("this patch is not TOML: {}", error.message());
+            source.error_at(&format!("containerdConfigPatches.{index}"), message, "correct the patch that starts here")
+        })?;
+        // A file may have one patch for each version of containerd's format, and ours is 2.
+        if merge.get("version").is_none_or(|version| *version == 2) {
+            patches.push(Patch { merge, ..Patch::of(PatchTarget::Containerd) });
+        }
+    }
+    for (index, text) in operations.iter().enumerate() {
+        let path = format!("containerdConfigPatchesJSON6902.{index}");
+        patches.push(with_operations(source, &path, text, Patch::of(PatchTarget::Containerd))?);
+    }
+    Ok(patches)
+}

@@ -1,0 +1,85 @@
+//! The part of the model that concerns a node's container: its ports and its mounts.
+
+use std::net::{IpAddr, Ipv4Addr};
+use std::num::NonZeroU16;
+use std::path::PathBuf;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::model::is_default;
+use crate::yaml::values::{flag, number, optional_number};
+
+/// A port of a node's container, published on the engine's host.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct Port {
+    /// The port on the engine's host. By default the engine chooses one at each start.
+    #[serde(default, skip_serializing_if = "is_default", deserialize_with = "optional_number")]
+    pub host_port: Option<NonZeroU16>,
+    /// The port on the node: a pod's `hostPort`, or a Service's `nodePort`.
+    #[serde(deserialize_with = "number")]
+    pub node_port: NonZeroU16,
+    /// The host address to listen on.
+    #[serde(default = "loopback")]
+    pub address: IpAddr,
+    #[serde(default)]
+    pub protocol: Protocol,
+}
+
+fn loopback() -> IpAddr {
+    Ipv4Addr::LOCALHOST.into()
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum Protocol {
+    #[default]
+    #[serde(alias = "TCP", alias = "Tcp")]
+    Tcp,
+    #[serde(alias = "UDP", alias = "Udp")]
+    Udp,
+    #[serde(alias = "SCTP", alias = "Sctp")]
+    Sctp,
+}
+
+impl Protocol {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Tcp => "tcp",
+            Self::Udp => "udp",
+            Self::Sctp => "sctp",
+        }
+    }
+}
+
+/// A file or folder of the host, mounted in a node's container.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct Mount {
+    /// The path on the host. A relative one starts at the cluster file's folder.
+    pub host_path: PathBuf,
+    /// The absolute path in the node.
+    pub node_path: PathBuf,
+    #[serde(default, skip_serializing_if = "is_default", deserialize_with = "flag")]
+    pub read_only: bool,
+    /// Whether later mounts beneath it are seen on the other side.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub propagation: Propagation,
+}
+
+impl Mount {
+    /// Whether the path is that of a kernel or an engine, and so is meant on the engine's machine, wherever that is.
+    pub fn is_of_the_engine(&self) -> bool {
+        const ROOTS: &str = "/boot /dev /lib/modules /proc /run /sys /usr/lib/modules /usr/src /var/run";
+        ROOTS.split(' ').any(|root| self.host_path.starts_with(root))
+    }
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub enum Propagation {
+    #[default]
+    None,
+    HostToContainer,
+    Bidirectional,
+}

@@ -1,0 +1,245 @@
+//! Users' patches of kubeadm's documents and of containerd's settings.
+//!
+//! A patch has its effect whichever version of kubeadm it was written for. The one difference that matters is that
+//! flags are a map before v1beta4 and a list since, so a document is turned to the patch's form and back.
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value, json};
+
+use crate::model::is_default;
+use crate::{Cluster, ProxyMode};
+
+const LISTS_FLAGS: &str = "kubeadm.k8s.io/v1beta4";
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct Patch {
+    pub target: PatchTarget,
+    /// The version that `operations` are written for. With kubeadm.k8s.io/v1beta4 they see flags as a list.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub api_version: Option<String>,
+    /// A JSON merge patch. Flags are merged by name, whether they are a map or a list.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub merge: Map<String, Value>,
+    /// A JSON patch (RFC 6902).
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub operations: Vec<Value>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub enum PatchTarget {
+    ClusterConfiguration,
+    /// For the first control plane.
+    InitConfiguration,
+    /// For every other node.
+    JoinConfiguration,
+    KubeletConfiguration,
+    KubeProxyConfiguration,
+    #[serde(rename = "containerd")]
+    Containerd,
+}
+
+impl PatchTarget {
+    /// Whether there is one such document for all the nodes.
+    pub(crate) fn is_shared(self) -> bool {
+        matches!(self, Self::ClusterConfiguration | Self::KubeProxyConfiguration)
+    }
+}
+
+impl Patch {
+    pub fn of(target: PatchTarget) -> Self {
+        Self { target, api_version: None, merge: Map::new(), operations: Vec::new() }
+    }
+
+    pub(crate) fn json_patch(&self) -> Result<json_patch::Patch, String> {
+        serde_json::from_value(self.operations.clone().into()).map_err(|error| error.to_string())
+    }
+
+    /// On an error, `document` is left as it was.
+    pub fn apply(&self, document: &mut Value) -> Result<(), String> {
+        let (mut patched, mut merge) = (document.clone(), Value::from(self.merge.clone()));
+        each_flags(&mut patched, to_map);
+        each_flags(&mut merge, to_map);
+        json_patch::merge(&mut patched, &merge);
+        let is_place = |path: &str| {
+            path.split_once("xtraArgs/")
+                .is_some_and(|(_, rest)| rest.starts_with(|c: char| c == '-' || c.is_ascii_digit()))
+        };
+        let names_places = self.operations.iter().any(|operation| operation["path"].as_str().is_some_and(is_place));
+        if self.api_version.as_deref() == Some(LISTS_FLAGS) || names_places {
+            each_flags(&mut patched, to_list);
+        }
+        for (operation, written) in self.json_patch()?.0.into_iter().zip(&self.operations) {
+            if let Err(error) = json_patch::patch(&mut patched, &[operation]) {
+                put_anyway(&mut patched, written).ok_or_else(|| error.to_string())?;
+            }
+        }
+        each_flags(&mut patched, to_map);
+        each_flags(&mut patched, if document["apiVersion"] == LISTS_FLAGS { to_list } else { keep_last });
+        *document = patched;
+        Ok(())
+    }
+}
+
+/// A patch may have been written for another tool's document, which spells out fields that ours leaves to their defaults.
+fn put_anyway(mut place: &mut Value, operation: &Value) -> Option<()> {
+    let path = operation["path"].as_str().filter(|_| operation["op"] == "add" || operation["op"] == "replace")?;
+    for key in path.split('/').skip(1).map(|key| key.replace("~1", "/").replace("~0", "~")) {
+        let is_list = key == "-" || key == "0";
+        if place.is_null() {
+            *place = if is_list { json!([null]) } else { json!({}) };
+        }
+        place = match place {
+            Value::Object(map) => map.entry(key).or_insert(Value::Null),
+            Value::Array(list) if is_list && list[..] == [Value::Null] => &mut list[0],
+            _ => return None,
+        };
+    }
+    *place = operation["value"].clone();
+    Some(())
+}
+
+fn each_flags(value: &mut Value, change: fn(&mut Value)) {
+    for (key, inner) in value.as_object_mut().into_iter().flatten() {
+        match key.as_str() {
+            "extraArgs" | "kubeletExtraArgs" => change(inner),
+            _ => each_flags(inner, change),
+        }
+    }
+}
+
+/// Each name with a list of its values, as text, if it has several. A null stays, to remove the flag.
+fn to_map(flags: &mut Value) {
+    let text =
+        |value: &Value| if value.is_number() || value.is_boolean() { value.to_string().into() } else { value.clone() };
+    let pairs: Vec<(&str, &Value)> = match &*flags {
+        Value::Object(map) => map.iter().map(|(name, value)| (name.as_str(), value)).collect(),
+        Value::Array(list) => list.iter().filter_map(|flag| Some((flag["name"].as_str()?, &flag["value"]))).collect(),
+        _ => return,
+    };
+    let mut map = Map::new();
+    for (name, value) in pairs {
+        let all = map.get(name).map(|earlier| values(earlier).iter().cloned().chain([text(value)]).collect());
+        map.insert(name.to_owned(), all.unwrap_or_else(|| text(value)));
+    }
+    *flags = map.into();
+}
+
+fn values(flag: &Value) -> &[Value] {
+    flag.as_array().map_or(std::slice::from_ref(flag), Vec::as_slice)
+}
+
+fn to_list(flags: &mut Value) {
+    if let Value::Object(map) = flags {
+        let pairs = map.iter().flat_map(|(name, own)| values(own).iter().map(move |value| (name, value)));
+        *flags = pairs.map(|(name, value)| json!({ "name": name, "value": value })).collect();
+    }
+}
+
+fn keep_last(flags: &mut Value) {
+    for own in flags.as_object_mut().into_iter().flat_map(Map::values_mut) {
+        *own = values(own).last().cloned().unwrap_or_default();
+    }
+}
+
+impl Cluster {
+    /// Moves into the model what merge patches say of its own fields, since more than kubeadm depends on those.
+    pub(crate) fn absorb_patches(&mut self) -> Result<(), String> {
+        let network = &mut self.network;
+        for patch in self.patches.iter_mut().chain(self.nodes.iter_mut().flat_map(|node| &mut node.patches)) {
+            let mut take = |key: &str| patch.merge.shift_remove(key).unwrap_or_default();
+            match patch.target {
+                PatchTarget::ClusterConfiguration => {
+                    let own = take("networking");
+                    for (key, of_pods) in [("podSubnet", true), ("serviceSubnet", false)] {
+                        own[key].as_str().map(|written| network.set_subnets(of_pods, written)).transpose()?;
+                    }
+                    if let Some(domain) = own["dnsDomain"].as_str() {
+                        network.dns_domain = Some(domain.parse().map_err(|error| format!("{error}"))?);
+                    }
+                }
+                PatchTarget::KubeProxyConfiguration => {
+                    if let Some(mode) = take("mode").as_str().filter(|mode| !mode.is_empty()) {
+                        network.kube_proxy_mode = serde_json::from_value(mode.into())
+                            .map_err(|_| format!("kube-proxy has no mode {mode}"))?;
+                    }
+                }
+                PatchTarget::InitConfiguration => {
+                    let skipped = take("skipPhases");
+                    let (proxy, others): (Vec<_>, Vec<_>) = skipped
+                        .as_array()
+                        .into_iter()
+                        .flatten()
+                        .cloned()
+                        .partition(|phase| phase == "addon/kube-proxy");
+                    network.kube_proxy_mode = if proxy.is_empty() { network.kube_proxy_mode } else { ProxyMode::None };
+                    patch.merge.extend((!others.is_empty()).then(|| ("skipPhases".to_owned(), others.into())));
+                }
+                _ => {}
+            }
+        }
+        Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+    use proptest::test_runner::{Config, RngSeed};
+
+    use super::*;
+
+    fn patched(version: &str, flags: Value, patch: Value) -> Value {
+        let mut document = json!({ "apiVersion": version, "apiServer": { "extraArgs": flags } });
+        serde_json::from_value::<Patch>(patch).unwrap().apply(&mut document).unwrap();
+        document["apiServer"]["extraArgs"].take()
+    }
+
+    #[test]
+    fn operations_see_flags_in_the_form_of_their_own_version() {
+        let add = |version: &str, path: &str, value: Value| {
+            let operation = json!({ "op": "add", "path": format!("/apiServer/extraArgs/{path}"), "value": value });
+            json!({ "target": "ClusterConfiguration", "apiVersion": version, "operations": [operation] })
+        };
+        let (old, listed) = ("kubeadm.k8s.io/v1beta2", |name, value| json!({ "name": name, "value": value }));
+        let on_new = |patch| patched(LISTS_FLAGS, json!([listed("a", "1")]), patch);
+        assert_eq!(on_new(add(old, "v", json!(3))), json!([listed("a", "1"), listed("v", "3")]));
+        assert_eq!(on_new(add(LISTS_FLAGS, "-", listed("a", "2"))), json!([listed("a", "1"), listed("a", "2")]));
+        assert_eq!(patched(old, json!({ "a": "1" }), add(LISTS_FLAGS, "-", listed("a", "2"))), json!({ "a": "2" }));
+    }
+
+    #[test]
+    fn operations_find_the_fields_that_our_documents_leave_out() {
+        let operations = json!([
+            { "op": "replace", "path": "/iptables/minSyncPeriod", "value": "1s" },
+            { "op": "add", "path": "/apiServer/extraVolumes/-", "value": 1 },
+            { "op": "add", "path": "/apiServer/extraArgs/-", "value": { "name": "v", "value": "2" } },
+        ]);
+        let patch: Patch =
+            serde_json::from_value(json!({ "target": "ClusterConfiguration", "operations": operations })).unwrap();
+        let mut document = json!({ "apiServer": { "extraArgs": { "a": "1" } } });
+        patch.apply(&mut document).unwrap();
+        let server = json!({ "extraArgs": { "a": "1", "v": "2" }, "extraVolumes": [1] });
+        assert_eq!(document, json!({ "apiServer": server, "iptables": { "minSyncPeriod": "1s" } }));
+    }
+
+    proptest! {
+        #![proptest_config(Config { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() })]
+
+        #[test]
+        fn flags_are_merged_by_name_in_either_form(
+            ours in prop::collection::btree_map("[a-d]", "[0-9]", 0..4),
+            theirs in prop::collection::btree_map("[c-f]", "[0-9]", 0..4),
+            listed in any::<[bool; 2]>(),
+        ) {
+            let [mut own, mut added] = [json!(ours), json!(theirs)];
+            [&mut own, &mut added].into_iter().zip(listed).filter(|(_, listed)| *listed).for_each(|(flags, _)| to_list(flags));
+            let patch = json!({ "target": "ClusterConfiguration", "merge": { "apiServer": { "extraArgs": added } } });
+            let mut result = patched(if listed[0] { LISTS_FLAGS } else { "older" }, own, patch);
+            prop_assert_eq!(result.is_array(), listed[0]);
+            to_map(&mut result);
+            prop_assert_eq!(result, ours.into_iter().chain(theirs).collect::<Value>());
+        }
+    }
+}

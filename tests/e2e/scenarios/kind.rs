@@ -1,0 +1,187 @@
+//! A user of kind, who has linked that name to our program.
+
+use std::time::Instant;
+
+use anyhow::{Context, Result, ensure};
+use serde_json::json;
+
+use super::ingress::{await_page, await_shop, balance, deploy_shop};
+use crate::lab::{
+    Cluster, Run, User, docker, engine_contents, eventually, restart_engine, retire_common_cluster, static_busybox,
+    tool,
+};
+use crate::{mentions, same};
+
+const GUIDE: &str = include_str!("guide.yaml");
+const PAGE: &str = "from the host";
+
+/// A controller on the ingress node, and an application on the apps node that reads a folder of the host.
+fn shop(file: &str) -> Result<Cluster> {
+    retire_common_cluster()?;
+    let cluster = Cluster { user: User::new()?, name: "kind" };
+    cluster.user.write("stores/cookies/index.html", PAGE)?;
+    cluster.user.write("kind.yaml", file)?;
+    mentions!(cluster.user.kind("create cluster --config kind.yaml --wait 5m").says(0)?, "context kind-kind");
+    deploy_shop(&cluster, "nginx", |pod| {
+        pod["nodeSelector"] = json!({ "apps-node": "true" });
+        pod["volumes"] =
+            json!([{ "name": "store", "hostPath": { "path": "/home/stores/cookies", "type": "Directory" } }]);
+        pod["containers"][0]["volumeMounts"] = json!([{ "name": "store", "mountPath": "/www/cookies" }]);
+    })?;
+    mentions!(cluster.user.kind("install addon ingress --node-selector ingress-node=true").says(0)?, "no effect");
+    answers(&cluster).map(|()| cluster)
+}
+
+fn answers(cluster: &Cluster) -> Result<()> {
+    await_shop(&cluster.user, "127.0.0.1:18443", PAGE)
+}
+
+/// The network `kind` is no one cluster's, so it stays, as it does with kind.
+fn clear(user: &User) -> Result<()> {
+    user.kind("delete clusters --all").ok()?;
+    same!(engine_contents()?, ["kind"]);
+    docker("network rm kind").map(drop)
+}
+
+pub fn guide() -> Result<()> {
+    let cluster = shop(GUIDE)?;
+    let user = &cluster.user;
+    same!(user.kind("get nodes -A").ok()?, "kind-control-plane\nkind-worker\nkind-worker2\n");
+    same!(cluster.field("pods -A -l k8s-app=kubewright-ingress", ".items[*].spec.nodeName")?, "kind-worker");
+    same!(cluster.field("pods -n apps", ".items[*].spec.nodeName")?, "kind-worker2");
+    mentions!(user.kind("install addon ingress --node-selector no=such").says(2)?, "no node has the labels no=such");
+    mentions!(user.kind("get kubeconfig --internal").ok()?, "https://kind-control-plane:6443");
+    user.kind("export logs logs").ok()?;
+    mentions!(user.read("logs/kind-worker/kubelet.log")?, "Started kubelet");
+    ensure!(user.path("logs/kind-control-plane/pods").read_dir()?.count() >= 4, "pods' logs are missing");
+
+    let balanced =
+        format!("{}:8088", balance(&cluster, "apps", "cookies", 8088)?[0]["ip"].as_str().context("no address")?);
+    await_page(&balanced, "/cookies/", PAGE)?;
+    let kubeconfig = user.kind("get kubeconfig").ok()?;
+    restart_engine()?;
+    answers(&cluster)?;
+    await_page(&balanced, "/cookies/", PAGE)?;
+    same!(user.kind("get kubeconfig").ok()?, kubeconfig);
+
+    // The apps node goes, and the other takes over its label and its folder, and gets another port.
+    cluster.claim("kept", None, "ReadWriteOnce")?;
+    cluster.start_pod_with_claim("db", "kept", Some("kind-worker"))?;
+    cluster.in_pod("db", "echo row >/data/table").ok()?;
+    cluster.on_node("worker", "echo mine >/root/notes").ok()?;
+    let merged = GUIDE.replace("- role: worker\n  labels: {apps-node: \"true\"}\n", "");
+    user.write(
+        "kind.yaml",
+        merged.replace("{ingress-node:", "{apps-node: \"true\", ingress-node:").replace("18080", "18081"),
+    )?;
+    let said = user.kind("apply --config kind.yaml").says(0)?;
+    mentions!(
+        said,
+        "the container of kind-worker is made again, without /root/notes\n",
+        "kind-worker2 is removed, with all that"
+    );
+    same!(cluster.kubectl("get nodes -o name").ok()?, "node/kind-control-plane\nnode/kind-worker\n");
+    answers(&cluster)?;
+    mentions!(tool("curl -si -H Host:shop.example http://127.0.0.1:18081/cookies/").ok()?, "https://shop.example");
+    same!(eventually("the pod runs again", || cluster.in_pod("db", "cat /data/table").ok())?, "row\n");
+    same!(user.kind("apply --config kind.yaml -o json").json()?["steps"], json!([]));
+    clear(user)
+}
+
+/// Prints how long each took, from the engine's start to the first answer.
+pub fn restarts() -> Result<()> {
+    let first = "- role: control-plane\n";
+    for control_planes in [1, 3] {
+        let cluster = shop(&GUIDE.replace(first, &first.repeat(control_planes)))?;
+        let places = || {
+            anyhow::Ok((
+                cluster.user.kind("get kubeconfig").ok()?,
+                cluster.field("nodes", ".items[*].status.addresses")?,
+            ))
+        };
+        let (before, mut seconds) = (places()?, Vec::new());
+        for _ in 0..10 {
+            restart_engine()?;
+            let start = Instant::now();
+            answers(&cluster)?;
+            seconds.push(format!("{:.1}", start.elapsed().as_secs_f64()));
+            eventually("it is healthy", || cluster.user.kind("status").ok())?;
+        }
+        println!("\nseconds to HTTPS with {control_planes} control planes: {}", seconds.join(" "));
+
+        // As after a loss of power, and with the control planes last.
+        let nodes = cluster.user.kind("get nodes").ok()?;
+        docker(&format!("kill {nodes}"))?;
+        for node in nodes.lines().rev() {
+            docker(&format!("start {node}"))?;
+            std::thread::sleep(std::time::Duration::from_secs(3));
+        }
+        answers(&cluster)?;
+        cluster.user.kind("stop").ok()?;
+        cluster.user.kind("start").ok()?;
+        answers(&cluster)?;
+        same!(places()?, before);
+        clear(&cluster.user)?;
+    }
+    Ok(())
+}
+
+/// Failed creations, the variable for the name, and a registry in a container on the network `kind`.
+pub fn habits() -> Result<()> {
+    retire_common_cluster()?;
+    let mut user = User::new()?;
+    let start = "kind: Cluster\napiVersion: kind.x-k8s.io/v1alpha4\n";
+    if !std::path::Path::new("/proc/net/ip_vs").exists() {
+        mentions!(
+            user.kind("create cluster --config -")
+                .ends(3, format!("{start}networking: {{kubeProxyMode: ipvs}}").as_bytes())?
+                .1,
+            "IPVS"
+        );
+    }
+    let hurried = "create cluster -q --timeout-factor 0.005";
+    user.kind(hurried).says(1)?;
+    same!(user.kind("get clusters").ok()?, "");
+    user.kind(hurried).arg("--retain").says(1)?;
+    same!(user.kind("get nodes").ok()?, "kind-control-plane\n");
+    clear(&user)?;
+
+    let pack = r#"tar -ch /usr/bin/docker-registry $(ldd /usr/bin/docker-registry | grep -o '/[^ ]*') -C "$1" registry.yaml | docker import - registry:2"#;
+    user.write(
+        "registry.yaml",
+        "version: 0.1\nhttp: {addr: ':5000'}\nstorage: {filesystem: {rootdirectory: /images}}\n",
+    )?;
+    tool("sh -c").args([pack, "pack"]).arg(user.home()).ok()?;
+    docker(
+        "run -d -p 127.0.0.1:5001:5000 --network bridge --name kind-registry registry:2 /usr/bin/docker-registry serve /registry.yaml",
+    )?;
+    let patches = r#"containerdConfigPatches:
+- |-
+  [plugins."io.containerd.grpc.v1.cri".registry]
+    config_path = "/etc/containerd/certs.d"
+  [plugins."io.containerd.grpc.v1.cri".registry.mirrors."old.example"]
+    endpoint = ["http://kind-registry:5000"]
+"#;
+    user.set("KIND_CLUSTER_NAME", "ci");
+    user.kind("create cluster --config=- --image kindest/node:v1.33.4 --kubeconfig own.conf")
+        .given([start, patches].concat())?;
+    mentions!(user.read("own.conf")?, "current-context: kind-ci");
+    for node in user.kind("get nodes").ok()?.lines() {
+        let folder = "/etc/containerd/certs.d/localhost:5001";
+        docker(&format!("exec {node} mkdir -p {folder}"))?;
+        tool(&format!("docker exec -i {node} cp /dev/stdin {folder}/hosts.toml"))
+            .given("[host.\"http://kind-registry:5000\"]\n")?;
+    }
+    docker("network connect kind kind-registry")?;
+
+    user.write("root/mark", "pushed\n")?;
+    let build = r#"cd root; mkdir bin tmp; install "$1" bin/busybox; tar c . | docker import - localhost:5001/app:1"#;
+    tool("sh -c").args([build, "build"]).arg(static_busybox()?).current_dir(user.home()).ok()?;
+    docker("push localhost:5001/app:1")?;
+    let cluster = Cluster { user: user.clone(), name: "ci" };
+    same!(cluster.node_info("kubeletVersion")?.split('-').next(), Some("v1.33.4"));
+    same!(cluster.mark_of("new", "localhost:5001/app:1", Some("ci-control-plane"))?, "pushed\n");
+    same!(cluster.mark_of("old", "old.example/app:1", Some("ci-control-plane"))?, "pushed\n");
+    docker("rm -f kind-registry")?;
+    clear(&user)
+}
