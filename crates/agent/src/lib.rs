@@ -8,6 +8,7 @@ mod csi;
 mod dns;
 mod events;
 mod files;
+mod leases;
 mod network;
 #[cfg(target_os = "linux")]
 mod nfs;
@@ -54,6 +55,8 @@ pub enum Role {
     },
     /// Stops and removes pods through the runtime itself, while the kubelet is not running.
     RemovePods(pods::Settings),
+    /// Gives up the leaders' leases that this control plane held before it booted.
+    ReleaseLeases { node: String },
     /// Waits until a DNS server gives an address for a name.
     AwaitDns {
         server: SocketAddr,
@@ -95,6 +98,7 @@ impl Role {
                 Self::Balancers(settings) => balancers::run(settings).await,
                 Self::Registry(settings) => registry::run(settings).await,
                 Self::RemovePods(settings) => pods::remove(settings).await,
+                Self::ReleaseLeases { node } => leases::release(&node).await,
                 Self::DnsRelay { listen } => dns::relay(listen).await,
                 Self::AwaitDns { server, name, seconds } => {
                     dns::await_answer(server, &name, Duration::from_secs(seconds)).await

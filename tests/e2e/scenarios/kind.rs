@@ -144,7 +144,7 @@ pub fn habits() -> Result<()> {
     same!(user.kind("get clusters").ok()?, "");
     user.kind(hurried).arg("--retain").says(1)?;
     same!(user.kind("get nodes").ok()?, "kind-control-plane\n");
-    clear(&user)?;
+    user.kind("delete cluster").ok()?;
 
     let pack = r#"tar -ch /usr/bin/docker-registry $(ldd /usr/bin/docker-registry | grep -o '/[^ ]*') -C "$1" registry.yaml | docker import - registry:2"#;
     user.write(

@@ -36,14 +36,12 @@ impl Engine {
 
     pub(super) async fn create_own_network(&self, owner: &Owner, network: &NetworkSpec) -> Result<()> {
         let NetworkSpec { name, subnet, subnet_v6 } = network;
+        let last_quarter = subnet.subnets(subnet.prefix_len() + 2).ok().and_then(Iterator::last);
         let v4 = IpamConfig {
             subnet: Some(subnet.to_string()),
             gateway: subnet.hosts().next().map(|gateway| gateway.to_string()),
-            ip_range: subnet
-                .subnets(subnet.prefix_len() + 2)
-                .ok()
-                .and_then(Iterator::last)
-                .map(|part| part.to_string()),
+            // Podman gives a container only an address within the range, even one that is asked for.
+            ip_range: last_quarter.filter(|_| !self.is_podman).map(|part| part.to_string()),
             ..Default::default()
         };
         let v6 = subnet_v6.map(|subnet| IpamConfig { subnet: Some(subnet.to_string()), ..Default::default() });

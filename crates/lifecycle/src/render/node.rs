@@ -50,6 +50,16 @@ impl NodeView<'_> {
             self.kubeadm(),
         ];
         components.extend(self.logins());
+        // A local cluster's control planes all go down at once. The agent that has balancers has this role too.
+        if self.record.local.is_some()
+            && self.node.role == Role::ControlPlane
+            && self.record.spec.control_planes().count() > 1
+            && self.payload.has_balancers
+        {
+            components.push(
+                Component::new("leases", Vec::new()).service("kubewright-leases", template!("leases.service", &values)),
+            );
+        }
         if self.needs_relay() {
             let resolv_conf = File::public(RELAY_RESOLV_CONF, template!("resolv.conf", &values));
             components.push(
