@@ -14,12 +14,16 @@ mod network;
 mod nfs;
 mod pods;
 mod registry;
+pub mod rpc;
+mod share;
 #[cfg(target_os = "linux")]
 mod volumes;
 mod watch;
 
 use std::net::SocketAddr;
 use std::time::Duration;
+
+pub use share::Share;
 
 #[derive(Debug, clap::Parser)]
 #[command(name = "kubewright-agent", version, about = "Runs inside clusters that kubewright made")]

@@ -25,10 +25,11 @@ async fn main() {
     let ui = Ui::new(&cli.global, &cli.log);
     let mut interrupt = signal(SignalKind::interrupt()).expect("SIGINT can be caught");
     // A task of its own, so that it runs even while the command is blocked on a read or a lock.
-    // Every step is safe to abandon, so there is nothing to wait for.
+    // Every step is safe to abandon, so only doctor's probes are waited for.
     tokio::spawn(async move {
         interrupt.recv().await;
         ui::warn("interrupted; the same command goes on from here");
+        kw_doctor::stop_probes().await;
         std::process::exit(exit::INTERRUPTED);
     });
     let outcome = commands::run(cli, &ui).await;

@@ -82,6 +82,13 @@ impl Error {
         }
     }
 
+    pub fn is_timeout(&self) -> bool {
+        match self {
+            Self::Step { source, .. } => source.downcast_ref().is_some_and(Self::is_timeout),
+            other => matches!(other, Self::Timeout { .. }),
+        }
+    }
+
     pub fn usage(message: impl Into<String>, hint: impl Into<String>) -> Self {
         Self::Usage { message: message.into(), hint: hint.into() }
     }
@@ -96,7 +103,7 @@ impl Error {
 }
 
 /// An error with all its causes, on one line.
-pub(crate) fn with_causes(error: &dyn std::error::Error) -> String {
+pub fn with_causes(error: &dyn std::error::Error) -> String {
     let mut text = error.to_string();
     for cause in std::iter::successors(error.source(), |cause| cause.source()).map(ToString::to_string) {
         if !text.contains(&cause) {

@@ -11,6 +11,7 @@ mod context;
 mod environment;
 mod error;
 mod exports;
+mod insight;
 pub mod kubeconfig;
 mod lease;
 mod logs;
@@ -40,9 +41,10 @@ pub use bundle::{BundleList, bundle_list};
 pub use certificates::{Certificate, Certificates};
 pub use context::Context;
 pub use environment::Environment;
-pub use error::Error;
+pub use error::{Error, with_causes};
 pub use exports::{Listed, all_exports, create_standalone, delete_standalone};
-pub use nomad::{NomadPlan, NomadPlugin};
+pub use insight::{Insight, NodeInsight, Presence, Running};
+pub use nomad::{NomadHealth, NomadPlan, NomadPlugin, nomad_health};
 pub use operation::{
     ConfigChange, Intent, NewNodes, Operation, Origin, change_config, change_labels, import_cluster, with_left_out,
 };

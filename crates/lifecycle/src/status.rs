@@ -8,7 +8,7 @@ use ipnet::Ipv4Net;
 use kw_spec::{ClusterName, Node, NodeName, Role, Version};
 use serde::Serialize;
 
-use crate::observe::{self, Observed, node_readiness};
+use crate::observe::{self, Facts, Observed, node_readiness};
 use crate::render::{addons, machines};
 use crate::{Certificate, Context, Record, Result, Stage, release};
 
@@ -118,6 +118,15 @@ impl Context {
     }
 }
 
+/// Of those that a node cannot work without, the most basic first.
+pub(crate) fn stopped_units(record: &Record, node: &Node, facts: &Facts) -> Vec<&'static str> {
+    let runtime = record.payload_of(node).map_or("containerd", |payload| payload.runtime_unit());
+    [runtime, "kubewright-api-proxy", "kubelet"]
+        .into_iter()
+        .filter(|unit| !facts.active_units.contains(*unit))
+        .collect()
+}
+
 fn node_status(record: &Record, observed: &Observed, node: &Node) -> (NodeStatus, Option<String>) {
     let exists = observed.inventory.machines.contains_key(&machines::container_name(&record.spec.name, &node.name));
     let (state, fault) = match (observed.nodes.get(&node.name), &observed.api) {
@@ -125,15 +134,7 @@ fn node_status(record: &Record, observed: &Observed, node: &Node) -> (NodeStatus
         (None, _) => ("missing", Some("its container is gone".to_owned())),
         (Some(Err(reason)), _) => ("unreachable", Some(reason.clone())),
         (Some(Ok(facts)), api) => {
-            let units = [
-                record.payload_of(node).map_or("containerd", |payload| payload.runtime_unit()),
-                "kubewright-api-proxy",
-                "kubelet",
-            ];
-            let down = units
-                .iter()
-                .find(|unit| !facts.active_units.contains(**unit))
-                .map(|unit| format!("{unit} is not running"));
+            let down = stopped_units(record, node, facts).first().map(|unit| format!("{unit} is not running"));
             match (down, api.as_ref().map(|api| node_readiness(api.nodes.get(node.name.as_str())))) {
                 (Some(fault), _) | (None, Ok(Err(fault))) => ("not-ready", Some(fault)),
                 (None, Ok(Ok(()))) => ("ready", None),

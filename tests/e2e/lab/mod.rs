@@ -18,7 +18,7 @@ use anyhow::{Context, Result};
 
 pub use cluster::{BUSYBOX, Cluster, common_cluster, retire_common_cluster};
 pub use process::{Background, Run};
-pub use user::{User, static_busybox};
+pub use user::{User, program, static_busybox};
 
 pub fn is_sealed() -> bool {
     std::env::var_os("KUBEWRIGHT_LAB").is_some()

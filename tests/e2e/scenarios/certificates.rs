@@ -7,7 +7,7 @@ use crate::lab::{Run, common_cluster, docker, eventually};
 use crate::{mentions, same};
 
 /// kubeadm's documents, with certificates that last `$life`.
-const SHORT_LIVED: &str = "sed \"s/^kind: ClusterConfiguration/&\\ncertificateValidityPeriod: $life/\" /etc/kubernetes/kubeadm.yaml >/tmp/short.yaml";
+pub const SHORT_LIVED: &str = "sed \"s/^kind: ClusterConfiguration/&\\ncertificateValidityPeriod: $life/\" /etc/kubernetes/kubeadm.yaml >/tmp/short.yaml";
 
 pub fn renewed() -> Result<()> {
     let cluster = common_cluster()?;

@@ -6,6 +6,7 @@ mod certificates;
 mod changes;
 mod commands;
 mod company;
+mod doctor;
 mod engines;
 mod faults;
 mod files;
@@ -68,6 +69,8 @@ pub const ALL: &[(&str, Needs, Scenario)] = &[
     ("released-and-damaged-bundles", Nothing, bundles::released_and_damaged),
     ("overlays-listed", Nothing, overlays::listed),
     ("nfs-usage", Nothing, nfs::bad_usage),
+    ("doctor-manifests", Nothing, doctor::files::manifests),
+    ("doctor-exports", Nothing, doctor::files::exports),
     ("fleet-of-records", Nothing, fleets::records),
     ("bad-crio-bundles", Nothing, runtimes::bad_bundles),
     ("no-engine", Nothing, faults::no_engine),
@@ -78,6 +81,8 @@ pub const ALL: &[(&str, Needs, Scenario)] = &[
     ("no-network", Engine, sources::no_network),
     ("bundle-through-registries", Engine, bundles::through_registries),
     // These share one cluster.
+    ("doctor-healthy", Engine, doctor::health::local),
+    ("doctor-bundle", Engine, doctor::health::bundle),
     ("shared-volume", Engine, storage::shared_volume),
     ("pod-network", Engine, network::pod_network),
     ("kubectl-streams", Engine, network::kubectl_streams),
@@ -110,6 +115,7 @@ pub const ALL: &[(&str, Needs, Scenario)] = &[
     ("ssh-firewalls", Engine, hosts::firewalls),
     ("ssh-highly-available", Engine, lima::highly_available),
     // These share one cluster on hosts.
+    ("site-doctor", Engine, doctor::health::on_hosts),
     ("site-upgrade", Engine, upgrades::under_load),
     ("site-update", Time, updates::packages_and_proxies),
     ("site-expired-certificates", Time, certificates::expired),
@@ -132,6 +138,10 @@ pub const ALL: &[(&str, Needs, Scenario)] = &[
     ("nfs-on-kubernetes", Time, nfs_kubernetes::pods),
     ("nfs-on-nomad", Tools, nfs_nomad::story),
     ("database", Tools, storage::database),
+    ("doctor-workloads", Time, doctor::workloads::faults),
+    ("doctor-cluster", Time, doctor::cluster::faults),
+    ("doctor-nfs", Time, doctor::nfs::server),
+    ("doctor-speed", Time, doctor::health::speed),
     ("kind-restarts", Time, kind::restarts),
     ("kind-habits", Time, kind::habits),
     ("kind-corpus-boots", KindClusters, kind_files::boots),

@@ -131,8 +131,11 @@ fn with(nomad: &Nomad, server: &Host, other: &Host) -> Result<()> {
         || nomad.user.kubewright(&format!("install csi --nomad --server {} --share /srv/ours", server.address));
     nomad.start_on(server, true).and_then(|()| nomad.start_on(other, false))?;
     mentions!(install().says(1)?, &format!("these clients forbid: {}", other.name), "allow_privileged = true");
+    let doctor = || nomad.user.kubewright("doctor --nomad");
+    mentions!(String::from_utf8(doctor().ends(4, b"")?.0)?, &format!("1. nomad-client {}", other.name));
     nomad.start_on(other, true)?;
     nomad.user.write("sample.hcl", install().ok()?)?;
+    same!(doctor().ok()?, "no fault found\n");
 
     nomad.run("volume create sample.hcl").ok()?;
     nomad.task("write", server, "data", "echo hello >/data/note && echo written")?;

@@ -5,11 +5,10 @@ use std::net::{IpAddr, SocketAddr, ToSocketAddrs};
 use std::path::Path;
 
 use anyhow::{Context, Result, anyhow, bail};
-use ipnet::IpNet;
 use rustix::io::Errno;
 
-use super::rpc::{self, Export};
 use super::{Options, Share};
+use crate::rpc::{self, Export};
 
 /// `start_statd` is called before a mount whose locks need that.
 pub fn mount(share: &Share, target: &Path, options: &Options, start_statd: impl Fn() -> Result<()>) -> Result<()> {
@@ -97,14 +96,6 @@ fn covering<'a>(listed: &'a [Export], share: &Share) -> impl Iterator<Item = &'a
     listed.iter().filter(|export| Path::new(&share.path).starts_with(&export.path))
 }
 
-/// Whether an entry of an export's list surely leaves `own` out. Names and netgroups are the server's to resolve.
-fn excludes(client: &str, own: IpAddr) -> bool {
-    let (address, mask) = client.split_once('/').unwrap_or((client, ""));
-    let masked = || IpNet::with_netmask(address.parse().ok()?, mask.parse().ok()?).ok();
-    let single = || client.parse::<IpAddr>().ok().map(IpNet::from);
-    client.parse::<IpNet>().ok().or_else(masked).or_else(single).is_some_and(|network| !network.contains(&own))
-}
-
 /// NFS 4 hides an export from a client that it leaves out, so only the server's list tells that from a missing one.
 fn explain(share: &Share, own: IpAddr, errno: Option<Errno>, listed: &[Export]) -> String {
     let Share { server, path } = share;
@@ -112,8 +103,6 @@ fn explain(share: &Share, own: IpAddr, errno: Option<Errno>, listed: &[Export]) 
         "add {own} to its clients: in /etc/exports and then `exportfs -ra`, or with `kubewright create export --clients`"
     );
     let holding: Vec<&Export> = covering(listed, share).collect();
-    let is_closed =
-        |export: &&Export| !export.clients.is_empty() && export.clients.iter().all(|client| excludes(client, own));
     match (holding.first(), errno) {
         (None, _) if !listed.is_empty() || errno.is_none() => {
             let paths: Vec<_> = listed.iter().take(20).map(|export| export.path.as_str()).collect();
@@ -122,7 +111,7 @@ fn explain(share: &Share, own: IpAddr, errno: Option<Errno>, listed: &[Export]) 
                 if paths.is_empty() { "nothing".into() } else { paths.join(", ") }
             )
         }
-        (Some(export), _) if holding.iter().all(is_closed) => format!(
+        (Some(export), _) if holding.iter().all(|export| export.is_closed_to(own)) => format!(
             "this client's address, {own}, is not in the export {server}:{}, which is for {}: {add}",
             export.path,
             export.clients.join(", ")

@@ -8,7 +8,8 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail};
 
-use super::{rpc, table};
+use super::table;
+use crate::rpc;
 
 const START_TIME: Duration = Duration::from_secs(20);
 const CHECK_EVERY: Duration = Duration::from_secs(10);
@@ -20,7 +21,7 @@ pub struct Statd {
 }
 
 pub fn runs() -> bool {
-    rpc::find(Ipv4Addr::LOCALHOST.into(), rpc::STATD).ok().flatten().is_some_and(|at| rpc::ping(at, rpc::STATD).is_ok())
+    rpc::has_statd(Ipv4Addr::LOCALHOST.into())
 }
 
 /// Ours is beside this program.

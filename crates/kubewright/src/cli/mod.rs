@@ -1,5 +1,6 @@
 //! Every command and flag. These are a public interface.
 
+mod doctor;
 pub mod kind;
 mod storage;
 mod supply;
@@ -12,6 +13,7 @@ use std::path::PathBuf;
 use clap::{ArgAction, Args, Parser, Subcommand, ValueEnum};
 use kw_spec::{ClusterName, LabelEdit, Version};
 
+pub use doctor::{Doctor, Focus};
 pub use storage::{CreateExport, DeleteExport, GetExports, InstallCsi};
 pub use supply::{ExportBundle, Import, ImportFile, Install, PullMaintenance, parse_source};
 pub use upkeep::{
@@ -44,7 +46,7 @@ pub struct Global {
     /// Multiply every deadline, for a slow machine.
     #[arg(long, global = true, value_name = "FACTOR", default_value_t = 1.0, value_parser = factor, env = "KUBEWRIGHT_TIMEOUT_FACTOR")]
     pub timeout_factor: f64,
-    /// The kubeconfig to change, in place of $KUBECONFIG or ~/.kube/config.
+    /// The kubeconfig to change, or for `doctor` to go by, in place of $KUBECONFIG or ~/.kube/config.
     #[arg(long, global = true, value_name = "FILE")]
     pub kubeconfig: Option<PathBuf>,
     /// Record the SSH key that this host now has, in place of its old one.
@@ -117,6 +119,8 @@ pub enum Command {
     Get(Get),
     /// Check a cluster's health. The exit status is 4 if it has a fault.
     Status(FleetReport),
+    /// Name the causes of faults, with their fixes. The exit status is 4 if there is one.
+    Doctor(Doctor),
     /// Write a bundle for a site that has no network, copy logs, or merge a cluster into the kubeconfig.
     #[command(subcommand)]
     Export(Export),
@@ -353,7 +357,7 @@ pub enum Export {
         #[command(flatten)]
         internal: kind::Internal,
     },
-    /// Copy the nodes' journals and their pods' logs to a folder, and print its path.
+    /// Write the nodes' and pods' logs, the objects and doctor's findings to a folder, without secrets, and print its path.
     Logs(kind::ExportLogs),
     /// Write all that a cluster needs to one file, for `import` at a site that has no network.
     Bundle(ExportBundle),

@@ -1,7 +1,7 @@
 //! `apply`: one plan, or where the file leaves nodes out, one more for each of those.
 
-use kw_lifecycle::{Environment, Error, Intent, Operation, Record, with_left_out};
-use kw_spec::{Cluster, Node};
+use kw_lifecycle::{Environment, Error, Intent, Operation, Record, Step, with_left_out};
+use kw_spec::{Cluster, ClusterName, Node};
 use miette::Result;
 
 use super::files::ClusterFile;
@@ -9,8 +9,8 @@ use super::operate::{self, Consent};
 use crate::cli::Apply;
 use crate::ui::{self, Ui};
 
-pub async fn run(ui: &Ui, env: Environment, Apply { file, which, yes, delete_data, how }: Apply) -> Result<()> {
-    let mut file = ClusterFile::open(&file, which.given())?;
+/// With the record of its cluster, if that exists.
+fn read(env: &Environment, mut file: ClusterFile) -> Result<(Cluster, Option<Record>)> {
     let existing = env.home.cluster(&file.read()?.name).record::<Record>()?;
     // A file that names no version, runtime or naming asks for no change of it.
     if let Some(existing) = &existing {
@@ -18,7 +18,20 @@ pub async fn run(ui: &Ui, env: Environment, Apply { file, which, yes, delete_dat
         (file.surroundings.naming, file.surroundings.default_name) =
             (existing.spec.naming, Some(existing.spec.name.clone()));
     }
-    let wanted = file.read()?;
+    Ok((file.read()?, existing))
+}
+
+/// The cluster that a file is of, and the changes that applying it would make.
+pub async fn differences(env: &Environment, file: ClusterFile) -> Result<(ClusterName, Vec<String>)> {
+    let (wanted, existing) = read(env, file)?;
+    let (both, left_out) = with_left_out(&existing.ok_or_else(|| Error::NoCluster(wanted.name.clone()))?, &wanted)?;
+    let steps = Operation::prepare(env.clone(), &wanted.name, Intent::Apply(both.into()), true).await?.plan.steps;
+    let changes = steps.into_iter().filter(Step::is_a_change).map(|step| step.description);
+    Ok((wanted.name, changes.chain(left_out.iter().map(|node| format!("remove {}", node.title()))).collect()))
+}
+
+pub async fn run(ui: &Ui, env: Environment, Apply { file, which, yes, delete_data, how }: Apply) -> Result<()> {
+    let (wanted, existing) = read(&env, ClusterFile::open(&file, which.given())?)?;
     let (name, applying) = (wanted.name.clone(), |spec: Cluster| Intent::Apply(spec.into()));
     let consent = if yes { Consent::Given } else { Consent::Ask };
     let (both, left_out) = existing.map(|record| with_left_out(&record, &wanted)).transpose()?.unzip();

@@ -13,6 +13,7 @@ use crate::cli::{Output, kind};
 use crate::ui::Ui;
 
 /// A cluster file that has been read, but not yet given a meaning.
+#[derive(Clone)]
 pub struct ClusterFile {
     name: String,
     bytes: Vec<u8>,
@@ -96,12 +97,24 @@ impl ClusterFile {
         Ok(kw_spec::lima::stored_masters(&self.name, &self.bytes)?)
     }
 
-    pub fn is_cluster_storage(&self) -> bool {
+    fn has_version(&self, starts: &[&str]) -> bool {
         let document =
             kw_spec::yaml::Source::new(&self.name, &self.bytes).and_then(|source| source.parse::<serde_json::Value>());
-        document.is_ok_and(|document| {
-            document["apiVersion"].as_str().is_some_and(|version| version.starts_with("lima/storage/"))
-        })
+        let is_one = |version: &str| starts.iter().any(|start| version.starts_with(start));
+        document.is_ok_and(|document| document["apiVersion"].as_str().is_some_and(is_one))
+    }
+
+    pub fn is_cluster_storage(&self) -> bool {
+        self.has_version(&["lima/storage/"])
+    }
+
+    /// Whether it is meant as a cluster file, and not as a manifest.
+    pub fn is_of_a_cluster(&self) -> bool {
+        self.has_version(&["kubewright/", "kind.x-k8s.io/", "lima/"])
+    }
+
+    pub fn into_parts(self) -> (String, Vec<u8>) {
+        (self.name, self.bytes)
     }
 
     pub fn text(&self) -> Result<String> {

@@ -1,13 +1,12 @@
 //! What kind's commands do beyond ours.
 
-use kw_lifecycle::{Context, Environment, Error, Intent};
+use kw_lifecycle::{Environment, Error, Intent};
 use kw_spec::{Cluster, Naming};
 use miette::Result;
 
-use super::chosen;
 use super::operate::{self, operate};
 use crate::cli::How;
-use crate::cli::kind::{self, DeleteClusters, ExportLogs, KindFlags};
+use crate::cli::kind::{self, DeleteClusters, KindFlags};
 use crate::ui::{self, Ui};
 
 /// How long a node and the API have to become ready.
@@ -56,14 +55,4 @@ pub async fn delete_clusters(
         }
     }
     failure.map_or_else(|| ui.report(how.output, &outcomes, String::new), Err)
-}
-
-pub async fn export_logs(ui: &Ui, env: Environment, ExportLogs { folder, cluster }: ExportLogs) -> Result<()> {
-    let name = chosen(&env, cluster.name)?;
-    let context = Context::open(env, &name).await?;
-    let fresh = || tempfile::Builder::new().prefix("kubewright-logs-").tempdir().map(tempfile::TempDir::keep);
-    let folder =
-        folder.map_or_else(fresh, Ok).map_err(kw_state::Error::io("create a folder in", &std::env::temp_dir()))?;
-    context.export_logs(&folder).await?.iter().for_each(|fault| ui.warn(fault));
-    ui.print(&format!("{}\n", folder.display()))
 }

@@ -4,6 +4,7 @@ mod apply;
 mod bundles;
 mod change;
 mod config;
+mod doctor;
 mod files;
 mod fleet;
 mod import;
@@ -95,7 +96,7 @@ pub async fn run(Cli { global, command, .. }: Cli, ui: &Ui) -> Result<i32> {
         Command::Delete { what: Some(Delete::Clusters(arguments)), .. } => {
             kind::delete_clusters(ui, env()?, arguments).await
         }
-        Command::Export(Export::Logs(arguments)) => kind::export_logs(ui, env()?, arguments).await,
+        Command::Export(Export::Logs(arguments)) => doctor::export_logs(ui, env()?, arguments).await,
         Command::Start(change) => change::existing(ui, env()?, change.which.given(), Intent::Start, change.how).await,
         Command::Stop(change) => change::existing(ui, env()?, change.which.given(), Intent::Stop, change.how).await,
         Command::Delete { what: Some(Delete::Cluster { change, forget, delete_data, yes }), .. } => {
@@ -138,6 +139,7 @@ pub async fn run(Cli { global, command, .. }: Cli, ui: &Ui) -> Result<i32> {
             look::kubeconfig(ui, &env()?, report, internal.reach()).await
         }
         Command::Status(report) => return reports::status(ui, env()?, report).await,
+        Command::Doctor(flags) => return doctor::run(ui, env()?, &global, flags).await,
         Command::Kubectl { name, arguments } => return kubectl::run(ui, &env()?, name, &arguments).await,
         Command::Ssh { cluster, node, command } => return shell::run(env()?, cluster.name, &node, command).await,
     }?;

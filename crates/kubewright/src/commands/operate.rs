@@ -29,6 +29,12 @@ pub struct Outcome {
 }
 
 impl Outcome {
+    /// The steps of a dry run, a line each.
+    pub fn plan(&self) -> String {
+        let listed = self.steps.iter().filter(|_| self.dry_run);
+        listed.map(|step| format!("{:>3}. {}\n", step.number, step.description)).collect()
+    }
+
     /// Adds a plan that follows this one.
     pub fn then(&mut self, next: Self) {
         let shift = self.steps.len();
@@ -69,10 +75,7 @@ pub fn show(ui: &Ui, outcome: &Outcome, how: How) -> Result<()> {
     if !how.dry_run || outcome.steps.is_empty() {
         ui.tell(&outcome.summary);
     }
-    let listed = outcome.steps.iter().filter(|_| how.dry_run);
-    ui.report(how.output, outcome, || {
-        listed.map(|step| format!("{:>3}. {}\n", step.number, step.description)).collect()
-    })
+    ui.report(how.output, outcome, || outcome.plan())
 }
 
 pub async fn run(ui: &Ui, env: Environment, name: &ClusterName, intent: Intent, how: How) -> Result<Outcome> {
@@ -95,7 +98,7 @@ pub async fn run_with(
     ui::raise_verbosity(own.verbosity);
     env.serial = how.serial.map(usize::from).or(own.serial.map(|serial| serial.get().into()));
     tracing::debug!(target: "cmd", "{} on cluster {name}", intent.command());
-    let operation = Operation::prepare(env, name, intent.clone(), how.dry_run).await?;
+    let operation = Operation::prepare(env.clone(), name, intent.clone(), how.dry_run).await?;
     let Plan { steps, mut notices } = operation.plan.clone();
     let losses = &operation.losses;
     notices.iter().chain(losses.iter().filter(|_| consent != Consent::Informed)).for_each(|notice| ui.warn(notice));
@@ -124,6 +127,10 @@ pub async fn run_with(
     let applied = Box::pin(operation.apply(&reporter)).await;
     drop((board, reporter));
     outcome.notices.append(&mut warnings.lock().expect("never held across a panic"));
+
+    if applied.as_ref().is_err_and(Error::is_timeout) && !matches!(intent, Intent::Delete { .. } | Intent::Stop) {
+        Box::pin(super::doctor::explain_timeout(ui, &env, name)).await;
+    }
 
     let took = format!("{:.1} s", start.elapsed().as_secs_f64());
     let done = |what: &str| format!("{what} ({took})");

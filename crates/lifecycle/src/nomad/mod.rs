@@ -78,6 +78,28 @@ fn client(machine: &Machine) -> std::result::Result<Client, String> {
     })
 }
 
+/// The clients that are up, and forbid privileged tasks.
+fn forbidding(usable: &[Machine]) -> Vec<String> {
+    let allows = |machine: &Machine| {
+        machine.attributes.get("driver.docker.privileged.enabled").is_some_and(|value| value == "true")
+    };
+    usable.iter().filter(|machine| machine.is_up() && !allows(machine)).map(|machine| machine.name.clone()).collect()
+}
+
+pub struct NomadHealth {
+    /// The clients that could run a plug-in, if they did not forbid privileged tasks.
+    pub forbidding: Vec<String>,
+    /// As Nomad lists them.
+    pub plugins: Vec<Value>,
+}
+
+pub async fn nomad_health(env: &Environment) -> Result<NomadHealth> {
+    let nomad = nomad(env)?;
+    let (mut machines, plugins) = futures::try_join!(nomad.machines(), nomad.get("plugins?type=csi"))?;
+    machines.retain(|machine| client(machine).is_ok());
+    Ok(NomadHealth { forbidding: forbidding(&machines), plugins: plugins.as_array().cloned().unwrap_or_default() })
+}
+
 impl NomadPlugin {
     fn job_name(&self, role: &str) -> String {
         format!("kubewright-{}-{role}", self.id)
@@ -116,15 +138,7 @@ impl NomadPlugin {
                 .join("\n");
             return Err(Error::failed(message, "it needs a Linux client that is ready, with Docker"));
         }
-        let forbids = |machine: &&Machine| {
-            machine.attributes.get("driver.docker.privileged.enabled").is_none_or(|value| value != "true")
-        };
-        let forbidding: Vec<&str> = usable
-            .iter()
-            .filter(|machine| machine.is_up())
-            .filter(forbids)
-            .map(|machine| machine.name.as_str())
-            .collect();
+        let forbidding = forbidding(&usable);
         if !forbidding.is_empty() {
             return Err(Error::failed(
                 format!(

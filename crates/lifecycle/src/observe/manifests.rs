@@ -53,20 +53,23 @@ impl Manifests {
         Ok(all)
     }
 
+    /// Each pod that two files define, with those files.
+    pub fn twins(&self) -> Vec<(String, [String; 2])> {
+        let mut pods = BTreeMap::new();
+        let twin = |(file, text): (&String, &String)| {
+            let pod = parse(file, text).ok()?;
+            let name = pod["metadata"]["name"].as_str()?.to_owned();
+            let first = pods.entry((pod["metadata"]["namespace"].to_string(), name.clone())).or_insert(file.clone());
+            (first != file).then(|| (name, [first.clone(), file.clone()]))
+        };
+        self.live.iter().filter_map(twin).collect()
+    }
+
     /// Of two files that define one pod the kubelet runs either, so a change to ours might never take effect.
     pub fn check_for_twins(&self, host: &str) -> Result<()> {
-        let mut pods = BTreeMap::new();
-        for (file, text) in &self.live {
-            let Ok(pod) = parse(file, text) else { continue };
-            let Some(name) = pod["metadata"]["name"].as_str() else { continue };
-            if let Some(twin) = pods.insert((pod["metadata"]["namespace"].to_string(), name.to_owned()), file) {
-                return Err(Error::refused(
-                    format!("on {host}, both {twin} and {file} in {LIVE} define the pod {name}"),
-                    "move the copy out of that folder",
-                ));
-            }
-        }
-        Ok(())
+        let Some((name, [twin, file])) = self.twins().into_iter().next() else { return Ok(()) };
+        let message = format!("on {host}, both {twin} and {file} in {LIVE} define the pod {name}");
+        Err(Error::refused(message, "move the copy out of that folder"))
     }
 }
 

@@ -45,6 +45,13 @@ pub struct Step {
     pub(crate) action: Action,
 }
 
+impl Step {
+    /// Whether it changes the cluster, and does not only wait for it, or work on this machine.
+    pub fn is_a_change(&self) -> bool {
+        !self.name.starts_with("await-") && !matches!(self.action, Action::ExportKubeconfig | Action::FetchPackages)
+    }
+}
+
 /// The steps that something waits for.
 type After = Vec<usize>;
 

@@ -39,6 +39,8 @@ use crate::render::machines;
 use crate::render::node::NodeView;
 use crate::{Context, Event, Record, Reporter, Result, Step, kubeconfig};
 
+pub use etcd::client as etcd_client;
+
 /// A running node, for a step to work on.
 struct Site<'a> {
     context: &'a Context,

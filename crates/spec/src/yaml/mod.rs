@@ -13,6 +13,8 @@ use serde_saphyr::{Error as ParseError, Options};
 /// The largest file that is read.
 pub const MAX_FILE_BYTES: usize = 8 << 20;
 const MAX_DEPTH: usize = 32;
+/// The schemas of custom resources go deeper.
+const MAX_MANIFEST_DEPTH: usize = 64;
 const MAX_VALUES: usize = 500_000;
 const BAD_PASSWORD: (&str, &str) = (
     "this password is not plain text to YAML",
@@ -62,6 +64,10 @@ impl Source {
         Ok(Self { name: name.to_owned(), text })
     }
 
+    pub fn text(&self) -> &str {
+        &self.text
+    }
+
     pub fn into_text(self) -> String {
         self.text
     }
@@ -80,6 +86,13 @@ impl Source {
         let mut options = options();
         options.strict_booleans = false;
         serde_saphyr::from_str_with_options(&self.text, options).map_err(|error| self.explain(&error))
+    }
+
+    /// Any number of documents, as kubectl reads them.
+    pub fn parse_manifests<T: DeserializeOwned>(&self) -> Result<Vec<T>, FileError> {
+        let mut options = options_for(MAX_MANIFEST_DEPTH);
+        options.strict_booleans = false;
+        serde_saphyr::from_multiple_with_options(&self.text, options).map_err(|error| self.explain(&error))
     }
 
     /// Refuses a password that YAML would silently take for an anchor or a comment.
@@ -131,7 +144,9 @@ impl Source {
         let (message, hint) = match error.original_error() {
             _ if error.budget_breach().is_some() => (
                 "the file is too deeply nested or holds too many values".to_owned(),
-                Some(format!("the limits are {MAX_DEPTH} levels and {MAX_VALUES} values")),
+                Some(format!(
+                    "the limits are {MAX_DEPTH} levels and {MAX_VALUES} values, with {MAX_MANIFEST_DEPTH} levels in a manifest"
+                )),
             ),
             _ if indent.contains('\t') => {
                 ("this line is indented with a tab".to_owned(), Some("YAML is indented with spaces only".to_owned()))
@@ -153,6 +168,10 @@ impl Source {
 }
 
 fn options() -> Options {
+    options_for(MAX_DEPTH)
+}
+
+fn options_for(depth: usize) -> Options {
     serde_saphyr::options! {
         with_snippet: false,
         // A password that starts with `!` would otherwise be read as a tag, and silently lost.
@@ -160,7 +179,7 @@ fn options() -> Options {
         // `no` and `on` are words, not truth values, wherever the type is not known beforehand.
         strict_booleans: true,
         budget: serde_saphyr::budget! {
-            max_depth: MAX_DEPTH,
+            max_depth: depth,
             max_nodes: MAX_VALUES,
             max_events: 4 * MAX_VALUES,
             // One anchor used by every node of a large cluster is ordinary.

@@ -1,0 +1,28 @@
+#!/bin/sh
+# A probe, for the busybox in the folder $1. It tries the other folders, and prints what fails.
+PATH=$1:$PATH
+shift
+try() {
+    trial=$1
+    shift
+    said=$(timeout 8 "$@" 2>&1) && return
+    echo "$trial $(echo "${said:-no answer}" | head -n 1)"
+    return 1
+}
+
+for folder; do
+    echo "mount $folder"
+    if ! try list ls "$folder/" && [ ! -d "$folder" ]; then continue; fi
+    echo "user $(id -u):$(id -g)"
+    stat -c 'owner %u:%g, mode %a' "$folder"
+    stat -f -c 'system %T' "$folder"
+    echo "entries $(find "$folder" -mindepth 1 -maxdepth 1 2>/dev/null | head -n 5 | sed 's|.*/||' | tr '\n' ' ')"
+    file=$folder/.$(hostname)
+    if try write dd if=/dev/zero "of=$file" bs=4096 count=16 conv=fsync; then
+        try direct dd if=/dev/zero "of=$file" bs=4096 count=1 oflag=direct
+        if command -v flock >/dev/null; then try lock flock -n "$file" true; else echo "untried the image has no flock"; fi
+        try chown chown 999:999 "$file"
+    fi
+    rm -f "$file"
+done
+echo "done"

@@ -1,0 +1,147 @@
+//! Findings, with each symptom under its cause. The field names are a public interface.
+
+use std::collections::{BTreeSet, HashMap};
+use std::fmt;
+
+use serde::Serialize;
+
+use crate::finding::{Certainty, Finding, Fix, Remedy, Subject, Symptom, plain};
+use crate::{Case, checks};
+
+const SYMPTOMS_SHOWN: usize = 5;
+
+#[derive(Debug, Default, Serialize)]
+pub struct Report {
+    pub findings: Vec<Finding>,
+    /// What is no fault, and may be taken for one.
+    pub notes: Vec<String>,
+    pub skipped: Vec<Skipped>,
+}
+
+#[derive(Debug, Clone, Serialize)]
+pub struct Skipped {
+    pub what: String,
+    pub why: String,
+}
+
+impl Report {
+    pub(crate) fn add(&mut self, finding: impl Into<Option<Finding>>) {
+        self.findings.extend(finding.into());
+    }
+
+    pub(crate) fn note(&mut self, note: impl fmt::Display) {
+        self.notes.push(plain(note));
+    }
+
+    /// In the order in which they are to be applied.
+    pub fn remedies(&self) -> BTreeSet<Remedy> {
+        self.findings.iter().filter_map(|finding| finding.fixes.first()?.remedy.clone()).collect()
+    }
+}
+
+impl Case {
+    pub fn report(&self) -> Report {
+        let mut report = Report { skipped: self.skipped.clone(), ..Report::default() };
+        for check in checks::ALL {
+            let before = report.findings.len();
+            (check.run)(self, &mut report);
+            debug_assert!(report.findings[before..].iter().all(|finding| check.ids.contains(&finding.id)));
+        }
+        let mut findings = fold(report.findings);
+        if !self.focus.is_empty() {
+            findings.retain(|finding| bears_on(finding, &self.focus));
+        }
+        let is_starting = self.is_starting();
+        let passing: Vec<_> = findings.extract_if(.., |finding| is_starting && finding.may_pass).collect();
+        findings.sort_by_key(|finding| finding.certainty);
+        report.findings = findings;
+        for Finding { subject, cause, .. } in passing {
+            report.note(format!("a node has only just started, so this may pass: {subject}: {cause}"));
+        }
+        report
+    }
+}
+
+fn bears_on(finding: &Finding, focus: &[Subject]) -> bool {
+    let below = finding.symptoms.iter().map(|symptom| &symptom.subject);
+    let mut touched = [&finding.subject].into_iter().chain(&finding.breaks).chain(below);
+    touched.any(|subject| focus.contains(subject) || ["component", "cluster"].contains(&subject.kind.as_str()))
+}
+
+fn fold(all: Vec<Finding>) -> Vec<Finding> {
+    let (mut roots, mut blamed): (Vec<Finding>, HashMap<Subject, usize>) = Default::default();
+    for finding in all {
+        if let Some(&root) = finding.follows.iter().find_map(|subject| blamed.get(subject)) {
+            let Finding { id, subject, cause, .. } = finding;
+            blamed.entry(subject.clone()).or_insert(root);
+            roots[root].symptoms.push(Symptom { id, subject, cause });
+            continue;
+        }
+        for subject in [&finding.subject].into_iter().chain(&finding.breaks) {
+            blamed.entry(subject.clone()).or_insert(roots.len());
+        }
+        roots.push(finding);
+    }
+    roots
+}
+
+impl fmt::Display for Report {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        for (number, finding) in (1..).zip(&self.findings) {
+            let certainty = match finding.certainty {
+                Certainty::Proved => "proved",
+                Certainty::Suspected => "suspected",
+                Certainty::Unexplained => "cause not found",
+            };
+            writeln!(f, "{number}. {}: {} [{}, {certainty}]", plain(&finding.subject), finding.cause, finding.id)?;
+            finding.evidence.iter().try_for_each(|line| writeln!(f, "   seen: {line}"))?;
+            for symptom in finding.symptoms.iter().take(SYMPTOMS_SHOWN) {
+                writeln!(f, "   so:   {}: {}", plain(&symptom.subject), symptom.cause)?;
+            }
+            if finding.symptoms.len() > SYMPTOMS_SHOWN {
+                writeln!(f, "         and {} more", finding.symptoms.len() - SYMPTOMS_SHOWN)?;
+            }
+            for (index, fix) in finding.fixes.iter().enumerate() {
+                write!(f, "   {} {fix}", if index == 0 { "fix: " } else { "or:  " })?;
+            }
+            writeln!(f)?;
+        }
+        self.notes.iter().try_for_each(|note| writeln!(f, "note: {note}"))?;
+        self.skipped.iter().try_for_each(|Skipped { what, why }| writeln!(f, "not checked: {what}: {why}"))?;
+        if self.findings.is_empty() { writeln!(f, "no fault found") } else { Ok(()) }
+    }
+}
+
+impl fmt::Display for Fix {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let place = self.run_on.as_ref().map(|machine| format!(" (as root on {machine})")).unwrap_or_default();
+        writeln!(f, "{}{place}", self.advice)?;
+        self.command
+            .iter()
+            .try_for_each(|command| writeln!(f, "           {}", command.replace(char::is_control, "?")))?;
+        let heading = if self.loosens_security { "this loosens security" } else { "the cost" };
+        self.cost.iter().try_for_each(|cost| writeln!(f, "         {heading}: {cost}"))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: proptest::test_runner::RngSeed::Fixed(8), ..ProptestConfig::with_cases(200) })]
+
+        #[test]
+        fn folding_loses_nothing_and_hides_no_cause(links in prop::collection::vec(prop::option::of(0..12usize), 0..12)) {
+            let finding = |(own, link): (usize, &Option<usize>)| {
+                Finding::proved("x", &Subject::node(own), "").follows(link.map(Subject::node))
+            };
+            let roots = fold(links.iter().enumerate().map(finding).collect());
+            let causes = links.iter().enumerate().filter(|(own, link)| link.is_none_or(|link| link >= *own));
+            prop_assert!(roots.iter().map(|root| root.subject.clone()).eq(causes.map(|(own, _)| Subject::node(own))));
+            prop_assert_eq!(roots.iter().map(|root| 1 + root.symptoms.len()).sum::<usize>(), links.len());
+        }
+    }
+}

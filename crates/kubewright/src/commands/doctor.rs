@@ -1,0 +1,128 @@
+//! `doctor`, and the other commands' use of it.
+
+use kw_doctor::{Case, Patient, Remedy, Report, Subject, Visit};
+use kw_lifecycle::{Context, Environment, Error, ImageSource, Intent};
+use kw_packages::Catalog;
+use kw_spec::ClusterName;
+use miette::Result;
+use tokio::signal::unix::{SignalKind, signal};
+
+use super::files::ClusterFile;
+use super::{apply, chosen, operate};
+use crate::cli::kind::ExportLogs;
+use crate::cli::{Doctor, Focus, Global, How, Output};
+use crate::exit;
+use crate::ui::Ui;
+
+pub async fn run(ui: &Ui, env: Environment, global: &Global, flags: Doctor) -> Result<i32> {
+    for (kind, status) in [(SignalKind::terminate(), 143), (SignalKind::hangup(), 129)] {
+        let mut ending = signal(kind).expect("these signals can be caught");
+        tokio::spawn(async move {
+            ending.recv().await;
+            kw_doctor::stop_probes().await;
+            std::process::exit(status);
+        });
+    }
+    let named = flags.name.clone().or(flags.cluster.clone());
+    let files = flags.file.iter().map(|path| ClusterFile::open(path, named.clone())).collect::<Result<Vec<_>>>()?;
+    if flags.focus.is_some() && !files.is_empty() || files.len() > 1 && files.iter().any(ClusterFile::is_of_a_cluster) {
+        return Err(Error::usage("these cannot be looked at in one go", "run `doctor` for each").into());
+    }
+    let look = || examine(&env, global, &flags, named.clone(), files.clone());
+    let (mut report, own) = look().await?;
+    if flags.fix && fix(ui, &env, own, &report, flags.dry_run).await? {
+        report = look().await?.0;
+    }
+    ui.report(Output { format: flags.format }, &report, || report.to_string())?;
+    Ok(if report.findings.is_empty() { exit::DONE } else { exit::FAULT_FOUND })
+}
+
+/// With the cluster's name, if it is one of ours.
+async fn examine(
+    env: &Environment,
+    global: &Global,
+    flags: &Doctor,
+    mut named: Option<ClusterName>,
+    mut files: Vec<ClusterFile>,
+) -> Result<(Report, Option<ClusterName>)> {
+    let (mut case, mut drift, mut own) = (Case::default(), None, None);
+    if let Some(file) = files.pop_if(|file| file.is_of_a_cluster()) {
+        let (name, steps) = apply::differences(env, file).await?;
+        (named, drift) = (Some(name), Some(steps));
+    }
+    let subject = |kind, name: &str, namespace: &Option<String>| {
+        let (namespace, name) = name.split_once('/').unwrap_or((namespace.as_deref().unwrap_or_default(), name));
+        Subject::within(kind, namespace, name)
+    };
+    let focus = match &flags.focus {
+        Some(Focus::Pod(pod)) => Some(subject("pod", &pod.object, &pod.namespace)),
+        Some(Focus::Pvc(claim)) => Some(subject("pvc", &claim.object, &claim.namespace)),
+        _ => None,
+    };
+    if let Some(Focus::Nfs { share }) = &flags.focus {
+        case.add_share(share.clone()).await;
+    } else if !files.is_empty() {
+        let version = flags.kubernetes_version.unwrap_or(Catalog::builtin().default_kubernetes);
+        case = Case::of_files(&Vec::from_iter(files.into_iter().map(ClusterFile::into_parts)), version)?;
+    } else if !flags.nomad || named.is_some() || flags.context.is_some() || focus.is_some() {
+        let kubeconfigs = env.kubeconfigs.clone();
+        let patient = match named {
+            None if flags.context.is_some() || global.kubeconfig.is_some() => Patient::Kubeconfig {
+                files: kubeconfigs,
+                flag: global.kubeconfig.clone(),
+                context: flags.context.clone(),
+            },
+            None if env.home.clusters()?.is_empty() => Patient::at_hand(kubeconfigs),
+            named => Patient::Own(own.insert(chosen(env, named)?).clone()),
+        };
+        let visit =
+            Visit { focus, may_probe: !flags.no_probes, probe_image: flags.probe_image.clone(), is_overdue: false };
+        case = Case::of_cluster(env, patient, visit).await?;
+    }
+    if let Some(steps) = drift {
+        case.add_drift(flags.file[0].display().to_string(), steps);
+    }
+    if flags.nomad {
+        case.add_nomad(env).await?;
+    }
+    Ok((case.report(), own))
+}
+
+/// Returns whether anything was changed.
+async fn fix(ui: &Ui, env: &Environment, own: Option<ClusterName>, report: &Report, dry_run: bool) -> Result<bool> {
+    let remedies = report.remedies();
+    let Some(name) = own.filter(|_| !remedies.is_empty()) else {
+        report.findings.first().into_iter().for_each(|_| ui.tell("none of these fixes is safe to apply unasked"));
+        return Ok(false);
+    };
+    for remedy in remedies {
+        let intent = match remedy {
+            Remedy::RenewCertificates => Intent::RenewCertificates,
+            Remedy::Start => Intent::Start,
+            Remedy::LoadImage(image) => Intent::Load { source: ImageSource::Engine(vec![image]), nodes: Vec::new() },
+        };
+        let outcome = operate::run(ui, env.clone(), &name, intent, How { dry_run, ..How::default() }).await?;
+        ui.tell(format!("{}\n{}", outcome.summary, outcome.plan()).trim_end());
+    }
+    Ok(!dry_run)
+}
+
+/// For a command that has waited in vain. Its own error follows, whatever happens here.
+pub async fn explain_timeout(ui: &Ui, env: &Environment, name: &ClusterName) {
+    let (env, visit) = (Environment { glance: true, ..env.clone() }, Visit { is_overdue: true, ..Visit::default() });
+    let report = Case::of_cluster(&env, Patient::Own(name.clone()), visit).await.map(|case| case.report());
+    if let Some(findings) = report.ok().map(|report| report.findings).filter(|findings| !findings.is_empty()) {
+        ui.warn(format!("doctor finds:\n{}", Report { findings, ..Report::default() }).trim_end());
+    }
+}
+
+pub async fn export_logs(ui: &Ui, env: Environment, ExportLogs { folder, cluster }: ExportLogs) -> Result<()> {
+    let name = chosen(&env, cluster.name)?;
+    let context = Context::open(env.clone(), &name).await?;
+    let fresh = || tempfile::Builder::new().prefix("kubewright-logs-").tempdir().map(tempfile::TempDir::keep);
+    let folder =
+        folder.map_or_else(fresh, Ok).map_err(kw_state::Error::io("create a folder in", &std::env::temp_dir()))?;
+    let case = Case::of_cluster(&env, Patient::Own(name), Visit::default()).await?;
+    kw_doctor::write_bundle(&case, &context, &folder).await?.iter().for_each(|lack| ui.warn(lack));
+    ui.print(&format!("{}\n", folder.display()))
+}

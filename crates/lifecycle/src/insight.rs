@@ -1,0 +1,141 @@
+//! What `doctor` needs to know of one of our own clusters, beyond what its API tells.
+
+use std::net::{Ipv4Addr, SocketAddr};
+use std::sync::Arc;
+
+use futures::future::join_all;
+use ipnet::Ipv4Net;
+use kw_host::Host;
+use kw_host::docker::Engine;
+use kw_packages::ImageRole;
+use kw_spec::{Node, Protocol, Secret};
+use miette::Diagnostic;
+use serde_json::Value;
+
+use crate::observe::manifests::Manifests;
+use crate::observe::{self, Observed};
+use crate::plan::{self, Scope, Step};
+use crate::{Certificates, Context, Record, Result, status, steps};
+
+pub struct Insight {
+    pub record: Arc<Record>,
+    pub nodes: Vec<NodeInsight>,
+    /// A client, or why there is none.
+    pub api: std::result::Result<kube::Client, String>,
+    pub api_port: u16,
+    pub certificates: Certificates,
+    /// The changes that `start` would make, if the API answers.
+    pub repairs: Vec<String>,
+    /// A command that has not ended, and how to go on.
+    pub unfinished: Option<(String, String)>,
+    /// A busybox that every node has.
+    pub probe_image: Option<String>,
+    pub engine: Option<Engine>,
+    /// The nodes' network, where that is one of this machine's own.
+    pub subnet: Option<Ipv4Net>,
+}
+
+pub struct NodeInsight {
+    pub node: Node,
+    pub address: Ipv4Addr,
+    pub is_etcd_member: bool,
+    /// The TCP ports of this machine that its container needs.
+    pub published: Vec<SocketAddr>,
+    pub presence: Presence,
+}
+
+pub enum Presence {
+    /// Its container is stopped, or gone.
+    Stopped,
+    Unreachable(String),
+    Running(Running),
+}
+
+pub struct Running {
+    pub host: Arc<dyn Host>,
+    pub stopped_units: Vec<&'static str>,
+    /// Each static pod that two files define, with those files.
+    pub twins: Vec<(String, [String; 2])>,
+    /// The folder of our programs, among which is an iptables.
+    pub programs: String,
+    /// The command line of etcd's client.
+    pub etcdctl: Vec<String>,
+}
+
+impl Context {
+    pub async fn insight(&self) -> Result<Insight> {
+        let (record, observed) = (self.record(), observe::everything(self, None).await?);
+        let nodes = join_all(record.spec.nodes.iter().map(|node| self.node_insight(&record, &observed, node)));
+        let running = record.spec.nodes.iter().filter(|node| observed.facts(node).is_some());
+        let (nodes, certificates) = futures::join!(nodes, self.certificates_of(running));
+        let steps = observed.api.is_ok().then(|| plan::converge(&record, &observed, Scope::All).steps);
+        let changes = steps.into_iter().flatten().filter(Step::is_a_change);
+        let stage =
+            record.check_finished().err().map(|error| (error.to_string(), error.help().map(|hint| hint.to_string())));
+        let unfinished = stage.or_else(|| Some((record.unfinished_rollout()?, None)));
+        let busybox = record.payload.as_ref().map(|payload| payload.image(ImageRole::Busybox));
+        Ok(Insight {
+            nodes,
+            api: observed
+                .api
+                .as_ref()
+                .map_err(String::clone)
+                .and_then(|_| self.api().map_err(|error| error.to_string())),
+            api_port: record.spec.api_server_port(),
+            certificates: certificates?,
+            repairs: changes.map(|step| step.description).collect(),
+            unfinished: unfinished
+                .map(|(what, hint)| (what, hint.unwrap_or("unless it is still running, run it again".to_owned()))),
+            probe_image: busybox.map(|image| image.reference()),
+            engine: self.engine.clone(),
+            subnet: record.local.as_ref().filter(|local| !local.is_apart).map(|local| local.subnet),
+            record,
+        })
+    }
+
+    async fn node_insight(&self, record: &Record, observed: &Observed, node: &Node) -> NodeInsight {
+        let presence = match observed.nodes.get(&node.name) {
+            None => Presence::Stopped,
+            Some(Err(reason)) => Presence::Unreachable(reason.clone()),
+            Some(Ok(facts)) => {
+                let host = self.host(node);
+                let manifests = self.env.wait("its static pods", 20).on(Manifests::read(&*host, &[])).await.flatten();
+                Presence::Running(Running {
+                    stopped_units: status::stopped_units(record, node, facts),
+                    twins: manifests.map(|manifests| manifests.twins()).unwrap_or_default(),
+                    programs: record.payload_of(node).map(|payload| payload.folder() + "/bin").unwrap_or_default(),
+                    etcdctl: steps::etcd_client(self, node).map(Vec::from).unwrap_or_default(),
+                    host,
+                })
+            }
+        };
+        let (placement, ports) =
+            (record.placement(node), node.ports.iter().filter(|port| port.protocol == Protocol::Tcp));
+        let own = ports.filter_map(|port| Some(SocketAddr::new(port.address, port.host_port?.get())));
+        let api = placement.api_port.map(|port| SocketAddr::new(record.spec.network.api_address(), port));
+        let is_here = record.local.as_ref().is_some_and(|local| local.endpoint.starts_with("unix://"));
+        NodeInsight {
+            node: node.clone(),
+            address: placement.address,
+            is_etcd_member: record.is_etcd_member(node),
+            published: own.chain(api).filter(|_| is_here).collect(),
+            presence,
+        }
+    }
+
+    /// Every key and password that is kept for the cluster, so that they can be looked for.
+    pub fn secret_texts(&self) -> Result<Vec<Secret>> {
+        fn texts(value: &Value) -> Vec<Secret> {
+            let fields = value
+                .as_object()
+                .into_iter()
+                .flatten()
+                .filter(|(key, _)| !["certificate", "NO_PROXY"].contains(&key.as_str()));
+            fields
+                .flat_map(|(_, field)| texts(field))
+                .chain(value.as_str().map(|text| Secret::new(text.to_owned())))
+                .collect()
+        }
+        Ok(texts(&serde_json::json!(*self.secrets()?)))
+    }
+}
