@@ -97,6 +97,12 @@ impl<'a> Pod<'a> {
         self.0.list("spec.volumes").iter().find(|volume| volume["name"] == name).unwrap_or(&Value::Null)
     }
 
+    /// Where on its node one of its `volumes` is, if it is a folder there.
+    pub fn path_of(self, volume: &'a Value, objects: &'a Objects) -> Option<&'a str> {
+        let source = objects.behind(self, volume).1.map_or(volume, |behind| behind.at("spec"));
+        source.at("hostPath.path").as_str().or(source.at("local.path").as_str())
+    }
+
     pub fn containers(self) -> impl Iterator<Item = Container<'a>> {
         [("initContainers", "initContainerStatuses"), ("containers", "containerStatuses")].into_iter().flat_map(
             move |(list, statuses)| {

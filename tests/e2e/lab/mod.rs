@@ -24,6 +24,16 @@ pub fn is_sealed() -> bool {
     std::env::var_os("KUBEWRIGHT_LAB").is_some()
 }
 
+/// For a scenario with many cases. `KUBEWRIGHT_TEST_CASES` may list parts of the names of those to run, with commas between.
+pub fn is_chosen(case: &str) -> bool {
+    let is_named =
+        std::env::var("KUBEWRIGHT_TEST_CASES").map_or(true, |parts| parts.split(',').any(|part| case.contains(part)));
+    if !is_named {
+        println!("{case}: skipped, since KUBEWRIGHT_TEST_CASES does not name it");
+    }
+    is_named
+}
+
 /// Removed with the lab.
 pub fn scratch() -> PathBuf {
     std::env::var_os("KUBEWRIGHT_LAB").map_or_else(std::env::temp_dir, PathBuf::from)

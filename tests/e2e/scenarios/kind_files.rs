@@ -6,7 +6,7 @@ use anyhow::{Context, Result, ensure};
 use serde_json::{Value, json};
 
 use super::ingress::{await_page, balance};
-use crate::lab::{Cluster, Run, User, docker, eventually, retire_common_cluster, tool};
+use crate::lab::{Cluster, Run, User, docker, eventually, is_chosen, retire_common_cluster, tool};
 use crate::{mentions, same};
 
 /// It has an `EXPECTED.tsv` with kind's own verdict on each file, and the numbers of control planes and workers.
@@ -192,10 +192,13 @@ pub fn boots() -> Result<()> {
     retire_common_cluster()?;
     let (user, corpus) = (User::new()?, corpus().context("no corpus")?);
     let mut faults = Vec::new();
-    for (name, check) in BOOTED {
+    for (name, check) in BOOTED.into_iter().filter(|(name, _)| is_chosen(name)) {
         let cluster = Cluster { user: user.clone(), name: if name.contains("narrows") { "narrows" } else { "kind" } };
-        let mut create = user.kind("create cluster --image kindest/node:v1.34.3 --config");
+        // From 1.34 this one's feature gate needs an API that the file does not turn on.
+        let version = if name.starts_with("kyverno") { "1.33.4" } else { "1.34.3" };
+        let mut create = user.kind(&format!("create cluster --image kindest/node:v{version} --config"));
         let outcome = create.arg(corpus.join(format!("{name}.yaml"))).ok().and_then(|_| check(&cluster));
+        println!("{name}: {}", if outcome.is_ok() { "ok" } else { "failed" });
         faults.extend(outcome.err().map(|error| format!("{name}: {error:#}")));
         cluster.delete()?;
     }

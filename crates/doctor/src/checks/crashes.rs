@@ -189,7 +189,8 @@ impl Trial<'_> {
         let chown =
             |root: &str| line(&["chown", user, format!("{root}/{}", self.mount.text("subPath")).trim_end_matches('/')]);
         let (advice, cost) = ("give the folder to that user", "whoever has that id can replace what is in it");
-        if let Some(root) = source.at("hostPath.path").as_str() {
+        // The kubelet heeds fsGroup for a local volume only while no other pod has it.
+        if let Some(root) = self.pod.path_of(volume, &self.case.objects) {
             commands.on_node(advice, self.pod.node(), &chown(root)).loosens(cost)
         } else if source.has("nfs") {
             Fix::run(advice, chown(source.text("nfs.path"))).on(source.text("nfs.server")).loosens(cost)

@@ -12,9 +12,10 @@ use crate::{Case, Report};
 pub const CHECK: Check = Check { ids: &["path-not-shared", "path-missing"], run };
 
 /// Each pod that waits for a path, with the path and the kubelet's words.
-pub fn lacked(case: &Case) -> Vec<(Pod<'_>, &str, &str)> {
-    let of_pod = |pod| {
-        let paths = Pod::volume_paths(pod, &case.objects);
+pub fn lacked<'a>(case: &'a Case) -> Vec<(Pod<'a>, &'a str, &'a str)> {
+    let of_pod = |pod: Pod<'a>| {
+        let paths =
+            Vec::from_iter(pod.0.list("spec.volumes").iter().filter_map(|volume| pod.path_of(volume, &case.objects)));
         let failures = case.objects.warnings(pod.0, &["FailedMount"]);
         let mut failures = failures.filter(|said| mentions(said, &["is not a directory", "does not exist"]));
         failures.find_map(|said| {
@@ -22,18 +23,6 @@ pub fn lacked(case: &Case) -> Vec<(Pod<'_>, &str, &str)> {
         })
     };
     case.objects.unready_pods().filter(|pod| pod.is_being_set_up()).filter_map(of_pod).collect()
-}
-
-impl<'a> Pod<'a> {
-    /// Where on its node one of its `volumes` is, if it is a folder there.
-    pub fn path_of(self, volume: &'a serde_json::Value, objects: &'a crate::objects::Objects) -> Option<&'a str> {
-        let source = objects.behind(self, volume).1.map_or(volume, |behind| behind.at("spec"));
-        source.at("hostPath.path").as_str().or(source.at("local.path").as_str())
-    }
-
-    fn volume_paths(self, objects: &'a crate::objects::Objects) -> Vec<&'a str> {
-        self.0.list("spec.volumes").iter().filter_map(|volume| self.path_of(volume, objects)).collect()
-    }
 }
 
 fn run(case: &Case, report: &mut Report) {

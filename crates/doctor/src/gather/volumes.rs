@@ -34,7 +34,7 @@ fn spec<'a>(prober: &Prober, case: &'a Case, crash: &Crash) -> Option<(&'a str, 
             .0
             .is_some_and(|claim| claim.words("spec.accessModes").contains(&"ReadWriteOncePod"));
         let holds_data = ["persistentVolumeClaim", "hostPath", "nfs"].iter().any(|kind| volume.has(kind));
-        let is_system = volume.at("hostPath.path").as_str().is_some_and(is_the_nodes_own);
+        let is_system = pod.path_of(volume, &case.objects).is_some_and(is_the_nodes_own);
         holds_data && !is_single && !is_system && mount["readOnly"] != true && !mount.has("subPathExpr")
     };
     let mut mounts: Vec<Value> = container.spec.list("volumeMounts").iter().filter(is_tried).cloned().collect();

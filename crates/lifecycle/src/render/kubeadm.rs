@@ -14,6 +14,8 @@ use crate::Record;
 use crate::pki::ENCRYPTION_CONFIG;
 use crate::release::{KubeadmApi, Release};
 
+const CLIENT_AUTHORITY: &str = "/etc/kubernetes/pki/ca.crt";
+
 pub const CONFIG: &str = "/etc/kubernetes/kubeadm.yaml";
 const NAMES: &str = "/apiServer/certSANs";
 
@@ -258,14 +260,23 @@ pub fn certificate_names(record: &Record) -> BTreeSet<String> {
 }
 
 pub fn kubelet(view: &NodeView) -> Value {
-    patched_kubelet(view).document
+    // A patch may have replaced all of `authentication`, and kubeadm's own default would be wrong on a worker.
+    let mut document = patched_kubelet(view).document;
+    let is_open = |path| document.pointer(path).is_none_or(|value| value.is_null() || value.is_object());
+    if is_open("/authentication")
+        && is_open("/authentication/x509")
+        && document.pointer("/authentication/x509/clientCAFile").is_none()
+    {
+        document["authentication"]["x509"]["clientCAFile"] = json!(CLIENT_AUTHORITY);
+    }
+    document
 }
 
 pub(super) fn patched_kubelet(view: &NodeView) -> Patched {
     let mut document = json!({
         "apiVersion": "kubelet.config.k8s.io/v1beta1",
         "kind": "KubeletConfiguration",
-        "authentication": { "x509": { "clientCAFile": "/etc/kubernetes/pki/ca.crt" } },
+        "authentication": { "x509": { "clientCAFile": CLIENT_AUTHORITY } },
         "cgroupDriver": if view.uses_systemd_cgroups() { "systemd" } else { "cgroupfs" },
         "maxPods": view.record.spec.pod_capacity().pods_per_node(),
         "resolvConf": view.resolv_conf(),

@@ -11,7 +11,7 @@ use std::process::Command;
 use anyhow::{Context, Result, ensure};
 use serde_json::{Value, json};
 
-use crate::lab::{BUSYBOX, Cluster, Run, User, eventually, program, retire_common_cluster};
+use crate::lab::{BUSYBOX, Cluster, Run, User, eventually, is_chosen, program, retire_common_cluster};
 use crate::same;
 
 const FILE: &str = "apiVersion: kubewright/v1\nkind: Cluster\nnodes:\n- role: control-plane\n- role: worker\n  \
@@ -72,6 +72,9 @@ impl Ward {
     }
 
     fn case(&mut self, title: &str, run: impl FnOnce(&Self) -> Result<()>) {
+        if !is_chosen(title) {
+            return;
+        }
         let outcome = run(self);
         println!("{title}: {}", outcome.as_ref().map_or_else(|error| format!("{error:#}"), |()| "ok".to_owned()));
         self.failures.extend(outcome.err().map(|_| title.to_owned()));
