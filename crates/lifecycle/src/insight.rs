@@ -56,8 +56,8 @@ pub struct Running {
     pub stopped_units: Vec<&'static str>,
     /// Each static pod that two files define, with those files.
     pub twins: Vec<(String, [String; 2])>,
-    /// The folder of our programs, among which is an iptables.
-    pub programs: String,
+    /// Its payload's folder, which has an iptables.
+    pub payload: String,
     /// The command line of etcd's client.
     pub etcdctl: Vec<String>,
 }
@@ -103,7 +103,7 @@ impl Context {
                 Presence::Running(Running {
                     stopped_units: status::stopped_units(record, node, facts),
                     twins: manifests.map(|manifests| manifests.twins()).unwrap_or_default(),
-                    programs: record.payload_of(node).map(|payload| payload.folder() + "/bin").unwrap_or_default(),
+                    payload: record.payload_of(node).map(|payload| payload.folder()).unwrap_or_default(),
                     etcdctl: steps::etcd_client(self, node).map(Vec::from).unwrap_or_default(),
                     host,
                 })

@@ -25,7 +25,10 @@ fn run(case: &Case, report: &mut Report) {
     }
     if let Some((host, said)) = &machine.proxied {
         let cause = format!("HTTPS_PROXY sends kubectl's calls for {host} to a proxy that does not pass them on");
-        let fix = format!("export NO_PROXY={}\"${{NO_PROXY:-$no_proxy}}\"", line(&[&format!("{host},")]));
+        let fix = format!(
+            r#"NO_PROXY=${{NO_PROXY:-$no_proxy}}; export NO_PROXY={}"${{NO_PROXY:+,$NO_PROXY}}""#,
+            line(&[host])
+        );
         let finding = Finding::proved("proxy-in-the-way", &Subject::part("proxy"), cause);
         let finding = finding.seen(format!("through the proxy: {said}")).seen("without it, the API answers");
         report.add(finding.fix(Fix::run("exempt that host", fix)));

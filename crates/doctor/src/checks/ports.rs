@@ -26,11 +26,9 @@ fn run(case: &Case, report: &mut Report) {
         let names = some_of(callers.iter().map(|node| &node.node.name));
         let cause = format!("port {port} of {name} is blocked for {names}");
         let sources: Vec<String> = callers.iter().map(|node| node.address.to_string()).collect();
-        let rule = format!(
-            "PATH=$PATH:{} iptables -I INPUT -p tcp -s {} --dport {port} -j ACCEPT",
-            running.programs,
-            sources.join(",")
-        );
+        let ours =
+            format!("command -v iptables || export PATH={0}/bin XTABLES_LIBDIR={0}/lib/xtables", running.payload);
+        let rule = format!("{ours}; iptables -I INPUT -p tcp -s {} --dport {port} -j ACCEPT", sources.join(","));
         let open = case.commands.on_node("if the node's own iptables does it, open the port", name, &rule);
         let finding = Finding::proved("port-blocked", &Subject::new("port", format!("{name}:{port}")), cause)
             .seen(format!("{name} itself connects to {address}; from {names} there is no connection in 3 s"))

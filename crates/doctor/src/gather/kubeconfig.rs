@@ -4,7 +4,7 @@ use std::net::IpAddr;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use kube::config::{KubeConfigOptions, Kubeconfig};
+use kube::config::{KubeConfigOptions, Kubeconfig, KubeconfigError};
 use kube::{Client, Config};
 use kw_lifecycle::{Environment, Error, Result, with_causes};
 
@@ -13,7 +13,7 @@ use super::{Patient, patience};
 use crate::Case;
 use crate::commands::Commands;
 
-fn read(files: &[PathBuf]) -> std::result::Result<Kubeconfig, kube::config::KubeconfigError> {
+fn read(files: &[PathBuf]) -> std::result::Result<Kubeconfig, KubeconfigError> {
     let mut present = files.iter().filter(|file| files.len() == 1 || file.exists());
     present.try_fold(Kubeconfig::default(), |all, file| all.merge(Kubeconfig::read_from(file)?))
 }
@@ -36,11 +36,12 @@ pub async fn open(
     flag: Option<PathBuf>,
     context: Option<String>,
 ) -> Result<()> {
-    let unusable = |error: &dyn std::error::Error| {
-        Error::usage(
-            format!("the kubeconfig cannot be used: {}", with_causes(error)),
-            "`kubectl config get-contexts` lists what it has",
-        )
+    let unusable = |error: &KubeconfigError| {
+        let hint = match error {
+            KubeconfigError::ParseNoProxy(_) => "correct NO_PROXY, which may have no empty entry",
+            _ => "`kubectl config get-contexts` lists what it has",
+        };
+        Error::usage(format!("the kubeconfig cannot be used: {}", with_causes(error)), hint)
     };
     let all = read(files).map_err(|error| unusable(&error))?;
     let context = context.or(all.current_context.clone());

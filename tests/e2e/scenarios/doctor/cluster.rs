@@ -14,7 +14,7 @@ const QUICK: &str = "--no-probes";
 impl Ward {
     fn on(&self, node: &str, script: &str) -> Result<()> {
         self.cluster
-            .on_node(node, &format!("set -e; PATH=$PATH:$(echo /opt/kubewright/*/bin); {script}"))
+            .on_node(node, &format!("set -e; p=$(echo /opt/kubewright/*/bin); export PATH=$PATH:$p XTABLES_LIBDIR=$p/../lib/xtables; {script}"))
             .ok()
             .map(drop)
     }
