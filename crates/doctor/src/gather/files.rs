@@ -14,6 +14,9 @@ impl Case {
         let mut case = Self { version: Some(version), ..Self::default() };
         for (name, bytes) in files {
             let source = Source::new(name, bytes)?;
+            if source.is_blank() {
+                case.skip(name, "it is empty");
+            }
             if exports::looks_like_one(source.text()) {
                 case.exports.push((name.clone(), exports::parse(source.text())));
                 continue;

@@ -60,6 +60,12 @@ impl Engine {
         let start = async |withheld| {
             let host_config = match bench {
                 Bench::Plain => HostConfig::default(),
+                // Podman would commit a volume's place too, and give every node an empty one there.
+                Bench::Privileged { scratch } if self.is_podman => HostConfig {
+                    network_mode: Some("none".to_owned()),
+                    tmpfs: Some([(scratch.to_owned(), "exec".to_owned())].into()),
+                    ..container::privileges(self, withheld)
+                },
                 Bench::Privileged { scratch } => HostConfig {
                     network_mode: Some("none".to_owned()),
                     mounts: Some(vec![Mount {
@@ -108,6 +114,10 @@ impl Workbench {
     pub async fn commit(&self, image: &str, entrypoint: &str, environment: Vec<String>) -> Result<()> {
         // The container's labels would be inherited, and an image belongs to no cluster.
         let labels = [(CLUSTER_LABEL, ""), (KEEPER_LABEL, ""), (WITHHELD_LABEL, self.withheld.unwrap_or_default())];
+        // Podman passes over the settings, and takes the same as changes that have no spaces.
+        let changes = labels.iter().map(|(key, value)| format!("LABEL={key}={value}"));
+        let changes = changes.chain(environment.iter().map(|variable| format!("ENV={variable}")));
+        let changes = Vec::from_iter(changes.chain([format!(r#"ENTRYPOINT=["{entrypoint}"]"#)])).join("\n");
         let config = ContainerConfig {
             entrypoint: Some(vec![entrypoint.to_owned()]),
             env: Some(environment),
@@ -120,6 +130,7 @@ impl Workbench {
             repo: Some(repo.to_owned()),
             tag: Some(tag.to_owned()),
             pause: false,
+            changes: self.engine.is_podman.then_some(changes),
             ..Default::default()
         };
         self.engine.api.commit_container(options, config).await.doing(format!("save image {image}")).map(drop)
