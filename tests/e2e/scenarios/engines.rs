@@ -125,10 +125,9 @@ pub fn cgroup_v2() -> Result<()> {
     same!(machine.console("docker info --format {{.CgroupVersion}}").ok()?, "2\n");
     let socket = scratch().join("vm.sock");
     let mut forward = machine.ssh();
-    let _forward = forward
-        .args(["-o", "ControlPath=none", "-N", "-L"])
-        .arg(format!("{}:/run/docker.sock", socket.display()))
-        .background()?;
+    // The forward lasts as long as a session does.
+    let _forward =
+        forward.arg("-L").arg(format!("{}:/run/docker.sock", socket.display())).arg("sleep 7200").background()?;
     eventually("the engine answers", || tool(&format!("docker -H unix://{} version", socket.display())).ok())?;
     user.set("DOCKER_HOST", format!("unix://{}", socket.display()));
     user.set("KUBEWRIGHT_TIMEOUT_FACTOR", 6);

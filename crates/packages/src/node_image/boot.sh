@@ -15,6 +15,9 @@ open_cgroups() {
     for hierarchy in $(findmnt --raw --noheadings --output TARGET --submounts /sys/fs/cgroup); do
         mount -o remount,bind,rw "$hierarchy"
     done
+    # Podman drops the device rule that we ask for, and in cgroup v1 no pod starts without it.
+    own=/sys/fs/cgroup/devices
+    [ ! -e "$own/devices.list" ] || grep -q '^a' "$own/devices.list" || echo a >"$own/devices.allow" || true
     [ -e /sys/fs/cgroup/cgroup.controllers ] || return 0
 
     # In cgroup v2 a group hands its controllers down only while it holds no process, and each
