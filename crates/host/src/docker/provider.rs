@@ -98,7 +98,9 @@ impl Provider for Engine {
 
     async fn inventory(&self, owner: &Owner) -> Result<Inventory> {
         let (containers, networks, volumes) = self.everything().await?;
-        let exists = |id: &str| id.is_empty() || networks.iter().any(|network| network.id.as_deref() == Some(id));
+        // Podman gives a network's name as its id.
+        let known = || networks.iter().flat_map(|network| [&network.id, &network.name]).flatten();
+        let exists = |id: &str| id.is_empty() || known().any(|own| own == id);
         let machine = |found: &ContainerSummary| {
             let attached = found.network_settings.iter().filter_map(|settings| settings.networks.as_ref()).flatten();
             Machine {
