@@ -9,7 +9,7 @@ use crate::{mentions, same};
 
 pub fn server() -> Result<()> {
     retire_common_cluster()?;
-    let (user, [server]) = (User::new()?, hosts::start("--vm")?);
+    let (user, [server]) = (User::new()?, hosts::start("--vm --docker")?);
     let doctor = |path: &str| user.kubewright(&format!("doctor nfs {}:{path}", server.address));
     let cure = |id: &str, path: &str| {
         let finding = eventually(id, || first(doctor(path), id))?;
