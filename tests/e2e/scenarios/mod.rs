@@ -115,7 +115,7 @@ pub const ALL: &[(&str, Needs, Scenario)] = &[
     ("ssh-firewalls", Engine, hosts::firewalls),
     ("ssh-highly-available", Engine, lima::highly_available),
     // These share one cluster on hosts.
-    ("site-doctor", Engine, doctor::health::on_hosts),
+    ("site-doctor", Time, doctor::health::on_hosts),
     ("site-upgrade", Engine, upgrades::under_load),
     ("site-update", Time, updates::packages_and_proxies),
     ("site-expired-certificates", Time, certificates::expired),
