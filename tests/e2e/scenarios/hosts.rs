@@ -49,6 +49,13 @@ pub fn logins_and_checks() -> Result<()> {
     mentions!(plan(&["host: inner".to_owned()])?.env("SSH_AUTH_SOCK", &socket).ok()?, &format!("claim {}", two.name));
     mentions!(two.console("journalctl -u ssh").ok()?, &format!("from {}", one.address));
 
+    // By a certificate in the agent, on a host that knows only its authority.
+    tool("ssh-keygen -q -t ed25519 -N").arg("").arg("-f").arg(user.path("authority")).ok()?;
+    tool("ssh-keygen -q -I ops -n root -s").args([user.path("authority"), user.path("locked.pub")]).ok()?;
+    tool("ssh-add").arg(user.path("locked")).env("SSH_AUTH_SOCK", &socket).ok()?;
+    two.console("sed 's/^/cert-authority /' >/root/.ssh/authorized_keys").given(user.read("authority.pub")?)?;
+    plan(&["host: inner".to_owned()])?.env("SSH_AUTH_SOCK", &socket).ok()?;
+
     let interactive = "printf 'PasswordAuthentication no\\nKbdInteractiveAuthentication yes\\n' >/etc/ssh/sshd_config.d/a.conf; systemctl restart ssh";
     two.console(interactive).ok()?;
     plan(&[at(&two, "password: lab")])?.ok()?;
@@ -58,6 +65,7 @@ pub fn logins_and_checks() -> Result<()> {
     user.write(".ssh/known_hosts", format!("{} {}", one.address, key_of(&one)?))?;
     plan(&[at(&one, "password: lab")])?.ok()?;
     user.write(".ssh/known_hosts", format!("{} {}", one.address, key_of(&two)?))?;
+    tool("ssh-keygen -H -f").arg(user.path(".ssh/known_hosts")).ok()?;
     mentions!(plan(&[at(&one, "password: lab")])?.says(1)?, &one.address, "host key has changed");
     user.write(".ssh/known_hosts", "")?;
 
@@ -113,6 +121,7 @@ pub fn firewalls() -> Result<()> {
         listen(host, 9999)?;
         ensure!(host.accepts(9999), "the port was closed to begin with");
     }
+    worker.console("echo 'MaxSessions 2' >/etc/ssh/sshd_config.d/a.conf; systemctl restart ssh").ok()?;
     user.write("template.cfg", TEMPLATE)?;
     user.write("c.yaml", cluster_file("walled", &master, "  firewall: firewalld\n  pluginNetwork: {type: builtin}\n"))?;
     user.kubewright("create cluster -f c.yaml -t template.cfg").ok()?;

@@ -29,12 +29,22 @@ const CONFLICT_TRIES: usize = 600;
 impl Engine {
     async fn everything(&self) -> Result<(Vec<ContainerSummary>, Vec<Network>, Vec<Volume>)> {
         let api = self.api.clone().with_timeout(Duration::from_secs(60));
-        let (containers, networks, volumes) = futures::try_join!(
-            api.list_containers(Some(ListContainersOptions { all: true, ..Default::default() })),
-            api.list_networks(None),
-            api.list_volumes(None::<ListVolumesOptions>),
-        )
-        .doing("list its containers, networks and volumes")?;
+        let list = || api.list_containers(Some(ListContainersOptions { all: true, ..Default::default() }));
+        // For a moment after any container ends, Podman gives it a state that Docker's API lacks.
+        let containers = async {
+            for _ in 0..50 {
+                match list().await {
+                    Err(bollard::errors::Error::JsonDataError { .. }) if self.is_podman => {
+                        tokio::time::sleep(CONFLICT_PAUSE).await
+                    }
+                    listed => return listed,
+                }
+            }
+            list().await
+        };
+        let (containers, networks, volumes) =
+            futures::try_join!(containers, api.list_networks(None), api.list_volumes(None::<ListVolumesOptions>),)
+                .doing("list its containers, networks and volumes")?;
         Ok((containers, networks, volumes.volumes.unwrap_or_default()))
     }
 

@@ -1,13 +1,14 @@
 //! Logging in: by password if there is one, then by key files, then by the agent's keys.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
 use kw_spec::Secret;
 use russh::client::{AuthResult, Handle, KeyboardInteractiveAuthResponse as Reply};
+use russh::keys::agent::AgentIdentity;
 use russh::keys::agent::client::AgentClient;
-use russh::keys::{PrivateKey, PrivateKeyWithHashAlg, load_secret_key};
+use russh::keys::{PrivateKey, PrivateKeyWithHashAlg, load_public_key, load_secret_key};
 use russh::{Error, MethodKind};
 
 use super::Keyring;
@@ -43,7 +44,7 @@ pub async fn log_in(
                 Err(error) => attempt.tried.push(format!("{} (unreadable: {error})", path.display())),
             }
         }
-        attempt.agent().await
+        attempt.agent(&hop.key_files).await
     };
     let mut outcome = tokio::time::timeout(PATIENCE, without_asking).await.unwrap_or(Err(Error::ConnectionTimeout));
     // The agent may hold these very keys, so their passphrases are asked for last.
@@ -104,19 +105,26 @@ impl Attempt<'_> {
             .success())
     }
 
-    async fn agent(&mut self) -> Result<bool, Error> {
+    /// The keys of `files` go first, as in OpenSSH, since a server allows only six tries.
+    async fn agent(&mut self, files: &[PathBuf]) -> Result<bool, Error> {
         let Ok(mut agent) = AgentClient::connect_env().await else { return Ok(false) };
         self.tried.push("ssh-agent's keys".to_owned());
-        for identity in agent.request_identities().await.unwrap_or_default() {
+        let public =
+            |path: &PathBuf| load_public_key(path.with_added_extension("pub")).or_else(|_| load_public_key(path));
+        let named: Vec<_> = files.iter().flat_map(public).collect();
+        let mut identities = agent.request_identities().await.unwrap_or_default();
+        identities.sort_by_key(|own| named.iter().all(|key| key.key_data() != own.public_key().key_data()));
+        for identity in identities {
             let key = identity.public_key().into_owned();
             let hash =
                 if key.algorithm().is_rsa() { self.handle.best_supported_rsa_hash().await?.flatten() } else { None };
-            if self
-                .handle
-                .authenticate_publickey_with(self.user, key, hash, &mut agent)
-                .await
-                .is_ok_and(|result| result.success())
-            {
+            let outcome = match identity {
+                AgentIdentity::Certificate { certificate, .. } => {
+                    self.handle.authenticate_certificate_with(self.user, certificate, hash, &mut agent).await
+                }
+                _ => self.handle.authenticate_publickey_with(self.user, key, hash, &mut agent).await,
+            };
+            if outcome.is_ok_and(|result| result.success()) {
                 return Ok(true);
             }
         }

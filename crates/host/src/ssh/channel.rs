@@ -34,6 +34,17 @@ impl Drop for Running {
     }
 }
 
+/// A hardened server allows fewer sessions at once than we use, so one that it refuses waits for others to end.
+async fn open_session(session: &Session) -> std::result::Result<russh::Channel<russh::client::Msg>, russh::Error> {
+    for _ in 0..1000 {
+        match session.handle.channel_open_session().await {
+            Err(russh::Error::ChannelOpenFailure(_)) => tokio::time::sleep(std::time::Duration::from_millis(300)).await,
+            opened => return opened,
+        }
+    }
+    session.handle.channel_open_session().await
+}
+
 pub async fn start(
     host: &str,
     session: &Session,
@@ -42,7 +53,7 @@ pub async fn start(
     permit: Option<OwnedSemaphorePermit>,
 ) -> Result<Process> {
     let open = async {
-        let channel = session.handle.channel_open_session().await?;
+        let channel = open_session(session).await?;
         if let Some(size) = terminal {
             channel.request_pty(false, "xterm", size.columns.into(), size.rows.into(), 0, 0, &[]).await?;
         }

@@ -5,12 +5,17 @@ use std::time::Duration;
 
 use kw_spec::Secret;
 use russh::client::{self, Config, Handle};
-use russh::keys::{Algorithm, HashAlg, PublicKey, PublicKeyOrCertificate, known_hosts};
+use russh::keys::{Algorithm, HashAlg, PublicKey, PublicKeyOrCertificate};
 use russh::{Preferred, cipher};
+use tokio::sync::Semaphore;
 
+use super::known_hosts::{self, Listed};
 use super::route::{self, Hop};
 use super::{Keyring, Target, authenticate};
 use crate::{Connection, Error, Result};
+
+/// Many hosts share a jump host, and sshd starts to drop connections when ten have yet to log in.
+static AT_JUMP_HOSTS: Semaphore = Semaphore::const_new(8);
 
 pub struct Session {
     pub handle: Handle<KeyCheck>,
@@ -22,8 +27,8 @@ pub struct Session {
 
 pub struct KeyCheck {
     name: String,
-    /// Empty on first use.
-    expected: Vec<PublicKey>,
+    /// It has no keys on first use.
+    expected: Listed,
     keyring: Arc<Keyring>,
 }
 
@@ -31,6 +36,8 @@ pub struct KeyCheck {
 pub enum Failure {
     #[error("its host key has changed to {0}")]
     KeyChanged(String),
+    #[error("{0}")]
+    KnownHosts(String),
     #[error(transparent)]
     Ssh(#[from] russh::Error),
 }
@@ -43,8 +50,12 @@ impl client::Handler for KeyCheck {
             PublicKeyOrCertificate::PublicKey { key, .. } => key.key_data(),
             PublicKeyOrCertificate::Certificate(certificate) => certificate.public_key(),
         };
-        if !self.expected.is_empty() && self.expected.iter().all(|known| known.key_data() != key) {
-            return Err(Failure::KeyChanged(key.fingerprint(HashAlg::Sha256).to_string()));
+        let (is_it, fingerprint) = (|known: &PublicKey| known.key_data() == key, key.fingerprint(HashAlg::Sha256));
+        if self.expected.revoked.iter().any(is_it) {
+            return Err(Failure::KnownHosts(format!("known_hosts marks its key {fingerprint} as revoked")));
+        }
+        if !self.expected.keys.is_empty() && !self.expected.keys.iter().any(is_it) {
+            return Err(Failure::KeyChanged(fingerprint.to_string()));
         }
         let text = PublicKey::from(key.clone()).to_openssh().map_err(russh::Error::from)?;
         self.keyring.host_keys.lock().expect("never held across a panic").insert(self.name.clone(), text);
@@ -64,6 +75,7 @@ pub async fn connect(target: &Target, keyring: &Arc<Keyring>) -> Result<Session>
     let mut handles: Vec<Handle<KeyCheck>> = Vec::new();
     for (index, hop) in hops.iter().enumerate() {
         let is_target = index + 1 == hops.len();
+        let _turn = if is_target { None } else { AT_JUMP_HOSTS.acquire().await.ok() };
         let at = if is_target { String::new() } else { format!("at the jump host {}, ", hop.host) };
         // A jump host that is down says nothing of whether the host behind it is dead.
         let unreachable = |reason: String| match is_target {
@@ -79,7 +91,7 @@ pub async fn connect(target: &Target, keyring: &Arc<Keyring>) -> Result<Session>
             Err(Failure::Ssh(error @ russh::Error::ChannelOpenFailure(_))) => {
                 return Err(unreachable(error.to_string()));
             }
-            Err(Failure::Ssh(error)) => {
+            Err(error @ (Failure::Ssh(_) | Failure::KnownHosts(_))) => {
                 return Err(refused(format!("{at}{error}"), format!("check that `ssh {}` works from here", hop.host)));
             }
             Err(changed) => {
@@ -121,16 +133,14 @@ async fn greet(
         }
     };
     // Before we have a key of our own for it, the user's `known_hosts` is the authority.
-    let expected: Vec<PublicKey> = match keyring.known().get(&hop.key_name()) {
-        Some(text) => vec![PublicKey::from_openssh(text).map_err(russh::Error::from)?],
-        None => known_hosts::known_host_keys(&hop.host, hop.port)
-            .unwrap_or_default()
-            .into_iter()
-            .map(|(_, key)| key)
-            .collect(),
+    let expected = match keyring.known().get(&hop.key_name()) {
+        Some(text) => {
+            Listed { keys: vec![PublicKey::from_openssh(text).map_err(russh::Error::from)?], revoked: Vec::new() }
+        }
+        None => known_hosts::listed(&hop.host, hop.port).map_err(Failure::KnownHosts)?,
     };
     let check = KeyCheck { name: hop.key_name(), expected, keyring: keyring.clone() };
-    client::connect_stream(Arc::new(config(&check.expected)), stream, check).await
+    client::connect_stream(Arc::new(config(&check.expected.keys)), stream, check).await
 }
 
 fn config(known: &[PublicKey]) -> Config {

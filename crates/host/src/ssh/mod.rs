@@ -3,6 +3,7 @@
 mod authenticate;
 mod channel;
 mod connect;
+mod known_hosts;
 mod route;
 
 use std::collections::BTreeMap;

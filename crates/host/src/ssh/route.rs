@@ -28,30 +28,51 @@ pub fn hops(target: &Target) -> Result<Vec<Hop>, String> {
     hops_by(target, &String::from_utf8_lossy(&text)).map_err(|reason| format!("{}: {reason}", path.display()))
 }
 
-fn hops_by(target: &Target, config: &str) -> Result<Vec<Hop>, String> {
-    // The parser knows no `Match`, and would give such a block's settings to the host before it.
-    let is_match = |line: &str| line.split_whitespace().next().is_some_and(|word| word.eq_ignore_ascii_case("match"));
-    let lines = config
-        .trim_start_matches('\u{FEFF}')
-        .lines()
-        .map(|line| if is_match(line) { "Host match.invalid" } else { line });
+/// The parser refuses values that ssh takes, such as `AddKeysToAgent confirm`, so it sees only the settings that we use.
+fn parse(config: &str) -> Result<SshConfig, String> {
+    const USED: [&str; 7] = ["host", "hostname", "identityfile", "include", "port", "proxyjump", "user"];
+    let lines = config.trim_start_matches('\u{FEFF}').lines().filter_map(|line| {
+        let keyword = line.trim_start().split([' ', '\t', '=']).next()?.to_ascii_lowercase();
+        // It knows no `Match`, and would give such a block's settings to the host before it.
+        if keyword == "match" { Some("Host match.invalid") } else { USED.contains(&keyword.as_str()).then_some(line) }
+    });
     let text = lines.collect::<Vec<_>>().join("\n");
     let rules = ParseRule::ALLOW_UNKNOWN_FIELDS | ParseRule::ALLOW_UNSUPPORTED_FIELDS;
-    let config = SshConfig::default().parse(&mut text.as_bytes(), rules).map_err(|error| error.to_string())?;
+    SshConfig::default().parse(&mut text.as_bytes(), rules).map_err(|error| error.to_string())
+}
 
-    let settings = config.query(&target.host);
-    let jumps =
-        target.jump.clone().or_else(|| settings.proxy_jump.as_ref().map(|jumps| jumps.join(","))).unwrap_or_default();
-    let mut hops = Vec::new();
-    for jump in jumps.split(',').map(str::trim).filter(|jump| !jump.is_empty() && *jump != "none") {
-        let (user, place) = jump.rsplit_once('@').map_or((None, jump), |(user, place)| (Some(user.to_owned()), place));
-        let (host, port) = place.split_once(':').map_or((place, None), |(host, port)| (host, Some(port)));
-        let port = port.map(str::parse).transpose().map_err(|_| format!("the jump host {jump} has a bad port"))?;
-        let own = Target { host: host.to_owned(), user, port, key_file: target.key_file.clone(), ..Target::default() };
-        hops.push(hop(&own, config.query(host), || std::env::var("USER").ok()));
+fn hops_by(target: &Target, config: &str) -> Result<Vec<Hop>, String> {
+    let config = parse(config)?;
+    let jumps_to = |host: &str| config.query(host).proxy_jump.unwrap_or_default().join(",");
+    let mut hops = vec![hop(target, config.query(&target.host), || None)];
+    // From the target backwards. The first of a list may have jump hosts of its own.
+    let mut list = target.jump.clone().unwrap_or_else(|| jumps_to(&target.host));
+    while !list.is_empty() {
+        let mut before = String::new();
+        for jump in list.rsplit(',').map(str::trim).filter(|jump| !jump.is_empty() && *jump != "none") {
+            let own = Target { key_file: target.key_file.clone(), ..jump_host(jump)? };
+            let next = hop(&own, config.query(&own.host), || std::env::var("USER").ok());
+            // Under `Host *`, a jump host is its own.
+            if hops[1..].contains(&next) {
+                before.clear();
+                continue;
+            }
+            hops.push(next);
+            before = jumps_to(&own.host);
+        }
+        list = before;
     }
-    hops.push(hop(target, settings, || None));
+    hops.reverse();
     Ok(hops)
+}
+
+/// From `[ssh://][USER@]HOST[:PORT]`.
+fn jump_host(text: &str) -> Result<Target, String> {
+    let rest = text.trim_start_matches("ssh://");
+    let (user, place) = rest.rsplit_once('@').map_or((None, rest), |(user, place)| (Some(user.to_owned()), place));
+    let (host, port) = place.split_once(':').map_or((place, None), |(host, port)| (host, Some(port)));
+    let port = port.map(str::parse).transpose().map_err(|_| format!("the jump host {text} has a bad port"))?;
+    Ok(Target { host: host.to_owned(), user, port, ..Target::default() })
 }
 
 fn hop(target: &Target, settings: HostParams, usual_user: fn() -> Option<String>) -> Hop {
@@ -81,5 +102,12 @@ mod tests {
         let hops = hops_by(&target, config).unwrap();
         let shown: Vec<_> = hops.iter().map(|hop| format!("{}@{}", hop.user, hop.key_name())).collect();
         assert_eq!(shown, ["me@192.0.2.1:2222", "admin@db.example:22"]);
+    }
+
+    #[test]
+    fn jump_hosts_have_their_own_and_unused_settings_do_no_harm() {
+        let config = "Host db\n ProxyJump a,b\n ConnectTimeout 10s\nHost *\n AddKeysToAgent confirm\n ProxyJump ssh://outer:2222\n";
+        let hops = hops_by(&Target { host: "db".to_owned(), ..Target::default() }, config).unwrap();
+        assert_eq!(hops.iter().map(Hop::key_name).collect::<Vec<_>>(), ["outer:2222", "a:22", "b:22", "db:22"]);
     }
 }
