@@ -64,6 +64,10 @@ pub async fn send(url: &str, request: impl Fn(&Url) -> RequestBuilder) -> Result
         let response = insist(at.as_str(), || request(&at)).await?;
         let next = response.headers().get(LOCATION).and_then(|place| at.join(place.to_str().ok()?).ok());
         match next.filter(|_| response.status().is_redirection()) {
+            Some(next) if at.scheme() == "https" && next.scheme() != "https" => {
+                let reason = format!("it redirects to {}, without TLS", shown(next.as_str()));
+                return Err(Error::Download { url: shown(url), reason });
+            }
             Some(next) => at = next,
             None => return Ok(response),
         }

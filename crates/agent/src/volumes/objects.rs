@@ -81,6 +81,9 @@ impl Identity<'_> {
     ) -> anyhow::Result<PersistentVolume> {
         let asked = claim.spec.as_ref().context("the claim has no spec")?;
         let size = asked.resources.as_ref().and_then(|resources| resources.requests.as_ref()?.get("storage"));
+        // The kubelet tells a CSI driver only the first, which would make the volume read-only for all.
+        let mut modes = asked.access_modes.clone();
+        modes.iter_mut().for_each(|modes| modes.sort_by_key(|mode| mode == "ReadOnlyMany"));
         let mut volume = json!({
             "metadata": {
                 "name": volume_name(claim),
@@ -88,7 +91,7 @@ impl Identity<'_> {
                 "finalizers": [FINALIZER],
             },
             "spec": {
-                "accessModes": asked.access_modes,
+                "accessModes": modes,
                 "capacity": { "storage": size },
                 "claimRef": {
                     "apiVersion": "v1",

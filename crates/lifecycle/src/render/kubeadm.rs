@@ -49,6 +49,9 @@ pub fn documents(view: &NodeView) -> Vec<Value> {
             // kubeadm takes an authority without its key for a control plane that is half made, so point it elsewhere.
             let mut document = common(view.record, view.payload);
             document["certificatesDir"] = json!("/etc/kubernetes/pki/none");
+            // Without this, it refuses a pod subnet that is smaller than its own share for one node.
+            let flags = arguments(view.payload, [("allocate-node-cidrs", "false".to_owned())]);
+            document["controllerManager"] = json!({ "extraArgs": flags });
             document
         }
     };
@@ -259,6 +262,14 @@ pub fn certificate_names(record: &Record) -> BTreeSet<String> {
         .collect()
 }
 
+/// Those that patches add to etcd's certificates.
+pub fn etcd_names(record: &Record) -> Vec<Value> {
+    ["/etcd/local/serverCertSANs", "/etcd/local/peerCertSANs"]
+        .iter()
+        .filter_map(|at| patched_field(record, at))
+        .collect()
+}
+
 pub fn kubelet(view: &NodeView) -> Value {
     // A patch may have replaced all of `authentication`, and kubeadm's own default would be wrong on a worker.
     let mut document = patched_kubelet(view).document;
@@ -347,7 +358,8 @@ impl ApiPhase {
         let input = match self {
             Self::Proxy => json!([patched_proxy(record).document, common(record, payload)]),
             Self::Settings => cluster(record, payload),
-            Self::NodeAccess => Value::Null,
+            // A newer kubeadm may grant more, as 1.33.12 and 1.34.8 do for the API server's access to kubelets.
+            Self::NodeAccess => json!(payload.kubernetes),
         };
         (self.words()[0].to_owned(), Digest::of_value(&input).short())
     }

@@ -147,7 +147,10 @@ impl NodeView<'_> {
                 "/etc/kubernetes/admin.conf",
                 "/etc/kubernetes/scheduler.conf",
             ],
-            inputs: json!(kubeadm::certificate_names(self.record)),
+            inputs: match (kubeadm::certificate_names(self.record), kubeadm::etcd_names(self.record)) {
+                (api, etcd) if etcd.is_empty() => json!(api),
+                both => json!(both),
+            },
             ..Component::new("certificates", Vec::new())
         }
     }

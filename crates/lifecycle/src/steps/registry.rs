@@ -119,8 +119,7 @@ async fn on_any(context: &Context, except: Option<&Node>, work: impl AsyncFn(&Sh
 /// Each goes under its own registry's name, where nodes look for it.
 pub async fn push(context: &Context, supply: Supply, names: &[ImageName], warn: impl Fn(String)) -> Result<()> {
     for name in names {
-        let (image, failure) = supply.fresh_image(name, context.record().architecture).await?;
-        failure.into_iter().for_each(|failure| warn(format!("the store's copy of {name} is used: {failure}")));
+        let image = supply.fresh_image(name, context.record().architecture, &warn).await?;
         let there =
             ImageName { repository: format!("{}/{}", name.registry.as_folder(), name.repository), ..name.clone() };
         on_any(context, None, async |shelf| Ok(shelf.put(&supply.store, image.archive, &there).await?)).await?;

@@ -50,16 +50,20 @@ impl Supply {
         }
     }
 
-    /// For a tag that may have moved. What the store has is used only if the registry fails, which is then returned too.
+    /// For a tag that may have moved. What the store has is used only if the registry fails, with a warning.
     pub async fn fresh_image(
         &self,
         name: &ImageName,
         architecture: Architecture,
-    ) -> Result<(StoredImage, Option<Error>)> {
+        warn: impl Fn(String),
+    ) -> Result<StoredImage> {
         match self.pull(name, architecture).await {
-            Ok(image) => Ok((image, None)),
+            Ok(image) => Ok(image),
             Err(error) => match self.store.made(StoredImage::key(name, architecture)).await? {
-                Some(archive) => Ok((StoredImage { name: name.clone(), archive }, Some(error))),
+                Some(archive) => {
+                    warn(format!("the store's copy of {name} is used: {error}"));
+                    Ok(StoredImage { name: name.clone(), archive })
+                }
                 None => Err(error),
             },
         }

@@ -87,7 +87,15 @@ impl Session {
                 None => request,
             }
         };
-        let response = web::send(url, &request).await?;
+        let mut response = web::send(url, &request).await?;
+        // Some registries challenge only a request that has no token, and just refuse one for another scope.
+        let is_mute = matches!(response.status(), StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN)
+            && !response.headers().contains_key(WWW_AUTHENTICATE)
+            && response.url().origin() == self.base.origin();
+        let is_token = |pass: &mut Pass| matches!(pass, Pass::Bearer(_));
+        if is_mute && self.pass.lock().expect("never held across a panic").take_if(is_token).is_some() {
+            response = web::send(url, &request).await?;
+        }
         // A token is for one repository and one kind of action, and it ends, so any request may need another.
         if response.status() != StatusCode::UNAUTHORIZED || response.url().origin() != self.base.origin() {
             return Ok(response);
@@ -117,7 +125,9 @@ impl Session {
         let asked: Vec<_> = ["service", "scope"].into_iter().filter_map(|name| Some((name, given(name)?))).collect();
         let mut with_query = realm.clone();
         for (name, value) in &asked {
-            with_query.query_pairs_mut().extend_pairs(value.split(' ').map(|one| (name, one)));
+            // Scopes are a list, and a service's name may have spaces.
+            let each = value.split(|letter| letter == ' ' && *name == "scope");
+            with_query.query_pairs_mut().extend_pairs(each.map(|one| (name, one)));
         }
         let request = |at: &Url| match credential.filter(|_| at.origin() == realm.origin()) {
             None => self.client.get(at.clone()),
