@@ -7,12 +7,13 @@ use k8s_openapi::api::core::v1::Node as NodeObject;
 use kw_host::fake::Fake;
 use kw_host::{Machine, Owner, Survey};
 use kw_packages::{Architecture, Payload, Store};
-use kw_spec::{Cluster, Role, Version};
+use kw_spec::{Cluster, Node, Role, Version};
 use kw_state::Home;
 use proptest::test_runner::{Config, RngSeed};
 use serde_json::json;
 
 use crate::observe::{ApiView, Facts, Observed};
+use crate::record::Placement;
 use crate::render::kubeadm::ApiPhase;
 use crate::render::node::NodeView;
 use crate::render::{addons, machines, registration};
@@ -77,29 +78,57 @@ pub fn healthy(control_planes: usize, workers: usize) -> (Record, Observed) {
     record.local.as_mut().unwrap().node_image = Some(payload().node_image());
     record.exported_server = Some(record.server());
     record.nodes.values_mut().for_each(|placed| placed.joined = true);
+    let observed = all_is_well(&record);
+    (record, observed)
+}
 
+/// One of three control planes and many workers on hosts, whose checks have passed.
+pub fn on_hosts(count: usize) -> Record {
+    let mut record = Record { local: None, payload: Some(payload()), ..record(3, 1) };
+    (record.spec.network.pod_subnet, record.nodes) = ("10.128.0.0/9".parse().unwrap(), Default::default());
+    let (pattern, ranges) = (record.spec.nodes[3].clone(), record.spec.network.pod_subnet.subnets(24).unwrap());
+    record
+        .spec
+        .nodes
+        .extend((4..count).map(|number| Node { name: format!("w{number}").parse().unwrap(), ..pattern.clone() }));
+    let addresses = "10.0.0.0/16".parse::<ipnet::Ipv4Net>().unwrap().hosts();
+    for (node, (address, range)) in record.spec.nodes.iter_mut().zip(addresses.zip(ranges)) {
+        node.host = Some(address.into());
+        record.nodes.insert(node.name.clone(), Placement::new(address, range));
+    }
+    record
+}
+
+pub fn all_is_well(record: &Record) -> Observed {
     let (name, payload) = (&record.spec.name, &payload());
     let mut observed = Observed { has_node_image: true, ..Observed::nothing() };
     observed.inventory.networks.insert(machines::network_name(name));
     observed.inventory.volumes.extend(machines::shared_volume_name(&record.spec));
     let mut api = ApiView {
-        phases: ApiPhase::all(&record).map(|phase| phase.mark(&record, payload)).collect(),
+        phases: ApiPhase::all(&record).map(|phase| phase.mark(record, payload)).collect(),
         ..ApiView::default()
     };
     api.addons =
-        addons::objects(&record, payload).iter().map(|object| (object.title(), object.digest().clone())).collect();
+        addons::objects(record, payload).iter().map(|object| (object.title(), object.digest().clone())).collect();
     for node in &record.spec.nodes {
-        let spec = machines::machine(&record, node, &payload.node_image());
-        observed
-            .inventory
-            .machines
-            .insert(spec.name.clone(), Machine { running: true, fingerprint: spec.fingerprint(), stranded: false });
-        observed.inventory.volumes.insert(machines::volume_name(name, &node.name));
+        if node.host.is_none() {
+            let spec = machines::machine(record, node, &payload.node_image());
+            observed
+                .inventory
+                .machines
+                .insert(spec.name.clone(), Machine { running: true, fingerprint: spec.fingerprint(), stranded: false });
+            observed.inventory.volumes.insert(machines::volume_name(name, &node.name));
+        }
 
-        let bare = Facts { installed: payload.folders().into_iter().collect(), ..Facts::default() };
-        let view = NodeView { record: &record, payload, node, facts: &bare };
+        let bare = Facts {
+            installed: payload.folders().into_iter().collect(),
+            member_of: node.host.as_ref().map(|_| record.membership()),
+            ..Facts::default()
+        };
+        let view = NodeView { record, payload, node, facts: &bare };
         let mut components = view.foundations();
         components.push(view.kubelet());
+        components.extend(node.host.iter().flat_map(|_| view.firewall()));
         if node.role == Role::ControlPlane {
             components.extend([view.certificates(), view.etcd(), view.control_plane()]);
         }
@@ -112,11 +141,9 @@ pub fn healthy(control_planes: usize, workers: usize) -> (Record, Observed) {
         observed.nodes.insert(node.name.clone(), Ok(Arc::new(facts)));
 
         let status = serde_json::from_value(json!({ "conditions": [{ "type": "Ready", "status": "True" }] })).unwrap();
-        api.nodes.insert(
-            node.name.to_string(),
-            NodeObject { status, ..registration::updated(&record, node, None).unwrap() },
-        );
+        api.nodes
+            .insert(node.name.to_string(), NodeObject { status, ..registration::updated(record, node, None).unwrap() });
     }
     observed.api = Ok(api);
-    (record, observed)
+    observed
 }

@@ -84,13 +84,7 @@ impl Supply {
                         contents.kubectl.push(Kubectl { version: *version, platform, program });
                     }
                 }
-                Want::Image(name) => {
-                    let (image, failure) = self.fresh_image(name, architecture).await?;
-                    failure
-                        .into_iter()
-                        .for_each(|failure| warn(format!("the store's copy of {name} is used: {failure}")));
-                    contents.images.push(image);
-                }
+                Want::Image(name) => contents.images.push(self.fresh_image(name, architecture, &warn).await?),
             }
         }
         Ok(contents)

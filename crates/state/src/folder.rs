@@ -79,10 +79,6 @@ impl ClusterFolder {
         }
     }
 
-    pub fn journal(&self) -> Result<Vec<Entry>> {
-        Ok(journal::parse(&read_if_present(&self.path.join(JOURNAL))?.unwrap_or_default()))
-    }
-
     /// Takes the cluster's lock for `command`, or fails at once, naming the command that has it.
     pub fn lock(self, command: &str) -> Result<Writer> {
         match Lock::attempt(&self.home.lock_file(self.name.as_str())?, command)? {

@@ -48,6 +48,17 @@ pub enum Install {
         #[command(flatten)]
         change: Change,
     },
+    /// Make links named `kind` and `lima` to this program, under which it has those tools' habits.
+    Links {
+        #[arg(value_name = "DIR")]
+        folder: PathBuf,
+    },
+    /// Write a man page for each command.
+    ManPages {
+        /// Such as ~/.local/share/man/man1
+        #[arg(value_name = "DIR")]
+        folder: PathBuf,
+    },
 }
 
 #[derive(Debug, Args)]

@@ -4,7 +4,7 @@ use kw_lifecycle::{Environment, Error, Intent, Operation, Record, Step, with_lef
 use kw_spec::{Cluster, ClusterName, Node};
 use miette::Result;
 
-use super::files::ClusterFile;
+use super::cluster_file::ClusterFile;
 use super::operate::{self, Consent};
 use crate::cli::Apply;
 use crate::ui::{self, Ui};

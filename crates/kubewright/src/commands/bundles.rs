@@ -7,7 +7,7 @@ use kw_packages::{Access, Bundle, Contents, CrioBundle, Item, Shelf, Supply, Wan
 use kw_spec::Plugin;
 use miette::Result;
 
-use super::files::ClusterFile;
+use super::cluster_file::ClusterFile;
 use super::maintenance::{own_architecture, supply};
 use crate::cli::{ExportBundle, ImportFile, Output};
 use crate::ui::{Ui, count, table};

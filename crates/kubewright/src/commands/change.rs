@@ -7,7 +7,7 @@ use kw_lifecycle::{Environment, Error, ImageSource, Intent, NewNodes};
 use kw_spec::{Cluster, ClusterName, Content};
 use miette::Result;
 
-use super::files::{ClusterFile, surroundings};
+use super::cluster_file::{ClusterFile, surroundings};
 use super::operate::operate;
 use super::{chosen, runtime_named};
 use crate::cli::{Change, CreateCluster, CreateNodes, Destination, How, kind};

@@ -10,7 +10,7 @@ use kw_spec::{Firewall, HostName, Quantity, RegistryPath, Secret, UserName};
 use miette::Result;
 
 use super::chosen;
-use super::files::ClusterFile;
+use super::cluster_file::ClusterFile;
 use crate::cli::Which;
 use crate::ui::Ui;
 

@@ -7,7 +7,7 @@ use kw_spec::ClusterName;
 use miette::Result;
 use tokio::signal::unix::{SignalKind, signal};
 
-use super::files::ClusterFile;
+use super::cluster_file::ClusterFile;
 use super::{apply, chosen, operate};
 use crate::cli::kind::ExportLogs;
 use crate::cli::{Doctor, Focus, Global, How, Output};

@@ -4,7 +4,7 @@ use kw_lifecycle::{Environment, Origin, import_cluster};
 use kw_spec::{Login, Secret};
 use miette::Result;
 
-use super::files::ClusterFile;
+use super::cluster_file::ClusterFile;
 use crate::cli::{ImportCluster, SshFlags};
 use crate::ui::{self, Ui, count};
 

@@ -7,13 +7,15 @@ use miette::Result;
 use serde::Serialize;
 
 use super::change::existing;
-use super::files::ClusterFile;
+use super::cluster_file::ClusterFile;
 use crate::cli::{Install, Output};
 use crate::ui::{Ui, table};
 
-pub async fn install(ui: &Ui, env: Environment, what: Install) -> Result<()> {
+pub async fn install(ui: &Ui, env: impl Fn() -> Result<Environment>, what: Install) -> Result<()> {
     let (intent, change) = match what {
-        Install::Csi(arguments) => return super::storage::install_csi(ui, env, *arguments).await,
+        Install::Csi(arguments) => return super::storage::install_csi(ui, env()?, *arguments).await,
+        Install::Links { folder } => return super::setup::links(ui, &folder),
+        Install::ManPages { folder } => return super::setup::man_pages(ui, &folder),
         Install::Addon { addon, port, node_selector, change } => match (addon.as_str(), port, node_selector.is_empty())
         {
             ("registry", _, true) => (Intent::InstallRegistry(RegistryAddon { port }), change),
@@ -38,7 +40,7 @@ pub async fn install(ui: &Ui, env: Environment, what: Install) -> Result<()> {
             (Intent::InstallNetwork(cni, parameters.unwrap_or_default()), change)
         }
     };
-    existing(ui, env, change.which.given(), intent, change.how).await
+    existing(ui, env()?, change.which.given(), intent, change.how).await
 }
 
 /// The field names are a public interface.

@@ -3,6 +3,7 @@
 mod apply;
 mod bundles;
 mod change;
+mod cluster_file;
 mod config;
 mod doctor;
 mod files;
@@ -15,8 +16,11 @@ mod look;
 mod maintenance;
 mod operate;
 mod reports;
+mod setup;
 mod shell;
 mod storage;
+mod summary;
+mod timings;
 mod upkeep;
 
 use kw_lifecycle::{Environment, Error, ImageSource, Intent, kubeconfig};
@@ -41,6 +45,7 @@ pub async fn run(Cli { global, command, .. }: Cli, ui: &Ui) -> Result<i32> {
         Command::Validate { file, output } => files::validate(ui, &file, output),
         Command::Schema => ui.print(&format!("{:#}\n", kw_spec::schema())),
         Command::Version(output) => look::version(ui, output),
+        Command::Completion { shell } => setup::completion(ui, shell),
 
         Command::Convert { file } => files::convert(ui, &file),
         Command::Create { what: Some(Create::Cluster(arguments)), .. } => {
@@ -57,7 +62,7 @@ pub async fn run(Cli { global, command, .. }: Cli, ui: &Ui) -> Result<i32> {
         Command::Create { what: None, file, template, how } => {
             change::create_either(ui, env()?, &file.unwrap_or_default(), template, how).await
         }
-        Command::Install(what) => install::install(ui, env()?, what).await,
+        Command::Install(what) => install::install(ui, env, what).await,
         Command::Change(Edit::Config(flags)) => config::run(ui, &env()?, *flags),
         Command::Change(Edit::Runtime { runtime, change }) => {
             change::existing(

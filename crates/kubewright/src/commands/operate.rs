@@ -3,17 +3,14 @@
 use std::sync::{Arc, Mutex};
 use std::time::Instant;
 
-use kw_lifecycle::{Environment, Error, Event, Intent, Operation, Plan, Record, Reporter, Step};
-use kw_spec::{ClusterName, Plugin};
+use kw_lifecycle::{Environment, Error, Event, Intent, Operation, Plan, Reporter, Step};
+use kw_spec::ClusterName;
 use miette::Result;
 use serde::Serialize;
 
+use super::timings::{self, Leg, Stopwatch};
 use crate::cli::How;
 use crate::ui::{self, Ui, count};
-
-const NGINX: &str = "it serves the classes traefik and nginx. Of ingress-nginx's annotations, snippets are refused, and those for \
-    ModSecurity, mirroring, tracing, auth caching, ciphers, deny lists, bandwidth limits and rewriting back ends' cookies and \
-    redirects have no effect: docs/ingress.md lists them";
 
 /// The field names are a public interface.
 #[derive(Serialize)]
@@ -24,6 +21,8 @@ pub struct Outcome {
     /// From before the plan ran, and then from its steps.
     pub notices: Vec<String>,
     steps: Vec<Step>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    critical_path: Option<Vec<Leg>>,
     #[serde(skip)]
     pub summary: String,
 }
@@ -51,6 +50,12 @@ impl Outcome {
             };
             step.number += shift;
             self.steps.push(step);
+        }
+        if let Some(path) = &mut self.critical_path {
+            path.extend(next.critical_path.into_iter().flatten().map(|mut leg| {
+                leg.step += shift;
+                leg
+            }));
         }
         self.notices.extend(next.notices);
     }
@@ -111,14 +116,17 @@ pub async fn run_with(
     } else {
         format!("would take {}", count(steps.len(), "step"))
     };
-    let mut outcome = Outcome { cluster: name.clone(), dry_run: how.dry_run, notices, steps, summary };
+    let mut outcome =
+        Outcome { cluster: name.clone(), dry_run: how.dry_run, notices, steps, critical_path: None, summary };
     if how.dry_run {
         return Ok(outcome);
     }
 
     let (board, warnings) = (ui.board(name, &outcome.steps), Arc::new(Mutex::new(Vec::new())));
-    let (show, heard) = (board.reporter(), warnings.clone());
+    let watch = Arc::new(Mutex::new(Stopwatch::since(start)));
+    let (show, heard, timed) = (board.reporter(), warnings.clone(), watch.clone());
     let reporter: Reporter = Arc::new(move |step, event| {
+        timed.lock().expect("never held across a panic").note(step, &event);
         if let Event::Warning(message) = &event {
             heard.lock().expect("never held across a panic").push(message.clone());
         }
@@ -127,70 +135,21 @@ pub async fn run_with(
     let applied = Box::pin(operation.apply(&reporter)).await;
     drop((board, reporter));
     outcome.notices.append(&mut warnings.lock().expect("never held across a panic"));
+    if how.timings {
+        let path =
+            watch.lock().expect("never held across a panic").critical_path(|step| &outcome.steps[step - 1].after);
+        ui.insist(&timings::describe(&path, &outcome.steps));
+        outcome.critical_path = Some(path);
+    }
 
     if applied.as_ref().is_err_and(Error::is_timeout) && !matches!(intent, Intent::Delete { .. } | Intent::Stop) {
         Box::pin(super::doctor::explain_timeout(ui, &env, name)).await;
     }
 
-    let took = format!("{:.1} s", start.elapsed().as_secs_f64());
-    let done = |what: &str| format!("{what} ({took})");
-    outcome.summary = match (applied?, intent) {
-        (None, _) => format!("there is no cluster named {name}"),
-        (Some(_), _) if outcome.steps.is_empty() => outcome.summary,
-        (Some(_), Intent::Stop) => done(&format!("cluster {name} is stopped")),
-        (Some(_), Intent::Delete { forget: true, .. }) => format!("cluster {name} is forgotten"),
-        (Some(_), Intent::Delete { .. }) => done(&format!("cluster {name} is deleted")),
-        (Some(_), Intent::Load { .. }) => done("the images are loaded"),
-        (Some(_), Intent::RemoveNode { node, .. }) => done(&format!("{node} is out of cluster {name}")),
-        (Some(_), Intent::Upgrade { version, .. }) => done(&format!("cluster {name} runs Kubernetes {version}")),
-        (Some(_), Intent::ChangeRuntime(runtime)) => done(&format!("cluster {name} runs on {runtime}")),
-        (Some(_), Intent::ChangeAuditLog(on)) => {
-            done(&format!("the audit log of {name} is {}", if on { "on" } else { "off" }))
-        }
-        (Some(_), Intent::RenewCertificates) => done(&format!("the certificates of {name} are renewed")),
-        (Some(_), Intent::Update(_)) => done(&format!("cluster {name} is updated")),
-        (Some(_), Intent::Backup { .. }) => done(&format!("cluster {name} is backed up")),
-        (Some(_), Intent::InstallClass(class)) => {
-            done(&format!("claims of class {} get a folder in {}:{}", class.name, class.server, class.share))
-        }
-        (Some(_), Intent::DeleteExport { export, .. }) => {
-            done(&format!("{} is no longer exported, and its data is still there", export.path))
-        }
-        (Some(_), Intent::InstallIngress(_)) => {
-            format!("{}\n{NGINX}", done("the ingress controller is on ports 80 and 443 of its nodes"))
-        }
-        (Some(record), _) => state_of(&record, &took),
-    };
+    match applied? {
+        None => outcome.summary = format!("there is no cluster named {name}"),
+        Some(_) if outcome.steps.is_empty() => {}
+        Some(record) => outcome.summary = super::summary::of(intent, &record, start.elapsed()),
+    }
     Ok(outcome)
-}
-
-fn state_of(record: &Record, took: &str) -> String {
-    let (spec, name) = (&record.spec, &record.spec.name);
-    let (state, nodes) =
-        (if spec.network.plugin == Plugin::None { "up" } else { "ready" }, count(spec.nodes.len(), "node"));
-    let mut lines = vec![format!(
-        "cluster {name} is {state} ({took}): Kubernetes {}, {nodes}, kubectl context {}",
-        spec.kubernetes_version,
-        record.context_name()
-    )];
-    if !spec.is_local() {
-        let capacity = spec.pod_capacity();
-        lines.push(format!(
-            "its pod subnet has room for {} nodes of {} pods",
-            capacity.nodes(),
-            capacity.pods_per_node()
-        ));
-    }
-    if spec.network.plugin == Plugin::None {
-        lines.push(format!("it has no pod network, so its nodes are NotReady: `kubewright install overlay {name} -c builtin` installs ours, and `get overlay` lists others"));
-    }
-    if let Some(address) = record.registry_address() {
-        let login = if spec.is_local() {
-            ""
-        } else {
-            "; its login and its authority are in Secret kubewright-registry of kube-system"
-        };
-        lines.push(format!("push images to {address}/NAME, and pods can use the same name{login}"));
-    }
-    lines.join("\n")
 }

@@ -25,7 +25,7 @@ fn server_path(path: &Path) -> Result<ServerPath> {
 
 /// A local cluster's shared folder has the same path in its nodes as here.
 fn from_here(path: &Path) -> Result<ServerPath> {
-    server_path(&super::files::surroundings(None)?.absolute(path))
+    server_path(&super::cluster_file::surroundings(None)?.absolute(path))
 }
 
 pub async fn create_export(ui: &Ui, env: Environment, arguments: CreateExport) -> Result<()> {
@@ -163,7 +163,7 @@ pub async fn install_csi(ui: &Ui, mut env: Environment, arguments: InstallCsi) -
         let class = NfsClass { name: class, server, share, mount_options, parameters: parameter.into_iter().collect() };
         return existing(ui, env, change.which.given(), Intent::InstallClass(class), change.how).await;
     }
-    let How { dry_run, serial, output } = change.how;
+    let How { dry_run, serial, output, .. } = change.how;
     env.serial = serial.map(usize::from);
     let plugin = NomadPlugin { id: plugin_id, server, share, mount_options, login: login(ssh) };
     let plan = plugin.plan(&env, dry_run).await?;

@@ -7,7 +7,7 @@ use kw_spec::{ClusterName, LabelEdit, Secret};
 use kw_state::backup::{Keys, Seal};
 use miette::Result;
 
-use super::files::ClusterFile;
+use super::cluster_file::ClusterFile;
 use super::operate::operate;
 use super::{chosen, fleet, look};
 use crate::cli;

@@ -78,6 +78,11 @@ impl Ui {
         }
     }
 
+    /// Lines that were asked for, so even `-q` shows them.
+    pub fn insist(&self, lines: &str) {
+        lines.lines().for_each(|line| say(&format!("{}{line}", self.prefix)));
+    }
+
     pub fn warn(&self, message: &str) {
         warn(&format!("{}{message}", self.prefix));
     }

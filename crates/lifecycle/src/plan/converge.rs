@@ -52,7 +52,7 @@ struct Track<'a> {
 
 impl<'a> Track<'a> {
     fn lacks(&self, component: fn(&NodeView<'a>) -> Component) -> bool {
-        self.view.is_none_or(|view| component(&view).change(view.facts) != Change::None)
+        any_changed(self.view, |view| vec![component(view)])
     }
 
     fn start_kubelet(&mut self, plan: &mut Plan, after: &[&After]) {
@@ -152,8 +152,10 @@ pub(super) fn view_of<'a>(record: &'a Record, observed: &'a Observed, node: &'a 
     })
 }
 
-fn any_changed(view: NodeView, components: Vec<Component>) -> bool {
-    components.iter().any(|component| component.change(view.facts) != Change::None)
+/// Rendering is most of the planner's work, and a node that we have never written to needs none.
+fn any_changed<'a>(view: Option<NodeView<'a>>, components: impl Fn(&NodeView<'a>) -> Vec<Component>) -> bool {
+    let marked = view.filter(|view| !view.facts.marks.is_empty());
+    marked.is_none_or(|view| components(&view).iter().any(|component| component.change(view.facts) != Change::None))
 }
 
 /// Another project's pod network, and the ingress add-on. A member that is stopped is taken to have its images still.
@@ -194,14 +196,8 @@ fn prepare<'a>(
     let claimed = plan.add_if(unclaimed, Action::ClaimHost, on, &[&booted]);
     let installed =
         plan.add_if(view.is_none_or(|view| !view.has_programs()), Action::InstallPrograms, on, &[&claimed, packages]);
-    let guarded = plan.add_if(
-        is_host && view.is_none_or(|view| any_changed(view, view.firewall())),
-        Action::Firewall,
-        on,
-        &[&installed],
-    );
-    let configured =
-        plan.add_if(view.is_none_or(|view| any_changed(view, view.foundations())), Action::Configure, on, &[&guarded]);
+    let guarded = plan.add_if(is_host && any_changed(view, NodeView::firewall), Action::Firewall, on, &[&installed]);
+    let configured = plan.add_if(any_changed(view, NodeView::foundations), Action::Configure, on, &[&guarded]);
     let prepared = plan.add_if(
         view.is_none_or(|view| view.lacks_images() || view.lacks_extras() || view.has_packed_images()),
         Action::InstallImages,

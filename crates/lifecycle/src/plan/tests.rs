@@ -138,3 +138,23 @@ proptest! {
         prop_assert!(!creating || founders <= 1);
     }
 }
+
+#[test]
+#[ignore = "a benchmark: run scripts/bench planning"]
+fn five_thousand_hosts() {
+    let measure = |title: &str, record: &Record, observed: &Observed| {
+        let start = std::time::Instant::now();
+        let steps = converge(record, observed).steps.len();
+        let status = std::fs::read_to_string("/proc/self/status").unwrap_or_default();
+        let peak = status.lines().find_map(|line| line.strip_prefix("VmHWM:")).unwrap_or_default().trim();
+        println!("{title}: {steps} steps in {:.2} s; peak memory {peak}", start.elapsed().as_secs_f64());
+        steps
+    };
+    let mut record = testing::on_hosts(5000);
+    let nodes = record.nodes.keys().map(|name| (name.clone(), Ok(Arc::default()))).collect();
+    assert!(measure("creating 5,000 bare hosts", &record, &Observed { nodes, ..Observed::nothing() }) > 5000 * 8);
+
+    record.nodes.values_mut().for_each(|placed| placed.joined = true);
+    (record.stage, record.exported_server) = (crate::Stage::Created, Some(record.server()));
+    assert_eq!(measure("applying an unchanged file to them", &record, &testing::all_is_well(&record)), 0);
+}

@@ -1,0 +1,49 @@
+//! What makes this program at home on a machine: links, completions and man pages.
+
+use std::path::{Path, PathBuf};
+
+use clap::CommandFactory;
+use clap_complete::Shell;
+use kw_lifecycle::Error;
+use miette::Result;
+
+use crate::cli::Cli;
+use crate::ui::Ui;
+
+const LINKS: [&str; 2] = ["kind", "lima"];
+
+/// For the name that this program was started by, so that a link gets its own.
+pub fn completion(ui: &Ui, shell: Shell) -> Result<()> {
+    let started = PathBuf::from(std::env::args_os().next().unwrap_or_default());
+    let name = LINKS.into_iter().find(|link| started.ends_with(link)).unwrap_or("kubewright");
+    let mut script = Vec::new();
+    clap_complete::generate(shell, &mut Cli::command(), name, &mut script);
+    ui.print(&String::from_utf8_lossy(&script))
+}
+
+pub fn man_pages(ui: &Ui, folder: &Path) -> Result<()> {
+    let written = std::fs::create_dir_all(folder).and_then(|()| clap_mangen::generate_to(Cli::command(), folder));
+    written.map_err(kw_state::Error::io("write", folder))?;
+    ui.tell(&format!("the man pages are in {}", folder.display()));
+    Ok(())
+}
+
+/// Makes both or neither. The real `kind`, and Lima's `lima`, are never replaced.
+pub fn links(ui: &Ui, folder: &Path) -> Result<()> {
+    let own = std::env::current_exe().and_then(std::fs::canonicalize);
+    let own = own.map_err(kw_state::Error::io("find", Path::new("this program")))?;
+    let links = LINKS.map(|name| folder.join(name));
+    // One to another copy of this program is ours too, even if that copy is gone.
+    let is_ours = |link: &Path| link.read_link().is_ok_and(|target| target.file_name() == own.file_name());
+    if let Some(taken) = links.iter().find(|link| link.symlink_metadata().is_ok() && !is_ours(link)) {
+        let message = format!("{} is another program, so no link was made", taken.display());
+        return Err(Error::refused(message, "move it away, or name a folder that comes earlier in PATH").into());
+    }
+    std::fs::create_dir_all(folder).map_err(kw_state::Error::io("create", folder))?;
+    for link in &links {
+        let removed = if is_ours(link) { std::fs::remove_file(link) } else { Ok(()) };
+        removed.and_then(|()| std::os::unix::fs::symlink(&own, link)).map_err(kw_state::Error::io("create", link))?;
+        ui.tell(&format!("{} leads to {}", link.display(), own.display()));
+    }
+    Ok(())
+}
