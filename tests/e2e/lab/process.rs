@@ -106,6 +106,20 @@ impl Background {
         Ok(kill_process(Pid::from_child(&self.child), signal)?)
     }
 
+    /// Whether it succeeded, if it has ended by then.
+    pub fn outcome_within(&mut self, limit: Duration) -> Result<Option<bool>> {
+        let start = std::time::Instant::now();
+        while self.child.try_wait()?.is_none() && start.elapsed() < limit {
+            std::thread::sleep(Duration::from_millis(100));
+        }
+        Ok(self.child.try_wait()?.map(|status| status.success()))
+    }
+
+    /// The lines that nobody has waited for.
+    pub fn unread(&self) -> Vec<String> {
+        self.lines.try_iter().collect()
+    }
+
     pub fn status(mut self) -> Result<Option<i32>> {
         Ok(self.child.wait()?.code())
     }

@@ -10,7 +10,11 @@ use tempfile::TempDir;
 use super::{Run, is_sealed, scratch, tool};
 
 #[derive(Clone)]
-pub struct User(Arc<TempDir>, Vec<(&'static str, String)>);
+pub struct User {
+    home: Arc<TempDir>,
+    variables: Vec<(&'static str, String)>,
+    program: PathBuf,
+}
 
 /// A copy of the filled store, so that the lab's root leaves nothing in the real one.
 static STORE: LazyLock<PathBuf> = LazyLock::new(|| {
@@ -38,12 +42,17 @@ pub fn program() -> PathBuf {
 
 impl User {
     pub fn new() -> Result<Self> {
-        Ok(Self(Arc::new(tempfile::tempdir_in(scratch())?), Vec::new()))
+        Ok(Self { home: Arc::new(tempfile::tempdir_in(scratch())?), variables: Vec::new(), program: program() })
+    }
+
+    /// In place of the one that was built beside the tests.
+    pub fn use_program(&mut self, program: PathBuf) {
+        self.program = program;
     }
 
     /// In the environment of all that they run from now on.
     pub fn set(&mut self, variable: &'static str, value: impl ToString) {
-        self.1.push((variable, value.to_string()));
+        self.variables.push((variable, value.to_string()));
     }
 
     pub fn with_empty_store() -> Result<Self> {
@@ -63,7 +72,7 @@ impl User {
     }
 
     pub fn home(&self) -> &Path {
-        self.0.path()
+        self.home.path()
     }
 
     pub fn path(&self, name: &str) -> PathBuf {
@@ -82,12 +91,12 @@ impl User {
 
     /// kubewright, with arguments that hold no spaces. Add others with `arg`.
     pub fn kubewright(&self, arguments: &str) -> Command {
-        self.command(&program(), arguments)
+        self.command(&self.program, arguments)
     }
 
     /// The same, through a link named `kind`.
     pub fn kind(&self, arguments: &str) -> Command {
-        let _ = std::os::unix::fs::symlink(program(), self.path("kind"));
+        let _ = std::os::unix::fs::symlink(&self.program, self.path("kind"));
         self.command(&self.path("kind"), arguments)
     }
 
@@ -106,7 +115,7 @@ impl User {
                 .env("DOCKER_HOST", "unix:///nonexistent/docker.sock")
                 .env("KUBEWRIGHT_MIRRORS", "*=http://127.0.0.1:1"),
         };
-        command.envs(self.1.clone());
+        command.envs(self.variables.clone());
         command
     }
 }

@@ -23,7 +23,12 @@ pub fn renewed() -> Result<()> {
         "like 10 more",
         "renew cert main"
     );
-    cluster.kubewright("renew cert").ok()?;
+    let outcome = cluster.kubewright("renew cert --timings -o json").json()?;
+    let path = outcome["criticalPath"].as_array().filter(|path| !path.is_empty()).context("no critical path")?;
+    for pair in path.windows(2) {
+        let step = &outcome["steps"][pair[1]["step"].as_u64().context("no step")? as usize - 1];
+        ensure!(step["after"].as_array().is_some_and(|after| after.contains(&pair[0]["step"])), "no chain: {outcome}");
+    }
     ensure!(server()? != before, "the API server was not restarted");
     ensure!(
         !eventually("it is healthy", || cluster.kubewright("status").ok())?.contains("the certificate"),

@@ -31,7 +31,7 @@ pub fn found() -> Result<()> {
 }
 
 /// Pods on two nodes write one file of a shared volume. `read` gives that file.
-fn main_job(cluster: &Cluster, read: impl Fn() -> Result<String>) -> Result<()> {
+pub fn main_job(cluster: &Cluster, read: impl Fn() -> Result<String>) -> Result<()> {
     cluster.kubectl("apply -f").arg(repository().join("examples/shared-volume")).ok()?;
     cluster.kubectl("wait --for=condition=complete --timeout=150s job/writers").ok()?;
     let lines = read()?;

@@ -3,46 +3,19 @@
 use anyhow::{Result, ensure};
 use serde_json::{Value, json};
 
-use crate::lab::{BUSYBOX, Cluster, Run, User, eventually, hosts, outside, retire_common_cluster, tool};
+use crate::lab::{Cluster, Run, User, eventually, hosts, outside, retire_common_cluster, tool};
 use crate::{mentions, same};
 
 const NAME: &str = "shop.example";
 
-/// An application in one namespace, and in another the Ingress with the user's certificate, which leads to it by
-/// an ExternalName. It serves the folder `cookies` that `adjust` gives it under `/www`.
-pub fn deploy_shop(cluster: &Cluster, class: &str, adjust: impl FnOnce(&mut Value)) -> Result<()> {
-    let labels = json!({ "app": "cookies" });
-    let serve = "mkdir -p /www/cookies; [ -e /www/cookies/index.html ] || echo plain >/www/cookies/index.html; exec httpd -f -p 8080 -h /www";
-    let probe = json!({ "httpGet": { "path": "/cookies/", "port": 8080 }, "periodSeconds": 1 });
-    let container =
-        json!({ "name": "main", "image": BUSYBOX, "command": ["sh", "-c", serve], "readinessProbe": probe });
-    let mut pod = json!({ "terminationGracePeriodSeconds": 0, "containers": [container] });
-    adjust(&mut pod);
-    let object = |version: &str, kind: &str, namespace: &str, spec: Value| json!({ "apiVersion": version, "kind": kind, "metadata": { "name": "cookies", "namespace": namespace }, "spec": spec });
-    let backend = json!({ "service": { "name": "cookies", "port": { "number": 80 } } });
-    let rule = json!({ "host": NAME, "http": { "paths": [{ "path": "/cookies", "pathType": "Prefix", "backend": backend }] } });
-    let ingress =
-        json!({ "ingressClassName": class, "tls": [{ "hosts": [NAME], "secretName": "shop" }], "rules": [rule] });
-    let elsewhere =
-        json!({ "type": "ExternalName", "externalName": "cookies.apps.svc.cluster.local", "ports": [{ "port": 80 }] });
-    let template = json!({ "metadata": { "labels": labels }, "spec": pod });
-    let items = [
-        object("apps/v1", "Deployment", "apps", json!({ "selector": { "matchLabels": labels }, "template": template })),
-        object("v1", "Service", "apps", json!({ "selector": labels, "ports": [{ "port": 80, "targetPort": 8080 }] })),
-        object("v1", "Service", "front", elsewhere),
-        object("networking.k8s.io/v1", "Ingress", "front", ingress),
-    ];
+/// The example's application and Ingress, with the user's certificate.
+pub fn deploy_shop(cluster: &Cluster, class: &str) -> Result<()> {
+    let manifests = include_str!("../../../examples/kind-ingress/shop.yaml");
+    cluster.kubectl("apply -f -").given(manifests.replace("ClassName: nginx", &format!("ClassName: {class}")))?;
     let request =
         format!("openssl req -x509 -newkey rsa:2048 -nodes -days 2 -subj /CN={NAME} -addext subjectAltName=DNS:{NAME}");
     tool(&format!("{request} -keyout shop.key -out shop.crt")).current_dir(cluster.user.home()).ok()?;
-    for command in [
-        "create namespace apps",
-        "create namespace front",
-        "create secret tls shop -n front --cert shop.crt --key shop.key",
-    ] {
-        cluster.kubectl(command).ok()?;
-    }
-    cluster.apply(&json!({ "apiVersion": "v1", "kind": "List", "items": items }))
+    cluster.kubectl("create secret tls shop -n front --cert shop.crt --key shop.key").ok().map(drop)
 }
 
 /// Over HTTPS, trusting only the user's certificate.
@@ -89,7 +62,9 @@ pub fn on_hosts() -> Result<()> {
     let theirs = json!({ "controller": "k8s.io/ingress-nginx" });
     cluster.apply(&json!({ "apiVersion": "networking.k8s.io/v1", "kind": "IngressClass", "metadata": { "name": "nginx" }, "spec": theirs }))?;
     mentions!(cluster.kubewright("install addon ingress").says(0)?, "IngressClass nginx is k8s.io/ingress-nginx's");
-    deploy_shop(&cluster, "traefik", |pod| pod["nodeSelector"] = json!({ "kubernetes.io/hostname": second.name }))?;
+    second.console("install -D /dev/stdin /home/stores/cookies/index.html").given("plain")?;
+    cluster.kubectl(&format!("label node {} apps-node=true", second.name)).ok()?;
+    deploy_shop(&cluster, "traefik")?;
     for host in [&second, &third] {
         await_shop(&user, &format!("{}:443", host.address), "plain")?;
     }

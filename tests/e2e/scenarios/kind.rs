@@ -12,7 +12,7 @@ use crate::lab::{
 };
 use crate::{mentions, same};
 
-const GUIDE: &str = include_str!("guide.yaml");
+const GUIDE: &str = include_str!("../../../examples/kind-ingress/kind.yaml");
 const PAGE: &str = "from the host";
 
 /// A controller on the ingress node, and an application on the apps node that reads a folder of the host.
@@ -22,12 +22,7 @@ fn shop(file: &str) -> Result<Cluster> {
     cluster.user.write("stores/cookies/index.html", PAGE)?;
     cluster.user.write("kind.yaml", file)?;
     mentions!(cluster.user.kind("create cluster --config kind.yaml --wait 5m").says(0)?, "context kind-kind");
-    deploy_shop(&cluster, "nginx", |pod| {
-        pod["nodeSelector"] = json!({ "apps-node": "true" });
-        pod["volumes"] =
-            json!([{ "name": "store", "hostPath": { "path": "/home/stores/cookies", "type": "Directory" } }]);
-        pod["containers"][0]["volumeMounts"] = json!([{ "name": "store", "mountPath": "/www/cookies" }]);
-    })?;
+    deploy_shop(&cluster, "nginx")?;
     mentions!(cluster.user.kind("install addon ingress --node-selector ingress-node=true").says(0)?, "no effect");
     answers(&cluster).map(|()| cluster)
 }

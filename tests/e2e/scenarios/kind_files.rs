@@ -14,13 +14,15 @@ pub fn corpus() -> Option<PathBuf> {
     std::env::var_os("KUBEWRIGHT_TEST_KIND_FILES").map(PathBuf::from).filter(|folder| folder.is_dir())
 }
 
+const GUIDE: &str = include_str!("../../../examples/kind-ingress/kind.yaml");
+
 pub fn as_people_save_them() -> Result<()> {
     let user = User::new()?;
     let model = |bytes: &[u8]| user.kubewright("validate -f - -o json").given(bytes);
     let ours = "apiVersion: kubewright/v1\nkind: Cluster\nnodes:\n- role: control-plane\n  ports:\n  - {hostPort: 18080, nodePort: 80}\n";
     let lima = "apiVersion: lima/clusterconfig/v1alpha2\nspec:\n  clusterName: a\n  kubernetesVersion: 1.34.3\n  masterHost: 192.0.2.1\n  \
         apiEndpoint: 192.0.2.1:6443\n  serial: 18080\n";
-    for (clean, key) in [(include_str!("guide.yaml"), "nodes:"), (ours, "nodes:"), (lima, "masterHost:")] {
+    for (clean, key) in [(GUIDE, "nodes:"), (ours, "nodes:"), (lima, "masterHost:")] {
         let (wanted, windows) = (model(clean.as_bytes())?, format!("\u{FEFF}{}", clean.replace('\n', "\r\n")));
         let wide =
             [u16::to_le_bytes, u16::to_be_bytes].map(|bytes| Vec::from_iter(windows.encode_utf16().flat_map(bytes)));
@@ -37,7 +39,7 @@ pub fn as_people_save_them() -> Result<()> {
         );
     }
 
-    let mounted = include_str!("guide.yaml").replace("./stores", r"'C:\k\share'");
+    let mounted = GUIDE.replace("./stores", r"'C:\k\share'");
     let model: Value = serde_json::from_str(&model(mounted.as_bytes())?)?;
     same!(model["nodes"][2]["mounts"][0]["hostPath"], json!("/mnt/c/k/share"));
     same!((&model["name"], &model["nodes"][0]["name"]), (&json!("kind"), &json!("kind-control-plane")));

@@ -4,7 +4,7 @@ use anyhow::{Context, Result, ensure};
 use serde_json::json;
 
 use crate::lab::hosts::{self, Host, cluster_file, node_file};
-use crate::lab::{Cluster, Run, User, docker, eventually, retire_common_cluster, tool};
+use crate::lab::{Cluster, Run, User, docker, eventually, repository, retire_common_cluster, tool};
 use crate::{mentions, same};
 
 const NAME: &str = "Prod_1";
@@ -33,7 +33,14 @@ pub fn highly_available() -> Result<()> {
     let cluster = Cluster { user: user.clone(), name: NAME };
     let files_before = files_of(&worker)?;
 
-    user.write("cluster.yaml", cluster_file(NAME, &first, ""))?;
+    for name in ["cluster.yaml", "nodes.yaml"] {
+        let example =
+            std::fs::read_to_string(repository().join("examples/lima").join(name))?.replace("change-me", "lab");
+        let places = [(11, &first), (12, &second), (13, &third), (21, &worker), (22, &old)];
+        let ours =
+            places.iter().fold(example, |text, (last, host)| text.replace(&format!("192.0.2.{last}"), &host.address));
+        user.write(name, ours)?;
+    }
     let said = user.kubewright("create cluster -f cluster.yaml").says(0)?;
     mentions!(said, "runtime is containerd", "room for 64 nodes of 61 pods", "install overlay Prod_1 -c builtin");
     mentions!(first.console("kubectl get nodes").ok()?, &first.name, "NotReady");
@@ -45,13 +52,6 @@ pub fn highly_available() -> Result<()> {
     let by_key = "useradd -m ops; install -D /dev/stdin ~ops/.ssh/authorized_keys; echo 'ops ALL=(ALL) NOPASSWD: ALL' >/etc/sudoers.d/ops";
     second.console(by_key).given(user.read("id.pub")?)?;
     third.console("useradd -m -G sudo admin; chpasswd").given(format!("admin:{SYMBOLS}"))?;
-    let masters = format!(
-        "{}  - host: {}\n    user: ops\n  - host: {}\n    user: admin\n    password: '{SYMBOLS}'\n",
-        first.entry(),
-        second.address,
-        third.address
-    );
-    user.write("nodes.yaml", node_file(NAME, &masters, &(worker.entry() + &old.entry())))?;
     let log = user.kubewright("-v=2 create nodes -f nodes.yaml").says(0)?;
     mentions!(log, "is already a control-plane", "install-programs");
     ensure!(!log.contains(SYMBOLS), "the password is in the log");

@@ -14,6 +14,7 @@ mod fleets;
 mod hosts;
 mod images;
 mod ingress;
+mod installed;
 mod kind;
 pub mod kind_files;
 mod life;
@@ -30,6 +31,7 @@ mod registries;
 mod runtimes;
 mod sources;
 mod storage;
+mod sweep;
 mod updates;
 mod upgrades;
 
@@ -61,6 +63,7 @@ pub const ALL: &[(&str, Needs, Scenario)] = &[
     ("cluster-files", Nothing, files::cluster_files),
     ("bad-usage", Nothing, files::bad_usage),
     ("released-state", Nothing, files::released_state),
+    ("links-and-completions", Nothing, installed::links_and_completions),
     ("lima-files", Nothing, lima::files),
     ("kind-files", Nothing, kind_files::as_people_save_them),
     ("kind-corpus-verdicts", KindFiles, kind_files::verdicts),
@@ -122,6 +125,7 @@ pub const ALL: &[(&str, Needs, Scenario)] = &[
     ("site-restore", Engine, backups::lost_control_planes),
     // These are slow.
     ("upgrade-killed-and-resumed", Time, upgrades::killed_and_resumed),
+    ("fault-sweep", Time, sweep::sweep),
     ("versions-to-1.25", Time, upgrades::versions_to_1_25),
     ("versions-from-1.26", Time, upgrades::versions_from_1_26),
     ("walk-from-1.21", Time, upgrades::walk_from_1_21),
@@ -147,6 +151,7 @@ pub const ALL: &[(&str, Needs, Scenario)] = &[
     ("kind-corpus-boots", KindClusters, kind_files::boots),
     ("ingress-on-hosts", Time, ingress::on_hosts),
     ("company-network", Time, company::proxy_and_authority),
+    ("installed", Time, installed::every_way),
     ("engine-podman", Time, engines::podman),
     ("engine-apart", Time, engines::apart),
     ("engine-cgroup-v2", Time, engines::cgroup_v2),

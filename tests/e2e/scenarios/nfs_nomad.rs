@@ -4,7 +4,7 @@ use anyhow::{Context, Result, ensure};
 use serde_json::json;
 
 use crate::lab::hosts::{self, Host};
-use crate::lab::{Run, User, eventually, retire_common_cluster, tools};
+use crate::lab::{Run, User, eventually, repository, retire_common_cluster, tools};
 use crate::{mentions, same};
 
 struct Nomad<'a> {
@@ -138,10 +138,15 @@ fn with(nomad: &Nomad, server: &Host, other: &Host) -> Result<()> {
     same!(doctor().ok()?, "no fault found\n");
 
     nomad.run("volume create sample.hcl").ok()?;
-    nomad.task("write", server, "data", "echo hello >/data/note && echo written")?;
-    same!(nomad.task("read", other, "data", "cat /data/note")?, "hello\n");
-    same!(server.console("cat /srv/ours/data/note").ok()?, "hello\n");
-    nomad.finish(["write", "read"], "data")?;
+    nomad.run("volume delete data").ok()?;
+    let example = repository().join("examples/nomad");
+    nomad.run("volume create").arg(example.join("volume.hcl")).ok()?;
+    nomad.run("job run -detach -var image=tools:1").arg(example.join("writer.nomad")).ok()?;
+    eventually("the note is on the server", || server.console("grep -x hello /srv/ours/notes/note").ok())?;
+    for (job, host) in [("near", server), ("far", other)] {
+        same!(nomad.task(job, host, "notes", "cat /data/note")?, "hello\n");
+    }
+    nomad.finish(["near", "far"], "notes")?;
     same!(server.console("ls /srv/ours").ok()?, "");
 
     let on = |share: &str, more: &str| {

@@ -1,0 +1,242 @@
+//! Four clusters' lives, of ten commands each. A fault strikes each command at a step that the seed chooses.
+//!
+//! The faults go round, so that over the four lives every command meets every one.
+
+mod faults;
+mod writes;
+
+use std::collections::BTreeMap;
+use std::path::Path;
+use std::process::Command;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, bail, ensure};
+use rustix::process::Signal;
+
+use self::faults::{Disk, FAULTS, Fault};
+use self::writes::Writes;
+use crate::lab::hosts::{self, Host};
+use crate::lab::{Background, Cluster, Run, User, docker, eventually, is_chosen, retire_common_cluster, scratch, site};
+use crate::same;
+
+/// How long a fault lasts, unless the command gives up sooner.
+const OUTAGE: Duration = Duration::from_secs(8);
+/// An operator would not know when the cluster is over the fault, and would try again.
+const ATTEMPTS: usize = 3;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+enum Deed {
+    Create,
+    AddWorker,
+    RemoveWorker,
+    AddControlPlane,
+    RemoveControlPlane,
+    Renew,
+    Restore,
+    Upgrade,
+}
+
+pub fn sweep() -> Result<()> {
+    retire_common_cluster()?;
+    let seed: u64 = std::env::var("KUBEWRIGHT_TEST_SEED").map_or(Ok(1), |seed| seed.parse())?;
+    let lives = [("local-1", false, 1), ("hosts-1", true, 1), ("hosts-3", true, 3), ("local-3", false, 3)];
+    for (turn, (name, on_hosts, control_planes)) in (seed as usize..).zip(lives).filter(|(_, life)| is_chosen(life.0)) {
+        let mut life = Life::begin(on_hosts, control_planes, fastrand::Rng::with_seed(seed << 32 | turn as u64))?;
+        let mut members = [Deed::AddControlPlane, Deed::RemoveControlPlane];
+        members.rotate_left(usize::from(control_planes > 1));
+        let early = [Deed::Create, Deed::AddWorker, Deed::RemoveWorker, Deed::Renew, Deed::Restore];
+        let deeds = early.into_iter().chain(members).chain([Deed::Upgrade, Deed::Restore, Deed::Renew]);
+        for (deed, fault) in deeds.zip(FAULTS.into_iter().cycle().skip(turn % FAULTS.len())) {
+            let (title, start) = (format!("{name}, seed {seed}: {deed:?} with {fault:?}"), Instant::now());
+            let story = life.trial(deed, fault).with_context(|| title.clone())?;
+            println!("{title} {story} ({} s)", start.elapsed().as_secs());
+        }
+        life.end(name)?;
+    }
+    Ok(())
+}
+
+struct Life {
+    cluster: Cluster,
+    /// Three for control planes, and then two for workers. None for a local cluster.
+    hosts: Vec<Host>,
+    control_planes: usize,
+    workers: usize,
+    version: &'static str,
+    /// By container. A local cluster's nodes all have one, under the empty name.
+    disks: BTreeMap<String, Disk>,
+    writes: Option<Writes>,
+    random: fastrand::Rng,
+}
+
+impl Life {
+    fn begin(on_hosts: bool, control_planes: usize, random: fastrand::Rng) -> Result<Self> {
+        let mut user = User::new()?;
+        user.set("KUBEWRIGHT_PASSPHRASE", "sweep");
+        let (mut hosts, mut disks) = (Vec::new(), BTreeMap::new());
+        if on_hosts {
+            hosts = hosts::start::<5>("")?.into();
+        } else {
+            disks.insert(String::new(), Disk::under(&scratch().join("docker/volumes"))?);
+        }
+        for Host { name, .. } in &hosts {
+            docker(&format!("stop {name}"))?;
+            let var = docker(&format!("inspect --format {{{{range.Mounts}}}}{{{{.Source}}}}{{{{end}}}} {name}"))?;
+            disks.insert(name.clone(), Disk::under(Path::new(var.trim()))?);
+            docker(&format!("start {name}"))?;
+        }
+        let cluster = Cluster { user, name: "site" };
+        let life = Self { cluster, hosts, control_planes, workers: 1, version: "1.33.4", disks, writes: None, random };
+        life.await_hosts().map(|()| life)
+    }
+
+    fn await_hosts(&self) -> Result<()> {
+        self.hosts
+            .iter()
+            .try_for_each(|host| eventually("sshd answers", || host.accepts(22).then_some(()).context("it does not")))
+    }
+
+    /// Changes the cluster's file to how things are to be, and returns the command that makes them so.
+    fn command_for(&mut self, deed: Deed) -> Result<String> {
+        let removal = |host: usize, node: String| {
+            format!("delete -n {} site", self.hosts.get(host).map_or(node, |host| host.address.clone()))
+        };
+        let command = match deed {
+            Deed::Create => "create cluster -f site.yaml".to_owned(),
+            Deed::AddWorker | Deed::AddControlPlane => "apply -f site.yaml".to_owned(),
+            Deed::RemoveWorker => removal(4, "worker2".to_owned()),
+            Deed::RemoveControlPlane => removal(self.control_planes - 1, format!("cp{}", self.control_planes)),
+            Deed::Renew => "renew cert".to_owned(),
+            Deed::Restore => {
+                self.cluster.kubewright("backup --to backup").ok().map(|_| "restore --from backup".to_owned())?
+            }
+            Deed::Upgrade => "upgrade apply -v 1.34.3".to_owned(),
+        };
+        match deed {
+            Deed::AddWorker => self.workers += 1,
+            Deed::RemoveWorker => self.workers -= 1,
+            Deed::AddControlPlane => self.control_planes += 1,
+            Deed::RemoveControlPlane => self.control_planes -= 1,
+            Deed::Upgrade => self.version = "1.34.3",
+            Deed::Create | Deed::Renew | Deed::Restore => {}
+        }
+        let file = if self.hosts.is_empty() {
+            let nodes =
+                "- role: control-plane\n".repeat(self.control_planes) + &"- role: worker\n".repeat(self.workers);
+            format!("apiVersion: kubewright/v1\nkind: Cluster\nname: site\nstorage: {{share: shared}}\nnodes:\n{nodes}")
+        } else {
+            site::file(&self.hosts[..self.control_planes], &self.hosts[3..3 + self.workers])
+        };
+        self.cluster.user.write("site.yaml", format!("{file}kubernetesVersion: {}\n", self.version))?;
+        Ok(command)
+    }
+
+    /// Returns what happened, in words.
+    fn trial(&mut self, deed: Deed, fault: Fault) -> Result<String> {
+        let command = self.command_for(deed)?;
+        let (mut writes, stop) = (self.writes.take(), AtomicBool::new(false));
+        let story = std::thread::scope(|scope| {
+            // A restore is meant to undo what etcd was told after the backup.
+            scope.spawn(|| writes.iter_mut().for_each(|writes| writes.until(&stop, deed == Deed::Restore)));
+            let story = self.under_fault(&command, fault).and_then(|story| self.check_converged().map(|()| story));
+            stop.store(true, Ordering::Relaxed);
+            story
+        })?;
+        let (class, mode) =
+            if self.hosts.is_empty() { ("shared", "ReadWriteMany") } else { ("standard", "ReadWriteOnce") };
+        let writes = writes.map_or_else(|| Writes::prepare(&self.cluster, class, mode), Ok)?;
+        self.writes.insert(writes).check().map(|()| story)
+    }
+
+    fn run(&self, command: &str) -> Command {
+        self.cluster.user.kubewright(command)
+    }
+
+    fn under_fault(&mut self, command: &str, fault: Fault) -> Result<String> {
+        let steps = self.run(&format!("{command} --dry-run")).ok()?.lines().count();
+        // Nothing is struck after the last step, and no node is there before the first few.
+        let first = if self.hosts.is_empty() && command.starts_with("create") { 8 } else { 1 };
+        let (after, pause) = (self.random.usize(first..steps.max(first + 1)), self.random.u64(..200));
+        let mut run = self.run(command).background()?;
+        let mut last = String::new();
+        for _ in 0..after {
+            last = run.line_with(" s] ")?;
+        }
+        std::thread::sleep(Duration::from_millis(pause));
+        let is_late = run.outcome_within(Duration::ZERO)?.is_some();
+        let victim = self.strike(fault, &mut run)?;
+        let step = last.split_once("] ").and_then(|(_, rest)| rest.rsplit_once(" (")).unwrap_or_default().0;
+        let story = format!("{victim}after \"{step}\"{}", if is_late { ", too late" } else { "" });
+
+        if run.outcome_within(Duration::from_secs(1200))?.context("the command hangs")? {
+            return Ok(story + ": it went on by itself");
+        }
+        let mut errors = Vec::from_iter(run.unread().into_iter().filter(|line| !line.contains(" s] ")));
+        for attempt in 1..=ATTEMPTS {
+            match self.run(command).ok().map_err(|error| error.to_string()) {
+                // The first run had come to its end, but for saying so.
+                Err(said) if !said.contains("already exists") && !said.contains("has no node") => {
+                    eprintln!("{said}");
+                    errors.push(said);
+                    std::thread::sleep(OUTAGE);
+                }
+                _ => return Ok(format!("{story}: done by run {}", attempt + 1)),
+            }
+        }
+        bail!("{story}:\n{}", errors.join("\n"))
+    }
+
+    /// Returns when the fault is over.
+    fn strike(&mut self, fault: Fault, run: &mut Background) -> Result<String> {
+        if fault == Fault::Kill {
+            return Ok(run.signal(Signal::KILL).map(|()| String::new()).unwrap_or_default());
+        }
+        let is_running =
+            |name: &str| docker("ps --format {{.Names}}").is_ok_and(|all| all.lines().any(|own| own == name));
+        let mut nodes: Vec<String> = self.cluster.kubewright("get nodes").ok()?.lines().map(str::to_owned).collect();
+        nodes.retain(|node| is_running(node));
+        let victim = self.random.choice(nodes).context("no node is running")?;
+        let disk = self.disks.get(&victim).or(self.disks.get("")).context("it has no disk")?;
+        match fault {
+            Fault::CutOff => faults::cut_off(&victim)?,
+            Fault::PowerOff => drop(docker(&format!("kill {victim}"))?),
+            _ => disk.fill()?,
+        }
+        run.outcome_within(OUTAGE)?;
+        // The command may have removed it meanwhile.
+        match fault {
+            Fault::CutOff if is_running(&victim) => faults::join_again(&victim)?,
+            Fault::PowerOff if docker(&format!("inspect {victim}")).is_ok() => {
+                drop(docker(&format!("start {victim}"))?)
+            }
+            _ => disk.free()?,
+        }
+        self.await_hosts().map(|()| format!("on {victim} "))
+    }
+
+    fn check_converged(&self) -> Result<()> {
+        eventually("it is healthy, and as its file says", || {
+            self.cluster.kubewright("status").ok()?;
+            same!(self.run("apply -f site.yaml --dry-run").ok()?, "");
+            Ok(())
+        })?;
+        same!(self.cluster.node_info("kubeletVersion")?, format!("v{}", self.version));
+        same!(self.cluster.kubectl("get nodes -o name").ok()?.lines().count(), self.control_planes + self.workers);
+        same!(self.cluster.field("nodes", ".items[*].spec.unschedulable")?, "");
+        Ok(())
+    }
+
+    fn end(mut self, name: &str) -> Result<()> {
+        let writes = self.writes.take().context("nothing was written")?;
+        let (in_etcd, on_volume) = (writes.in_etcd.len(), writes.on_volume.len());
+        println!("{name}: all of {in_etcd} writes to etcd and {on_volume} to the volume are there");
+        ensure!(in_etcd > 20 && on_volume > 20, "too few writes were acknowledged");
+        if self.hosts.is_empty() {
+            return self.cluster.delete();
+        }
+        // The engine cannot remove a volume that is a mount.
+        self.disks.clear();
+        hosts::lab("down").map(drop)
+    }
+}
