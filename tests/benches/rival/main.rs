@@ -1,0 +1,56 @@
+//! kubewright and kind, in turns, on one sealed engine. `scripts/bench` prepares and runs this, and
+//! `docs/speed.md` has the method.
+
+mod contestant;
+mod measures;
+mod probe;
+#[allow(dead_code, reason = "the scenarios use the rest")]
+#[path = "../../e2e/lab/process.rs"]
+mod process;
+mod report;
+
+use anyhow::{Context, Result, ensure};
+
+use crate::contestant::Contestant;
+use crate::process::Run;
+use crate::report::Results;
+
+fn main() -> Result<()> {
+    let mut words: Vec<String> = std::env::args().skip(1).collect();
+    let mut has = |flag: &str| words.extract_if(.., |word| word == flag).count() > 0;
+    // `cargo test --all-targets` runs a benchmark too, without this flag.
+    if !has("--bench") {
+        return Ok(());
+    }
+    let as_json = has("--json");
+    ensure!(std::env::var_os("KUBEWRIGHT_LAB").is_some(), "this restarts its engine, so run it by scripts/bench");
+    let runs: usize = std::env::var("KUBEWRIGHT_BENCH_RUNS").map_or(Ok(5), |runs| runs.parse())?;
+    let unknown = words.iter().find(|word| *word != "scale" && report::MEASURES.iter().all(|known| known.id != *word));
+    ensure!(unknown.is_none(), "there is no measure {unknown:?}");
+    if words == ["scale"] {
+        return measures::scale(&Contestant::ours()?);
+    }
+
+    let mut contestants = [Contestant::ours()?, Contestant::kind()?];
+    let is_wanted = |id: &str| words.is_empty() || words.iter().any(|word| word == id);
+    measures::prepare(&contestants, is_wanted)?;
+    let mut results = Results::default();
+    for run in 1..=runs {
+        for trial in measures::TRIALS {
+            for contestant in &contestants {
+                for (id, value) in trial(contestant, &is_wanted).with_context(|| contestant.side.name())? {
+                    eprintln!("run {run} of {runs}: {id}, {}: {value:.2}", contestant.side.name());
+                    results.add(id, contestant.side, value);
+                }
+            }
+        }
+        // Neither always follows the other.
+        contestants.reverse();
+    }
+    println!("{}", if as_json { format!("{:#}", results.json()) } else { results.table() });
+    Ok(())
+}
+
+fn docker(arguments: &str) -> Result<String> {
+    std::process::Command::new("docker").args(arguments.split_whitespace()).ok()
+}

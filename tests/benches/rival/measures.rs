@@ -1,0 +1,150 @@
+//! What is measured, and how.
+
+use std::io::Read;
+use std::path::Path;
+use std::process::Command;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, ensure};
+
+use crate::contestant::{Contestant, Shape};
+use crate::docker;
+use crate::probe::Probe;
+use crate::process::Run;
+
+const IMAGE_BYTES: u64 = 500_000_000;
+/// An idle cluster is left alone for this long, and then watched for as long again.
+const IDLE: Duration = Duration::from_secs(15);
+
+/// By their measures' ids.
+type Readings = Vec<(&'static str, f64)>;
+/// One cluster's life, and those of its measures that are wanted.
+type Trial = fn(&Contestant, &dyn Fn(&str) -> bool) -> Result<Readings>;
+
+pub const TRIALS: [Trial; 3] = [
+    three_nodes,
+    |contestant, is_wanted| only_create(contestant, is_wanted, "create1", Shape { control_planes: 1, workers: 0 }),
+    |contestant, is_wanted| only_create(contestant, is_wanted, "create-ha", Shape { control_planes: 3, workers: 2 }),
+];
+
+/// Makes the images to load, and warms each tool's caches with a cluster.
+pub fn prepare(contestants: &[Contestant], is_wanted: impl Fn(&str) -> bool) -> Result<()> {
+    if is_wanted("load") || is_wanted("reload") {
+        let folder = tempfile::tempdir()?;
+        let mut noise = std::fs::File::open("/dev/urandom")?.take(IMAGE_BYTES);
+        std::io::copy(&mut noise, &mut std::fs::File::create(folder.path().join("large"))?)?;
+        std::fs::write(folder.path().join("Dockerfile"), "FROM scratch\nCOPY large /\nCOPY small /\n")?;
+        for tag in ["1", "2"] {
+            std::fs::write(folder.path().join("small"), tag)?;
+            Command::new("docker").args(["build", "--tag", &format!("app:{tag}")]).arg(folder.path()).ok()?;
+        }
+    }
+    contestants.iter().try_for_each(|contestant| {
+        create(contestant, Shape { control_planes: 1, workers: 0 }).and_then(|_| contestant.delete())
+    })
+}
+
+fn timed(work: impl FnOnce() -> Result<()>) -> Result<f64> {
+    let start = Instant::now();
+    work().map(|()| start.elapsed().as_secs_f64())
+}
+
+/// What was written before must not be flushed on another's time.
+fn settle() {
+    rustix::fs::sync();
+}
+
+fn create(contestant: &Contestant, shape: Shape) -> Result<(f64, Probe)> {
+    settle();
+    let (probe, start) = (Probe::listen()?, Instant::now());
+    let left_out = contestant.create(shape)?;
+    probe.await_usable(contestant, shape.control_planes + shape.workers)?;
+    Ok(((start.elapsed() - left_out).as_secs_f64(), probe))
+}
+
+fn only_create(
+    contestant: &Contestant,
+    is_wanted: &dyn Fn(&str) -> bool,
+    id: &'static str,
+    shape: Shape,
+) -> Result<Readings> {
+    if !is_wanted(id) {
+        return Ok(Vec::new());
+    }
+    let (seconds, _) = create(contestant, shape)?;
+    contestant.delete().map(|()| vec![(id, seconds)])
+}
+
+fn three_nodes(contestant: &Contestant, is_wanted: &dyn Fn(&str) -> bool) -> Result<Readings> {
+    let any = |ids: &[&str]| ids.iter().any(|id| is_wanted(id));
+    if !any(&["create3", "idle-memory", "idle-cpu", "restart", "load", "reload"]) {
+        return Ok(Vec::new());
+    }
+    let (seconds, probe) = create(contestant, Shape { control_planes: 1, workers: 2 })?;
+    let (mut readings, nodes) = (vec![("create3", seconds)], contestant.nodes()?);
+    if any(&["idle-memory", "idle-cpu"]) {
+        std::thread::sleep(IDLE);
+        let (start, before) = (Instant::now(), usage(&nodes)?);
+        std::thread::sleep(IDLE);
+        let (elapsed, after) = (start.elapsed(), usage(&nodes)?);
+        readings.push(("idle-cpu", (after.processor - before.processor).div_duration_f64(elapsed) * 1000.0));
+        readings.push(("idle-memory", after.bytes as f64 / f64::from(1 << 20)));
+    }
+    if any(&["load", "reload"]) {
+        for (id, image) in [("load", "app:1"), ("reload", "app:2")] {
+            settle();
+            readings.push((id, timed(|| contestant.run(&format!("load docker-image {image}")).map(drop))?));
+            for node in &nodes {
+                let ready = docker(&format!("exec {node} ctr --namespace k8s.io images check --quiet"))?;
+                ensure!(ready.contains(image), "{node} lacks {image}");
+            }
+        }
+    }
+    if is_wanted("restart") {
+        settle();
+        restart_engine()?;
+        probe.forget_calls();
+        readings.push(("restart", timed(|| probe.await_call())?));
+    }
+    readings.retain(|(id, _)| is_wanted(id));
+    contestant.delete().map(|()| readings)
+}
+
+/// Returns as the sealed engine, which has stopped its containers, starts again.
+fn restart_engine() -> Result<()> {
+    let process = std::fs::read_to_string("/run/docker.pid")?;
+    Command::new("kill").arg(process.trim()).ok()?;
+    while Path::new("/proc").join(process.trim()).exists() {
+        std::thread::sleep(Duration::from_millis(20));
+    }
+    Ok(())
+}
+
+#[derive(Default)]
+struct Usage {
+    processor: Duration,
+    /// Without files' pages, which are charged to whoever read them first.
+    bytes: u64,
+}
+
+fn usage(containers: &[String]) -> Result<Usage> {
+    let socket = std::env::var("DOCKER_HOST")?.replace("unix://", "");
+    containers.iter().try_fold(Usage::default(), |sum, name| {
+        let address = format!("http://engine/containers/{name}/stats?stream=false&one-shot=true");
+        let stats = Command::new("curl").args(["-fsS", "--unix-socket", &socket, &address]).json()?;
+        let nanoseconds = stats["cpu_stats"]["cpu_usage"]["total_usage"].as_u64().context("no processor time")?;
+        let memory = &stats["memory_stats"]["stats"];
+        let bytes = memory["total_rss"].as_u64().or(memory["anon"].as_u64()).context("no memory figure")?;
+        Ok(Usage { processor: sum.processor + Duration::from_nanos(nanoseconds), bytes: sum.bytes + bytes })
+    })
+}
+
+/// How our own time grows with the nodes. One run of each.
+pub fn scale(ours: &Contestant) -> Result<()> {
+    println!("| Nodes | Seconds |\n|---|---|");
+    for nodes in [2, 5, 11, 23] {
+        println!("| {nodes} | {:.1} |", create(ours, Shape { control_planes: 1, workers: nodes - 1 })?.0);
+        ours.delete()?;
+    }
+    Ok(())
+}

@@ -1,0 +1,85 @@
+//! Medians, spreads and ratios.
+
+use std::collections::BTreeMap;
+
+use serde_json::{Value, json};
+
+use crate::contestant::{Side, official_images};
+
+pub struct Measure {
+    pub id: &'static str,
+    unit: &'static str,
+    /// Our median over kind's, at most.
+    target: f64,
+}
+
+pub const MEASURES: [Measure; 8] = [
+    Measure { id: "create3", unit: "s", target: 0.4 },
+    Measure { id: "create1", unit: "s", target: 0.5 },
+    Measure { id: "create-ha", unit: "s", target: 0.4 },
+    Measure { id: "restart", unit: "s", target: 0.5 },
+    Measure { id: "load", unit: "s", target: 0.7 },
+    Measure { id: "reload", unit: "s", target: 0.2 },
+    Measure { id: "idle-memory", unit: "MiB", target: 1.0 },
+    Measure { id: "idle-cpu", unit: "millicores", target: 1.0 },
+];
+
+/// In rising order, and never empty.
+struct Readings(Vec<f64>);
+
+impl Readings {
+    fn median(&self) -> f64 {
+        (self.0[(self.0.len() - 1) / 2] + self.0[self.0.len() / 2]) / 2.0
+    }
+
+    fn words(&self, unit: &str) -> String {
+        let places = usize::from(unit == "s");
+        format!("{:.places$} {unit} ({:.places$} to {:.places$})", self.median(), self.0[0], self.0[self.0.len() - 1])
+    }
+
+    fn json(&self) -> Value {
+        json!({ "median": self.median(), "least": self.0.first(), "most": self.0.last(), "runs": self.0.len() })
+    }
+}
+
+#[derive(Default)]
+pub struct Results(BTreeMap<(&'static str, Side), Readings>);
+
+fn images() -> &'static str {
+    if official_images().is_some() { "official" } else { "stand-ins" }
+}
+
+impl Results {
+    pub fn add(&mut self, id: &'static str, side: Side, value: f64) {
+        let Readings(all) = self.0.entry((id, side)).or_insert(Readings(Vec::new()));
+        all.insert(all.partition_point(|other| *other < value), value);
+    }
+
+    /// Ours, kind's, and the ratio of their medians.
+    fn rows(&self) -> impl Iterator<Item = (&'static Measure, &Readings, &Readings, f64)> {
+        MEASURES.iter().filter_map(|measure| {
+            let (ours, kind) = (self.0.get(&(measure.id, Side::Ours))?, self.0.get(&(measure.id, Side::Kind))?);
+            Some((measure, ours, kind, ours.median() / kind.median()))
+        })
+    }
+
+    pub fn table(&self) -> String {
+        let rows = self.rows().map(|(Measure { id, unit, target }, ours, kind, ratio)| {
+            let verdict = if ratio <= *target { "met" } else { "missed" };
+            format!("| `{id}` | {} | {} | {ratio:.2} | {target:.1}, {verdict} |\n", ours.words(unit), kind.words(unit))
+        });
+        let rows: String = rows.collect();
+        format!(
+            "| Id | kubewright | kind | Ratio | Target |\n|---|---|---|---|---|\n{rows}\nkind's images: {}",
+            images()
+        )
+    }
+
+    pub fn json(&self) -> Value {
+        let rows = self.rows().map(|(Measure { id, unit, target }, ours, kind, ratio)| {
+            let (ours, kind) = (ours.json(), kind.json());
+            (*id, json!({ "ratio": ratio, "target": target, "unit": unit, "kubewright": ours, "kind": kind, "kindImages": images() }))
+        });
+        rows.collect()
+    }
+}
