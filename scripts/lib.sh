@@ -55,3 +55,10 @@ need_docker() {
     # Debian 13 packages the client by itself.
     need docker=docker-cli
 }
+
+# Installs conda-forge's packages, from $2 on, into the folder $1 of target/tools, if it is not there yet.
+need_conda() {
+    local folder=${CARGO_TARGET_DIR:-target}/tools/$1
+    command -v micromamba >/dev/null || die "this needs micromamba, to install $2 from conda-forge"
+    [[ -d $folder/bin ]] || micromamba create --quiet --yes --prefix "$(realpath -m "$folder")" --channel conda-forge "${@:2}"
+}
