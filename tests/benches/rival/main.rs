@@ -48,7 +48,7 @@ fn main() -> Result<()> {
         contestants.reverse();
     }
     println!("{}", if as_json { format!("{:#}", results.json()) } else { results.table() });
-    Ok(())
+    Ok(std::fs::write(concat!(env!("CARGO_TARGET_TMPDIR"), "/speed.svg"), results.chart())?)
 }
 
 fn docker(arguments: &str) -> Result<String> {

@@ -32,9 +32,13 @@ impl Readings {
         (self.0[(self.0.len() - 1) / 2] + self.0[self.0.len() / 2]) / 2.0
     }
 
+    fn figure(&self, unit: &str) -> String {
+        format!("{:.*} {unit}", usize::from(unit == "s"), self.median())
+    }
+
     fn words(&self, unit: &str) -> String {
         let places = usize::from(unit == "s");
-        format!("{:.places$} {unit} ({:.places$} to {:.places$})", self.median(), self.0[0], self.0[self.0.len() - 1])
+        format!("{} ({:.places$} to {:.places$})", self.figure(unit), self.0[0], self.0[self.0.len() - 1])
     }
 
     fn json(&self) -> Value {
@@ -72,6 +76,25 @@ impl Results {
         format!(
             "| Id | kubewright | kind | Ratio | Target |\n|---|---|---|---|---|\n{rows}\nkind's images: {}",
             images()
+        )
+    }
+
+    /// A pair of bars for each measure, with kind's always of one length.
+    pub fn chart(&self) -> String {
+        let pair = |(row, (measure, ours, kind, ratio)): (usize, (&Measure, &Readings, &Readings, f64))| {
+            let top = 10 + 46 * row;
+            let bar = |top: usize, side: Side, readings: &Readings, share: f64, colour: &str| {
+                let (width, figure) = ((300.0 * share).round(), readings.figure(measure.unit));
+                let label = format!("<text x='{}' y='{}'>{} {figure}</text>", width + 116.0, top + 13, side.name());
+                format!("<rect x='110' y='{top}' width='{width}' height='16' fill='{colour}'/>{label}\n")
+            };
+            let name = format!("<text x='10' y='{}'>{}</text>\n", top + 22, measure.id);
+            name + &bar(top, Side::Ours, ours, ratio, "#1f6feb") + &bar(top + 18, Side::Kind, kind, 1.0, "#b0b6bd")
+        };
+        let (pairs, height) = (String::from_iter(self.rows().enumerate().map(pair)), 10 + 46 * self.rows().count());
+        format!(
+            "<svg xmlns='http://www.w3.org/2000/svg' width='700' height='{height}' font-family='sans-serif' font-size='13'>\n\
+             <rect width='100%' height='100%' fill='white'/>\n{pairs}</svg>\n"
         )
     }
 
