@@ -60,11 +60,13 @@ pub fn patiently(builder: ClientBuilder) -> ClientBuilder {
 /// who sees its credentials. The client's own way keeps them from the first other host, but not from its next redirect.
 pub async fn send(url: &str, request: impl Fn(&Url) -> RequestBuilder) -> Result<Response> {
     let mut at = Url::parse(url).map_err(|error| Error::unusable(url, error))?;
+    // A registry may keep its layers on a plain server, and each is checked against the digest that it was asked for by.
+    let needs_tls = at.scheme() == "https" && !at.path().contains("/blobs/sha256:");
     for _ in 0..MAX_REDIRECTS {
         let response = insist(at.as_str(), || request(&at)).await?;
         let next = response.headers().get(LOCATION).and_then(|place| at.join(place.to_str().ok()?).ok());
         match next.filter(|_| response.status().is_redirection()) {
-            Some(next) if at.scheme() == "https" && next.scheme() != "https" => {
+            Some(next) if needs_tls && next.scheme() != "https" => {
                 let reason = format!("it redirects to {}, without TLS", shown(next.as_str()));
                 return Err(Error::Download { url: shown(url), reason });
             }
