@@ -18,7 +18,11 @@ pub fn pod_network() -> Result<()> {
 
     same!(cluster.in_pod("front", &format!("wget -qO- http://{back}:8080")).ok()?, "back\n");
     // Between pods, no address is translated.
-    mentions!(cluster.in_pod("back", "netstat -tn").ok()?, &format!("{front}:"));
+    let tell_caller =
+        r"mkdir /tmp/cgi-bin; cd /tmp/cgi-bin; printf '#!/bin/sh\necho; echo $REMOTE_ADDR' >caller; chmod +x caller";
+    cluster.in_pod("back", tell_caller).ok()?;
+    let caller = cluster.in_pod("front", &format!("wget -qO- http://{back}:8080/cgi-bin/caller")).ok()?;
+    same!(caller.trim().trim_start_matches("[::ffff:").trim_end_matches(']'), front);
     cluster.call_service("back", "front")?;
     cluster.call_service("front", "front")?;
 
