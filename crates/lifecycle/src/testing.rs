@@ -105,7 +105,7 @@ pub fn all_is_well(record: &Record) -> Observed {
     observed.inventory.networks.insert(machines::network_name(name));
     observed.inventory.volumes.extend(machines::shared_volume_name(&record.spec));
     let mut api = ApiView {
-        phases: ApiPhase::all(&record).map(|phase| phase.mark(record, payload)).collect(),
+        phases: ApiPhase::all(record).map(|phase| phase.mark(record, payload)).collect(),
         ..ApiView::default()
     };
     api.addons =
