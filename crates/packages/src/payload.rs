@@ -65,6 +65,9 @@ pub struct Payload {
     /// Nor can their agent give Services addresses.
     #[serde(default)]
     pub has_balancers: bool,
+    /// Nor have they the network plug-in `tuning`.
+    #[serde(default)]
+    pub has_tuning: bool,
     /// Where there is one, it is the runtime in place of containerd. It has a folder of its own.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub crio: Option<Crio>,
@@ -158,6 +161,7 @@ impl Payload {
             unpacker: None,
             has_nfs: true,
             has_balancers: true,
+            has_tuning: true,
             crio: None,
         }
     }

@@ -62,7 +62,7 @@ impl Upstream {
             for package; do unzip -p "$store/$package" 'pkg-*' | tar -x --zstd; done
             for file in "$store"/*; do [ -e bin/ctr ] || tar -xf "$file" --strip-components 2 --wildcards './usr/bin/containerd*' ./usr/bin/ctr || true; done
             tar -czf containerd.tgz bin/containerd bin/containerd-shim-runc-v2 bin/ctr
-            tar -czf cni.tgz -C "$(dirname "$(find . -name portmap -type f)")" host-local loopback portmap ptp"#;
+            tar -czf cni.tgz -C "$(dirname "$(find . -name portmap -type f)")" host-local loopback portmap ptp tuning"#;
         let mut shell = maker.command("sh".as_ref(), "-ec");
         shell.args([unpack, "unpack"]).args(packages.filter_map(|package| package["sha256"].as_str())).ok()?;
 

@@ -247,6 +247,7 @@ impl NodeView<'_> {
             "podSubnet": network.pod_subnet,
             "podSubnetV6": network.pod_subnet_v6,
             "offline": network.offline,
+            "refusalLimits": self.refusal_limits(),
             "nodeSubnet": record.local.as_ref().map(|local| local.subnet),
             "gateway": record.local.as_ref().and_then(|local| local.subnet.hosts().next()),
             "builtinNetwork": self.has_builtin_network(),
@@ -275,25 +276,30 @@ impl NodeView<'_> {
             .pick::<&str>("0.0.0.0/0", "::/0")
             .into_iter()
             .map(|all| json!({ "dst": all }));
-        let list = json!({
-            "cniVersion": "0.4.0",
-            "name": "kubewright",
-            "plugins": [
-                {
-                    "type": "ptp",
-                    "mtu": mtu,
-                    "ipam": {
-                        "type": "host-local",
-                        // In memory: no pod outlives a reboot, so no lease should.
-                        "dataDir": "/run/kubewright/leases",
-                        "ranges": ranges.collect::<Value>(),
-                        "routes": routes.collect::<Value>(),
-                    },
-                },
-                { "type": "portmap", "capabilities": { "portMappings": true } },
-            ],
+        let link = json!({
+            "type": "ptp",
+            "mtu": mtu,
+            "ipam": {
+                "type": "host-local",
+                // In memory: no pod outlives a reboot, so no lease should.
+                "dataDir": "/run/kubewright/leases",
+                "ranges": ranges.collect::<Value>(),
+                "routes": routes.collect::<Value>(),
+            },
         });
-        format!("{list:#}\n")
+        let ports = json!({ "type": "portmap", "capabilities": { "portMappings": true } });
+        let limits = self.refusal_limits().into_iter().map(|limit| (limit, "0")).collect::<Value>();
+        let tuning = (self.record.local.is_some() && self.payload.has_tuning)
+            .then(|| json!({ "type": "tuning", "sysctl": limits }));
+        let plugins = [link, ports].into_iter().chain(tuning).collect::<Value>();
+        format!("{:#}\n", json!({ "cniVersion": "0.4.0", "name": "kubewright", "plugins": plugins }))
+    }
+
+    /// The settings by which Linux refuses six packets and is then silent. One look-up sends more than that, and when
+    /// a whole cluster starts at once, the first ones come before the DNS does. So local nodes and their pods lift them.
+    fn refusal_limits(&self) -> Vec<&'static str> {
+        let limits = self.record.spec.network.ip_family.pick("net/ipv4/icmp_ratelimit", "net/ipv6/icmp/ratelimit");
+        if self.record.local.is_some() { limits } else { Vec::new() }
     }
 }
 

@@ -17,11 +17,11 @@ use crate::oci::Parts;
 use crate::{Digest, Error, IMAGE_REPOSITORY, Image, ImageRole, Order, Payload, Result, Store};
 
 /// Raise this with any change to what is assembled, so that stores make their payloads again.
-pub const RECIPE: u32 = 6;
+pub const RECIPE: u32 = 7;
 
 pub const NODE_PROGRAMS: [&str; 3] = ["kubeadm", "kubectl", "kubelet"];
 pub const CONTAINERD_PROGRAMS: [&str; 3] = ["containerd", "containerd-shim-runc-v2", "ctr"];
-pub const CNI_PLUGINS: [&str; 4] = ["host-local", "loopback", "portmap", "ptp"];
+pub const CNI_PLUGINS: [&str; 5] = ["host-local", "loopback", "portmap", "ptp", "tuning"];
 const DEBIAN_PROGRAMS: [&str; 6] =
     ["/usr/bin/etcdctl", "/usr/bin/etcdutl", "/usr/bin/ip", "/usr/sbin/haproxy", "/usr/sbin/nft", "/usr/bin/crun"];
 pub const IMAGE_PATH: &str = "PATH=/usr/local/bin:/usr/bin:/bin";
@@ -69,6 +69,7 @@ impl Assembly<'_> {
             source: self.order.source,
             has_nfs: true,
             has_balancers: true,
+            has_tuning: true,
             crio: None,
         })
     }
