@@ -54,9 +54,13 @@ pub fn guide() -> Result<()> {
         format!("{}:8088", balance(&cluster, "apps", "cookies", 8088)?[0]["ip"].as_str().context("no address")?);
     await_page(&balanced, "/cookies/", PAGE)?;
     let kubeconfig = user.kind("get kubeconfig").ok()?;
+    let former = cluster.field("pods -A", ".items[*].status.podIP")?;
     restart_engine()?;
     answers(&cluster)?;
     await_page(&balanced, "/cookies/", PAGE)?;
+    // With another pod's former address, it would get that pod's callers.
+    let present = cluster.field("pods -n apps", ".items[*].status.podIP")?;
+    ensure!(former.split(' ').all(|address| address != present), "{present} is one of {former}");
     same!(user.kind("get kubeconfig").ok()?, kubeconfig);
 
     // The apps node goes, and the other takes over its label and its folder, and gets another port.

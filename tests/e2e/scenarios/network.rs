@@ -26,14 +26,16 @@ pub fn pod_network() -> Result<()> {
     cluster.call_service("back", "front")?;
     cluster.call_service("front", "front")?;
 
-    // Every query is refused, and none left to time out: a node's to a pod that is no DNS, and a pod's to no Service.
+    // Every query is refused, and none left to time out: to a pod that is no DNS, to no Service, and to no pod.
     let refusals = |address: &str| {
         let ask = format!("exec 3<>/dev/udp/{address}/53; echo >&3; read -t 5 <&3");
         format!("bash -c 'for _ in {{1..20}}; do {ask}; done' 2>&1 | grep -c refused")
     };
     same!(cluster.on_node("worker2", &refusals(&back)).ok()?, "20\n");
-    let in_a_pod = format!("set -- /run/netns/cni-*; nsenter --net=$1 {}", refusals("10.96.200.9"));
-    same!(cluster.on_node("worker2", &in_a_pod).ok()?, "20\n");
+    for address in ["10.96.200.9", "10.244.200.9", "10.244.2.200", "10.244.1.200"] {
+        let in_a_pod = format!("set -- /run/netns/cni-*; nsenter --net=$1 {}", refusals(address));
+        same!((address, cluster.on_node("worker2", &in_a_pod).ok()?), (address, "20\n".to_owned()));
+    }
 
     same!(outside::get(&format!("{}:8081", cluster.node_address("main-worker1")?), "/")?, "front\n");
     same!(outside::get("127.0.0.1:18080", "/")?, "front\n");

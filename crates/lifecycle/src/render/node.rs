@@ -228,9 +228,18 @@ impl NodeView<'_> {
     /// Only addresses, numbers and our own paths, so none of it needs quoting.
     pub(super) fn values(&self) -> Value {
         let (record, network) = (self.record, &self.record.spec.network);
-        let of_family = |((address, range), (pods, services)): ((IpAddr, _), _)| {
+        let of_family = |((address, range), (pods, services)): ((IpAddr, ipnet::IpNet), _)| {
+            let gateway = range.hosts().find(|first| *first != range.network());
             let (table, flag) = if address.is_ipv4() { ("ip", "") } else { ("ip6", " -6") };
-            json!({ "table": table, "flag": flag, "address": address, "podRange": range, "podSubnet": pods, "serviceSubnet": services })
+            json!({
+                "table": table,
+                "flag": flag,
+                "address": address,
+                "podRange": range,
+                "podGateway": gateway,
+                "podSubnet": pods,
+                "serviceSubnet": services,
+            })
         };
         let own = record.addresses(self.node).into_iter().zip(record.pod_ranges(self.node));
         let subnets = network.pod_subnets().into_iter().zip(network.service_subnets());

@@ -53,7 +53,7 @@ done
 
 doomed='/var/lib/kubelet /var/lib/etcd/member /etc/kubernetes/manifests
     /etc/kubernetes/pki /var/log/pods /var/log/containers /opt/kubewright /run/containers/kubewright /var/lib/containers/kubewright
-    /var/lib/kubewright/packed-images /var/lib/kubewright/policy /var/lib/kubewright/statd'
+    /var/lib/kubewright/addresses /var/lib/kubewright/packed-images /var/lib/kubewright/policy /var/lib/kubewright/statd'
 # What another project's pod network has left. Our own has only the one file.
 overlay=$(find /etc/cni/net.d -maxdepth 1 \( -name '*calico*' -o -name '*weave*' \) 2>/dev/null || true)
 [ -z "$overlay" ] || doomed="$doomed /var/lib/calico /var/log/calico /var/lib/weave /var/lib/cni/multus /etc/cni/net.d"
