@@ -15,6 +15,7 @@ use crate::commands::Commands;
 use crate::fields::Fields;
 use crate::finding::plain;
 use crate::objects::{Object, Objects};
+use crate::pods::{Container, Pod};
 use crate::report::Skipped;
 use crate::{Subject, exports, nfs};
 
@@ -99,6 +100,13 @@ pub struct Crash {
     pub log: String,
     /// By the path of each mount: what a probe saw there, and what each trial that failed said.
     pub mounts: BTreeMap<String, BTreeMap<String, String>>,
+}
+
+impl Crash {
+    pub fn among<'a>(&self, objects: &'a Objects) -> Option<(Pod<'a>, Container<'a>)> {
+        let pod = objects.pod(&self.pod)?;
+        Some((pod, pod.containers().find(|own| own.name() == self.container)?))
+    }
 }
 
 /// What a probe on one node could reach.

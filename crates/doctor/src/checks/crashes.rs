@@ -39,8 +39,7 @@ struct Trial<'a> {
 
 fn run(case: &Case, report: &mut Report) {
     for crash in &case.crashes {
-        let Some(pod) = case.objects.pod(&crash.pod) else { continue };
-        let Some(container) = pod.containers().find(|own| own.name() == crash.container) else { continue };
+        let Some((pod, container)) = crash.among(&case.objects) else { continue };
         let trials = container.spec.list("volumeMounts").iter().filter_map(|mount| {
             Some(Trial {
                 case,

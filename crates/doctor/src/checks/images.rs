@@ -87,8 +87,7 @@ fn run(case: &Case, report: &mut Report) {
         report.add(pod.with_its_kin(finding.seen(format!("the kubelet: {said}"))));
     }
     for crash in &case.crashes {
-        let Some(pod) = case.objects.pod(&crash.pod) else { continue };
-        let Some(container) = pod.containers().find(|own| own.name() == crash.container) else { continue };
+        let Some((pod, container)) = crash.among(&case.objects) else { continue };
         let mut said = crash.log.lines().chain(container.crash(pod).map(|end| end.text("message")));
         let finding = said
             .find(|line| mentions(line, &["exec format error"]))

@@ -24,8 +24,7 @@ pub async fn probe(prober: &Prober<'_>, case: &Case) -> Outcome {
 }
 
 fn spec<'a>(prober: &Prober, case: &'a Case, crash: &Crash) -> Option<(&'a str, Value)> {
-    let pod = case.objects.pod(&crash.pod)?;
-    let container = pod.containers().find(|container| container.name() == crash.container)?;
+    let (pod, container) = crash.among(&case.objects)?;
     let is_tried = |mount: &&Value| {
         let volume = pod.volume(mount.text("name"));
         let is_single = case
