@@ -1,5 +1,6 @@
 //! The services and settings of one node.
 
+use std::collections::BTreeMap;
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 
 use kw_host::File;
@@ -14,6 +15,8 @@ use crate::observe::Facts;
 /// On each node's loopback: where pods reach a resolver that is on the loopback too.
 const RELAY_ADDRESS: Ipv4Addr = Ipv4Addr::new(169, 254, 20, 53);
 const RELAY_RESOLV_CONF: &str = "/etc/kubewright/resolv.conf";
+/// In memory: no pod outlives a reboot, so no lease of an address should.
+const POD_LEASES: &str = "/run/kubewright/leases";
 
 pub const KUBELET_CERTIFICATE: &str = "/var/lib/kubelet/pki/kubelet-client-current.pem";
 pub const ETCD_MANIFEST: &str = "/etc/kubernetes/manifests/etcd.yaml";
@@ -255,6 +258,7 @@ impl NodeView<'_> {
             "mayRaiseLimits": self.facts.may_raise_limits,
             "podSubnet": network.pod_subnet,
             "podSubnetV6": network.pod_subnet_v6,
+            "podLeases": POD_LEASES,
             "offline": network.offline,
             "refusalLimits": self.refusal_limits(),
             "nodeSubnet": record.local.as_ref().map(|local| local.subnet),
@@ -290,16 +294,15 @@ impl NodeView<'_> {
             "mtu": mtu,
             "ipam": {
                 "type": "host-local",
-                // In memory: no pod outlives a reboot, so no lease should.
-                "dataDir": "/run/kubewright/leases",
+                "dataDir": POD_LEASES,
                 "ranges": ranges.collect::<Value>(),
                 "routes": routes.collect::<Value>(),
             },
         });
         let ports = json!({ "type": "portmap", "capabilities": { "portMappings": true } });
-        let limits = self.refusal_limits().into_iter().map(|limit| (limit, "0")).collect::<Value>();
-        let tuning = (self.record.local.is_some() && self.payload.has_tuning)
-            .then(|| json!({ "type": "tuning", "sysctl": limits }));
+        let limits: BTreeMap<_, _> = self.refusal_limits().into_iter().map(|limit| (limit, "0")).collect();
+        let tuning =
+            (!limits.is_empty() && self.payload.has_tuning).then(|| json!({ "type": "tuning", "sysctl": limits }));
         let plugins = [link, ports].into_iter().chain(tuning).collect::<Value>();
         format!("{:#}\n", json!({ "cniVersion": "0.4.0", "name": "kubewright", "plugins": plugins }))
     }
