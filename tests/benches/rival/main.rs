@@ -7,6 +7,7 @@ mod probe;
 #[allow(dead_code, reason = "the scenarios use the rest")]
 #[path = "../../e2e/lab/process.rs"]
 mod process;
+mod profile;
 mod report;
 
 use anyhow::{Context, Result, ensure};
@@ -38,16 +39,16 @@ fn main() -> Result<()> {
     for run in 1..=runs {
         for trial in measures::TRIALS {
             for contestant in &contestants {
-                for (id, value) in trial(contestant, &is_wanted).with_context(|| contestant.side.name())? {
-                    eprintln!("run {run} of {runs}: {id}, {}: {value:.2}", contestant.side.name());
-                    results.add(id, contestant.side, value);
+                for reading in trial(contestant, &is_wanted).with_context(|| contestant.side.name())? {
+                    eprintln!("run {run} of {runs}: {}, {}: {:.2}", reading.id, contestant.side.name(), reading.value);
+                    results.add(contestant.side, reading);
                 }
             }
         }
         // Neither always follows the other.
         contestants.reverse();
     }
-    println!("{}", if as_json { format!("{:#}", results.json()) } else { results.table() });
+    println!("{}", if as_json { format!("{:#}", results.json()) } else { results.tables() });
     Ok(std::fs::write(concat!(env!("CARGO_TARGET_TMPDIR"), "/speed.svg"), results.chart())?)
 }
 

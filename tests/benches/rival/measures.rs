@@ -11,15 +11,35 @@ use crate::contestant::{Contestant, Shape};
 use crate::docker;
 use crate::probe::Probe;
 use crate::process::Run;
+use crate::profile::Profile;
 
 const IMAGE_BYTES: u64 = 500_000_000;
 /// An idle cluster is left alone for this long, and then watched for as long again.
 const IDLE: Duration = Duration::from_secs(15);
 
-/// By their measures' ids.
-type Readings = Vec<(&'static str, f64)>;
+pub struct Reading {
+    pub id: &'static str,
+    pub value: f64,
+    /// Only a cluster's start has one.
+    pub profile: Option<Profile>,
+}
+
+impl Reading {
+    fn plain(id: &'static str, value: f64) -> Self {
+        Self { id, value, profile: None }
+    }
+
+    /// `work` returns the time that the clock is to leave out.
+    fn profiled(id: &'static str, work: impl FnOnce() -> Result<Duration>) -> Result<Self> {
+        let (before, start) = (Profile::now()?, Instant::now());
+        let left_out = work()?;
+        let value = (start.elapsed() - left_out).as_secs_f64();
+        Ok(Self { id, value, profile: Some(Profile::now()?.since(&before)) })
+    }
+}
+
 /// One cluster's life, and those of its measures that are wanted.
-type Trial = fn(&Contestant, &dyn Fn(&str) -> bool) -> Result<Readings>;
+type Trial = fn(&Contestant, &dyn Fn(&str) -> bool) -> Result<Vec<Reading>>;
 
 pub const TRIALS: [Trial; 3] = [
     three_nodes,
@@ -40,7 +60,7 @@ pub fn prepare(contestants: &[Contestant], is_wanted: impl Fn(&str) -> bool) -> 
         }
     }
     contestants.iter().try_for_each(|contestant| {
-        create(contestant, Shape { control_planes: 1, workers: 0 }).and_then(|_| contestant.delete())
+        create(contestant, "create1", Shape { control_planes: 1, workers: 0 }).and_then(|_| contestant.delete())
     })
 }
 
@@ -54,12 +74,14 @@ fn settle() {
     rustix::fs::sync();
 }
 
-fn create(contestant: &Contestant, shape: Shape) -> Result<(f64, Probe)> {
+fn create(contestant: &Contestant, id: &'static str, shape: Shape) -> Result<(Reading, Probe)> {
     settle();
-    let (probe, start) = (Probe::listen()?, Instant::now());
-    let left_out = contestant.create(shape)?;
-    probe.await_usable(contestant, shape.control_planes + shape.workers)?;
-    Ok(((start.elapsed() - left_out).as_secs_f64(), probe))
+    let probe = Probe::listen()?;
+    let reading = Reading::profiled(id, || {
+        let left_out = contestant.create(shape)?;
+        probe.await_usable(contestant, shape.control_planes + shape.workers).map(|()| left_out)
+    })?;
+    Ok((reading, probe))
 }
 
 fn only_create(
@@ -67,33 +89,35 @@ fn only_create(
     is_wanted: &dyn Fn(&str) -> bool,
     id: &'static str,
     shape: Shape,
-) -> Result<Readings> {
+) -> Result<Vec<Reading>> {
     if !is_wanted(id) {
         return Ok(Vec::new());
     }
-    let (seconds, _) = create(contestant, shape)?;
-    contestant.delete().map(|()| vec![(id, seconds)])
+    let (reading, _) = create(contestant, id, shape)?;
+    contestant.delete().map(|()| vec![reading])
 }
 
-fn three_nodes(contestant: &Contestant, is_wanted: &dyn Fn(&str) -> bool) -> Result<Readings> {
+fn three_nodes(contestant: &Contestant, is_wanted: &dyn Fn(&str) -> bool) -> Result<Vec<Reading>> {
     let any = |ids: &[&str]| ids.iter().any(|id| is_wanted(id));
     if !any(&["create3", "idle-memory", "idle-cpu", "restart", "load", "reload"]) {
         return Ok(Vec::new());
     }
-    let (seconds, probe) = create(contestant, Shape { control_planes: 1, workers: 2 })?;
-    let (mut readings, nodes) = (vec![("create3", seconds)], contestant.nodes()?);
+    let (created, probe) = create(contestant, "create3", Shape { control_planes: 1, workers: 2 })?;
+    let (mut readings, nodes) = (vec![created], contestant.nodes()?);
     if any(&["idle-memory", "idle-cpu"]) {
         std::thread::sleep(IDLE);
         let (start, before) = (Instant::now(), usage(&nodes)?);
         std::thread::sleep(IDLE);
         let (elapsed, after) = (start.elapsed(), usage(&nodes)?);
-        readings.push(("idle-cpu", (after.processor - before.processor).div_duration_f64(elapsed) * 1000.0));
-        readings.push(("idle-memory", after.bytes as f64 / f64::from(1 << 20)));
+        readings
+            .push(Reading::plain("idle-cpu", (after.processor - before.processor).div_duration_f64(elapsed) * 1000.0));
+        readings.push(Reading::plain("idle-memory", after.bytes as f64 / f64::from(1 << 20)));
     }
     if any(&["load", "reload"]) {
         for (id, image) in [("load", "app:1"), ("reload", "app:2")] {
             settle();
-            readings.push((id, timed(|| contestant.run(&format!("load docker-image {image}")).map(drop))?));
+            readings
+                .push(Reading::plain(id, timed(|| contestant.run(&format!("load docker-image {image}")).map(drop))?));
             for node in &nodes {
                 let ready = docker(&format!("exec {node} ctr --namespace k8s.io images check --quiet"))?;
                 ensure!(ready.contains(image), "{node} lacks {image}");
@@ -104,9 +128,9 @@ fn three_nodes(contestant: &Contestant, is_wanted: &dyn Fn(&str) -> bool) -> Res
         settle();
         restart_engine()?;
         probe.forget_calls();
-        readings.push(("restart", timed(|| probe.await_call())?));
+        readings.push(Reading::profiled("restart", || probe.await_call().map(|()| Duration::ZERO))?);
     }
-    readings.retain(|(id, _)| is_wanted(id));
+    readings.retain(|reading| is_wanted(reading.id));
     contestant.delete().map(|()| readings)
 }
 
@@ -143,7 +167,8 @@ fn usage(containers: &[String]) -> Result<Usage> {
 pub fn scale(ours: &Contestant) -> Result<()> {
     println!("| Nodes | Seconds |\n|---|---|");
     for nodes in [2, 5, 11, 23] {
-        println!("| {nodes} | {:.1} |", create(ours, Shape { control_planes: 1, workers: nodes - 1 })?.0);
+        let (reading, _) = create(ours, "scale", Shape { control_planes: 1, workers: nodes - 1 })?;
+        println!("| {nodes} | {:.1} |", reading.value);
         ours.delete()?;
     }
     Ok(())

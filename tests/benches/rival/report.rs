@@ -1,10 +1,12 @@
 //! Medians, spreads and ratios.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde_json::{Value, json};
 
 use crate::contestant::{Side, official_images};
+use crate::measures::Reading;
+use crate::profile::Share;
 
 pub struct Measure {
     pub id: &'static str,
@@ -24,10 +26,15 @@ pub const MEASURES: [Measure; 8] = [
     Measure { id: "idle-cpu", unit: "millicores", target: 1.0 },
 ];
 
-/// In rising order, and never empty.
+/// In rising order.
+#[derive(Default)]
 struct Readings(Vec<f64>);
 
 impl Readings {
+    fn add(&mut self, value: f64) {
+        self.0.insert(self.0.partition_point(|other| *other < value), value);
+    }
+
     fn median(&self) -> f64 {
         (self.0[(self.0.len() - 1) / 2] + self.0[self.0.len() / 2]) / 2.0
     }
@@ -47,27 +54,53 @@ impl Readings {
 }
 
 #[derive(Default)]
-pub struct Results(BTreeMap<(&'static str, Side), Readings>);
+pub struct Results {
+    values: BTreeMap<(&'static str, Side), Readings>,
+    profiles: BTreeMap<(&'static str, Side, Share), Readings>,
+}
 
 fn images() -> &'static str {
     if official_images().is_some() { "official" } else { "stand-ins" }
 }
 
 impl Results {
-    pub fn add(&mut self, id: &'static str, side: Side, value: f64) {
-        let Readings(all) = self.0.entry((id, side)).or_insert(Readings(Vec::new()));
-        all.insert(all.partition_point(|other| *other < value), value);
+    pub fn add(&mut self, side: Side, Reading { id, value, profile }: Reading) {
+        self.values.entry((id, side)).or_default().add(value);
+        for (share, seconds) in profile.into_iter().flat_map(|profile| profile.0) {
+            self.profiles.entry((id, side, share)).or_default().add(seconds);
+        }
     }
 
     /// Ours, kind's, and the ratio of their medians.
     fn rows(&self) -> impl Iterator<Item = (&'static Measure, &Readings, &Readings, f64)> {
         MEASURES.iter().filter_map(|measure| {
-            let (ours, kind) = (self.0.get(&(measure.id, Side::Ours))?, self.0.get(&(measure.id, Side::Kind))?);
+            let (ours, kind) =
+                (self.values.get(&(measure.id, Side::Ours))?, self.values.get(&(measure.id, Side::Kind))?);
             Some((measure, ours, kind, ours.median() / kind.median()))
         })
     }
 
-    pub fn table(&self) -> String {
+    pub fn tables(&self) -> String {
+        if self.profiles.is_empty() { self.ratios() } else { format!("{}\n\n{}", self.ratios(), self.profile()) }
+    }
+
+    /// A column for each measure that has one, with our median and kind's in each cell.
+    fn profile(&self) -> String {
+        let is_profiled = |id: &&str| self.profiles.keys().any(|(profiled, ..)| profiled == id);
+        let ids: Vec<&str> = MEASURES.iter().map(|measure| measure.id).filter(is_profiled).collect();
+        let line = |first: &str, cell: &dyn Fn(&'static str) -> String| {
+            format!("| {first} | {} |", Vec::from_iter(ids.iter().copied().map(cell)).join(" | "))
+        };
+        let row = |share: Share| {
+            let median = |id, side| self.profiles.get(&(id, side, share)).map_or(0.0, Readings::median);
+            line(share.name(), &|id| format!("{:.1} / {:.1}", median(id, Side::Ours), median(id, Side::Kind)))
+        };
+        let head = [line("Core-seconds, ours / kind's", &|id| format!("`{id}`")), line("---", &|_| "---".to_owned())];
+        let shares: BTreeSet<Share> = self.profiles.keys().map(|(.., share)| *share).collect();
+        Vec::from_iter(head.into_iter().chain(shares.into_iter().map(row))).join("\n")
+    }
+
+    fn ratios(&self) -> String {
         let rows = self.rows().map(|(Measure { id, unit, target }, ours, kind, ratio)| {
             let verdict = if ratio <= *target { "met" } else { "missed" };
             format!("| `{id}` | {} | {} | {ratio:.2} | {target:.1}, {verdict} |\n", ours.words(unit), kind.words(unit))
