@@ -107,7 +107,12 @@ pub fn converge(record: &Record, observed: &Observed, scope: Scope) -> Plan {
         api = plan.add(Action::ReconcileNodes, None, &[&api]);
     }
     let mut registered = After::new();
+    let has_several = members.len() > 1;
     for track in &mut members {
+        // One founder's answer says nothing of the others.
+        if has_several && record.founds(track.node) {
+            track.latest = plan.add(Action::AwaitControlPlane, Some(track.node), &[&track.latest, &api]);
+        }
         let step = register(&mut plan, record, api_view, track, &api);
         track.latest = [&track.latest[..], &step].concat();
         registered.extend(step);

@@ -97,12 +97,16 @@ proptest! {
         control_planes in 1..4usize,
         damage in prop::collection::vec(0..6u8, 6),
         creating: bool,
+        together: bool,
         api_is_up: bool,
     ) {
         let (mut record, mut observed) = testing::healthy(control_planes, 6 - control_planes);
         if creating {
             record.stage = crate::Stage::Creating;
             record.nodes.values_mut().for_each(|placed| placed.joined = false);
+        }
+        if !together {
+            record.local.as_mut().unwrap().founders.clear();
         }
         if !api_is_up {
             observed.api = Err("away".to_owned());
@@ -135,7 +139,8 @@ proptest! {
             }
         }
         let founders = plan.steps.iter().filter(|step| step.action == Action::WriteEtcd).count();
-        prop_assert!(!creating || founders <= 1);
+        prop_assert!(!creating || together || founders <= 1);
+        prop_assert!(!(creating && together && planned(&Action::JoinEtcd)));
     }
 }
 

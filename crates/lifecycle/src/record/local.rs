@@ -4,6 +4,7 @@ use std::net::{Ipv4Addr, Ipv6Addr};
 
 use ipnet::{Ipv4Net, Ipv6Net};
 use kw_host::Owner;
+use kw_spec::NodeName;
 use serde::{Deserialize, Serialize};
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -20,12 +21,23 @@ pub(crate) struct Local {
     /// There, these ports of localhost stand in for load balancers' addresses.
     #[serde(default)]
     pub balancer_ports: Vec<u16>,
+    /// The control planes that start etcd together. On hosts one starts it, so that none waits for a quorum.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub founders: Vec<NodeName>,
 }
 
 impl Local {
     pub fn new(endpoint: &str, owner: Owner, subnet: Ipv4Net) -> Self {
         let endpoint = endpoint.to_owned();
-        Self { endpoint, owner, subnet, node_image: None, is_apart: false, balancer_ports: Vec::new() }
+        Self {
+            endpoint,
+            owner,
+            subnet,
+            node_image: None,
+            is_apart: false,
+            balancer_ports: Vec::new(),
+            founders: Vec::new(),
+        }
     }
 
     /// Made from the IPv4 one, so it is as free as that.

@@ -171,8 +171,14 @@ impl Record {
 
     /// Whether a node is in etcd, or will start it, as opposed to having to join it.
     pub(crate) fn is_etcd_member(&self, node: &Node) -> bool {
-        let founds = self.stage == Stage::Creating && node.name == self.founder;
-        node.role == Role::ControlPlane && (founds || self.placement(node).joined || self.placement(node).votes)
+        node.role == Role::ControlPlane
+            && (self.founds(node) || self.placement(node).joined || self.placement(node).votes)
+    }
+
+    /// Whether it is one of those that start etcd, in a cluster that is still being created.
+    pub(crate) fn founds(&self, node: &Node) -> bool {
+        let is_listed = self.local.as_ref().is_some_and(|local| local.founders.contains(&node.name));
+        self.stage == Stage::Creating && (node.name == self.founder || is_listed)
     }
 
     pub(crate) fn payload(&self) -> Result<&Payload> {

@@ -59,7 +59,8 @@ fn spread(owner: &Owner) -> usize {
 pub fn new_record(spec: Cluster, owner: Owner, endpoint: &str, taken: &Taken) -> Result<Record> {
     let architecture = Architecture::of_machine(&taken.survey.architecture)?;
     let subnet = choose_subnet(&spec, &owner, taken)?;
-    let local = Local { is_apart: taken.survey.is_apart, ..Local::new(endpoint, owner, subnet) };
+    let founders = spec.control_planes().map(|node| node.name.clone()).collect();
+    let local = Local { is_apart: taken.survey.is_apart, founders, ..Local::new(endpoint, owner, subnet) };
     let mut record = Record::new(spec, architecture, Some(local));
     place_nodes(&mut record, taken)?;
     Ok(record)

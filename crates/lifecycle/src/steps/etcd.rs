@@ -31,7 +31,7 @@ pub struct Member {
     is_learner: bool,
 }
 
-/// The manifest of the first member, or of one that has its data and has lost only that file.
+/// The manifest of a founder, or of one that has its data and has lost only that file.
 pub async fn write(site: &Site<'_>, warn: impl Fn(String)) -> Result<()> {
     let view = site.view()?;
     let component = view.etcd();
@@ -44,7 +44,11 @@ pub async fn write(site: &Site<'_>, warn: impl Fn(String)) -> Result<()> {
             "put the data back, or delete the node and add it again",
         ));
     }
-    write_manifest(site, &[], warn).await
+    let founders = site.record.spec.control_planes().filter(|node| site.record.founds(node));
+    match &Vec::from_iter(founders.map(|node| format!("{}={}", node.name, peer_url(site.context, node))))[..] {
+        [] | [_] => write_manifest(site, &[], warn).await,
+        several => write_manifest(site, &[("--initial-cluster", &several.join(","))], warn).await,
+    }
 }
 
 /// `flags` then count as edits, and so stay when the manifest is made again.
