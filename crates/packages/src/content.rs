@@ -32,6 +32,10 @@ impl Content {
         Self { region: Some((file, start, size)), size, ..Self::default() }
     }
 
+    pub fn zeros(size: u64) -> Self {
+        Self { size, ..Self::default() }
+    }
+
     pub fn size(&self) -> u64 {
         self.size
     }

@@ -75,6 +75,7 @@ case $verb-${crio:+crio} in
             case " $* " in *" $name "*) ;; *) remove "$name" || true ;; esac
         done
         ;;
+    list-blobs-) ctr content list --quiet ;;
     list-holdings-)
         ctr images list | tr -s ' ' | cut -d ' ' -f 1,3
         ctr content list --quiet

@@ -16,6 +16,7 @@ mod error;
 mod holdings;
 mod ingress;
 mod kubectl;
+mod new_layers;
 mod nfs;
 mod node_image;
 mod oci;

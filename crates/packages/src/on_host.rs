@@ -1,11 +1,12 @@
 //! A payload on a host: its programs, and images in either runtime.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashSet};
 
 use kw_host::{Command, File, Host};
 use kw_spec::RegistryPath;
 use tokio::io::AsyncRead;
 
+use crate::digest::prefixed;
 use crate::{Digest, Error, Image, Payload, Result, Store, StoredImage};
 
 /// An image as a node is to have it.
@@ -78,6 +79,11 @@ impl Payload {
     /// The references of the images that [`Self::install_image`] has given to a host.
     pub async fn installed_images(&self, host: &dyn Host) -> Result<BTreeSet<String>> {
         Ok(host.run(&self.images_command("list-images")).await?.lines().map(str::to_owned).collect())
+    }
+
+    /// The layers and documents in the runtime's store. CRI-O takes only whole images, so it lists none.
+    pub async fn blobs(&self, host: &dyn Host) -> Result<HashSet<Digest>> {
+        Ok(host.run(&self.images_command("list-blobs")).await?.lines().filter_map(prefixed::parse).collect())
     }
 
     /// Removes those that [`Self::install_image`] has given, but for `kept`.

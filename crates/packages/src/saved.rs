@@ -13,6 +13,7 @@ use serde_json::{Value, json};
 
 use crate::archive::Archive;
 use crate::content::Content;
+use crate::digest::prefixed;
 use crate::oci::{self, Descriptor, Index, Manifest, Parts};
 use crate::store::blocking;
 use crate::{Architecture, Digest, Error, Payload, Result};
@@ -62,14 +63,14 @@ impl SavedImages {
     /// For a node that runs containerd. Returns whether it lacked any of them.
     pub async fn send(&self, payload: &Payload, host: &dyn Host) -> Result<bool> {
         let listed = host.run(&payload.images_command("list-holdings")).await?;
-        let lines: HashSet<&str> = listed.lines().collect();
         let is_there = |(name, parts): &(String, Parts)| {
-            lines.contains(format!("{name} sha256:{}", Digest::of(&parts.manifest)).as_str())
+            let wanted = format!("{name} sha256:{}", Digest::of(&parts.manifest));
+            listed.lines().any(|line| line == wanted)
         };
         if self.0.iter().all(is_there) {
             return Ok(false);
         }
-        let blobs = lines.iter().filter_map(|line| line.strip_prefix("sha256:")?.to_owned().try_into().ok()).collect();
+        let blobs = listed.lines().filter_map(prefixed::parse).collect();
         // The node may have collected a layer since it was listed.
         if self.stream(payload, host, blobs).await.is_err() {
             self.stream(payload, host, HashSet::new()).await?;
@@ -129,7 +130,8 @@ impl Reader {
         let listed: Manifest = serde_json::from_slice(&manifest).ok()?;
         self.document(&path(listed.config.digest)).filter(|config| self.suits(config))?;
         let blob = |own: &Descriptor| Some((own.digest, self.archive.content(path(own.digest)).ok()?));
-        let blobs = listed.blobs().iter().map(blob).collect::<Option<_>>()?;
+        // A node may have the layers that are left out.
+        let blobs = listed.blobs().iter().filter_map(blob).collect();
         Some(Parts { media_type: entry.media_type.clone(), manifest, blobs })
     }
 
@@ -150,10 +152,7 @@ impl Reader {
         let layer = |(index, path): (usize, &String)| {
             let (content, mut start) = (self.archive.content(path).ok()?, [0; 2]);
             content.clone().read_exact(&mut start).ok().filter(|()| ![[0x1f, 0x8b], [0x28, 0xb5]].contains(&start))?;
-            Some((
-                config["rootfs"]["diff_ids"][index].as_str()?.strip_prefix("sha256:")?.to_owned().try_into().ok()?,
-                content,
-            ))
+            Some((prefixed::parse(config["rootfs"]["diff_ids"][index].as_str()?)?, content))
         };
         let layers: Vec<(Digest, Content)> = listed.layers.iter().enumerate().map(layer).collect::<Option<_>>()?;
         Some(Parts::new(&self.bytes(&listed.config)?, "layer.v1.tar", layers))

@@ -43,8 +43,11 @@ impl Builder {
     }
 
     pub(crate) async fn workbench(&self, purpose: &str, image: &str, bench: Bench) -> Result<Workbench> {
-        let name = format!("kubewright-build-{purpose}-{}", Digest::of_value(&self.owner).short());
-        Ok(self.engine.workbench(&self.owner, &name, image, bench).await?)
+        Ok(self.engine.workbench(&self.owner, &self.container_name(purpose), image, bench).await?)
+    }
+
+    pub(crate) fn container_name(&self, purpose: &str) -> String {
+        format!("kubewright-build-{purpose}-{}", Digest::of_value(&self.owner).short())
     }
 }
 

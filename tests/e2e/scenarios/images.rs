@@ -1,6 +1,6 @@
 //! Users' images, and our own.
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use serde_json::json;
 
 use crate::lab::{Cluster, Run, User, common_cluster, docker, engine_contents, retire_common_cluster, tool};
@@ -18,8 +18,17 @@ pub fn load() -> Result<()> {
     };
 
     cluster.make_image("built:1", "built")?;
-    cluster.kubewright("load docker-image built:1").ok()?;
+    let whole = "reading whole images";
+    mentions!(cluster.kubewright("load docker-image built:1 -v").says(0)?, whole);
     same!(run("built", "main-worker2")?, "built\n");
+
+    // A new layer on ones that the nodes have, with a link, a removal and a name that is not UTF-8.
+    let change = "echo changed >/mark; ln /mark /twin; rm /bin/ls; echo x >$(printf '/\\377')";
+    tool("docker run --name changed --network none built:1 sh -ec").arg(change).ok()?;
+    docker("commit changed changed:1").and_then(|_| docker("rm changed"))?;
+    let said = cluster.kubewright("load docker-image changed:1 -v").says(0)?;
+    ensure!(!said.contains(whole), said);
+    same!(run("changed", "main-worker1")?, "changed\n");
 
     cluster.make_image("saved:1", "saved")?;
     let (archive, _) = tool("docker save saved:1").ends(0, b"")?;

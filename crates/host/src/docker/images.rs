@@ -55,7 +55,15 @@ impl Engine {
         drain(self.api.export_images(&names), to, &format!("save {}", names.join(", "))).await
     }
 
-    /// Starts a workbench named `name`, replacing one that an interrupted run left behind.
+    /// In place of one that an interrupted run left behind.
+    pub(super) async fn replace_container(&self, owner: &Owner, name: &str, body: ContainerCreateBody) -> Result<()> {
+        if self.inventory(owner).await?.machines.contains_key(name) {
+            self.remove_machine(name).await?;
+        }
+        self.create_container(owner, name, body).await
+    }
+
+    /// Starts a workbench named `name`.
     pub async fn workbench(&self, owner: &Owner, name: &str, image: &str, bench: Bench) -> Result<Workbench> {
         let start = async |withheld| {
             let host_config = match bench {
@@ -83,10 +91,7 @@ impl Engine {
                 host_config: Some(host_config),
                 ..Default::default()
             };
-            if self.inventory(owner).await?.machines.contains_key(name) {
-                self.remove_machine(name).await?;
-            }
-            self.create_container(owner, name, body).await?;
+            self.replace_container(owner, name, body).await?;
             self.start_machine(name).await?;
             Ok(Workbench { engine: self.clone(), name: name.to_owned(), withheld })
         };
@@ -144,7 +149,7 @@ impl Workbench {
     }
 }
 
-async fn drain(
+pub(super) async fn drain(
     bytes: impl Stream<Item = std::result::Result<Bytes, bollard::errors::Error>>,
     to: &mut (impl AsyncWrite + Unpin),
     action: &str,

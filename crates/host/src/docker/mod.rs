@@ -7,6 +7,7 @@ mod images;
 mod networks;
 mod products;
 mod provider;
+mod storage;
 
 use std::collections::HashMap;
 use std::error::Error as _;
@@ -17,6 +18,7 @@ use crate::error::is_full_disk;
 use crate::{Error, Owner, Result};
 
 pub use images::{Bench, Workbench};
+pub use storage::{StoredLayers, Window};
 
 const CLUSTER_LABEL: &str = "kubewright/cluster";
 const KEEPER_LABEL: &str = "kubewright/keeper";

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use kw_packages::Manifest;
-use kw_spec::{ClassName, HostName, ImageName};
+use kw_spec::{ClassName, HostName, ImageName, NodeName};
 
 use crate::record::Goal;
 use crate::render::kubeadm::ApiPhase;
@@ -100,6 +100,8 @@ pub enum Action {
 
     SaveImages {
         images: Vec<String>,
+        /// Layers that all of these have may be left out.
+        nodes: Vec<NodeName>,
         to: PathBuf,
     },
     LoadImages(PathBuf),

@@ -123,7 +123,8 @@ pub fn load(source: &ImageSource, nodes: &[&Node], scratch: &Path) -> Plan {
     let (archives, saved) = match source {
         ImageSource::Archives(archives) => (archives.clone(), After::new()),
         ImageSource::Engine(images) => {
-            let save = Action::SaveImages { images: images.clone(), to: scratch.to_owned() };
+            let nodes = nodes.iter().map(|node| node.name.clone()).collect();
+            let save = Action::SaveImages { images: images.clone(), nodes, to: scratch.to_owned() };
             (vec![scratch.to_owned()], plan.add(save, None, &[]))
         }
     };

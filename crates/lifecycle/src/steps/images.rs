@@ -2,13 +2,15 @@
 
 use std::path::Path;
 
-use kw_packages::SavedImages;
-use kw_spec::Node;
+use futures::future::try_join_all;
+use kw_packages::{Builder, SavedImages};
+use kw_spec::{Node, NodeName};
 use tokio::fs::File;
 
+use crate::error::with_causes;
 use crate::{Context, Error, Result};
 
-pub async fn save(context: &Context, images: &[String], to: &Path) -> Result<()> {
+pub async fn save(context: &Context, images: &[String], nodes: &[NodeName], to: &Path) -> Result<()> {
     for image in images {
         if !context.provider().has_image(image).await? {
             return Err(Error::failed(
@@ -17,8 +19,27 @@ pub async fn save(context: &Context, images: &[String], to: &Path) -> Result<()>
             ));
         }
     }
+    match save_new_layers(context, images, nodes, to).await {
+        Ok(true) => return Ok(()),
+        Ok(false) => {}
+        Err(error) => tracing::debug!(target: "plan", "single layers cannot be read: {}", with_causes(&error)),
+    }
+    tracing::debug!(target: "plan", "reading whole images from the engine");
     let mut file = File::create(to).await.map_err(kw_state::Error::io("create", to))?;
     Ok(context.engine()?.save(images, &mut file).await?)
+}
+
+/// Only a local cluster has an image of its own on the engine, for the container that this takes.
+async fn save_new_layers(context: &Context, images: &[String], nodes: &[NodeName], to: &Path) -> Result<bool> {
+    let record = context.record();
+    let Some((local, bench)) = record.local.as_ref().and_then(|local| Some((local, local.node_image.as_ref()?))) else {
+        return Ok(false);
+    };
+    let blobs = async |node| Ok::<_, Error>(record.payload_of(node)?.blobs(&*context.host(node)).await?);
+    let each = try_join_all(record.spec.nodes.iter().filter(|node| nodes.contains(&node.name)).map(blobs)).await?;
+    let common = each.into_iter().reduce(|all, own| &all & &own).unwrap_or_default();
+    let builder = Builder { engine: context.engine()?.clone(), owner: local.owner.clone() };
+    Ok(builder.save_new_layers(images, common, bench, to).await?)
 }
 
 pub async fn load(context: &Context, node: &Node, archive: &Path) -> Result<()> {

@@ -183,7 +183,7 @@ pub async fn run(context: &Context, step: &Step, reporter: &Reporter) -> Result<
             Ok(())
         }
         Action::RemoveRecord => Ok(context.writer.as_ref().map_or(Ok(()), |writer| writer.remove())?),
-        Action::SaveImages { images, to } => images::save(context, images, to).await,
+        Action::SaveImages { images, nodes, to } => images::save(context, images, nodes, to).await,
         Action::LoadImages(archive) => images::load(context, node(), archive).await,
     }
 }

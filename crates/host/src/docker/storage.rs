@@ -1,0 +1,80 @@
+//! An image as it lies in the engine's own folders. The API gives out only whole images, so this is the way to one layer.
+
+use bollard::models::{ContainerCreateBody, HostConfig, Mount, MountType};
+use bollard::query_parameters::DownloadFromContainerOptions;
+use tokio::io::AsyncWrite;
+
+use super::images::drain;
+use super::{Engine, Reply};
+use crate::{Owner, Provider, Result};
+
+/// The one storage driver whose folders we can read.
+const DRIVER: &str = "overlay2";
+
+pub struct StoredLayers {
+    /// The digest of the image's configuration.
+    pub id: String,
+    pub names: Vec<String>,
+    /// Each one's digest and the folder of its files, from the lowest up.
+    pub layers: Vec<(String, String)>,
+    /// The folder in which the engine describes its images and layers.
+    pub records: String,
+}
+
+/// A container that is never started, through which some of the engine's folders can be read.
+pub struct Window {
+    engine: Engine,
+    name: String,
+}
+
+impl Engine {
+    /// `None` for an engine that keeps its images in another way.
+    pub async fn stored_layers(&self, image: &str) -> Result<Option<StoredLayers>> {
+        let found = self.api.inspect_image(image).await.doing(format!("describe {image}"))?;
+        let layers = || {
+            let folders = &found.graph_driver.as_ref().filter(|driver| driver.name == DRIVER)?.data;
+            let top = folders.get("UpperDir")?.as_str();
+            let lower = folders.get("LowerDir").into_iter().flat_map(|list| list.rsplit(':'));
+            let digests = found.root_fs.as_ref()?.layers.clone()?;
+            Some(StoredLayers {
+                id: found.id.clone()?,
+                names: found.repo_tags.clone()?,
+                layers: digests.into_iter().zip(lower.chain([top]).map(str::to_owned)).collect(),
+                records: format!("{}/image/{DRIVER}", top.rsplit_once(&format!("/{DRIVER}/"))?.0),
+            })
+        };
+        Ok(layers())
+    }
+
+    /// Shows each of `folders` at `/` and its index, read-only. `image` is any that the engine has.
+    pub async fn window(&self, owner: &Owner, name: &str, image: &str, folders: &[&str]) -> Result<Window> {
+        let mount = |(index, folder): (usize, &&str)| Mount {
+            typ: Some(MountType::BIND),
+            source: Some((*folder).to_owned()),
+            target: Some(format!("/{index}")),
+            read_only: Some(true),
+            ..Default::default()
+        };
+        let mounts = Some(folders.iter().enumerate().map(mount).collect());
+        let body = ContainerCreateBody {
+            image: Some(image.to_owned()),
+            labels: Some(owner.labels()),
+            host_config: Some(HostConfig { mounts, network_mode: Some("none".to_owned()), ..Default::default() }),
+            ..Default::default()
+        };
+        self.replace_container(owner, name, body).await?;
+        Ok(Window { engine: self.clone(), name: name.to_owned() })
+    }
+}
+
+impl Window {
+    /// Writes a file or a folder as a tar archive, under its last name.
+    pub async fn read(&self, path: &str, to: &mut (impl AsyncWrite + Unpin)) -> Result<()> {
+        let options = DownloadFromContainerOptions { path: path.to_owned() };
+        drain(self.engine.api.download_from_container(&self.name, Some(options)), to, &format!("read {path}")).await
+    }
+
+    pub async fn close(self) -> Result<()> {
+        self.engine.remove_machine(&self.name).await
+    }
+}

@@ -1,0 +1,181 @@
+//! An archive of an engine's images without the layers that the nodes have, made without reading those.
+//!
+//! Docker keeps a layer as its files and a recipe for the tar archive that they came from. A layer that is put
+//! together again counts only if it has the digest that the image names.
+
+use std::collections::HashSet;
+use std::fs::File;
+use std::io::{self, BufReader, BufWriter, Read, Write};
+use std::os::unix::ffi::OsStringExt;
+use std::path::{Path, PathBuf};
+
+use base64::Engine as _;
+use base64::engine::general_purpose::STANDARD;
+use kw_host::docker::{StoredLayers, Window};
+use kw_spec::ImageName;
+use serde::Deserialize;
+
+use crate::archive::Archive;
+use crate::content::Content;
+use crate::digest::{Hashing, prefixed};
+use crate::oci::{self, Parts};
+use crate::store::blocking;
+use crate::{Builder, Digest, Error, Result};
+
+/// A line of a recipe: a file's content, or the bytes between two.
+#[derive(Deserialize)]
+struct Piece {
+    #[serde(rename = "type")]
+    kind: u8,
+    name: Option<String>,
+    /// In base64, for a name that is not UTF-8.
+    name_raw: Option<String>,
+    #[serde(default)]
+    size: u64,
+    payload: Option<String>,
+}
+
+const FILE: u8 = 1;
+
+impl Builder {
+    /// Writes the archive to `to`. Returns false where `docker save` must do: the nodes have none of the layers,
+    /// or the engine keeps them otherwise. `bench` is any image that the engine has.
+    pub async fn save_new_layers(
+        &self,
+        images: &[String],
+        has: HashSet<Digest>,
+        bench: &str,
+        to: &Path,
+    ) -> Result<bool> {
+        let mut found = Vec::new();
+        for image in images {
+            let stored = self.engine.stored_layers(image).await?;
+            let Some((name, stored)) = stored.and_then(|stored| Some((own_name(image, &stored.names)?, stored))) else {
+                return Ok(false);
+            };
+            found.push((name, stored));
+        }
+        let mut layers = found.iter().flat_map(|(_, stored)| &stored.layers);
+        if !layers.any(|(digest, _)| prefixed::parse(digest).is_some_and(|digest| has.contains(&digest))) {
+            return Ok(false);
+        }
+        let mut parts = Vec::new();
+        for (name, stored) in found {
+            let folders = Vec::from_iter(stored.layers.iter().map(|(_, own)| &**own).chain([&*stored.records]));
+            let window = self.engine.window(&self.owner, &self.container_name("layers"), bench, &folders).await?;
+            let read = read_image(&window, &stored, &has).await;
+            window.close().await?;
+            parts.push((name.to_string(), read?));
+        }
+        let to = to.to_owned();
+        blocking(move || {
+            let images = Vec::from_iter(parts.iter().map(|(name, parts)| (name.as_str(), parts)));
+            let written = File::create(&to).and_then(|file| oci::write_all(&images, has, BufWriter::new(file)));
+            written.map_err(Error::io("write", &to)).map(|()| true)
+        })
+        .await
+    }
+}
+
+/// `None` for an id, and for a name without a tag, by which the engine means all of its tags.
+fn own_name(asked: &str, names: &[String]) -> Option<ImageName> {
+    let name: ImageName =
+        asked.parse().ok().filter(|_| asked.rsplit('/').next().is_some_and(|last| last.contains(':')))?;
+    names.iter().any(|own| own.parse::<ImageName>().is_ok_and(|own| own == name)).then_some(name)
+}
+
+fn digest(text: &str) -> Result<Digest> {
+    prefixed::parse(text).ok_or_else(|| Error::unusable(text, "it is not a SHA-256"))
+}
+
+/// The window shows the layers' folders in their order, and then the engine's records.
+async fn read_image(window: &Window, stored: &StoredLayers, has: &HashSet<Digest>) -> Result<Parts> {
+    let (records, id) = (stored.layers.len(), digest(&stored.id)?);
+    let failed = || Error::io("read", Path::new(&stored.records));
+    let config = fetch(window, &format!("/{records}/imagedb/content/sha256/{id}")).await?.content(id.to_string())?;
+    let config = Content::bytes(&config).map_err(failed())?;
+    let (mut layers, mut chain) = (Vec::new(), None);
+    for (index, (own, _)) in stored.layers.iter().enumerate() {
+        let own = digest(own)?;
+        // The engine files a layer under OCI's digest of it and all beneath it.
+        let key = *chain.insert(chain.map_or(own, |below| Digest::of(format!("sha256:{below} sha256:{own}"))));
+        let recipe = fetch(window, &format!("/{records}/layerdb/sha256/{key}/tar-split.json.gz")).await?;
+        let recipe = flate2::read::GzDecoder::new(recipe.content("tar-split.json.gz")?);
+        let files = if has.contains(&own) { None } else { Some(fetch(window, &format!("/{index}")).await?) };
+        let content = blocking(move || match files {
+            None => size(recipe).map(Content::zeros),
+            Some(files) => assemble(recipe, own, |name| files.content(Path::new(&format!("/{index}")).join(name))),
+        });
+        layers.push((own, content.await.map_err(failed())?));
+    }
+    if Digest::of(&config) != id {
+        return Err(Error::unusable(&stored.id, "its configuration has another digest"));
+    }
+    Ok(Parts::new(&config, "layer.v1.tar", layers))
+}
+
+async fn fetch(window: &Window, path: &str) -> Result<Archive> {
+    let scratch = tempfile::NamedTempFile::new().map_err(Error::io("create a file in", &std::env::temp_dir()))?;
+    let file = scratch.reopen().map_err(Error::io("open", scratch.path()))?;
+    window.read(path, &mut tokio::fs::File::from_std(file)).await?;
+    blocking(move || Archive::open(scratch.path())).await
+}
+
+fn pieces(recipe: impl Read) -> impl Iterator<Item = io::Result<Piece>> {
+    serde_json::Deserializer::from_reader(BufReader::new(recipe)).into_iter().map(|piece| Ok(piece?))
+}
+
+fn decoded(text: Option<String>) -> io::Result<Vec<u8>> {
+    STANDARD.decode(text.unwrap_or_default()).map_err(io::Error::other)
+}
+
+fn size(recipe: impl Read) -> io::Result<u64> {
+    let own = |piece: Piece| Ok(if piece.kind == FILE { piece.size } else { decoded(piece.payload)?.len() as u64 });
+    pieces(recipe).map(|piece| piece.and_then(own)).sum()
+}
+
+fn assemble(recipe: impl Read, wanted: Digest, file: impl Fn(&Path) -> Result<Content>) -> io::Result<Content> {
+    let mut out = Hashing::new(BufWriter::with_capacity(1 << 20, tempfile::tempfile()?));
+    for piece in pieces(recipe) {
+        let piece = piece?;
+        if piece.kind != FILE {
+            out.write_all(&decoded(piece.payload)?)?;
+        } else if piece.size > 0 {
+            let name = piece.name.map_or_else(|| decoded(piece.name_raw), |name| Ok(name.into_bytes()))?;
+            let name = PathBuf::from(std::ffi::OsString::from_vec(name));
+            let content = file(name.strip_prefix("/").unwrap_or(&name)).map_err(io::Error::other)?;
+            io::copy(&mut BufReader::with_capacity(piece.size.min(1 << 20) as usize, content), &mut out)?;
+        }
+    }
+    if out.digest() != wanted {
+        return Err(io::Error::other(format!("its files no longer make the layer {wanted}")));
+    }
+    Content::of_file(out.inner.into_inner()?)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const RECIPE: &[u8] = br#"{"type":2,"payload":"PA==","position":0}
+        {"type":1,"name":"/a","size":2,"payload":"AAAA","position":1}
+        {"type":1,"name":"folder/","payload":null,"position":2}
+        {"type":1,"name_raw":"/w==","size":1,"payload":"AAAA","position":3}
+        {"type":2,"payload":"Pg==","position":4}"#;
+
+    #[test]
+    fn a_layer_is_its_recipe_and_its_files_or_is_refused() {
+        let file = |name: &Path| Ok(Content::from(name.to_str().map_or("?", |_| "ab").as_bytes()));
+        assert_eq!(Content::bytes(&assemble(RECIPE, Digest::of("<ab?>"), file).unwrap()).unwrap(), b"<ab?>");
+        assert_eq!(size(RECIPE).unwrap(), 5);
+        assert!(assemble(RECIPE, Digest::of("<cd?>"), file).is_err());
+    }
+
+    #[test]
+    fn only_a_name_with_its_tag_means_one_image() {
+        let names = ["app:latest".to_owned(), "localhost:5000/app:latest".to_owned()];
+        let found = |asked| own_name(asked, &names).map(|name| name.to_string());
+        assert_eq!(found("app:latest").as_deref(), Some("docker.io/library/app:latest"));
+        assert_eq!([found("app"), found("localhost:5000/app"), found("sha256:1f")], [None, None, None]);
+    }
+}
