@@ -42,7 +42,7 @@ remove() {
     fi
 }
 
-# skopeo cannot read a pipe.
+# For what cannot be read from a pipe.
 keep_input() {
     mkdir -p /var/lib/kubewright
     archive=$(mktemp /var/lib/kubewright/.image.XXXXXX)
@@ -79,6 +79,16 @@ case $verb-${crio:+crio} in
     list-holdings-)
         ctr images list | tr -s ' ' | cut -d ' ' -f 1,3
         ctr content list --quiet
+        ;;
+    place-blob-)
+        # $1 is its digest and $2 its size. containerd's API takes several times the work of a copy,
+        # but asks for no byte of a blob that it finds in its folder already.
+        keep_input
+        [ "$(sha256sum <"$archive")" = "$1  -" ] || { echo "the layer sha256:$1 is damaged" >&2 && exit 1; }
+        chmod 444 "$archive"
+        sync "$archive"
+        ln "$archive" "/var/lib/containerd/io.containerd.content.v1.content/blobs/sha256/$1" 2>/dev/null || true
+        ctr content ingest --expected-digest "sha256:$1" --expected-size "$2" "kubewright-$1-$$" <"$archive"
         ;;
     load-images-)
         said=$(ctr images import -)

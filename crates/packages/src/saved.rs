@@ -1,11 +1,12 @@
 //! Users' archives, from `docker save` or in the OCI layout, taken apart so that a node gets only what it lacks.
 
 use std::collections::HashSet;
-use std::io::{BufWriter, Read};
+use std::fs::File;
+use std::io::{BufWriter, Read, Write};
 use std::path::Path;
 use std::sync::Arc;
 
-use kw_host::Host;
+use kw_host::{Command, Host};
 use kw_spec::ImageName;
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
@@ -19,6 +20,8 @@ use crate::store::blocking;
 use crate::{Architecture, Digest, Error, Payload, Result};
 
 const MAX_DOCUMENT_BYTES: u64 = 4 << 20;
+/// From here on, a command of its own costs less than a blob's way through containerd's API.
+const LARGE_BLOB_BYTES: u64 = 16 << 20;
 /// Of indexes within indexes.
 const MAX_DEPTH: usize = 3;
 
@@ -70,26 +73,43 @@ impl SavedImages {
         if self.0.iter().all(is_there) {
             return Ok(false);
         }
-        let blobs = listed.lines().filter_map(prefixed::parse).collect();
-        // The node may have collected a layer since it was listed.
-        if self.stream(payload, host, blobs).await.is_err() {
+        let mut has: HashSet<Digest> = listed.lines().filter_map(prefixed::parse).collect();
+        for (digest, content) in self.0.iter().flat_map(|(_, parts)| &parts.blobs) {
+            if content.size() >= LARGE_BLOB_BYTES && has.insert(*digest) {
+                let (command, mut content) = (payload.images_command("place-blob").arg(digest), content.clone());
+                feed(host, &command.arg(content.size()), move |out| std::io::copy(&mut content, out).map(drop)).await?;
+            }
+        }
+        // The node may have collected a layer since it was listed or placed.
+        if self.stream(payload, host, has).await.is_err() {
             self.stream(payload, host, HashSet::new()).await?;
         }
         Ok(true)
     }
 
     async fn stream(&self, payload: &Payload, host: &dyn Host, has: HashSet<Digest>) -> Result<()> {
-        let failed = || Error::io("make a pipe for", Path::new("the images"));
-        let (sender, mut receiver) = tokio::net::unix::pipe::pipe().map_err(failed())?;
-        let (out, images) = (std::fs::File::from(sender.into_blocking_fd().map_err(failed())?), self.0.clone());
-        let write = blocking(move || {
+        let images = self.0.clone();
+        feed(host, &payload.images_command("load-images"), move |out| {
             let images: Vec<_> = images.iter().map(|(name, parts)| (name.as_str(), parts)).collect();
-            oci::write_all(&images, has, BufWriter::with_capacity(1 << 20, out))
-        });
-        // An archive that was cut short is refused by the runtime, in better words.
-        let (_, loaded) = futures::join!(write, async move { payload.load_images(host, &mut receiver).await });
-        loaded.map(drop)
+            oci::write_all(&images, has, out)
+        })
+        .await
     }
+}
+
+/// Runs `command` on what `write` writes.
+async fn feed(
+    host: &dyn Host,
+    command: &Command,
+    write: impl FnOnce(&mut BufWriter<File>) -> std::io::Result<()> + Send + 'static,
+) -> Result<()> {
+    let failed = || Error::io("make a pipe for", Path::new("the images"));
+    let (sender, mut receiver) = tokio::net::unix::pipe::pipe().map_err(failed())?;
+    let mut out = BufWriter::with_capacity(1 << 20, File::from(sender.into_blocking_fd().map_err(failed())?));
+    let write = blocking(move || write(&mut out).and_then(|()| out.flush()));
+    // What was cut short is refused by the node, in better words.
+    let (_, fed) = futures::join!(write, async move { host.feed(command, &mut receiver).await });
+    Ok(fed.map(drop)?)
 }
 
 /// Each image's name, with its parts if it has them for the platform.

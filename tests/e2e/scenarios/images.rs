@@ -30,6 +30,15 @@ pub fn load() -> Result<()> {
     ensure!(!said.contains(whole), said);
     same!(run("changed", "main-worker1")?, "changed\n");
 
+    // A large layer goes past containerd's API.
+    let fill = "head -c 20000000 /dev/urandom >/large; sha256sum /large >/mark; cat /mark";
+    let sum = tool("docker run --name large --network none built:1 sh -ec").arg(fill).ok()?;
+    docker("commit large large:1").and_then(|_| docker("rm large"))?;
+    cluster.kubewright("load docker-image large:1").ok()?;
+    same!(run("large", "main-worker1")?, sum);
+    same!(cluster.kubectl("exec large -- sha256sum /large").ok()?, sum);
+    same!(cluster.on_node("worker1", "find /var/lib/kubewright -maxdepth 1 -name .image.*").ok()?, "");
+
     cluster.make_image("saved:1", "saved")?;
     let (archive, _) = tool("docker save saved:1").ends(0, b"")?;
     cluster.user.write("saved.tar", &archive)?;

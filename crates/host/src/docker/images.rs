@@ -154,7 +154,8 @@ pub(super) async fn drain(
     to: &mut (impl AsyncWrite + Unpin),
     action: &str,
 ) -> Result<()> {
-    let mut bytes = std::pin::pin!(bytes);
+    // The engine's pieces are small, and each write to a file is a trip to another thread.
+    let (mut bytes, mut to) = (std::pin::pin!(bytes), tokio::io::BufWriter::with_capacity(1 << 20, to));
     while let Some(chunk) = bytes.try_next().await.doing(action)? {
         to.write_all(&chunk).await.map_err(Error::io(action))?;
     }
