@@ -10,6 +10,12 @@ for folder in cni containerd kubernetes kubewright; do
 done
 cp -a /etc/systemd/system /var/lib/kubewright/etc/units
 
+# Each would run at boot and at every reload, and find nothing to do in a container.
+mkdir -p /usr/local/lib/systemd/system-generators
+for generator in /usr/lib/systemd/system-generators/*; do
+    ln -sfn /dev/null "/usr/local/lib/systemd/system-generators/${generator##*/}"
+done
+
 printf 'version = 2\ndisabled_plugins = ["io.containerd.grpc.v1.cri"]\n' >/run/unpack.toml
 "$1/bin/containerd" --config /run/unpack.toml </dev/null >/run/unpack.log 2>&1 &
 echo $! >/run/unpack.pid

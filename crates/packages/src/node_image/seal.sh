@@ -17,6 +17,8 @@ ctr content delete $(cat /run/unpack.layers) >/dev/null
 # Nothing here reaps containerd when it ends, so wait for its lock on its database instead.
 kill "$(cat /run/unpack.pid)"
 flock --timeout 60 /var/lib/containerd/io.containerd.metadata.v1.bolt/meta.db true
+# It would have removed their files only at its next collection.
+sed 's|^sha256:|/var/lib/containerd/io.containerd.content.v1.content/blobs/sha256/|' /run/unpack.layers | xargs rm -f
 
 mkdir -p "$seed/layers"
 for snapshot in /var/lib/containerd/io.containerd.snapshotter.v1.overlayfs/snapshots/*; do
