@@ -325,6 +325,11 @@ pub(super) fn patched_proxy(record: &Record) -> Patched {
         // A published port may arrive at any of the node's addresses, and this mode serves only one by default.
         document["nodePortAddresses"] = json!(network.ip_family.pick::<&str>("0.0.0.0/0", "::/0"));
     }
+    if record.local.is_some() {
+        // The default of a second spares a large cluster work. Zero would mean that default.
+        let section = if network.kube_proxy_mode == ProxyMode::Nftables { "nftables" } else { "iptables" };
+        document[section] = json!({ "minSyncPeriod": "100ms" });
+    }
     if !record.spec.feature_gates.is_empty() {
         document["featureGates"] = json!(record.spec.feature_gates);
     }
