@@ -165,10 +165,10 @@ fn usage(containers: &[String]) -> Result<Usage> {
 
 /// How our own time grows with the nodes. One run of each.
 pub fn scale(ours: &Contestant) -> Result<()> {
-    println!("| Nodes | Seconds |\n|---|---|");
+    println!("| Nodes | Seconds | Core-seconds at work |\n|---|---|---|");
     for nodes in [2, 5, 11, 23] {
         let (reading, _) = create(ours, "scale", Shape { control_planes: 1, workers: nodes - 1 })?;
-        println!("| {nodes} | {:.1} |", reading.value);
+        println!("| {nodes} | {:.1} | {:.0} |", reading.value, reading.profile.map_or(0.0, Profile::at_work));
         ours.delete()?;
     }
     Ok(())

@@ -89,6 +89,11 @@ impl Profile {
         Ok(Self(shares))
     }
 
+    pub fn at_work(mut self) -> f64 {
+        self.0.remove(&Share::Idle);
+        self.0.values().sum()
+    }
+
     pub fn since(mut self, earlier: &Self) -> Self {
         for (share, seconds) in &earlier.0 {
             *self.0.entry(*share).or_default() -= seconds;
