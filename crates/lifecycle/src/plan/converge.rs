@@ -8,10 +8,10 @@ use std::collections::HashSet;
 use kw_spec::{Node, Role};
 
 use super::{Action, After, Plan, machines, nfs};
-use crate::observe::{ApiView, Observed, node_settled};
+use crate::observe::{ApiView, Facts, Observed, node_settled};
 use crate::render::kubeadm::ApiPhase;
 use crate::render::node::NodeView;
-use crate::render::{Change, Component, ingress, overlay, registration, registry};
+use crate::render::{Change, Component, firewall, ingress, overlay, registration, registry};
 use crate::{Record, Stage};
 
 /// Which nodes a command is about. The others only learn who the cluster's members are.
@@ -67,13 +67,15 @@ pub fn converge(record: &Record, observed: &Observed, scope: Scope) -> Plan {
     let api_view = observed.api.as_ref().ok().filter(|_| !restoring);
     let machines = machines::make_room(&mut plan, record, observed, scope);
     let fetched = fetch_extras(&mut plan, record, observed, scope);
+    // It names every node, so to render it for each would take a time that grows with their square.
+    let members_change = &firewall::members(record).change_of_any();
     let bring_up = |plan: &mut Plan, members: bool, after: &After| {
         let nodes = record.spec.nodes.iter().filter(|node| record.is_etcd_member(node) == members);
         let track = |node| match scope.passes_by(record, node) || restoring && observed.is_down(node) {
-            true => stand_by(plan, record, observed, node),
+            true => stand_by(plan, record, observed, node, members_change),
             false => {
                 let booted = machines.boot(plan, record, observed, node, after);
-                Some(prepare(plan, record, observed, node, booted, [&machines.packages, &fetched]))
+                Some(prepare(plan, record, observed, node, booted, [&machines.packages, &fetched], members_change))
             }
         };
         nodes.filter_map(track).collect::<Vec<Track>>()
@@ -194,6 +196,7 @@ fn prepare<'a>(
     node: &'a Node,
     booted: After,
     [packages, overlay]: [&After; 2],
+    members_change: impl Fn(&Facts) -> Change,
 ) -> Track<'a> {
     let view = view_of(record, observed, node).filter(|_| booted.is_empty());
     let (on, is_host) = (Some(node), node.host.is_some());
@@ -201,7 +204,10 @@ fn prepare<'a>(
     let claimed = plan.add_if(unclaimed, Action::ClaimHost, on, &[&booted]);
     let installed =
         plan.add_if(view.is_none_or(|view| !view.has_programs()), Action::InstallPrograms, on, &[&claimed, packages]);
-    let guarded = plan.add_if(is_host && any_changed(view, NodeView::firewall), Action::Firewall, on, &[&installed]);
+    let unguarded = is_host
+        && (view.is_none_or(|view| members_change(view.facts) != Change::None)
+            || any_changed(view, |view| vec![view.firewall_rules()]));
+    let guarded = plan.add_if(unguarded, Action::Firewall, on, &[&installed]);
     let configured = plan.add_if(any_changed(view, NodeView::foundations), Action::Configure, on, &[&guarded]);
     let prepared = plan.add_if(
         view.is_none_or(|view| view.lacks_images() || view.lacks_extras() || view.has_packed_images()),
@@ -213,9 +219,16 @@ fn prepare<'a>(
 }
 
 /// A node that the command is not about. One that is down is left out altogether.
-fn stand_by<'a>(plan: &mut Plan, record: &'a Record, observed: &'a Observed, node: &'a Node) -> Option<Track<'a>> {
+fn stand_by<'a>(
+    plan: &mut Plan,
+    record: &'a Record,
+    observed: &'a Observed,
+    node: &'a Node,
+    members_change: impl Fn(&Facts) -> Change,
+) -> Option<Track<'a>> {
     let view = view_of(record, observed, node).filter(|_| record.placement(node).joined)?;
-    let outdated = view.membership().iter().any(|component| component.change(view.facts) == Change::Write);
+    let outdated = view.has_firewall() && members_change(view.facts) == Change::Write
+        || view.ways_to_control_planes().iter().any(|component| component.change(view.facts) == Change::Write);
     let told = plan.add_if(outdated, Action::UpdateMembers, Some(node), &[]);
     Some(Track {
         node,

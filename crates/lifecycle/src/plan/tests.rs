@@ -145,6 +145,23 @@ proptest! {
 }
 
 #[test]
+fn hosts_learn_of_a_member_that_has_left() {
+    let mut record = testing::on_hosts(5);
+    record.nodes.values_mut().for_each(|placed| placed.joined = true);
+    (record.stage, record.exported_server) = (crate::Stage::Created, Some(record.server()));
+    let observed = testing::all_is_well(&record);
+    let count = |record: &Record, scope, action| {
+        super::converge(record, &observed, scope).steps.iter().filter(|step| step.action == action).count()
+    };
+    let told = |record: &Record| {
+        [count(record, Scope::All, Action::Firewall), count(record, Scope::Bystanders, Action::UpdateMembers)]
+    };
+    assert_eq!(told(&record), [0, 0]);
+    record.spec.nodes.pop();
+    assert_eq!(told(&record), [4, 4]);
+}
+
+#[test]
 #[ignore = "a benchmark: run scripts/bench planning"]
 fn five_thousand_hosts() {
     let measure = |title: &str, record: &Record, observed: &Observed| {

@@ -61,7 +61,17 @@ impl Component {
     }
 
     pub fn change(&self, facts: &Facts) -> Change {
-        if facts.marks.get(self.name) != Some(&self.mark_lines())
+        self.change_to(&self.mark_lines(), facts)
+    }
+
+    /// As [`Self::change`], for a component that many nodes have alike. Its digest is taken once.
+    pub fn change_of_any(self) -> impl Fn(&Facts) -> Change {
+        let mark = self.mark_lines();
+        move |facts| self.change_to(&mark, facts)
+    }
+
+    fn change_to(&self, mark: &[String], facts: &Facts) -> Change {
+        if facts.marks.get(self.name).is_none_or(|found| found != mark)
             || self.paths().any(|path| !facts.files.contains(path))
         {
             Change::Write

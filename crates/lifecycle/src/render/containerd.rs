@@ -20,26 +20,28 @@ impl NodeView<'_> {
         patches::apply(ours, PatchTarget::Containerd, self.record, Some(self.node))
     }
 
-    /// The text of `config.toml`, and the files that stand for the patches' mirrors.
-    pub(super) fn containerd_settings(&self) -> (String, Vec<File>) {
-        if self
-            .record
-            .spec
-            .patches
-            .iter()
-            .chain(&self.node.patches)
-            .all(|patch| patch.target != PatchTarget::Containerd)
-        {
-            return (template!("containerd.toml", &self.values()), Vec::new());
+    fn is_containerd_patched(&self) -> bool {
+        self.record.spec.patches.iter().chain(&self.node.patches).any(|patch| patch.target == PatchTarget::Containerd)
+    }
+
+    /// The text of `config.toml`.
+    pub(super) fn containerd_config(&self, values: &Value) -> String {
+        if !self.is_containerd_patched() {
+            return template!("containerd.toml", values);
         }
         let mut document = self.patched_containerd().document;
-        let files = take_mirrors(&mut document);
+        take_mirrors(&mut document);
         let pointer = format!("{REGISTRY}/config_path");
         let theirs = document.pointer(&pointer).and_then(Value::as_str).unwrap_or_default();
         let folders = theirs.split(':').filter(|own| !["", FOLDER].contains(own)).chain([FOLDER]);
         let folders = folders.collect::<Vec<_>>().join(":");
         patches::set(&mut document, &pointer, Some(folders.into()));
-        (as_toml(document), files)
+        as_toml(document)
+    }
+
+    /// The files that stand for the patches' mirrors.
+    pub(super) fn containerd_mirrors(&self) -> Vec<File> {
+        if self.is_containerd_patched() { take_mirrors(&mut self.patched_containerd().document) } else { Vec::new() }
     }
 }
 
@@ -108,8 +110,8 @@ mod tests {
         let mut record = testing::record(1, 0);
         record.spec.patches.push(serde_json::from_value(json!({ "target": "containerd", "merge": merge })).unwrap());
         let (payload, facts) = (&testing::payload(), &Default::default());
-        let (text, files) =
-            NodeView { record: &record, payload, node: &record.spec.nodes[0], facts }.containerd_settings();
+        let view = NodeView { record: &record, payload, node: &record.spec.nodes[0], facts };
+        let (text, files) = (view.containerd_config(&view.values()), view.containerd_mirrors());
 
         let left = json!({ "config_path": FOLDER, "configs": { "a": { "auth": { "username": "me" } } } });
         assert_eq!(toml::from_str::<Value>(&text).unwrap().pointer(REGISTRY), Some(&left));

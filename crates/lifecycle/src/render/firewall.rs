@@ -5,6 +5,7 @@ use kw_spec::{Firewall, PortRange, Role};
 
 use super::node::NodeView;
 use super::{Component, overlay, template};
+use crate::Record;
 
 pub const SCRIPT: &str = "/etc/kubewright/firewall.sh";
 const NFS: PortRange = PortRange::tcp(2049, 2049);
@@ -21,6 +22,14 @@ impl NodeView<'_> {
 
     /// The rules, and then the list of members.
     pub fn firewall(&self) -> Vec<Component> {
+        vec![self.firewall_rules(), members(self.record)]
+    }
+
+    pub fn has_firewall(&self) -> bool {
+        self.facts.marks.contains_key("firewall")
+    }
+
+    pub fn firewall_rules(&self) -> Component {
         let spec = &self.record.spec;
         let ssh: Vec<PortRange> = self.facts.ssh_ports.iter().map(|port| PortRange::tcp(*port, *port)).collect();
         let mut to_all = self.node.system.open_ports.clone().unwrap_or_default();
@@ -33,7 +42,7 @@ impl NodeView<'_> {
             }
             Role::Worker => to_all.extend([PortRange::tcp(30000, 32767), PortRange::udp(30000, 32767)]),
         }
-        if super::ingress::nodes(self.record).contains(&self.node) {
+        if super::ingress::runs_on(self.record)(self.node) {
             to_all.extend(super::ingress::PORTS.map(|port| PortRange::tcp(port, port)));
         }
         let exports: Vec<_> = self.record.exports_on(self.node.name.as_str()).collect();
@@ -61,14 +70,14 @@ impl NodeView<'_> {
             File::executable(SCRIPT, include_str!("templates/firewall.sh")),
             File::public("/etc/kubewright/firewall.conf", settings),
         ];
-        let rules = Component::new("firewall", files)
-            .service("kubewright-firewall", template!("firewall.service", &serde_json::json!({})));
-        vec![rules, self.firewall_members()]
+        Component::new("firewall", files)
+            .service("kubewright-firewall", template!("firewall.service", &serde_json::json!({})))
     }
+}
 
-    pub fn firewall_members(&self) -> Component {
-        let addresses: String =
-            self.record.spec.nodes.iter().map(|node| format!("{}\n", self.record.placement(node).address)).collect();
-        Component::new("firewall-members", vec![File::public("/etc/kubewright/firewall.members", addresses)])
-    }
+/// The same on every host.
+pub fn members(record: &Record) -> Component {
+    let addresses: String =
+        record.spec.nodes.iter().map(|node| format!("{}\n", record.placement(node).address)).collect();
+    Component::new("firewall-members", vec![File::public("/etc/kubewright/firewall.members", addresses)])
 }

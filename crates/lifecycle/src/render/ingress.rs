@@ -12,25 +12,33 @@ pub const PORTS: [u16; 2] = [80, 443];
 /// What our IngressClass `nginx` names as its controller.
 pub const NGINX_CONTROLLER: &str = "kubewright/ingress-nginx";
 
+fn publishes(node: &Node) -> bool {
+    node.ports.iter().any(|port| PORTS.contains(&port.node_port.get()))
+}
+
 fn publishers(record: &Record) -> Vec<&Node> {
-    let publishes = |node: &&Node| node.ports.iter().any(|port| PORTS.contains(&port.node_port.get()));
-    record.spec.nodes.iter().filter(publishes).collect()
+    record.spec.nodes.iter().filter(|node| publishes(node)).collect()
 }
 
 /// Where it runs, as far as the record tells. A label that was set with kubectl is not known here.
-pub fn nodes(record: &Record) -> Vec<&Node> {
-    let Some(addon) = &record.spec.addons.ingress else { return Vec::new() };
-    let is_chosen = |node: &&Node| {
-        let mut labels = registration::labels(record, node);
-        labels.insert("kubernetes.io/hostname".to_owned(), node.name.to_string());
-        addon.node_selector.iter().all(|(key, value)| labels.get(key.as_str()).is_some_and(|own| own == value.as_str()))
-    };
-    let takes_work = |node: &&Node| node.role == Role::Worker || record.spec.control_planes_take_workloads();
-    match (addon.node_selector.is_empty(), publishers(record)) {
-        (false, _) => record.spec.nodes.iter().filter(is_chosen).collect(),
-        (true, none) if none.is_empty() => record.spec.nodes.iter().filter(takes_work).collect(),
-        (true, publishers) => publishers,
+pub fn runs_on(record: &Record) -> impl Fn(&Node) -> bool {
+    let selector = record.spec.addons.ingress.as_ref().map(|addon| &addon.node_selector);
+    let is_published = selector.is_some() && record.spec.nodes.iter().any(publishes);
+    move |node| match selector {
+        None => false,
+        Some(selector) if !selector.is_empty() => {
+            let mut labels = registration::labels(record, node);
+            labels.insert("kubernetes.io/hostname".to_owned(), node.name.to_string());
+            selector.iter().all(|(key, value)| labels.get(key.as_str()).is_some_and(|own| own == value.as_str()))
+        }
+        Some(_) if is_published => publishes(node),
+        Some(_) => node.role == Role::Worker || record.spec.control_planes_take_workloads(),
     }
+}
+
+pub fn nodes(record: &Record) -> Vec<&Node> {
+    let runs_on = runs_on(record);
+    record.spec.nodes.iter().filter(|node| runs_on(node)).collect()
 }
 
 /// None, where the cluster has no such add-on.

@@ -30,22 +30,39 @@ pub use component::{Change, Component};
 use kw_spec::PROXY_PORT;
 
 /// In a `.yaml` template, every value is written as JSON, so it stays a value.
-pub(crate) fn fill(name: &str, template: &str, values: &serde_json::Value) -> Result<String, minijinja::Error> {
-    let mut environment = Environment::new();
-    environment.set_undefined_behavior(UndefinedBehavior::Strict);
-    let syntax = SyntaxConfig::builder().trim_blocks(true).lstrip_blocks(true).keep_trailing_newline(true).build();
-    environment.set_syntax(syntax.expect("the delimiters are the default ones"));
-    environment.render_named_str(name, template, Serde(values))
+pub(crate) struct Template<'a> {
+    name: &'a str,
+    environment: Environment<'a>,
 }
 
+impl<'a> Template<'a> {
+    pub fn compile(name: &'a str, source: &'a str) -> Result<Self, minijinja::Error> {
+        let mut environment = Environment::new();
+        environment.set_undefined_behavior(UndefinedBehavior::Strict);
+        let syntax = SyntaxConfig::builder().trim_blocks(true).lstrip_blocks(true).keep_trailing_newline(true).build();
+        environment.set_syntax(syntax.expect("the delimiters are the default ones"));
+        environment.add_template(name, source)?;
+        Ok(Self { name, environment })
+    }
+
+    pub fn fill(&self, values: &impl serde::Serialize) -> Result<String, minijinja::Error> {
+        self.environment.get_template(self.name)?.render(Serde(values))
+    }
+}
+
+/// For values that fill several templates. Converting them is most of the work of filling one.
+fn converted(values: &serde_json::Value) -> minijinja::Value {
+    Serde(values).into()
+}
+
+/// One of our own, which is compiled once.
 macro_rules! template {
-    ($name:literal, $values:expr) => {
-        $crate::render::fill(
-            $name,
-            include_str!(concat!(env!("CARGO_MANIFEST_DIR"), "/src/render/templates/", $name)),
-            $values,
-        )
-        .expect("tests render every template")
-    };
+    ($name:literal, $values:expr) => {{
+        const SOURCE: &str = include_str!(concat!(env!("CARGO_MANIFEST_DIR"), "/src/render/templates/", $name));
+        static COMPILED: std::sync::LazyLock<$crate::render::Template> = std::sync::LazyLock::new(|| {
+            $crate::render::Template::compile($name, SOURCE).expect("tests compile every template")
+        });
+        COMPILED.fill($values).expect("tests render every template")
+    }};
 }
 pub(crate) use template;

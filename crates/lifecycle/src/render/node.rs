@@ -8,7 +8,7 @@ use kw_packages::{ImageRole, NodeImage, Payload};
 use kw_spec::{IpFamily, Node, Plugin, ProxyMode, Role};
 use serde_json::{Value, json};
 
-use super::{Component, PROXY_PORT, kubeadm, overlay, template};
+use super::{Component, PROXY_PORT, Template, converted, firewall, kubeadm, overlay, template};
 use crate::Record;
 use crate::observe::Facts;
 
@@ -33,7 +33,8 @@ pub struct NodeView<'a> {
 impl NodeView<'_> {
     /// What must be in place before the kubelet starts.
     pub fn foundations(&self) -> Vec<Component> {
-        let values = self.values();
+        let plain = self.values();
+        let values = converted(&plain);
         let mut kernel = vec![File::executable("/etc/kubewright/kernel.sh", template!("kernel.sh.j2", &values))];
         if !self.facts.shares_kernel {
             kernel.push(File::public("/etc/sysctl.d/99-kubewright.conf", template!("sysctl.conf", &values)));
@@ -46,7 +47,7 @@ impl NodeView<'_> {
         let mut components = vec![
             Component::new("kernel", kernel).service("kubewright-kernel", template!("kernel.service", &values)),
             Component::new("network", network).service("kubewright-network", template!("network.service", &values)),
-            self.runtime(),
+            self.runtime(plain),
             Component::new("cni", cni.into_iter().collect()),
             self.registries(),
             self.api_proxy(),
@@ -75,22 +76,26 @@ impl NodeView<'_> {
 
     /// What names the cluster's members, and so changes when they do.
     pub fn membership(&self) -> Vec<Component> {
-        let has_firewall = self.facts.marks.contains_key("firewall");
-        let optional = [
-            has_firewall.then(|| self.firewall_members()),
-            self.record.registries.own.as_ref().map(|_| self.registries()),
-        ];
-        [self.api_proxy(), self.kubeadm()].into_iter().chain(optional.into_iter().flatten()).collect()
+        let members = self.has_firewall().then(|| firewall::members(self.record));
+        self.ways_to_control_planes().into_iter().chain(members).collect()
+    }
+
+    /// The part of that which names only the control planes.
+    pub fn ways_to_control_planes(&self) -> Vec<Component> {
+        let registries = self.record.registries.own.as_ref().map(|_| self.registries());
+        [self.api_proxy(), self.kubeadm()].into_iter().chain(registries).collect()
     }
 
     pub fn api_proxy(&self) -> Component {
         let spec = &self.record.spec;
         let addresses: Vec<_> = spec.control_planes().map(|node| self.record.placement(node).address).collect();
-        let template = spec.api.proxy_template.as_deref().unwrap_or(include_str!("templates/haproxy.cfg"));
         // A template that fails only for these addresses is left for HAProxy to refuse, in the node's words.
-        let config = proxy_config(template, &addresses, spec.api_server_port()).unwrap_or_else(|reason| reason);
-        Component::new("api-proxy", vec![File::public("/etc/kubewright/haproxy.cfg", config + "\n")])
-            .service("kubewright-api-proxy", template!("api-proxy.service", &self.values()))
+        let config = proxy_config(spec.api.proxy_template.as_deref(), &addresses, spec.api_server_port())
+            .unwrap_or_else(|reason| reason);
+        Component::new("api-proxy", vec![File::public("/etc/kubewright/haproxy.cfg", config + "\n")]).service(
+            "kubewright-api-proxy",
+            template!("api-proxy.service", &json!({ "payload": self.payload.folder() })),
+        )
     }
 
     fn kubeadm(&self) -> Component {
@@ -133,7 +138,7 @@ impl NodeView<'_> {
     }
 
     pub fn kubelet(&self) -> Component {
-        let values = self.values();
+        let values = converted(&self.values());
         let kubeconfig = File::private("/etc/kubernetes/kubelet.conf", template!("kubelet-kubeconfig.yaml", &values));
         Component {
             made: &["/etc/kubernetes/pki/ca.crt", KUBELET_CERTIFICATE, "/var/lib/kubelet/config.yaml"],
@@ -315,8 +320,9 @@ impl NodeView<'_> {
     }
 }
 
-/// HAProxy's settings from a Jinja2 template, with the variables that LIMA gives one.
-pub fn proxy_config(template: &str, control_planes: &[Ipv4Addr], port: u16) -> Result<String, String> {
+/// HAProxy's settings from a user's Jinja2 template or our own, with the variables that LIMA gives one.
+pub fn proxy_config(template: Option<&str>, control_planes: &[Ipv4Addr], port: u16) -> Result<String, String> {
     let values = json!({ "masterIPs": control_planes, "apiEndpointPort": port });
-    super::fill("haproxy.cfg", template, &values).map_err(|error| error.to_string())
+    let Some(template) = template else { return Ok(template!("haproxy.cfg", &values)) };
+    Template::compile("haproxy.cfg", template).and_then(|own| own.fill(&values)).map_err(|error| error.to_string())
 }

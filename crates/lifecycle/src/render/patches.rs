@@ -40,8 +40,12 @@ fn ours(target: PatchTarget) -> &'static str {
 /// The cluster's patches of `target`, and then the node's.
 pub fn apply(original: Value, target: PatchTarget, record: &Record, node: Option<&Node>) -> Patched {
     let all = record.spec.patches.iter().chain(node.into_iter().flat_map(|node| &node.patches));
+    let mut fitting = all.filter(|patch| patch.target == target).peekable();
+    if fitting.peek().is_none() {
+        return Patched { document: original, faults: Vec::new(), overruled: Vec::new() };
+    }
     let mut document = original.clone();
-    let failed = all.filter(|patch| patch.target == target).filter_map(|patch| patch.apply(&mut document).err());
+    let failed = fitting.filter_map(|patch| patch.apply(&mut document).err());
     let faults = failed.map(|reason| format!("a patch of {target:?} cannot be applied: {reason}")).collect();
     let mut overruled = Vec::new();
     for pointer in ours(target).split_whitespace() {

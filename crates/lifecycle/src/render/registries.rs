@@ -77,7 +77,7 @@ impl NodeView<'_> {
             files.extend(route.authority.map(|authority| File::public(format!("{folder}/ca.crt"), authority.as_str())));
             files.push(File::public(format!("{folder}/hosts.toml"), template!("hosts.toml", &values)));
         }
-        let patched = self.containerd_settings().1;
+        let patched = self.containerd_mirrors();
         files.retain(|file| patched.iter().all(|other| other.path != file.path));
         Component::new("registries", [files, patched].concat())
     }

@@ -22,9 +22,8 @@ const CAPABILITIES: &str = "CHOWN DAC_OVERRIDE DAC_READ_SEARCH FOWNER FSETID KIL
 
 impl NodeView<'_> {
     /// A runtime reads its authorities and its proxy's settings only as it starts, so they are part of it.
-    pub(super) fn runtime(&self) -> Component {
+    pub(super) fn runtime(&self, mut values: serde_json::Value) -> Component {
         let registries = &self.record.registries;
-        let mut values = self.values();
         values["authorities"] = json!((!registries.trusted.is_empty()).then_some(AUTHORITIES));
         values["proxyFile"] = json!(registries.proxy_revision.as_ref().map(|_| proxy::FILE));
         let mut component = self.runtime_itself(values);
@@ -43,7 +42,7 @@ impl NodeView<'_> {
             all.filter(|registry| registry.insecure).map(|registry| &registry.name).collect();
         let Some(crio) = &self.payload.crio else {
             // A patch may hold a registry's password.
-            let config = File::private(CONTAINERD_CONFIG, self.containerd_settings().0);
+            let config = File::private(CONTAINERD_CONFIG, self.containerd_config(&values));
             return Component::new("containerd", vec![config])
                 .service("containerd", template!("containerd.service", &values));
         };

@@ -10,7 +10,7 @@ use crate::{Error, Record, Result, Stage};
 pub fn check_support(spec: &Cluster) -> Result<()> {
     Upstream::builtin().check(spec.kubernetes_version)?;
     if let Some(template) = &spec.api.proxy_template {
-        proxy_config(template, &[std::net::Ipv4Addr::LOCALHOST], spec.api_server_port()).map_err(|reason| {
+        proxy_config(Some(template), &[std::net::Ipv4Addr::LOCALHOST], spec.api_server_port()).map_err(|reason| {
             Error::usage(
                 format!("the HAProxy template cannot be used: {reason}"),
                 "it may use `masterIPs` and `apiEndpointPort`",
