@@ -112,6 +112,15 @@ fn listen(host: &Host, port: u16) -> Result<()> {
     eventually("it listens", || host.console(&format!(": <>/dev/tcp/127.0.0.1/{port}")).ok()).map(drop)
 }
 
+/// This machine plays a stranger on the link, who routes the pod's address to its `home`.
+fn only_nodes_reach(cluster: &Cluster, pod: &str, home: &Host, node: &Host) -> Result<()> {
+    let address = cluster.field(&format!("pod {pod}"), ".status.podIP")?;
+    eventually("a node reaches the pod", || node.console(&format!(": <>/dev/tcp/{address}/8080")).ok())?;
+    tool(&format!("ip route add {address} via {}", home.address)).ok()?;
+    ensure!(!Host { address, ..home.clone() }.accepts(8080), "a stranger reaches the pod {pod}");
+    Ok(())
+}
+
 /// A control plane under firewalld, which must be installed first, and a worker under iptables.
 pub fn firewalls() -> Result<()> {
     retire_common_cluster()?;
@@ -125,18 +134,24 @@ pub fn firewalls() -> Result<()> {
     user.write("template.cfg", TEMPLATE)?;
     user.write("c.yaml", cluster_file("walled", &master, "  firewall: firewalld\n  pluginNetwork: {type: builtin}\n"))?;
     user.kubewright("create cluster -f c.yaml -t template.cfg").ok()?;
+    let cluster = Cluster { user: user.clone(), name: "walled" };
+    cluster.start_pod_on("one", &master.name)?;
+    only_nodes_reach(&cluster, "one", &master, &master)?;
     user.kubewright("change config --firewall iptables walled").ok()?;
     user.write("n.yaml", node_file("walled", "", &worker.entry()))?;
     user.kubewright("create nodes -f n.yaml").ok()?;
 
-    let cluster = Cluster { user: user.clone(), name: "walled" };
-    cluster.start_pod_on("one", &master.name)?;
     cluster.start_pod_on("two", &worker.name)?;
     cluster.call_service("one", "two")?;
     cluster.call_service("two", "one")?;
     mentions!(worker.console("cat /etc/kubewright/haproxy.cfg").ok()?, &format!("server mine{}", master.address));
     same!([6443, 9999, 2379, 10250, 7443].map(|port| master.accepts(port)), [true, false, false, false, false]);
     same!([22, 9999, 10250].map(|port| worker.accepts(port)), [true, false, false]);
+
+    only_nodes_reach(&cluster, "two", &worker, &master)?;
+    cluster.kubectl("expose pod two --name open --type NodePort --port 8080").ok()?;
+    let port = cluster.field("service open", ".spec.ports[0].nodePort")?.parse()?;
+    eventually("the node port answers", || worker.accepts(port).then_some(()).context("it is closed"))?;
 
     // The rules outlast a reboot.
     crate::lab::docker(&format!("restart {}", worker.name))?;

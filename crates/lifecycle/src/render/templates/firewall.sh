@@ -1,6 +1,6 @@
 #!/bin/sh
 # Written by kubewright. Turns firewall.conf and firewall.members into rules that stand apart from
-# the operator's own: a firewalld zone, two policies and an address set, or three iptables chains.
+# the operator's own: a firewalld zone, two policies and an address set, or four iptables chains.
 #
 #   stage     write firewalld's files, before it is installed
 #   apply     put firewall.conf into effect
@@ -103,7 +103,7 @@ undo_firewalld() {
 
 # Ours open before the operator's rules, and close only what those leave undecided. $1 is 4 or 6.
 chains() {
-    printf '%s\n' '*filter' ':KUBEWRIGHT-OPEN -' ':KUBEWRIGHT-CLOSE -' ':KUBEWRIGHT-PODS -'
+    printf '%s\n' '*filter' ':KUBEWRIGHT-OPEN -' ':KUBEWRIGHT-CLOSE -' ':KUBEWRIGHT-PODS -' ':KUBEWRIGHT-STRANGERS -'
     setting open | while read -r to protocol first last; do
         # A newer iptables stores `--dport A:B` in a form that makes an older one, such as Calico's, refuse the whole table.
         ports="-m multiport --dports $first:$last"
@@ -123,7 +123,11 @@ chains() {
     if [ "$1" = 4 ]; then
         for protocol in $(setting protocol); do sed "s|^|-A KUBEWRIGHT-OPEN -p $protocol -j ACCEPT -s |" "$members"; done
         printf '%s\n' '-A KUBEWRIGHT-CLOSE -p 1 -j ACCEPT' '-A KUBEWRIGHT-CLOSE -p udp --dport 68 -j ACCEPT'
-        printf '%s\n' "-A KUBEWRIGHT-PODS -s $subnet -j ACCEPT" "-A KUBEWRIGHT-PODS -d $subnet -j ACCEPT"
+        echo "-A KUBEWRIGHT-PODS -s $subnet -j ACCEPT"
+        # Any machine on the link can route the pods' subnet here. It gets in only as an answer, or through a Service or a host port.
+        echo "-A KUBEWRIGHT-PODS -d $subnet -m conntrack --ctstate RELATED,ESTABLISHED,DNAT -j ACCEPT"
+        sed "s|^|-A KUBEWRIGHT-PODS -d $subnet -j ACCEPT -s |" "$members"
+        echo "-A KUBEWRIGHT-STRANGERS -d $subnet -j REJECT"
     else
         printf '%s\n' '-A KUBEWRIGHT-CLOSE -p 58 -j ACCEPT' '-A KUBEWRIGHT-CLOSE -p udp --dport 546 -j ACCEPT'
     fi
@@ -138,7 +142,7 @@ apply_iptables() {
             program=ip6tables
         fi
         chains "$family" | "$program-restore" --wait --noflush
-        for jump in -I:INPUT:OPEN -A:INPUT:CLOSE -I:FORWARD:PODS; do
+        for jump in -I:INPUT:OPEN -A:INPUT:CLOSE -I:FORWARD:PODS -A:FORWARD:STRANGERS; do
             hook=${jump#*:}
             set -- "${hook%:*}" -j "KUBEWRIGHT-${jump##*:}"
             "$program" --wait -C "$@" 2>/dev/null || "$program" --wait "${jump%%:*}" "$@"
@@ -148,7 +152,7 @@ apply_iptables() {
 
 undo_iptables() {
     for program in iptables ip6tables; do
-        for jump in INPUT:CLOSE INPUT:OPEN FORWARD:PODS; do
+        for jump in INPUT:CLOSE INPUT:OPEN FORWARD:STRANGERS FORWARD:PODS; do
             chain=KUBEWRIGHT-${jump#*:}
             "$program" --wait -S "$chain" >/dev/null 2>&1 || continue
             while "$program" --wait -D "${jump%:*}" -j "$chain" 2>/dev/null; do :; done
