@@ -82,7 +82,7 @@ pub const ALL: &[(&str, Needs, Scenario)] = &[
     ("full-disk", Engine, faults::full_disk),
     ("name-taken-on-the-engine", Engine, faults::name_taken),
     ("no-network", Engine, sources::no_network),
-    ("bundle-through-registries", Engine, bundles::through_registries),
+    ("bundle-through-registries", Time, bundles::through_registries),
     // These share one cluster.
     ("doctor-healthy", Engine, doctor::health::local),
     ("doctor-bundle", Engine, doctor::health::bundle),
@@ -100,7 +100,7 @@ pub const ALL: &[(&str, Needs, Scenario)] = &[
     ("second-apply", Engine, changes::second_apply),
     ("the-store", Engine, packages::list_prune_and_verify),
     ("renew-certificates", Engine, certificates::renewed),
-    ("audit-log", Engine, changes::audit_log),
+    ("audit-log", Time, changes::audit_log),
     ("two-admin-machines", Engine, fleets::two_admin_machines),
     ("two-clusters", Engine, commands::two_clusters),
     ("repair", Engine, changes::repair),
@@ -109,7 +109,7 @@ pub const ALL: &[(&str, Needs, Scenario)] = &[
     // These make their own.
     ("killed-and-resumed", Engine, life::killed_and_resumed),
     ("stop-prune-start-delete", Engine, life::stop_prune_start_delete),
-    ("local-control-planes", Engine, life::local_control_planes),
+    ("local-control-planes", Time, life::local_control_planes),
     ("kind-guide", Engine, kind::guide),
     ("nfs-driver", Engine, nfs::driver),
     ("crio-and-back", Crio, runtimes::there_and_back),
