@@ -52,6 +52,8 @@ pub enum Action {
         required: bool,
     },
     RemoveClass(ClassName),
+    /// Does nothing itself. It stands for the steps before it, so that each node needs one edge and not one to each node.
+    AwaitKubelets,
     AwaitNode,
     AwaitNetwork,
     AwaitAccount,
@@ -210,6 +212,7 @@ impl Action {
             Self::Export(host, _) => return ("set-exports", format!("set the NFS exports of {host}")),
             Self::ProveClass { class, .. } => return ("await-class", format!("bind a volume claim of class {class}")),
             Self::RemoveClass(class) => return ("remove-class", format!("remove class {class}")),
+            Self::AwaitKubelets => ("await-kubelets", "wait until every kubelet has been started"),
             Self::AwaitNode => ("await-node", "see {node} Ready"),
             Self::AwaitNetwork => ("await-network", "reach the cluster's DNS from {node}"),
             Self::AwaitAccount => ("await-account", "find the default service account"),

@@ -183,8 +183,7 @@ fn fetch_extras(plan: &mut Plan, record: &Record, observed: &Observed, scope: Sc
     let overlay = plan.add_if(needed, Action::FetchOverlay { manifests, adopt: true }, None, &[]);
     let needed = record.spec.addons.ingress.is_some() && (record.ingress.is_none() || is_lacked);
     // It may need a workbench on the engine, as the packages may.
-    let packages =
-        plan.steps.iter().filter(|step| step.action == Action::FetchPackages).map(|step| step.number).collect();
+    let packages = plan.all_of(&Action::FetchPackages);
     if needed { plan.add(Action::FetchIngress, None, &[&overlay, &packages]) } else { overlay }
 }
 
@@ -322,8 +321,7 @@ fn addons(
         steps.extend(plan.add(Action::InstallRegistry, None, &[api]));
     }
     // Their pods would otherwise try to pull what is still on its way to their nodes.
-    let images =
-        plan.steps.iter().filter(|step| step.action == Action::InstallImages).map(|step| step.number).collect();
+    let images = plan.all_of(&Action::InstallImages);
     if record.spec.network.plugin.is_third_party() && !view.is_some_and(|view| view.has(overlay::mark(record))) {
         steps.extend(plan.add(Action::InstallOverlay, None, &[api, fetched, &images]));
     }
@@ -345,12 +343,15 @@ fn verify(
     let (creating, has_network) = (record.stage == Stage::Creating, record.spec.network.is_complete());
     let view = view.filter(|_| !record.unverified);
     let touched: HashSet<_> = plan.steps.iter().filter_map(|step| step.node.clone()).collect();
+    // A node gets its routes as the others start, which `--serial` or a slow link may put off past its deadline.
+    let kubelets = plan.all_of(&Action::StartKubelet);
+    let kubelets = plan.add_if(has_network && kubelets.len() > 1, Action::AwaitKubelets, None, &[&kubelets]);
     let mut working = addons.clone();
     for Track { node, latest, bystander, .. } in tracks {
         let settled = view.is_some_and(|view| node_settled(record, view.nodes.get(node.name.as_str())).is_ok());
         if !bystander && (!settled || !record.placement(node).joined || touched.contains(&node.name)) {
             let ready = plan.add(Action::AwaitNode, Some(node), &[latest]);
-            working.extend(plan.add_if(has_network, Action::AwaitNetwork, Some(node), &[&ready, addons]));
+            working.extend(plan.add_if(has_network, Action::AwaitNetwork, Some(node), &[&ready, addons, &kubelets]));
         }
     }
     let is_planned = |plan: &Plan, action| plan.steps.iter().any(|step| step.action == action);

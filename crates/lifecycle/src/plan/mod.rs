@@ -67,6 +67,11 @@ impl Plan {
         vec![number]
     }
 
+    /// The steps so far that do this.
+    fn all_of(&self, action: &Action) -> After {
+        self.steps.iter().filter(|step| step.action == *action).map(|step| step.number).collect()
+    }
+
     /// Adds a node's steps one after the other.
     fn chain(&mut self, actions: impl IntoIterator<Item = Action>, node: &Node, after: &After) -> After {
         actions.into_iter().fold(after.clone(), |after, action| self.add(action, Some(node), &[&after]))

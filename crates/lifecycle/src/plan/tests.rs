@@ -129,6 +129,10 @@ proptest! {
             if let Action::RegisterNode | Action::Kubeadm(_) | Action::ApplyAddons | Action::JoinEtcd | Action::AwaitNode | Action::AwaitAccount | Action::AwaitStorage = step.action {
                 prop_assert_eq!(follows(&Action::AwaitApi), planned(&Action::AwaitApi), "{}", &step.description);
             }
+            if step.action == Action::AwaitNetwork {
+                let kubelets = before.iter().filter(|earlier| earlier.action == Action::StartKubelet).count();
+                prop_assert_eq!(kubelets, plan.all_of(&Action::StartKubelet).len(), "{}", &step.description);
+            }
             let own = |other: &&Step| other.node == step.node && other.number < step.number;
             if step.action == Action::JoinEtcd {
                 let earlier_joins = plan.steps[..step.number - 1].iter().filter(|other| other.action == Action::JoinEtcd);

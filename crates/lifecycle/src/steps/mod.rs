@@ -166,6 +166,7 @@ pub async fn run(context: &Context, step: &Step, reporter: &Reporter) -> Result<
             proved => proved,
         },
         Action::RemoveClass(class) => storage::remove_class(context, class).await,
+        Action::AwaitKubelets => Ok(()),
         Action::AwaitNode => readiness::node(context, node()).await,
         Action::AwaitNetwork => readiness::network(context, node()).await,
         Action::AwaitAccount => readiness::account(context).await,
