@@ -3,9 +3,9 @@
 use anyhow::{Context, Result, ensure};
 use base64::Engine as _;
 
-use crate::lab::hosts::Host;
+use crate::lab::hosts::{self, Host};
 use crate::lab::registry::Registry;
-use crate::lab::{Cluster, Run, User, common_cluster, docker, eventually, retire_common_cluster, tool};
+use crate::lab::{Cluster, Run, User, common_cluster, docker, eventually, retire_common_cluster, site, tool};
 use crate::{mentions, same};
 
 /// Installs it, and returns where to push.
@@ -63,6 +63,34 @@ pub fn outlasts_its_first_node() -> Result<()> {
     cluster.delete()
 }
 
+fn key(cluster: &Cluster, name: &str) -> Result<String> {
+    let coded = cluster.field("-n kube-system secret kubewright-registry", &format!(".data.{name}"))?;
+    Ok(String::from_utf8(base64::engine::general_purpose::STANDARD.decode(coded)?)?)
+}
+
+/// A stranger who reaches the port gets nothing, and a node that joins later pulls at once.
+pub fn closed_to_strangers() -> Result<()> {
+    retire_common_cluster()?;
+    let (user, [first, late]) = (User::new()?, hosts::start("")?);
+    let control_planes = std::slice::from_ref(&first);
+    user.write("c.yaml", site::file(control_planes, &[]))?;
+    let cluster = Cluster::create(&user, "site", "-f c.yaml")?;
+    let address = install(&cluster)?;
+    push_the_list(&cluster)?;
+    let login = format!("-u {}:{}", key(&cluster, "username")?, key(&cluster, "password")?);
+    for path in ["_catalog", "docker.io/library/listed/tags/list"] {
+        let status = |login: &str| {
+            tool(&format!("curl -sk -o /dev/null -w %{{http_code}} {login} https://{address}/v2/{path}")).ok()
+        };
+        same!([status("")?, status(&login)?], ["401", "200"]);
+    }
+    user.write("c.yaml", site::file(control_planes, std::slice::from_ref(&late)))?;
+    user.kubewright("apply -f c.yaml").ok()?;
+    same!(cluster.mark_of("listed", "listed:1", Some(&late.name))?, "listed\n");
+    same!(cluster.kubectl("get events --field-selector involvedObject.name=listed,reason=Failed -o name").ok()?, "");
+    hosts::lab("down").map(drop)
+}
+
 /// `meanwhile` is something that the images must outlast.
 pub fn on_hosts(
     cluster: &Cluster,
@@ -71,10 +99,7 @@ pub fn on_hosts(
     meanwhile: impl FnOnce() -> Result<()>,
 ) -> Result<()> {
     let (user, address) = (&cluster.user, install(cluster)?);
-    let key = |name: &str| {
-        let coded = cluster.field("-n kube-system secret kubewright-registry", &format!(".data.{name}"))?;
-        anyhow::Ok(String::from_utf8(base64::engine::general_purpose::STANDARD.decode(coded)?)?)
-    };
+    let key = |name: &str| key(cluster, name);
     user.write("trusted/ca.crt", key("ca\\.crt")?)?;
     let source = Registry::start()?;
     let copy = |mark: &str, to: &str, login: &str| {
@@ -105,7 +130,8 @@ pub fn on_hosts(
         let mut curl = tool(
             "curl -sSfI -o /dev/null -w %header{docker-content-digest} -H Accept:application/vnd.oci.image.manifest.v1+json --cacert",
         );
-        curl.arg(user.path("trusted/ca.crt")).arg(format!("https://{}:5000/v2/app/manifests/1", host.address)).ok()
+        curl.arg(user.path("trusted/ca.crt")).arg("-u").arg(format!("{}:{}", key("username")?, key("password")?));
+        curl.arg(format!("https://{}:5000/v2/app/manifests/1", host.address)).ok()
     };
     same!(digest_on(third)?, digest_on(second)?);
     docker(&format!("start {}", first.name))?;

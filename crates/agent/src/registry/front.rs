@@ -1,5 +1,6 @@
 //! Answering requests: clients' under `/v2/`, and the other control planes' under `/kubewright/`.
 
+use std::net::IpAddr;
 use std::path::PathBuf;
 use std::sync::atomic::{AtomicBool, Ordering};
 
@@ -22,6 +23,7 @@ pub struct Front {
     distribution: Client,
     replica: Replica,
     keys: Option<PathBuf>,
+    pullers: Option<PathBuf>,
     /// Until then a tag here may be older than the others'.
     has_caught_up: AtomicBool,
 }
@@ -43,7 +45,13 @@ impl Front {
     pub fn new(settings: &Settings, replica: Replica) -> Result<Self> {
         let client = Client::builder().unix_socket(settings.socket.clone()).no_proxy().tls_certs_only([]);
         let distribution = client.redirect(reqwest::redirect::Policy::none()).build()?;
-        Ok(Self { distribution, replica, keys: settings.keys.clone(), has_caught_up: AtomicBool::new(false) })
+        Ok(Self {
+            distribution,
+            replica,
+            keys: settings.keys.clone(),
+            pullers: settings.pullers.clone(),
+            has_caught_up: AtomicBool::new(false),
+        })
     }
 
     /// Members that are down do not hold this one back.
@@ -53,17 +61,17 @@ impl Front {
         outcome
     }
 
-    pub async fn answer(&self, request: Request<Incoming>) -> Response {
+    pub async fn answer(&self, request: Request<Incoming>, peer: IpAddr) -> Response {
         let failed =
             |error: anyhow::Error| refusal(StatusCode::SERVICE_UNAVAILABLE, "UNAVAILABLE", format!("{error:#}"));
-        self.route(request).await.unwrap_or_else(failed)
+        self.route(request, peer).await.unwrap_or_else(failed)
     }
 
-    async fn route(&self, request: Request<Incoming>) -> Result<Response> {
+    async fn route(&self, request: Request<Incoming>, peer: IpAddr) -> Result<Response> {
         let (path, method) = (request.uri().path().to_owned(), request.method().clone());
         // Clients learn from the answer to `/v2/` that they should send their credentials.
         let is_open = matches!(method, Method::GET | Method::HEAD)
-            && (path == "/ready" || path.starts_with("/v2/") && path != "/v2/");
+            && (path == "/ready" || path.starts_with("/v2/") && path != "/v2/" && self.may_pull(peer));
         if !is_open && !self.admits(&request)? {
             return Ok(refusal(StatusCode::UNAUTHORIZED, "UNAUTHORIZED", "this needs the registry's credentials"));
         }
@@ -82,6 +90,12 @@ impl Front {
             self.replica.spread(repository).await?;
         }
         Ok(response)
+    }
+
+    /// Read each time, so that a new node counts without a restart.
+    fn may_pull(&self, peer: IpAddr) -> bool {
+        let listed = self.pullers.as_ref().and_then(|path| std::fs::read_to_string(path).ok()).unwrap_or_default();
+        listed.lines().filter_map(|line| line.parse::<ipnet::IpNet>().ok()).any(|subnet| subnet.contains(&peer))
     }
 
     fn admits(&self, request: &Request<Incoming>) -> Result<bool> {

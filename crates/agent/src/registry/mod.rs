@@ -1,11 +1,11 @@
 //! The front of the cluster's registry. Distribution stores and serves images on each control plane. This adds what
-//! it lacks: credentials for pushes alone, and the same images on every control plane.
+//! it lacks: credentials, which only the cluster itself can pull without, and the same images on every control plane.
 
 mod front;
 mod replica;
 
 use std::convert::Infallible;
-use std::net::{Ipv4Addr, SocketAddr};
+use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
@@ -43,6 +43,9 @@ pub struct Settings {
     /// A folder with ca.crt, tls.crt, tls.key, username and password. Without one, all is open and in plain text.
     #[arg(long)]
     keys: Option<PathBuf>,
+    /// A file with the subnets that may pull without the login, one on each line.
+    #[arg(long, env = "PULLERS")]
+    pullers: Option<PathBuf>,
 }
 
 pub async fn run(settings: Settings) -> Result<()> {
@@ -61,17 +64,17 @@ pub async fn run(settings: Settings) -> Result<()> {
         }
     });
     loop {
-        let Ok((stream, _)) = listener.accept().await else {
+        let Ok((stream, peer)) = listener.accept().await else {
             tokio::time::sleep(Duration::from_millis(100)).await;
             continue;
         };
         let (front, tls) = (front.clone(), tls.clone());
         tokio::spawn(async move {
             match tls {
-                None => serve(stream, &front).await,
+                None => serve(stream, peer.ip(), &front).await,
                 Some(tls) => {
                     if let Ok(Ok(stream)) = tokio::time::timeout(Duration::from_secs(20), tls.accept(stream)).await {
-                        serve(stream, &front).await;
+                        serve(stream, peer.ip(), &front).await;
                     }
                 }
             }
@@ -79,10 +82,10 @@ pub async fn run(settings: Settings) -> Result<()> {
     }
 }
 
-async fn serve(stream: impl AsyncRead + AsyncWrite + Unpin, front: &Arc<Front>) {
+async fn serve(stream: impl AsyncRead + AsyncWrite + Unpin, peer: IpAddr, front: &Arc<Front>) {
     let service = hyper::service::service_fn(|request| {
         let front = front.clone();
-        async move { Ok::<_, Infallible>(front.answer(request).await) }
+        async move { Ok::<_, Infallible>(front.answer(request, peer).await) }
     });
     let mut server = hyper::server::conn::http1::Builder::new();
     // A client that goes away is its own affair.

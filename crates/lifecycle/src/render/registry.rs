@@ -25,7 +25,10 @@ pub fn objects(record: &Record, payload: &Payload) -> Vec<Object> {
     let mut arguments = ["registry", "--root=/images", "--socket=/run/registry/socket"].map(str::to_owned).to_vec();
     arguments.extend([format!("--port={}", own.port), format!("--members={}", members.join(","))]);
     arguments.extend(own.authority.as_ref().map(|_| "--keys=/keys".to_owned()));
+    let nodes = record.spec.nodes.iter().map(|node| ipnet::Ipv4Net::from(record.placement(node).address));
+    let pullers: String = nodes.chain([record.spec.network.pod_subnet]).map(|subnet| format!("{subnet}\n")).collect();
     let values = json!({
+        "pullers": pullers,
         "name": NAME,
         "names": Digest::of_value(&hosts(own)).short(),
         // A host that goes on to another cluster must not serve this one's images there.

@@ -3,15 +3,15 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use k8s_openapi::api::core::v1::Secret as SecretObject;
-use kube::Api;
-use kube::api::{Patch, PatchParams};
+use k8s_openapi::api::core::v1::{Pod, Secret as SecretObject};
+use kube::api::{ListParams, Patch, PatchParams};
+use kube::{Api, ResourceExt};
 use kw_packages::{Access, Shelf, Supply};
 use kw_spec::{ImageName, Node, Secret};
 use serde_json::json;
 
 use super::{addons, readiness};
-use crate::api::Answer;
+use crate::api::{Answer, has_code};
 use crate::error::with_causes;
 use crate::pki::{self, Credential};
 use crate::record::OwnRegistry;
@@ -28,9 +28,24 @@ pub async fn install(context: &Context) -> Result<()> {
         if let Some(authority) = &own.authority {
             write_keys(context, own, authority).await?;
         }
-        addons::apply_stale(context, &registry::objects(&record, payload)).await
+        addons::apply_stale(context, &registry::objects(&record, payload)).await?;
+        refresh_settings(context, &mark.1).await
     };
-    addons::once(context, mark, work).await
+    addons::once(context, mark.clone(), work).await
+}
+
+/// A kubelet takes up a changed ConfigMap within a minute or two, and at once if the pod changes too.
+async fn refresh_settings(context: &Context, digest: &str) -> Result<()> {
+    let pods = Api::<Pod>::namespaced(context.api()?, "kube-system");
+    let ours = pods.list_metadata(&ListParams::default().labels(&format!("k8s-app={NAME}"))).await;
+    let touch = Patch::Merge(json!({ "metadata": { "annotations": { "kubewright/settings": digest } } }));
+    for pod in ours.doing("list the registry's pods")? {
+        let touched = pods.patch_metadata(&pod.name_any(), &Default::default(), &touch).await;
+        if !has_code(&touched, 404) {
+            touched.doing("annotate the registry's pods")?;
+        }
+    }
+    Ok(())
 }
 
 pub async fn await_ready(context: &Context) -> Result<()> {

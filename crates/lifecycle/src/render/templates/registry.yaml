@@ -10,6 +10,9 @@ apiVersion: v1
 kind: ConfigMap
 metadata: {name: {{ name }}, namespace: kube-system}
 data:
+  {% if secure %}
+  pullers: {{ pullers }}
+  {% endif %}
   config.yml: |
     version: 0.1
     log: {level: warn, accesslog: {disabled: true}}
@@ -58,12 +61,17 @@ spec:
       - name: agent
         image: {{ agentImage }}
         args: {{ arguments }}
-        env: [{name: NODE_ADDRESS, valueFrom: {fieldRef: {fieldPath: status.hostIP}}}]
+        env:
+        - {name: NODE_ADDRESS, valueFrom: {fieldRef: {fieldPath: status.hostIP}}}
+        {% if secure %}
+        - {name: PULLERS, value: /etc/registry/pullers}
+        {% endif %}
         volumeMounts:
         - {name: images, mountPath: /images}
         - {name: socket, mountPath: /run/registry}
         {% if secure %}
         - {name: keys, mountPath: /keys}
+        - {name: config, mountPath: /etc/registry}
         {% endif %}
         readinessProbe:
           httpGet: {path: /ready, port: {{ port }}, scheme: {{ "HTTPS" if secure else "HTTP" }}}
