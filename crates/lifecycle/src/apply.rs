@@ -11,6 +11,7 @@ use kw_spec::NodeName;
 use kw_state::{Entry, Outcome};
 use miette::Diagnostic;
 
+use crate::consent::ApprovedPlan;
 use crate::error::with_causes;
 use crate::{Context, Error, Plan, Result, Step, steps};
 
@@ -31,11 +32,11 @@ pub type Reporter = Arc<dyn Fn(&Step, Event) + Send + Sync>;
 
 /// After a failure no step is started, those that only wait are dropped, and the rest may finish.
 /// If the cluster's lock is lost, all are dropped at once.
-pub async fn run(context: &Context, plan: &Plan, command: &str, reporter: &Reporter) -> Result<()> {
+pub async fn run(context: &Context, approved: &ApprovedPlan, command: &str, reporter: &Reporter) -> Result<()> {
     tokio::select! {
         biased;
         lost = context.keep_lease() => Err(lost),
-        ended = run_steps(context, plan, command, reporter) => ended,
+        ended = run_steps(context, approved.plan(), command, reporter) => ended,
     }
 }
 
@@ -205,7 +206,7 @@ mod tests {
         let observed = crate::observe::nodes(&context).await?;
         let mut plan = plan::converge(&record, &observed, plan::Scope::All);
         plan.steps.truncate(plan.steps.iter().position(|step| step.name == "await-api").unwrap());
-        run(&context, &plan, "test", &(Arc::new(|_: &Step, _| ()) as Reporter)).await
+        run(&context, &testing::approved(plan), "test", &(Arc::new(|_: &Step, _| ()) as Reporter)).await
     }
 
     #[tokio::test]

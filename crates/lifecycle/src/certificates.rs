@@ -1,4 +1,4 @@
-//! When a cluster's certificates end. The field names are a public interface.
+//! When a cluster's certificates end, and which of a node's vital files are damaged. The field names are a public interface.
 
 use base64::Engine as _;
 use base64::engine::general_purpose::STANDARD;
@@ -9,10 +9,65 @@ use serde::Serialize;
 use time::{Duration, OffsetDateTime};
 
 use crate::error::with_causes;
+use crate::observe::manifests::LIVE;
+use crate::pki::ENCRYPTION_CONFIG;
 use crate::render::node::KUBELET_CERTIFICATE;
-use crate::{Context, Result};
+use crate::{Context, Result, Stage};
 
 const WARNING: Duration = Duration::days(30);
+pub(crate) const PKI: &str = "/etc/kubernetes/pki";
+pub(crate) const AUTHORITIES: [&str; 3] = ["ca", "etcd/ca", "front-proxy-ca"];
+const LEAVES: [&str; 7] = [
+    "apiserver",
+    "apiserver-etcd-client",
+    "apiserver-kubelet-client",
+    "front-proxy-client",
+    "etcd/server",
+    "etcd/peer",
+    "etcd/healthcheck-client",
+];
+
+/// The files without which a node does not come back from its next restart.
+fn vital_files(role: Role, encrypts_secrets: bool) -> Vec<String> {
+    let of_kubelet = [KUBELET_CERTIFICATE, "/etc/kubernetes/kubelet.conf", "/var/lib/kubelet/config.yaml"];
+    let mut files = Vec::from(of_kubelet.map(str::to_owned));
+    if role == Role::Worker {
+        files.push(format!("{PKI}/ca.crt"));
+        return files;
+    }
+    let pairs =
+        AUTHORITIES.iter().chain(&LEAVES).flat_map(|name| ["crt", "key"].map(|end| format!("{PKI}/{name}.{end}")));
+    files.extend(pairs.chain(["sa.key", "sa.pub"].map(|name| format!("{PKI}/{name}"))));
+    files.extend(["admin", "controller-manager", "scheduler"].map(|name| format!("/etc/kubernetes/{name}.conf")));
+    files.extend(
+        ["etcd", "kube-apiserver", "kube-controller-manager", "kube-scheduler"].map(|pod| format!("{LIVE}/{pod}.yaml")),
+    );
+    files.extend(encrypts_secrets.then(|| ENCRYPTION_CONFIG.to_owned()));
+    files
+}
+
+/// The file of a certificate, by the name that we list it under.
+pub(crate) fn file_of(name: &str) -> String {
+    match name {
+        "kubelet-client" => KUBELET_CERTIFICATE.to_owned(),
+        kubeconfig if name.ends_with(".conf") => format!("/etc/kubernetes/{kubeconfig}"),
+        _ => format!("{PKI}/{name}.crt"),
+    }
+}
+
+#[derive(Debug, Clone)]
+pub struct DamagedFile {
+    pub node: NodeName,
+    pub path: String,
+    /// `missing`, `empty` or `unreadable`.
+    pub state: &'static str,
+}
+
+impl std::fmt::Display for DamagedFile {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "{}: {} is {}", self.node, self.path, self.state)
+    }
+}
 
 #[derive(Debug, Clone, Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -26,11 +81,13 @@ pub struct Certificate {
     pub authority: bool,
 }
 
-#[derive(Debug, Clone, Serialize)]
+#[derive(Debug, Clone, Default, Serialize)]
 pub struct Certificates {
     pub certificates: Vec<Certificate>,
-    /// Why some nodes' could not be read.
+    /// Why some could not be read.
     pub faults: Vec<String>,
+    #[serde(skip)]
+    pub damaged: Vec<DamagedFile>,
 }
 
 impl Certificate {
@@ -64,30 +121,78 @@ impl Certificate {
 impl Context {
     /// From the nodes' files, so it works while the API is down.
     pub async fn certificates(&self) -> Result<Certificates> {
-        self.certificates_of(self.record().spec.nodes.iter()).await
+        let mut all = self.certificates_of(self.record().spec.nodes.iter()).await?;
+        let of_keys = all.damaged.iter().filter(|file| !file.path.ends_with(".yaml"));
+        let name = &self.record().spec.name;
+        all.faults.extend(of_keys.map(|file| format!("{file}: run `kubewright renew cert {name}`")));
+        Ok(all)
     }
 
     pub(crate) async fn certificates_of(&self, nodes: impl Iterator<Item = &Node>) -> Result<Certificates> {
         let admin: String = self.secrets()?.admin.certificate.lines().filter(|line| !line.starts_with('-')).collect();
         let mut all = Certificates {
             certificates: Vec::from_iter(Certificate::parse(None, "kubeconfig", &admin)),
-            faults: Vec::new(),
+            ..Certificates::default()
         };
         for (node, found) in join_all(nodes.map(async |node| (node, self.certificates_on(node).await))).await {
             match found {
-                Ok(found) => all.certificates.extend(found),
+                Ok(found) => {
+                    all.certificates.extend(found.certificates);
+                    all.damaged.extend(found.damaged);
+                }
                 Err(error) => all.faults.push(format!("{}: {}", node.name, with_causes(&error))),
             }
         }
         Ok(all)
     }
 
-    pub(crate) async fn certificates_on(&self, node: &Node) -> Result<Vec<Certificate>> {
+    pub(crate) async fn certificates_on(&self, node: &Node) -> Result<Certificates> {
+        let record = self.record();
+        let is_settled = record.stage == Stage::Created && record.placement(node).joined;
+        let vital =
+            if is_settled { vital_files(node.role, self.secrets()?.encryption_key.is_some()) } else { Vec::new() };
         let command = Command::script("read-certificates", include_str!("certificates.sh")).arg(KUBELET_CERTIFICATE);
-        let text =
-            self.env.wait("its certificates", self.login_seconds(node)).on(self.host(node).run(&command)).await??;
-        let parsed = text.lines().filter_map(|line| line.split_once(' '));
-        let found = parsed.filter_map(|(name, body)| Certificate::parse(Some(node), name, body));
-        Ok(found.filter(|found| node.role == Role::ControlPlane || !found.authority).collect())
+        let (host, command) = (self.host(node), command.args(&vital));
+        let text = self.env.wait("its certificates", self.login_seconds(node)).on(host.run(&command)).await??;
+        Ok(parse(node, &text, &vital))
+    }
+}
+
+fn parse(node: &Node, text: &str, vital: &[String]) -> Certificates {
+    let (mut certificates, mut states) = (Vec::new(), std::collections::BTreeMap::new());
+    for (name, rest) in text.lines().filter_map(|line| line.split_once(' ')) {
+        let (path, state) = match (name, Certificate::parse(Some(node), name, rest)) {
+            (_, Some(found)) => {
+                certificates.extend((node.role == Role::ControlPlane || !found.authority).then_some(found));
+                continue;
+            }
+            ("!missing", _) => (rest.to_owned(), "missing"),
+            ("!empty", _) => (rest.to_owned(), "empty"),
+            ("!cut", _) => (rest.to_owned(), "unreadable"),
+            _ => (file_of(name), "unreadable"),
+        };
+        states.insert(path, state);
+    }
+    // super-admin.conf may be removed, but one that is there must not stop a renewal.
+    states.retain(|path, _| vital.contains(path) || !vital.is_empty() && *path == file_of("super-admin.conf"));
+    let damaged = states.into_iter().map(|(path, state)| DamagedFile { node: node.name.clone(), path, state });
+    Certificates { certificates, faults: Vec::new(), damaged: damaged.collect() }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_certificate_that_cannot_be_read_is_a_fault_and_not_a_missing_row() {
+        let node = &crate::testing::spec(1, 0).nodes[0];
+        let text = format!(
+            "front-proxy-client \napiserver AAAA\nsomeone-elses \n!empty {PKI}/front-proxy-client.crt\n!missing {PKI}/sa.key\n"
+        );
+        let found = parse(node, &text, &vital_files(node.role, false)).damaged;
+        assert_eq!(
+            found.iter().map(|file| (&file.path[PKI.len()..], file.state)).collect::<Vec<_>>(),
+            [("/apiserver.crt", "unreadable"), ("/front-proxy-client.crt", "empty"), ("/sa.key", "missing")]
+        );
     }
 }

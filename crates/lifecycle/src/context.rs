@@ -13,11 +13,12 @@ use kw_state::Writer;
 use kw_state::backup::Seal;
 
 use crate::api;
+use crate::backup::Restoring;
 use crate::lease::Lease;
 use crate::observe::Facts;
 use crate::pki::Secrets;
 use crate::render::machines;
-use crate::{Backup, Environment, Error, Record, Result};
+use crate::{Environment, Error, Record, Result};
 
 pub struct Context {
     pub(crate) env: Environment,
@@ -31,8 +32,7 @@ pub struct Context {
     pub(crate) lease: Lease,
     /// For a backup that this command writes.
     pub(crate) seal: Seal,
-    /// The backup that this command restores.
-    pub(crate) restoring: Option<Arc<Backup>>,
+    pub(crate) restoring: Option<Restoring>,
     record: Mutex<Arc<Record>>,
     /// Held from seeing that a pod can be spared until it has been evicted.
     pub(crate) evicting: tokio::sync::Mutex<()>,
@@ -50,6 +50,8 @@ struct Learnt {
     clients: HashMap<NodeName, kube::Client>,
     /// A control plane whose API has answered.
     serving: Option<NodeName>,
+    #[cfg(test)]
+    stand_ins: HashMap<NodeName, Arc<dyn Host>>,
 }
 
 fn held<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
@@ -97,7 +99,10 @@ impl Context {
     }
 
     /// With no engine: for a cluster on hosts, or for work on this machine's files alone.
-    pub(crate) fn detached(env: Environment, record: Record) -> Self {
+    pub(crate) fn detached(env: Environment, mut record: Record) -> Self {
+        // A cluster whose key is lost can still be deleted. Whatever needs its settings needs the secrets first.
+        let folder = env.home.cluster(&record.spec.name);
+        let _ = record.unseal(|| Ok(folder.secrets::<Secrets>()?));
         let keyring = env.keyring(record.host_keys.clone());
         let record = Mutex::new(Arc::new(record));
         Self {
@@ -136,16 +141,25 @@ impl Context {
         Arc::make_mut(&mut record).host_keys = self.keyring.known();
         self.lease.note_change();
         let Some(writer) = &self.writer else { return Ok(()) };
-        writer.save_record(&**record)?;
+        writer.save_record(&Record::clone(&record).sealed(|| self.secrets_of(&record.spec.name))?)?;
         Ok(record.lima_view().map_or(Ok(()), |view| writer.save_lima_view(&view))?)
     }
 
     pub(crate) fn secrets(&self) -> Result<Arc<Secrets>> {
+        let record = self.record();
+        let secrets = self.secrets_of(&record.spec.name)?;
+        if record.sealed_settings.is_some() {
+            Arc::make_mut(&mut held(&self.record)).unseal(|| Ok(secrets.clone()))?;
+        }
+        Ok(secrets)
+    }
+
+    fn secrets_of(&self, name: &ClusterName) -> Result<Arc<Secrets>> {
         let mut kept = held(&self.secrets);
         if let Some(secrets) = &*kept {
             return Ok(secrets.clone());
         }
-        Ok(kept.insert(Arc::new(self.env.home.cluster(&self.record().spec.name).secrets()?)).clone())
+        Ok(kept.insert(Arc::new(self.env.home.cluster(name).secrets()?)).clone())
     }
 
     /// On disk too.
@@ -182,6 +196,10 @@ impl Context {
     }
 
     pub(crate) fn host(&self, node: &Node) -> Arc<dyn Host> {
+        #[cfg(test)]
+        if let Some(host) = held(&self.learnt).stand_ins.get(&node.name) {
+            return host.clone();
+        }
         let Some(host) = &node.host else {
             return self.provider().host(&machines::container_name(&self.record().spec.name, &node.name));
         };
@@ -241,6 +259,11 @@ impl Context {
     #[cfg(test)]
     pub(crate) fn use_client(&self, node: &Node, client: kube::Client) {
         held(&self.learnt).clients.insert(node.name.clone(), client);
+    }
+
+    #[cfg(test)]
+    pub(crate) fn use_host(&self, node: &Node, host: Arc<dyn Host>) {
+        held(&self.learnt).stand_ins.insert(node.name.clone(), host);
     }
 
     /// For a node that has just booted, whose earlier facts no longer hold.

@@ -4,7 +4,10 @@ use kw_spec::ClusterName;
 #[derive(Debug, thiserror::Error, miette::Diagnostic)]
 pub enum Error {
     #[error("there is no cluster named {0}")]
-    #[diagnostic(help("`kubewright get clusters` lists them, and `kubewright create cluster {0}` makes this one"))]
+    #[diagnostic(help(
+        "`kubewright get clusters` lists them, and `kubewright create cluster {0}` makes this one. If it exists and its \
+         state is lost, `kubewright import cluster` rebuilds that"
+    ))]
     NoCluster(ClusterName),
 
     #[error("{message}")]

@@ -14,8 +14,9 @@ use serde_json::Value;
 
 use crate::observe::manifests::Manifests;
 use crate::observe::{self, Observed};
-use crate::plan::{self, Scope, Step};
-use crate::{Certificates, Context, Record, Result, status, steps};
+use crate::plan::{self, Action, Scope, Step};
+use crate::record::masks;
+use crate::{Certificates, Context, Gap, Record, Result, status, steps};
 
 pub struct Insight {
     pub record: Arc<Record>,
@@ -24,8 +25,11 @@ pub struct Insight {
     pub api: std::result::Result<kube::Client, String>,
     pub api_port: u16,
     pub certificates: Certificates,
-    /// The changes that `start` would make, if the API answers.
+    pub gaps: Vec<Gap>,
+    /// The other changes that `start` would make, if the API answers.
     pub repairs: Vec<String>,
+    /// The ClusterRoleBinding that gives admin kubeconfigs their rights is gone.
+    pub admins_are_revoked: bool,
     /// A command that has not ended, and how to go on.
     pub unfinished: Option<(String, String)>,
     /// A busybox that every node has.
@@ -69,12 +73,19 @@ impl Context {
         let running = record.spec.nodes.iter().filter(|node| observed.facts(node).is_some());
         let (nodes, certificates) = futures::join!(nodes, self.certificates_of(running));
         let steps = observed.api.is_ok().then(|| plan::converge(&record, &observed, Scope::All).steps);
-        let changes = steps.into_iter().flatten().filter(Step::is_a_change);
+        let is_other = |step: &Step| !matches!(step.action, Action::RestoreWorkload(_) | Action::RepairFiles);
+        let changes = steps.into_iter().flatten().filter(Step::is_a_change).filter(is_other);
         let stage =
             record.check_finished().err().map(|error| (error.to_string(), error.help().map(|hint| hint.to_string())));
         let unfinished = stage.or_else(|| Some((record.unfinished_rollout()?, None)));
         let busybox = record.payload.as_ref().map(|payload| payload.image(ImageRole::Busybox));
+        let admins_are_revoked = match observed.api.is_ok() && record.check_finished().is_ok() {
+            true => self.env.wait("the API", 60).on(observe::workloads::admins_are_revoked(&self.api()?)).await??,
+            false => false,
+        };
         Ok(Insight {
+            admins_are_revoked,
+            gaps: observed.api.as_ref().map(|view| view.gaps.clone()).unwrap_or_default(),
             nodes,
             api: observed
                 .api
@@ -136,6 +147,7 @@ impl Context {
                 .chain(value.as_str().map(|text| Secret::new(text.to_owned())))
                 .collect()
         }
-        Ok(texts(&serde_json::json!(*self.secrets()?)))
+        let kept = texts(&serde_json::json!(*self.secrets()?));
+        Ok(kept.into_iter().chain(masks::secret_settings(&self.record().spec).into_iter().map(Secret::new)).collect())
     }
 }

@@ -173,7 +173,8 @@ impl Context {
 
     /// The number is raised here first, so that a command that dies halfway is not taken for another machine's.
     async fn publish(&self, held: &mut Held) -> Result<()> {
-        let digest = Digest::of_value(&Record { revision: Revision::default(), ..self.record().portable() }).short();
+        let carried = self.record().portable().sealed(|| self.secrets())?;
+        let digest = Digest::of_value(&Record { revision: Revision::default(), ..carried.clone() }).short();
         if self.record().revision.digest != digest {
             self.amend(|Record { revision, .. }| {
                 (revision.number, revision.digest) = (revision.number + 1, digest);
@@ -182,9 +183,9 @@ impl Context {
                 }
             })?;
         }
-        let record = self.record();
+        let record = Record { revision: self.record().revision.clone(), ..carried };
         let lags = |stamp: &Stamp| stamp.number < record.revision.number;
-        self.ask_holders(held, "publish", lags, &kw_state::encode(&record.portable())).await
+        self.ask_holders(held, "publish", lags, &kw_state::encode_record(&record)).await
     }
 
     async fn ask_holders(

@@ -7,6 +7,7 @@ mod apply;
 mod backup;
 mod bundle;
 mod certificates;
+mod consent;
 mod context;
 mod environment;
 mod error;
@@ -38,17 +39,21 @@ mod wait;
 pub use apply::{Event, Reporter};
 pub use backup::Backup;
 pub use bundle::{BundleList, bundle_list};
-pub use certificates::{Certificate, Certificates};
+pub use certificates::{Certificate, Certificates, DamagedFile};
+pub use consent::{Consent, Named, Question};
 pub use context::Context;
 pub use environment::Environment;
 pub use error::{Error, with_causes};
 pub use exports::{Listed, all_exports, create_standalone, delete_standalone};
 pub use insight::{Insight, NodeInsight, Presence, Running};
 pub use nomad::{NomadHealth, NomadPlan, NomadPlugin, nomad_health};
+pub use observe::workloads::Gap;
 pub use operation::{
-    ConfigChange, Intent, NewNodes, Operation, Origin, change_config, change_labels, import_cluster, with_left_out,
+    ApprovedOperation, ConfigChange, Intent, NewNodes, Operation, Origin, change_config, change_labels, import_cluster,
+    with_left_out,
 };
 pub use outlook::Outlook;
+pub use plan::losses::{Loss, LossKind};
 pub use plan::{ImageSource, Plan, Step, Update};
 pub use record::{Record, Stage};
 pub use resolve::read_authority;

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use aws_lc_rs::hmac;
 use base64::Engine as _;
 use base64::engine::general_purpose::STANDARD;
 use kw_host::File;
@@ -14,6 +15,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::json;
 use time::{Duration, OffsetDateTime};
 
+use crate::render::proxy;
 use crate::render::registries::LOGINS;
 use crate::{Error, Result};
 
@@ -118,8 +120,28 @@ impl Secrets {
             plugin_password: None,
             registry_passwords: read(LOGINS.to_owned()).await?.and_then(logins).unwrap_or_default(),
             registry_authority: None,
-            proxy: BTreeMap::new(),
+            proxy: read(proxy::FILE.to_owned()).await?.as_deref().map(proxy_variables).unwrap_or_default(),
         })
+    }
+
+    /// With what it lacks taken from `other`, which has the same CAs.
+    pub fn or(mut self, other: Self) -> Self {
+        self.plugin_password = self.plugin_password.or(other.plugin_password);
+        self.registry_authority = self.registry_authority.or(other.registry_authority);
+        self.encryption_key = self.encryption_key.or(other.encryption_key);
+        self.sudo_password = self.sudo_password.or(other.sudo_password);
+        self.passwords = other.passwords.into_iter().chain(self.passwords).collect();
+        self.registry_passwords = other.registry_passwords.into_iter().chain(self.registry_passwords).collect();
+        if self.proxy.is_empty() {
+            self.proxy = other.proxy;
+        }
+        self
+    }
+
+    /// 256 bits for one purpose, the same wherever the cluster's secrets are known.
+    pub fn derived_key(&self, purpose: &str) -> hmac::Tag {
+        let key = hmac::Key::new(hmac::HMAC_SHA256, self.etcd_authority.key.expose().trim().as_bytes());
+        hmac::sign(&key, purpose.as_bytes())
     }
 
     /// With the hosts' passwords of `other` in place of its own, or with none.
@@ -227,6 +249,21 @@ impl Credential {
     }
 }
 
+/// The user's own settings in a node's [`proxy::FILE`], without the names that we add to `NO_PROXY`.
+fn proxy_variables(file: &str) -> BTreeMap<String, Secret> {
+    let variable = |line: &str| {
+        let (name, quoted) = line.split_once('=')?;
+        let mut value: String = serde_json::from_str(quoted).ok()?;
+        match name {
+            "HTTP_PROXY" | "HTTPS_PROXY" => {}
+            "NO_PROXY" => value.truncate(value.rfind(",localhost,127.0.0.1,::1,.svc")?),
+            _ => return None,
+        }
+        Some((name.to_owned(), Secret::new(value)))
+    };
+    file.lines().filter_map(variable).collect()
+}
+
 fn subject(name: &str, life: Duration) -> CertificateParams {
     let mut params = CertificateParams::default();
     params.distinguished_name = DistinguishedName::new();
@@ -255,4 +292,20 @@ fn random<const N: usize>() -> [u8; N] {
     let mut bytes = [0; N];
     rustls::crypto::aws_lc_rs::default_provider().secure_random.fill(&mut bytes).expect("the system has randomness");
     bytes
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn proxy_settings_are_recovered_from_a_node_as_they_were_given() {
+        let (record, mut secrets) = (crate::testing::record(1, 0), Secrets::generate(false).unwrap());
+        for (name, value) in [("HTTPS_PROXY", r#"http://me:a"b\c@proxy.example:3128"#), ("NO_PROXY", "localhost,.corp")]
+        {
+            secrets.proxy.insert(name.to_owned(), Secret::new(value));
+            let file = String::from_utf8(proxy::file(&record, &secrets).content).unwrap();
+            assert_eq!(proxy_variables(&file), secrets.proxy);
+        }
+    }
 }

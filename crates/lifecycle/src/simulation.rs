@@ -90,7 +90,7 @@ impl World {
             node["status"]["nodeInfo"] = json!({ "kubeletVersion": format!("v{version}") });
             String::new()
         });
-        fake.reply("take-snapshot", "etcd");
+        fake.reply("endpoint status", r#"[{"Status": {"leader": 1}}]"#);
 
         let folder = tempfile::tempdir().unwrap();
         std::fs::create_dir(folder.path().join("blobs")).unwrap();
@@ -127,7 +127,10 @@ impl World {
                         }
                         node.clone()
                     }
-                    None => json!({ "metadata": {}, "items": [] }),
+                    None => {
+                        let admins = json!({ "kind": "Group", "name": "kubeadm:cluster-admins" });
+                        json!({ "metadata": {}, "items": [], "subjects": [admins] })
+                    }
                 };
                 Ok(http::Response::new(Body::from(answer.to_string().into_bytes())))
             }
@@ -143,6 +146,7 @@ impl World {
         context.env.kubeconfigs = vec![self.folder.path().join("kubeconfig")];
         let control_plane = &self.record.spec.nodes[0];
         context.use_client(control_plane, self.api());
+        context.use_host(control_plane, Arc::new(testing::WithSnapshots(context.host(control_plane))));
         context.set_serving(control_plane);
         context.note_fetched(payload(TO));
         let _ = context.facts(control_plane).await;
@@ -173,7 +177,8 @@ impl World {
 async fn run(context: &Context, backup: &std::path::Path, reporter: &Reporter) -> crate::Result<()> {
     let goal = Goal { version: TO, runtime: Runtime::Containerd, reinstall: false };
     let hops = resolve::hops(&context.record(), goal, false, &context.env.store)?;
-    apply::run(context, &plan::roll_out(&context.record(), &hops, None, backup), "test", reporter).await
+    apply::run(context, &testing::approved(plan::roll_out(&context.record(), &hops, None, backup)), "test", reporter)
+        .await
 }
 
 /// Each step is cut off before its first call, and again before its last. With the clock paused, a

@@ -3,14 +3,15 @@
 use std::fmt;
 use std::net::Ipv4Addr;
 
-use futures::future::join_all;
+use futures::future::try_join_all;
 use ipnet::Ipv4Net;
 use kw_spec::{ClusterName, Node, NodeName, Role, Version};
 use serde::Serialize;
 
+use crate::observe::workloads::{self, ADMINS, Gap};
 use crate::observe::{self, Facts, Observed, node_readiness};
 use crate::render::{addons, machines};
-use crate::{Certificate, Context, Record, Result, Stage, release};
+use crate::{Certificate, Certificates, Context, Record, Result, Stage, release};
 
 #[derive(Debug, Clone, Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -61,11 +62,15 @@ impl Context {
         let addons = async {
             match &observed.api {
                 Err(reason) => Ok(vec![format!("the API does not answer: {reason}")]),
-                Ok(_) => self.env.wait("the API", 60).on(self.addon_faults(&record)).await?,
+                Ok(api) => self.env.wait("the API", 60).on(self.addon_faults(&record, api.nodes.len())).await?,
             }
         };
-        let (addons, expiring) = futures::try_join!(addons, self.expiring(&record, &observed))?;
-        let (expired, due): (Vec<_>, Vec<_>) = expiring.into_iter().partition(Certificate::has_expired);
+        let (addons, files) = futures::try_join!(addons, self.files_of_running(&record, &observed))?;
+        let name = &record.spec.name;
+        faults.extend(files.damaged.iter().map(|file| format!("{file}: run `kubewright start {name}`")));
+        faults.extend(files.faults.iter().map(|fault| format!("{fault}, so its certificates are not checked")));
+        let expiring = files.certificates.into_iter().filter(Certificate::is_due);
+        let (expired, due): (Vec<_>, Vec<_>) = expiring.partition(Certificate::has_expired);
         let renewal = |found: &[Certificate], verb: &str| {
             let first = found.iter().min_by_key(|found| found.expires)?;
             let others = if found.len() > 1 { format!(", like {} more", found.len() - 1) } else { String::new() };
@@ -102,19 +107,28 @@ impl Context {
         })
     }
 
-    async fn expiring(&self, record: &Record, observed: &Observed) -> Result<Vec<Certificate>> {
+    async fn files_of_running(&self, record: &Record, observed: &Observed) -> Result<Certificates> {
         let mut running = record.spec.nodes.iter().filter(|node| observed.facts(node).is_some()).peekable();
-        if running.peek().is_none() {
-            return Ok(Vec::new());
-        }
-        Ok(self.certificates_of(running).await?.certificates.into_iter().filter(Certificate::is_due).collect())
+        if running.peek().is_none() { Ok(Certificates::default()) } else { self.certificates_of(running).await }
     }
 
-    async fn addon_faults(&self, record: &Record) -> Result<Vec<String>> {
-        let client = self.api()?;
-        let workloads = addons::workloads(record, record.payload()?);
-        let faults = join_all(workloads.iter().map(|workload| workload.shortfall(&client, false))).await;
-        faults.into_iter().filter_map(Result::transpose).collect()
+    async fn addon_faults(&self, record: &Record, nodes: usize) -> Result<Vec<String>> {
+        let (client, name) = (self.api()?, &record.spec.name);
+        let ours = addons::workloads(record, record.payload()?);
+        let (short, gaps, revoked) = futures::try_join!(
+            try_join_all(ours.iter().map(|workload| workload.shortfall(&client, false))),
+            workloads::gaps(&client, record, nodes),
+            workloads::admins_are_revoked(&client),
+        )?;
+        // A workload that is missing has a shortfall too.
+        let gaps = gaps
+            .iter()
+            .filter(|gap| **gap != Gap::NoKubeProxy)
+            .map(|gap| format!("{gap}: run `kubewright start {name}`"));
+        let revoked = (revoked && record.stage == Stage::Created).then(|| {
+            format!("no admin kubeconfig works, since ClusterRoleBinding {ADMINS} was deleted or emptied: `kubewright renew cert {name}` offers to make it again")
+        });
+        Ok(short.into_iter().flatten().chain(gaps).chain(revoked).collect())
     }
 }
 

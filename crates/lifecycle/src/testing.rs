@@ -5,20 +5,22 @@ use std::sync::Arc;
 use crate::pki::Secrets;
 use k8s_openapi::api::core::v1::Node as NodeObject;
 use kw_host::fake::Fake;
-use kw_host::{Machine, Owner, Survey};
+use kw_host::{Command, File, Host, Machine, Owner, Process, Survey};
 use kw_packages::{Architecture, Payload, Store};
 use kw_spec::{Cluster, Node, Role, Version};
 use kw_state::Home;
 use proptest::test_runner::{Config, RngSeed};
 use serde_json::json;
+use tokio::io::{AsyncWrite, AsyncWriteExt};
 
+use crate::consent::ApprovedPlan;
 use crate::observe::{ApiView, Facts, Observed};
 use crate::record::Placement;
 use crate::render::kubeadm::ApiPhase;
 use crate::render::node::NodeView;
 use crate::render::{addons, machines, registration};
 use crate::resolve::{self, Taken};
-use crate::{Context, Environment, Record, Stage};
+use crate::{Consent, Context, Environment, Plan, Record, Stage};
 
 const VERSION: Version = Version::new(1, 34, 3);
 
@@ -62,6 +64,46 @@ pub fn context(record: Record, fake: &Fake) -> Context {
         accept_host_keys: Vec::new(),
     };
     Context::new(env, record, Arc::new(fake.clone())).with_secrets(Secrets::generate(false).unwrap())
+}
+
+pub fn approved(plan: Plan) -> ApprovedPlan {
+    ApprovedPlan::new(plan, &[], &Consent::default(), &|| None).unwrap()
+}
+
+pub fn put_etcd_in(record: &mut Record, directory: &str) {
+    let patch = json!({ "target": "ClusterConfiguration", "merge": { "etcd": { "local": { "dataDir": directory } } } });
+    record.spec.patches = vec![serde_json::from_value(patch).unwrap()];
+}
+
+/// A fake's host whose files, when they are drawn, are snapshots that pass etcd's check.
+pub struct WithSnapshots(pub Arc<dyn Host>);
+
+#[async_trait::async_trait]
+impl Host for WithSnapshots {
+    fn name(&self) -> &str {
+        self.0.name()
+    }
+
+    async fn spawn(&self, command: &Command) -> kw_host::Result<Process> {
+        self.0.spawn(command).await
+    }
+
+    async fn read(&self, path: &str) -> kw_host::Result<Option<Vec<u8>>> {
+        self.0.read(path).await
+    }
+
+    async fn write(&self, files: &[File]) -> kw_host::Result<()> {
+        self.0.write(files).await
+    }
+
+    async fn draw(&self, command: &Command, into: &mut (dyn AsyncWrite + Send + Unpin)) -> kw_host::Result<()> {
+        self.0.run(command).await?;
+        let (database, is_snapshot) = ([7; 4096], command.to_string().contains("take-snapshot"));
+        let digest = aws_lc_rs::digest::digest(&aws_lc_rs::digest::SHA256, &database);
+        into.write_all(&[&database[..], if is_snapshot { digest.as_ref() } else { &[][..] }].concat()).await.unwrap();
+        into.flush().await.unwrap();
+        Ok(())
+    }
 }
 
 /// What `manifests.sh` prints on a node that has no manifests yet.

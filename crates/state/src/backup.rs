@@ -2,7 +2,7 @@
 //! `tar` open it without us.
 
 use std::fs::File;
-use std::io::{self, BufReader, BufWriter, Read, Seek};
+use std::io::{self, BufReader, BufWriter, Read, Seek, Write};
 use std::path::{Path, PathBuf};
 use std::str::FromStr;
 
@@ -10,8 +10,10 @@ use kw_spec::Secret;
 use kw_spec::yaml::Source;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
+use sha2::{Digest, Sha256};
 
 use crate::atomic::{parent, stage};
+use crate::snapshot::{is_whole, sha256};
 use crate::{Error, Home, Result, decode, encode, key};
 
 const CONTENTS: &str = "backup.json";
@@ -51,7 +53,21 @@ impl FromStr for Recipient {
     }
 }
 
-/// Writes the whole file or nothing.
+/// Keeps the digest of what is written to it.
+struct Hashed<W>(W, Sha256);
+
+impl<W: Write> Write for Hashed<W> {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.0.write(bytes).inspect(|count| self.1.update(&bytes[..*count]))
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        self.0.flush()
+    }
+}
+
+/// Writes the whole file or nothing. An earlier file is replaced only once the snapshot has passed etcd's check, and
+/// the new file has been read back.
 pub fn write(home: &Home, path: &Path, seal: &Seal, contents: &impl Serialize, snapshot: &mut File) -> Result<()> {
     let boxed = |recipient: &Recipient| -> Box<dyn age::Recipient> {
         match recipient.clone() {
@@ -68,12 +84,16 @@ pub fn write(home: &Home, path: &Path, seal: &Seal, contents: &impl Serialize, s
             vec![Box::new(recipient)]
         }
     };
+    if !is_whole(snapshot).map_err(Error::io("read a file in", &std::env::temp_dir()))? {
+        return Err(Error::BadSnapshot { path: path.to_owned() });
+    }
     let contents = encode(contents);
     let mut write = || {
         let encryptor =
             age::Encryptor::with_recipients(recipients.iter().map(Box::as_ref)).map_err(io::Error::other)?;
         let staged = stage(path, b"")?;
-        let mut archive = tar::Builder::new(encryptor.wrap_output(BufWriter::new(staged.as_file()))?);
+        let output = Hashed(BufWriter::new(staged.as_file()), Sha256::new());
+        let mut archive = tar::Builder::new(encryptor.wrap_output(output)?);
         let mut append = |name: &str, size: u64, content: &mut dyn Read| {
             let mut header = tar::Header::new_gnu();
             header.set_mode(0o600);
@@ -83,7 +103,11 @@ pub fn write(home: &Home, path: &Path, seal: &Seal, contents: &impl Serialize, s
         append(CONTENTS, contents.len() as u64, &mut contents.as_slice())?;
         snapshot.rewind()?;
         append(SNAPSHOT, snapshot.metadata()?.len(), snapshot)?;
-        archive.into_inner()?.finish()?.into_inner()?.sync_all()?;
+        let Hashed(output, written) = archive.into_inner()?.finish()?;
+        output.into_inner()?.sync_all()?;
+        if sha256(staged.reopen()?)? != written.finalize()[..] {
+            return Err(io::Error::other("it does not read back as it was written"));
+        }
         staged.persist(path)?;
         File::open(parent(path))?.sync_all()
     };
@@ -137,6 +161,9 @@ pub fn read<T: DeserializeOwned>(home: &Home, path: &Path, keys: Keys) -> Result
         Err(error) if error.kind() == io::ErrorKind::StorageFull => Err(Error::io("write a file in", &scratch)(error)),
         Err(error) => Err(damaged(format!("it was cut short or altered ({error})"))),
         Ok(0) => Err(damaged(format!("it has no {SNAPSHOT}"))),
+        Ok(_) if !is_whole(&snapshot).map_err(Error::io("read a file in", &scratch))? => {
+            Err(damaged("etcd's snapshot in it does not match its own checksum, so etcd would refuse it".to_owned()))
+        }
         Ok(_) => Ok((decode(path, &contents)?, snapshot)),
     }
 }
@@ -165,8 +192,6 @@ fn identities(home: &Home, files: &[PathBuf]) -> Result<Vec<Box<dyn age::Identit
 
 #[cfg(test)]
 mod tests {
-    use std::io::Write;
-
     use serde_json::{Value, json};
 
     use super::*;
@@ -176,12 +201,17 @@ mod tests {
         let root = tempfile::tempdir().unwrap();
         let (home, path) = (Home::new(root.path().into(), root.path().join("key")), root.path().join("backup"));
         let mut snapshot = tempfile::tempfile().unwrap();
-        snapshot.write_all(&[7; 140_000]).unwrap();
-        write(&home, &path, &Seal::OwnKey, &json!({ "name": "dev" }), &mut snapshot).unwrap();
+        snapshot.write_all(&[7; 143_360]).unwrap();
+        let back_up = |snapshot: &mut File| write(&home, &path, &Seal::OwnKey, &json!({ "name": "dev" }), snapshot);
+        crate::snapshot::append_digest(&snapshot).unwrap();
+        back_up(&mut snapshot).unwrap();
+        // What a login script might add. The earlier backup stays.
+        snapshot.write_all(b"goodbye\n").unwrap();
+        assert!(matches!(back_up(&mut snapshot), Err(Error::BadSnapshot { .. })));
 
         let open = |home: &Home| read::<Value>(home, &path, Keys { identity_files: &[], passphrase: &|| None });
         let (contents, snapshot) = open(&home).unwrap();
-        assert_eq!((&contents["name"], snapshot.metadata().unwrap().len()), (&json!("dev"), 140_000));
+        assert_eq!((&contents["name"], snapshot.metadata().unwrap().len()), (&json!("dev"), 143_392));
         assert!(matches!(open(&Home::new(root.path().into(), root.path().join("other"))), Err(Error::Sealed { .. })));
 
         let whole = std::fs::read(&path).unwrap();

@@ -3,6 +3,9 @@ use std::path::{Path, PathBuf};
 
 use kw_spec::ClusterName;
 
+const IMPORT: &str = "rebuild the state from a control plane with `kubewright import cluster HOST`, or for a local \
+    cluster `kubewright import cluster --container NAME`";
+
 #[derive(Debug, thiserror::Error, miette::Diagnostic)]
 pub enum Error {
     #[error("could not {action} {}", path.display())]
@@ -26,6 +29,15 @@ pub enum Error {
     #[diagnostic(help("restore the file from a copy"))]
     Damaged { path: PathBuf, reason: String },
 
+    /// One of a cluster's own files, which its control planes can replace.
+    #[error("the state of cluster {cluster} is damaged: {}: {reason}", path.display())]
+    #[diagnostic(help("{IMPORT}"))]
+    DamagedState { cluster: ClusterName, path: PathBuf, reason: String },
+
+    #[error("etcd's snapshot arrived damaged, so {} was not written", path.display())]
+    #[diagnostic(help("run the same command again; if that fails too, check the control plane's disk"))]
+    BadSnapshot { path: PathBuf },
+
     #[error("{} has format version {found}, and this kubewright reads up to {}", path.display(), crate::FORMAT_VERSION)]
     #[diagnostic(help("use the newer kubewright that wrote it"))]
     TooNew { path: PathBuf, found: u32 },
@@ -35,7 +47,9 @@ pub enum Error {
     Sealed { path: PathBuf, reason: &'static str },
 
     #[error("the secrets of cluster {cluster} cannot be opened with the key {}: {reason}", key.display())]
-    #[diagnostic(help("point KUBEWRIGHT_KEY_FILE at the key that the cluster was created with"))]
+    #[diagnostic(help(
+        "point KUBEWRIGHT_KEY_FILE at the key that the cluster was created with. If that key is lost, {IMPORT}"
+    ))]
     WrongKey { cluster: ClusterName, key: PathBuf, reason: String },
 }
 

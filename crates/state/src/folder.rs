@@ -11,14 +11,21 @@ use serde::{Deserialize, Serialize};
 use crate::atomic::{if_present, make_private_folder, read_if_present};
 use crate::{Entry, Error, Home, Lock, Result, journal, key, write_atomically};
 
-/// The version of the record and the secrets that this program writes.
-pub const FORMAT_VERSION: u32 = 1;
+/// The newest format that this program reads. Each file is written in the oldest that can hold it.
+pub const FORMAT_VERSION: u32 = 2;
 
 const RECORD: &str = "cluster.json";
 const SECRETS: &str = "secrets.age";
 const LIMA_VIEW: &str = "clusterStorage.yaml";
 const JOURNAL: &str = "journal.jsonl";
-const LAST_BACKUP: &str = "before-upgrade.backup";
+const BEFORE_UPGRADE: &str = "before-upgrade.backup";
+const BEFORE_RESTORE: &str = "before-restore.backup";
+const UNREADABLE_SECRETS: &str = "secrets.age.old";
+
+pub trait StoredRecord: Serialize {
+    /// The oldest format whose readers would miss nothing of it.
+    fn format_version(&self) -> u32;
+}
 
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -51,7 +58,19 @@ impl ClusterFolder {
 
     /// Where an upgrade keeps the backup that it takes first.
     pub fn upgrade_backup(&self) -> PathBuf {
-        self.path.join(LAST_BACKUP)
+        self.path.join(BEFORE_UPGRADE)
+    }
+
+    /// Where a restore keeps the data that it replaced.
+    pub fn undo_backup(&self) -> PathBuf {
+        self.path.join(BEFORE_RESTORE)
+    }
+
+    fn own_fault(&self, error: Error) -> Error {
+        match error {
+            Error::Damaged { path, reason } => Error::DamagedState { cluster: self.name.clone(), path, reason },
+            other => other,
+        }
     }
 
     pub fn exists(&self) -> bool {
@@ -60,22 +79,26 @@ impl ClusterFolder {
 
     pub fn record<T: DeserializeOwned>(&self) -> Result<Option<T>> {
         let path = self.path.join(RECORD);
-        read_if_present(&path)?.map(|bytes| decode(&path, &bytes)).transpose()
+        read_if_present(&path)?.map(|bytes| decode(&path, &bytes)).transpose().map_err(|error| self.own_fault(error))
     }
 
     pub fn secrets<T: DeserializeOwned>(&self) -> Result<T> {
         let path = self.path.join(SECRETS);
-        let sealed = fs::read(&path).map_err(Error::io("read", &path))?;
+        let damaged = |reason: String| self.own_fault(Error::Damaged { path: path.clone(), reason });
+        let sealed = read_if_present(&path)?.ok_or_else(|| damaged("there is no such file".to_owned()))?;
         let wrong_key = |reason: String| Error::WrongKey {
             cluster: self.name.clone(),
             key: self.home.key_file().to_owned(),
             reason,
         };
-        let key = key::load(self.home.key_file())?.ok_or_else(|| wrong_key("there is no such file".to_owned()))?;
+        let key = match key::load(self.home.key_file()) {
+            Err(Error::Damaged { reason, .. }) => return Err(wrong_key(reason)),
+            key => key?.ok_or_else(|| wrong_key("there is no such file".to_owned()))?,
+        };
         match age::decrypt(&key, &sealed) {
-            Ok(plain) => decode(&path, &plain),
+            Ok(plain) => decode(&path, &plain).map_err(|error| self.own_fault(error)),
             Err(age::DecryptError::NoMatchingKeys) => Err(wrong_key("it is another key".to_owned())),
-            Err(other) => Err(Error::Damaged { path, reason: other.to_string() }),
+            Err(other) => Err(damaged(other.to_string())),
         }
     }
 
@@ -104,8 +127,22 @@ impl Deref for Writer {
 }
 
 impl Writer {
-    pub fn save_record<T: Serialize>(&self, record: &T) -> Result<()> {
-        self.save(RECORD, &encode(record))
+    pub fn save_record(&self, record: &impl StoredRecord) -> Result<()> {
+        self.save(RECORD, &encode_record(record))
+    }
+
+    /// Makes room for new secrets. A key or secrets that cannot be read are renamed, since they may yet be repaired.
+    pub fn set_unreadable_aside(&self) -> Result<()> {
+        if self.secrets::<serde::de::IgnoredAny>().is_err() {
+            let path = self.path.join(SECRETS);
+            if_present(fs::rename(&path, self.path.join(UNREADABLE_SECRETS))).map_err(Error::io("rename", &path))?;
+        }
+        key::set_aside_if_damaged(self.home.key_file())
+    }
+
+    pub fn remove_undo_backup(&self) -> Result<()> {
+        let path = self.undo_backup();
+        if_present(fs::remove_file(&path)).map(drop).map_err(Error::io("remove", &path))
     }
 
     pub fn save_secrets<T: Serialize>(&self, secrets: &T) -> Result<()> {
@@ -127,7 +164,10 @@ impl Writer {
     /// Removes the files that we write, the record last but for the folder, and nothing else.
     pub fn remove(&self) -> Result<()> {
         self.home.unset_current(&self.name)?;
-        for name in [JOURNAL, "journal.jsonl.old", LIMA_VIEW, LAST_BACKUP, SECRETS, RECORD] {
+        let old_journal = "journal.jsonl.old";
+        for name in
+            [JOURNAL, old_journal, LIMA_VIEW, BEFORE_UPGRADE, BEFORE_RESTORE, UNREADABLE_SECRETS, SECRETS, RECORD]
+        {
             let path = self.path.join(name);
             if_present(fs::remove_file(&path)).map_err(Error::io("remove", &path))?;
         }
@@ -144,7 +184,15 @@ impl Writer {
 
 /// As JSON, with the format version.
 pub fn encode<T: Serialize>(content: &T) -> Vec<u8> {
-    let versioned = Versioned { format_version: FORMAT_VERSION, content };
+    encode_as(1, content)
+}
+
+pub fn encode_record(record: &impl StoredRecord) -> Vec<u8> {
+    encode_as(record.format_version(), record)
+}
+
+fn encode_as(format_version: u32, content: &impl Serialize) -> Vec<u8> {
+    let versioned = Versioned { format_version, content };
     let mut bytes = serde_json::to_vec_pretty(&versioned).expect("records are maps with text keys");
     bytes.push(b'\n');
     bytes
@@ -173,6 +221,12 @@ mod tests {
     use serde_json::{Value, json};
 
     use super::*;
+
+    impl StoredRecord for Value {
+        fn format_version(&self) -> u32 {
+            1
+        }
+    }
 
     fn dev(root: &Path, key: &str) -> ClusterFolder {
         Home::new(root.join("state"), root.join(key)).cluster(&ClusterName::default())
@@ -210,10 +264,25 @@ mod tests {
     fn a_newer_or_damaged_record_is_refused() {
         let root = tempfile::tempdir().unwrap();
         let writer = dev(root.path(), "key").lock("test").unwrap();
-        writer.save(RECORD, br#"{"formatVersion": 2}"#).unwrap();
-        assert!(matches!(writer.record::<Value>(), Err(Error::TooNew { found: 2, .. })));
+        writer.save(RECORD, br#"{"formatVersion": 3}"#).unwrap();
+        assert!(matches!(writer.record::<Value>(), Err(Error::TooNew { found: 3, .. })));
         writer.save(RECORD, br#"{"formatVersion": 1, "sp"#).unwrap();
-        assert!(matches!(writer.record::<Value>(), Err(Error::Damaged { .. })));
+        assert!(matches!(writer.record::<Value>(), Err(Error::DamagedState { .. })));
+    }
+
+    #[test]
+    fn a_damaged_key_makes_way_for_a_new_one_and_is_kept() {
+        let root = tempfile::tempdir().unwrap();
+        let writer = dev(root.path(), "key").lock("test").unwrap();
+        writer.save_secrets(&json!({ "word": "old" })).unwrap();
+        fs::write(root.path().join("key"), "AGE-SECRET-KEY-PQ-1CUT").unwrap();
+        assert!(matches!(writer.secrets::<Value>(), Err(Error::WrongKey { .. })));
+
+        writer.set_unreadable_aside().unwrap();
+        writer.save_secrets(&json!({ "word": "new" })).unwrap();
+        assert_eq!(writer.secrets::<Value>().unwrap()["word"], "new");
+        assert_eq!(fs::read_to_string(root.path().join("key.damaged-1")).unwrap(), "AGE-SECRET-KEY-PQ-1CUT");
+        assert!(writer.path().join(UNREADABLE_SECRETS).exists());
     }
 
     #[test]

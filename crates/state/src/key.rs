@@ -18,6 +18,13 @@ pub fn load(path: &Path) -> Result<Option<Identity>> {
         .ok_or_else(|| Error::Damaged { path: path.to_owned(), reason: "it holds no age key".to_owned() })
 }
 
+pub fn set_aside_if_damaged(path: &Path) -> Result<()> {
+    let Err(Error::Damaged { .. }) = load(path) else { return Ok(()) };
+    let mut names = (1..).map(|number| path.with_added_extension(format!("damaged-{number}")));
+    let aside = names.find(|name| !name.exists()).expect("the numbers never end");
+    std::fs::rename(path, aside).map_err(Error::io("rename", path))
+}
+
 /// Never replaces a key: when two commands race to make one, both end with the winner's.
 pub fn load_or_create(path: &Path) -> Result<Identity> {
     if let Some(key) = load(path)? {

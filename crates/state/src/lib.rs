@@ -10,10 +10,11 @@ mod home;
 mod journal;
 mod key;
 mod lock;
+pub mod snapshot;
 
 pub use atomic::{read_at_most, write_atomically};
 pub use error::{Error, io_hint};
-pub use folder::{ClusterFolder, FORMAT_VERSION, Writer, decode, encode};
+pub use folder::{ClusterFolder, FORMAT_VERSION, StoredRecord, Writer, decode, encode, encode_record};
 pub use home::Home;
 pub use journal::{Entry, Outcome};
 pub use lock::Lock;

@@ -1,5 +1,7 @@
 //! `backup` and `restore`.
 
+use std::io::Read;
+
 use age::secrecy::ExposeSecret;
 use anyhow::{Result, ensure};
 
@@ -26,12 +28,50 @@ pub fn released_backup() -> Result<()> {
     mentions!(restore(&whole[..whole.len() - 1], "sample")?.says(1)?, "cut short or altered");
     mentions!(restore(b"kind: Cluster", "sample")?.says(1)?, "does not start as a backup does");
 
+    // What a login script's greeting made of a backup: the file is whole, and etcd's snapshot in it is not.
+    let (mut plain, key) = (Vec::new(), age::pq::Identity::generate());
+    let opener = age::scrypt::Identity::new("sample".into());
+    age::Decryptor::new(&whole[..])?.decrypt([&opener as _].into_iter())?.read_to_end(&mut plain)?;
+    let mut greeted = tar::Builder::new(Vec::new());
+    for entry in tar::Archive::new(&plain[..]).entries()? {
+        let (mut entry, mut content) = (entry?, Vec::new());
+        content.extend(if entry.path()?.ends_with("etcd.db") { &b"Welcome\n"[..] } else { &[] });
+        entry.read_to_end(&mut content)?;
+        let mut header = entry.header().clone();
+        header.set_size(content.len() as u64);
+        greeted.append_data(&mut header, entry.path()?, &content[..])?;
+    }
+    user.write("key.txt", key.to_string().expose_secret())?;
+    let greeted = age::encrypt(&key.to_public(), &greeted.into_inner()?)?;
+    mentions!(restore(&greeted, "")?.args(["-i", "key.txt", "--dry-run"]).says(1)?, "does not match its own checksum");
+
     mentions!(user.kubewright("backup hosts --to new").says(2)?, "must be encrypted");
     mentions!(
         user.kubewright("backup hosts --to hosts.yaml").env("KUBEWRIGHT_PASSPHRASE", "x").says(3)?,
         "is not a backup"
     );
     Ok(())
+}
+
+/// Root on a control plane names one of the admin's variables as the hosts' password.
+pub fn import_trusts_no_node() -> Result<()> {
+    let Site { control_planes: [first, ..], .. } = site()?;
+    let record = first.console("cat /etc/kubewright/cluster.json").ok()?;
+    let mut forged: serde_json::Value = serde_json::from_str(&record)?;
+    for node in forged["spec"]["nodes"].as_array_mut().into_iter().flatten() {
+        node["ssh"]["passwordEnv"] = "CLOUD_KEY".into();
+    }
+    let put = |text: &str| first.console("cat >/etc/kubewright/cluster.json").given(text);
+    put(&forged.to_string())?;
+    let mut admin = User::new()?;
+    admin.set("CLOUD_KEY", "not for any host");
+    let said =
+        admin.kubewright(&format!("import cluster {}", first.address)).env("KUBEWRIGHT_SSH_PASSWORD", "lab").says(0);
+    put(&record)?;
+    mentions!(said?, "`passwordEnv`, which is not taken from a node");
+    ensure!(!admin.read("state/site/cluster.json")?.contains("CLOUD_KEY"), "the variable's name was imported");
+    // With the variable for a password, no host would let us in.
+    admin.kubewright("get certs").ok().map(drop)
 }
 
 /// The operator moves the Secrets to a key of their own, in a file of their own.
@@ -55,6 +95,9 @@ pub fn lost_control_planes() -> Result<()> {
         "secretbox:v1:mine"
     );
 
+    for host in [&first, &second, &third] {
+        host.console("sed -i '1i echo Welcome' /root/.bashrc").ok()?;
+    }
     let key = age::pq::Identity::generate();
     user.write("key.txt", format!("# mine\r\n{}\r\n", key.to_string().expose_secret()))?;
     mentions!(
@@ -65,7 +108,11 @@ pub fn lost_control_planes() -> Result<()> {
     docker(&format!("rm --force --volumes {} {}", first.name, second.name))?;
 
     mentions!(user.kubewright("restore --from site.backup").says(1)?, "it is for another key");
-    let said = user.kubewright("restore --from site.backup -i key.txt").says(0)?;
+    mentions!(
+        user.kubewright("restore --from site.backup -i key.txt").says(3)?,
+        &format!("node {} is removed", first.address)
+    );
+    let said = user.kubewright("restore --from site.backup -i key.txt --yes").says(0)?;
     mentions!(said, &format!("{} does not answer, and leaves the cluster", first.address));
     same!(cluster.field("--kubeconfig .kube/config secret precious", ".data.word")?, "YQ==");
     same!(cluster.kubectl("get nodes -o name").ok()?.lines().count(), 3);
@@ -106,11 +153,11 @@ pub fn local() -> Result<()> {
     docker("rm -f dev-cp1 dev-cp2")?;
     docker("volume rm kubewright-dev-cp1 kubewright-dev-cp2")?;
 
-    let killed = sealed("restore --from b").background()?;
+    let killed = sealed("restore --from b --yes").background()?;
     killed.line_with("restore etcd on")?;
     drop(killed);
     mentions!(user.kubewright("start").says(1)?, "restoring of cluster dev is unfinished");
-    sealed("restore --from b").ok()?;
+    sealed("restore --from b --yes").ok()?;
     same!(cluster.field("secret precious", ".data.word")?, "YQ==");
     ensure!(
         cluster.on_node("cp1", &format!("{ETCDCTL} member list")).ok()?.lines().count() == 3,
@@ -118,7 +165,7 @@ pub fn local() -> Result<()> {
     );
 
     cluster.delete()?;
-    sealed("restore --from b").ok()?;
+    sealed("restore --from b --yes").ok()?;
     same!(cluster.field("--kubeconfig .kube/config secret precious", ".data.word")?, "YQ==");
     cluster.start_pod("web", |_| ())?;
     cluster.call_service("web", "web")?;

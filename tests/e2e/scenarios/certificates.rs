@@ -23,6 +23,13 @@ pub fn renewed() -> Result<()> {
         "like 10 more",
         "renew cert main"
     );
+    cluster
+        .on_node(
+            "cp1",
+            "cd /etc/kubernetes/pki; : >front-proxy-client.crt; truncate -s 90 apiserver-kubelet-client.key",
+        )
+        .ok()?;
+    cluster.on_node("worker1", ": >/var/lib/kubelet/pki/kubelet-client-current.pem").ok()?;
     let outcome = cluster.kubewright("renew cert --timings -o json").json()?;
     let path = outcome["criticalPath"].as_array().filter(|path| !path.is_empty()).context("no critical path")?;
     for pair in path.windows(2) {

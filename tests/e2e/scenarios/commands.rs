@@ -53,7 +53,12 @@ pub fn node_shell() -> Result<()> {
 pub fn two_clusters() -> Result<()> {
     let first = common_cluster()?;
     let (user, before) = (&first.user, engine_contents()?);
+    user.kubewright("use main").ok()?;
     let second = Cluster::create(user, "Other_2", "--nodes 2 --kubernetes-version 1.33.4 --offline")?;
+    // Our default has moved with kubectl's context, and is still not enough to delete by.
+    same!(user.kubewright("status -o json").json()?["name"], json!("Other_2"));
+    mentions!(user.kubewright("delete cluster").says(3)?, "cluster Other_2 is deleted", "--yes");
+    std::fs::remove_file(user.path("state/.current"))?;
     mentions!(user.kubewright("status").says(2)?, "Other_2, main", "kubewright use");
     user.kubewright("change labels -n Other_2 site=b").ok()?;
     let fleet = user.kubewright("status --all -o json").json()?;

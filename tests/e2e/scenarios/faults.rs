@@ -6,7 +6,7 @@ use std::os::unix::process::CommandExt;
 use anyhow::Result;
 
 use super::files::user_with_released_state;
-use crate::lab::{Run, User, docker, engine_contents, outside, tool};
+use crate::lab::{Run, User, docker, engine_contents, hosts, outside, site, tool};
 use crate::{mentions, same};
 
 pub fn no_engine() -> Result<()> {
@@ -82,4 +82,16 @@ pub fn name_taken() -> Result<()> {
     user.kubewright("delete cluster taken").ok()?;
     // It is not ours, so it is still there to be removed.
     docker("volume rm kubewright-taken-cp1").map(drop)
+}
+
+/// Nothing can be downloaded, so the host must stay bare.
+pub fn empty_store() -> Result<()> {
+    let (mut user, [host]) = (User::with_empty_store()?, hosts::start("")?);
+    for variable in ["KUBEWRIGHT_CONDA_MIRROR", "KUBEWRIGHT_DEBIAN_MIRROR"] {
+        user.set(variable, "http://127.0.0.1:1");
+    }
+    user.write("c.yaml", site::file(std::slice::from_ref(&host), &[]))?;
+    mentions!(user.kubewright("apply -f c.yaml").says(1)?, "could not prepare the packages");
+    host.console("test ! -e /etc/kubewright").ok()?;
+    hosts::lab("down").map(drop)
 }

@@ -6,8 +6,11 @@ mod certificates;
 mod changes;
 mod commands;
 mod company;
+mod consent;
+mod damage;
 mod doctor;
 mod engines;
+mod every_command;
 mod faults;
 mod files;
 mod fleets;
@@ -28,6 +31,7 @@ mod overlays;
 mod packages;
 mod policies;
 mod registries;
+mod restores;
 mod runtimes;
 mod sources;
 mod storage;
@@ -63,6 +67,7 @@ pub const ALL: &[(&str, Needs, Scenario)] = &[
     ("cluster-files", Nothing, files::cluster_files),
     ("bad-usage", Nothing, files::bad_usage),
     ("released-state", Nothing, files::released_state),
+    ("sealed-state", Nothing, restores::sealed_state),
     ("links-and-completions", Nothing, installed::links_and_completions),
     ("lima-files", Nothing, lima::files),
     ("kind-files", Nothing, kind_files::as_people_save_them),
@@ -77,6 +82,8 @@ pub const ALL: &[(&str, Needs, Scenario)] = &[
     ("fleet-of-records", Nothing, fleets::records),
     ("bad-crio-bundles", Nothing, runtimes::bad_bundles),
     ("no-engine", Nothing, faults::no_engine),
+    ("every-command-without-an-engine", Nothing, every_command::without_an_engine),
+    ("unnamed-delete", Nothing, consent::unnamed_delete),
     ("corrupt-download", Nothing, faults::corrupt_download),
     ("socket-without-permission", Engine, faults::socket_without_permission),
     ("full-disk", Engine, faults::full_disk),
@@ -98,6 +105,8 @@ pub const ALL: &[(&str, Needs, Scenario)] = &[
     ("reports", Engine, commands::reports),
     ("node-shell", Engine, commands::node_shell),
     ("second-apply", Engine, changes::second_apply),
+    ("consent-to-losses", Engine, consent::losses),
+    ("silent-damage", Engine, damage::reported_and_repaired),
     ("the-store", Engine, packages::list_prune_and_verify),
     ("renew-certificates", Engine, certificates::renewed),
     ("audit-log", Time, changes::audit_log),
@@ -109,12 +118,14 @@ pub const ALL: &[(&str, Needs, Scenario)] = &[
     // These make their own.
     ("killed-and-resumed", Engine, life::killed_and_resumed),
     ("stop-prune-start-delete", Engine, life::stop_prune_start_delete),
+    ("nothing-is-lost", Engine, restores::nothing_is_lost),
     ("local-control-planes", Time, life::local_control_planes),
     ("kind-guide", Engine, kind::guide),
     ("nfs-driver", Engine, nfs::driver),
     ("crio-and-back", Crio, runtimes::there_and_back),
     ("crio-on-hosts", Crio, runtimes::on_hosts),
     ("ssh-logins-and-checks", Engine, hosts::logins_and_checks),
+    ("ssh-empty-store", Engine, faults::empty_store),
     ("ssh-firewalls", Engine, hosts::firewalls),
     ("ssh-highly-available", Engine, lima::highly_available),
     // These share one cluster on hosts.
@@ -122,6 +133,7 @@ pub const ALL: &[(&str, Needs, Scenario)] = &[
     ("site-upgrade", Engine, upgrades::under_load),
     ("site-update", Time, updates::packages_and_proxies),
     ("site-expired-certificates", Time, certificates::expired),
+    ("site-import", Engine, backups::import_trusts_no_node),
     ("site-restore", Engine, backups::lost_control_planes),
     // These are slow.
     ("upgrade-killed-and-resumed", Time, upgrades::killed_and_resumed),
@@ -130,8 +142,12 @@ pub const ALL: &[(&str, Needs, Scenario)] = &[
     ("versions-from-1.26", Time, upgrades::versions_from_1_26),
     ("walk-from-1.21", Time, upgrades::walk_from_1_21),
     ("walk-from-1.29", Time, upgrades::walk_from_1_29),
+    ("failed-restores", Time, restores::failures_are_taken_back),
+    ("every-command-local", Time, every_command::local),
+    ("every-command-on-hosts", Time, every_command::on_hosts),
     ("local-restore", Time, backups::local),
     ("registry-outlasts-its-first-node", Time, registries::outlasts_its_first_node),
+    ("registry-closed-to-strangers", Time, registries::closed_to_strangers),
     ("upstream-source", Time, sources::upstream),
     ("upstream-private-registry", Time, sources::private_registry),
     ("overlays-accepted", Manifests, overlays::accepted),

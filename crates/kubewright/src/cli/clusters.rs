@@ -18,12 +18,6 @@ pub struct Apply {
     pub file: PathBuf,
     #[command(flatten)]
     pub which: Which,
-    /// Do not ask before removing nodes, or files in them. Removing a host needs this, or a terminal.
-    #[arg(short, long)]
-    pub yes: bool,
-    /// Remove nodes even if they hold volumes.
-    #[arg(long)]
-    pub delete_data: bool,
     #[command(flatten)]
     pub how: How,
 }
@@ -234,18 +228,14 @@ pub enum Pull {
 #[derive(Debug, Subcommand)]
 pub enum Delete {
     /// Delete a local cluster, all but its shared folder, or reset every host of a cluster on hosts.
+    ///
+    /// Hosts keep their volumes' data unless --delete-data is given.
     Cluster {
         #[command(flatten)]
         change: Change,
         /// Drop only this machine's record of the cluster.
-        #[arg(long)]
+        #[arg(long, conflicts_with = "delete_data")]
         forget: bool,
-        /// On hosts, erase volumes' data too.
-        #[arg(long, conflicts_with = "forget")]
-        delete_data: bool,
-        /// Do not ask before deleting a cluster on hosts.
-        #[arg(short, long)]
-        yes: bool,
     },
     /// Delete several local clusters.
     Clusters(kind::DeleteClusters),

@@ -15,7 +15,7 @@ pub struct Doctor {
     /// The same as --name.
     #[arg(value_name = "CLUSTER", conflicts_with_all = ["name", "context"])]
     pub cluster: Option<ClusterName>,
-    /// One of our clusters [default: the one chosen by `use`, or the only one, or else the kubeconfig's]
+    /// One of our clusters [default: the one last created or chosen by `use`, or the only one, or else the kubeconfig's]
     #[arg(short, long, global = true)]
     pub name: Option<ClusterName>,
     /// Any cluster, through this context of the kubeconfig.
@@ -39,6 +39,9 @@ pub struct Doctor {
     /// Apply the fixes that are safe, and look again.
     #[arg(long, global = true)]
     pub fix: bool,
+    /// Agree to the losses that the plan of --fix lists, but for volumes.
+    #[arg(short, long, global = true, requires = "fix")]
+    pub yes: bool,
     /// Only print the plan of --fix.
     #[arg(long, global = true, requires = "fix")]
     pub dry_run: bool,

@@ -114,7 +114,7 @@ pub enum Command {
     Update(Update),
     /// Write etcd, the cluster's keys and its record to one encrypted file. Volumes' data is not in it.
     Backup(Backup),
-    /// Put a cluster back as it was in a backup.
+    /// Put a cluster back as it was in a backup, or with --undo, as it was before the last restore.
     Restore(Restore),
     /// Take a bundle, ours or CRI-O's, into the store, or a cluster's record from one of its control planes.
     Import(Import),
@@ -172,9 +172,6 @@ pub enum Command {
         /// Leave its host as it is: for one that was reinstalled, or whose address is now another's.
         #[arg(long)]
         forget: bool,
-        /// Go on even if the node holds volumes, and erase ours.
-        #[arg(long)]
-        delete_data: bool,
         #[command(flatten)]
         how: How,
     },
@@ -186,7 +183,7 @@ pub enum Command {
 
 #[derive(Debug, Clone, Default, Args)]
 pub struct Named {
-    /// The cluster [default: the one chosen by `use`, or the only one]
+    /// The cluster [default: the one last created or chosen by `use`, or the only one]
     #[arg(short, long)]
     pub name: Option<ClusterName>,
 }
@@ -247,6 +244,12 @@ pub struct How {
     /// Afterwards, print the chain of steps that set the time taken.
     #[arg(long, conflicts_with = "dry_run")]
     pub timings: bool,
+    /// Agree to the losses that the plan lists, but for volumes. Without this or a terminal, such a plan is refused.
+    #[arg(short, long)]
+    pub yes: bool,
+    /// Agree to lose PersistentVolumes' data on nodes. --yes does not imply this.
+    #[arg(long)]
+    pub delete_data: bool,
     #[command(flatten)]
     pub output: Output,
 }

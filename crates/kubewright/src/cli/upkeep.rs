@@ -117,8 +117,11 @@ pub struct Backup {
 #[derive(Debug, Args)]
 pub struct Restore {
     /// The backup.
-    #[arg(long, value_name = "FILE")]
-    pub from: PathBuf,
+    #[arg(long, value_name = "FILE", required_unless_present = "undo")]
+    pub from: Option<PathBuf>,
+    /// Go back to the data that the last restore from this machine replaced.
+    #[arg(long, conflicts_with_all = ["from", "identity"])]
+    pub undo: bool,
     /// A file with the age key that opens it. A passphrase is $KUBEWRIGHT_PASSPHRASE, or is asked for.
     #[arg(short, long, value_name = "FILE")]
     pub identity: Vec<PathBuf>,

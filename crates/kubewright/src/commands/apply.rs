@@ -1,17 +1,17 @@
 //! `apply`: one plan, or where the file leaves nodes out, one more for each of those.
 
-use kw_lifecycle::{Environment, Error, Intent, Operation, Record, Step, with_left_out};
+use kw_lifecycle::{Environment, Error, Intent, Named, Operation, Record, Step, with_left_out};
 use kw_spec::{Cluster, ClusterName, Node};
 use miette::Result;
 
 use super::cluster_file::ClusterFile;
-use super::operate::{self, Consent};
+use super::operate;
 use crate::cli::Apply;
-use crate::ui::{self, Ui};
+use crate::ui::Ui;
 
 /// With the record of its cluster, if that exists.
 fn read(env: &Environment, mut file: ClusterFile) -> Result<(Cluster, Option<Record>)> {
-    let existing = env.home.cluster(&file.read()?.name).record::<Record>()?;
+    let existing = env.whole_record(&file.read()?.name)?;
     // A file that names no version, runtime or naming asks for no change of it.
     if let Some(existing) = &existing {
         (file.surroundings.default_version, file.surroundings.default_runtime) = existing.version_and_runtime();
@@ -30,13 +30,13 @@ pub async fn differences(env: &Environment, file: ClusterFile) -> Result<(Cluste
     Ok((wanted.name, changes.chain(left_out.iter().map(|node| format!("remove {}", node.title()))).collect()))
 }
 
-pub async fn run(ui: &Ui, env: Environment, Apply { file, which, yes, delete_data, how }: Apply) -> Result<()> {
+pub async fn run(ui: &Ui, env: Environment, Apply { file, which, how }: Apply) -> Result<()> {
     let (wanted, existing) = read(&env, ClusterFile::open(&file, which.given())?)?;
     let (name, applying) = (wanted.name.clone(), |spec: Cluster| Intent::Apply(spec.into()));
-    let consent = if yes { Consent::Given } else { Consent::Ask };
+    let (mut consent, delete_data) = (how.consent(Named::Nothing), how.delete_data);
     let (both, left_out) = existing.map(|record| with_left_out(&record, &wanted)).transpose()?.unzip();
     let (Some(both), Some(left_out)) = (both, left_out.filter(|nodes| !nodes.is_empty())) else {
-        return operate::show(ui, &operate::run_with(ui, env, &name, applying(wanted), how, consent).await?, how);
+        return operate::show(ui, &operate::run_with(ui, env, &name, applying(wanted), how, &consent).await?, how);
     };
 
     let removal = |node: &Node| Intent::RemoveNode { node: node.name.to_string(), delete_data, forget: false };
@@ -45,27 +45,21 @@ pub async fn run(ui: &Ui, env: Environment, Apply { file, which, yes, delete_dat
         // Whatever would be refused halfway is refused now.
         let mut losses = Vec::new();
         for intent in &intents {
-            losses.extend(Operation::prepare(env.clone(), &name, intent.clone(), true).await?.losses);
+            losses.extend_from_slice(Operation::prepare(env.clone(), &name, intent.clone(), true).await?.losses());
         }
-        let hosts: Vec<String> = left_out.iter().filter(|node| node.host.is_some()).map(Node::title).collect();
-        losses.extend(hosts.iter().map(|host| format!("the file leaves out {host}, which is to be drained and reset")));
-        losses.iter().for_each(|loss| ui.warn(loss));
-        if !yes && !ui::agrees("go on").unwrap_or(hosts.is_empty()) {
-            let names: Vec<String> = left_out.iter().map(Node::title).collect();
-            let message = format!("nothing was changed, since the file leaves out {}", names.join(", "));
-            return Err(
-                Error::refused(message, "list every node that is to stay, or add --yes to remove the others").into()
-            );
-        }
+        let names: Vec<String> = left_out.iter().map(Node::title).collect();
+        ui.warn(&format!("the file leaves out {}", names.join(", ")));
+        consent.check(&losses, &|| operate::ask(ui, &env, &name, &losses))?;
+        // With --yes, each plan shows its own.
+        consent.agreed = if how.yes { Vec::new() } else { losses };
     }
-    let known = if how.dry_run { Consent::Given } else { Consent::Informed };
-    let mut whole = operate::run_with(ui, env.clone(), &name, intents.remove(0), how, known).await?;
+    let mut whole = operate::run_with(ui, env.clone(), &name, intents.remove(0), how, &consent).await?;
     for intent in intents {
-        whole.then(operate::run_with(ui, env.clone(), &name, intent, how, known).await?);
+        whole.then(operate::run_with(ui, env.clone(), &name, intent, how, &consent).await?);
     }
     if !how.dry_run {
         // A control plane that has gone may have published ports for all, which another container must now.
-        whole.then(operate::run_with(ui, env, &name, applying(wanted), how, consent).await?);
+        whole.then(operate::run_with(ui, env, &name, applying(wanted), how, &consent).await?);
     }
     operate::show(ui, &whole, how)
 }

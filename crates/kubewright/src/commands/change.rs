@@ -3,15 +3,15 @@
 use std::path::{Path, PathBuf};
 
 use kw_lifecycle::kubeconfig::{self, Reach};
-use kw_lifecycle::{Environment, Error, ImageSource, Intent, NewNodes};
+use kw_lifecycle::{Environment, Error, ImageSource, Intent, Named, NewNodes};
 use kw_spec::{Cluster, ClusterName, Content};
 use miette::Result;
 
 use super::cluster_file::{ClusterFile, surroundings};
-use super::operate::operate;
-use super::{chosen, runtime_named};
+use super::operate::{self, operate};
+use super::{chosen, named, runtime_named};
 use crate::cli::{Change, CreateCluster, CreateNodes, Destination, How, kind};
-use crate::ui::{self, Ui};
+use crate::ui::Ui;
 
 /// `create -f`, where the file says what is meant.
 pub async fn create_either(ui: &Ui, env: Environment, path: &Path, template: Option<PathBuf>, how: How) -> Result<()> {
@@ -44,20 +44,30 @@ pub async fn add_nodes(ui: &Ui, env: Environment, arguments: CreateNodes) -> Res
 }
 
 /// A cluster on hosts goes only by its name, and with consent.
-pub async fn delete(ui: &Ui, env: Environment, change: Change, intent: Intent, yes: bool) -> Result<()> {
-    let given = change.which.given();
+pub async fn delete(ui: &Ui, env: Environment, Change { which, how }: Change, forget: bool) -> Result<()> {
+    let given = which.given();
     let name = chosen(&env, given.clone())?;
-    if env.record(&name).is_ok_and(|record| !record.spec.is_local()) && !change.how.dry_run {
-        let confirmed = || {
-            ui::ask_line(&format!("type {name} to delete that cluster"))
-                .is_some_and(|typed| typed.trim() == name.as_str())
-        };
-        if given.is_none() || !(yes || confirmed()) {
-            let message = format!("cluster {name} is on hosts, so deleting it takes its name and a confirmation");
-            return Err(Error::refused(message, format!("run `kubewright delete cluster {name} --yes`")).into());
-        }
+    let is_on_hosts = env.record(&name).is_ok_and(|record| !record.spec.is_local());
+    if is_on_hosts && given.is_none() && !how.dry_run {
+        let message = format!("cluster {name} is on hosts, so deleting it takes its name and a confirmation");
+        return Err(Error::refused(message, format!("run `kubewright delete cluster {name} --yes`")).into());
     }
-    operate(ui, env, &name, intent, change.how).await
+    let is_meant = named(given)?.is_some() || env.home.clusters()? == [name.clone()];
+    let consent = how.consent(if is_meant && !is_on_hosts { Named::LocalCluster } else { Named::Nothing });
+    let intent = Intent::Delete { forget, delete_data: how.delete_data };
+    operate::show(ui, &operate::run_with(ui, env, &name, intent, how, &consent).await?, how)
+}
+
+pub async fn delete_node(
+    ui: &Ui,
+    env: Environment,
+    name: Option<ClusterName>,
+    node: String,
+    forget: bool,
+    how: How,
+) -> Result<()> {
+    let (name, intent) = (chosen(&env, name)?, Intent::RemoveNode { node, delete_data: how.delete_data, forget });
+    operate::show(ui, &operate::run_with(ui, env, &name, intent, how, &how.consent(Named::Node)).await?, how)
 }
 
 pub async fn create(ui: &Ui, env: Environment, arguments: CreateCluster, read: Option<Cluster>) -> Result<()> {
@@ -130,6 +140,5 @@ pub fn export_kubeconfig(ui: &Ui, env: &Environment, name: Option<ClusterName>, 
 }
 
 pub fn choose(ui: &Ui, env: &Environment, name: ClusterName) -> Result<()> {
-    export_kubeconfig(ui, env, Some(name.clone()), Reach::FromHere)?;
-    Ok(env.home.set_current(&name)?)
+    export_kubeconfig(ui, env, Some(name), Reach::FromHere)
 }

@@ -1,5 +1,8 @@
 //! `doctor`, and the other commands' use of it.
 
+use std::fs::{DirBuilder, Permissions};
+use std::os::unix::fs::{DirBuilderExt, PermissionsExt};
+
 use kw_doctor::{Case, Patient, Remedy, Report, Subject, Visit};
 use kw_lifecycle::{Context, Environment, Error, ImageSource, Intent};
 use kw_packages::Catalog;
@@ -30,7 +33,9 @@ pub async fn run(ui: &Ui, env: Environment, global: &Global, flags: Doctor) -> R
     }
     let look = || examine(&env, global, &flags, named.clone(), files.clone());
     let (mut report, own) = look().await?;
-    if flags.fix && fix(ui, &env, own, &report, flags.dry_run).await? {
+    if flags.fix
+        && fix(ui, &env, own, &report, How { dry_run: flags.dry_run, yes: flags.yes, ..How::default() }).await?
+    {
         report = look().await?.0;
     }
     ui.report(Output { format: flags.format }, &report, || report.to_string())?;
@@ -89,7 +94,7 @@ async fn examine(
 }
 
 /// Returns whether anything was changed.
-async fn fix(ui: &Ui, env: &Environment, own: Option<ClusterName>, report: &Report, dry_run: bool) -> Result<bool> {
+async fn fix(ui: &Ui, env: &Environment, own: Option<ClusterName>, report: &Report, how: How) -> Result<bool> {
     let remedies = report.remedies();
     let Some(name) = own.filter(|_| !remedies.is_empty()) else {
         report.findings.first().into_iter().for_each(|_| ui.tell("none of these fixes is safe to apply unasked"));
@@ -101,10 +106,10 @@ async fn fix(ui: &Ui, env: &Environment, own: Option<ClusterName>, report: &Repo
             Remedy::Start => Intent::Start,
             Remedy::LoadImage(image) => Intent::Load { source: ImageSource::Engine(vec![image]), nodes: Vec::new() },
         };
-        let outcome = operate::run(ui, env.clone(), &name, intent, How { dry_run, ..How::default() }).await?;
+        let outcome = operate::run(ui, env.clone(), &name, intent, how).await?;
         ui.tell(format!("{}\n{}", outcome.summary, outcome.plan()).trim_end());
     }
-    Ok(!dry_run)
+    Ok(!how.dry_run)
 }
 
 /// For a command that has waited in vain. Its own error follows, whatever happens here.
@@ -119,9 +124,24 @@ pub async fn explain_timeout(ui: &Ui, env: &Environment, name: &ClusterName) {
 pub async fn export_logs(ui: &Ui, env: Environment, ExportLogs { folder, cluster }: ExportLogs) -> Result<()> {
     let name = chosen(&env, cluster.name)?;
     let context = Context::open(env.clone(), &name).await?;
-    let fresh = || tempfile::Builder::new().prefix("kubewright-logs-").tempdir().map(tempfile::TempDir::keep);
-    let folder =
-        folder.map_or_else(fresh, Ok).map_err(kw_state::Error::io("create a folder in", &std::env::temp_dir()))?;
+    // Logs are not for this machine's other users.
+    let folder = match folder {
+        Some(folder) => {
+            DirBuilder::new()
+                .recursive(true)
+                .mode(0o700)
+                .create(&folder)
+                .map_err(kw_state::Error::io("create", &folder))?;
+            folder
+        }
+        None => {
+            let fresh = tempfile::Builder::new()
+                .prefix("kubewright-logs-")
+                .permissions(Permissions::from_mode(0o700))
+                .tempdir();
+            fresh.map_err(kw_state::Error::io("create a folder in", &std::env::temp_dir()))?.keep()
+        }
+    };
     let case = Case::of_cluster(&env, Patient::Own(name), Visit::default()).await?;
     kw_doctor::write_bundle(&case, &context, &folder).await?.iter().for_each(|lack| ui.warn(lack));
     ui.print(&format!("{}\n", folder.display()))

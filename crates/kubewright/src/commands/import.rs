@@ -37,7 +37,8 @@ pub async fn cluster(ui: &Ui, env: &Environment, arguments: ImportCluster) -> Re
             }
         }
     };
-    let spec = import_cluster(env, origin, dry_run).await?.spec;
+    let (spec, notices) = import_cluster(env, origin, dry_run).await?;
+    notices.iter().for_each(|notice| ui.warn(notice));
     let verb = if dry_run { "would be imported" } else { "is imported" };
     ui.tell(&format!(
         "cluster {} {verb}: Kubernetes {}, {}",

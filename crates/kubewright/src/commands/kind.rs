@@ -1,6 +1,6 @@
 //! What kind's commands do beyond ours.
 
-use kw_lifecycle::{Environment, Error, Intent};
+use kw_lifecycle::{Environment, Error, Intent, Named};
 use kw_spec::{Cluster, Naming};
 use miette::Result;
 
@@ -23,7 +23,9 @@ pub async fn create(ui: &Ui, mut env: Environment, spec: Cluster, flags: &KindFl
     // Only a step's failure shows that what is there is of this command's making.
     let has_begun = |error: &miette::Report| matches!(error.downcast_ref(), Some(Error::Step { .. }));
     if clears_up && outcome.as_ref().is_err_and(has_begun) {
-        match operate::run(ui, env, &name, DELETE, How::default()).await {
+        match operate::run_with(ui, env, &name, DELETE, How::default(), &How::default().consent(Named::LocalCluster))
+            .await
+        {
             Ok(_) => ui.warn("the nodes were deleted again; --retain keeps them, to be looked at or finished"),
             Err(error) => ui.warn(&format!("the nodes could not be deleted again: {}", ui::on_one_line(&error))),
         }
@@ -46,7 +48,7 @@ pub async fn delete_clusters(
     }
     let (mut outcomes, mut failure) = (Vec::new(), None);
     for name in names {
-        match operate::run(ui, env.clone(), &name, DELETE, how).await {
+        match operate::run_with(ui, env.clone(), &name, DELETE, how, &how.consent(Named::LocalCluster)).await {
             Ok(outcome) => {
                 ui.tell(&if how.dry_run { format!("{name}: {}", outcome.summary) } else { outcome.summary.clone() });
                 outcomes.push(outcome);

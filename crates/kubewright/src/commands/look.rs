@@ -76,8 +76,10 @@ pub fn clusters(ui: &Ui, env: &Environment, selector: Option<&Selector>, output:
 }
 
 pub fn cluster(ui: &Ui, env: &Environment, report: Report) -> Result<()> {
-    let record = env.record(&chosen(env, report.which.given())?)?;
-    let spec = &record.spec;
+    let name = chosen(env, report.which.given())?;
+    let record = env.record(&name)?;
+    // Only the whole file has the patches and flags, which need the state's key.
+    let spec = &if report.output.format.is_some() { env.shown_spec(&name)? } else { record.spec.clone() };
     if report.output.format == Some(Format::Yaml) {
         return ui.print(&kw_spec::write(spec));
     }

@@ -104,21 +104,14 @@ pub async fn run(Cli { global, command, .. }: Cli, ui: &Ui) -> Result<i32> {
         Command::Export(Export::Logs(arguments)) => doctor::export_logs(ui, env()?, arguments).await,
         Command::Start(change) => change::existing(ui, env()?, change.which.given(), Intent::Start, change.how).await,
         Command::Stop(change) => change::existing(ui, env()?, change.which.given(), Intent::Stop, change.how).await,
-        Command::Delete { what: Some(Delete::Cluster { change, forget, delete_data, yes }), .. } => {
-            change::delete(ui, env()?, change, Intent::Delete { forget, delete_data }, yes).await
+        Command::Delete { what: Some(Delete::Cluster { change, forget }), .. } => {
+            change::delete(ui, env()?, change, forget).await
         }
         Command::Delete { what: Some(Delete::Maintenance { imported, dry_run, output, .. }), .. } => {
             maintenance::prune(ui, &env()?, imported, dry_run, output)
         }
-        Command::Delete { what: None, node, cluster, forget, delete_data, how } => {
-            change::existing(
-                ui,
-                env()?,
-                cluster,
-                Intent::RemoveNode { node: node.unwrap_or_default(), delete_data, forget },
-                how,
-            )
-            .await
+        Command::Delete { what: None, node, cluster, forget, how } => {
+            change::delete_node(ui, env()?, cluster, node.unwrap_or_default(), forget, how).await
         }
         Command::Load(Load::DockerImage { images, into }) => {
             change::load(ui, env()?, ImageSource::Engine(images), into).await
@@ -168,11 +161,15 @@ fn environment(global: &Global) -> Result<Environment> {
     })
 }
 
-/// The cluster that was named, or that kind would mean, or the one chosen by `use`, or the only one.
-fn chosen(env: &Environment, given: Option<ClusterName>) -> Result<ClusterName> {
+/// The cluster that the command line names, or `KIND_CLUSTER_NAME`, or that kind would mean.
+fn named(given: Option<ClusterName>) -> Result<Option<ClusterName>> {
     let of_kind = (crate::cli::kind::naming() == Naming::Kind).then(|| Naming::Kind.cluster());
-    let given = given.map_or_else(crate::cli::kind::name_from_environment, |name| Ok(Some(name)))?.or(of_kind);
-    if let Some(name) = given.map_or_else(|| env.home.current(), |name| Ok(Some(name)))? {
+    Ok(given.map_or_else(crate::cli::kind::name_from_environment, |name| Ok(Some(name)))?.or(of_kind))
+}
+
+/// The cluster that was named, or else the default one, or the only one.
+fn chosen(env: &Environment, given: Option<ClusterName>) -> Result<ClusterName> {
+    if let Some(name) = named(given)?.map_or_else(|| env.home.current(), |name| Ok(Some(name)))? {
         return Ok(name);
     }
     let mut all = env.home.clusters()?;

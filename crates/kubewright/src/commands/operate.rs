@@ -1,9 +1,12 @@
 //! Every command that changes a cluster is one plan, shown or run.
 
+use std::cell::Cell;
 use std::sync::{Arc, Mutex};
 use std::time::Instant;
 
-use kw_lifecycle::{Environment, Error, Event, Intent, Operation, Plan, Reporter, Step};
+use kw_lifecycle::{
+    Consent, Environment, Error, Event, Intent, Loss, LossKind, Named, Operation, Plan, Reporter, Step,
+};
 use kw_spec::ClusterName;
 use miette::Result;
 use serde::Serialize;
@@ -20,6 +23,7 @@ pub struct Outcome {
     dry_run: bool,
     /// From before the plan ran, and then from its steps.
     pub notices: Vec<String>,
+    losses: Vec<Loss>,
     steps: Vec<Step>,
     #[serde(skip_serializing_if = "Option::is_none")]
     critical_path: Option<Vec<Leg>>,
@@ -58,18 +62,27 @@ impl Outcome {
             }));
         }
         self.notices.extend(next.notices);
+        self.losses.extend(next.losses);
     }
 }
 
-/// To the loss of files in nodes.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Consent {
-    /// They are listed, and someone at a terminal is asked.
-    Ask,
-    /// They are only listed.
-    Given,
-    /// They have been listed already.
-    Informed,
+impl How {
+    pub fn consent(self, named: Named) -> Consent {
+        Consent { named, yes: self.yes, delete_data: self.delete_data, agreed: Vec::new() }
+    }
+}
+
+/// Lists the losses, and asks. A cluster on hosts takes more than a `y`.
+pub fn ask(ui: &Ui, env: &Environment, name: &ClusterName, losses: &[Loss]) -> Option<bool> {
+    let lines: String = losses.iter().map(|loss| format!("- {}\n", loss.description)).collect();
+    let is_whole = losses.iter().any(|loss| loss.kind == LossKind::Cluster);
+    match ui.may_ask() {
+        false => None,
+        true if is_whole && env.record(name).is_ok_and(|record| !record.spec.is_local()) => {
+            ui::ask_line(&format!("{lines}type {name} to go on")).map(|typed| typed.trim() == name.as_str())
+        }
+        true => ui::agrees(&format!("{lines}go on")),
+    }
 }
 
 pub async fn operate(ui: &Ui, env: Environment, name: &ClusterName, intent: Intent, how: How) -> Result<()> {
@@ -84,7 +97,7 @@ pub fn show(ui: &Ui, outcome: &Outcome, how: How) -> Result<()> {
 }
 
 pub async fn run(ui: &Ui, env: Environment, name: &ClusterName, intent: Intent, how: How) -> Result<Outcome> {
-    run_with(ui, env, name, intent, how, Consent::Given).await
+    run_with(ui, env, name, intent, how, &how.consent(Named::Nothing)).await
 }
 
 pub async fn run_with(
@@ -93,7 +106,7 @@ pub async fn run_with(
     name: &ClusterName,
     intent: Intent,
     how: How,
-    consent: Consent,
+    consent: &Consent,
 ) -> Result<Outcome> {
     let start = Instant::now();
     let own = match &intent {
@@ -105,22 +118,29 @@ pub async fn run_with(
     tracing::debug!(target: "cmd", "{} on cluster {name}", intent.command());
     let operation = Operation::prepare(env.clone(), name, intent.clone(), how.dry_run).await?;
     let Plan { steps, mut notices } = operation.plan.clone();
-    let losses = &operation.losses;
-    notices.iter().chain(losses.iter().filter(|_| consent != Consent::Informed)).for_each(|notice| ui.warn(notice));
-    if consent == Consent::Ask && !how.dry_run && !losses.is_empty() && ui::agrees("go on") == Some(false) {
-        return Err(Error::refused("nothing was changed", "`docker cp` copies files out of a node").into());
+    let (losses, was_asked) = (operation.losses().to_vec(), Cell::new(false));
+    notices.iter().for_each(|notice| ui.warn(notice));
+    let question = || ask(ui, &env, name, &losses).inspect(|_| was_asked.set(true));
+    let approved = match how.dry_run {
+        true => consent.check_volumes(&losses).map(|()| None)?,
+        false => Some(operation.approve(consent, &question)?),
+    };
+    // To delete a cluster is no news to someone who has just said so.
+    let news = losses.iter().filter(|loss| how.dry_run || loss.kind != LossKind::Cluster);
+    for loss in news {
+        if !was_asked.get() && !consent.has_agreed_to(loss) {
+            ui.warn(&loss.description);
+        }
+        notices.push(loss.description.clone());
     }
-    notices.extend(losses.clone());
     let summary = if steps.is_empty() {
         "nothing to do".to_owned()
     } else {
         format!("would take {}", count(steps.len(), "step"))
     };
     let mut outcome =
-        Outcome { cluster: name.clone(), dry_run: how.dry_run, notices, steps, critical_path: None, summary };
-    if how.dry_run {
-        return Ok(outcome);
-    }
+        Outcome { cluster: name.clone(), dry_run: how.dry_run, notices, losses, steps, critical_path: None, summary };
+    let Some(operation) = approved else { return Ok(outcome) };
 
     let (board, warnings) = (ui.board(name, &outcome.steps), Arc::new(Mutex::new(Vec::new())));
     let watch = Arc::new(Mutex::new(Stopwatch::since(start)));

@@ -69,7 +69,7 @@ pub async fn certificates(ui: &Ui, env: Environment, arguments: FleetReport) -> 
         let name = format!("{}{}", found.name, if found.authority { " (authority)" } else { "" });
         [found.node.as_ref().map_or("-".to_owned(), ToString::to_string), name, found.expires.date().to_string(), left]
     };
-    let page = |Certificates { certificates, faults }: &Certificates| {
+    let page = |Certificates { certificates, faults, .. }: &Certificates| {
         table(["NODE", "CERTIFICATE", "EXPIRES", "DAYS LEFT"], certificates.iter().map(row))
             + &remarks([("fault", faults), ("", &[])])
     };

@@ -64,10 +64,13 @@ pub async fn backup(ui: &Ui, env: Environment, cli::Backup { to, recipient, chan
 pub async fn restore(
     ui: &Ui,
     env: Environment,
-    cli::Restore { from, identity, file, which, how }: cli::Restore,
+    cli::Restore { from, undo, identity, file, which, how }: cli::Restore,
 ) -> Result<()> {
     let passphrase = || given_passphrase().or_else(|| ui::ask_secret("the backup's passphrase"));
-    let backup = Backup::open(&env, &from, Keys { identity_files: &identity, passphrase: &passphrase })?;
+    let backup = match from {
+        Some(path) => Backup::open(&env, &path, Keys { identity_files: &identity, passphrase: &passphrase })?,
+        None => Backup::before_restore(&env, &chosen(&env, which.clone().given())?)?,
+    };
     let name = backup.cluster().clone();
     let mut file = file.map(|path| ClusterFile::open(&path, None)).transpose()?;
     file.iter_mut().for_each(|file| file.surroundings.default_name = Some(name.clone()));
@@ -81,7 +84,7 @@ pub async fn restore(
         )
         .into());
     }
-    operate(ui, env, &name, Intent::Restore { backup: Arc::new(backup), onto }, how).await
+    operate(ui, env, &name, Intent::Restore { backup: Arc::new(backup), onto, is_undo: undo }, how).await
 }
 
 pub fn labels(

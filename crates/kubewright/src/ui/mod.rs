@@ -48,6 +48,11 @@ impl Ui {
         Self { mode: if self.mode == Mode::Live { Mode::Plain } else { self.mode }, prefix: format!("{cluster}: ") }
     }
 
+    /// A question about one of many clusters would hold up the others.
+    pub fn may_ask(&self) -> bool {
+        self.prefix.is_empty()
+    }
+
     pub fn prints_to_terminal(&self) -> bool {
         std::io::stdout().is_terminal()
     }

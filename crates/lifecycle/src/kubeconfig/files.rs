@@ -2,7 +2,7 @@
 
 use std::fs::{self, File};
 use std::io::{ErrorKind, Write};
-use std::os::unix::fs::DirBuilderExt;
+use std::os::unix::fs::{DirBuilderExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
@@ -45,7 +45,20 @@ pub fn refresh(path: &Path, ours: &Value) -> Result<()> {
     if has(&read(path)?, &ours[CURRENT]) { put(path, ours) } else { Ok(()) }
 }
 
+/// A file that everyone may read, as `touch` makes one, must not get the admin's key so. One for a group stays theirs.
+fn make_private(path: &Path) -> Result<()> {
+    let Some(mode) = path.metadata().ok().filter(|found| found.is_file()).map(|found| found.permissions().mode())
+    else {
+        return Ok(());
+    };
+    if mode & 0o004 == 0 {
+        return Ok(());
+    }
+    Ok(fs::set_permissions(path, fs::Permissions::from_mode(mode & !0o077)).map_err(Disk::io("make private", path))?)
+}
+
 fn put(path: &Path, ours: &Value) -> Result<()> {
+    make_private(path)?;
     edit(path, |document| {
         for list in LISTS {
             let mut entries = document.get(list).and_then(Value::as_array).cloned().unwrap_or_default();

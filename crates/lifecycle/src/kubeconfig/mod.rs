@@ -115,6 +115,8 @@ fn merge(context: &Context, make_current: bool, reach: Reach) -> Result<()> {
     let ours = render(&record, &*context.secrets()?, &reach.server(&record));
     if make_current {
         files::merge(paths, &ours)?;
+        // Our commands and kubectl's must not mean different clusters.
+        context.env.home.set_current(&record.spec.name)?;
     } else {
         record.kubeconfigs.iter().try_for_each(|path| files::refresh(path, &ours))?;
     }

@@ -14,6 +14,7 @@ pub const LIVE: &str = "/etc/kubernetes/manifests";
 /// What we last generated, and so what the operator's edits were made to.
 pub const BASE: &str = "/etc/kubewright/base";
 pub const API_SERVER: &str = "kube-apiserver.yaml";
+pub const ETCD: &str = "etcd.yaml";
 
 /// By file name.
 pub type Texts = BTreeMap<String, String>;

@@ -1,11 +1,13 @@
 //! Finding out how a cluster stands. Nothing here changes anything.
 
+mod contents;
 pub mod customs;
 mod facts;
 pub mod manifests;
 mod volumes;
+pub mod workloads;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use futures::future::{join_all, select_ok, try_join_all};
@@ -19,10 +21,11 @@ use crate::api::{self, Answer};
 use crate::error::with_causes;
 use crate::render::{addons, machines};
 use crate::wait::Sighting;
-use crate::{Context, Error, Record, Result};
+use crate::{Context, DamagedFile, Error, Record, Result, Stage};
 
+pub use contents::contents;
 pub use facts::Facts;
-pub use volumes::{volume_title, volumes_on};
+pub use volumes::{all_volumes, is_pinned_to, volume_title};
 
 /// The ConfigMap in `kube-system` that holds the digest of the last input of each of kubeadm's phases, and of
 /// what else is installed in one piece.
@@ -36,6 +39,8 @@ pub struct Observed {
     pub nodes: BTreeMap<NodeName, Sighting<Arc<Facts>>>,
     /// The hosts that answered and would not have us, with the fix for each.
     pub refusals: BTreeMap<NodeName, String>,
+    /// The nodes on which a certificate, a key or a manifest is missing or unreadable, where that was looked for.
+    pub damaged: BTreeSet<NodeName>,
     /// What the API says, or why it says nothing.
     pub api: Sighting<ApiView>,
 }
@@ -46,6 +51,7 @@ pub struct ApiView {
     pub phases: BTreeMap<String, String>,
     /// For each of our add-ons' objects, by title, the digest that it was last applied with.
     pub addons: BTreeMap<String, String>,
+    pub gaps: Vec<workloads::Gap>,
 }
 
 impl ApiView {
@@ -64,7 +70,7 @@ impl Observed {
     /// Of a cluster that has nothing yet.
     pub fn nothing() -> Self {
         let (nodes, refusals, api) = (BTreeMap::new(), BTreeMap::new(), Err("there is none".to_owned()));
-        Self { inventory: Inventory::default(), has_node_image: false, nodes, refusals, api }
+        Self { inventory: Inventory::default(), has_node_image: false, nodes, refusals, damaged: BTreeSet::new(), api }
     }
 
     pub fn facts(&self, node: &Node) -> Option<&Facts> {
@@ -162,7 +168,14 @@ async fn facts_of(context: &Context, inventory: Inventory) -> Result<Observed> {
     let refusals = all.iter().filter_map(refusal).collect();
     let nodes =
         all.into_iter().map(|(node, facts)| (node.name.clone(), facts.map_err(|error| with_causes(&error)))).collect();
-    Ok(Observed { inventory, has_node_image, nodes, refusals, api: Err("it was not asked".to_owned()) })
+    Ok(Observed {
+        inventory,
+        has_node_image,
+        nodes,
+        refusals,
+        damaged: BTreeSet::new(),
+        api: Err("it was not asked".to_owned()),
+    })
 }
 
 /// The API is asked through any control plane but `leaving`.
@@ -173,7 +186,26 @@ pub async fn everything(context: &Context, leaving: Option<&Node>) -> Result<Obs
     {
         observed.api = Err(with_causes(&error));
     }
+    add_damage(context, &mut observed).await?;
     Ok(observed)
+}
+
+/// A manifest or a kubelet's file that is damaged then counts as missing, so that it is planned for.
+pub async fn add_damage(context: &Context, observed: &mut Observed) -> Result<()> {
+    let record = context.record();
+    let members =
+        record.spec.nodes.iter().filter(|node| observed.facts(node).is_some() && record.placement(node).joined);
+    let members: Vec<&Node> = members.collect();
+    if members.is_empty() {
+        return Ok(());
+    }
+    for DamagedFile { node, path, .. } in context.certificates_of(members.into_iter()).await?.damaged {
+        if let Some(Ok(facts)) = observed.nodes.get_mut(&node) {
+            Arc::make_mut(facts).files.remove(&path);
+        }
+        observed.damaged.insert(node);
+    }
+    Ok(())
 }
 
 async fn add_what_is_applied(context: &Context, view: &mut ApiView) -> Result<()> {
@@ -182,6 +214,9 @@ async fn add_what_is_applied(context: &Context, view: &mut ApiView) -> Result<()
     let applied = try_join_all(objects.iter().map(|object| object.applied(&client)));
     let (phases, applied) = futures::try_join!(phases(&client), applied)?;
     view.phases = phases;
+    if record.stage == Stage::Created {
+        view.gaps = workloads::gaps(&client, &record, view.nodes.len()).await?;
+    }
     view.addons =
         objects.iter().zip(applied).filter_map(|(object, applied)| Some((object.title(), applied?))).collect();
     Ok(())

@@ -13,6 +13,9 @@ use crate::context::ssh_target;
 use crate::lease::CARRIED_RECORD;
 use crate::observe::manifests::{API_SERVER, LIVE};
 use crate::pki::Secrets;
+use crate::record::vouched::Vouched;
+use crate::record::{Local, masks};
+use crate::render::machines::{container_name, machine};
 use crate::{Context, Environment, Error, Record, Result, kubeconfig};
 
 /// Where to find a cluster.
@@ -27,17 +30,17 @@ pub enum Origin {
     Container(String),
 }
 
-/// A `preview` keeps nothing.
-pub async fn import_cluster(env: &Environment, origin: Origin, preview: bool) -> Result<Record> {
+/// Returns the cluster's settings, fit to be printed, and what to tell the user. A `preview` keeps nothing.
+pub async fn import_cluster(env: &Environment, origin: Origin, preview: bool) -> Result<(Cluster, Vec<String>)> {
     let (host, mut record) = first_contact(env, &origin).await?;
     let read =
         async |path: String| Ok(host.read(&path).await?.map(|bytes| String::from_utf8_lossy(&bytes).into_owned()));
-    let secrets = Secrets::recover(read).await?;
+    let mut secrets = Secrets::recover(read).await?;
 
     let folder = env.home.cluster(&record.spec.name);
     let writer = if preview { None } else { Some(folder.clone().lock("import cluster")?) };
     let existing = match folder.record::<Record>() {
-        Err(kw_state::Error::Damaged { .. }) => None,
+        Err(kw_state::Error::DamagedState { .. }) => None,
         existing => existing?,
     };
     if existing.as_ref().is_some_and(|existing| existing.id != record.id) {
@@ -46,55 +49,99 @@ pub async fn import_cluster(env: &Environment, origin: Origin, preview: bool) ->
             "import this one into another KUBEWRIGHT_HOME",
         ));
     }
-    let mut secrets = secrets.with_passwords_of(folder.secrets().ok());
-    if let Origin::Hosts { login, file, .. } = &origin {
-        secrets.passwords.extend(login.password.clone().map(|password| ("*".to_owned(), password)));
-        file.iter().for_each(|file| secrets.take_passwords(&mut file.clone()));
+    if let Ok(own) = folder.secrets() {
+        secrets = secrets.or(own);
     }
-    let localize = |record: &mut Record| {
-        let Origin::Hosts { login, .. } = &origin else { return };
-        // A key's path is the other machine's.
-        for own in record.spec.nodes.iter_mut().map(|node| &mut node.ssh).chain([&mut record.spec.ssh]) {
-            own.key_file = own.key_file.take().filter(|path| path.exists()).or(login.key_file.clone());
-            own.jump = login.jump.clone().or(own.jump.take());
+    let mut vouched = existing.as_ref().map(Vouched::by_record).unwrap_or_default();
+    let engine = match &origin {
+        Origin::Hosts { login, file, .. } => {
+            secrets.passwords.extend(login.password.clone().map(|password| ("*".to_owned(), password)));
+            for file in file.iter() {
+                secrets.take_passwords(&mut file.clone());
+                vouched.add_file(file);
+            }
+            vouched.add_flags(login);
+            vouched.local = None;
+            None
+        }
+        Origin::Container(name) => {
+            let engine = engine_with(env, name).await?;
+            vouch_by_engine(&mut vouched, &engine, name, &record).await?;
+            Some(engine)
         }
     };
-    localize(&mut record);
+    let take_over = |record: &mut Record| {
+        record.unseal(|| Ok(&secrets))?;
+        let notices = vouched.confine(record)?;
+        // The user may have said that a host has a new key.
+        record.host_keys = env.keyring(record.host_keys.clone()).known();
+        Ok::<_, Error>(notices)
+    };
+    let mut notices = take_over(&mut record)?;
 
     // The control plane that was named may have been down when the record last changed.
-    let context = match record.local {
-        Some(_) => Context::on_engine(env.clone(), record.clone(), Engine::from_env().await?),
+    let context = match engine {
+        Some(engine) => Context::on_engine(env.clone(), record.clone(), engine),
         None => Context::detached(env.clone(), record.clone()),
     };
-    let mut context = context.with_secrets(secrets);
+    let mut context = context.with_secrets(secrets.clone());
     let others =
         join_all(record.spec.control_planes().map(async |node| carried(&*context.host(node)).await.ok())).await;
     for mut other in others.into_iter().flatten() {
-        if other.id == record.id && other.revision.number > record.revision.number {
-            localize(&mut other);
+        if other.id == record.id
+            && other.spec.name == record.spec.name
+            && other.revision.number > record.revision.number
+        {
+            notices = take_over(&mut other)?;
             record = other;
         }
     }
     record.revision.adopt();
     record.kubeconfigs = existing.map(|existing| existing.kubeconfigs).unwrap_or_default();
-    context
-        .keyring
-        .host_keys
-        .lock()
-        .expect("never held across a panic")
-        .extend(env.keyring(record.host_keys.clone()).known());
+    context.keyring.host_keys.lock().expect("never held across a panic").extend(record.host_keys.clone());
     if let Some(writer) = writer {
-        writer.save_secrets(&*context.secrets()?)?;
+        writer.set_unreadable_aside()?;
+        writer.save_secrets(&secrets)?;
         context.writer = Some(writer);
         context.amend(|kept| *kept = record.clone())?;
         kubeconfig::export(&context)?;
     }
-    Ok(record)
+    Ok((masks::masked(record.spec, &secrets), notices))
+}
+
+/// The engine that the container's cluster was made on, if this machine still knows that.
+async fn engine_with(env: &Environment, container: &str) -> Result<Engine> {
+    let has_it = |record: &Record| {
+        record.spec.nodes.iter().any(|node| container_name(&record.spec.name, &node.name) == container)
+    };
+    let known = env.home.clusters()?.into_iter().filter_map(|name| env.record(&name).ok()).find(has_it);
+    let made_on = known.and_then(|record| record.local).map(|local| local.endpoint);
+    Ok(Engine::for_cluster(made_on.as_deref(), &[]).await?)
+}
+
+/// A container's labels are the engine's word, and not the node's. They say whose it is, and what it was made from.
+async fn vouch_by_engine(vouched: &mut Vouched, engine: &Engine, container: &str, record: &Record) -> Result<()> {
+    let Some(local) = &record.local else { return Ok(()) };
+    let machines = engine.inventory(&local.owner).await?.machines;
+    if !machines.contains_key(container) || local.owner.cluster != record.spec.name.as_str() {
+        let message = format!("{container} carries the record of a cluster that it is not part of");
+        return Err(Error::refused(message, "name another control plane"));
+    }
+    vouched.local = Some(Local { endpoint: engine.endpoint().to_owned(), ..local.clone() });
+    let is_placed = record.spec.control_planes().next().is_some();
+    for node in record.spec.nodes.iter().filter(|node| is_placed && record.nodes.contains_key(&node.name)) {
+        let wanted = machine(record, node, local.node_image.as_deref().unwrap_or_default());
+        if machines.get(&wanted.name).is_some_and(|found| found.fingerprint == wanted.fingerprint()) {
+            let mounts = node.mounts.iter().map(|mount| &mount.host_path);
+            vouched.directories.extend(mounts.chain(&record.spec.storage.share).cloned());
+        }
+    }
+    Ok(())
 }
 
 async fn first_contact(env: &Environment, origin: &Origin) -> Result<(Arc<dyn Host>, Record)> {
     let hosts: Vec<Arc<dyn Host>> = match origin {
-        Origin::Container(name) => vec![Engine::from_env().await?.host(name)],
+        Origin::Container(name) => vec![engine_with(env, name).await?.host(name)],
         Origin::Hosts { hosts, login, file } => {
             let keyring = env.keyring(Default::default());
             // Where this machine knows the cluster, it also knows how to log in, and the host's key.
@@ -126,7 +173,15 @@ async fn first_contact(env: &Environment, origin: &Origin) -> Result<(Arc<dyn Ho
             break;
         }
     }
-    outcome
+    match (outcome, origin) {
+        (Err(Error::Host(error)), Origin::Container(name)) if error.to_string().contains("not running") => {
+            Err(Error::failed(
+                format!("{name} is stopped"),
+                format!("run `docker start {name}`, and then this command again"),
+            ))
+        }
+        (outcome, _) => outcome,
+    }
 }
 
 async fn carried(host: &dyn Host) -> Result<Record> {

@@ -49,6 +49,8 @@ pub enum Intent {
     Restore {
         backup: Arc<Backup>,
         onto: Option<Box<Cluster>>,
+        /// The backup is what an earlier restore replaced.
+        is_undo: bool,
     },
     /// With `forget`, its host is taken for dead, and left as it is.
     RemoveNode {

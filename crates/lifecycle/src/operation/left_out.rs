@@ -1,19 +1,8 @@
-//! What a change would take from nodes.
+//! The members that a file leaves out.
 
-use std::path::Path;
+use kw_spec::{Cluster, Node};
 
-use kw_spec::{Cluster, Node, Role};
-
-use crate::plan::Action;
-use crate::render::kubeadm::other_etcd_folder;
-use crate::render::machines::{container_name, volume_name};
-use crate::{Context, Error, Plan, Record, Result, Stage, resolve};
-
-/// What a node writes outside its volume, and writes again at each boot.
-const OURS: &str = "/.dockerenv /dev /etc/.updated /etc/hostname /etc/hosts /etc/machine-id /etc/mtab /etc/resolv.conf /etc/systemd/system \
-    /opt/containerd /opt/kubewright /proc /root/.bash_history /root/.kube/cache /run /sys /tmp /usr/libexec/kubernetes \
-    /usr/lib/modules /usr/local/bin/ctr /usr/local/bin/etcdctl /usr/local/bin/kubeadm /usr/local/bin/kubectl";
-const MOST_LISTED: usize = 20;
+use crate::{Error, Record, Result, Stage, resolve};
 
 /// `wanted` with the members that it leaves out, and those members.
 pub fn with_left_out(record: &Record, wanted: &Cluster) -> Result<(Cluster, Vec<Node>)> {
@@ -29,31 +18,4 @@ pub fn with_left_out(record: &Record, wanted: &Cluster) -> Result<(Cluster, Vec<
         return Err(Error::usage(message, "name another control plane there"));
     }
     Ok((both, left_out))
-}
-
-pub(super) async fn of_plan(context: &Context, plan: &Plan) -> Result<Vec<String>> {
-    let (record, mut losses) = (context.record(), Vec::new());
-    let is_planned = |action: Action| plan.steps.iter().any(|step| step.action == action);
-    for node in record.spec.nodes.iter().filter(|node| node.host.is_none() && record.placement(node).joined) {
-        let container = container_name(&record.spec.name, &node.name);
-        if !is_planned(Action::RemoveMachine(container.clone())) {
-            continue;
-        }
-        let mut files = context.provider().changed_files(&container).await?;
-        files.retain(|path| {
-            OURS.split_whitespace().all(|own| !path.starts_with(own) && !Path::new(own).starts_with(path))
-        });
-        let mut listed: Vec<String> = files.iter().take(MOST_LISTED).map(|path| path.display().to_string()).collect();
-        listed.extend((files.len() > MOST_LISTED).then(|| format!("{} more files", files.len() - MOST_LISTED)));
-        let etcd =
-            other_etcd_folder(&record).filter(|folder| node.role == Role::ControlPlane && !folder.starts_with("/var/"));
-        listed.extend(etcd.map(|folder| format!("etcd's data in {folder}, which is all the cluster's objects")));
-        if is_planned(Action::RemoveVolume(volume_name(&record.spec.name, &node.name))) {
-            listed.push("all that is under its /var".to_owned());
-            losses.push(format!("{} is removed, with {}", node.name, listed.join(", ")));
-        } else if !listed.is_empty() {
-            losses.push(format!("the container of {} is made again, without {}", node.name, listed.join(", ")));
-        }
-    }
-    Ok(losses)
 }

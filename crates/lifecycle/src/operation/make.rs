@@ -9,14 +9,15 @@ use kw_spec::{Cluster, ClusterName, Node, Plugin, Role, Runtime};
 use super::{Intent, NewNodes, Operation, install, rollout, upkeep};
 use crate::pki::Secrets;
 use crate::plan::{self, Scope};
-use crate::record::{Goal, Local};
+use crate::record::{Goal, Local, masks};
+use crate::render::{kubeadm, machines};
 use crate::resolve::{self, Taken};
 use crate::{Context, Environment, Error, Record, Result, Stage, kubeconfig, observe, preflight};
 
 impl Operation {
     pub(super) async fn make(&mut self, env: Environment, mut spec: Cluster) -> Result<Context> {
         let folder = env.home.cluster(&spec.name);
-        let existing: Option<Record> = folder.record()?;
+        let existing = env.whole_record(&spec.name)?;
         resolve::check_support(&spec)?;
         let mut secrets = match &existing {
             Some(_) => folder.secrets()?,
@@ -27,6 +28,8 @@ impl Operation {
         };
         let logins = secrets.registry_passwords.clone();
         secrets.take_passwords(&mut spec);
+        masks::unmask(&mut spec, existing.as_ref(), &secrets)?;
+        let etcd_flags = existing.as_ref().map(kubeadm::etcd_directory_flags).unwrap_or_default();
         let goal = match &existing {
             Some(record) => self.reconcile(record, &mut spec)?,
             None => None,
@@ -54,6 +57,7 @@ impl Operation {
             resolve::read_trusted(&mut record)?;
             self.plan.notices.extend(resolve::read_proxy(&mut record, &mut secrets));
             self.plan.notices.extend(crate::render::patches::review(&record)?);
+            resolve::check_etcd_flags(&record, &etcd_flags)?;
         }
         if secrets.registry_passwords != logins {
             record.registries.logins_revision = crate::pki::random_word();
@@ -119,12 +123,8 @@ impl Operation {
         let made_on = existing.as_ref().map(|record| record.local().endpoint.as_str());
         let (name, engine) = (&spec.name, Engine::for_cluster(made_on, &resolve::host_folders(&spec)).await?);
         let owner = existing.as_ref().map_or_else(|| default_owner(&env, name), |record| record.local().owner.clone());
-        if existing.is_none() && !engine.inventory(&owner).await?.is_empty() {
-            let hint = format!("remove them with `kubewright delete cluster {name}`, or choose another name");
-            return Err(Error::failed(
-                format!("the engine has containers or volumes of a cluster {name} whose record is gone"),
-                hint,
-            ));
+        if existing.is_none() {
+            check_for_lost_state(&spec, &engine.inventory(&owner).await?)?;
         }
         let chooses =
             existing.as_ref().is_none_or(|record| spec.control_planes().count() > record.spec.control_planes().count());
@@ -235,8 +235,35 @@ impl Operation {
     }
 }
 
+fn check_for_lost_state(spec: &Cluster, found: &kw_host::Inventory) -> Result<()> {
+    if found.is_empty() {
+        return Ok(());
+    }
+    let name = &spec.name;
+    let first = [spec.naming, kw_spec::Naming::Kind, kw_spec::Naming::Kubewright]
+        .map(|naming| naming.node(name, Role::ControlPlane, 1));
+    let usual =
+        spec.control_planes().map(|node| &node.name).chain(&first).map(|node| machines::container_name(name, node));
+    let hint = match usual
+        .filter(|container| found.machines.contains_key(container))
+        .chain(found.machines.keys().cloned())
+        .next()
+    {
+        Some(container) => {
+            format!("take it over with `kubewright import cluster --container {container}`, or choose another name")
+        }
+        // With no container, there is no way to the record on its volumes.
+        None => format!(
+            "`kubewright restore --from FILE` brings it back from a backup, with its volumes. Otherwise choose another \
+             name, or erase those volumes with `kubewright delete cluster {name}`"
+        ),
+    };
+    Err(Error::failed(format!("the engine has containers or volumes of a cluster {name} whose record is gone"), hint))
+}
+
 pub(super) fn finished(env: &Environment, name: &ClusterName) -> Result<Record> {
-    env.record(name).and_then(|record| record.check_finished().map(|()| record))
+    let record = env.whole_record(name)?.ok_or_else(|| Error::NoCluster(name.clone()))?;
+    record.check_finished().map(|()| record)
 }
 
 /// For a record that only stands in for a local cluster's.

@@ -1,36 +1,41 @@
-//! A command that changes a cluster: prepared without changing anything, and then applied.
+//! A command that changes a cluster: prepared without changing anything, approved, and then applied.
 
+mod approved;
 mod config;
 mod import;
 mod install;
 mod intent;
-mod losses;
+mod left_out;
 mod make;
 mod nfs;
 mod remove;
 mod restore;
+mod roll_back;
 mod rollout;
 mod upkeep;
-
-use std::sync::Arc;
 
 use kw_host::Provider;
 use kw_spec::ClusterName;
 use kw_state::Lock;
 
-use crate::plan::{self, ImageSource};
-use crate::{Context, Environment, Error, Plan, Record, Reporter, Result, Stage, apply, observe, resolve};
+use crate::observe::workloads::{Gap, admins_are_revoked};
+use crate::plan::losses::Records;
+use crate::plan::{self, Action, ImageSource};
+use crate::render::kubeadm::ApiPhase;
+use crate::{Context, Environment, Error, Loss, Plan, Record, Result, Stage, observe};
 
+pub use approved::ApprovedOperation;
 pub use config::{ConfigChange, change_config, change_labels};
 pub use import::{Origin, import_cluster};
 pub use intent::{Intent, NewNodes};
-pub use losses::with_left_out;
+pub use left_out::with_left_out;
 pub(crate) use make::nowhere;
 
 pub struct Operation {
     pub plan: Plan,
-    /// The data in nodes that the plan would lose, a sentence for each node.
-    pub losses: Vec<String>,
+    losses: Vec<Loss>,
+    /// The record as it was stored, if it could be read.
+    before: Option<Record>,
     intent: Intent,
     preview: bool,
     /// `None` when there is no such cluster, and so nothing to delete.
@@ -51,6 +56,7 @@ impl Operation {
         let mut operation = Self {
             plan: Plan::default(),
             losses: Vec::new(),
+            before: env.whole_record(name).ok().flatten(),
             intent,
             preview,
             context: None,
@@ -60,15 +66,24 @@ impl Operation {
         operation.context = Box::pin(operation.context_for(env, name)).await?;
         if let Some(context) = &mut operation.context {
             context.writer = writer;
-            if !matches!(operation.intent, Intent::Delete { .. }) {
-                operation.losses.extend(losses::of_plan(context, &operation.plan).await?);
+            if needs_admin_access(context, &operation.intent, &operation.plan).await? {
+                operation.plan.begin_with(plan::restore_admin_access());
             }
+            let planned = context.record();
+            let records = Records { before: operation.before.as_ref(), planned: &planned };
+            let contents = observe::contents(context, &operation.plan.reach(records)).await?;
+            operation.losses = operation.plan.losses(records, &contents);
             let wants = operation.plan.wants(&context.record())?;
             if !preview && !wants.is_empty() {
                 context.supply()?.check_reach(&wants, context.record().architecture).await?;
             }
         }
         Ok(operation)
+    }
+
+    /// What the plan would destroy.
+    pub fn losses(&self) -> &[Loss] {
+        &self.losses
     }
 
     async fn context_for(&mut self, env: Environment, name: &ClusterName) -> Result<Option<Context>> {
@@ -92,52 +107,15 @@ impl Operation {
             Intent::RenewCertificates => self.renew(open().await?).await?,
             Intent::Update(update) => self.update(open().await?, &update).await?,
             Intent::Backup { to, seal } => self.back_up(open().await?, &to, seal).await?,
-            Intent::Restore { backup, onto } => self.restore(env, backup, onto.map(|spec| *spec)).await?,
+            Intent::Restore { backup, onto, is_undo } => {
+                self.restore(env, backup, onto.map(|spec| *spec), is_undo).await?
+            }
             Intent::RemoveNode { node, delete_data, forget } => {
                 self.remove_node(open().await?, &node, delete_data, forget).await?
             }
             Intent::Delete { forget, delete_data } => return self.delete(env, name, forget, delete_data).await,
             Intent::Load { source, nodes } => self.load(open().await?, &source, &nodes).await?,
         }))
-    }
-
-    /// Runs the plan, and returns the cluster's record, if there was a cluster.
-    pub async fn apply(mut self, reporter: &Reporter) -> Result<Option<Arc<Record>>> {
-        let Some(context) = self.context.take() else { return Ok(None) };
-        if !self.intent.needs_no_lock() && !matches!(self.intent, Intent::Delete { forget: true, .. }) {
-            context.take_lease(self.intent.command()).await?;
-        }
-        let outcome = self.run(&context, reporter).await;
-        // Even after a failure, the control planes get the record as it now is.
-        let carried = context.check_lease().await;
-        context.release_lease().await;
-        outcome.and(carried).map(|()| Some(context.record()))
-    }
-
-    async fn run(&mut self, context: &Context, reporter: &Reporter) -> Result<()> {
-        if self.intent.converges() {
-            begin(context, &self.plan, self.intent.has_file())?;
-        } else if let Intent::Update(_) = self.intent {
-            context.amend(|_| ())?;
-        } else if matches!(self.intent, Intent::Delete { forget: false, .. }) && !context.record().nodes.is_empty() {
-            // On a full disk this fails, and deleting is just what the user needs then.
-            let _ = context.amend(|record| record.stage = Stage::Deleting);
-        }
-        self.allocations = None;
-
-        let outcome = apply::run(context, &self.plan, self.intent.command(), reporter).await;
-        if outcome.as_ref().is_err_and(Error::left_old_settings) {
-            context.amend(Record::go_back_to_proven)?;
-        }
-        outcome?;
-        if self.intent.converges() {
-            context.amend(|record| {
-                (record.stage, record.unverified) = (Stage::Created, false);
-                record.proven.take_if(|_| self.intent.scope() != plan::Scope::Newcomers);
-                record.note_joined(self.intent.scope());
-            })?;
-        }
-        Ok(())
     }
 
     async fn stop(&mut self, context: Context) -> Result<Context> {
@@ -148,11 +126,12 @@ impl Operation {
                 "`stop` is for local clusters",
             ));
         }
-        self.plan = plan::stop(&observe::inventory(&context).await?);
-        let in_memory = crate::render::kubeadm::other_etcd_folder(&record).filter(|folder| folder.starts_with("/tmp/"));
-        self.losses.extend(
-            in_memory.map(|folder| format!("etcd's data in {folder} is in memory, so all the cluster's objects go")),
-        );
+        // The API knows which volumes are in memory. A cluster whose key is lost can be stopped without asking it.
+        let observed = match context.secrets() {
+            Ok(_) => observe::nodes_and_api(&context, None).await?,
+            Err(_) => observe::nodes(&context).await?,
+        };
+        self.plan = plan::stop(&record, &observed);
         Ok(context)
     }
 
@@ -198,24 +177,17 @@ async fn find_images(context: &mut Context, images: &[String]) -> Result<ImageSo
     Ok(ImageSource::Engine(images.to_vec()))
 }
 
-/// Puts the record on disk before anything is made, so that `delete cluster` can always find it all.
-fn begin(context: &Context, plan: &Plan, has_file: bool) -> Result<()> {
+/// `apply` and `renew cert` repair the admins' binding. Other commands bring it back only where kubeadm would.
+async fn needs_admin_access(context: &Context, intent: &Intent, plan: &Plan) -> Result<bool> {
     let record = context.record();
-    if let Some(share) = record.spec.storage.share.as_ref().filter(|_| record.stage != Stage::Created) {
-        std::fs::create_dir_all(share).map_err(kw_state::Error::io("create the shared folder", share))?;
+    let (Stage::Created, Ok(client)) = (record.stage, context.api()) else { return Ok(false) };
+    let mut is_needed = matches!(intent, Intent::Apply(_) | Intent::RenewCertificates)
+        || plan.has(&Action::AdoptPayload)
+        || plan.has(&Action::RestoreWorkload(Gap::NoKubeProxy));
+    let phases = ApiPhase::all(&record).filter(|phase| plan.has(&Action::Kubeadm(*phase)));
+    for phase in phases {
+        let (key, digest) = phase.mark(&record, record.payload()?);
+        is_needed = is_needed || observe::phases(&client).await?.get(&key) != Some(&digest);
     }
-    let is_here = record.local.as_ref().is_some_and(|local| local.endpoint.starts_with("unix://"));
-    let folders = resolve::host_folders(&record.spec).into_iter().filter(|folder| !folder.exists());
-    for folder in folders.filter(|_| is_here && has_file && record.spec.naming == kw_spec::Naming::Kind) {
-        std::fs::create_dir_all(folder).map_err(kw_state::Error::io("create the mounted folder", folder))?;
-    }
-    if let Some(writer) = &context.writer {
-        writer.save_secrets(&*context.secrets()?)?;
-    }
-    let before = context.env.record(&record.spec.name).ok().map(|before| before.proven_settings());
-    context.amend(|record| {
-        record.unverified = !plan.steps.is_empty();
-        record.proven = None;
-        record.proven = before.filter(|before| *before != record.proven_settings());
-    })
+    Ok(is_needed && admins_are_revoked(&client).await?)
 }

@@ -20,7 +20,13 @@ impl Operation {
     ) -> Result<Context> {
         let record = context.record();
         record.check_finished()?;
-        let node = record.find_any_node(name)?;
+        let node = match record.find_any_node(name) {
+            Err(_) if record.has_removed(name) => {
+                self.plan.notices.push(format!("{name} has been removed already"));
+                return Ok(context);
+            }
+            node => node?,
+        };
         let others: Vec<&Node> = record
             .spec
             .control_planes()
@@ -41,16 +47,6 @@ impl Operation {
             check_quorum(&context, node, &others).await?;
         }
         observed.check_api(&record)?;
-
-        let volumes = observe::volumes_on(&context.api()?, node).await?;
-        let exports = record.exports_on(node.name.as_str()).map(|export| format!("the export {}", export.path));
-        let held: Vec<_> = volumes.iter().map(observe::volume_title).chain(exports).collect();
-        if !held.is_empty() && !delete_data {
-            let hint = "move that data first, or add --delete-data to lose it";
-            return Err(Error::refused(format!("{} holds {}", node.title(), held.join(", ")), hint));
-        }
-
-        self.losses.extend((!held.is_empty()).then(|| format!("{} goes with {}", node.title(), held.join(", "))));
 
         if node.host.is_some() && observed.facts(node).is_none() {
             notices.push(format!(
@@ -82,12 +78,13 @@ impl Operation {
         delete_data: bool,
     ) -> Result<Option<Context>> {
         let record: Option<Record> = match env.home.cluster(name).record() {
-            Err(kw_state::Error::Damaged { .. }) if forget => Some(stand_in(&env, name)),
-            Err(kw_state::Error::Damaged { path, reason }) => {
+            Err(kw_state::Error::DamagedState { .. }) if forget => Some(stand_in(&env, name)),
+            Err(damaged @ kw_state::Error::DamagedState { .. }) => {
                 let hint = format!(
-                    "run `kubewright delete cluster {name} --forget` to drop the record, and then this command again"
+                    "`kubewright import cluster` rebuilds it from a control plane. With none left, run \
+                     `kubewright delete cluster {name} --forget`, and then this command again"
                 );
-                return Err(Error::failed(format!("{} is damaged: {reason}", path.display()), hint));
+                return Err(Error::failed(damaged.to_string(), hint));
             }
             record => record?,
         };

@@ -2,13 +2,17 @@
 
 use std::sync::Arc;
 
+use futures::future::join_all;
 use kw_host::Provider;
 use kw_host::docker::Engine;
 use kw_spec::{Cluster, Node, Role};
 
 use super::Operation;
+use crate::backup::Restoring;
+use crate::observe::manifests::{self, ETCD};
 use crate::pki::Secrets;
-use crate::render::machines;
+use crate::record::masks;
+use crate::render::{etcd, kubeadm, machines};
 use crate::{Backup, Context, Environment, Error, Record, Result, Stage, kubeconfig, observe, preflight, resolve};
 
 impl Operation {
@@ -17,6 +21,7 @@ impl Operation {
         env: Environment,
         backup: Arc<Backup>,
         onto: Option<Cluster>,
+        is_undo: bool,
     ) -> Result<Context> {
         let folder = env.home.cluster(backup.cluster());
         let existing: Option<Record> = folder.record()?;
@@ -25,20 +30,23 @@ impl Operation {
             Some(record) => check_identity(&record, &backup.contents.record).map(|()| record)?,
             None => kubeconfig::check(&env).map(|()| from_backup(&backup))?,
         };
-        let mut secrets = backup.contents.secrets.clone().with_passwords_of(folder.secrets().ok()).with_new_admin()?;
+        // The record stays this machine's, and so do the passwords and proxy settings that go with it.
+        let saved = backup.contents.secrets.clone();
+        let own = folder.secrets::<Secrets>().ok().filter(|_| is_known);
+        let mut secrets = own.map_or(saved.clone(), |own| own.or(saved)).with_new_admin()?;
+        record.unseal(|| Ok(&secrets))?;
+        self.before = is_known.then(|| record.clone());
+        check_data_directory(&record, &backup)?;
 
-        if let Some(folder) = crate::render::kubeadm::other_etcd_folder(&record) {
-            let message =
-                format!("a patch has moved etcd's data to {folder}, and a restore can put it only in /var/lib/etcd");
-            return Err(Error::refused(message, "create the cluster again"));
-        }
         let mut spec = record.spec.clone();
         if let Some(mut wanted) = onto {
             secrets.take_passwords(&mut wanted);
+            masks::unmask(&mut wanted, Some(&record), &secrets)?;
             resolve::carry_over(&record, &mut wanted);
             (wanted.kubernetes_version, wanted.runtime) = (spec.kubernetes_version, spec.runtime);
             resolve::check_support(&wanted)?;
             resolve::check_fixed(&spec, &wanted)?;
+            resolve::check_etcd_stays(&record, &wanted)?;
             spec = wanted;
         }
         // What the file says of a node that stays counts, but the node must be the same one.
@@ -55,9 +63,11 @@ impl Operation {
         record.spec.nodes = record.spec.nodes.iter().filter_map(stays).cloned().collect();
         record.leaving.clear();
         record.nodes.retain(|name, _| record.spec.node(name).is_some());
+        // An undo goes back to what is saved, and a second run to what the first one saved.
+        record.undo_is_saved = is_undo || record.undo_is_saved && record.stage == Stage::Restoring;
         record.stage = Stage::Restoring;
 
-        let mut context = match spec.is_local() {
+        let context = match spec.is_local() {
             true => self.restore_on_engine(env, spec, record, is_known, secrets).await?,
             false => self.restore_on_hosts(env, spec, record, secrets).await?,
         };
@@ -72,11 +82,14 @@ impl Operation {
         context.replace_secrets(secrets)?;
         context.amend(|kept| *kept = record)?;
         self.plan.notices.push(format!(
-            "the cluster's objects go back to {}; volumes' data is not in a backup, and etcd's present data is set aside in /var/lib/etcd",
-            backup.contents.taken.truncate_to_second().format(&time::format_description::well_known::Rfc3339).unwrap_or_default()
+            "the objects are those of {}; volumes' data is not in a backup, and stays as it is",
+            backup.time()
         ));
-        context.restoring = Some(backup);
-        self.converge(context, None).await
+        let mut context = self.converge(context, None).await?;
+        let members = context.reached_control_planes();
+        let api_worked = join_all(members.iter().map(|node| context.api_is_ready_on(node))).await.contains(&true);
+        context.restoring = Some(Restoring::new(backup, is_undo, api_worked));
+        Ok(context)
     }
 
     async fn restore_on_engine(
@@ -87,7 +100,15 @@ impl Operation {
         is_known: bool,
         secrets: Secrets,
     ) -> Result<Context> {
-        let inventory = Engine::from_env().await?.inventory(&record.local().owner).await?;
+        // A backup may have come from another machine, whose engine this one lacks.
+        let engine = match Engine::for_cluster(Some(&record.local().endpoint), &[]).await {
+            Err(_) if !is_known => Engine::from_env().await?,
+            engine => engine?,
+        };
+        let inventory = engine.inventory(&record.local().owner).await?;
+        if !is_known {
+            record.local.iter_mut().for_each(|local| local.endpoint = engine.endpoint().to_owned());
+        }
         if is_known || !inventory.is_empty() {
             for node in record.spec.nodes.clone() {
                 record.place(&node).joined &=
@@ -106,6 +127,7 @@ impl Operation {
             audit_policy,
             former_names,
             revision,
+            restored_revision,
             stage,
             created,
             ..
@@ -120,6 +142,7 @@ impl Operation {
                 audit_policy,
                 former_names,
                 revision,
+                restored_revision,
                 stage,
                 created,
                 ..new.clone()
@@ -173,12 +196,34 @@ impl Operation {
     }
 }
 
+/// etcd would otherwise start on its present data, as if that were the backup's.
+fn check_data_directory(record: &Record, backup: &Backup) -> Result<()> {
+    let customs = &backup.contents.customs;
+    let places = |texts: &manifests::Texts| {
+        let mut pod = manifests::parse(ETCD, texts.get(ETCD)?).ok()?;
+        let words = pod.pointer("/spec/containers/0/command")?.as_array()?.iter().filter_map(|word| word.as_str());
+        let flags: Vec<_> = words
+            .filter(|word| word.starts_with("--data-dir") || word.starts_with("--wal-dir"))
+            .map(str::to_owned)
+            .collect();
+        Some((flags, etcd::host_path(&mut pod).cloned()))
+    };
+    let is_edited = places(&customs.base).zip(places(&customs.live)).is_some_and(|(base, live)| base != live);
+    if is_edited || !kubeadm::etcd_directory_flags(record).is_empty() {
+        return Err(Error::refused(
+            "an edit of etcd's manifest, or a patch of its flags, has moved its data to where a restore cannot put it",
+            "open the backup with `age -d` and `tar`, and restore its etcd.db with etcdutl",
+        ));
+    }
+    Ok(())
+}
+
 fn check_identity(record: &Record, saved: &Record) -> Result<()> {
     let (name, ours, theirs) = (&record.spec.name, record.spec.kubernetes_version, saved.spec.kubernetes_version);
     if record.id != saved.id {
         return Err(Error::refused(
             format!("the backup is of another cluster that was named {name}"),
-            "to bring that one back, first delete this one, or use another KUBEWRIGHT_HOME",
+            "to bring that one back beside this one, use another KUBEWRIGHT_HOME",
         ));
     }
     if record.stage == Stage::Deleting {

@@ -35,9 +35,11 @@ impl Operation {
         let hops = resolve::hops(&context.record(), goal, may_walk, &context.env.store)?;
         if !hops.is_empty() {
             context.secrets()?;
-            let observed = observe::nodes_and_api(&context, None).await?;
+            let mut observed = observe::nodes_and_api(&context, None).await?;
             observed.check_reach(&context.record(), |_| false)?;
+            observe::add_damage(&context, &mut observed).await?;
             self.plan = plan_rollout(&context, &observed, &hops).await?;
+            self.plan.begin_with(plan::repair_files(&context.record(), &observed));
         }
         Ok(context)
     }

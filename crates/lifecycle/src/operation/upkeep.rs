@@ -27,7 +27,8 @@ impl Operation {
         let record = context.record();
         record.check_finished()?;
         context.secrets()?;
-        let observed = observe::nodes_and_api(&context, None).await?;
+        let mut observed = observe::nodes_and_api(&context, None).await?;
+        observe::add_damage(&context, &mut observed).await?;
         // With one control plane down, restarting another could cost the quorum. With the API down too, there is
         // none to lose, and no other way to remove the dead one.
         let needs_all = observed.api.is_ok() || context.reached_control_planes().is_empty();
@@ -56,6 +57,7 @@ impl Operation {
             ));
         }
         self.plan = Plan { notices, ..plan::renew(&nodes, observed.api.is_ok()) };
+        self.plan.begin_with(plan::repair_files(&record, &observed));
         Ok(context)
     }
 
@@ -96,6 +98,9 @@ impl Operation {
             observed.check_api(&record)?;
         }
         self.plan = plan::update(&nodes, update, context.env.serial);
+        if update.reboot {
+            self.plan.begin_with(plan::move_etcd_data(&record, &observed, &nodes, true));
+        }
         let unfinished = record.spec.nodes.iter().filter(|node| update.node.is_none() && !nodes.contains(node));
         self.plan
             .notices

@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use kw_packages::Manifest;
 use kw_spec::{ClassName, HostName, ImageName, NodeName};
 
+use crate::observe::workloads::Gap;
 use crate::record::Goal;
 use crate::render::kubeadm::ApiPhase;
 
@@ -82,15 +83,21 @@ pub enum Action {
         will_reboot: bool,
     },
     Reboot,
-    SetEtcdAside,
+    RepairFiles,
+    RestoreWorkload(Gap),
+    RestoreAdminAccess,
+    MoveEtcdData,
+    ChooseRevision,
+    StageSnapshot,
+    StopControlPlane,
+    SaveForUndo,
     RestoreEtcd,
+    PutEtcdBack,
     ReconcileNodes,
     Drain(Drain),
     Depart,
     LeaveEtcd,
-    ResetHost {
-        delete_data: bool,
-    },
+    ResetHost(Reset),
     UnregisterNode,
     ForgetNode,
     StopMachine(String),
@@ -116,6 +123,20 @@ pub enum Serving {
     Insist,
     /// The host is to export nothing for the cluster any more.
     End,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Reset {
+    /// The host was in this cluster before. Its volumes stay, and its etcd data is set aside.
+    ToRejoin,
+    KeepingVolumes,
+    WithVolumes,
+}
+
+impl Reset {
+    pub fn to_leave(delete_data: bool) -> Self {
+        if delete_data { Self::WithVolumes } else { Self::KeepingVolumes }
+    }
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -180,13 +201,26 @@ impl Action {
             Self::RenderProxy => ("render-proxy", "write HAProxy's settings on {node}"),
             Self::UpdatePackages { .. } => ("update-packages", "update the system's packages on {node}"),
             Self::Reboot => ("reboot", "drain and reboot {node}, if it needs that"),
-            Self::SetEtcdAside => ("set-etcd-aside", "stop the control plane on {node}, and set its data aside"),
+            Self::RepairFiles => ("repair-files", "replace the damaged files on {node}"),
+            Self::RestoreWorkload(gap) => return ("restore-workload", gap.repair()),
+            Self::RestoreAdminAccess => (
+                "restore-admin-access",
+                "give every admin kubeconfig its rights again, with ClusterRoleBinding kubeadm:cluster-admins",
+            ),
+            Self::MoveEtcdData => {
+                ("move-etcd-data", "move etcd's data on {node} to a directory that outlasts a restart")
+            }
+            Self::ChooseRevision => ("choose-revision", "choose an etcd revision that has never been used"),
+            Self::StageSnapshot => ("stage-snapshot", "check and unpack the snapshot on {node}"),
+            Self::StopControlPlane => ("stop-control-plane", "stop the control plane on {node}"),
+            Self::SaveForUndo => ("save-for-undo", "save etcd's present data, for `restore --undo`"),
             Self::RestoreEtcd => ("restore-etcd", "restore etcd on {node}"),
+            Self::PutEtcdBack => ("put-etcd-back", "put the control plane on {node} back as it was"),
             Self::ReconcileNodes => ("reconcile-nodes", "delete the Nodes that the cluster no longer has"),
             Self::Drain(_) => ("drain", "drain {node}"),
             Self::Depart => ("depart", "end the membership of {node}"),
             Self::LeaveEtcd => ("leave-etcd", "take {node} out of etcd"),
-            Self::ResetHost { .. } => ("reset-host", "reset {node}"),
+            Self::ResetHost(_) => ("reset-host", "reset {node}"),
             Self::UnregisterNode => ("unregister-node", "delete Node {node} and its volumes' objects"),
             Self::ForgetNode => ("forget-node", "take {node} out of the record"),
             Self::Configure => ("configure", "configure services on {node}"),
@@ -258,7 +292,9 @@ impl Action {
                 | Self::RetireRuntime
                 | Self::UpdatePackages { .. }
                 | Self::Reboot
-                | Self::RestoreEtcd
+                | Self::StageSnapshot
+                | Self::SaveForUndo
+                | Self::MoveEtcdData
                 | Self::Drain(_)
                 | Self::AwaitAddons
                 | Self::WriteControlPlane

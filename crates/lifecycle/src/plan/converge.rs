@@ -7,7 +7,8 @@ use std::collections::HashSet;
 
 use kw_spec::{Node, Role};
 
-use super::{Action, After, Plan, machines, nfs};
+use super::repair::etcd_must_move;
+use super::{Action, After, Plan, machines, nfs, restore};
 use crate::observe::{ApiView, Facts, Observed, node_settled};
 use crate::render::kubeadm::ApiPhase;
 use crate::render::node::NodeView;
@@ -67,6 +68,8 @@ pub fn converge(record: &Record, observed: &Observed, scope: Scope) -> Plan {
     let api_view = observed.api.as_ref().ok().filter(|_| !restoring);
     let machines = machines::make_room(&mut plan, record, observed, scope);
     let fetched = fetch_extras(&mut plan, record, observed, scope);
+    // No host is claimed or changed until the store is known to have all that they are to be given.
+    let supplied = if record.local.is_none() { [&machines.packages[..], &fetched].concat() } else { After::new() };
     // It names every node, so to render it for each would take a time that grows with their square.
     let members_change = &firewall::members(record).change_of_any();
     let bring_up = |plan: &mut Plan, members: bool, after: &After| {
@@ -84,11 +87,13 @@ pub fn converge(record: &Record, observed: &Observed, scope: Scope) -> Plan {
     // The control planes that are etcd's members come up first, and bring the API.
     let mut members = bring_up(&mut plan, true, &After::new());
     if restoring {
-        restore_etcd(&mut plan, &mut members);
+        restore_etcd(&mut plan, record, observed, &mut members);
     }
     let mut turn = After::new();
     for track in &mut members {
-        turn = control_plane(&mut plan, track, &turn, api_view.is_some());
+        let moves =
+            !restoring && track.view.is_some() && !track.bystander && etcd_must_move(record, observed, track.node);
+        turn = control_plane(&mut plan, track, &turn, api_view.is_some(), moves);
     }
     let started: After = members.iter().flat_map(|track| track.latest.clone()).collect();
     // New containers share the control plane's cores, which are half idle while the API starts.
@@ -119,7 +124,11 @@ pub fn converge(record: &Record, observed: &Observed, scope: Scope) -> Plan {
         track.latest = [&track.latest[..], &step].concat();
         registered.extend(step);
     }
-    let addons = addons(&mut plan, record, api_view, &api, &registered, &fetched);
+    let mut addons = addons(&mut plan, record, api_view, &api, &registered, &fetched);
+    let gaps = api_view.filter(|_| scope == Scope::All).map_or(&[][..], |view| &view.gaps);
+    for gap in gaps {
+        addons = plan.add(Action::RestoreWorkload(gap.clone()), None, &[&api, &addons]);
+    }
 
     let mut turn = api.clone();
     for track in &mut others {
@@ -143,10 +152,12 @@ pub fn converge(record: &Record, observed: &Observed, scope: Scope) -> Plan {
         |node: &Node| members.iter().find(|track| track.node == node).map(|track| (!track.bystander, &track.prepared));
     let exported = nfs::exports(&mut plan, record, observed, ready);
     let working = verify(&mut plan, record, api_view, &members, &addons, scope);
+    let working = plan.add_if(!gaps.is_empty(), Action::AwaitAddons, None, &[&working]);
     nfs::remove_classes(&mut plan, record, &[&api[..], &exported].concat());
     if scope == Scope::All {
         nfs::prove_classes(&mut plan, record, api_view, &[working, exported].concat());
     }
+    plan.hold_until(&supplied);
     plan
 }
 
@@ -208,6 +219,7 @@ fn prepare<'a>(
             || any_changed(view, |view| vec![view.firewall_rules()]));
     let guarded = plan.add_if(unguarded, Action::Firewall, on, &[&installed]);
     let configured = plan.add_if(any_changed(view, NodeView::foundations), Action::Configure, on, &[&guarded]);
+    let configured = plan.add_if(observed.damaged.contains(&node.name), Action::RepairFiles, on, &[&configured]);
     let prepared = plan.add_if(
         view.is_none_or(|view| view.lacks_images() || view.lacks_extras() || view.has_packed_images()),
         Action::InstallImages,
@@ -239,22 +251,25 @@ fn stand_by<'a>(
     })
 }
 
-/// No member gets the snapshot until all have stopped, so that old data never meets new.
-fn restore_etcd(plan: &mut Plan, members: &mut [Track]) {
-    let prepared: After = members.iter().flat_map(|track| track.prepared.clone()).collect();
-    let stopped: After =
-        members.iter().flat_map(|track| plan.add(Action::SetEtcdAside, Some(track.node), &[&prepared])).collect();
-    for track in members {
-        (track.configured, track.view) = (plan.add(Action::RestoreEtcd, Some(track.node), &[&stopped]), None);
+fn restore_etcd(plan: &mut Plan, record: &Record, observed: &Observed, members: &mut [Track]) {
+    let mut prepared = Vec::new();
+    for Track { node, prepared: own, .. } in &*members {
+        // What is to be saved must first be where the restore looks for it.
+        let moves = etcd_must_move(record, observed, node);
+        prepared.push((*node, plan.add_if(moves, Action::MoveEtcdData, Some(node), &[own])));
+    }
+    for (track, restored) in members.iter_mut().zip(restore::replace_etcd(plan, &prepared)) {
+        (track.configured, track.view) = (restored, None);
     }
 }
 
 /// A member's steps. While the API is up, one control plane is changed at a time: this returns what
 /// the next must wait for.
-fn control_plane(plan: &mut Plan, track: &mut Track, turn: &After, api_is_up: bool) -> After {
+fn control_plane(plan: &mut Plan, track: &mut Track, turn: &After, api_is_up: bool, moves_etcd: bool) -> After {
     let node = Some(track.node);
     let in_turn = api_is_up && track.view.is_some();
     let start = [&track.configured[..], if in_turn { turn } else { &[] }].concat();
+    let start = plan.add_if(moves_etcd, Action::MoveEtcdData, node, &[&start]);
     let [reissued, new_etcd, rewritten] =
         [NodeView::certificates, NodeView::etcd, NodeView::control_plane].map(|component| track.lacks(component));
     let new_etcd = new_etcd && !track.bystander;
@@ -265,7 +280,7 @@ fn control_plane(plan: &mut Plan, track: &mut Track, turn: &After, api_is_up: bo
     let manifests =
         plan.add_if(rewritten, Action::WriteControlPlane, node, &[if track.view.is_some() { &etcd } else { &start }]);
     track.start_kubelet(plan, &[&track.prepared.clone(), &certificates, &etcd, &manifests]);
-    if in_turn && (rewritten || new_etcd || reissued && !track.bystander) {
+    if in_turn && (rewritten || new_etcd || moves_etcd || reissued && !track.bystander) {
         track.latest = plan.add(Action::AwaitControlPlane, node, &[&track.latest]);
         return track.latest.clone();
     }
@@ -354,26 +369,25 @@ fn verify(
             working.extend(plan.add_if(has_network, Action::AwaitNetwork, Some(node), &[&ready, addons, &kubelets]));
         }
     }
-    let is_planned = |plan: &Plan, action| plan.steps.iter().any(|step| step.action == action);
     // A control plane that is down would never be seen ready.
     let has_all = record.spec.control_planes().all(|node| tracks.iter().any(|track| track.node == node));
     if record.registries.own.is_some()
         && has_all
-        && (view.is_none() || is_planned(plan, Action::InstallRegistry))
+        && (view.is_none() || plan.has(&Action::InstallRegistry))
         && scope != Scope::Bystanders
     {
         working = plan.add(Action::AwaitRegistry, None, &[&working]);
     }
     if record.spec.addons.ingress.is_some()
         && has_network
-        && (view.is_none() || is_planned(plan, Action::InstallIngress))
+        && (view.is_none() || plan.has(&Action::InstallIngress))
         && scope == Scope::All
     {
         working = plan.add(Action::AwaitIngress, None, &[&working]);
     }
     if scope == Scope::All
         && has_network
-        && (creating || is_planned(plan, Action::InstallOverlay) || view.is_none_or(|view| view.lacks_addons(record)))
+        && (creating || plan.has(&Action::InstallOverlay) || view.is_none_or(|view| view.lacks_addons(record)))
     {
         working.extend(plan.add(Action::AwaitAccount, None, &[addons]));
         working.extend(plan.add(Action::AwaitStorage, None, &[addons]));

@@ -7,7 +7,8 @@ use kw_host::Inventory;
 use kw_spec::{Node, NodeName};
 
 use super::converge::view_of;
-use super::{Action, After, ImageSource, Plan, Scope};
+use super::repair::{etcd_must_move, move_etcd_data};
+use super::{Action, After, ImageSource, Plan, Reset, Scope};
 use crate::Record;
 use crate::observe::Observed;
 use crate::render::machines::{container_name, machine, network_name, shared_volume_name};
@@ -44,18 +45,26 @@ pub(super) fn make_room(plan: &mut Plan, record: &Record, observed: &Observed, s
     });
     let needs_store = beyond_image && spec.nodes.iter().any(|node| !record.placement(node).joined);
 
-    // Containers that are to be replaced all go first, since a port may move from one to another.
-    // So does a workbench that an interrupted build left behind.
-    let mut ready = After::new();
     let leaving = record.leaving.iter().map(|node| container_name(&spec.name, &node.name));
     let keep: HashSet<String> = kept.iter().flatten().cloned().chain(leaving).collect();
-    for (name, found) in inventory.machines.iter().filter(|(name, _)| !keep.contains(*name)) {
-        let is_node = !found.fingerprint.is_empty();
-        let stopped = plan.add_if(found.running && is_node, Action::StopMachine(name.clone()), None, &[]);
+    let doomed = inventory.machines.iter().filter(|(name, _)| !keep.contains(*name));
+    // A workbench that an interrupted build left behind is in the way of the next. A node's container goes only once
+    // there is an image for its successor.
+    let (workbenches, replaced): (Vec<_>, Vec<_>) = doomed.partition(|(_, found)| found.fingerprint.is_empty());
+    let cleared: After = workbenches
+        .into_iter()
+        .flat_map(|(name, _)| plan.add(Action::RemoveMachine(name.clone()), None, &[]))
+        .collect();
+    let supplied = plan.add_if(needs_image || needs_store, Action::FetchPackages, None, &[&cleared]);
+    // They all go before any is made, since a port may move from one to another.
+    let mut ready = supplied.clone();
+    for (name, found) in replaced {
+        let node = spec.nodes.iter().find(|node| container_name(&spec.name, &node.name) == *name);
+        let moves = node.is_some_and(|node| etcd_must_move(record, observed, node));
+        let safe = plan.add_if(moves, Action::MoveEtcdData, node, &[&supplied]);
+        let stopped = plan.add_if(found.running, Action::StopMachine(name.clone()), None, &[&safe]);
         ready.extend(plan.add(Action::RemoveMachine(name.clone()), None, &[&stopped]));
     }
-    let cleared = ready.clone();
-    ready.extend(plan.add_if(needs_image || needs_store, Action::FetchPackages, None, &[&cleared]));
     ready.extend(plan.add_if(!has_network, Action::CreateNetwork, None, &[]));
     if let Some(shared) = shared_volume_name(spec).filter(|name| !inventory.volumes.contains(name)) {
         ready.extend(plan.add(Action::CreateVolume(shared), None, &[]));
@@ -84,7 +93,7 @@ impl Machines {
         if node.host.is_some() {
             return plan.add_if(
                 record.placement(node).needs_reset,
-                Action::ResetHost { delete_data: false },
+                Action::ResetHost(Reset::ToRejoin),
                 Some(node),
                 &[],
             );
@@ -95,11 +104,12 @@ impl Machines {
     }
 }
 
-pub fn stop(inventory: &Inventory) -> Plan {
+pub fn stop(record: &Record, observed: &Observed) -> Plan {
     let mut plan = Plan::default();
-    for (name, found) in &inventory.machines {
+    for (name, found) in &observed.inventory.machines {
         plan.add_if(found.running, Action::StopMachine(name.clone()), None, &[]);
     }
+    plan.begin_with(move_etcd_data(record, observed, &Vec::from_iter(record.spec.control_planes()), false));
     plan
 }
 

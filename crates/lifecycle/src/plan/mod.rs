@@ -2,9 +2,14 @@
 
 mod action;
 mod converge;
+pub mod losses;
+#[cfg(test)]
+mod losses_tests;
 mod machines;
 mod nfs;
 mod removal;
+mod repair;
+mod restore;
 mod rollout;
 #[cfg(test)]
 mod tests;
@@ -14,11 +19,13 @@ mod wants;
 use kw_spec::{Node, NodeName, Role};
 use serde::Serialize;
 
-pub use action::{Action, Drain, ImageSource, Serving};
+pub use action::{Action, Drain, ImageSource, Reset, Serving};
 pub use converge::{Scope, converge};
 pub use machines::{delete, load, stop};
 pub use nfs::{insist_on_class, insist_on_exports};
 pub use removal::{remove_node, reset_hosts};
+pub use repair::{move_etcd_data, repair_files, restore_admin_access};
+pub use restore::put_back;
 pub use rollout::{record_members, roll_out};
 pub use upkeep::{Update, backup, renew, update};
 
@@ -70,6 +77,22 @@ impl Plan {
     /// The steps so far that do this.
     fn all_of(&self, action: &Action) -> After {
         self.steps.iter().filter(|step| step.action == *action).map(|step| step.number).collect()
+    }
+
+    pub(crate) fn has(&self, action: &Action) -> bool {
+        self.steps.iter().any(|step| step.action == *action)
+    }
+
+    /// Makes the steps that were added after these wait for them.
+    fn hold_until(&mut self, first: &After) {
+        let later = self.steps.iter_mut().skip(first.iter().max().copied().unwrap_or(usize::MAX));
+        later.filter(|step| step.after.is_empty()).for_each(|step| step.after.clone_from(first));
+    }
+
+    /// All of `first`, and then all of this plan.
+    pub(crate) fn begin_with(&mut self, first: Plan) {
+        let rest = std::mem::replace(self, first);
+        self.then(rest);
     }
 
     /// Adds a node's steps one after the other.

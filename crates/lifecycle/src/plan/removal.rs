@@ -2,7 +2,7 @@
 
 use kw_spec::{Node, Role};
 
-use super::{Action, After, Drain, Plan, Scope, Serving, converge};
+use super::{Action, After, Drain, Plan, Reset, Scope, Serving, converge};
 use crate::Record;
 use crate::observe::{Observed, node_readiness};
 use crate::render::machines::{container_name, volume_name};
@@ -25,7 +25,7 @@ pub fn remove_node(after: &Record, observed: &Observed, node: &Node, delete_data
         let removed = plan.add(Action::RemoveMachine(container_name(&after.spec.name, &node.name)), None, &[&out]);
         plan.add(Action::RemoveVolume(volume_name(&after.spec.name, &node.name)), None, &[&removed])
     } else {
-        let reset = plan.add_if(is_up, Action::ResetHost { delete_data }, on, &[&out]);
+        let reset = plan.add_if(is_up, Action::ResetHost(Reset::to_leave(delete_data)), on, &[&out]);
         let serving = after.nfs.servers.keys().find(|host| is_up && host.as_str() == node.name.as_str());
         serving.map_or(reset.clone(), |host| plan.add(Action::Export(host.clone(), Serving::End), None, &[&reset]))
     };
@@ -45,7 +45,9 @@ pub fn reset_hosts(record: &Record, observed: &Observed, delete_data: bool) -> P
     for group in [up, down] {
         let earlier = reset.clone();
         reset.extend(
-            group.into_iter().flat_map(|node| plan.add(Action::ResetHost { delete_data }, Some(node), &[&earlier])),
+            group
+                .into_iter()
+                .flat_map(|node| plan.add(Action::ResetHost(Reset::to_leave(delete_data)), Some(node), &[&earlier])),
         );
     }
     // Only now, since a node cannot unmount cleanly from a server that is gone.

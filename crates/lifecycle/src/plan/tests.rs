@@ -30,7 +30,7 @@ fn changes(record: &Record, observed: &Observed) -> Vec<String> {
     steps.map(|step| step.node.map_or(step.name.to_owned(), |node| format!("{} {node}", step.name))).collect()
 }
 
-fn ancestors<'a>(plan: &'a Plan, step: &Step) -> Vec<&'a Step> {
+pub(super) fn ancestors<'a>(plan: &'a Plan, step: &Step) -> Vec<&'a Step> {
     let mut numbers: BTreeSet<usize> = step.after.iter().copied().collect();
     for earlier in plan.steps.iter().rev() {
         if numbers.contains(&earlier.number) {
@@ -145,6 +145,44 @@ proptest! {
         let founders = plan.steps.iter().filter(|step| step.action == Action::WriteEtcd).count();
         prop_assert!(!creating || together || founders <= 1);
         prop_assert!(!(creating && together && planned(&Action::JoinEtcd)));
+    }
+}
+
+#[test]
+fn nothing_is_claimed_or_removed_before_the_store_is_known_to_have_the_packages() {
+    let record = testing::on_hosts(5);
+    let nodes = record.nodes.keys().map(|name| (name.clone(), Ok(Arc::default()))).collect();
+    let on_hosts = converge(&record, &Observed { nodes, ..Observed::nothing() });
+
+    let (record, mut observed) = testing::healthy(1, 1);
+    observed.has_node_image = false;
+    observed.inventory.machines.values_mut().for_each(|machine| machine.fingerprint = "other".to_owned());
+    for plan in [on_hosts, converge(&record, &observed)] {
+        assert!(plan.has(&Action::ClaimHost) || plan.has(&Action::RemoveMachine("dev-cp1".to_owned())));
+        for step in plan.steps.iter().filter(|step| step.is_a_change()) {
+            assert!(
+                ancestors(&plan, step).iter().any(|earlier| earlier.action == Action::FetchPackages),
+                "{}",
+                step.description
+            );
+        }
+    }
+}
+
+#[test]
+fn a_restore_stops_nothing_until_every_member_has_unpacked_the_snapshot() {
+    let (mut record, observed) = testing::healthy(3, 1);
+    record.stage = crate::Stage::Restoring;
+    let plan = converge(&record, &observed);
+    for (action, first, count) in [
+        (Action::StopControlPlane, Action::StageSnapshot, 3),
+        (Action::RestoreEtcd, Action::SaveForUndo, 1),
+        (Action::RestoreEtcd, Action::StopControlPlane, 3),
+    ] {
+        let preceded = |number: &usize| {
+            ancestors(&plan, &plan.steps[number - 1]).iter().filter(|step| step.action == first).count()
+        };
+        assert_eq!(plan.all_of(&action).iter().map(preceded).collect::<Vec<_>>(), [count; 3]);
     }
 }
 

@@ -6,13 +6,14 @@ mod survey;
 
 use futures::future::join_all;
 use kw_packages::Architecture;
-use kw_spec::{Cluster, Node};
+use kw_spec::{Cluster, Node, Role};
 use miette::Diagnostic;
 
 use self::survey::Survey;
 use crate::error::with_causes;
 use crate::pki::Secrets;
 use crate::record::Placement;
+use crate::render::etcd::DataDir;
 use crate::{Context, Environment, Error, Record, Result};
 
 /// A context whose record has every node of `spec` named and placed.
@@ -25,9 +26,10 @@ pub async fn admit(env: Environment, spec: Cluster, existing: Option<Record>, se
     record.spec = spec;
     let context = Context::detached(env, record.clone()).with_secrets(secrets);
 
+    let etcd = DataDir::of(&record, record.spec.control_planes().next().expect("a checked cluster has one"));
     let surveys = join_all(newcomers.iter().map(async |index| {
         let host = context.host(&record.spec.nodes[*index]);
-        context.env.wait("the host to describe itself", 300).on(Survey::take(&*host)).await.flatten()
+        context.env.wait("the host to describe itself", 300).on(Survey::take(&*host, etcd.on_node())).await.flatten()
     }))
     .await;
     let mut faults = Vec::new();
@@ -42,6 +44,17 @@ pub async fn admit(env: Environment, spec: Cluster, existing: Option<Record>, se
                 hints.extend(error.help().map(|hint| hint.to_string()));
             }
         }
+    }
+    let is_known_by_name = |survey: &Survey| {
+        survey.member_of.as_ref().is_some_and(|claim| claim.split(' ').next() == Some(record.spec.name.as_str()))
+    };
+    let mut control_planes = found.iter().filter(|(index, _)| record.spec.nodes[*index].role == Role::ControlPlane);
+    if is_new_cluster && let Some((index, _)) = control_planes.find(|(_, survey)| is_known_by_name(survey)) {
+        let host = record.spec.nodes[*index].title();
+        hints.insert(
+            0,
+            format!("if that is this cluster, and its state here is lost, run `kubewright import cluster {host}`"),
+        );
     }
     if is_new_cluster
         && let Some(architecture) =

@@ -36,12 +36,12 @@ pub struct Survey {
 }
 
 impl Survey {
-    pub async fn take(host: &dyn Host) -> Result<Self> {
+    pub async fn take(host: &dyn Host, etcd_directory: &str) -> Result<Self> {
         let now = || time::OffsetDateTime::now_utc().unix_timestamp();
         // The first command also logs in, which may take long and would blur the clock's reading.
         host.run(&Command::new("true")).await?;
         let before = now();
-        let text = host.run(&Command::script("survey-host", include_str!("survey.sh"))).await?;
+        let text = host.run(&Command::script("survey-host", include_str!("survey.sh")).arg(etcd_directory)).await?;
         Ok(Self::parse(&text, before, now()))
     }
 

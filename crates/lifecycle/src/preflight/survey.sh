@@ -1,5 +1,6 @@
 #!/bin/sh
 # Prints what must be known of a host before it becomes a node, as lines of KEY VALUE. Changes nothing.
+# $1 is etcd's data directory.
 echo "time $(date +%s)"
 echo "hostname $(uname -n)"
 echo "machine-id $(cat /etc/machine-id)"
@@ -34,7 +35,7 @@ bash -c 'exec 3<>"/dev/udp/$1/9" && inode=$(readlink /proc/$$/fd/3 | tr -dc 0-9)
 
 sed 's/^/member /' /etc/kubewright/member 2>/dev/null
 for path in /etc/kubernetes/kubelet.conf /etc/kubernetes/pki/ca.crt /etc/kubernetes/manifests/*.yaml \
-    /var/lib/etcd/member /var/lib/kubelet/config.yaml /etc/rancher/k3s /var/lib/k0s; do
+    "$1/member" /var/lib/kubelet/config.yaml /etc/rancher/k3s /var/lib/k0s; do
     [ ! -e "$path" ] || echo "kubernetes $path"
 done
 # A reset empties these, so they must hold nothing of anyone else's.

@@ -3,10 +3,13 @@
 //! A field that is added needs a default, so that older records still open.
 
 mod local;
+pub(crate) mod masks;
 mod nfs;
 mod proven;
 mod registries;
 mod rollout;
+mod sealed;
+pub(crate) mod vouched;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
@@ -30,6 +33,9 @@ pub(crate) use rollout::{Goal, Target};
 #[serde(rename_all = "camelCase")]
 pub struct Record {
     pub spec: Cluster,
+    /// The patches and flags of `spec`, encrypted. While they are here, `spec` lacks them.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) sealed_settings: Option<String>,
     pub stage: Stage,
     /// A change was begun and not seen to work, so what the API says of readiness may be stale.
     #[serde(default)]
@@ -66,6 +72,12 @@ pub struct Record {
     pub(crate) former_names: BTreeSet<String>,
     #[serde(default)]
     pub(crate) revision: crate::lease::Revision,
+    /// The revision of etcd that the last restore began at.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) restored_revision: Option<u64>,
+    /// The restore that is under way has saved the data that it replaces, so a second run must not save again.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub(crate) undo_is_saved: bool,
     /// `None` for a cluster on hosts.
     pub(crate) local: Option<Local>,
     /// Tells this cluster from others of its name, on the hosts that it has claimed.
@@ -77,6 +89,9 @@ pub struct Record {
     /// Nodes that are no longer members, and whose removal is unfinished. They are still placed.
     #[serde(default)]
     pub(crate) leaving: Vec<Node>,
+    /// The names, hosts and addresses of the nodes that were removed last, so that a second `delete -n` is no error.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub(crate) removed: Vec<String>,
     #[serde(default)]
     pub(crate) lima: LimaNotes,
     /// The kubeconfig files that the cluster was merged into.
@@ -215,7 +230,9 @@ impl Record {
             ),
             Stage::Restoring => Error::failed(
                 format!("the restoring of cluster {name} is unfinished"),
-                "run `kubewright restore --from FILE` again",
+                format!(
+                    "run `kubewright restore --from FILE` again, or take it back with `kubewright restore --undo {name}`"
+                ),
             ),
             _ => Error::failed(
                 format!("the creation of cluster {name} is unfinished"),
@@ -247,6 +264,18 @@ impl Record {
 
     pub(crate) fn find_any_node(&self, name: &str) -> Result<&Node> {
         self.find_among(self.spec.nodes.iter().chain(&self.leaving).collect(), name)
+    }
+
+    pub(crate) fn has_removed(&self, name: &str) -> bool {
+        let long = format!("{}-{name}", self.spec.name.dns_label());
+        self.removed.iter().any(|own| own.eq_ignore_ascii_case(name) || own.eq_ignore_ascii_case(&long))
+    }
+
+    pub(crate) fn note_removed(&mut self, node: &Node) {
+        const MOST_KEPT: usize = 300;
+        self.removed.extend([node.name.to_string(), node.title(), self.placement(node).address.to_string()]);
+        self.removed.dedup();
+        self.removed.drain(..self.removed.len().saturating_sub(MOST_KEPT));
     }
 
     fn find_among<'a>(&self, nodes: Vec<&'a Node>, name: &str) -> Result<&'a Node> {

@@ -19,6 +19,12 @@ pub(crate) struct ServerSettings {
     patches: Vec<Patch>,
 }
 
+impl ServerSettings {
+    pub(super) fn has_free_text(&self) -> bool {
+        !self.args.is_empty() || !self.patches.is_empty()
+    }
+}
+
 impl Record {
     pub(crate) fn proven_settings(&self) -> ServerSettings {
         let (api, audit_policy) = (&self.spec.api, self.audit_policy.clone());

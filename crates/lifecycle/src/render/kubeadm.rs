@@ -167,9 +167,19 @@ fn patched_field(record: &Record, pointer: &str) -> Option<Value> {
     patches::take(&mut patched_cluster(record, &payload).document, pointer)
 }
 
-pub fn other_etcd_folder(record: &Record) -> Option<String> {
-    let folder = patched_field(record, "/etcd/local/dataDir")?;
-    folder.as_str().filter(|folder| folder.trim_end_matches('/') != "/var/lib/etcd").map(str::to_owned)
+pub(super) fn patched_etcd_directory(record: &Record) -> Option<String> {
+    let directory = patched_field(record, "/etcd/local/dataDir")?;
+    directory
+        .as_str()
+        .filter(|directory| !["", super::etcd::USUAL].contains(&directory.trim_end_matches('/')))
+        .map(str::to_owned)
+}
+
+/// Of etcd's flags that would put data outside the directory that its pod has mounted, those that patches set.
+pub fn etcd_directory_flags(record: &Record) -> Vec<&'static str> {
+    let flags = patched_field(record, "/etcd/local/extraArgs").unwrap_or_default();
+    let is_listed = |name: &str| flags.as_array().into_iter().flatten().any(|flag| flag["name"] == name);
+    ["data-dir", "wal-dir"].into_iter().filter(|name| flags.get(name).is_some() || is_listed(name)).collect()
 }
 
 pub(super) fn patched_cluster(record: &Record, payload: &Payload) -> Patched {

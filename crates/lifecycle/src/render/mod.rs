@@ -7,6 +7,7 @@ mod balancers;
 mod component;
 mod containerd;
 pub mod edits;
+pub mod etcd;
 pub mod firewall;
 pub mod ingress;
 pub mod kubeadm;

@@ -1,8 +1,11 @@
 //! Which edits of a cluster's file `apply` can carry out.
 
+use std::path::Path;
+
 use kw_spec::{Api, Cluster, Node, Plugin, Runtime};
 
-use crate::render::kubeadm::other_etcd_folder;
+use crate::render::etcd::DataDir;
+use crate::render::kubeadm::etcd_directory_flags;
 use crate::{Error, Record, Result};
 
 type Reading<'a> = &'a dyn Fn(&Cluster) -> String;
@@ -90,16 +93,40 @@ pub fn check_fixed(current: &Cluster, wanted: &Cluster) -> Result<()> {
     Ok(())
 }
 
+/// A node's data directory is what the patches say, and what is mounted there.
+pub fn check_etcd_stays(record: &Record, wanted: &Cluster) -> Result<()> {
+    let after = Record { spec: wanted.clone(), ..record.clone() };
+    let place = |record: &Record, node: &Node| {
+        let directory = DataDir::of(record, node);
+        let mounts = node.mounts.iter().filter(|mount| Path::new(directory.on_node()).starts_with(&mount.node_path));
+        let mounts: Vec<_> = mounts.map(|mount| (mount.host_path.clone(), mount.node_path.clone())).collect();
+        (directory, mounts)
+    };
+    let moves = |node: &Node| wanted.node(&node.name).is_some_and(|same| place(record, node) != place(&after, same));
+    if record.spec.control_planes().any(moves) {
+        return Err(Error::refused(
+            "etcd's `dataDir`, and what is mounted there, cannot change: its data would stay behind",
+            "put that patch or mount back as it was",
+        ));
+    }
+    Ok(())
+}
+
+/// A cluster that `had` such a flag keeps it, since its data is wherever the flag put it.
+pub fn check_etcd_flags(record: &Record, had: &[&str]) -> Result<()> {
+    let Some(flag) = etcd_directory_flags(record).into_iter().find(|flag| !had.contains(flag)) else { return Ok(()) };
+    Err(Error::usage(
+        format!(
+            "a patch sets etcd's --{flag}, which would put its data where it is lost with the pod, and cannot be restored"
+        ),
+        "set `etcd.local.dataDir` instead",
+    ))
+}
+
 pub fn check_change(record: &Record, wanted: &Cluster) -> Result<()> {
     let (current, name) = (&record.spec, &record.spec.name);
     check_fixed(current, wanted)?;
-    let folder = |spec: &Cluster| other_etcd_folder(&Record { spec: spec.clone(), ..record.clone() });
-    if folder(current) != folder(wanted) {
-        return Err(Error::refused(
-            "etcd's `dataDir` cannot change: its data would stay behind",
-            "put that patch back as it was",
-        ));
-    }
+    check_etcd_stays(record, wanted)?;
     // One that could never be fetched has left nothing behind.
     let (first, second) = (current.network.plugin, wanted.network.plugin);
     if first != second && (first == Plugin::Builtin || record.overlay.is_some()) {

@@ -21,7 +21,10 @@ pub fn account_for_losses(record: &mut Record, inventory: &Inventory) -> Result<
                 "the engine no longer has volume {}, and with it cluster {name} has lost etcd and all its objects",
                 lost_etcd.join(", ")
             ),
-            format!("run `kubewright delete cluster {name}`, and create it again; a shared folder keeps its files"),
+            format!(
+                "with a backup, run `kubewright restore --from FILE`. Without one, run `kubewright delete cluster {name}`, and \
+                 create it again; a shared folder keeps its files"
+            ),
         ));
     }
 

@@ -21,7 +21,9 @@ use crate::record::{Local, Placement, Registries};
 use crate::render::machines;
 use crate::{Error, Record, Result, Stage};
 
-pub use changes::{carry_over, check_change, check_fixed, keep_names, with_left_out};
+pub use changes::{
+    carry_over, check_change, check_etcd_flags, check_etcd_stays, check_fixed, keep_names, with_left_out,
+};
 pub use engine::{check_host, host_folders};
 pub use exports::{claim_classes, own_name as export_host, place as place_exports};
 pub use losses::account_for_losses;
@@ -76,6 +78,7 @@ impl Record {
             overlay: None,
             ingress: None,
             spec,
+            sealed_settings: None,
             stage: Stage::Creating,
             unverified: false,
             created: time::OffsetDateTime::now_utc().truncate_to_second(),
@@ -87,10 +90,13 @@ impl Record {
             proven: None,
             former_names: BTreeSet::new(),
             revision: Default::default(),
+            restored_revision: None,
+            undo_is_saved: false,
             local,
             id: crate::pki::random_word(),
             host_keys: BTreeMap::new(),
             leaving: Vec::new(),
+            removed: Vec::new(),
             lima: Default::default(),
             kubeconfigs: BTreeSet::new(),
             exported_server: None,

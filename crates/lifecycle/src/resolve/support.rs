@@ -3,6 +3,7 @@
 use kw_packages::{Store, Upstream};
 use kw_spec::{Cluster, Plugin, Runtime, Source};
 
+use crate::render::etcd::{self, DataDir};
 use crate::render::node::proxy_config;
 use crate::{Error, Record, Result, Stage};
 
@@ -51,8 +52,9 @@ pub fn notices(record: &Record) -> Vec<String> {
         ));
     }
     if record.stage == Stage::Creating {
-        notices.extend(crate::render::kubeadm::other_etcd_folder(record).map(|folder| {
-            format!("a patch puts etcd's data in {folder}, where it may not outlast a restart, and cannot be restored")
+        notices.extend(spec.control_planes().find_map(|node| {
+            let directory = DataDir::of(record, node).redirected()?.to_owned();
+            Some(format!("etcd's dataDir {directory} would not outlast a restart, so it leads to {}", etcd::USUAL))
         }));
         if spec.nodes.iter().any(|node| crate::render::registration::awaits_a_cloud(record, node)) {
             notices.push("with `cloud-provider: external`, nodes take no workloads until a cloud controller has taken their taint off".to_owned());

@@ -5,13 +5,15 @@ use std::path::Path;
 use futures::future::join_all;
 use kw_host::Command;
 use kw_spec::Node;
+use kw_state::backup::Seal;
 use serde_json::Value;
 
 use super::etcd;
 use crate::backup::Contents;
 use crate::lease::CARRIED_RECORD;
 use crate::observe::customs::Customs;
-use crate::{Context, Error, Record, Result};
+use crate::record::vouched::Vouched;
+use crate::{Backup, Context, Error, Record, Result};
 
 /// etcd appends a digest, which its client checks before it keeps the file.
 const SNAPSHOT: &str = r#"set -eu; umask 077; mkdir -p /var/lib/kubewright; file=/var/lib/kubewright/.snapshot.$$
@@ -19,28 +21,45 @@ const SNAPSHOT: &str = r#"set -eu; umask 077; mkdir -p /var/lib/kubewright; file
 
 pub async fn write(context: &Context, to: &Path, warn: impl Fn(String)) -> Result<()> {
     let node = &freshest_member(context, warn).await?;
+    let snapshot =
+        draw(context, node, &Command::script("take-snapshot", SNAPSHOT).args(etcd::client(context, node)?)).await?;
+    let contents = contents(context, newest_record(context, node).await?, Customs::gather(context, node).await?)?;
+    seal(context, Backup { contents, snapshot }, to, context.seal.clone()).await.map(drop)
+}
+
+/// What a command prints, in a file that has no name.
+pub(super) async fn draw(context: &Context, node: &Node, command: &Command) -> Result<std::fs::File> {
     let file = tempfile::tempfile().map_err(kw_state::Error::io("create a file in", &std::env::temp_dir()))?;
     let mut file = tokio::fs::File::from_std(file);
-    context
-        .host(node)
-        .draw(&Command::script("take-snapshot", SNAPSHOT).args(etcd::client(context, node)?), &mut file)
-        .await?;
-    let mut snapshot = file.into_std().await;
+    context.host(node).draw(command, &mut file).await?;
+    Ok(file.into_std().await)
+}
 
-    // Another machine may have changed the cluster since this one last did.
+/// Another machine may have changed the cluster since this one last did.
+async fn newest_record(context: &Context, node: &Node) -> Result<Record> {
     let (own, carried) = (context.record().portable(), context.host(node).read(CARRIED_RECORD).await?);
     let carried = carried.and_then(|bytes| kw_state::decode::<Record>(Path::new(CARRIED_RECORD), &bytes).ok());
-    let contents = Contents {
-        taken: time::OffsetDateTime::now_utc(),
-        record: carried
-            .filter(|carried| carried.id == own.id && carried.revision.number > own.revision.number)
-            .unwrap_or(own),
-        secrets: context.secrets()?.as_ref().clone().with_passwords_of(None),
-        customs: Customs::gather(context, node).await?,
+    let Some(mut newer) =
+        carried.filter(|carried| carried.id == own.id && carried.revision.number > own.revision.number)
+    else {
+        return Ok(own);
     };
-    let (home, to, seal) = (context.env.home.clone(), to.to_owned(), context.seal.clone());
-    let written =
-        tokio::task::spawn_blocking(move || kw_state::backup::write(&home, &to, &seal, &contents, &mut snapshot));
+    newer.unseal(|| context.secrets())?;
+    // A restore acts on what a backup says, so it must say nothing of this machine that only a node vouches for.
+    Vouched::by_record(&own).confine(&mut newer)?;
+    Ok(newer)
+}
+
+pub(super) fn contents(context: &Context, record: Record, customs: Customs) -> Result<Contents> {
+    let secrets = context.secrets()?.as_ref().clone().with_passwords_of(None);
+    Ok(Contents { taken: time::OffsetDateTime::now_utc(), record, secrets, customs })
+}
+
+pub(super) async fn seal(context: &Context, mut backup: Backup, to: &Path, seal: Seal) -> Result<Backup> {
+    let (home, to) = (context.env.home.clone(), to.to_owned());
+    let written = tokio::task::spawn_blocking(move || {
+        kw_state::backup::write(&home, &to, &seal, &backup.contents, &mut backup.snapshot).map(|()| backup)
+    });
     Ok(written.await.unwrap_or_else(|error| std::panic::resume_unwind(error.into_panic()))?)
 }
 
@@ -51,7 +70,9 @@ async fn freshest_member(context: &Context, warn: impl Fn(String)) -> Result<Nod
     let (answered, failed): (Vec<_>, Vec<_>) = join_all(members.into_iter().map(async |node| {
         let command =
             Command::new("env").args(etcd::client(context, &node)?).args(["--write-out=json", "endpoint", "status"]);
-        let said: Value = serde_json::from_str(&context.host(&node).run(&command).await?).unwrap_or_default();
+        let said: Value = serde_json::from_str(&context.host(&node).run(&command).await?).map_err(|error| {
+            Error::Api { action: format!("read etcd's status on {}", node.name), said: error.to_string() }
+        })?;
         let [index, leader] = ["raftIndex", "leader"].map(|field| said[0]["Status"][field].as_u64().unwrap_or(0));
         Ok((leader != 0, index, node))
     }))

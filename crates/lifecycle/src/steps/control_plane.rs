@@ -42,6 +42,10 @@ pub async fn stop(site: &Site<'_>) -> Result<()> {
 
 pub async fn restart(site: &Site<'_>) -> Result<()> {
     let stopped = stop(site).await;
+    start(site).await.and(stopped)
+}
+
+pub async fn start(site: &Site<'_>) -> Result<()> {
     site.host.run(&Command::new("systemctl").args(["start", "kubelet.service"])).await?;
-    stopped
+    Ok(())
 }

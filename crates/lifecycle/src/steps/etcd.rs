@@ -5,17 +5,17 @@ use std::time::Duration;
 use kw_host::Command;
 use kw_spec::Node;
 use serde::Deserialize;
+use serde_json::Value;
 
-use super::{Site, static_pods};
+use super::{Site, etcd_data, static_pods};
 use crate::error::with_causes;
 use crate::observe::manifests::Manifests;
+use crate::render::etcd::DataDir;
 use crate::render::{edits, kubeadm};
 use crate::{Context, Error, Result, Stage};
 
 async fn has_data(site: &Site<'_>) -> Result<bool> {
-    let folder = kubeadm::other_etcd_folder(&site.record).unwrap_or_else(|| "/var/lib/etcd".to_owned());
-    let test = Command::new("test").args(["-e", &format!("{folder}/member/snap/db")]);
-    Ok(site.host.output(&test, &mut tokio::io::empty()).await?.status == 0)
+    etcd_data::is_in(site, DataDir::of(&site.record, &site.node).on_node()).await
 }
 
 #[derive(Debug, Clone, Deserialize)]
@@ -35,13 +35,15 @@ pub struct Member {
 pub async fn write(site: &Site<'_>, warn: impl Fn(String)) -> Result<()> {
     let view = site.view()?;
     let component = view.etcd();
+    etcd_data::move_to_disk(site).await?;
     if !site.needs(&component) {
         return Ok(());
     }
     if site.record.stage != Stage::Creating && !has_data(site).await? {
+        let directory = DataDir::of(&site.record, &site.node);
         return Err(Error::refused(
-            format!("{} has no etcd data in /var/lib/etcd, and would start an empty cluster", site.node.name),
-            "put the data back, or delete the node and add it again",
+            format!("{} has no etcd data in {}, and would start an empty cluster", site.node.name, directory.on_node()),
+            "put the data back, restore a backup, or delete the node and add it again",
         ));
     }
     let founders = site.record.spec.control_planes().filter(|node| site.record.founds(node));
@@ -54,7 +56,9 @@ pub async fn write(site: &Site<'_>, warn: impl Fn(String)) -> Result<()> {
 /// `flags` then count as edits, and so stay when the manifest is made again.
 async fn write_manifest(site: &Site<'_>, flags: &[(&str, &str)], warn: impl Fn(String)) -> Result<()> {
     let view = site.view()?;
-    let found = Manifests::read(&*site.host, &kubeadm::phase(view.payload, &["etcd", "local"])).await?;
+    let mut found = Manifests::read(&*site.host, &kubeadm::phase(view.payload, &["etcd", "local"])).await?;
+    let directory = DataDir::of(&site.record, &site.node);
+    found.new.values_mut().try_for_each(|manifest| etcd_data::redirect(&directory, manifest))?;
     let mut wanted = static_pods::merged(&found, &site.inheritance().await?, site, warn)?;
     for (name, text) in &mut wanted {
         static_pods::edit(name, text, |pod| flags.iter().for_each(|(flag, value)| edits::set_flag(pod, flag, value)))?;
@@ -104,6 +108,32 @@ pub async fn leave(context: &Context, node: &Node) -> Result<()> {
     }
     // If it was the leader, the others are now choosing a new one.
     super::readiness::control_plane(context, &etcd.through).await
+}
+
+/// A member's revision, from etcd while that runs and otherwise from its database. `None` if neither can be read.
+pub async fn revision(site: &Site<'_>) -> Result<Option<u64>> {
+    let status = ["--write-out=json", "--command-timeout=5s", "--dial-timeout=1s", "endpoint", "status"];
+    let live = Command::new("env").args(client(site.context, &site.node)?).args(status);
+    let live = site.host.output(&live, &mut tokio::io::empty()).await?;
+    let live: Value = serde_json::from_slice(&live.stdout).unwrap_or_default();
+    match live[0]["Status"]["header"]["revision"].as_u64() {
+        Some(revision) => Ok(Some(revision)),
+        None => stored_revision(site).await,
+    }
+}
+
+/// The last revision in a member's database, which a member that runs keeps locked.
+pub async fn stored_revision(site: &Site<'_>) -> Result<Option<u64>> {
+    const STATUS: &str =
+        r#"[ ! -e "$2" ] || timeout 60 flock --nonblock --shared "$2" "$1" snapshot status "$2" --write-out=json"#;
+    let command =
+        Command::script("read-revision", STATUS).args([site.view()?.payload.program("etcdutl"), database(site)]);
+    let said = site.host.output(&command, &mut tokio::io::empty()).await?;
+    Ok(serde_json::from_slice::<Value>(&said.stdout).unwrap_or_default()["revision"].as_u64())
+}
+
+pub fn database(site: &Site<'_>) -> String {
+    format!("{}/member/snap/db", DataDir::of(&site.record, &site.node).on_node())
 }
 
 pub fn peer_url(context: &Context, node: &Node) -> String {

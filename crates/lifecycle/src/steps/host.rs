@@ -5,6 +5,8 @@ use kw_packages::{Architecture, Store};
 use kw_spec::Node;
 
 use super::Site;
+use crate::plan::Reset;
+use crate::render::etcd::DataDir;
 use crate::{Context, Error, Result};
 
 /// The claim comes before any other change, so that a reset knows that the host is ours to reset.
@@ -46,13 +48,17 @@ impl Site<'_> {
     }
 }
 
-pub async fn reset(context: &Context, node: &Node, delete_data: bool) -> Result<()> {
+pub async fn reset(context: &Context, node: &Node, how: Reset) -> Result<()> {
     let record = context.record();
     let command = Command::script("reset-host", include_str!("reset.sh"))
         .arg(record.membership())
         .args([record.spec.network.pod_subnet, record.spec.network.service_subnet])
-        .arg(if delete_data { "delete-data" } else { "keep-data" })
-        .args(context.restoring.as_ref().map(|_| "keep-etcd"));
+        .arg(match how {
+            Reset::ToRejoin => "rejoin",
+            Reset::KeepingVolumes => "keep-data",
+            Reset::WithVolumes => "delete-data",
+        })
+        .arg(DataDir::of(&record, node).on_node());
     match context.host(node).run(&command).await {
         Err(dead @ kw_host::Error::Unreachable { .. }) => {
             let hint = format!(

@@ -4,6 +4,7 @@ use kw_host::{Command, File};
 use kw_spec::{Node, Role};
 
 use super::{Site, control_plane};
+use crate::backup::Progress;
 use crate::render::node::KUBELET_CERTIFICATE;
 use crate::render::{Change, kubeadm};
 use crate::{Context, Result};
@@ -13,6 +14,9 @@ const FIRST_CERTIFICATE: &str = "/var/lib/kubelet/pki/kubelet-client-first.pem";
 pub async fn start(site: &Site<'_>) -> Result<()> {
     let view = site.view()?;
     let component = view.kubelet();
+    if let Some(restoring) = site.context.restoring.as_ref().filter(|_| site.node.role == Role::ControlPlane) {
+        restoring.advance(Progress::Started);
+    }
     match component.change(&site.facts) {
         Change::None => return Ok(()),
         Change::Start => return site.activate(&[&component]).await,
@@ -41,12 +45,13 @@ pub async fn start(site: &Site<'_>) -> Result<()> {
 
 /// A kubelet renews its own certificate, but not once that has expired, nor ever the one that it serves.
 pub async fn renew(context: &Context, node: &Node) -> Result<()> {
-    let own = context.certificates_on(node).await?.into_iter().find(|found| found.name == "kubelet-client");
+    let own =
+        context.certificates_on(node).await?.certificates.into_iter().find(|found| found.name == "kubelet-client");
     let asked_for = node.role == Role::ControlPlane && context.restoring.is_none();
     if !asked_for && own.is_some_and(|own| !own.is_due()) {
         return Ok(());
     }
-    const RENEW: &str = r#"set -eu; umask 077; cat >"$1.new"; grep -q 'END PRIVATE KEY' "$1.new"; mv "$1.new" "$1"
+    const RENEW: &str = r#"set -eu; umask 077; mkdir -p "${1%/*}"; cat >"$1.new"; grep -q 'END PRIVATE KEY' "$1.new"; mv "$1.new" "$1"
         rm -f /var/lib/kubelet/pki/kubelet.crt /var/lib/kubelet/pki/kubelet.key; ln -sfn "$1" "$2"; systemctl restart kubelet.service"#;
     let credential = context.secrets()?.kubelet(&node.name)?;
     let command = Command::script("renew-kubelet", RENEW).args([FIRST_CERTIFICATE, KUBELET_CERTIFICATE]);

@@ -8,6 +8,7 @@ mod configure;
 mod control_plane;
 mod drain;
 mod etcd;
+mod etcd_data;
 mod exports;
 mod firewall;
 mod host;
@@ -20,6 +21,7 @@ mod packages;
 mod readiness;
 mod register;
 mod registry;
+mod repair;
 mod restore;
 mod rollout;
 mod static_pods;
@@ -65,7 +67,7 @@ impl<'a> Site<'a> {
     /// What the operator has added to the control planes, for one that has none of it yet.
     async fn inheritance(&self) -> Result<Customs> {
         match (&self.context.restoring, self.context.serving()) {
-            (Some(backup), _) => Ok(backup.contents.customs.clone()),
+            (Some(restoring), _) => Ok(restoring.backup.contents.customs.clone()),
             (None, Ok(other)) if other.name != self.node.name && !self.record.placement(&self.node).joined => {
                 Customs::gather(self.context, &other).await
             }
@@ -127,13 +129,21 @@ pub async fn run(context: &Context, step: &Step, reporter: &Reporter) -> Result<
         Action::RenderProxy => configure::proxy(&site().await?).await,
         Action::UpdatePackages { will_reboot } => update::packages(context, node(), *will_reboot, warn).await,
         Action::Reboot => update::reboot(context, node()).await,
-        Action::SetEtcdAside => restore::set_aside(&site().await?).await,
-        Action::RestoreEtcd => restore::etcd(&site().await?).await,
+        Action::RepairFiles => repair::files(&site().await?).await,
+        Action::RestoreWorkload(gap) => repair::workload(context, gap).await,
+        Action::RestoreAdminAccess => repair::admin_access(context).await,
+        Action::MoveEtcdData => etcd_data::move_to_disk(&site().await?).await,
+        Action::ChooseRevision => restore::choose_revision(context).await,
+        Action::StageSnapshot => restore::stage(&site().await?).await,
+        Action::StopControlPlane => restore::stop(&site().await?).await,
+        Action::SaveForUndo => restore::save_for_undo(context, warn).await,
+        Action::RestoreEtcd => restore::swap(&site().await?).await,
+        Action::PutEtcdBack => restore::put_back(&site().await?).await,
         Action::ReconcileNodes => restore::reconcile_nodes(context, warn).await,
         Action::Drain(how) => drain::run(context, node(), *how).await,
         Action::Depart => context.serving().and_then(|heir| context.amend(|record| record.depart(node(), &heir))),
         Action::LeaveEtcd => etcd::leave(context, node()).await,
-        Action::ResetHost { delete_data } => host::reset(context, node(), *delete_data).await,
+        Action::ResetHost(how) => host::reset(context, node(), *how).await,
         Action::UnregisterNode => register::remove(context, node()).await,
         Action::ForgetNode => register::forget(context, node()),
         Action::Configure => configure::run(&site().await?, warn).await,
@@ -146,7 +156,9 @@ pub async fn run(context: &Context, step: &Step, reporter: &Reporter) -> Result<
         Action::AwaitApi => readiness::api(context).await,
         Action::AwaitControlPlane => readiness::control_plane(context, node()).await,
         Action::RegisterNode => register::run(context, node()).await,
-        Action::Kubeadm(phase) => addons::kubeadm(context, *phase).await,
+        Action::Kubeadm(phase) => {
+            addons::once(context, phase.mark(&record, record.payload()?), repair::kubeadm_phase(context, *phase)).await
+        }
         Action::ApplyAddons => addons::apply(context).await,
         Action::InstallOverlay => overlay::install(context).await,
         Action::InstallRegistry => registry::install(context).await,

@@ -33,7 +33,7 @@ pub async fn remove(context: &Context, node: &Node) -> Result<()> {
         if has_code(&answer, 404) { Ok(()) } else { answer.doing(format!("delete {what}")) }
     };
     let (client, volumes) = (context.api()?, Api::<PersistentVolume>::all(context.api()?));
-    for volume in observe::volumes_on(&client, node).await? {
+    for volume in observe::all_volumes(&client).await?.iter().filter(|volume| observe::is_pinned_to(volume, node)) {
         let name = volume.name_any();
         let release =
             Patch::Strategic(json!({ "metadata": { "$deleteFromPrimitiveList/finalizers": ["kubewright/reclaim"] } }));
@@ -51,6 +51,7 @@ pub fn forget(context: &Context, node: &Node) -> Result<()> {
     let own_keys = format!("{}:", node.title());
     context.keyring.host_keys.lock().expect("never held across a panic").retain(|name, _| !name.starts_with(&own_keys));
     context.amend(|record| {
+        record.note_removed(node);
         record.leaving.retain(|leaving| leaving.name != node.name);
         record.nodes.remove(&node.name);
         record.nfs.servers.retain(|host, _| host.as_str() != node.name.as_str());

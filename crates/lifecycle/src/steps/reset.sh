@@ -1,7 +1,7 @@
 #!/bin/sh
 # Undoes what kubewright did to a host, and only that. It can be run again from any point.
-# $1 is the cluster's claim, $2 and $3 its pod and service subnets, and $4 keep-data or delete-data.
-# With a $5, as in a restore, etcd's data and the keys are set aside.
+# $1 is the cluster's claim, $2 and $3 its pod and service subnets, and $4 keep-data, delete-data or rejoin.
+# $5 is etcd's data directory. With rejoin in $4, etcd's data and the keys are set aside.
 set -eu
 claim=/etc/kubewright/member
 [ "$(cat "$claim" 2>/dev/null)" = "$1" ] || exit 0
@@ -35,7 +35,7 @@ stop_everything() {
     systemctl stop kubepods.slice 2>/dev/null || true
     # The containers' shims outlive containerd by design, so they go first.
     [ -z "$containerd" ] || systemctl kill --signal KILL containerd.service 2>/dev/null || true
-    for unit in kubelet $containerd $crio kubewright-api-proxy kubewright-dns-relay kubewright-statd kubewright-network kubewright-kernel kubewright-firewall; do
+    for unit in kubelet $containerd $crio kubewright-api-proxy kubewright-dns-relay kubewright-etcd-link kubewright-statd kubewright-network kubewright-kernel kubewright-firewall; do
         systemctl disable --quiet --now "$unit.service" 2>/dev/null || systemctl stop "$unit.service" 2>/dev/null || true
     done
 }
@@ -51,7 +51,7 @@ for folder in /var/lib/kubelet ${containerd:+/run/containerd /var/lib/containerd
     done
 done
 
-doomed='/var/lib/kubelet /var/lib/etcd/member /etc/kubernetes/manifests
+doomed='/var/lib/kubelet /etc/kubernetes/manifests
     /etc/kubernetes/pki /var/log/pods /var/log/containers /opt/kubewright /run/containers/kubewright /var/lib/containers/kubewright
     /var/lib/kubewright/addresses /var/lib/kubewright/packed-images /var/lib/kubewright/policy /var/lib/kubewright/statd'
 # What another project's pod network has left. Our own has only the one file.
@@ -64,8 +64,8 @@ if [ -d /etc/kubewright/crio ] && { [ -n "$crio" ] || ! systemctl cat crio.servi
     [ -e /var/lib/containers/storage ] || doomed="$doomed /var/lib/containers/cache"
     rmdir /etc/crio/auth /etc/crio/policies /etc/crio 2>/dev/null || true
 fi
-[ "$4" = keep-data ] || doomed="$doomed /var/lib/kubewright/volumes /var/lib/kubewright/registry $(echo /var/lib/etcd/before-restore-*)"
-for folder in $doomed; do
+[ "$4" != delete-data ] || doomed="$doomed /var/lib/kubewright/volumes /var/lib/kubewright/registry"
+for folder in $doomed "$5/member" "$5"/before-restore-*; do
     mounted=$(mounts_under "$folder")
     if [ -n "$mounted" ]; then
         printf 'nothing was erased, because this is still mounted; unmount it:\n%s\n' "$mounted" >&2
@@ -73,11 +73,20 @@ for folder in $doomed; do
     fi
 done
 
-if [ -n "${5-}" ] && [ -d /var/lib/etcd/member ]; then
-    aside=$(mktemp -d "/var/lib/etcd/before-restore-$(date -u +%Y%m%dT%H%M%SZ).XXX")
-    cp -a /etc/kubernetes/pki/ "$aside/pki"
-    mv /var/lib/etcd/member "$aside"
-fi
+case $4 in
+    rejoin)
+        if [ -d "$5/member" ]; then
+            aside=$(mktemp -d "$5/before-restore-$(date -u +%Y%m%dT%H%M%SZ).XXX")
+            [ ! -d /etc/kubernetes/pki ] || cp -a /etc/kubernetes/pki/ "$aside/pki"
+            mv "$5/member" "$aside"
+        fi
+        ;;
+    # A host that leaves keeps no key of the cluster's.
+    keep-data) rm -rf --one-file-system "$5"/before-restore-*/pki "$5"/before-restore-*/*.conf ;;
+    delete-data) rm -rf --one-file-system "$5"/before-restore-* ;;
+esac
+link=$(cat /etc/kubewright/etcd-link 2>/dev/null) || true
+[ ! -L "$link" ] || rm -- "$link"
 
 [ ! -e /etc/kubewright/firewall.conf ] || sh /etc/kubewright/firewall.sh undo
 if [ -n "${programs-}" ]; then
@@ -127,12 +136,12 @@ rm -f ${crio:+/etc/systemd/system/crio.service} /etc/systemd/system/kubewright-*
     /etc/cni/net.d/10-kubewright.conflist /etc/sysctl.d/99-kubewright.conf /run/netns/cni-* \
     /run/kubewright-lock /etc/kubernetes/kubeadm.yaml /etc/kubernetes/admin.conf /etc/kubernetes/super-admin.conf /etc/kubernetes/kubelet.conf \
     /etc/kubernetes/controller-manager.conf /etc/kubernetes/scheduler.conf
-for folder in $doomed /run/kubewright /var/lib/cni/results; do
+for folder in $doomed "$5/member" "$5/.restoring" /run/kubewright /var/lib/cni/results; do
     # A folder that is itself a disk is emptied, and stays.
     [ ! -d "$folder" ] || find -H "$folder" -xdev -mindepth 1 ! -name lost+found -delete
 done
 # shellcheck disable=SC2086 # one folder a word
-rmdir $doomed /run/kubewright /var/lib/cni/results /var/lib/cni /var/lib/etcd /var/lib/kubewright/volumes /var/lib/kubewright \
+rmdir $doomed "$5/member" "$5/.restoring" /run/kubewright /var/lib/cni/results /var/lib/cni /var/lib/etcd /var/lib/kubewright/volumes /var/lib/kubewright \
     /var/lib/containers /etc/kubernetes/audit /etc/kubernetes /etc/containerd/certs.d/* /etc/containerd/certs.d /etc/containerd /etc/cni/net.d /etc/cni /opt/cni/bin \
     /etc/containers/certs.d/* /etc/containers/certs.d /etc/containers/registries.conf.d /etc/containers \
     /etc/ssl/certs /etc/ssl /opt/cni /opt/containerd/bin /opt/containerd/lib /opt/containerd /root/.kube 2>/dev/null || true

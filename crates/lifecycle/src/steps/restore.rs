@@ -1,38 +1,124 @@
 //! Putting a backup's data in place of a cluster's own.
 
+use futures::future::try_join_all;
 use k8s_openapi::api::core::v1::{Node as NodeObject, Pod};
 use kube::api::{DeleteParams, ListParams};
 use kube::{Api, ResourceExt};
 use kw_host::Command;
+use kw_state::backup::Seal;
+use kw_state::snapshot;
 
-use super::{Site, control_plane, etcd};
+use super::{Site, backup, control_plane, etcd};
 use crate::api::{Answer, has_code};
-use crate::{Context, Result, Stage};
+use crate::backup::{Progress, Restoring};
+use crate::observe::customs::Customs;
+use crate::render::etcd::DataDir;
+use crate::{Backup, Context, Record, Result, Stage};
 
-pub async fn set_aside(site: &Site<'_>) -> Result<()> {
-    control_plane::stop(site).await?;
-    site.host.run(&Command::script("set-etcd-aside", include_str!("set-aside.sh"))).await?;
-    Ok(())
+/// More revisions than a cluster can use between being asked for its revision and being stopped.
+const MARGIN: u64 = 1_000_000_000;
+
+fn restoring(context: &Context) -> &Restoring {
+    context.restoring.as_ref().expect("only a restore has this step")
+}
+
+fn script(site: &Site<'_>, verb: &str) -> Command {
+    let directory = DataDir::of(&site.record, &site.node);
+    Command::script("restore-etcd", include_str!("restore-etcd.sh")).args([
+        verb,
+        directory.on_node(),
+        &site.context.lease.command_id,
+    ])
+}
+
+async fn members(context: &Context) -> Result<Vec<Site<'_>>> {
+    try_join_all(context.record().spec.control_planes().map(|node| Site::open(context, node))).await
+}
+
+/// A client that has seen a revision ignores all events up to it, so none may be used twice.
+///
+/// etcd makes fewer than a million a second, so the time in microseconds is past every revision of every earlier restore,
+/// even with the control planes and the record all lost. What the members and the record know covers a wrong clock.
+fn unused_revision(now: time::OffsetDateTime, known: impl Iterator<Item = u64>) -> u64 {
+    let by_the_clock = u64::try_from(now.unix_timestamp_nanos() / 1000).unwrap_or_default();
+    known.map(|revision| revision.saturating_add(MARGIN)).fold(by_the_clock, u64::max)
+}
+
+pub async fn choose_revision(context: &Context) -> Result<()> {
+    let seen = try_join_all(members(context).await?.iter().map(etcd::revision)).await?;
+    let known = seen.into_iter().flatten().chain(context.record().restored_revision);
+    let revision = unused_revision(time::OffsetDateTime::now_utc(), known);
+    context.amend(|record| record.restored_revision = Some(revision))
 }
 
 /// Every member gets the same snapshot, and the same list of members.
-pub async fn etcd(site: &Site<'_>) -> Result<()> {
+pub async fn stage(site: &Site<'_>) -> Result<()> {
     let context = site.context;
-    let backup = context.restoring.as_ref().expect("only a restore has this step");
     let members: Vec<_> = site
         .record
         .spec
         .control_planes()
         .map(|node| format!("{}={}", node.name, etcd::peer_url(context, node)))
         .collect();
-    let command = Command::script("restore-etcd", include_str!("restore-etcd.sh"))
+    let command = script(site, "stage")
+        .arg(site.record.restored_revision.expect("the plan chooses the revision first"))
         .arg(site.view()?.payload.program("etcdutl"))
         .args(["--name", site.node.name.as_str(), "--initial-cluster", &members.join(",")])
         .args(["--initial-advertise-peer-urls", &etcd::peer_url(context, &site.node)])
         // A member from before that comes back is then another cluster's, and is turned away.
         .args(["--initial-cluster-token", &context.lease.command_id]);
-    site.host.feed(&command, &mut backup.snapshot()).await?;
-    context.forget_facts(&site.node);
+    site.host.feed(&command, &mut restoring(context).backup.snapshot()).await?;
+    Ok(())
+}
+
+pub async fn stop(site: &Site<'_>) -> Result<()> {
+    restoring(site.context).advance(Progress::Stopped);
+    control_plane::stop(site).await
+}
+
+/// Makes a backup of the stopped member that has the newest data.
+pub async fn save_for_undo(context: &Context, warn: impl Fn(String)) -> Result<()> {
+    let (record, restoring) = (context.record(), restoring(context));
+    if record.undo_is_saved && !restoring.is_undo {
+        return Ok(());
+    }
+    let members = members(context).await?;
+    let revisions = try_join_all(members.iter().map(etcd::stored_revision)).await?;
+    let newest = members.iter().zip(revisions).filter_map(|(site, revision)| Some((revision?, site)));
+    let Some((_, site)) = newest.max_by_key(|(revision, _)| *revision) else {
+        if members.iter().any(|site| record.placement(&site.node).joined) {
+            warn(
+                "no member of etcd has data that can be read, so `restore --undo` has nothing to go back to".to_owned(),
+            );
+        }
+        let writer = context.writer.as_ref().filter(|_| !restoring.is_undo);
+        return Ok(writer.map_or(Ok(()), |writer| writer.remove_undo_backup())?);
+    };
+
+    let snapshot = backup::draw(context, &site.node, &Command::new("cat").args(["--", &etcd::database(site)])).await?;
+    snapshot::append_digest(&snapshot).map_err(kw_state::Error::io("write a file in", &std::env::temp_dir()))?;
+    // Manifests that cannot be read may be the very reason for the restore.
+    let customs =
+        Customs::gather(context, &site.node).await.unwrap_or_else(|_| restoring.backup.contents.customs.clone());
+    let contents = backup::contents(context, Record { stage: Stage::Created, ..record.portable() }, customs)?;
+    let mut saved = Backup { contents, snapshot };
+    if !restoring.is_undo {
+        let path = context.env.home.cluster(&record.spec.name).undo_backup();
+        saved = backup::seal(context, saved, &path, Seal::OwnKey).await?;
+        context.amend(|record| record.undo_is_saved = true)?;
+    }
+    restoring.replaced.get_or_init(|| saved.into());
+    Ok(())
+}
+
+pub async fn swap(site: &Site<'_>) -> Result<()> {
+    site.host.run(&script(site, "swap")).await?;
+    site.context.forget_facts(&site.node);
+    Ok(())
+}
+
+pub async fn put_back(site: &Site<'_>) -> Result<()> {
+    site.host.run(&script(site, "back")).await?;
     Ok(())
 }
 
@@ -71,5 +157,20 @@ pub async fn reconcile_nodes(context: &Context, warn: impl Fn(String)) -> Result
         }
     }
     // What is left, `start` can finish, and a node that stands in the way can be deleted.
-    context.amend(|record| record.stage = Stage::Created)
+    context.amend(|record| (record.stage, record.undo_is_saved) = (Stage::Created, false))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_revision_is_past_all_earlier_ones_by_the_clock_alone_or_despite_it() {
+        let (then, second) = (time::OffsetDateTime::UNIX_EPOCH + time::Duration::days(20_000), time::Duration::SECOND);
+        let first = unused_revision(then, [5000].into_iter());
+        assert!(unused_revision(then + second, [].into_iter()) >= first + 1_000_000);
+        assert!(unused_revision(then - 86_400 * second, [first + 7].into_iter()) > first + 7);
+        // JSON's readers hold it exactly.
+        assert!(first < 1 << 53);
+    }
 }

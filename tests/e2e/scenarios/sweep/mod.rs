@@ -109,7 +109,7 @@ impl Life {
             Deed::RemoveControlPlane => removal(self.control_planes - 1, format!("cp{}", self.control_planes)),
             Deed::Renew => "renew cert".to_owned(),
             Deed::Restore => {
-                self.cluster.kubewright("backup --to backup").ok().map(|_| "restore --from backup".to_owned())?
+                self.cluster.kubewright("backup --to backup").ok().map(|_| "restore --from backup --yes".to_owned())?
             }
             Deed::Upgrade => "upgrade apply -v 1.34.3".to_owned(),
         };

@@ -1,0 +1,42 @@
+//! What the nodes that a plan reaches have to lose.
+
+use std::path::Path;
+
+use futures::future::try_join_all;
+
+use super::volumes::Volumes;
+use crate::plan::losses::{Contents, Reach};
+use crate::render::machines::container_name;
+use crate::{Context, Result};
+
+/// What a node writes outside its volume, and writes again at each boot.
+const OURS: &str = "/.dockerenv /dev /etc/.updated /etc/hostname /etc/hosts /etc/machine-id /etc/mtab /etc/resolv.conf /etc/systemd/system \
+    /opt/containerd /opt/kubewright /proc /root/.bash_history /root/.kube/cache /root/.kube/config /run /sys /tmp /usr/libexec/kubernetes \
+    /usr/lib/modules /usr/local/bin/ctr /usr/local/bin/etcdctl /usr/local/bin/kubeadm /usr/local/bin/kubectl";
+
+/// While the API is down no volume is known, and its files count as any others.
+pub async fn contents(context: &Context, reach: &Reach<'_>) -> Result<Contents> {
+    let (record, mut contents) = (context.record(), Contents::default());
+    if !reach.containers.is_empty() {
+        let machines = super::inventory(context).await?.machines;
+        let is_node = |name: &&&str| machines.get(**name).is_some_and(|found| !found.fingerprint.is_empty());
+        for &name in reach.containers.iter().filter(is_node) {
+            let mut files = context.provider().changed_files(name).await?;
+            files.retain(|path| {
+                OURS.split_whitespace().all(|own| !path.starts_with(own) && !Path::new(own).starts_with(path))
+            });
+            contents.files.insert(name.to_owned(), files);
+        }
+    }
+    if let (false, Ok(client)) = (reach.nodes.is_empty(), context.api()) {
+        let volumes = context.env.wait("the list of volumes", 60).on(Volumes::list(&client)).await??;
+        let held = try_join_all(reach.nodes.values().map(async |(node, _)| {
+            let layer = contents.files.get(&container_name(&record.spec.name, &node.name));
+            let held = volumes.held_by(context, node, layer.map_or(&[], Vec::as_slice)).await?;
+            Ok::<_, crate::Error>((node.name.clone(), held))
+        }));
+        contents.volumes = held.await?.into_iter().collect();
+    }
+    contents.backup_time = context.restoring.as_ref().map(|restoring| restoring.backup.time()).unwrap_or_default();
+    Ok(contents)
+}

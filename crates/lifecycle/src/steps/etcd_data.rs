@@ -1,0 +1,47 @@
+//! Moving etcd's data out of a directory that would not outlast a restart.
+
+use kw_host::{Command, File};
+
+use super::{Site, control_plane, static_pods};
+use crate::Result;
+use crate::observe::manifests::{ETCD, Manifests};
+use crate::render::etcd::{self, DataDir};
+
+pub(super) async fn is_in(site: &Site<'_>, directory: &str) -> Result<bool> {
+    let test = Command::new("test").args(["-e", &format!("{directory}/member/snap/db")]);
+    Ok(site.host.output(&test, &mut tokio::io::empty()).await?.status == 0)
+}
+
+/// Points a manifest at the directory that lasts. One that the operator has pointed elsewhere stays as it is.
+pub(super) fn redirect(directory: &DataDir, manifest: &mut String) -> Result<()> {
+    static_pods::edit(ETCD, manifest, |pod| {
+        if let Some(path) = etcd::host_path(pod).filter(|path| path.as_str() == directory.redirected()) {
+            *path = directory.on_node().into();
+        }
+    })
+}
+
+pub async fn move_to_disk(site: &Site<'_>) -> Result<()> {
+    let directory = DataDir::of(&site.record, &site.node);
+    let Some(from) = directory.redirected() else { return Ok(()) };
+    if is_in(site, etcd::USUAL).await? || !is_in(site, from).await? {
+        return Ok(());
+    }
+    let (mut found, mut files) = (Manifests::read(&*site.host, &[]).await?, Vec::new());
+    let live = found.live.remove(ETCD).or(found.base.get(ETCD).cloned());
+    for (name, manifest) in [("live", live), ("base", found.base.remove(ETCD))] {
+        if let Some(mut manifest) = manifest {
+            redirect(&directory, &mut manifest)?;
+            files.push(File::private(format!("{}/.moving/{name}.yaml", etcd::USUAL), manifest));
+        }
+    }
+    site.host.write(&files).await?;
+    let moved = async {
+        control_plane::stop(site).await?;
+        Ok(site.host.run(&Command::script("move-etcd", include_str!("move-etcd.sh")).arg(from)).await.map(drop)?)
+    };
+    let moved = moved.await;
+    control_plane::start(site).await?;
+    site.context.forget_facts(&site.node);
+    moved
+}
