@@ -23,7 +23,7 @@ pub fn mirror_of(host: &str) -> Result<Option<Url>> {
 fn find_mirror(setting: &str, host: &str) -> Result<Option<Url>> {
     let entries =
         setting.split(',').map(str::trim).filter(|entry| !entry.is_empty()).zip(1..).map(|(entry, number)| {
-            let parsed = entry.split_once('=').and_then(|(from, to)| Some((from.trim(), Url::parse(to.trim()).ok()?)));
+            let parsed = entry.split_once('=').and_then(|(from, to)| Some((from.trim(), parse(to.trim())?)));
             parsed.filter(|(_, to)| ["http", "https"].contains(&to.scheme())).ok_or(Error::BadMirror { number })
         });
     let entries: Vec<(&str, Url)> = entries.collect::<Result<_>>()?;
@@ -33,6 +33,13 @@ fn find_mirror(setting: &str, host: &str) -> Result<Option<Url>> {
         base
     };
     Ok(named(host).or_else(|| named("*").map(within)))
+}
+
+/// `None` also for `https://USER:12/34@HOST`, where the user's name would be taken for the host, and be sent the password.
+fn parse(text: &str) -> Option<Url> {
+    let url = Url::parse(text).ok()?;
+    let (authority, rest) = text.split_once("//")?.1.split_once(['/', '\\', '?', '#']).unwrap_or_default();
+    (!(authority.contains(':') && rest.contains('@'))).then_some(url)
 }
 
 /// The address of `HOST/PATH`.
@@ -59,7 +66,9 @@ pub fn patiently(builder: ClientBuilder) -> ClientBuilder {
 /// The last answer, whatever its status. `request` is made anew for each address that we are sent on to, and so decides
 /// who sees its credentials. The client's own way keeps them from the first other host, but not from its next redirect.
 pub async fn send(url: &str, request: impl Fn(&Url) -> RequestBuilder) -> Result<Response> {
-    let mut at = Url::parse(url).map_err(|error| Error::unusable(url, error))?;
+    let mut at = parse(url).ok_or_else(|| {
+        Error::unusable(shown(url), "it is not a URL; in a login, write `/`, `?` and `#` as %2F, %3F and %23")
+    })?;
     // A registry may keep its layers on a plain server, and each is checked against the digest that it was asked for by.
     let needs_tls = at.scheme() == "https" && !at.path().contains("/blobs/sha256:");
     for _ in 0..MAX_REDIRECTS {
@@ -130,7 +139,7 @@ pub fn successful(url: &str, response: Response) -> Result<Response> {
 
 pub fn unreachable(url: &str, error: &reqwest::Error) -> Error {
     let causes = std::iter::successors(error.source(), |&cause| cause.source());
-    let reason = causes.last().map_or_else(|| error.to_string(), ToString::to_string);
+    let reason = causes.last().map_or_else(|| kw_spec::without_logins(&error.to_string()), ToString::to_string);
     let hint = if reason.contains("certificate") {
         "trust its authority: in the system's roots, or for a registry by `caFile` or in ~/.docker/certs.d/HOST/ca.crt"
     } else if reason.contains("corrupt message") {
@@ -143,7 +152,7 @@ pub fn unreachable(url: &str, error: &reqwest::Error) -> Error {
 
 /// Without a mirror's login, or a signature in the query.
 pub fn shown(url: &str) -> String {
-    let Ok(mut url) = Url::parse(url) else { return url.to_owned() };
+    let Some(mut url) = parse(url) else { return kw_spec::without_login(url) };
     let _ = (url.set_username(""), url.set_password(None));
     url.set_query(None);
     url.into()
@@ -162,6 +171,18 @@ mod tests {
         assert_eq!(find("a=http://b", "c").unwrap(), None);
         for bad in ["a", "a=b", "a=file:///b", "a=http://b,https://user:secret@c"] {
             assert!(!find(bad, "a").unwrap_err().to_string().contains("secret"), "{bad}");
+        }
+    }
+
+    #[test]
+    fn a_password_with_symbols_is_never_taken_for_a_part_of_the_address() {
+        for start in ["", "12", "secret", "a@secret"] {
+            for symbol in "/\\?#@, :%".chars() {
+                let url = format!("https://user:{start}{symbol}secret@mirror.example/k8s");
+                let found = find_mirror(&format!("a={url}"), "a").ok().flatten();
+                assert!(found.is_none_or(|found| found.host_str() == Some("mirror.example")), "{url}");
+                assert!(!shown(&url).contains("secret") && shown(&url).ends_with("mirror.example/k8s"), "{url}");
+            }
         }
     }
 }

@@ -9,6 +9,8 @@ use crate::{Cluster, Naming, Network, Node, Patch, Port};
 
 /// Nodes' containers take their addresses from half of a /24.
 pub(crate) const MAX_LOCAL_NODES: usize = 100;
+/// In the cluster's list, and in each node's.
+const MAX_PATCHES: usize = 1000;
 
 /// A rule that a cluster breaks.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error, miette::Diagnostic)]
@@ -266,12 +268,12 @@ impl Cluster {
 }
 
 fn check_patches(patches: &[Patch]) -> Result<(), Problem> {
+    if patches.iter().map(|patch| 1 + patch.operations.len()).sum::<usize>() > MAX_PATCHES {
+        let message = format!("there are more than {MAX_PATCHES} patches and operations");
+        return problem("patches", message, "write them as one merge patch");
+    }
     match patches.iter().enumerate().find_map(|(index, patch)| Some((index, patch.json_patch().err()?))) {
-        Some((index, reason)) => problem(
-            format!("patches.{index}.operations"),
-            format!("this is not a JSON patch: {reason}"),
-            "each operation has `op` and `path`, and most have `value`",
-        ),
+        Some((index, reason)) => problem(format!("patches.{index}.operations"), reason, Patch::FORM),
         None => Ok(()),
     }
 }

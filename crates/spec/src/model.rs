@@ -11,7 +11,7 @@ use std::path::PathBuf;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::yaml::values::{flag, optional_number};
+use crate::yaml::values::{flag, optional_flag, optional_number};
 use crate::{
     Addons, CertificateName, ClusterName, Endpoint, FlagName, HostName, LabelKey, LabelValue, Login, Mount, Naming,
     Network, NodeName, Patch, PodCapacity, Port, Registry, RegistryPath, Storage, System, Taint, Version,
@@ -278,4 +278,7 @@ pub struct Tool {
     pub verbosity: u8,
     #[serde(skip_serializing_if = "is_default", deserialize_with = "optional_number")]
     pub serial: Option<NonZeroU16>,
+    /// LIMA's `sudo`, which is only recorded: on a host, sudo is used whenever the user is not root.
+    #[serde(skip_serializing_if = "is_default", deserialize_with = "optional_flag")]
+    pub sudo: Option<bool>,
 }

@@ -2,11 +2,18 @@
 
 /// A value that is not of the form its type demands.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
-#[error("{value:?} is not a valid {what}: {rule}")]
+#[error("{:?} is not a valid {what}: {rule}", crate::without_login(value))]
 pub struct Invalid {
     pub(crate) what: &'static str,
     pub(crate) value: String,
     pub(crate) rule: &'static str,
+}
+
+impl Invalid {
+    /// If `message` is that of one, the part after the value.
+    pub(crate) fn unquoted(message: &str) -> Option<&str> {
+        message.rfind("\" is not a valid ").map(|end| &message[end + 2..])
+    }
 }
 
 /// Gives a type with `FromStr` and `Display` the same text form in files and in the schema.

@@ -177,7 +177,8 @@ impl Network {
 
     /// Takes subnets as kubeadm writes them, with a comma between two, and returns the families that they have.
     pub(crate) fn set_subnets(&mut self, of_pods: bool, written: &str) -> Result<IpFamily, String> {
-        let parse = |text: &str| text.trim().parse::<IpNet>().map_err(|_| format!("{text:?} is not a subnet"));
+        let field = if of_pods { "podSubnet" } else { "serviceSubnet" };
+        let parse = |text: &str| text.trim().parse::<IpNet>().map_err(|_| format!("`{field}` is not a subnet"));
         let subnets = written.split(',').map(parse).collect::<Result<Vec<_>, _>>()?;
         let family = match subnets[..] {
             [IpNet::V4(_)] => IpFamily::Ipv4,

@@ -3,6 +3,7 @@
 //! A patch has its effect whichever version of kubeadm it was written for. The one difference that matters is that
 //! flags are a map before v1beta4 and a list since, so a document is turned to the patch's form and back.
 
+use json_patch::PatchOperation;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
@@ -11,6 +12,9 @@ use crate::model::is_default;
 use crate::{Cluster, ProxyMode};
 
 const LISTS_FLAGS: &str = "kubeadm.k8s.io/v1beta4";
+/// kubeadm keeps its documents in ConfigMaps, which hold no more.
+const MAX_DOCUMENT_BYTES: usize = 1 << 20;
+const MAX_DEPTH: usize = 64;
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
@@ -48,12 +52,21 @@ impl PatchTarget {
 }
 
 impl Patch {
+    /// The hint for a fault in `operations`.
+    pub(crate) const FORM: &str = "each operation has `op` (add, remove, replace, move, copy or test) and a `path` such as /a/b, and most have `value`";
+
     pub fn of(target: PatchTarget) -> Self {
         Self { target, api_version: None, merge: Map::new(), operations: Vec::new() }
     }
 
-    pub(crate) fn json_patch(&self) -> Result<json_patch::Patch, String> {
-        serde_json::from_value(self.operations.clone().into()).map_err(|error| error.to_string())
+    /// The library's own reason would quote a value, which may be a password.
+    pub(crate) fn json_patch(&self) -> Result<Vec<PatchOperation>, String> {
+        let read = |(written, number): (&Value, usize)| match PatchOperation::deserialize(written) {
+            Ok(operation) if operation.path().count() <= MAX_DEPTH => Ok(operation),
+            Ok(_) => Err(format!("the path of operation {number} has more than {MAX_DEPTH} parts")),
+            Err(_) => Err(format!("this is not a JSON patch: operation {number} is malformed")),
+        };
+        self.operations.iter().zip(1..).map(read).collect()
     }
 
     /// On an error, `document` is left as it was.
@@ -70,15 +83,38 @@ impl Patch {
         if self.api_version.as_deref() == Some(LISTS_FLAGS) || names_places {
             each_flags(&mut patched, to_list);
         }
-        for (operation, written) in self.json_patch()?.0.into_iter().zip(&self.operations) {
+        check_size(&patched).map_err(|reason| format!("it {reason}"))?;
+        for ((operation, written), number) in self.json_patch()?.into_iter().zip(&self.operations).zip(1..) {
             if let Err(error) = json_patch::patch(&mut patched, &[operation]) {
-                put_anyway(&mut patched, written).ok_or_else(|| error.to_string())?;
+                let path = crate::without_login(error.path.as_str());
+                put_anyway(&mut patched, written)
+                    .ok_or_else(|| format!("operation {number} fails at {path}: {}", error.kind))?;
             }
+            // Each `copy` can double it.
+            check_size(&patched).map_err(|reason| format!("operation {number} {reason}"))?;
         }
         each_flags(&mut patched, to_map);
         each_flags(&mut patched, if document["apiVersion"] == LISTS_FLAGS { to_list } else { keep_last });
         *document = patched;
         Ok(())
+    }
+}
+
+fn check_size(document: &Value) -> Result<(), String> {
+    /// About as YAML, with its indentation. `None` if it is too deep.
+    fn bytes(value: &Value, depth: usize) -> Option<usize> {
+        let below = |inner| Some(2 * depth + 2 + bytes(inner, depth + 1)?);
+        match value {
+            _ if depth > MAX_DEPTH => None,
+            Value::Array(list) => list.iter().map(below).sum(),
+            Value::Object(map) => map.iter().map(|(key, inner)| Some(key.len() + below(inner)?)).sum(),
+            other => Some(other.as_str().map_or(4, str::len)),
+        }
+    }
+    match bytes(document, 0) {
+        Some(..=MAX_DOCUMENT_BYTES) => Ok(()),
+        Some(_) => Err(format!("makes the document larger than {} MiB", MAX_DOCUMENT_BYTES >> 20)),
+        None => Err(format!("makes the document deeper than {MAX_DEPTH} levels")),
     }
 }
 
@@ -156,13 +192,13 @@ impl Cluster {
                         own[key].as_str().map(|written| network.set_subnets(of_pods, written)).transpose()?;
                     }
                     if let Some(domain) = own["dnsDomain"].as_str() {
-                        network.dns_domain = Some(domain.parse().map_err(|error| format!("{error}"))?);
+                        network.dns_domain = Some(domain.parse().map_err(|_| "`dnsDomain` is not a DNS name")?);
                     }
                 }
                 PatchTarget::KubeProxyConfiguration => {
                     if let Some(mode) = take("mode").as_str().filter(|mode| !mode.is_empty()) {
                         network.kube_proxy_mode = serde_json::from_value(mode.into())
-                            .map_err(|_| format!("kube-proxy has no mode {mode}"))?;
+                            .map_err(|_| "kube-proxy's `mode` can be iptables, ipvs or nftables")?;
                     }
                 }
                 PatchTarget::InitConfiguration => {
@@ -222,6 +258,23 @@ mod tests {
         patch.apply(&mut document).unwrap();
         let server = json!({ "extraArgs": { "a": "1", "v": "2" }, "extraVolumes": [1] });
         assert_eq!(document, json!({ "apiServer": server, "iptables": { "minSyncPeriod": "1s" } }));
+    }
+
+    #[test]
+    fn operations_cannot_make_a_document_huge_or_deep() {
+        let copy = |path: String| json!({ "op": "copy", "from": "/a", "path": path });
+        let wide = Vec::from_iter((0..30).map(|number| copy(format!("/a/b{number}"))));
+        let deep = Vec::from_iter((0..7).map(|number| copy("/a".repeat(1 + (1 << number)))));
+        let long = vec![json!({ "op": "add", "path": "/b".repeat(100_000), "value": 1 })];
+        for (operations, words) in [(wide, "larger than 1 MiB"), (deep, "64"), (long, "more than 64 parts")] {
+            // In one patch, and in one each.
+            for size in [operations.len(), 1] {
+                let mut document = json!({ "a": { "a": 1 } });
+                let patch = |own: &[Value]| Patch { operations: own.to_vec(), ..Patch::of(PatchTarget::Containerd) };
+                let reason = operations.chunks(size).try_for_each(|own| patch(own).apply(&mut document)).unwrap_err();
+                assert!(reason.contains(words), "{reason}");
+            }
+        }
     }
 
     proptest! {

@@ -1,5 +1,8 @@
 //! Cluster files, as they are written and as they go wrong.
 
+#[path = "files/passwords.rs"]
+mod passwords;
+
 use kw_spec::{Cluster, FileError, Surroundings, Version};
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
@@ -29,8 +32,8 @@ storage:
   share: ~/shared
 ";
 
-fn read(bytes: impl AsRef<[u8]>) -> Result<Cluster, FileError> {
-    let surroundings = Surroundings {
+fn surroundings() -> Surroundings {
+    Surroundings {
         default_name: None,
         folder: "/projects/shop".into(),
         home: Some("/home/ops".into()),
@@ -40,8 +43,11 @@ fn read(bytes: impl AsRef<[u8]>) -> Result<Cluster, FileError> {
         on_windows: false,
         default_version: Version::new(1, 34, 3),
         default_runtime: Default::default(),
-    };
-    kw_spec::read("c.yaml", bytes.as_ref(), &surroundings)
+    }
+}
+
+fn read(bytes: impl AsRef<[u8]>) -> Result<Cluster, FileError> {
+    kw_spec::read("c.yaml", bytes.as_ref(), &surroundings())
 }
 
 #[test]

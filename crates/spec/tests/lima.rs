@@ -79,6 +79,15 @@ fn every_key_has_its_effect_and_survives_conversion() {
 }
 
 #[test]
+fn sudo_is_stored_as_it_is_written() {
+    for (line, stored) in [("  sudo: false\n", false), ("  sudo: true\n", true), ("", true)] {
+        let converted = cluster(&kw_spec::write(&cluster(&format!("{LEAST}{line}"))));
+        let storage = kw_spec::lima::storage(&converted, "192.0.2.11:8443", &"first".parse().unwrap(), true);
+        assert_eq!(kw_spec::lima::Config::read("s.yaml", storage.as_bytes()).unwrap().sudo, Some(stored));
+    }
+}
+
+#[test]
 fn the_vendors_registry_means_our_store() {
     let cluster = cluster(&format!("{LEAST}  registry: registry1.kubernative.net/lima\n  useInsecureRegistry: true\n"));
     assert_eq!((cluster.image_registry, cluster.system.registries), (None, None));
@@ -90,7 +99,7 @@ fn a_fault_is_named_at_its_line_and_no_password_is_shown_or_lost() {
         (LEAST.replace("first.example", "first.example OR 192.0.2.11"), 6, "one name or one IPv4 address"),
         (LEAST.replace("1.34.3", "1.18.6"), 4, "1.18.6 is too old"),
         (LEAST.replace("Shop_1", "auditLog"), 3, "reserved"),
-        (format!("{LEAST}  containerRuntime: docker\n"), 7, "`docker`"),
+        (format!("{LEAST}  containerRuntime: docker\n"), 7, "`containerd`, `crio`"),
         (format!("{LEAST}  serviceSubnet: 192.168.144.0/24\n"), 7, "overlap"),
         (format!("{LEAST}  masterPassword: !swordfish\n"), 7, "single quotes"),
         (format!("{LEAST}  masterPassword: *swordfish\n"), 7, "single quotes"),

@@ -42,7 +42,9 @@ impl ClusterFile {
         let mut surroundings = surroundings(name)?;
         let from_stdin = path == Path::new("-");
         let mut bytes = Vec::new();
-        let mut read = |source: &mut dyn Read| source.take(kw_spec::MAX_FILE_BYTES as u64 + 1).read_to_end(&mut bytes);
+        // Whoever gives the bytes a meaning has a limit too, which is this one or lower.
+        let mut read =
+            |source: &mut dyn Read| source.take(kw_spec::MAX_MANIFEST_BYTES as u64 + 1).read_to_end(&mut bytes);
         let outcome = if from_stdin {
             read(&mut std::io::stdin())
         } else {

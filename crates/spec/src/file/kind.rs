@@ -264,18 +264,18 @@ fn network(source: &Source, own: Networking) -> Result<Network, FileError> {
 
 /// YAML that is written as text within the field at `path`.
 fn inner<T: serde::de::DeserializeOwned>(source: &Source, path: &str, text: &str) -> Result<Option<T>, FileError> {
-    let parsed = Source::new("", text.as_bytes())
-        .and_then(|own| (!own.is_blank()).then(|| own.parse_as_kubernetes_does()).transpose());
+    let parsed =
+        Source::of_patch(text).and_then(|own| (!own.is_blank()).then(|| own.parse_as_kubernetes_does()).transpose());
     parsed.map_err(|error| {
         let hint = error.hint.unwrap_or_else(|| "correct the patch that starts here".to_owned());
-        source.error_at(path, format!("in this patch: {}", error.message), hint)
+        let place = error.line.map_or("in".to_owned(), |line| format!("on line {line} of"));
+        source.error_at(path, format!("{place} this patch: {}", error.message), hint)
     })
 }
 
 fn with_operations(source: &Source, path: &str, text: &str, patch: Patch) -> Result<Patch, FileError> {
     let patch = Patch { operations: inner(source, path, text)?.unwrap_or_default(), ..patch };
-    let hint = "each operation has `op` and `path`, and most have `value`";
-    patch.json_patch().map_err(|reason| source.error_at(path, format!("this is not a JSON patch: {reason}"), hint))?;
+    patch.json_patch().map_err(|reason| source.error_at(path, reason, Patch::FORM))?;
     Ok(patch)
 }
 

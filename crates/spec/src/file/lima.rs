@@ -65,7 +65,9 @@ impl Config {
         struct Storage {
             config: Config,
         }
-        Ok(Source::new(name, bytes)?.parse::<Storage>()?.config)
+        let source = Source::new(name, bytes)?;
+        source.check_passwords()?;
+        Ok(source.parse::<Storage>()?.config)
     }
 
     /// Changes the defaults for nodes that are yet to come. No node's own settings are touched.
@@ -84,6 +86,7 @@ impl Config {
             let name = cluster.image_registry.as_ref().and_then(RegistryPath::own_host);
             system.registries = name.map(|name| vec![Registry::plain(name, insecure)]);
         }
+        tool.sudo = self.sudo.or(tool.sudo);
         tool.verbosity = match (&self.log_level, self.debug) {
             (Some(level), _) => level.as_str().len() as u8,
             (None, Some(true)) => tool.verbosity.max(1),
@@ -124,8 +127,8 @@ struct ClusterSpec {
     system_cpu: Option<Quantity>,
     system_memory: Option<Quantity>,
     /// In LIMA, whether podman runs under sudo. We use sudo whenever the user is not root.
-    #[serde(default, rename = "sudo", deserialize_with = "optional_flag")]
-    _sudo: Option<bool>,
+    #[serde(default, deserialize_with = "optional_flag")]
+    sudo: Option<bool>,
     container_runtime: Option<Runtime>,
     plugin_network: Option<PluginNetwork>,
     #[serde(default, deserialize_with = "optional_flag")]
@@ -195,6 +198,7 @@ pub(super) fn read_cluster(source: &Source, surroundings: &Surroundings) -> Resu
         system_memory: spec.system_memory,
         debug: spec.debug,
         log_level: spec.log_level,
+        sudo: spec.sudo,
         ..Config::default()
     };
     config.set_defaults(&mut cluster);
@@ -336,7 +340,7 @@ pub fn stored_masters(name: &str, bytes: &[u8]) -> Result<Vec<HostName>, FileErr
     Ok(first.clone().into_iter().chain(others).collect())
 }
 
-/// A cluster as LIMA's `clusterStorage.yaml` has it. It holds no secret.
+/// A cluster as LIMA's `clusterStorage.yaml` has it. It holds no secret. `sudo` is for one whose file does not say.
 pub fn storage(cluster: &Cluster, endpoint: &str, master: &HostName, sudo: bool) -> String {
     let hosts = |role| {
         let nodes = cluster.nodes.iter().filter(|node| node.role == role);
@@ -358,7 +362,7 @@ pub fn storage(cluster: &Cluster, endpoint: &str, master: &HostName, sudo: bool)
         "systemMemory": system.reserved_memory,
         "debug": cluster.tool.verbosity > 0,
         "logLevel": (cluster.tool.verbosity > 0).then(|| "v".repeat(cluster.tool.verbosity.min(5).into())),
-        "sudo": sudo,
+        "sudo": cluster.tool.sudo.unwrap_or(sudo),
     });
     config.as_object_mut().expect("it was written as one").retain(|_, value| !value.is_null());
     let nodes = json!({ "masters": hosts(Role::ControlPlane), "workers": hosts(Role::Worker) });

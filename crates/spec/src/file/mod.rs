@@ -109,9 +109,9 @@ pub fn read_any(name: &str, bytes: &[u8], surroundings: &Surroundings) -> Result
         }
         Some(kind::API_VERSION) => kind::read(&source, surroundings).map(Box::new).map(Content::Cluster),
         Some(lima::NODES_VERSION) => lima::read_nodes(&source).map(Content::Nodes),
-        Some(other) => Err(source.error_at(
+        Some(_) => Err(source.error_at(
             "apiVersion",
-            format!("unknown apiVersion `{other}`"),
+            "this apiVersion is not that of a cluster file",
             format!(
                 "a cluster file starts with `apiVersion: {}`, kind's `{}`, or LIMA's `{}`",
                 v1::API_VERSION,
