@@ -1,6 +1,6 @@
 //! What needs no engine: files, flags and records.
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use serde_json::json;
 
 use crate::lab::{Run, User, repository, tool};
@@ -23,7 +23,54 @@ pub fn cluster_files() -> Result<()> {
     let share = user.home().canonicalize()?.join("project/data");
     same!(user.kubewright("validate -f project/c.yaml -o json").json()?["storage"]["share"], json!(share));
 
+    refusals(&user)?;
     same!(user.kubewright("schema").json()?["required"], json!(["apiVersion", "kind"]));
+    Ok(())
+}
+
+/// `validate` refuses what a creation would, and quotes no password.
+fn refusals(user: &User) -> Result<()> {
+    let patch = |operations: &str| format!("patches: [{{target: KubeletConfiguration, operations: [{operations}]}}]");
+    let copies = String::from_iter((0..30).map(|number| format!(", {{op: copy, from: /a, path: /a/b{number}}}")));
+    let template = |text: &str| format!("api: {{proxyTemplate: {}}}", json!(text));
+    let doubling = "{% set own = namespace(text='a') %}{% for _ in range(60) %}{% set own.text = own.text ~ own.text %}{% endfor %}";
+    let endless = "{% for a in range(100000) %}{% for b in range(100000) %}{% endfor %}{% endfor %}";
+    for (body, words) in [
+        (patch("{op: remove, path: /nope}"), "operation 1 fails at /nope"),
+        (patch("{op: test, path: /kind, value: SESAME}"), "value did not match"),
+        (patch("{op: SESAME, path: /a}"), "operation 1 is malformed"),
+        (patch(&format!("{{op: add, path: /a, value: {{x: 1}}}}{copies}")), "larger than 1 MiB"),
+        (template(endless), "loops too long"),
+        (template(doubling), "too much text"),
+        (template("{{ 'a' * 99000000 }}"), "too much text"),
+        (template("bind :7443\nstats auth a:b{{SESAME}}"), "undefined value on its line 2"),
+        (template("bind :6443"), "does not listen on port 7443"),
+        ("registries: [{name: r.example, username: u}]".into(), "no password"),
+        ("registries: [{name: r.example, username: u, password: a,SESAME}]".into(), "single quotes"),
+        ("registries: [{name: 'https://u:SESAME@r.example'}]".into(), "not a valid registry"),
+        ("storage: {exports: [{host: nas, path: /var/a}]}".into(), "has no node nas"),
+        ("network: {ipFamily: ipv6}\naddons: {registry: {}}".into(), "needs IPv4"),
+    ] {
+        let file = format!("apiVersion: kubewright/v1\nkind: Cluster\n{body}\n");
+        let said = user.kubewright("validate -v 3 -f -").ends(2, file.as_bytes())?.1;
+        ensure!(said.contains(words) && !said.contains("SESAME"), "{body}: {said}");
+    }
+    user.write("endless.j2", endless)?;
+    mentions!(user.kubewright("create cluster -t endless.j2").says(2)?, "loops too long");
+
+    for login in ["u:SESAME", "u:12/SESAME", "u:SESAME SESAME@#"] {
+        let url = format!("https://{login}@127.0.0.1:1");
+        for flag in [
+            "change config --registry",
+            "import a.tar --push",
+            "export bundle --image",
+            "create cluster --image",
+            "get",
+        ] {
+            let said = user.kubewright(flag).arg(&url).says(2)?;
+            ensure!(said.contains("[hidden]@127.0.0.1") && !said.contains("SESAME"), "{flag}: {said}");
+        }
+    }
     Ok(())
 }
 
@@ -63,6 +110,9 @@ pub fn released_state() -> Result<()> {
     same!(user.kubewright("change config hosts --dry-run").ok()?, user.read("state/hosts/clusterStorage.yaml")?);
     mentions!(user.kubewright("upgrade apply -v 1.33.4 hosts").says(3)?, "cannot go down");
     same!(user.kubewright("upgrade apply -v1.34.3 hosts -o json").json()?["steps"], json!([]));
+    user.kubewright("change config hosts --sudo false").ok()?;
+    mentions!(user.read("state/hosts/clusterStorage.yaml")?, "sudo: false");
+    mentions!(user.kubewright("get cluster hosts -o yaml").ok()?, "sudo: false");
     user.kubewright("delete cluster hosts --forget --yes").ok()?;
     same!(user.kubewright("get nodes sample").ok()?, "sample-cp1\nsample-worker1\n");
     let kubeconfig = user.kubewright("get kubeconfig sample -o json").json()?;

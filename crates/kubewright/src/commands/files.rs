@@ -31,7 +31,9 @@ pub fn validate(ui: &Ui, path: &Path, output: Output) -> Result<()> {
             return ui.report(output, &serde_json::json!({ "name": list.cluster, "nodes": nodes }), summary);
         }
     };
-    kw_packages::Upstream::builtin().check(cluster.kubernetes_version)?;
+    let exists =
+        kw_state::Home::from_env().and_then(|home| home.clusters()).is_ok_and(|all| all.contains(&cluster.name));
+    kw_lifecycle::validate(&cluster, exists)?.iter().for_each(|notice| ui.warn(notice));
     ui.report(output, &cluster, || {
         format!(
             "{} is valid: cluster {}, Kubernetes {}, {}\n",

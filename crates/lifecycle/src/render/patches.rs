@@ -3,18 +3,18 @@
 use std::collections::BTreeSet;
 
 use kw_packages::Payload;
-use kw_spec::{Node, PatchTarget, Runtime};
+use kw_spec::{Node, PROXY_PORT, PatchTarget, Runtime};
 use serde_json::Value;
 
 use super::kubeadm;
-use super::node::NodeView;
+use super::node::{NodeView, proxy_config};
 use crate::observe::Facts;
 use crate::{Error, Record, Result};
 
 pub struct Patched {
     pub document: Value,
-    /// Of the patches that could not be applied. [`review`] refuses those before anything is rendered for a node.
-    faults: Vec<String>,
+    /// Of the first patch that could not be applied. [`review`] refuses it before anything is rendered for a node.
+    fault: Option<String>,
     /// The fields that were patched, and have our values still.
     overruled: Vec<String>,
 }
@@ -42,11 +42,14 @@ pub fn apply(original: Value, target: PatchTarget, record: &Record, node: Option
     let all = record.spec.patches.iter().chain(node.into_iter().flat_map(|node| &node.patches));
     let mut fitting = all.filter(|patch| patch.target == target).peekable();
     if fitting.peek().is_none() {
-        return Patched { document: original, faults: Vec::new(), overruled: Vec::new() };
+        return Patched { document: original, fault: None, overruled: Vec::new() };
     }
     let mut document = original.clone();
-    let failed = fitting.filter_map(|patch| patch.apply(&mut document).err());
-    let faults = failed.map(|reason| format!("a patch of {target:?} cannot be applied: {reason}")).collect();
+    let mut fault = None;
+    for patch in fitting {
+        let failure = patch.apply(&mut document).err();
+        fault = fault.or(failure.map(|reason| format!("a patch of {target:?} cannot be applied: {reason}")));
+    }
     let mut overruled = Vec::new();
     for pointer in ours(target).split_whitespace() {
         if document.pointer(pointer) != original.pointer(pointer) {
@@ -54,7 +57,7 @@ pub fn apply(original: Value, target: PatchTarget, record: &Record, node: Option
             overruled.push(format!("{} in {target:?}", pointer[1..].replace('/', ".")));
         }
     }
-    Patched { document, faults, overruled }
+    Patched { document, fault, overruled }
 }
 
 /// Makes the maps on the way, in place of whatever is there. `None` removes the field.
@@ -82,28 +85,29 @@ pub fn take(document: &mut Value, pointer: &str) -> Option<Value> {
     document.pointer_mut(parent)?.as_object_mut()?.shift_remove(key)
 }
 
-/// Tries every patch before anything is changed, and returns what to tell the user.
+/// Tries every patch and the HAProxy template before anything is changed, and returns what to tell the user.
 pub fn review(record: &Record) -> Result<Vec<String>> {
+    review_template(record)?;
     let patches = || record.spec.patches.iter().chain(record.spec.nodes.iter().flat_map(|node| &node.patches));
     let payload = &Payload::stand_in(record.spec.kubernetes_version, record.architecture);
     let facts = &Facts { shares_kernel: record.local.is_some(), ..Facts::default() };
-    let mut all = vec![kubeadm::patched_cluster(record, payload), kubeadm::patched_proxy(record)];
+    let mut overruled = BTreeSet::new();
+    let mut judge = |patched: Patched| {
+        overruled.extend(patched.overruled);
+        patched.fault.map_or(Ok(()), |fault| Err(Error::usage(fault, "correct that patch, or leave it out")))
+    };
+    judge(kubeadm::patched_cluster(record, payload))?;
+    judge(kubeadm::patched_proxy(record))?;
     for node in &record.spec.nodes {
         let view = NodeView { record, payload, node, facts };
-        all.extend([
-            kubeadm::patched_registration(record, node),
-            kubeadm::patched_kubelet(&view),
-            view.patched_containerd(),
-        ]);
+        judge(kubeadm::patched_registration(record, node))?;
+        judge(kubeadm::patched_kubelet(&view))?;
+        judge(view.patched_containerd())?;
         let flags = kubeadm::Registration::of(record, node).flags;
         if let Some(name) = flags.iter().find_map(|(name, value)| value.contains(char::is_whitespace).then_some(name)) {
             return Err(Error::usage(format!("the kubelet's flag {name} has white space in it"), "correct the patch"));
         }
     }
-    if let Some(fault) = all.iter().flat_map(|own| &own.faults).next() {
-        return Err(Error::usage(fault, "correct its `path`"));
-    }
-    let overruled: BTreeSet<&String> = all.iter().flat_map(|own| &own.overruled).collect();
     let mut notices = Vec::from_iter(
         overruled.iter().map(|field| format!("kubewright sets {field} itself, so a patch of it has no effect")),
     );
@@ -111,6 +115,18 @@ pub fn review(record: &Record) -> Result<Vec<String>> {
         notices.push("the runtime is CRI-O, so containerd's patches have no effect".to_owned());
     }
     Ok(notices)
+}
+
+/// With all the control planes, since a template may take another branch for several.
+fn review_template(record: &Record) -> Result<()> {
+    let Some(template) = &record.spec.api.proxy_template else { return Ok(()) };
+    let addresses = Vec::from_iter(record.spec.control_planes().map(|node| record.placement(node).address));
+    let reason = match proxy_config(Some(template), &addresses, record.spec.api_server_port()) {
+        Ok(config) if config.contains(&format!(":{PROXY_PORT}")) => return Ok(()),
+        Ok(_) => format!("it does not listen on port {PROXY_PORT}"),
+        Err(reason) => reason,
+    };
+    Err(Error::usage(format!("the HAProxy template cannot be used: {reason}"), "correct the template"))
 }
 
 #[cfg(test)]
