@@ -34,7 +34,17 @@ pub fn bad_usage() -> Result<()> {
 pub fn local_export() -> Result<()> {
     let cluster = common_cluster()?;
     let (share, server) = (cluster.user.path("shared $(dir)"), cluster.node_address("main-cp1")?);
-    same!(cluster.kubewright("create export").ok()?, format!("{server}:{}\n", share.display()));
+    let cannot_mount =
+        !std::fs::read_to_string("/proc/filesystems")?.contains("nfs") && !std::fs::exists("/proc/modules")?;
+    if cannot_mount {
+        mentions!(cluster.kubewright("create export -o yaml").says(3)?, "no NFS client", "storageClassName: shared");
+        mentions!(cluster.kubewright("install csi --server nas --share /a").says(1)?, "no NFS client");
+        same!(cluster.kubewright("get exports -o json").json()?, json!([]));
+        ensure!(!cluster.kubectl("get storageclass nfs").succeeds()?, "a class was made that cannot work");
+    }
+    let (printed, said) = cluster.kubewright("create export").ends(0, b"")?;
+    same!(String::from_utf8(printed)?, format!("{server}:{}\n", share.display()));
+    same!(said.contains("no pod of this cluster can mount NFS"), cannot_mount);
     same!(cluster.kubewright("apply -f cluster.yaml --dry-run").ok()?, "");
     let settings = cluster.on_node("cp1", "cat /var/lib/kubewright-nfs/ganesha.conf").ok()?;
     same!(settings.matches("Clients =").count(), 3);
@@ -50,7 +60,12 @@ pub fn local_export() -> Result<()> {
     mentions!(cluster.kubewright("install csi --server nas --share /a --class theirs").says(3)?, "is not ours");
     cluster.kubectl("delete storageclass theirs").ok()?;
 
-    let volumes = cluster.kubewright("get exports -o yaml").ok()?;
+    let mut volumes = cluster.kubewright("get exports -o yaml").ok()?;
+    same!(volumes.contains("PersistentVolume"), !cannot_mount);
+    if cannot_mount {
+        let spec = json!({ "capacity": { "storage": "1Gi" }, "accessModes": ["ReadWriteMany"], "nfs": { "server": server, "path": share } });
+        volumes = json!({ "apiVersion": "v1", "kind": "PersistentVolume", "metadata": { "name": "nfs-dir-1" }, "spec": spec }).to_string();
+    }
     cluster.kubectl("apply -f -").given(&volumes)?;
     cluster.user.write("shared $(dir)/precious", "")?;
     mentions!(cluster.kubewright("delete export").arg(&share).says(3)?, "is in use by volume nfs-dir-");

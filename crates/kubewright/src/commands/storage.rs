@@ -3,9 +3,9 @@
 use std::path::Path;
 
 use kw_lifecycle::{
-    Environment, Error, Intent, Listed, NomadPlugin, all_exports, create_standalone, delete_standalone,
+    Context, Environment, Error, Intent, Listed, NomadPlugin, all_exports, create_standalone, delete_standalone,
 };
-use kw_spec::{Export, HostName, Login, NfsClass, ServerPath};
+use kw_spec::{ClusterName, Export, HostName, Login, NfsClass, NodeName, ServerPath};
 use miette::Result;
 use serde_json::{Value, json};
 
@@ -36,7 +36,7 @@ pub async fn create_export(ui: &Ui, env: Environment, arguments: CreateExport) -
         let listed =
             create_standalone(&env, &supply(ui, &env).await, export, how.dry_run, |message| ui.warn(&message)).await?;
         ui.tell(&format!("{} {} {}", listed.host, if how.dry_run { "would export" } else { "exports" }, listed.path));
-        return show(ui, how.output, &listed);
+        return show(ui, how.output, &listed, &[]);
     }
 
     let name = chosen(&env, cluster.name)?;
@@ -62,24 +62,35 @@ pub async fn create_export(ui: &Ui, env: Environment, arguments: CreateExport) -
     if how.dry_run {
         return operate::operate(ui, env, &name, intent, how).await;
     }
+    let mut unable = Vec::new();
+    if how.output.format == Some(Format::Yaml) {
+        let clients = Context::open(env.clone(), &name).await?.nfs_clients().await;
+        if let Some(fault) = clients.fault().filter(|_| clients.are_none) {
+            let hint = format!("{}. To export it to other clients, leave out `-o yaml`", clients.alternative());
+            return Err(Error::refused(format!("a PersistentVolume would not work, since {fault}"), hint).into());
+        }
+        unable = clients.unable;
+    }
     operate::run(ui, env.clone(), &name, intent, how).await?;
     let is_it = |own: &Listed| own.path == path && own.host.as_str() == node.as_deref().unwrap_or(host.as_str());
-    env.record(&name)?.listed_exports().into_iter().find(is_it).map_or(Ok(()), |listed| show(ui, how.output, &listed))
+    let listed = env.record(&name)?.listed_exports().into_iter().find(is_it);
+    listed.map_or(Ok(()), |listed| show(ui, how.output, &listed, &unable))
 }
 
-fn show(ui: &Ui, output: Output, listed: &Listed) -> Result<()> {
+fn show(ui: &Ui, output: Output, listed: &Listed, unable: &[NodeName]) -> Result<()> {
     match output.format {
-        Some(Format::Yaml) => ui.report(output, &volume(listed), String::new),
+        Some(Format::Yaml) => ui.report(output, &volume(listed, unable), String::new),
         _ => ui.report(output, listed, || format!("{}:{}\n", listed.server, listed.path)),
     }
 }
 
-/// NFS does not enforce a size, but Kubernetes wants one that any claim fits in.
-fn volume(Listed { server, path, .. }: &Listed) -> Value {
+/// NFS does not enforce a size, but Kubernetes wants one that any claim fits in. Its pods keep off the nodes that are
+/// `unable` to mount it.
+fn volume(Listed { server, path, .. }: &Listed, unable: &[NodeName]) -> Value {
     let words = path.as_str().to_lowercase();
     let words: Vec<_> = words.split(|c: char| !c.is_ascii_alphanumeric()).filter(|word| !word.is_empty()).collect();
     let last = words.last().map_or("", |word| &word[..word.len().min(40)]);
-    json!({
+    let mut volume = json!({
         "apiVersion": "v1",
         "kind": "PersistentVolume",
         "metadata": { "name": format!("nfs-{last}-{}", &kw_packages::Digest::of_value(&(server, path)).short()[..6]) },
@@ -90,17 +101,45 @@ fn volume(Listed { server, path, .. }: &Listed) -> Value {
             "storageClassName": "",
             "nfs": { "server": server, "path": path },
         },
-    })
+    });
+    if !unable.is_empty() {
+        let elsewhere = json!({ "key": "kubernetes.io/hostname", "operator": "NotIn", "values": unable });
+        volume["spec"]["nodeAffinity"] =
+            json!({ "required": { "nodeSelectorTerms": [{ "matchExpressions": [elsewhere] }] } });
+    }
+    volume
 }
 
-pub fn list(ui: &Ui, env: &Environment, GetExports { which, output }: GetExports) -> Result<()> {
+/// For the exports of one cluster, or of none. Where no node could mount them, there are no volumes.
+async fn volumes(ui: &Ui, env: &Environment, cluster: Option<&ClusterName>, exports: &[Listed]) -> Vec<Value> {
+    let mut unable = Vec::new();
+    if let Some(name) = cluster
+        && let Ok(context) = Context::open(Environment { glance: true, ..env.clone() }, name).await
+    {
+        let clients = context.nfs_clients().await;
+        if let Some(fault) = clients.fault().filter(|_| clients.are_none) {
+            ui.warn(&format!(
+                "the exports of {name} get no PersistentVolume, since {fault}; {}",
+                clients.alternative()
+            ));
+            return Vec::new();
+        }
+        unable = clients.unable;
+    }
+    exports.iter().map(|listed| volume(listed, &unable)).collect()
+}
+
+pub async fn list(ui: &Ui, env: &Environment, GetExports { which, output }: GetExports) -> Result<()> {
     let all = match which.given() {
         Some(name) => env.record(&name)?.listed_exports(),
         None => all_exports(env)?,
     };
     if output.format == Some(Format::Yaml) {
-        let volumes = json!({ "apiVersion": "v1", "kind": "List", "items": Vec::from_iter(all.iter().map(volume)) });
-        return ui.report(output, &volumes, String::new);
+        let mut items = Vec::new();
+        for own in all.chunk_by(|one, other| one.cluster == other.cluster) {
+            items.extend(volumes(ui, env, own[0].cluster.as_ref(), own).await);
+        }
+        return ui.report(output, &json!({ "apiVersion": "v1", "kind": "List", "items": items }), String::new);
     }
     let row = |own: &Listed| {
         let clients =

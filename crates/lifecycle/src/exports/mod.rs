@@ -2,6 +2,7 @@
 //!
 //! The host keeps the list of all that we serve there, each with its owner, so several owners can share it.
 
+mod clients;
 mod settings;
 mod standalone;
 

@@ -33,6 +33,8 @@ pub struct Facts {
     pub has_firewalld: bool,
     pub runs_firewalld: bool,
     pub serves_nfs: bool,
+    /// Its kernel cannot mount NFS, and can load no module that would.
+    pub lacks_nfs_client: bool,
     /// The folders of the payloads that it has.
     pub installed: BTreeSet<String>,
     /// `None` when the runtime is not running to be asked.
@@ -79,6 +81,7 @@ impl Facts {
                     facts.resolvers.extend(value.split(' ').next().and_then(|text| text.parse::<IpAddr>().ok()))
                 }
                 "search" => facts.search_domains = value.split_whitespace().map(str::to_owned).collect(),
+                "no-nfs-client" => facts.lacks_nfs_client = true,
                 "resolved" => facts.uses_resolved = true,
                 "member" => facts.member_of = Some(value.to_owned()),
                 "machine-id" => facts.machine_id = Some(value.to_owned()),

@@ -19,6 +19,14 @@ if [ -n "${SSH_CONNECTION-}" ]; then
     echo "machine-id $(cat /etc/machine-id)"
     sed 's/^/member /' /etc/kubewright/member 2>/dev/null
 fi
+# A kernel loads its NFS client at the first mount. A container cannot see whether its host has that module.
+if ! grep -qw nfs /proc/filesystems; then
+    if [ ! -e /proc/modules ] || grep -qsx 1 /proc/sys/kernel/modules_disabled; then
+        echo no-nfs-client
+    elif ! systemd-detect-virt --container --quiet && command -v modprobe >/dev/null && ! modprobe -nq nfs; then
+        echo no-nfs-client
+    fi
+fi
 for program in tar firewall-cmd; do
     if command -v "$program" >/dev/null; then echo "has $program"; fi
 done

@@ -22,6 +22,11 @@ impl Operation {
         spec.check()?;
         let context = self.make(env, spec).await?;
         plan::insist_on_exports(&mut self.plan, &resolve::export_host(&context.record(), &export.host));
+        let clients = context.nfs_clients_among_reached().await;
+        self.plan.notices.extend(clients.fault().map(|fault| match clients.are_none {
+            true => format!("{fault}. Only other clients (--clients) can use this export; {}", clients.alternative()),
+            false => fault,
+        }));
         Ok(context)
     }
 
@@ -37,6 +42,11 @@ impl Operation {
         spec.storage.classes = vec![class];
         spec.check()?;
         let context = self.make(env, spec).await?;
+        let clients = context.nfs_clients_among_reached().await;
+        match clients.fault() {
+            Some(fault) if clients.are_none => return Err(Error::failed(fault, clients.alternative())),
+            fault => self.plan.notices.extend(fault),
+        }
         plan::insist_on_class(&mut self.plan, class_name);
         Ok(context)
     }
