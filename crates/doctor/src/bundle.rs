@@ -66,7 +66,7 @@ pub async fn write_bundle(case: &Case, context: &Context, folder: &Path) -> Resu
     scrubber.copy(report.to_string().as_bytes(), text).map_err(failed())?;
     for kind in Kind::ALL.into_iter().filter(|_| listed.is_ok()) {
         let objects = case.objects.all(kind).iter().chain(case.objects.all_warnings().filter(|_| kind == Kind::Event));
-        let mut all: Value = objects.map(|object| object.body.clone()).collect();
+        let mut all: Value = objects.map(|object| Value::clone(&object.body)).collect();
         drop_settings(&mut all);
         write(&format!("{}.json", kind.names().plural), all)?;
     }

@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::Display;
 use std::net::SocketAddr;
 use std::path::PathBuf;
+use std::sync::Arc;
 
 use ipnet::Ipv4Net;
 use kw_lifecycle::{Insight, NodeInsight, NomadHealth, Presence, Running};
@@ -37,6 +38,8 @@ pub struct Case {
     pub(crate) own: Option<Insight>,
     /// By node.
     pub(crate) vitals: BTreeMap<String, Vitals>,
+    /// In a local cluster, what holds each volume's directory: by node, and then by path.
+    pub(crate) places: BTreeMap<String, BTreeMap<String, Place>>,
     /// A cluster file's name, and the steps that applying it would take.
     pub(crate) file_drift: Option<(String, Vec<String>)>,
 
@@ -51,7 +54,7 @@ pub struct Case {
     pub(crate) calls: BTreeMap<String, Calls>,
 
     /// Each object of the manifests, with its file's name.
-    pub(crate) manifests: Vec<(String, Value)>,
+    pub(crate) manifests: Vec<(String, Arc<Value>)>,
     pub(crate) exports: Vec<(String, Vec<exports::Entry>)>,
     pub(crate) nfs: Option<nfs::Survey>,
     pub(crate) nomad: Option<NomadHealth>,
@@ -71,6 +74,28 @@ pub struct Machine {
     pub images: BTreeSet<String>,
     /// For paths that nodes lack, the folder here that is meant.
     pub folders: BTreeMap<String, PathBuf>,
+    /// Where new directories for the nodes to mount can go, if the engine sees this machine's.
+    pub room_for_volumes: Option<PathBuf>,
+}
+
+/// A path in a node's container.
+#[derive(Debug)]
+pub struct Place {
+    /// Without links.
+    pub real: String,
+    /// What holds it, or would if it were made.
+    pub medium: Medium,
+    pub is_directory: bool,
+    pub has_files: bool,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Medium {
+    /// It outlasts the container.
+    Durable,
+    /// The container's writable layer.
+    Layer,
+    Memory,
 }
 
 /// What one of our own nodes says of itself.
@@ -158,6 +183,10 @@ impl Case {
             Presence::Running(running) => Some((node, running)),
             _ => None,
         })
+    }
+
+    pub(crate) fn place(&self, node: &str, path: &str) -> Option<&Place> {
+        self.places.get(node)?.get(path)
     }
 
     pub(crate) fn is_local(&self) -> bool {

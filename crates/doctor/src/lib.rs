@@ -16,6 +16,7 @@ mod objects;
 mod pods;
 mod report;
 mod scrub;
+mod volumes;
 
 pub use bundle::write_bundle;
 pub use case::Case;

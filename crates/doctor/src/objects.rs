@@ -1,6 +1,7 @@
 //! The objects of a cluster, or of manifests, and how much of them could be seen.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use serde_json::Value;
 
@@ -82,7 +83,7 @@ impl Kind {
 #[derive(Debug, Clone)]
 pub struct Object {
     pub subject: Subject,
-    pub body: Value,
+    pub body: Arc<Value>,
 }
 
 impl Fields for Object {
@@ -92,7 +93,8 @@ impl Fields for Object {
 }
 
 impl Object {
-    pub fn new(kind: Kind, body: Value) -> Self {
+    pub fn new(kind: Kind, body: impl Into<Arc<Value>>) -> Self {
+        let body = body.into();
         let namespace = body.at("metadata.namespace").as_str().unwrap_or("default");
         Self { subject: kind.subject(namespace, body.text("metadata.name")), body }
     }

@@ -9,6 +9,14 @@ use crate::objects::{Kind, Object, Objects};
 
 pub const PROBE_LABEL: &str = "kubewright/probe";
 
+/// Such a folder is no place for a trial file, and nobody's to be given.
+pub fn is_the_nodes_own(path: &str) -> bool {
+    const WHOLE: &str = "/boot /dev /etc /lib /opt/cni /proc /root /run /sys /usr /var/log /var/run /var/lib/containerd \
+        /var/lib/docker /var/lib/etcd /var/lib/kubelet /home/kubernetes";
+    let path = std::path::Path::new(path);
+    WHOLE.split(' ').any(|root| path.starts_with(root) || std::path::Path::new(root).starts_with(path))
+}
+
 #[derive(Clone, Copy)]
 pub struct Pod<'a>(pub &'a Object);
 

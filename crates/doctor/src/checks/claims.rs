@@ -1,12 +1,15 @@
 //! Why a claim does not bind to a volume that someone made by hand.
 
+use std::collections::HashSet;
+
 use serde_json::json;
 
 use super::{Check, provisioning};
 use crate::fields::{Fields, bare, some_of};
 use crate::finding::{Finding, Fix};
-use crate::matching::{Misfit, admits, misfits, nodes_of_volume, terms_text, volume_mode};
+use crate::matching::{Misfit, misfits, nodes_of_volume, terms_text, volume_mode};
 use crate::objects::{Kind, Object};
+use crate::volumes::{Volumes, is_nowhere};
 use crate::{Case, Report};
 
 pub const CHECK: Check = Check {
@@ -29,36 +32,28 @@ pub fn unbound(case: &Case) -> impl Iterator<Item = &Object> {
         .filter(|claim| ["", "Pending"].contains(&claim.text("status.phase")) && !claim.is_leaving())
 }
 
-/// The volumes of its class, or the one that it names.
-pub fn candidates<'a>(case: &'a Case, claim: &Object) -> Vec<&'a Object> {
-    let is_meant = |volume: &&Object| match claim.text("spec.volumeName") {
-        "" => volume.text("spec.storageClassName") == claim.text("spec.storageClassName"),
-        name => volume.name() == name,
-    };
-    case.objects.all(Kind::Volume).iter().filter(is_meant).collect()
-}
-
 fn run(case: &Case, report: &mut Report) {
-    let nodes = case.objects.all(Kind::Node);
-    let is_nowhere =
-        |volume: &Object| !nodes.is_empty() && !nodes.iter().any(|node| admits(nodes_of_volume(volume), node));
+    let mut volumes = Volumes::of(case);
     for claim in unbound(case).filter(|claim| !provisioning::is_provisioned(case, claim)) {
         let distance = |volume: &&Object| {
             let misfits = misfits(claim, volume);
-            (misfits.contains(&Misfit::Taken), misfits.len(), is_nowhere(volume))
+            (misfits.contains(&Misfit::Taken), misfits.len(), is_nowhere(case, volume))
         };
-        let Some(volume) = candidates(case, claim).into_iter().min_by_key(distance) else { continue };
+        let Some(volume) = volumes.shortlist(claim).into_iter().min_by_key(distance) else { continue };
+        let faults = |other: &Object| format!("volume {} fails on {:?}", other.name(), misfits(claim, other));
         match misfits(claim, volume).first() {
-            Some(misfit) => report.add(explain(case, claim, volume, *misfit)),
-            None if is_nowhere(volume) => report.add(nowhere(case, claim, volume)),
+            Some(misfit) => {
+                report.add(explain(case, claim, volume, *misfit).seen_all(volumes.candidates(claim).map(faults)))
+            }
+            None if is_nowhere(case, volume) => report.add(nowhere(case, claim, volume)),
             None => {}
         }
     }
-    for claim in case.objects.all(Kind::Claim).iter().filter(|claim| claim.text("status.phase") == "Bound") {
-        let is_awaited = || case.objects.unready_pods().any(|pod| pod.claims().any(|own| own == claim.subject));
+    let awaited: HashSet<_> = case.objects.unready_pods().flat_map(|pod| pod.claims()).collect();
+    let is_held_up = |claim: &&Object| claim.text("status.phase") == "Bound" && awaited.contains(&claim.subject);
+    for claim in case.objects.all(Kind::Claim).iter().filter(is_held_up) {
         let volume = case.objects.get(Kind::Volume, "", claim.text("spec.volumeName"));
-        report
-            .add(volume.filter(|volume| is_nowhere(volume) && is_awaited()).map(|volume| nowhere(case, claim, volume)));
+        report.add(volume.filter(|volume| is_nowhere(case, volume)).map(|volume| nowhere(case, claim, volume)));
     }
 }
 
@@ -111,14 +106,11 @@ fn explain(case: &Case, claim: &Object, volume: &Object, misfit: Misfit) -> Find
             },
         ),
     };
-    let others = candidates(case, claim)
-        .into_iter()
-        .map(|other| format!("volume {} fails on {:?}", other.name(), misfits(claim, other)));
     // The cluster may have volumes that the files do not.
     let make = if case.is_of_files() { Finding::suspected } else { Finding::proved };
     let is_of_the_volume =
         misfit == Misfit::Released || misfit == Misfit::Selector && !claim.has("spec.selector.matchExpressions");
-    make(id, own, cause).seen_all(others).fix(if is_of_the_volume { fix.then(&wake(case, claim)) } else { fix })
+    make(id, own, cause).fix(if is_of_the_volume { fix.then(&wake(case, claim)) } else { fix })
 }
 
 fn nowhere(case: &Case, claim: &Object, volume: &Object) -> Finding {

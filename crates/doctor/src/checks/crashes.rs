@@ -132,7 +132,8 @@ impl Trial<'_> {
                 &["not empty", "has files in it"],
                 false,
                 format!("it wants an empty folder, and {path} has {}", self.said("entries").trim()),
-                patch("mount a new folder within the volume", fresh),
+                patch("mount a new folder within the volume", fresh)
+                    .costs("it starts empty; the files that are there stay in the volume, out of its sight"),
             ),
         ];
         let finding = |(id, trial, words, is_likely, cause, fix): (_, Option<&str>, &[&str], bool, String, Fix)| {

@@ -31,7 +31,7 @@ fn run(case: &Case, report: &mut Report) {
         );
         let finding = Finding::proved("proxy-in-the-way", &Subject::part("proxy"), cause);
         let finding = finding.seen(format!("through the proxy: {said}")).seen("without it, the API answers");
-        report.add(finding.fix(Fix::run("exempt that host", fix)));
+        report.add(finding.fix(Fix::run("exempt that host, here and in your shell's profile", fix)));
     }
 }
 

@@ -7,6 +7,7 @@ use crate::fields::{Fields, amount, bare, labels_text, some_of};
 use crate::finding::{Finding, Fix};
 use crate::matching::{has_labels, nodes_of_volume, selects, terms_text};
 use crate::objects::{Kind, Object};
+use crate::volumes::Volumes;
 use crate::{Case, Report, Subject};
 
 pub const CHECK: Check = Check {
@@ -23,7 +24,9 @@ pub const CHECK: Check = Check {
 };
 
 fn run(case: &Case, report: &mut Report) {
+    let volumes = Volumes::of(case);
     for (file, object) in &case.manifests {
+        let object = &**object;
         let subject = Subject::within(
             &object.text("kind").to_lowercase(),
             object.text("metadata.namespace"),
@@ -96,7 +99,7 @@ fn run(case: &Case, report: &mut Report) {
                 );
                 found("claim-shared", cause, "use a ReadWriteMany claim, or a StatefulSet with a claim for each");
             }
-            if let [volume] = super::claims::candidates(case, claim)[..]
+            if let [volume] = Vec::from_iter(volumes.candidates(claim).take(2))[..]
                 && is_elsewhere(volume, &spec["nodeSelector"])
             {
                 let cause = format!(

@@ -8,9 +8,11 @@ mod conditions;
 mod crashes;
 pub mod dns;
 mod drift;
+pub mod durability;
 mod engine;
 mod etcd;
 mod exports;
+mod fs_group;
 pub mod images;
 pub mod ingress;
 mod manifests;
@@ -58,11 +60,13 @@ pub const ALL: &[Check] = &[
     paths::CHECK,
     mounts::CHECK,
     images::CHECK,
+    fs_group::CHECK,
     crashes::CHECK,
     pods::CHECK,
     dns::CHECK,
     services::CHECK,
     ingress::CHECK,
+    durability::CHECK,
     removed_apis::CHECK,
     manifests::CHECK,
     exports::CHECK,

@@ -13,6 +13,9 @@ use crate::{Case, Report, Subject};
 pub const CHECK: Check =
     Check { ids: &["nfs-service-name", "nfs-no-client", "nfs-statd", "nfs-stale", "nfs-mount"], run };
 
+/// Now, and at each boot. The unit has no `[Install]` on every distribution.
+pub const START_STATD: &str = "systemctl add-wants multi-user.target rpc-statd && systemctl start rpc-statd";
+
 pub fn is_a_service(server: &str) -> bool {
     server.ends_with(".svc") || server.contains(".svc.")
 }
@@ -57,15 +60,17 @@ fn explain(case: &Case, pod: Pod, source: &Value, said: &str, volume: Option<&Su
         };
         found("nfs-service-name", cause, fix)
     } else if mentions(said, &["kernel has no nfs client", "no such device"]) {
-        let fix = Fix::run("load its module; if it has none, that takes another kernel", "modprobe nfs");
+        let fix = Fix::run(
+            "load its module; if it has none, that takes another kernel",
+            "modprobe nfs && echo nfs >/etc/modules-load.d/nfs.conf",
+        );
         let machine = if case.is_local() { "the engine's machine" } else { node };
         found("nfs-no-client", format!("the kernel of {node} has no NFS client"), fix.on(machine))
     } else if mentions(said, &["helper program", "mount program didn't pass remote address"]) {
         let script = "apt-get install -y nfs-common || dnf install -y nfs-utils || zypper -n install nfs-client";
         found("nfs-no-client", format!("{node} has no mount.nfs"), commands.on_node("install it", node, script))
     } else if mentions(said, &["statd"]) {
-        let fix =
-            commands.on_node("start it; a driver's container needs NFS 4 instead", node, "systemctl start rpc-statd");
+        let fix = commands.on_node("start it; a driver's container needs NFS 4 instead", node, START_STATD);
         found(
             "nfs-statd",
             format!("{share} is mounted with NFS 3, whose locks need rpc.statd, which is not running"),

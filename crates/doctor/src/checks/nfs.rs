@@ -203,6 +203,6 @@ fn statd(share: &Share, subject: &Subject, server: &Server) -> Option<Finding> {
         subject,
         format!("it can be mounted only with NFS 3, whose locks need rpc.statd, which is not running on {place}"),
     );
-    let start = Fix::run("start it, which does not help a plug-in's container", "systemctl start rpc-statd").on(place);
+    let start = Fix::run("start it, which does not help a plug-in's container", super::mounts::START_STATD).on(place);
     Some(finding.seen(format!("rpcbind on {place} leads to no statd")).fix(newer).fix(start))
 }

@@ -32,7 +32,9 @@ fn run(case: &Case, report: &mut Report) {
         let open = case.commands.on_node("if the node's own iptables does it, open the port", name, &rule);
         let finding = Finding::proved("port-blocked", &Subject::new("port", format!("{name}:{port}")), cause)
             .seen(format!("{name} itself connects to {address}; from {names} there is no connection in 3 s"))
-            .fix(open.loosens("those nodes can reach that port until the rules are loaded again"))
+            .fix(open.loosens(
+                "those nodes can reach that port; add the rule to the node's saved ones, or it ends at the next boot",
+            ))
             .fix(Fix::advice("open it in the firewall that lies between them"));
         let broken = callers.iter().map(|node| Subject::node(&node.node.name)).chain([Subject::node(name)]);
         report.add(finding.breaks(broken).may_pass());

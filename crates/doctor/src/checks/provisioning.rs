@@ -6,6 +6,7 @@ use super::{Check, claims};
 use crate::fields::{Fields, nearest, some_of};
 use crate::finding::{Finding, Fix};
 use crate::objects::{Kind, Object};
+use crate::volumes::Volumes;
 use crate::{Case, Report};
 
 pub const CHECK: Check = Check { ids: &["claim-class", "claim-no-volume", "claim-refused", "claim-pending"], run };
@@ -22,6 +23,7 @@ pub fn is_provisioned(case: &Case, claim: &Object) -> bool {
 
 fn run(case: &Case, report: &mut Report) {
     let (objects, commands) = (&case.objects, &case.commands);
+    let volumes = Volumes::of(case);
     let used: std::collections::HashSet<_> = objects.pods().flat_map(|pod| pod.claims()).collect();
     for claim in claims::unbound(case).filter(|_| !case.is_of_files()) {
         let (subject, name) = (&claim.subject, claim.text("spec.storageClassName"));
@@ -35,7 +37,7 @@ fn run(case: &Case, report: &mut Report) {
         };
         let lacks_volumes = !is_provisioned(case, claim)
             && objects.sees(Kind::Volume, "")
-            && claims::candidates(case, claim).is_empty();
+            && volumes.candidates(claim).next().is_none();
         let making: Vec<&str> = objects
             .all(Kind::Class)
             .iter()

@@ -8,6 +8,7 @@ pub const CHECK: Check = Check { ids: &["disk-full", "memory-low", "inotify-limi
 
 const LEAST_DISK: u64 = 500 << 20;
 const LEAST_MEMORY: u64 = 100 << 20;
+const SETTING: &str = "/etc/sysctl.d/99-inotify-instances.conf";
 
 fn run(case: &Case, report: &mut Report) {
     let all_inotify: u64 = case.vitals.values().map(|vitals| vitals.inotify_used).sum();
@@ -40,7 +41,10 @@ fn run(case: &Case, report: &mut Report) {
             );
             let fix = Fix::run(
                 "raise the limit",
-                format!("sysctl -w fs.inotify.max_user_instances={}", (limit * 4).max(1024)),
+                format!(
+                    "echo fs.inotify.max_user_instances={} >{SETTING} && sysctl -p {SETTING}",
+                    (limit * 4).max(1024)
+                ),
             );
             let finding = Finding::suspected("inotify-limit", &subject, cause)
                 .seen(format!("about {used} of {limit} are in use"));

@@ -13,7 +13,7 @@ impl Case {
     pub fn of_files(files: &[(String, Vec<u8>)], version: Version) -> Result<Self, FileError> {
         let mut case = Self { version: Some(version), ..Self::default() };
         for (name, bytes) in files {
-            let source = Source::new(name, bytes)?;
+            let source = Source::of_manifests(name, bytes)?;
             if source.is_blank() {
                 case.skip(name, "it is empty");
             }
@@ -21,18 +21,23 @@ impl Case {
                 case.exports.push((name.clone(), exports::parse(source.text())));
                 continue;
             }
-            for document in source.parse_manifests::<Value>()?.into_iter().filter(|document| !document.is_null()) {
-                let is_list = document.text("kind").ends_with("List") && document.has("items");
-                for object in if is_list { document.list("items").to_vec() } else { vec![document] } {
-                    if object.text("kind").is_empty() || object.text("apiVersion").is_empty() {
-                        case.skip(
-                            format!("a document in {name}"),
-                            "it lacks `kind` or `apiVersion`, so it is no manifest",
-                        );
-                        continue;
+            let mut others = 0;
+            for mut document in source.parse_manifests::<Value>()?.into_iter().filter(|document| !document.is_null()) {
+                let is_list = document.text("kind").ends_with("List") && document.at("items").is_array();
+                let items = is_list.then(|| document["items"].as_array_mut().map(std::mem::take)).flatten();
+                for object in items.unwrap_or_else(|| vec![document]) {
+                    match object.text("kind").is_empty() || object.text("apiVersion").is_empty() {
+                        true => others += 1,
+                        false => case.manifests.push((name.clone(), object.into())),
                     }
-                    case.manifests.push((name.clone(), object));
                 }
+            }
+            if others > 0 {
+                let more = if others > 1 { format!(", and {} more", others - 1) } else { String::new() };
+                case.skip(
+                    format!("a document in {name}{more}"),
+                    "it lacks `kind` or `apiVersion`, so it is no manifest",
+                );
             }
         }
         for kind in Kind::ALL {

@@ -34,6 +34,10 @@ pub async fn follow(case: &mut Case, client: &Client, patience: Duration) {
     if case.is_local() {
         let lacked = paths::lacked(case).into_iter().filter_map(|(_, path, _)| Some((path.to_owned(), here(path)?)));
         case.machine.folders = lacked.collect();
+        let engine = case.own.as_ref().and_then(|own| own.engine.as_ref());
+        let home = std::env::home_dir().filter(|_| engine.is_some_and(|own| own.endpoint().starts_with("unix://")));
+        case.machine.room_for_volumes = home.map(|home| home.join("kubewright-volumes").join(case.cluster().name));
+        super::places::look(case, patience).await;
     }
 }
 

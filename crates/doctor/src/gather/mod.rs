@@ -6,6 +6,7 @@ mod kubeconfig;
 mod leads;
 mod network;
 mod own;
+mod places;
 mod probes;
 mod volumes;
 

@@ -8,6 +8,7 @@ use super::probes::{Prober, harmless};
 use crate::Case;
 use crate::case::Crash;
 use crate::fields::Fields;
+use crate::pods::is_the_nodes_own;
 
 const TOOLS: &str = "/kubewright-probe";
 const INSTALL: &str = r#"cp /bin/busybox "$1" && "$1/busybox" --install -s "$1""#;
@@ -68,14 +69,6 @@ fn spec<'a>(prober: &Prober, case: &'a Case, crash: &Crash) -> Option<(&'a str, 
         }],
     });
     Some((pod.node(), spec))
-}
-
-/// Such a folder is no place for a trial file, and nobody's to be given.
-fn is_the_nodes_own(path: &str) -> bool {
-    const WHOLE: &str = "/boot /dev /etc /lib /opt/cni /proc /root /run /sys /usr /var/log /var/run /var/lib/containerd \
-        /var/lib/docker /var/lib/etcd /var/lib/kubelet /home/kubernetes";
-    let path = std::path::Path::new(path);
-    WHOLE.split(' ').any(|root| path.starts_with(root) || std::path::Path::new(root).starts_with(path))
 }
 
 pub fn keep(case: &mut Case, outcome: Outcome) {

@@ -76,6 +76,14 @@ pub fn manifests() -> Result<()> {
     healthy(user.kubewright("doctor -f m.yaml"))?;
     mentions!(doctor(b"kind: Pod\nspec:\n\tx: 1\n")?.says(2)?, "m.yaml:3", "tab");
     mentions!(doctor(format!("a: {}", "[".repeat(10_000)).as_bytes())?.says(2)?, "m.yaml");
+    let one = |number| format!("---\napiVersion: v1\nkind: ConfigMap\nmetadata: {{name: c{number}}}\n");
+    let many = String::from_iter((0..50_000).map(one)) + "---\n" + &MYSQL.replace("1024Mi", "2Gi");
+    first(doctor(many.as_bytes())?, "claim-size")?;
+    mentions!(doctor(many.repeat(2).as_bytes())?.says(2)?, "more than 100000 documents");
+    for value in ["!SESAME", "{SESAME, SESAME}", "*SESAME", "'a'SESAME"] {
+        let said = doctor(format!("kind: Secret\nstringData:\n  a: {value}\n").as_bytes())?.says(2)?;
+        anyhow::ensure!(said.contains("m.yaml:3") && !said.contains("SESAME"), "{said}");
+    }
     mentions!(doctor(b"persistence: {size: 1Gi}")?.ok()?, "it is no manifest");
     mentions!(
         String::from_utf8(user.kubewright("doctor").env("DOCKER_HOST", "unix:///nonexistent").ends(4, b"")?.0)?,

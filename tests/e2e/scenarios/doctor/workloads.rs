@@ -8,7 +8,7 @@ use crate::lab::registry::{Door, Registry};
 use crate::lab::{Run, eventually, tool};
 use crate::{mentions, same};
 
-const QUICK: &str = "--no-probes";
+pub(super) const QUICK: &str = "--no-probes";
 
 pub fn faults() -> Result<()> {
     let mut ward = Ward { cluster: three_nodes()?, failures: Vec::new() };
@@ -46,20 +46,20 @@ impl Ward {
     }
 }
 
-fn mount(pod: &mut Value, mut source: Value) {
+pub(super) fn mount(pod: &mut Value, mut source: Value) {
     source["name"] = json!("data");
     (pod["volumes"], pod["containers"][0]["volumeMounts"]) =
         (json!([source]), json!([{ "name": "data", "mountPath": "/data" }]));
 }
 
-fn claim(name: &str, class: &str, mode: &str) -> Value {
+pub(super) fn claim(name: &str, class: &str, mode: &str) -> Value {
     let spec =
         json!({ "storageClassName": class, "accessModes": [mode], "resources": { "requests": { "storage": "1Gi" } } });
     object("v1", "PersistentVolumeClaim", name, spec)
 }
 
 /// As in the question about MySQL: a class that makes nothing, a local volume, and a claim, all for many writers.
-fn by_hand(path: &str, node: &str, script: &str) -> [Value; 4] {
+pub(super) fn by_hand(path: &str, node: &str, script: &str) -> [Value; 4] {
     let class = json!({
         "apiVersion": "storage.k8s.io/v1", "kind": "StorageClass", "metadata": { "name": "by-hand" },
         "provisioner": "kubernetes.io/no-provisioner", "volumeBindingMode": "WaitForFirstConsumer",
@@ -160,7 +160,16 @@ fn volumes(ward: &mut Ward) {
             ward.cluster.on_node("worker1", &format!("f=/var/tmp/{id}; mkdir $f; {preparation}")).ok()?;
             let mut objects = by_hand(&format!("/var/tmp/{id}"), "dev-worker1", script);
             objects[0]["spec"]["template"]["spec"]["containers"][0]["securityContext"] = context;
-            let finding = ward.treat(id, "pvc data", objects);
+            let finding = ward.with(objects, || {
+                let finding = ward.cure(id, "pvc data")?;
+                ward.cluster.await_deployment("x")?;
+                // The old volume stays, and one in memory is a finding of its own.
+                if preparation.starts_with("mount") {
+                    ward.name("volume-not-durable", QUICK)?;
+                    ward.cluster.kubectl("delete pvc/data pv/disk").ok()?;
+                }
+                ward.await_health(QUICK).map(|()| finding)
+            });
             ward.cluster.kubectl("delete pvc --all").ok()?;
             let finding = finding?;
             same!((&finding["certainty"], &finding["symptoms"][0]["id"]), (&json!("proved"), &json!("pod-crashing")));

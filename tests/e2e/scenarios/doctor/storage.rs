@@ -1,0 +1,117 @@
+//! Databases, through the loss of their node's container.
+
+use anyhow::{Context, Result};
+use serde_json::{Value, json};
+
+use super::workloads::{QUICK, by_hand, claim, mount};
+use super::{Ward, app, list, paste};
+use crate::lab::{Cluster, Run, User, docker, eventually, retire_common_cluster, tools};
+use crate::{mentions, same};
+
+fn two_nodes() -> Result<Ward> {
+    retire_common_cluster()?;
+    Ok(Ward { cluster: Cluster::create(&User::new()?, "dev", "--nodes 2")?, failures: Vec::new() })
+}
+
+/// What `stop` and `docker container prune` do to it.
+fn replace_worker(cluster: &Cluster) -> Result<()> {
+    docker("rm --force dev-worker1")?;
+    cluster.kubewright("start").ok().map(drop)
+}
+
+fn on_worker(pod: &mut Value, source: Value) {
+    mount(pod, source);
+    pod["nodeSelector"] = json!({ "kubernetes.io/hostname": "dev-worker1" });
+}
+
+pub fn durability() -> Result<()> {
+    const ODD: &str = "/srv/it's $(here) 100%";
+    let ward = two_nodes()?;
+    let cluster = &ward.cluster;
+    let run = |name: &str, script: &str| {
+        eventually(&format!("{name} runs"), || cluster.in_pod(&format!("deployment/{name}"), script).ok())
+    };
+    let on_host_path = |name, path: &str| app(name, "", |pod| on_worker(pod, json!({ "hostPath": { "path": path } })));
+
+    // The question about MySQL: its directory is not there yet.
+    cluster.apply(&list(by_hand("/c/k/share/mysql", "dev-worker1", "")))?;
+    ward.cure("path-missing", QUICK)?;
+    run("x", "echo first >/data/table")?;
+    same!(cluster.user.read("kubewright-volumes/dev/dev-worker1/c/k/share/mysql/table")?, "first\n");
+
+    // Directories that have data already: in the container's layer, in memory, and where it is safe.
+    cluster.on_node("worker1", "xargs -0 mkdir").given(ODD)?;
+    let [_, mut own_claim, mut volume, _] = by_hand(ODD, "dev-worker1", "");
+    (own_claim["metadata"]["name"], volume["metadata"]["name"]) = (json!("layer"), json!("layer"));
+    let user = app("layer", "", |pod| mount(pod, json!({ "persistentVolumeClaim": { "claimName": "layer" } })));
+    let mut reader = on_host_path("reader", "/srv");
+    reader["spec"]["template"]["spec"]["containers"][0]["volumeMounts"][0]["readOnly"] = json!(true);
+    let others = [on_host_path("memory", "/tmp/db"), on_host_path("safe", "/var/db"), reader];
+    cluster.apply(&list([own_claim, volume, user].into_iter().chain(others)))?;
+    let names = ["x", "layer", "memory", "safe"];
+    for name in names {
+        run(name, "echo first >/data/table; chown 999:998 /data/table; chmod 640 /data/table")?;
+    }
+    let findings = eventually("doctor finds both", || {
+        let report: Value = serde_json::from_slice(&cluster.kubewright("doctor --no-probes -o json").ends(4, b"")?.0)?;
+        let findings = report["findings"].as_array().cloned().unwrap_or_default();
+        let named = Vec::from_iter(findings.iter().map(|own| json!([own["id"], own["subject"]["name"]])));
+        same!(json!(named), json!([["volume-not-durable", "layer"], ["volume-not-durable", "memory"]]));
+        Ok(findings)
+    })?;
+    mentions!(json!(findings).to_string(), "own layer", "in memory");
+    same!(ward.name("volume-not-durable", "pvc layer --no-probes")?["subject"]["kind"], "pv");
+    // The first is pasted twice.
+    findings.iter().chain(&findings[..1]).try_for_each(|finding| paste(&cluster.user, finding))?;
+    for name in names {
+        run(name, "grep -q second /data/table || echo second >>/data/table")?;
+    }
+    ward.await_health(QUICK)?;
+
+    replace_worker(cluster)?;
+    for name in names {
+        same!(
+            (name, &*run(name, "stat -c '%u:%g %a' /data/table; cat /data/table")?),
+            (name, "999:998 640\nfirst\nsecond\n")
+        );
+    }
+    ward.await_health(QUICK)?;
+    ward.close()
+}
+
+/// With `fsGroup` on the default class. The kubelet changes the data's modes at each mount unless the pod says otherwise,
+/// and nothing of ours does.
+pub fn postgresql() -> Result<()> {
+    const START: &str = "PATH=$PATH:$(echo /usr/lib/postgresql/*/bin); [ -d /data/pg ] || initdb -N -U shop /data/pg; \
+        exec postgres -D /data/pg -k /tmp";
+    let ward = two_nodes()?;
+    let cluster = &ward.cluster;
+    docker(&format!("import {} postgresql:1", tools().context("no tools")?.join("postgresql.tar").display()))?;
+    cluster.kubewright("load docker-image postgresql:1 --nodes dev-worker1").ok()?;
+    let query = |name: &str, text: &str| {
+        let mut psql = cluster.kubectl(&format!("exec deployment/{name} -- psql -h /tmp -U shop -d postgres -Atc"));
+        psql.arg(text);
+        eventually(&format!("{name} answers"), || psql.ok())
+    };
+    for (name, policy) in [("careful", "OnRootMismatch"), ("plain", "Always")] {
+        let mut server = app(name, "", |pod| {
+            on_worker(pod, json!({ "persistentVolumeClaim": { "claimName": name } }));
+            pod["securityContext"] = json!({ "runAsUser": 65534, "fsGroup": 2000, "fsGroupChangePolicy": policy });
+            let container = &mut pod["containers"][0];
+            (container["image"], container["command"]) = (json!("postgresql:1"), json!(["sh", "-ec", START]));
+            container["readinessProbe"].take();
+        });
+        server["spec"]["strategy"] = json!({ "type": "Recreate" });
+        cluster.apply(&list([claim(name, "standard", "ReadWriteOnce"), server]))?;
+        query(name, "create table items as select 'tea' as name")?;
+    }
+
+    replace_worker(cluster)?;
+    same!(query("careful", "select name from items")?, "tea\n");
+    mentions!(ward.cure("volume-fs-group", QUICK)?["subject"]["name"].to_string(), "plain");
+    same!(query("plain", "select name from items")?, "tea\n");
+    // The fix holds at the next mount too.
+    cluster.kubectl("delete pod -l app=plain").ok()?;
+    same!(query("plain", "select name from items")?, "tea\n");
+    ward.close()
+}
