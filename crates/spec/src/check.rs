@@ -305,10 +305,10 @@ fn check_mount_point(field: &str, path: &Path) -> Result<(), Problem> {
     ];
     let shown = path.display();
     if !path.is_absolute() || path.components().any(|part| part == Component::ParentDir) {
-        return problem(field, format!("{shown} is not an absolute path"), "start it with `/`, and leave out `..`");
+        return problem(field, "the path in the node is not absolute", "start it with `/`, and leave out `..`");
     }
     if path.to_str().is_none_or(|text| text.contains(char::is_control)) {
-        return problem(field, format!("the path {path:?} is not printable text"), "rename the folder");
+        return problem(field, "a mount's path is not printable text", "rename the folder");
     }
     match NEEDED
         .iter()

@@ -128,7 +128,7 @@ impl PluginParameters {
             #[serde(default, deserialize_with = "or_default")]
             parameters: PluginParameters,
         }
-        let source = Source::new(name, bytes)?;
+        let source = Source::private(name, bytes)?;
         source.check_passwords()?;
         let File { api_version, parameters } = source.parse()?;
         if api_version != plugin.api_version() {

@@ -264,8 +264,8 @@ fn network(source: &Source, own: Networking) -> Result<Network, FileError> {
 
 /// YAML that is written as text within the field at `path`.
 fn inner<T: serde::de::DeserializeOwned>(source: &Source, path: &str, text: &str) -> Result<Option<T>, FileError> {
-    let parsed =
-        Source::of_patch(text).and_then(|own| (!own.is_blank()).then(|| own.parse_as_kubernetes_does()).transpose());
+    let parsed = Source::private("", text.as_bytes())
+        .and_then(|own| (!own.is_blank()).then(|| own.parse_as_kubernetes_does()).transpose());
     parsed.map_err(|error| {
         let hint = error.hint.unwrap_or_else(|| "correct the patch that starts here".to_owned());
         let place = error.line.map_or("in".to_owned(), |line| format!("on line {line} of"));

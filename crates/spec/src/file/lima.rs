@@ -65,7 +65,7 @@ impl Config {
         struct Storage {
             config: Config,
         }
-        let source = Source::new(name, bytes)?;
+        let source = Source::private(name, bytes)?;
         source.check_passwords()?;
         Ok(source.parse::<Storage>()?.config)
     }
@@ -335,7 +335,7 @@ pub fn stored_masters(name: &str, bytes: &[u8]) -> Result<Vec<HostName>, FileErr
         #[serde(default, deserialize_with = "or_default")]
         nodes: Nodes,
     }
-    let Storage { config: Config { master_host: first, .. }, nodes } = Source::new(name, bytes)?.parse()?;
+    let Storage { config: Config { master_host: first, .. }, nodes } = Source::private(name, bytes)?.parse()?;
     let others = nodes.masters.into_keys().filter(|host| Some(host) != first.as_ref());
     Ok(first.clone().into_iter().chain(others).collect())
 }

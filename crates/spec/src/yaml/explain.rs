@@ -16,7 +16,7 @@ pub const BAD_PASSWORD: (&str, &str) = (
 
 /// The words of the fields that hold a password, and of those around them, in case the slip is in the key itself.
 pub fn may_hold_a_password(text: &str) -> bool {
-    const SIGNS: &str = ":// @ auth credential host: key lima/ pass pwd registr secret ssh token user weave";
+    const SIGNS: &str = ":// @ auth credential host: key lima/ pass pwd registr secret ssh token user weave word";
     text.lines().filter(|line| !line.trim_start().starts_with('#')).any(|line| {
         let lower = line.to_lowercase().replace("@sha256:", "");
         SIGNS.split(' ').any(|sign| lower.contains(sign))
@@ -68,7 +68,8 @@ impl Fault<'_> {
         // What follows the key `password` is the start of one.
         let is_near =
             |name: String| strsim::osa_distance(&lower, &name) <= if name.contains("password") { 0 } else { 2 };
-        let message = match self.may_quote || meant.is_some_and(|name| is_near(name.to_lowercase())) {
+        let is_word = written.chars().all(|c| c.is_alphanumeric() || "-_.".contains(c));
+        let message = match self.may_quote && is_word || meant.is_some_and(|name| is_near(name.to_lowercase())) {
             true => format!("unknown {what} `{written}`"),
             false => format!("unknown {what} {}", self.place()),
         };

@@ -55,9 +55,9 @@ impl Source {
         Ok(Self { is_private: true, ..Self::within(Limits::MANIFESTS, name, bytes)? })
     }
 
-    /// A patch that is written as text within another file. Any flag in it may hold a password.
-    pub(crate) fn of_patch(text: &str) -> Result<Self, FileError> {
-        Ok(Self { is_private: true, ..Self::new("", text.as_bytes())? })
+    /// For a format that is known to hold passwords, or a patch, where any flag may.
+    pub(crate) fn private(name: &str, bytes: &[u8]) -> Result<Self, FileError> {
+        Ok(Self { is_private: true, ..Self::new(name, bytes)? })
     }
 
     fn within(limits: Limits, name: &str, bytes: &[u8]) -> Result<Self, FileError> {

@@ -17,7 +17,12 @@ const MANIFESTS: Reader =
     |bytes| Source::of_manifests("m.yaml", bytes)?.parse_manifests::<serde_json::Value>().map(drop);
 
 /// `§` stands for the password.
-const FILES: [(Reader, &str); 12] = [
+const FILES: [(Reader, &str); 13] = [
+    (
+        ANY,
+        "apiVersion: kubewright/v1\nkind: Cluster\nnodes:\n- role: control-plane\n  mounts:\n  - hostPath: a\n    \
+         nodePath: /b\nregistries:\n- password: §\n  name: r\n  username: u\n",
+    ),
     (ANY, "apiVersion: kubewright/v1\nkind: Cluster\nregistries:\n- {name: r.example, username: u, password: §}\n"),
     (ANY, "apiVersion: kubewright/v1\nkind: Cluster\nimageRegistry: https://u:§@r.example\nname: a\n"),
     (
