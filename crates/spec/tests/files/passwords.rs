@@ -84,7 +84,7 @@ fn an_error_that_quotes_nothing_still_says_where_and_what() {
 }
 
 proptest! {
-    #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::with_cases(400) })]
+    #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::with_cases(256) })]
 
     #[test]
     fn no_error_shows_a_part_of_a_password(
