@@ -21,7 +21,8 @@ mod exit {
 
 #[tokio::main]
 async fn main() {
-    let cli = cli::Cli::parse_from(cli::disambiguate(std::env::args_os().collect()));
+    let words = cli::disambiguate(std::env::args_os().collect());
+    let cli = cli::Cli::try_parse_from(words).unwrap_or_else(|error| ui::without_logins(error).exit());
     let ui = Ui::new(&cli.global, &cli.log);
     let mut interrupt = signal(SignalKind::interrupt()).expect("SIGINT can be caught");
     // A task of its own, so that it runs even while the command is blocked on a read or a lock.

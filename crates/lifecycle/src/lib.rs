@@ -34,6 +34,7 @@ mod steps;
 #[cfg(test)]
 mod testing;
 mod tunnel;
+mod validation;
 mod wait;
 
 pub use apply::{Event, Reporter};
@@ -58,5 +59,6 @@ pub use plan::{ImageSource, Plan, Step, Update};
 pub use record::{Record, Stage};
 pub use resolve::read_authority;
 pub use status::{Health, NodeStatus, Status};
+pub use validation::validate;
 
 pub type Result<T> = std::result::Result<T, Error>;

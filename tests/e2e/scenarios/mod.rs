@@ -158,6 +158,8 @@ pub const ALL: &[(&str, Needs, Scenario)] = &[
     ("nfs-on-kubernetes", Time, nfs_kubernetes::pods),
     ("nfs-on-nomad", Tools, nfs_nomad::story),
     ("database", Tools, storage::database),
+    ("postgresql", Tools, doctor::storage::postgresql),
+    ("doctor-durability", Time, doctor::storage::durability),
     ("doctor-workloads", Time, doctor::workloads::faults),
     ("doctor-cluster", Time, doctor::cluster::faults),
     ("doctor-nfs", Time, doctor::nfs::server),

@@ -58,7 +58,7 @@ pub async fn run(Cli { global, command, .. }: Cli, ui: &Ui) -> Result<i32> {
         Command::Delete { what: Some(Delete::Export(arguments)), .. } => {
             storage::delete_export(ui, env()?, arguments).await
         }
-        Command::Get(Get::Exports(arguments)) => storage::list(ui, &env()?, arguments),
+        Command::Get(Get::Exports(arguments)) => storage::list(ui, &env()?, arguments).await,
         Command::Create { what: None, file, template, how } => {
             change::create_either(ui, env()?, &file.unwrap_or_default(), template, how).await
         }

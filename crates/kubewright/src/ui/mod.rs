@@ -3,6 +3,7 @@
 mod log;
 mod progress;
 mod prompt;
+mod usage;
 
 use std::io::{ErrorKind, IsTerminal, Write};
 
@@ -15,6 +16,7 @@ use crate::exit;
 
 pub use log::{LogSetting, raise_verbosity};
 pub use prompt::{agrees, ask_line, ask_secret};
+pub use usage::without_logins;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 enum Mode {
@@ -120,7 +122,7 @@ pub fn warn(message: &str) {
 
 /// Unlike `eprintln!`, this survives a closed standard error, so the work goes on.
 fn say(line: &str) {
-    let _ = writeln!(std::io::stderr(), "{line}");
+    let _ = writeln!(std::io::stderr(), "{}", kw_spec::without_logins(line));
 }
 
 /// `1 node`, `3 nodes`.

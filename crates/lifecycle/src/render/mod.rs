@@ -21,6 +21,7 @@ pub mod registration;
 pub mod registries;
 pub mod registry;
 pub mod runtime;
+mod user_template;
 
 use minijinja::syntax::SyntaxConfig;
 use minijinja::value::Serde;

@@ -8,7 +8,7 @@ use kw_packages::{ImageRole, NodeImage, Payload};
 use kw_spec::{IpFamily, Node, Plugin, ProxyMode, Role};
 use serde_json::{Value, json};
 
-use super::{Component, PROXY_PORT, Template, converted, firewall, kubeadm, overlay, template};
+use super::{Component, PROXY_PORT, converted, firewall, kubeadm, overlay, template};
 use crate::Record;
 use crate::observe::Facts;
 
@@ -324,5 +324,5 @@ impl NodeView<'_> {
 pub fn proxy_config(template: Option<&str>, control_planes: &[Ipv4Addr], port: u16) -> Result<String, String> {
     let values = json!({ "masterIPs": control_planes, "apiEndpointPort": port });
     let Some(template) = template else { return Ok(template!("haproxy.cfg", &values)) };
-    Template::compile("haproxy.cfg", template).and_then(|own| own.fill(&values)).map_err(|error| error.to_string())
+    super::user_template::fill("haproxy.cfg", template, &values)
 }
