@@ -7,7 +7,7 @@ use kw_packages::Architecture;
 use kw_spec::Cluster;
 
 use crate::pki::Secrets;
-use crate::record::{Local, Placement};
+use crate::record::{Local, Placement, masks};
 use crate::{Error, Record, Result, render, resolve};
 
 /// Returns what to tell the user. The file of a cluster that `exists` may leave out the passwords that are kept.
@@ -18,6 +18,8 @@ pub fn validate(spec: &Cluster, exists: bool) -> Result<Vec<String>> {
         let mut secrets = Secrets::generate(false)?;
         secrets.take_passwords(&mut spec.clone());
         resolve::check_logins(&record, &secrets)?;
+        resolve::check_etcd_flags(&record, &[])?;
+        masks::unmask(&mut spec.clone(), None, &secrets)?;
     }
     if spec.addons.registry.is_some() && spec.network.dns_address().is_ipv6() {
         return Err(Error::usage("`addons.registry` needs IPv4 as the cluster's first family", "use `ipFamily: dual`"));

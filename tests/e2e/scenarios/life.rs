@@ -88,7 +88,7 @@ pub fn stop_prune_start_delete() -> Result<()> {
     };
     let before = identity()?;
 
-    let prunes: [&[&str]; 3] = [&[], &["network prune -f"], &["system prune -f --all"]];
+    let prunes: [&[&str]; 2] = [&[], &["system prune -f --all"]];
     for prune in prunes {
         user.kubewright("stop").ok()?;
         mentions!(String::from_utf8(user.kubewright("status").ends(4, b"")?.0)?, "is stopped");
@@ -98,6 +98,17 @@ pub fn stop_prune_start_delete() -> Result<()> {
         same!(cluster.in_pod("db", "cat /data/table").ok()?, "row\n");
         same!(identity()?, before);
     }
+
+    // Without its network the container must be replaced, and a file on its own layer would go with it.
+    cluster.on_node("worker1", "mkdir -p /opt/empty; echo mine >/opt/notes").ok()?;
+    docker("stop dev-worker1")?;
+    docker("stop dev-cp1")?;
+    docker("network prune -f")?;
+    for command in ["start", "doctor --no-probes --fix"] {
+        mentions!(user.kubewright(command).says(3)?, "dev-worker1 is made again, without /opt/notes\n", "--yes");
+    }
+    user.kubewright("start --yes").ok()?;
+    same!(identity()?, before);
 
     docker("rm -f dev-worker1")?;
     docker("volume rm kubewright-dev-worker1")?;

@@ -84,6 +84,7 @@ pub enum Edit {
 }
 
 #[derive(Debug, Default, Args)]
+#[command(mut_args = super::hide_consent)]
 pub struct CreateCluster {
     #[command(flatten)]
     pub which: Which,
@@ -209,6 +210,7 @@ pub enum Load {
 }
 
 #[derive(Debug, Args)]
+#[command(mut_args = super::hide_consent)]
 pub struct Destination {
     #[command(flatten)]
     pub cluster: Named,

@@ -254,6 +254,11 @@ pub struct How {
     pub output: Output,
 }
 
+/// For a command that destroys nothing, so that its help does not suggest otherwise.
+fn hide_consent(argument: clap::Arg) -> clap::Arg {
+    if ["yes", "delete_data"].contains(&argument.get_id().as_str()) { argument.hide(true) } else { argument }
+}
+
 #[cfg(test)]
 mod tests {
     use clap::CommandFactory;

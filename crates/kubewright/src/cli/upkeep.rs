@@ -103,6 +103,7 @@ pub struct Update {
 }
 
 #[derive(Debug, Args)]
+#[command(mut_args = super::hide_consent)]
 pub struct Backup {
     /// The file to write, or a folder in which to name one. For several clusters, a folder.
     #[arg(long, value_name = "FILE")]

@@ -77,7 +77,10 @@ impl Volumes {
     /// at that path. One that does not run is taken to have the data: on its `layer`, if that shows it.
     pub async fn held_by(&self, context: &Context, node: &Node, layer: &[PathBuf]) -> Result<Vec<(String, Place)>> {
         let object = self.nodes.iter().find(|own| own.name_any() == node.name.as_str());
-        let is_only_here = |volume| {
+        let is_only_here = |volume: &PersistentVolume| {
+            if volume.spec.as_ref().is_some_and(|spec| spec.nfs.is_some()) {
+                return false;
+            }
             let is_the_one = |own: &NodeObject| admits(volume, own) == (own.name_any() == node.name.as_str());
             is_pinned_to(volume, node)
                 || terms(volume).is_some() && object.is_some() && self.nodes.iter().all(is_the_one)
