@@ -10,7 +10,7 @@ use serde::Serialize;
 
 use crate::observe::workloads::{self, ADMINS, Gap};
 use crate::observe::{self, Facts, Observed, node_readiness};
-use crate::render::{addons, machines};
+use crate::render::{addons, etcd, machines};
 use crate::{Certificate, Certificates, Context, Record, Result, Stage, release};
 
 #[derive(Debug, Clone, Serialize)]
@@ -81,8 +81,14 @@ impl Context {
             Some(format!("the certificate {} {verb} on {}{others}: {fix}", first.title(), first.expires.date()))
         };
         faults.extend(renewal(&expired, "expired").into_iter().chain(addons).chain(record.unfinished_rollout()));
-        let warnings =
-            renewal(&due, "expires").into_iter().chain(release::end_of_life(record.spec.kubernetes_version)).collect();
+        let at_risk = record.spec.control_planes().find_map(|node| {
+            let directory = etcd::at_risk(&record, node, Some(observed.facts(node)?))?;
+            Some(format!(
+                "etcd's data is in {directory}, and would not outlast a restart: run `kubewright start {name}`"
+            ))
+        });
+        let warnings = [at_risk, renewal(&due, "expires"), release::end_of_life(record.spec.kubernetes_version)];
+        let warnings = warnings.into_iter().flatten().collect();
         faults.extend(record.leaving.iter().map(|node| format!("{}: its removal is unfinished", node.name)));
         let health = if record.stage != Stage::Created {
             faults.insert(0, record.unfinished().to_string());

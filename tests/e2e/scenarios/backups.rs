@@ -68,7 +68,7 @@ pub fn import_trusts_no_node() -> Result<()> {
     let said =
         admin.kubewright(&format!("import cluster {}", first.address)).env("KUBEWRIGHT_SSH_PASSWORD", "lab").says(0);
     put(&record)?;
-    mentions!(said?, "`passwordEnv`, which is not taken from a node");
+    mentions!(said?, "cluster site is imported");
     ensure!(!admin.read("state/site/cluster.json")?.contains("CLOUD_KEY"), "the variable's name was imported");
     // With the variable for a password, no host would let us in.
     admin.kubewright("get certs").ok().map(drop)

@@ -43,6 +43,9 @@ pub fn reported_and_repaired() -> Result<()> {
     for command in ["apply -f cluster.yaml", "renew cert", "upgrade apply -v 1.34.3 --reinstall"] {
         mentions!(user.kubewright(command).says(3)?, "kubeadm:cluster-admins", "any that has leaked", "--yes");
     }
+    let mut restore = user.kubewright("restore --from b");
+    user.kubewright("backup --to b").env("KUBEWRIGHT_PASSPHRASE", "open").ok()?;
+    mentions!(restore.env("KUBEWRIGHT_PASSPHRASE", "open").says(3)?, "any that has leaked");
     user.kubewright("start").ok()?;
     ensure!(!cluster.kubectl("get nodes").succeeds()?, "the binding came back without consent");
     mentions!(user.kubewright("apply -f cluster.yaml --yes").says(0)?, "any that has leaked");

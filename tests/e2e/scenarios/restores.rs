@@ -58,6 +58,7 @@ pub fn nothing_is_lost() -> Result<()> {
         systemctl start kubelet";
     cluster.on_node("cp1", into_memory).ok()?;
     crate::lab::eventually("the API is back", || write(&cluster, "in-memory"))?;
+    mentions!(String::from_utf8(user.kubewright("status").finish(b"")?.stdout)?, "would not outlast a restart");
     mentions!(user.kubewright("install addon registry").says(0)?, "move etcd's data on dev-cp1");
     user.kubewright("stop").ok()?;
     user.kubewright("start").ok()?;
@@ -140,7 +141,7 @@ pub fn failures_are_taken_back() -> Result<()> {
         let revision = write(&cluster, name)?;
         ensure!(revision > last, "revision {revision} follows {last}");
         last = revision;
-        user.kubewright("status").ok().map(drop)
+        crate::lab::eventually("it is healthy", || user.kubewright("status").ok()).map(drop)
     };
     let payload = cluster.on_node("cp1", "dirname $(readlink /usr/local/bin/kubeadm)").ok()?;
     let fail_once = |program: &str, words: &str| {
@@ -166,6 +167,7 @@ pub fn failures_are_taken_back() -> Result<()> {
     sealed(user, "backup --to hooked").ok()?;
     cluster.kubectl("delete validatingwebhookconfiguration dead").ok()?;
     crate::lab::eventually("the Node can go", || cluster.kubectl("delete node stranger").ok())?;
+    cluster.kubectl("-n kube-system delete pods --field-selector status.phase=Pending --force").ok()?;
     check("later put-back", "newest")?;
     mentions!(sealed(user, "restore --from hooked --yes").says(1)?, "dead.outside.test", "nothing was restored");
     check("later newest put-back", "back-again")?;

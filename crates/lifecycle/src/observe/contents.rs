@@ -5,14 +5,17 @@ use std::path::Path;
 use futures::future::try_join_all;
 
 use super::volumes::Volumes;
+use super::workloads::admins_are_revoked;
 use crate::plan::losses::{Contents, Reach};
 use crate::render::machines::container_name;
 use crate::{Context, Result};
 
 /// What a node writes outside its volume, and writes again at each boot.
-const OURS: &str = "/.dockerenv /dev /etc/.updated /etc/hostname /etc/hosts /etc/machine-id /etc/mtab /etc/resolv.conf /etc/systemd/system \
-    /opt/containerd /opt/kubewright /proc /root/.bash_history /root/.kube/cache /root/.kube/config /run /sys /tmp /usr/libexec/kubernetes \
-    /usr/lib/modules /usr/local/bin/ctr /usr/local/bin/etcdctl /usr/local/bin/kubeadm /usr/local/bin/kubectl";
+const OURS: &str = "/.dockerenv /dev /proc /run /sys /tmp /etc/.updated /etc/hostname /etc/hosts /etc/machine-id /etc/mtab \
+    /etc/resolv.conf /etc/systemd/system /etc/containers/certs.d /etc/containers/registries.conf.d/50-kubewright.conf \
+    /opt/containerd /opt/kubewright /opt/cni/bin/host-local /opt/cni/bin/loopback /opt/cni/bin/portmap /opt/cni/bin/ptp \
+    /opt/cni/bin/tuning /root/.bash_history /root/.kube/cache /root/.kube/config /usr/lib/modules /usr/libexec/kubernetes \
+    /usr/local/bin/ctr /usr/local/bin/etcdctl /usr/local/bin/kubeadm /usr/local/bin/kubectl /usr/sbin/mount.nfs";
 
 /// While the API is down no volume is known, and its files count as any others.
 pub async fn contents(context: &Context, reach: &Reach<'_>) -> Result<Contents> {
@@ -37,6 +40,12 @@ pub async fn contents(context: &Context, reach: &Reach<'_>) -> Result<Contents> 
         }));
         contents.volumes = held.await?.into_iter().collect();
     }
-    contents.backup_time = context.restoring.as_ref().map(|restoring| restoring.backup.time()).unwrap_or_default();
+    if let Some(restoring) = &context.restoring {
+        contents.backup_time = restoring.backup.time();
+        if let Some(node) = context.reached_control_planes().first().filter(|_| restoring.api_worked) {
+            let asked = context.env.wait("the API", 10).on(admins_are_revoked(&context.api_on(node)?)).await;
+            contents.admins_are_revoked = matches!(asked, Ok(Ok(true)));
+        }
+    }
     Ok(contents)
 }

@@ -21,7 +21,7 @@ use crate::api::{self, Answer};
 use crate::error::with_causes;
 use crate::render::{addons, machines};
 use crate::wait::Sighting;
-use crate::{Context, DamagedFile, Error, Record, Result, Stage};
+use crate::{Context, Error, Record, Result, Stage};
 
 pub use contents::contents;
 pub use facts::Facts;
@@ -190,7 +190,6 @@ pub async fn everything(context: &Context, leaving: Option<&Node>) -> Result<Obs
     Ok(observed)
 }
 
-/// A manifest or a kubelet's file that is damaged then counts as missing, so that it is planned for.
 pub async fn add_damage(context: &Context, observed: &mut Observed) -> Result<()> {
     let record = context.record();
     let members =
@@ -199,12 +198,8 @@ pub async fn add_damage(context: &Context, observed: &mut Observed) -> Result<()
     if members.is_empty() {
         return Ok(());
     }
-    for DamagedFile { node, path, .. } in context.certificates_of(members.into_iter()).await?.damaged {
-        if let Some(Ok(facts)) = observed.nodes.get_mut(&node) {
-            Arc::make_mut(facts).files.remove(&path);
-        }
-        observed.damaged.insert(node);
-    }
+    let found = context.certificates_of(members.into_iter()).await?;
+    observed.damaged = found.damaged.into_iter().map(|file| file.node).collect();
     Ok(())
 }
 

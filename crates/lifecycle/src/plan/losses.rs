@@ -175,6 +175,8 @@ pub struct Contents {
     pub volumes: BTreeMap<NodeName, Vec<(String, Place)>>,
     /// When the backup that is restored was taken.
     pub backup_time: String,
+    /// That backup may have the binding that the cluster now lacks.
+    pub admins_are_revoked: bool,
 }
 
 /// The record as it is stored, if it is, and as the plan was made from.
@@ -297,8 +299,8 @@ impl Plan {
                 format!("the control plane of {cluster} is stopped, and every object goes back to {time}"),
             );
         }
-        if damaging(Damage::Revocation).next().is_some() {
-            let description = "ClusterRoleBinding kubeadm:cluster-admins was deleted or emptied. With it, every admin \
+        if damaging(Damage::Revocation).next().is_some() || contents.admins_are_revoked {
+            let description = "ClusterRoleBinding kubeadm:cluster-admins was deleted or emptied. Once it is back, every admin \
                 kubeconfig of this cluster works again, any that has leaked included";
             lose(LossKind::Revocation, cluster, description.to_owned());
         }

@@ -51,7 +51,7 @@ pub async fn renew(context: &Context, node: &Node) -> Result<()> {
     if !asked_for && own.is_some_and(|own| !own.is_due()) {
         return Ok(());
     }
-    const RENEW: &str = r#"set -eu; umask 077; mkdir -p "${1%/*}"; cat >"$1.new"; grep -q 'END PRIVATE KEY' "$1.new"; mv "$1.new" "$1"
+    const RENEW: &str = r#"set -eu; umask 077; cat >"$1.new"; grep -q 'END PRIVATE KEY' "$1.new"; mv "$1.new" "$1"
         rm -f /var/lib/kubelet/pki/kubelet.crt /var/lib/kubelet/pki/kubelet.key; ln -sfn "$1" "$2"; systemctl restart kubelet.service"#;
     let credential = context.secrets()?.kubelet(&node.name)?;
     let command = Command::script("renew-kubelet", RENEW).args([FIRST_CERTIFICATE, KUBELET_CERTIFICATE]);

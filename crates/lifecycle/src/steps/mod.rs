@@ -129,7 +129,7 @@ pub async fn run(context: &Context, step: &Step, reporter: &Reporter) -> Result<
         Action::RenderProxy => configure::proxy(&site().await?).await,
         Action::UpdatePackages { will_reboot } => update::packages(context, node(), *will_reboot, warn).await,
         Action::Reboot => update::reboot(context, node()).await,
-        Action::RepairFiles => repair::files(&site().await?).await,
+        Action::RepairFiles => repair::files(&site().await?, warn).await,
         Action::RestoreWorkload(gap) => repair::workload(context, gap).await,
         Action::RestoreAdminAccess => repair::admin_access(context).await,
         Action::MoveEtcdData => etcd_data::move_to_disk(&site().await?).await,

@@ -4,28 +4,25 @@ use k8s_openapi::api::apps::v1::{DaemonSet, Deployment};
 use k8s_openapi::api::rbac::v1::ClusterRoleBinding;
 use kube::Api;
 use kube::api::Patch;
-use kw_host::{Command, File};
+use kw_host::Command;
 use kw_spec::Role;
 use serde_json::json;
 
-use super::{Site, certificates, control_plane, kubelet};
+use super::{Site, certificates, control_plane, etcd, kubelet};
 use crate::api::{Answer, has_code};
 use crate::certificates::{AUTHORITIES, PKI, file_of};
 use crate::observe::workloads::{ADMINS, Gap, KUBE_PROXY, admins_are_revoked};
-use crate::render::addons;
 use crate::render::kubeadm::ApiPhase;
-use crate::render::node::KUBELET_CERTIFICATE;
+use crate::render::{Component, addons};
 use crate::{Context, Error, Result};
 
-/// Issues damaged certificates and keys again. A damaged manifest or kubelet file is only removed, for the step that
-/// makes it.
-pub async fn files(site: &Site<'_>) -> Result<()> {
+/// Removes the damaged files, and has the steps that make them run again.
+pub async fn files(site: &Site<'_>, warn: impl Fn(String)) -> Result<()> {
     let (context, node) = (site.context, &site.node);
     let found = context.certificates_on(node).await?;
     let mut paths: Vec<String> = found.damaged.into_iter().map(|file| file.path).collect();
     let is_issued = |path: &String| path.starts_with(PKI) || path.ends_with(".conf") && !path.ends_with("kubelet.conf");
     let reissues = node.role == Role::ControlPlane && paths.iter().any(is_issued);
-    let lost_kubelet = paths.iter().any(|path| path == KUBELET_CERTIFICATE);
     if reissues {
         // kubeadm stops at a certificate that has expired, and at one without its key.
         let expired = found.certificates.iter().filter(|own| own.has_expired() && !own.authority);
@@ -36,20 +33,27 @@ pub async fn files(site: &Site<'_>) -> Result<()> {
         paths.push("/etc/kubewright/applied/certificates".to_owned());
     }
     site.host.run(&Command::new("rm").args(["-f", "--"]).args(&paths)).await?;
-    if paths.contains(&file_of("ca")) {
-        let authority = context.secrets()?.cluster_authority.certificate.clone();
-        site.host.write(&[File::public(file_of("ca"), authority)]).await?;
+    context.forget_facts(node);
+    let site = &Site::open(context, node).await?;
+    let lost = |component: Component| paths.iter().any(|path| component.paths().any(|own| own == path));
+    if reissues {
+        certificates::issue(site).await?;
+    }
+    if lost(site.view()?.etcd()) {
+        etcd::write(site, &warn).await?;
+    }
+    if lost(site.view()?.control_plane()) {
+        control_plane::write(site, &warn).await?;
+    }
+    if lost(site.view()?.kubelet()) {
+        kubelet::start(site).await?;
     }
     context.forget_facts(node);
-    if reissues {
-        certificates::issue(&Site::open(context, node).await?).await?;
-        context.forget_facts(node);
-        // What has been crashing would otherwise wait out its back-off.
-        if !context.api_is_ready_on(node).await {
-            control_plane::restart(site).await?;
-        }
+    // What has been crashing would otherwise wait out its back-off.
+    if reissues && !context.api_is_ready_on(node).await {
+        control_plane::restart(site).await?;
     }
-    if lost_kubelet { kubelet::renew(context, node).await } else { Ok(()) }
+    Ok(())
 }
 
 pub async fn workload(context: &Context, gap: &Gap) -> Result<()> {
