@@ -25,7 +25,7 @@ case $verb in
         status=$("$program" snapshot status "$work/snapshot" --write-out=json)
         revision=${status#*\"revision\":}
         bump=$((least - ${revision%%[,\}]*}))
-        [ "$bump" -ge 1000000000 ] || bump=1000000000
+        [ "$bump" -ge 1 ] || bump=5000000
         # With a later revision and no history, every watcher drops what it has cached.
         "$program" snapshot restore "$work/snapshot" --data-dir "$work/data" --bump-revision "$bump" --mark-compacted "$@"
         rm "$work/snapshot"

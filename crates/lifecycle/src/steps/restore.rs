@@ -15,8 +15,9 @@ use crate::observe::customs::Customs;
 use crate::render::etcd::DataDir;
 use crate::{Backup, Context, Record, Result, Stage};
 
-/// More revisions than a cluster can use between being asked for its revision and being stopped.
-const MARGIN: u64 = 1_000_000_000;
+/// More revisions than a cluster can use between being asked for its revision and being stopped. As microseconds it is
+/// less than a restore takes, so restores in a row never get ahead of the clock.
+const MARGIN: u64 = 5_000_000;
 
 fn restoring(context: &Context) -> &Restoring {
     context.restoring.as_ref().expect("only a restore has this step")
@@ -168,7 +169,11 @@ mod tests {
     fn a_revision_is_past_all_earlier_ones_by_the_clock_alone_or_despite_it() {
         let (then, second) = (time::OffsetDateTime::UNIX_EPOCH + time::Duration::days(20_000), time::Duration::SECOND);
         let first = unused_revision(then, [5000].into_iter());
-        assert!(unused_revision(then + second, [].into_iter()) >= first + 1_000_000);
+        let mut last = first;
+        for count in 1..100 {
+            last = unused_revision(then + 10 * count * second, [last + 1000].into_iter());
+        }
+        assert!(unused_revision(then + 1000 * second, [].into_iter()) > last + 1000);
         assert!(unused_revision(then - 86_400 * second, [first + 7].into_iter()) > first + 7);
         // JSON's readers hold it exactly.
         assert!(first < 1 << 53);
