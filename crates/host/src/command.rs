@@ -20,6 +20,8 @@ pub struct Command {
     /// The name of the script that `argv` carries, shown in place of its text.
     script: Option<&'static str>,
     pub(crate) terminal: Option<WindowSize>,
+    /// Its input does not depend on its output, so none of the output is needed before it ends.
+    pub(crate) is_batch: bool,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -30,7 +32,7 @@ pub struct WindowSize {
 
 impl Command {
     pub fn new(program: impl Into<String>) -> Self {
-        Self { argv: vec![program.into()], script: None, terminal: None }
+        Self { argv: vec![program.into()], script: None, terminal: None, is_batch: false }
     }
 
     /// A POSIX shell script. Its text is fixed at compile time, so values reach it only as
@@ -52,6 +54,10 @@ impl Command {
     pub fn on_terminal(mut self, size: WindowSize) -> Self {
         self.terminal = Some(size);
         self
+    }
+
+    pub(crate) fn as_batch(&self) -> Self {
+        Self { is_batch: true, ..self.clone() }
     }
 }
 

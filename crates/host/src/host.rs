@@ -53,7 +53,7 @@ pub trait Host: Send + Sync {
     /// Runs a program to its end, whatever its exit status.
     async fn output(&self, command: &Command, source: &mut (dyn AsyncRead + Send + Unpin)) -> Result<Output> {
         tracing::debug!(target: "host", "{}: {command}", self.name());
-        let Process { mut input, output, control } = self.spawn(command).await?;
+        let Process { mut input, output, control } = self.spawn(&command.as_batch()).await?;
         let send = async {
             // Most commands have no input, and a fleet runs thousands at once, so it grows only when it fills.
             let mut buffer = vec![0; 1 << 10];
@@ -86,7 +86,7 @@ pub trait Host: Send + Sync {
     /// Runs a program that must succeed, and passes on what it prints, which may be more than memory holds.
     async fn draw(&self, command: &Command, into: &mut (dyn AsyncWrite + Send + Unpin)) -> Result<()> {
         tracing::debug!(target: "host", "{}: {command}", self.name());
-        let Process { mut input, mut output, control } = self.spawn(command).await?;
+        let Process { mut input, mut output, control } = self.spawn(&command.as_batch()).await?;
         let _ = input.shutdown().await;
         let (mut stderr, lost) = (Vec::new(), || Error::io(format!("keep the output of {command}")));
         while let Some(chunk) = output.try_next().await? {

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use kw_host::ssh::{Ask, Keyring};
+use kw_host::ssh::{Ask, Confirm, Keyring};
 use kw_packages::Store;
 use kw_spec::ClusterName;
 use kw_state::Home;
@@ -22,6 +22,8 @@ pub struct Environment {
     /// How many nodes may be worked on at once.
     pub serial: Option<usize>,
     pub ask: Ask,
+    /// Whether a password may go to a host whose key is new. `None` in a script, where it may.
+    pub confirm: Option<Confirm>,
     /// For a look at many clusters, where one that hangs gets less time.
     pub glance: bool,
     /// Hosts whose recorded SSH keys are to be replaced by those that they now show.
@@ -30,9 +32,12 @@ pub struct Environment {
 
 impl Environment {
     pub(crate) fn keyring(&self, mut host_keys: BTreeMap<String, String>) -> Arc<Keyring> {
-        host_keys.retain(|name, _| self.accept_host_keys.iter().all(|host| !name.starts_with(&format!("{host}:"))));
+        let is_of = |name: &str, host: &str| name.rsplit_once(':').is_some_and(|own| own.0.eq_ignore_ascii_case(host));
+        host_keys.retain(|name, _| self.accept_host_keys.iter().all(|host| !is_of(name, host)));
         let patience = std::time::Duration::from_secs(self.wait("a host", if self.glance { 8 } else { 15 }).seconds());
-        Arc::new(Keyring::new(host_keys, patience, self.ask.clone()))
+        let mut keyring = Keyring::new(host_keys, patience, self.ask.clone());
+        (keyring.confirm, keyring.accepted_hosts) = (self.confirm.clone(), self.accept_host_keys.clone());
+        Arc::new(keyring)
     }
 
     /// Tells this machine's state from every other's.

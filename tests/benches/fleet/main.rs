@@ -5,7 +5,7 @@
 mod simulated;
 
 use std::path::{Path, PathBuf};
-use std::process::Command;
+use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
@@ -86,7 +86,7 @@ fn measure(home: &Path, arguments: &[&str]) -> Result<(Vec<Value>, String)> {
         .join("kubewright");
     let printed = tempfile::NamedTempFile::new()?;
     let mut command = Command::new(program);
-    command.args(arguments).args(["-q", "-o", "json"]).stdout(printed.reopen()?).env_clear();
+    command.args(arguments).args(["-q", "-o", "json"]).stdin(Stdio::null()).stdout(printed.reopen()?).env_clear();
     command
         .env("HOME", home)
         .env("KUBEWRIGHT_HOME", home)

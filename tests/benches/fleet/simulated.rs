@@ -159,14 +159,17 @@ impl Handler for Host {
         if self.manner == Manner::Stuck {
             return Ok(());
         }
-        let answer = match String::from_utf8_lossy(line) {
+        let line = String::from_utf8_lossy(line);
+        let answer = match &line {
             line if line.contains("read-certificates") => self.answers.certificates.clone(),
             _ => {
                 "active containerd\nactive kubelet\nactive kubewright-api-proxy\n".to_owned()
                     + &"file /etc/kubernetes/a/file\n".repeat(120)
             }
         };
-        session.data(channel, answer.into_bytes())?;
+        // The markers that the line has a shell print around the command.
+        let nonce = line.split(' ').skip_while(|word| *word != "kubewright-frame").nth(1).unwrap_or_default();
+        session.data(channel, format!("\x1e{nonce}o{answer}\x1e{nonce}o000").into_bytes())?;
         session.exit_status_request(channel, 0)?;
         session.close(channel)
     }

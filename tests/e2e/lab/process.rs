@@ -13,6 +13,8 @@ pub trait Run {
     fn background(&mut self) -> Result<Background>;
     /// Both outputs of a program that must end with `status`.
     fn ends(&mut self, status: i32, input: &[u8]) -> Result<(Vec<u8>, String)>;
+    /// What a terminal shows of a program that must end with `status`, when `keys` are typed ahead.
+    fn typed(&mut self, keys: &str, status: i32) -> Result<String>;
 
     /// The standard output of a program that must succeed.
     fn ok(&mut self) -> Result<String> {
@@ -59,6 +61,16 @@ impl Run for Command {
             output.status
         );
         Ok((output.stdout, said))
+    }
+
+    fn typed(&mut self, keys: &str, status: i32) -> Result<String> {
+        let words = std::iter::once(self.get_program()).chain(self.get_args());
+        let line = words.map(|word| format!("'{}' ", word.to_string_lossy().replace('\'', r"'\''")));
+        let mut script = Command::new("script");
+        script.args(["-qec", &line.collect::<String>(), "/dev/null"]).env_clear();
+        script.envs(self.get_envs().filter_map(|(name, value)| Some((name, value?))));
+        script.current_dir(self.get_current_dir().unwrap_or(".".as_ref()));
+        Ok(String::from_utf8_lossy(&script.ends(status, keys.as_bytes())?.0).into_owned())
     }
 
     fn background(&mut self) -> Result<Background> {

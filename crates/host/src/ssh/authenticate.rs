@@ -1,6 +1,7 @@
-//! Logging in: by password if there is one, then by key files, then by the agent's keys.
+//! Logging in: by password if there is one, then by key files, then by the agent's keys. A key's
+//! certificates go before the key itself.
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -8,11 +9,15 @@ use kw_spec::Secret;
 use russh::client::{AuthResult, Handle, KeyboardInteractiveAuthResponse as Reply};
 use russh::keys::agent::AgentIdentity;
 use russh::keys::agent::client::AgentClient;
-use russh::keys::{PrivateKey, PrivateKeyWithHashAlg, load_public_key, load_secret_key};
-use russh::{Error, MethodKind};
+use russh::keys::{
+    Algorithm, Certificate, HashAlg, PrivateKey, PrivateKeyWithHashAlg, PublicKey, load_openssh_certificate,
+    load_public_key, load_secret_key,
+};
+use russh::{AgentAuthError, Error, MethodKind, Signer};
+use tokio::net::UnixStream;
 
 use super::Keyring;
-use super::connect::KeyCheck;
+use super::host_key::KeyCheck;
 use super::route::Hop;
 
 /// Long enough to touch a security key.
@@ -25,7 +30,7 @@ pub async fn log_in(
     password: Option<&Secret>,
     keyring: &Keyring,
 ) -> Result<(), String> {
-    let mut attempt = Attempt { handle, user: &hop.user, tried: Vec::new() };
+    let mut attempt = Attempt { handle, user: &hop.user, certificates: certificates(hop), tried: Vec::new() };
     let mut locked = Vec::new();
     let without_asking = async {
         if let Some(password) = password
@@ -33,7 +38,7 @@ pub async fn log_in(
         {
             return Ok(true);
         }
-        for path in hop.key_files.iter().filter(|path| path.exists()) {
+        for path in hop.key_files.iter().filter(|path| path.exists() && !needs_an_agent(path)) {
             match load_secret_key(path, None) {
                 Ok(key) => {
                     if attempt.key(key, path).await? {
@@ -44,14 +49,16 @@ pub async fn log_in(
                 Err(error) => attempt.tried.push(format!("{} (unreadable: {error})", path.display())),
             }
         }
-        attempt.agent(&hop.key_files).await
+        attempt.agent(hop).await
     };
     let mut outcome = tokio::time::timeout(PATIENCE, without_asking).await.unwrap_or(Err(Error::ConnectionTimeout));
     // The agent may hold these very keys, so their passphrases are asked for last.
     for path in locked {
         if matches!(outcome, Ok(false)) {
-            let given = std::env::var("KUBEWRIGHT_SSH_PASSPHRASE").ok().map(Secret::new);
-            let passphrase = given.or_else(|| keyring.ask(&format!("passphrase of {}", path.display())));
+            let passphrase = match std::env::var("KUBEWRIGHT_SSH_PASSPHRASE") {
+                Ok(given) => Some(Secret::new(given)),
+                Err(_) => keyring.ask(&format!("passphrase of {}", path.display())).await,
+            };
             match passphrase.and_then(|passphrase| load_secret_key(path, Some(passphrase.expose())).ok()) {
                 Some(key) => outcome = attempt.key(key, path).await,
                 None => attempt.tried.push(format!(
@@ -69,9 +76,53 @@ pub async fn log_in(
     }
 }
 
+/// The public half of a key file, which needs no passphrase.
+fn public_key(path: &Path) -> Option<PublicKey> {
+    let inside = || Some(PrivateKey::from_openssh(std::fs::read(path).ok()?).ok()?.public_key().clone());
+    inside().or_else(|| load_public_key(path.with_added_extension("pub")).or_else(|_| load_public_key(path)).ok())
+}
+
+/// A security key's file is only a handle to the device.
+fn needs_an_agent(path: &Path) -> bool {
+    public_key(path).is_some_and(|key| matches!(key.algorithm(), Algorithm::SkEd25519 | Algorithm::SkEcdsaSha2NistP256))
+}
+
+/// Those that `CertificateFile` names, and each key's `KEY-cert.pub`.
+fn certificates(hop: &Hop) -> Vec<Certificate> {
+    let beside = hop.key_files.iter().map(|key| {
+        let mut path = key.clone().into_os_string();
+        path.push("-cert.pub");
+        path.into()
+    });
+    let mut found = Vec::new();
+    for certificate in hop.certificate_files.iter().cloned().chain(beside).flat_map(load_openssh_certificate) {
+        if !found.contains(&certificate) {
+            found.push(certificate);
+        }
+    }
+    found
+}
+
+/// Signs for a certificate with the agent's bare key, since the agent does not know a certificate that is only a file.
+struct BareKey<'a>(&'a mut AgentClient<UnixStream>, &'a AgentIdentity);
+
+impl Signer for BareKey<'_> {
+    type Error = AgentAuthError;
+
+    async fn auth_sign(
+        &mut self,
+        _: &AgentIdentity,
+        hash: Option<HashAlg>,
+        data: Vec<u8>,
+    ) -> Result<Vec<u8>, AgentAuthError> {
+        self.0.auth_sign(self.1, hash, data).await
+    }
+}
+
 struct Attempt<'a> {
     handle: &'a mut Handle<KeyCheck>,
     user: &'a str,
+    certificates: Vec<Certificate>,
     tried: Vec<String>,
 }
 
@@ -95,29 +146,50 @@ impl Attempt<'_> {
         Ok(matches!(reply, Reply::Success))
     }
 
-    async fn key(&mut self, key: PrivateKey, path: &Path) -> Result<bool, Error> {
-        self.tried.push(path.display().to_string());
-        let hash = if key.algorithm().is_rsa() { self.handle.best_supported_rsa_hash().await?.flatten() } else { None };
-        Ok(self
-            .handle
-            .authenticate_publickey(self.user, PrivateKeyWithHashAlg::new(Arc::new(key), hash))
-            .await?
-            .success())
+    async fn hash_for(&self, key: &PublicKey) -> Result<Option<HashAlg>, Error> {
+        Ok(if key.algorithm().is_rsa() { self.handle.best_supported_rsa_hash().await?.flatten() } else { None })
     }
 
-    /// The keys of `files` go first, as in OpenSSH, since a server allows only six tries.
-    async fn agent(&mut self, files: &[PathBuf]) -> Result<bool, Error> {
-        let Ok(mut agent) = AgentClient::connect_env().await else { return Ok(false) };
+    /// Each is handed out once, since a server allows only six tries.
+    fn certificates_of(&mut self, key: &PublicKey) -> Vec<Certificate> {
+        let own = Vec::from_iter(self.certificates.extract_if(.., |own| own.public_key() == key.key_data()));
+        self.tried.extend(own.iter().map(|certificate| format!("the certificate {:?}", certificate.key_id())));
+        own
+    }
+
+    async fn key(&mut self, key: PrivateKey, path: &Path) -> Result<bool, Error> {
+        let (hash, certificates) = (self.hash_for(key.public_key()).await?, self.certificates_of(key.public_key()));
+        let key = PrivateKeyWithHashAlg::new(Arc::new(key), hash);
+        for certificate in certificates {
+            if self.handle.authenticate_openssh_cert(self.user, key.clone(), certificate).await?.success() {
+                return Ok(true);
+            }
+        }
+        self.tried.push(path.display().to_string());
+        Ok(self.handle.authenticate_publickey(self.user, key).await?.success())
+    }
+
+    /// The keys of the hop's own files go first, as in OpenSSH, and with `IdentitiesOnly` no others follow.
+    async fn agent(&mut self, hop: &Hop) -> Result<bool, Error> {
+        let Some(socket) = &hop.agent else { return Ok(false) };
+        let Ok(mut agent) = AgentClient::connect_uds(socket).await else { return Ok(false) };
         self.tried.push("ssh-agent's keys".to_owned());
-        let public =
-            |path: &PathBuf| load_public_key(path.with_added_extension("pub")).or_else(|_| load_public_key(path));
-        let named: Vec<_> = files.iter().flat_map(public).collect();
+        let certified = self.certificates.iter().map(|certificate| certificate.public_key().clone().into());
+        let named: Vec<PublicKey> = hop.key_files.iter().filter_map(|path| public_key(path)).chain(certified).collect();
+        let is_named = |own: &AgentIdentity| named.iter().any(|key| key.key_data() == own.public_key().key_data());
         let mut identities = agent.request_identities().await.unwrap_or_default();
-        identities.sort_by_key(|own| named.iter().all(|key| key.key_data() != own.public_key().key_data()));
+        identities.retain(|own| !hop.identities_only || is_named(own));
+        identities.sort_by_key(|own| !is_named(own));
         for identity in identities {
             let key = identity.public_key().into_owned();
-            let hash =
-                if key.algorithm().is_rsa() { self.handle.best_supported_rsa_hash().await?.flatten() } else { None };
+            let hash = self.hash_for(&key).await?;
+            for certificate in self.certificates_of(&key) {
+                let signer = &mut BareKey(&mut agent, &identity);
+                let outcome = self.handle.authenticate_certificate_with(self.user, certificate, hash, signer).await;
+                if outcome.is_ok_and(|result| result.success()) {
+                    return Ok(true);
+                }
+            }
             let outcome = match identity {
                 AgentIdentity::Certificate { certificate, .. } => {
                     self.handle.authenticate_certificate_with(self.user, certificate, hash, &mut agent).await

@@ -1,18 +1,23 @@
 //! One command on a connection.
 
+use std::collections::VecDeque;
 use std::sync::{Arc, OnceLock};
+use std::time::Duration;
 
 use async_trait::async_trait;
 use futures::StreamExt;
 use russh::client::Msg;
-use russh::{ChannelMsg, ChannelWriteHalf};
+use russh::{ChannelMsg, ChannelReadHalf, ChannelWriteHalf};
 use tokio::sync::OwnedSemaphorePermit;
 
 use super::connect::Session;
-use crate::{Chunk, Control, Error, Process, Result, WindowSize};
+use super::frame::Frame;
+use crate::{Chunk, Command, Control, Error, Process, Result, WindowSize};
 
 /// What a shell reports for a program that a signal ended, short of the signal's number.
 const KILLED: i32 = 128;
+/// A marker is written at once, so bytes that look like its beginning and have no sequel by then are output.
+const MARKER_PATIENCE: Duration = Duration::from_millis(100);
 
 struct Running {
     host: String,
@@ -35,26 +40,27 @@ impl Drop for Running {
 }
 
 /// A hardened server allows fewer sessions at once than we use, so one that it refuses waits for others to end.
-async fn open_session(session: &Session) -> std::result::Result<russh::Channel<russh::client::Msg>, russh::Error> {
+async fn open_session(session: &Session) -> std::result::Result<russh::Channel<Msg>, russh::Error> {
     for _ in 0..1000 {
         match session.handle.channel_open_session().await {
-            Err(russh::Error::ChannelOpenFailure(_)) => tokio::time::sleep(std::time::Duration::from_millis(300)).await,
+            Err(russh::Error::ChannelOpenFailure(_)) => tokio::time::sleep(Duration::from_millis(300)).await,
             opened => return opened,
         }
     }
     session.handle.channel_open_session().await
 }
 
+/// `line` runs `command` within `frame`.
 pub async fn start(
     host: &str,
     session: &Session,
-    line: &str,
-    terminal: Option<WindowSize>,
+    (line, frame): (&str, Frame),
+    command: &Command,
     permit: Option<OwnedSemaphorePermit>,
 ) -> Result<Process> {
     let open = async {
         let channel = open_session(session).await?;
-        if let Some(size) = terminal {
+        if let Some(size) = command.terminal {
             channel.request_pty(false, "xterm", size.columns.into(), size.rows.into(), 0, 0, &[]).await?;
         }
         channel.exec(true, line).await.map(|()| channel)
@@ -64,25 +70,85 @@ pub async fn start(
     let input = Box::pin(channel.make_writer());
     let (messages, channel) = channel.split();
     let running = Arc::new(Running { host: host.to_owned(), channel: Some(channel), status: OnceLock::new(), permit });
-    let output = futures::stream::unfold((messages, running.clone()), async |(mut messages, running)| {
+    let reader = Reader {
+        messages: Some(messages),
+        frame,
+        is_live: !command.is_batch,
+        ready: VecDeque::new(),
+        session_status: None,
+        running: running.clone(),
+    };
+    let output =
+        futures::stream::try_unfold(reader, async |mut reader| Ok(reader.next().await?.map(|chunk| (chunk, reader))));
+    Ok(Process { input, output: output.fuse().boxed(), control: Box::new(running) })
+}
+
+struct Reader {
+    /// `None` once the channel has closed.
+    messages: Option<ChannelReadHalf>,
+    frame: Frame,
+    /// The command may be waiting for an answer to what it has printed.
+    is_live: bool,
+    ready: VecDeque<Chunk>,
+    session_status: Option<i32>,
+    running: Arc<Running>,
+}
+
+impl Reader {
+    async fn next(&mut self) -> Result<Option<Chunk>> {
         loop {
-            let chunk = match messages.wait().await? {
-                ChannelMsg::Data { data } => Chunk::Stdout(data),
-                ChannelMsg::ExtendedData { data, .. } => Chunk::Stderr(data),
-                ChannelMsg::Close | ChannelMsg::Failure => return None,
-                other => {
-                    let _ = match other {
-                        ChannelMsg::ExitStatus { exit_status } => running.status.set(exit_status as i32),
-                        ChannelMsg::ExitSignal { .. } => running.status.set(KILLED),
-                        _ => Ok(()),
-                    };
+            match self.ready.pop_front() {
+                Some(Chunk::Stdout(bytes) | Chunk::Stderr(bytes)) if bytes.is_empty() => continue,
+                Some(chunk) => return Ok(Some(chunk)),
+                None => {}
+            }
+            let Some(messages) = &mut self.messages else { return self.finish().map(|()| None) };
+            let message = tokio::select! {
+                biased;
+                message = messages.wait() => message,
+                () = tokio::time::sleep(MARKER_PATIENCE), if self.is_live && self.frame.holds_back() => {
+                    self.ready = self.frame.release();
                     continue;
                 }
             };
-            return Some((Ok(chunk), (messages, running)));
+            match message {
+                Some(ChannelMsg::Data { data }) => self.ready.push_back(self.frame.take(Chunk::Stdout(data))),
+                Some(ChannelMsg::ExtendedData { data, .. }) => {
+                    self.ready.push_back(self.frame.take(Chunk::Stderr(data)));
+                }
+                Some(ChannelMsg::ExitStatus { exit_status }) => self.session_status = Some(exit_status as i32),
+                Some(ChannelMsg::ExitSignal { .. }) => self.session_status = Some(KILLED),
+                None | Some(ChannelMsg::Close | ChannelMsg::Failure) => {
+                    (self.messages, self.ready) = (None, self.frame.release());
+                }
+                Some(_) => {}
+            }
         }
-    });
-    Ok(Process { input, output: output.fuse().boxed(), control: Box::new(running) })
+    }
+
+    fn finish(&self) -> Result<()> {
+        let host = self.running.host.clone();
+        if self.frame.is_spoilt() {
+            let reason = "the connection stalled as a command ended, so its output may have extra bytes".to_owned();
+            return Err(Error::Unreachable { host, reason });
+        }
+        if let (Some(said), Some(status)) = (self.frame.excuse(), self.session_status) {
+            return Err(Error::Login {
+                reason: format!(
+                    "its login ended with status {status} and ran no command: {}",
+                    said.replace('\n', "; ")
+                ),
+                hint: format!("check that `ssh {host} true` works from here, as the same user"),
+                host,
+            });
+        }
+        // A command that was not seen to end has not succeeded, whatever the login says.
+        let cut_short = self.session_status.map(|status| if status == 0 { KILLED } else { status });
+        if let Some(status) = self.frame.status().or(cut_short) {
+            let _ = self.running.status.set(status);
+        }
+        Ok(())
+    }
 }
 
 #[async_trait]

@@ -1,149 +1,180 @@
-//! Making a connection, hop by hop, and checking each host's key.
+//! Making a connection, hop by hop.
 
 use std::sync::Arc;
 use std::time::Duration;
 
 use kw_spec::Secret;
 use russh::client::{self, Config, Handle};
-use russh::keys::{Algorithm, HashAlg, PublicKey, PublicKeyOrCertificate};
+use russh::keys::Algorithm;
 use russh::{Preferred, cipher};
 use tokio::sync::Semaphore;
 
-use super::known_hosts::{self, Listed};
+use super::host_key::{Failure, HostKey, KeyCheck};
+use super::known_hosts::Listed;
+use super::proxy::Proxy;
 use super::route::{self, Hop};
 use super::{Keyring, Target, authenticate};
 use crate::{Connection, Error, Result};
 
 /// Many hosts share a jump host, and sshd starts to drop connections when ten have yet to log in.
 static AT_JUMP_HOSTS: Semaphore = Semaphore::const_new(8);
+/// A `ProxyCommand` may log in to a jump host too. It has done so by then, even if the host behind is dead.
+const PROXY_TURN: Duration = Duration::from_secs(1);
 
 pub struct Session {
     pub handle: Handle<KeyCheck>,
     pub user: String,
     pub password: Option<Secret>,
-    /// The jump hosts' connections, which carry this one.
-    _jumps: Vec<Handle<KeyCheck>>,
+    /// Not recorded yet, since sudo may want a password that the user will not send.
+    pub host_key: HostKey,
+    /// The jump hosts' connections and the `ProxyCommand`, which carry this one.
+    _jumps: Vec<Link>,
+    _proxy: Option<Proxy>,
 }
 
-pub struct KeyCheck {
-    name: String,
-    /// It has no keys on first use.
-    expected: Listed,
-    keyring: Arc<Keyring>,
-}
-
-#[derive(Debug, thiserror::Error)]
-pub enum Failure {
-    #[error("its host key has changed to {0}")]
-    KeyChanged(String),
-    #[error("{0}")]
-    KnownHosts(String),
-    #[error(transparent)]
-    Ssh(#[from] russh::Error),
-}
-
-impl client::Handler for KeyCheck {
-    type Error = Failure;
-
-    async fn check_server_key(&mut self, offered: &PublicKeyOrCertificate) -> std::result::Result<bool, Failure> {
-        let key = match offered {
-            PublicKeyOrCertificate::PublicKey { key, .. } => key.key_data(),
-            PublicKeyOrCertificate::Certificate(certificate) => certificate.public_key(),
-        };
-        let (is_it, fingerprint) = (|known: &PublicKey| known.key_data() == key, key.fingerprint(HashAlg::Sha256));
-        if self.expected.revoked.iter().any(is_it) {
-            return Err(Failure::KnownHosts(format!("known_hosts marks its key {fingerprint} as revoked")));
-        }
-        if !self.expected.keys.is_empty() && !self.expected.keys.iter().any(is_it) {
-            return Err(Failure::KeyChanged(fingerprint.to_string()));
-        }
-        let text = PublicKey::from(key.clone()).to_openssh().map_err(russh::Error::from)?;
-        self.keyring.host_keys.lock().expect("never held across a panic").insert(self.name.clone(), text);
-        Ok(true)
-    }
+/// A connection to a host whose key has passed.
+struct Link {
+    handle: Handle<KeyCheck>,
+    host_key: HostKey,
+    proxy: Option<Proxy>,
 }
 
 pub async fn connect(target: &Target, keyring: &Arc<Keyring>) -> Result<Session> {
-    let refused = |reason: String, hint: String| Error::Login { host: target.host.clone(), reason, hint };
-    let hops = route::hops(target).map_err(|reason| refused(reason, "correct that line".to_owned()))?;
-    let last = hops.last().expect("the target is a hop");
+    let mut hops = route::hops(target).await.map_err(|fault| Error::Login {
+        host: target.host.clone(),
+        reason: fault.reason,
+        hint: fault.hint,
+    })?;
+    let last = hops.pop().expect("the target is a hop");
     let password = match &target.password {
-        None if target.ask_password => keyring.ask(&format!("SSH password of {}", last.user)),
+        None if target.ask_password => keyring.ask(&format!("SSH password of {}", last.user)).await,
         given => given.clone(),
     };
 
-    let mut handles: Vec<Handle<KeyCheck>> = Vec::new();
-    for (index, hop) in hops.iter().enumerate() {
-        let is_target = index + 1 == hops.len();
-        let _turn = if is_target { None } else { AT_JUMP_HOSTS.acquire().await.ok() };
-        let at = if is_target { String::new() } else { format!("at the jump host {}, ", hop.host) };
-        // A jump host that is down says nothing of whether the host behind it is dead.
-        let unreachable = |reason: String| match is_target {
-            true => Error::Unreachable { host: target.host.clone(), reason },
-            false => refused(format!("{at}{reason}"), format!("check that `ssh {}` works from here", hop.host)),
-        };
-        let greeted = tokio::time::timeout(keyring.connect_timeout, greet(hop, handles.last(), keyring)).await;
-        let mut handle = match greeted.map_err(|_| {
-            unreachable(format!("no answer on port {} in {} s", hop.port, keyring.connect_timeout.as_secs()))
-        })? {
-            Ok(handle) => handle,
-            Err(Failure::Ssh(russh::Error::IO(error))) => return Err(unreachable(error.to_string())),
-            Err(Failure::Ssh(error @ russh::Error::ChannelOpenFailure(_))) => {
-                return Err(unreachable(error.to_string()));
-            }
-            Err(error @ (Failure::Ssh(_) | Failure::KnownHosts(_))) => {
-                return Err(refused(format!("{at}{error}"), format!("check that `ssh {}` works from here", hop.host)));
-            }
-            Err(changed) => {
-                let hint = format!(
-                    "someone may be posing as it. If you changed the key yourself, add `--accept-host-key {0}`, after `ssh-keygen -R {0}` if ssh knows it too",
-                    hop.host
-                );
-                return Err(refused(format!("{at}{changed}"), hint));
-            }
-        };
+    let mut jumps: Vec<Link> = Vec::new();
+    for hop in &hops {
+        let _turn = AT_JUMP_HOSTS.acquire().await;
+        let leg = Leg { target: &target.host, hop, is_jump: true, keyring };
+        let mut link = leg.greet(jumps.last()).await?;
+        link.host_key.record(keyring);
         // The host's password is never shown to a jump host.
-        let logged_in = authenticate::log_in(&mut handle, hop, password.as_ref().filter(|_| is_target), keyring).await;
-        logged_in.map_err(|reason| {
-            refused(
-                format!("{at}{reason}"),
-                format!("check the user, and the password or key, with `ssh {}@{}`", hop.user, hop.host),
-            )
-        })?;
-        handles.push(handle);
+        leg.log_in(&mut link, None).await?;
+        jumps.push(link);
     }
-    let handle = handles.pop().expect("the target is a hop");
-    Ok(Session { handle, user: last.user.clone(), password, _jumps: handles })
+    let leg = Leg { target: &target.host, hop: &last, is_jump: false, keyring };
+    let mut link = leg.greet(jumps.last()).await?;
+    if password.is_some() {
+        link.host_key.confirm(&target.host, keyring).await?;
+        // sshd waits only so long for a login, and the user may have taken longer.
+        if link.handle.is_closed() {
+            link.host_key.record(keyring);
+            link = leg.greet(jumps.last()).await?;
+        }
+    }
+    leg.log_in(&mut link, password.as_ref()).await?;
+    let Link { handle, host_key, proxy } = link;
+    Ok(Session { handle, user: last.user, password, host_key, _jumps: jumps, _proxy: proxy })
 }
 
-async fn greet(
-    hop: &Hop,
-    through: Option<&Handle<KeyCheck>>,
-    keyring: &Arc<Keyring>,
-) -> std::result::Result<Handle<KeyCheck>, Failure> {
-    let stream: Box<dyn Connection> = match through {
-        Some(jump) => {
-            Box::new(jump.channel_open_direct_tcpip(&hop.host, hop.port.into(), "127.0.0.1", 0).await?.into_stream())
-        }
-        None => {
-            let stream =
-                tokio::net::TcpStream::connect((hop.host.as_str(), hop.port)).await.map_err(russh::Error::IO)?;
-            let _ = stream.set_nodelay(true);
-            Box::new(stream)
-        }
-    };
-    // Before we have a key of our own for it, the user's `known_hosts` is the authority.
-    let expected = match keyring.known().get(&hop.key_name()) {
-        Some(text) => {
-            Listed { keys: vec![PublicKey::from_openssh(text).map_err(russh::Error::from)?], revoked: Vec::new() }
-        }
-        None => known_hosts::listed(&hop.host, hop.port).map_err(Failure::KnownHosts)?,
-    };
-    let check = KeyCheck { name: hop.key_name(), expected, keyring: keyring.clone() };
-    client::connect_stream(Arc::new(config(&check.expected.keys)), stream, check).await
+/// One hop of the way to `target`.
+struct Leg<'a> {
+    target: &'a str,
+    hop: &'a Hop,
+    is_jump: bool,
+    keyring: &'a Keyring,
 }
 
-fn config(known: &[PublicKey]) -> Config {
+impl Leg<'_> {
+    async fn greet(&self, through: Option<&Link>) -> Result<Link> {
+        let check = KeyCheck::new(self.hop, self.keyring).map_err(|failure| self.explain(failure, None))?;
+        let line = self.hop.proxy_command.as_deref();
+        let turn = if line.is_some() && !self.is_jump { AT_JUMP_HOSTS.acquire().await.ok() } else { None };
+        let started = line.map(Proxy::start).transpose();
+        let (proxy, piped) = started.map_err(|error| self.refused(format!("its ProxyCommand: {error}"), None))?.unzip();
+
+        let (shown, limit) = (check.shown.clone(), self.keyring.connect_timeout);
+        let mut greeting = std::pin::pin!(tokio::time::timeout(limit, async {
+            let stream = match piped {
+                Some(stream) => stream,
+                None => self.dial(through).await?,
+            };
+            client::connect_stream(Arc::new(config(&check.expected)), stream, check).await
+        }));
+        let early = tokio::time::timeout(PROXY_TURN, &mut greeting).await;
+        drop(turn);
+        let greeted = match early {
+            Ok(greeted) => greeted,
+            Err(_) => greeting.await,
+        };
+        let silence = |_| {
+            let reason = format!("no answer on port {} in {} s", self.hop.port, limit.as_secs());
+            self.unreachable(reason, proxy.as_ref())
+        };
+        let handle = greeted.map_err(silence)?.map_err(|failure| self.explain(failure, proxy.as_ref()))?;
+        let host_key = shown.get().cloned().ok_or_else(|| self.refused("it showed no host key".to_owned(), None))?;
+        Ok(Link { handle, host_key, proxy })
+    }
+
+    async fn dial(&self, through: Option<&Link>) -> std::result::Result<Box<dyn Connection>, russh::Error> {
+        let Hop { host, port, .. } = self.hop;
+        if let Some(jump) = through {
+            let channel = jump.handle.channel_open_direct_tcpip(host, (*port).into(), "127.0.0.1", 0).await?;
+            return Ok(Box::new(channel.into_stream()));
+        }
+        let stream = tokio::net::TcpStream::connect((host.as_str(), *port)).await?;
+        let _ = stream.set_nodelay(true);
+        Ok(Box::new(stream))
+    }
+
+    async fn log_in(&self, link: &mut Link, password: Option<&Secret>) -> Result<()> {
+        let Hop { user, name, .. } = self.hop;
+        let hint = format!("check the user, and the password or key, with `ssh {user}@{name}`");
+        let outcome = authenticate::log_in(&mut link.handle, self.hop, password, self.keyring).await;
+        outcome.map_err(|reason| self.refused(reason, Some(hint)))
+    }
+
+    fn explain(&self, failure: Failure, proxy: Option<&Proxy>) -> Error {
+        let host = &self.hop.host;
+        let hint = match &failure {
+            Failure::Ssh(russh::Error::IO(_) | russh::Error::ChannelOpenFailure(_)) => {
+                return self.unreachable(failure.to_string(), proxy);
+            }
+            Failure::Ssh(_) if proxy.is_some() => return self.unreachable(failure.to_string(), proxy),
+            Failure::Ssh(_) | Failure::KnownHosts(_) => None,
+            Failure::Uncertified(_) => Some(format!(
+                "someone may be posing as it. If that is its key, have the CA sign it, or add `--accept-host-key {host}`"
+            )),
+            Failure::KeyChanged(_) => Some(format!(
+                "someone may be posing as it. If you changed the key yourself, add `--accept-host-key {host}`, after `ssh-keygen -R {}` if ssh knows it too",
+                self.hop.principal()
+            )),
+        };
+        self.refused(failure.to_string(), hint)
+    }
+
+    /// A jump host or a `ProxyCommand` that fails says nothing of whether the host behind it is dead, unless it is
+    /// `ssh -W` reporting just that.
+    fn unreachable(&self, reason: String, proxy: Option<&Proxy>) -> Error {
+        let said = proxy.map(Proxy::said);
+        let is_dead = !self.is_jump && said.as_ref().is_none_or(|said| said.contains("open failed: connect failed"));
+        let reason = match said.as_deref() {
+            None => reason,
+            Some("") => format!("through its ProxyCommand, {reason}"),
+            Some(said) => format!("its ProxyCommand said: {said}"),
+        };
+        if is_dead { Error::Unreachable { host: self.target.to_owned(), reason } } else { self.refused(reason, None) }
+    }
+
+    fn refused(&self, reason: String, hint: Option<String>) -> Error {
+        Error::Login {
+            host: self.target.to_owned(),
+            reason: if self.is_jump { format!("at the jump host {}, {reason}", self.hop.host) } else { reason },
+            hint: hint.unwrap_or_else(|| format!("check that `ssh {}` works from here", self.hop.name)),
+        }
+    }
+}
+
+fn config(known: &Listed) -> Config {
     let mut preferred = Preferred::default();
     // A host with several keys must show the one that we know.
     let family = |algorithm: &Algorithm| {
@@ -152,7 +183,10 @@ fn config(known: &[PublicKey]) -> Config {
     preferred
         .key
         .to_mut()
-        .sort_by_key(|algorithm| known.iter().all(|key| family(&key.algorithm()) != family(algorithm)));
+        .sort_by_key(|algorithm| known.keys.iter().all(|key| family(&key.algorithm()) != family(algorithm)));
+    if !known.authorities.is_empty() {
+        preferred.host_key_certificates = preferred.key.clone();
+    }
     // Processors do this one in hardware, and a payload is hundreds of megabytes.
     preferred.cipher.to_mut().sort_by_key(|name| *name != cipher::AES_256_GCM);
     Config { preferred, keepalive_interval: Some(Duration::from_secs(10)), keepalive_max: 3, ..Config::default() }

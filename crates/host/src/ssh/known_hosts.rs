@@ -1,51 +1,80 @@
 //! What OpenSSH's `known_hosts` files say of a host. The SSH library's own reader knows no patterns and no markers.
 
+use std::collections::BTreeMap;
 use std::io::ErrorKind;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex};
 
 use aws_lc_rs::hmac;
 use base64::Engine as _;
 use base64::engine::general_purpose::STANDARD;
 use russh::keys::PublicKey;
-use ssh2_config::HostClause;
+use wildmatch::WildMatch;
+
+/// Each file is read once, since a fleet's may have thousands of lines.
+static FILES: Mutex<BTreeMap<PathBuf, Arc<Lines>>> = Mutex::new(BTreeMap::new());
 
 #[derive(Debug, Default)]
 pub struct Listed {
     pub keys: Vec<PublicKey>,
+    /// From `@cert-authority` lines.
+    pub authorities: Vec<PublicKey>,
     pub revoked: Vec<PublicKey>,
 }
 
-/// A file that cannot be read is an error, since passing over it would let any key in.
-pub fn listed(host: &str, port: u16) -> Result<Listed, String> {
-    let own = std::env::home_dir().unwrap_or_default().join(".ssh/known_hosts");
-    let mut text = String::new();
-    for path in [own, "/etc/ssh/ssh_known_hosts".into()] {
-        match std::fs::read(&path) {
-            Ok(bytes) => text.extend([String::from_utf8_lossy(&bytes).trim_start_matches('\u{FEFF}'), "\n"]),
-            Err(error) if error.kind() == ErrorKind::NotFound => {}
-            Err(error) => return Err(format!("cannot read {}: {error}", path.display())),
-        }
-    }
-    listed_in(&text, host, port)
+struct Lines {
+    /// Those that start with a marker, such as `@revoked`.
+    marked: Vec<String>,
+    plain: Vec<String>,
 }
 
-fn listed_in(text: &str, host: &str, port: u16) -> Result<Listed, String> {
-    let name = if port == 22 { host.to_lowercase() } else { format!("[{}]:{port}", host.to_lowercase()) };
-    let (mut found, mut is_damaged) = (Listed::default(), false);
-    for line in text.lines().filter(|line| !line.trim_start().starts_with('#')) {
+impl Lines {
+    fn of(text: &str) -> Self {
+        let lines = text.trim_start_matches('\u{FEFF}').lines().map(str::trim).filter(|line| !line.starts_with('#'));
+        let (marked, plain) = lines.map(str::to_owned).partition(|line| line.starts_with('@'));
+        Self { marked, plain }
+    }
+
+    /// A file that cannot be read is an error, since passing over it would let any key in.
+    fn read(path: &Path) -> Result<Arc<Self>, String> {
+        let mut files = FILES.lock().expect("never held across a panic");
+        if let Some(lines) = files.get(path) {
+            return Ok(lines.clone());
+        }
+        let bytes = match std::fs::read(path) {
+            Ok(bytes) => bytes,
+            Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory) => Vec::new(),
+            Err(error) => return Err(format!("cannot read {}: {error}", path.display())),
+        };
+        Ok(files.entry(path.to_owned()).or_insert(Self::of(&String::from_utf8_lossy(&bytes)).into()).clone())
+    }
+}
+
+/// `name` is `HOST` or `[HOST]:PORT`. A `recorded` key takes the place of the files' plain keys.
+pub fn listed(files: &[PathBuf], name: &str, recorded: Option<PublicKey>) -> Result<Listed, String> {
+    listed_in(&files.iter().map(|path| Lines::read(path)).collect::<Result<Vec<_>, _>>()?, name, recorded)
+}
+
+fn listed_in(files: &[Arc<Lines>], name: &str, recorded: Option<PublicKey>) -> Result<Listed, String> {
+    let with_plain = if recorded.is_some() { &[] } else { files };
+    let lines = files.iter().flat_map(|file| &file.marked).chain(with_plain.iter().flat_map(|file| &file.plain));
+    let (mut found, mut is_damaged) = (Listed { keys: Vec::from_iter(recorded), ..Listed::default() }, false);
+    for line in lines {
         let mut words = line.split_whitespace().peekable();
         let list = match words.next_if(|word| word.starts_with('@')) {
             None => &mut found.keys,
+            Some("@cert-authority") => &mut found.authorities,
             Some("@revoked") => &mut found.revoked,
             Some(_) => continue,
         };
-        if words.next().is_some_and(|patterns| names(patterns, &name)) {
+        if words.next().is_some_and(|patterns| names(patterns, name)) {
             match PublicKey::from_openssh(&words.take(2).collect::<Vec<_>>().join(" ")) {
                 Ok(key) => list.push(key),
                 Err(_) => is_damaged = true,
             }
         }
     }
-    if is_damaged && found.keys.is_empty() {
+    if is_damaged && found.keys.is_empty() && found.authorities.is_empty() {
         Err(format!("the entry for {name} in known_hosts is damaged"))
     } else {
         Ok(found)
@@ -58,15 +87,21 @@ fn names(patterns: &str, name: &str) -> bool {
         return hmac::verify(&hmac::Key::new(hmac::HMAC_SHA1_FOR_LEGACY_USE_ONLY, &salt), name.as_bytes(), &hash)
             .is_ok();
     }
-    let fits = |pattern: &str| HostClause::new(pattern.to_lowercase(), false).intersects(name);
+    let fits = |pattern: &str| WildMatch::new(&pattern.to_lowercase()).matches(name);
     patterns.split(',').any(fits) && !patterns.split(',').filter_map(|pattern| pattern.strip_prefix('!')).any(fits)
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::ssh::route::Hop;
 
     const KEY: &str = "ssh-ed25519 AAAAC3NzaC1lZDI1NTE5AAAAINPp7+65lybNMsv6fXNwKtx5RpiK3LG8iz9/JVyGygPk";
+
+    fn listed_in(text: &str, host: &str, port: u16) -> Result<Listed, String> {
+        let hop = Hop { host: host.to_owned(), port, ..Hop::default() };
+        super::listed_in(&[Lines::of(text).into()], &hop.known_hosts_name(), None)
+    }
 
     #[test]
     fn names_match_as_in_openssh() {
@@ -92,5 +127,13 @@ mod tests {
         let found = listed_in(&format!("@revoked * {KEY}"), "a", 22).unwrap();
         assert_eq!((found.keys.len(), found.revoked.len()), (0, 1));
         assert!(listed_in("a ssh-ed25519 AAAA", "a", 22).unwrap_err().contains("damaged"));
+    }
+
+    #[test]
+    fn a_recorded_key_replaces_plain_entries_but_not_cas_or_revocations() {
+        let lines =
+            Lines::of(&format!("a {KEY}\na {KEY}\n@revoked a {KEY}\n@cert-authority a {KEY}\n@revoked b {KEY}"));
+        let found = super::listed_in(&[lines.into()], "a", KEY.parse().ok()).unwrap();
+        assert_eq!([found.keys.len(), found.authorities.len(), found.revoked.len()], [1, 1, 1]);
     }
 }

@@ -2,15 +2,18 @@
 
 mod authenticate;
 mod channel;
+mod config;
 mod connect;
+mod frame;
+mod host_key;
+mod keyring;
 mod known_hosts;
+mod proxy;
 mod route;
 
-use std::collections::BTreeMap;
 use std::net::SocketAddr;
 use std::path::PathBuf;
-use std::sync::{Arc, Mutex};
-use std::time::Duration;
+use std::sync::Arc;
 
 use async_trait::async_trait;
 use kw_spec::Secret;
@@ -18,15 +21,18 @@ use tokio::io::AsyncWriteExt;
 use tokio::sync::Semaphore;
 
 use self::connect::Session;
+use self::frame::Frame;
+pub use self::keyring::{Ask, Confirm, Keyring};
 use crate::command::quote;
 use crate::{Command, Connection, Error, Host, Output, Process, Result};
 
 /// sshd allows ten sessions on a connection by default.
 const MAX_SESSIONS: usize = 7;
 /// sudo's own path may lack the folders of administrators' programs, and root's may too.
-const ENVIRONMENT: &str = r#"env PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin LC_ALL=C SSH_CONNECTION="$SSH_CONNECTION""#;
+/// bash would read `BASH_ENV`, and under SSH `~/.bashrc` too unless `SHLVL` says that a shell has run before it.
+const ENVIRONMENT: &str = r#"env PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin LC_ALL=C BASH_ENV= SHLVL=1 SSH_CONNECTION="$SSH_CONNECTION""#;
 
-/// How to reach one host. What is `None` comes from `~/.ssh/config`.
+/// How to reach one host. What is `None` comes from OpenSSH's configuration.
 #[derive(Debug, Clone, Default)]
 pub struct Target {
     pub host: String,
@@ -39,34 +45,6 @@ pub struct Target {
     pub sudo_password: Option<Secret>,
     /// Get the password from [`Keyring::ask`].
     pub ask_password: bool,
-}
-
-/// Puts a question to the user. `None` when there is no one to ask.
-pub type Ask = Arc<dyn Fn(&str) -> Option<Secret> + Send + Sync>;
-
-/// What one command's connections share.
-pub struct Keyring {
-    /// Each host's key in OpenSSH's form, by `HOST:PORT`. A key is added on first use.
-    pub host_keys: Mutex<BTreeMap<String, String>>,
-    pub connect_timeout: Duration,
-    ask: Ask,
-    answers: Mutex<BTreeMap<String, Option<Secret>>>,
-}
-
-impl Keyring {
-    pub fn new(host_keys: BTreeMap<String, String>, connect_timeout: Duration, ask: Ask) -> Self {
-        Self { host_keys: Mutex::new(host_keys), connect_timeout, ask, answers: Mutex::default() }
-    }
-
-    pub fn known(&self) -> BTreeMap<String, String> {
-        self.host_keys.lock().expect("never held across a panic").clone()
-    }
-
-    /// Each question is asked once, however many hosts need its answer.
-    fn ask(&self, question: &str) -> Option<Secret> {
-        let mut answers = self.answers.lock().expect("never held across a panic");
-        answers.entry(question.to_owned()).or_insert_with(|| (self.ask)(question)).clone()
-    }
 }
 
 /// How commands get to be root.
@@ -100,6 +78,7 @@ impl SshHost {
         }
         let session = connect::connect(&self.target, &self.keyring).await?;
         let elevation = self.elevation(&session).await?;
+        session.host_key.record(&self.keyring);
         Ok(open.insert(Arc::new(Open { session, elevation })).clone())
     }
 
@@ -108,19 +87,17 @@ impl SshHost {
         if session.user == "root" {
             return Ok(Elevation::None);
         }
-        let attempt = async |line: &str, input: &str| -> Result<Output> {
-            let mut process = channel::start(self.name(), session, line, None, None).await?;
-            let _ = process.input.write_all(input.as_bytes()).await;
-            let _ = process.input.shutdown().await;
-            crate::host::collect(process.output, &*process.control).await
-        };
-        let mut said = attempt("sudo -k -n true", "").await?;
+        let mut said = self.try_sudo(session, &["-n"], "").await?;
         if said.status == 0 {
             return Ok(Elevation::Sudo);
         }
-        let asked = || self.keyring.ask(&format!("sudo password of {}", session.user));
-        if let Some(password) = self.target.sudo_password.clone().or(session.password.clone()).or_else(asked) {
-            said = attempt("sudo -k -S -p '' true", &format!("{}\n", password.expose())).await?;
+        session.host_key.confirm(self.name(), &self.keyring).await?;
+        let password = match self.target.sudo_password.clone().or(session.password.clone()) {
+            None => self.keyring.ask(&format!("sudo password of {}", session.user)).await,
+            known => known,
+        };
+        if let Some(password) = password {
+            said = self.try_sudo(session, &["-S", "-p", ""], &format!("{}\n", password.expose())).await?;
             if said.status == 0 {
                 return Ok(Elevation::SudoWith(password));
             }
@@ -131,6 +108,20 @@ impl SshHost {
             hint: "let that user run any command with sudo, and give the password if sudo asks for one".to_owned(),
         })
     }
+
+    async fn try_sudo(&self, session: &Session, options: &[&str], input: &str) -> Result<Output> {
+        let (command, frame) = (Command::new("sudo").arg("-k").args(options).arg("true").as_batch(), Frame::random());
+        let line = format!("exec {} {}", frame.prefix(), words(&command));
+        let mut process = channel::start(self.name(), session, (&line, frame), &command, None).await?;
+        let _ = process.input.write_all(input.as_bytes()).await;
+        let _ = process.input.shutdown().await;
+        crate::host::collect(process.output, &*process.control).await
+    }
+}
+
+/// SSH carries only a line for the user's shell, so each argument is quoted as one word of it.
+fn words(command: &Command) -> String {
+    command.argv.iter().map(|word| quote(word)).collect::<Vec<_>>().join(" ")
 }
 
 #[async_trait]
@@ -142,17 +133,17 @@ impl Host for SshHost {
     async fn spawn(&self, command: &Command) -> Result<Process> {
         let permit = self.sessions.clone().acquire_owned().await.expect("the semaphore is never closed");
         let open = self.open().await?;
-        // SSH carries only a line for the user's shell, so each argument is quoted as one word of it.
-        let words = command.argv.iter().map(|word| quote(word)).collect::<Vec<_>>().join(" ");
-        let (sudo, password) = match &open.elevation {
-            Elevation::None => ("", None),
-            Elevation::Sudo => ("sudo -n --", None),
-            // On a terminal a password would be echoed, so there sudo asks the user itself.
-            Elevation::SudoWith(_) if command.terminal.is_some() => ("sudo --", None),
-            Elevation::SudoWith(password) => ("sudo -k -S -p '' --", Some(password)),
+        let frame = Frame::random();
+        let framed = frame.prefix();
+        let (start, password) = match &open.elevation {
+            Elevation::None => (framed, None),
+            Elevation::Sudo => (format!("sudo -n -- {framed}"), None),
+            // On a terminal a password would be echoed, so there sudo asks the user itself, within the frame.
+            Elevation::SudoWith(_) if command.terminal.is_some() => (format!("{framed} sudo --"), None),
+            Elevation::SudoWith(password) => (format!("sudo -k -S -p '' -- {framed}"), Some(password)),
         };
-        let line = format!("exec {sudo} {ENVIRONMENT} {words}");
-        let mut process = channel::start(self.name(), &open.session, &line, command.terminal, Some(permit)).await?;
+        let line = format!("exec {start} {ENVIRONMENT} {}", words(command));
+        let mut process = channel::start(self.name(), &open.session, (&line, frame), command, Some(permit)).await?;
         if let Some(password) = password {
             let _ = process.input.write_all(format!("{}\n", password.expose()).as_bytes()).await;
         }

@@ -1,113 +1,172 @@
-//! From a target, and `~/.ssh/config`, to the hops that lead to it.
+//! From a target, and OpenSSH's configuration, to the hops that lead to it.
 
 use std::path::PathBuf;
 
-use ssh2_config::{HostParams, ParseRule, SshConfig};
-
 use super::Target;
+use super::config::{self, Fault, Request, Settings, UsualUser};
 
-#[derive(Debug, Clone, PartialEq, Eq)]
+/// With tokens, a `ProxyJump` can name a new jump host for each.
+const MAX_HOPS: usize = 16;
+
+#[derive(Debug, Clone, Default)]
 pub struct Hop {
+    /// As it would be given to ssh.
+    pub name: String,
     pub host: String,
     pub port: u16,
     pub user: String,
+    /// With its tokens replaced. Only the first hop has one.
+    pub proxy_command: Option<String>,
+    pub host_key_alias: Option<String>,
+    pub known_hosts_files: Vec<PathBuf>,
     pub key_files: Vec<PathBuf>,
+    pub certificate_files: Vec<PathBuf>,
+    pub identities_only: bool,
+    /// The agent's socket.
+    pub agent: Option<PathBuf>,
 }
 
 impl Hop {
-    /// What its host key is kept under.
+    /// What its host key is recorded under. An alias tells apart hosts that have one address behind different proxies.
     pub fn key_name(&self) -> String {
-        format!("{}:{}", self.host, self.port)
+        let alias = self.host_key_alias.as_ref().map(|alias| format!(" ({alias})"));
+        format!("{}:{}{}", self.host, self.port, alias.unwrap_or_default())
+    }
+
+    /// The name that its certificate must have.
+    pub fn principal(&self) -> String {
+        self.host_key_alias.as_ref().unwrap_or(&self.host).to_lowercase()
+    }
+
+    pub fn known_hosts_name(&self) -> String {
+        let name = self.principal();
+        if self.port == 22 || self.host_key_alias.is_some() { name } else { format!("[{name}]:{}", self.port) }
     }
 }
 
 /// The jump hosts in order, and then the target.
-pub fn hops(target: &Target) -> Result<Vec<Hop>, String> {
-    let path = std::env::home_dir().unwrap_or_default().join(".ssh/config");
-    let text = std::fs::read(&path).unwrap_or_default();
-    hops_by(target, &String::from_utf8_lossy(&text)).map_err(|reason| format!("{}: {reason}", path.display()))
-}
-
-/// The parser refuses values that ssh takes, such as `AddKeysToAgent confirm`, so it sees only the settings that we use.
-fn parse(config: &str) -> Result<SshConfig, String> {
-    const USED: [&str; 7] = ["host", "hostname", "identityfile", "include", "port", "proxyjump", "user"];
-    let lines = config.trim_start_matches('\u{FEFF}').lines().filter_map(|line| {
-        let keyword = line.trim_start().split([' ', '\t', '=']).next()?.to_ascii_lowercase();
-        // It knows no `Match`, and would give such a block's settings to the host before it.
-        if keyword == "match" { Some("Host match.invalid") } else { USED.contains(&keyword.as_str()).then_some(line) }
-    });
-    let text = lines.collect::<Vec<_>>().join("\n");
-    let rules = ParseRule::ALLOW_UNKNOWN_FIELDS | ParseRule::ALLOW_UNSUPPORTED_FIELDS;
-    SshConfig::default().parse(&mut text.as_bytes(), rules).map_err(|error| error.to_string())
-}
-
-fn hops_by(target: &Target, config: &str) -> Result<Vec<Hop>, String> {
-    let config = parse(config)?;
-    let jumps_to = |host: &str| config.query(host).proxy_jump.unwrap_or_default().join(",");
-    let mut hops = vec![hop(target, config.query(&target.host), || None)];
+pub async fn hops(target: &Target) -> Result<Vec<Hop>, Fault> {
+    let Target { host, user, port, .. } = target.clone();
+    let (own, configured) = hop(Request { host, user, port, usual_user: UsualUser::Root }, target).await?;
+    let mut hops = vec![own];
+    if target.jump.is_some() {
+        hops[0].proxy_command = None;
+    }
     // From the target backwards. The first of a list may have jump hosts of its own.
-    let mut list = target.jump.clone().unwrap_or_else(|| jumps_to(&target.host));
-    while !list.is_empty() {
-        let mut before = String::new();
-        for jump in list.rsplit(',').map(str::trim).filter(|jump| !jump.is_empty() && *jump != "none") {
-            let own = Target { key_file: target.key_file.clone(), ..jump_host(jump)? };
-            let next = hop(&own, config.query(&own.host), || std::env::var("USER").ok());
+    let mut list = target.jump.clone().or(configured);
+    while let Some(jumps) = list.take() {
+        for jump in jumps.rsplit(',').map(str::trim).filter(|jump| !jump.is_empty() && *jump != "none") {
+            let (next, before) = hop(jump_host(jump)?, target).await?;
             // Under `Host *`, a jump host is its own.
-            if hops[1..].contains(&next) {
-                before.clear();
-                continue;
-            }
-            hops.push(next);
-            before = jumps_to(&own.host);
+            let is_again = hops[1..].iter().any(|hop| (&hop.user, hop.key_name()) == (&next.user, next.key_name()));
+            list = before.filter(|_| !is_again);
+            hops.extend((!is_again).then_some(next));
         }
-        list = before;
+        if hops.len() > MAX_HOPS {
+            return Err(misconfigured(format!("more than {MAX_HOPS} jump hosts lead to it")));
+        }
     }
     hops.reverse();
+    hops[1..].iter_mut().for_each(|hop| hop.proxy_command = None);
     Ok(hops)
 }
 
-/// From `[ssh://][USER@]HOST[:PORT]`.
-fn jump_host(text: &str) -> Result<Target, String> {
-    let rest = text.trim_start_matches("ssh://");
-    let (user, place) = rest.rsplit_once('@').map_or((None, rest), |(user, place)| (Some(user.to_owned()), place));
-    let (host, port) = place.split_once(':').map_or((place, None), |(host, port)| (host, Some(port)));
-    let port = port.map(str::parse).transpose().map_err(|_| format!("the jump host {text} has a bad port"))?;
-    Ok(Target { host: host.to_owned(), user, port, ..Target::default() })
+fn misconfigured(reason: String) -> Fault {
+    Fault { reason, hint: "correct that in ~/.ssh/config".to_owned() }
 }
 
-fn hop(target: &Target, settings: HostParams, usual_user: fn() -> Option<String>) -> Hop {
-    let usual_keys = ["id_ed25519", "id_ecdsa", "id_rsa"]
-        .map(|name| std::env::home_dir().unwrap_or_default().join(".ssh").join(name));
-    Hop {
-        host: settings.host_name.map_or(target.host.clone(), |name| name.replace("%h", &target.host)),
-        port: target.port.or(settings.port).unwrap_or(22),
-        user: target.user.clone().or(settings.user).or_else(usual_user).unwrap_or_else(|| "root".to_owned()),
-        key_files: target
-            .key_file
-            .clone()
-            .into_iter()
-            .chain(settings.identity_file.unwrap_or(usual_keys.into()))
-            .collect(),
+/// From `[ssh://][USER@]HOST[:PORT]`, where an IPv6 address is in brackets.
+fn jump_host(text: &str) -> Result<Request, Fault> {
+    let rest = text.trim_start_matches("ssh://");
+    let (user, place) = rest.rsplit_once('@').map_or((None, rest), |(user, place)| (Some(user.to_owned()), place));
+    let with_port = place.rsplit_once(':').filter(|_| !place.ends_with(']'));
+    let (host, port) = with_port.map_or((place, None), |(host, port)| (host, Some(port)));
+    let port = port.map(str::parse).transpose().map_err(|_| Fault {
+        reason: format!("the jump host {text:?} has a bad port"),
+        hint: "write it as [USER@]HOST[:PORT]".to_owned(),
+    })?;
+    Ok(Request { host: host.trim_matches(['[', ']']).to_owned(), user, port, usual_user: UsualUser::Local })
+}
+
+/// A name goes into ssh's arguments, and through `%h` or `%r` into a shell's line. It must be one plain word in both.
+fn check_word(what: &str, text: &str, punctuation: &str) -> Result<(), Fault> {
+    let is_letter = |letter: char| letter.is_alphanumeric() || letter == '_';
+    let is_plain = text.chars().all(|letter| is_letter(letter) || punctuation.contains(letter));
+    if is_plain && text.starts_with(|first| is_letter(first) || first == ':' || first == '.') && !text.ends_with('\\') {
+        return Ok(());
     }
+    let hint = format!("use only letters, digits, `_` and any of `{punctuation}`, and start with a letter or a digit");
+    Err(Fault { reason: format!("{text:?} cannot be the name of a {what}"), hint })
+}
+
+/// With the jump hosts that the configuration gives it.
+async fn hop(request: Request, target: &Target) -> Result<(Hop, Option<String>), Fault> {
+    check_word("host", &request.host, ".-:+")?;
+    request.user.iter().try_for_each(|user| check_word("user", user, ".-:+@#\\"))?;
+    let settings = config::settings(&request).await?;
+    hop_by(settings, request.host, target).map_err(misconfigured)
+}
+
+fn hop_by(settings: Settings, name: String, target: &Target) -> Result<(Hop, Option<String>), String> {
+    let expand = |text: &Option<String>| text.as_ref().map(|text| settings.expand(text, &name)).transpose();
+    let paths = |list: &[String]| -> Result<Vec<PathBuf>, String> {
+        list.iter().map(|text| settings.expand_path(text, &name)).collect()
+    };
+    let (proxy_command, jumps) = (expand(&settings.proxy_command)?, expand(&settings.proxy_jump)?);
+    if proxy_command.is_some() && settings.proxy_use_fdpass && target.jump.is_none() {
+        return Err("ProxyUseFdpass is not supported".to_owned());
+    }
+    let key_files = target.key_file.iter().cloned().chain(paths(&settings.identity_files)?).collect();
+    let certificate_files = paths(&settings.certificate_files)?;
+    let Settings { host_name: host, port, user, host_key_alias, known_hosts_files, identities_only, agent, .. } =
+        settings;
+    let hop = Hop {
+        name,
+        host,
+        port,
+        user,
+        proxy_command,
+        host_key_alias,
+        known_hosts_files,
+        key_files,
+        certificate_files,
+        identities_only,
+        agent,
+    };
+    Ok((hop, jumps))
 }
 
 #[cfg(test)]
 mod tests {
+    use proptest::prelude::*;
+    use proptest::test_runner::{Config, RngSeed};
+
     use super::*;
 
     #[test]
-    fn the_file_wins_over_the_config_and_match_blocks_leak_nowhere() {
-        let config = "Host db\n HostName %h.example\n User ops\n ProxyJump me@gate:2222\nMatch user x\n Port 9\nHost gate\n HostName 192.0.2.1\n";
-        let target = Target { host: "db".to_owned(), user: Some("admin".to_owned()), ..Target::default() };
-        let hops = hops_by(&target, config).unwrap();
-        let shown: Vec<_> = hops.iter().map(|hop| format!("{}@{}", hop.user, hop.key_name())).collect();
-        assert_eq!(shown, ["me@192.0.2.1:2222", "admin@db.example:22"]);
+    fn jump_hosts_are_written_as_for_ssh() {
+        for (text, user, host, port) in [
+            ("gate", None, "gate", None),
+            ("ssh://me@corp@gate:2222", Some("me@corp"), "gate", Some(2222)),
+            ("[2001:db8::1]:2222", None, "2001:db8::1", Some(2222)),
+            ("me@[::1]", Some("me"), "::1", None),
+        ] {
+            let found = jump_host(text).unwrap();
+            assert_eq!((found.user.as_deref(), found.host.as_str(), found.port), (user, host, port));
+        }
+        assert!(jump_host("gate:ssh").is_err());
     }
 
-    #[test]
-    fn jump_hosts_have_their_own_and_unused_settings_do_no_harm() {
-        let config = "Host db\n ProxyJump a,b\n ConnectTimeout 10s\nHost *\n AddKeysToAgent confirm\n ProxyJump ssh://outer:2222\n";
-        let hops = hops_by(&Target { host: "db".to_owned(), ..Target::default() }, config).unwrap();
-        assert_eq!(hops.iter().map(Hop::key_name).collect::<Vec<_>>(), ["outer:2222", "a:22", "b:22", "db:22"]);
+    proptest! {
+        #![proptest_config(Config { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() })]
+
+        #[test]
+        fn a_name_that_passes_is_no_option_and_one_word_to_a_shell(name in "[a-c.:+@#-]{0,3}[ -~\n]?[a-c]{0,2}") {
+            if check_word("user", &name, ".-:+@#").is_ok() {
+                let shown = std::process::Command::new("sh").args(["-c", &format!("printf '<%s>' {name}")]).output();
+                prop_assert!(!name.starts_with('-'));
+                prop_assert_eq!(shown.unwrap().stdout, format!("<{name}>").into_bytes());
+            }
+        }
     }
 }
