@@ -48,7 +48,7 @@ pub struct Parts {
     pub media_type: String,
     /// Byte for byte, so that the image keeps its digest.
     pub manifest: Vec<u8>,
-    /// Its configuration and its layers.
+    /// Its configuration, and then its layers.
     pub blobs: Vec<(Digest, Content)>,
 }
 
@@ -88,6 +88,11 @@ impl Parts {
         Self { media_type: MANIFEST.to_owned(), manifest: manifest.to_string().into(), blobs }
     }
 
+    /// The digest of its configuration, which is the image's ID.
+    pub fn config(&self) -> Digest {
+        self.blobs[0].0
+    }
+
     pub fn write(&self, name: &str, out: impl Write) -> io::Result<()> {
         write_all(&[(name, self)], HashSet::new(), out)
     }
@@ -107,8 +112,13 @@ impl Parts {
     }
 }
 
-/// Each blob once, and none that the reader `has`.
+/// Each blob once, and no layer that the reader `has`. Manifests and configurations are always there, so that the
+/// archive says what it holds.
 pub fn write_all(images: &[(&str, &Parts)], mut has: HashSet<Digest>, out: impl Write) -> io::Result<()> {
+    for (_, parts) in images {
+        has.remove(&Digest::of(&parts.manifest));
+        has.remove(&parts.config());
+    }
     let (mut archive, mut entries) = (tar::Builder::new(out), Vec::new());
     for (name, parts) in images {
         let digest = Digest::of(&parts.manifest);

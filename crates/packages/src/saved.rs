@@ -1,6 +1,6 @@
 //! Users' archives, from `docker save` or in the OCI layout, taken apart so that a node gets only what it lacks.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::fs::File;
 use std::io::{BufWriter, Read, Write};
 use std::path::Path;
@@ -52,11 +52,15 @@ impl SavedImages {
             let reader = Reader { archive, architecture };
             let Some(mut found) = reader.by_index().or_else(|| reader.by_list()) else { return Ok(None) };
             // An image may be listed once for each of its platforms.
-            found.sort_by_key(|(name, parts)| (name.to_string(), parts.is_none()));
+            found.sort_by_key(|(name, parts)| (name.to_string(), parts.as_ref().err().copied()));
             found.dedup_by(|later, first| later.0 == first.0);
-            let whole = |(name, parts): (ImageName, Option<Parts>)| match parts {
-                Some(parts) => Ok((name.to_string(), parts)),
-                None => Err(Error::WrongPlatform { image: name.to_string(), architecture }),
+            let whole = |(name, parts): (ImageName, Resolved)| match parts {
+                Ok(parts) => Ok((name.to_string(), parts)),
+                Err(Lack::Platform) => Err(Error::WrongPlatform { image: name.to_string(), architecture }),
+                Err(Lack::Document) => Err(Error::unusable(
+                    path.display(),
+                    format!("the manifest or the configuration of {name} is missing or damaged"),
+                )),
             };
             Ok(Some(Self(Arc::new(found.into_iter().map(whole).collect::<Result<_>>()?))))
         })
@@ -66,9 +70,13 @@ impl SavedImages {
     /// For a node that runs containerd. Returns whether it lacked any of them.
     pub async fn send(&self, payload: &Payload, host: &dyn Host) -> Result<bool> {
         let listed = host.run(&payload.images_command("list-holdings")).await?;
+        let manifests: HashMap<&str, &str> = listed.lines().filter_map(|line| line.split_once(' ')).collect();
+        // One image has different manifests in different kinds of archive. The runtime also names it by its ID.
         let is_there = |(name, parts): &(String, Parts)| {
-            let wanted = format!("{name} sha256:{}", Digest::of(&parts.manifest));
-            listed.lines().any(|line| line == wanted)
+            manifests.get(name.as_str()).is_some_and(|manifest| {
+                prefixed::parse(manifest) == Some(Digest::of(&parts.manifest))
+                    || manifests.get(&*format!("sha256:{}", parts.config())) == Some(manifest)
+            })
         };
         if self.0.iter().all(is_there) {
             return Ok(false);
@@ -112,8 +120,15 @@ async fn feed(
     Ok(fed.map(drop)?)
 }
 
-/// Each image's name, with its parts if it has them for the platform.
-type Found = Vec<(ImageName, Option<Parts>)>;
+/// Why an archive does not give an image that it names.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Lack {
+    Document,
+    Platform,
+}
+
+type Resolved = std::result::Result<Parts, Lack>;
+type Found = Vec<(ImageName, Resolved)>;
 
 impl Reader {
     fn bytes(&self, path: &str) -> Option<Vec<u8>> {
@@ -140,19 +155,22 @@ impl Reader {
     }
 
     /// An engine saves an index whole, but only the platforms that it has pulled.
-    fn resolve(&self, entry: &Descriptor, depth: usize) -> Option<Parts> {
+    fn resolve(&self, entry: &Descriptor, depth: usize) -> Resolved {
         let path = |digest: Digest| format!("blobs/sha256/{digest}");
-        let manifest = self.bytes(&path(entry.digest)).filter(|_| depth <= MAX_DEPTH)?;
+        let manifest = self.bytes(&path(entry.digest)).filter(|_| depth <= MAX_DEPTH).ok_or(Lack::Document)?;
         if let Ok(index) = serde_json::from_slice::<Index>(&manifest) {
             let suitable = |inner: &&Descriptor| inner.platform.is_null() || self.suits(&inner.platform);
-            return index.manifests.iter().filter(suitable).take(8).find_map(|inner| self.resolve(inner, depth + 1));
+            let mut candidates = index.manifests.iter().filter(suitable).take(8);
+            return candidates.find_map(|inner| self.resolve(inner, depth + 1).ok()).ok_or(Lack::Platform);
         }
-        let listed: Manifest = serde_json::from_slice(&manifest).ok()?;
-        self.document(&path(listed.config.digest)).filter(|config| self.suits(config))?;
+        let listed: Manifest = serde_json::from_slice(&manifest).map_err(|_| Lack::Document)?;
+        if !self.suits(&self.document(&path(listed.config.digest)).ok_or(Lack::Document)?) {
+            return Err(Lack::Platform);
+        }
         let blob = |own: &Descriptor| Some((own.digest, self.archive.content(path(own.digest)).ok()?));
         // A node may have the layers that are left out.
         let blobs = listed.blobs().iter().filter_map(blob).collect();
-        Some(Parts { media_type: entry.media_type.clone(), manifest, blobs })
+        Ok(Parts { media_type: entry.media_type.clone(), manifest, blobs })
     }
 
     fn by_list(&self) -> Option<Found> {
@@ -160,7 +178,8 @@ impl Reader {
         for listed in self.document::<Vec<Listed>>("manifest.json")? {
             let config: Value = self.document(&listed.config)?;
             for name in listed.repo_tags.iter().flatten() {
-                let parts = if self.suits(&config) { Some(self.describe(&listed, &config)?) } else { None };
+                let parts =
+                    if self.suits(&config) { Ok(self.describe(&listed, &config)?) } else { Err(Lack::Platform) };
                 found.push((name.parse().ok()?, parts));
             }
         }
@@ -176,5 +195,40 @@ impl Reader {
         };
         let layers: Vec<(Digest, Content)> = listed.layers.iter().enumerate().map(layer).collect::<Option<_>>()?;
         Some(Parts::new(&self.bytes(&listed.config)?, "layer.v1.tar", layers))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const NAME: &str = "docker.io/library/app:1";
+
+    fn image(architecture: &str) -> Parts {
+        let config = json!({ "os": "linux", "architecture": architecture }).to_string();
+        Parts::new(config.as_bytes(), "layer.v1.tar", vec![(Digest::of("layer"), b"layer"[..].into())])
+    }
+
+    async fn saved(parts: &Parts, has: HashSet<Digest>) -> Result<SavedImages> {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        oci::write_all(&[(NAME, parts)], has, file.as_file()).unwrap();
+        Ok(SavedImages::read(file.path(), Architecture::Amd64).await?.expect("it is an OCI archive"))
+    }
+
+    #[tokio::test]
+    async fn an_archive_for_nodes_that_have_every_blob_still_holds_its_image() {
+        let parts = image("amd64");
+        let all = [Digest::of(&parts.manifest), parts.config(), Digest::of("layer")];
+        let images = saved(&parts, all.into()).await.unwrap();
+        let [(name, found)] = &images.0[..] else { panic!("it holds one image") };
+        assert_eq!((name.as_str(), &found.manifest, found.blobs.len()), (NAME, &parts.manifest, 1));
+    }
+
+    #[tokio::test]
+    async fn only_another_platform_is_blamed_on_the_platform() {
+        assert!(matches!(saved(&image("arm64"), HashSet::new()).await, Err(Error::WrongPlatform { .. })));
+        let mut parts = image("amd64");
+        parts.blobs.remove(0);
+        assert!(matches!(saved(&parts, HashSet::new()).await, Err(Error::Unusable { .. })));
     }
 }

@@ -30,6 +30,27 @@ pub fn load() -> Result<()> {
     ensure!(!said.contains(whole), said);
     same!(run("changed", "main-worker1")?, "changed\n");
 
+    // What the nodes have already: the image, its content under a new tag, and its layers under new settings.
+    let holdings =
+        || cluster.on_node("worker1", "ctr -n k8s.io images list; ctr -n k8s.io content list -q | sort").ok();
+    let load_again = |arguments: &str| {
+        let before = holdings()?;
+        mentions!(
+            cluster.kubewright(&format!("load {arguments} -v")).says(0)?,
+            "main-worker1 has these images already"
+        );
+        same!(holdings()?, before);
+        Ok(())
+    };
+    load_again("docker-image built:1")?;
+    load_again("docker-image changed:1 built:1")?;
+    docker("tag changed:1 retagged:1")?;
+    cluster.kubewright("load docker-image retagged:1 --nodes worker1").ok()?;
+    tool("docker build -qt labelled:1 -").given("FROM changed:1\nLABEL new=settings\n")?;
+    cluster.kubewright("load docker-image retagged:1 labelled:1").ok()?;
+    load_again("docker-image labelled:1")?;
+    same!([run("retagged", "main-worker2")?, run("labelled", "main-worker1")?], ["changed\n"; 2]);
+
     // A large layer goes past containerd's API.
     let fill = "head -c 20000000 /dev/urandom >/large; sha256sum /large >/mark; cat /mark";
     let sum = tool("docker run --name large --network none built:1 sh -ec").arg(fill).ok()?;
@@ -46,6 +67,8 @@ pub fn load() -> Result<()> {
     cluster.kubewright("load image-archive - --nodes cp1,worker1").given(archive)?;
     same!(run("saved", "main-worker1")?, "saved\n");
     same!(cluster.on_node("worker2", "ctr -n k8s.io images list -q name~=saved").ok()?, "");
+    load_again("image-archive saved.tar --nodes worker1")?;
+    load_again("docker-image saved:1 --nodes worker1")?;
 
     // Of an index, an engine saves only the platforms that it has pulled.
     let partial = r#"mkdir -p blobs/sha256; put() { cat >new; sum=$(sha256sum new | cut -c -64); size=$(wc -c <new); mv new blobs/sha256/$sum
@@ -69,6 +92,19 @@ pub fn load() -> Result<()> {
     mentions!(cluster.kubewright("load docker-image absent:1").says(1)?, "the engine has no image absent:1");
     mentions!(cluster.kubewright("load image-archive cluster.yaml").says(1)?, "could not load images into");
     mentions!(cluster.kubewright("load docker-image built:1 --nodes nine").says(2)?, "has no node nine");
+    Ok(())
+}
+
+/// For a cluster on hosts, images come from this machine's engine.
+pub fn load_onto_hosts(cluster: &Cluster, node: &str) -> Result<()> {
+    cluster.make_image("far:1", "far")?;
+    let without_engine =
+        cluster.kubewright("load docker-image far:1").env("DOCKER_HOST", "unix:///nonexistent").says(1)?;
+    mentions!(without_engine, "cannot use the container engine");
+    mentions!(cluster.kubewright("load docker-image absent:1").says(1)?, "the engine has no image absent:1");
+    cluster.kubewright("load docker-image far:1").ok()?;
+    mentions!(cluster.kubewright("load docker-image far:1 -v").says(0)?, &format!("{node} has these images already"));
+    same!(cluster.mark_of("far", "far:1", None)?, "far\n");
     Ok(())
 }
 

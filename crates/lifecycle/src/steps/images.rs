@@ -3,6 +3,7 @@
 use std::path::Path;
 
 use futures::future::try_join_all;
+use kw_host::Provider;
 use kw_packages::{Builder, SavedImages};
 use kw_spec::{Node, NodeName};
 use tokio::fs::File;
@@ -12,7 +13,7 @@ use crate::{Context, Error, Result};
 
 pub async fn save(context: &Context, images: &[String], nodes: &[NodeName], to: &Path) -> Result<()> {
     for image in images {
-        if !context.provider().has_image(image).await? {
+        if !context.engine()?.has_image(image).await? {
             return Err(Error::failed(
                 format!("the engine has no image {image}"),
                 "`docker images` lists what it has; build or pull the image first",
@@ -56,8 +57,8 @@ pub async fn load(context: &Context, node: &Node, archive: &Path) -> Result<()> 
     }
     if payload.load_images(&*context.host(node), &mut file).await?.is_empty() {
         return Err(Error::failed(
-            format!("{} holds no named image for this node's platform", archive.display()),
-            "save the image by its name and not its id: `docker save NAME:TAG`",
+            format!("{} holds no image that has a name", archive.display()),
+            "name the image with `docker tag`, and load or save it by that name and not by its ID",
         ));
     }
     Ok(())
