@@ -22,7 +22,10 @@ pub enum Error {
     },
 
     #[error("the engine already has a {kind} named {name}, which is not this cluster's")]
-    #[diagnostic(help("choose another cluster name, or remove it with `docker {kind} rm {name}`"))]
+    #[diagnostic(help(
+        "it may be another person's, so choose another cluster name. If it is yours and its state is lost, run `kubewright import cluster --container {}`",
+        if *kind == "container" { name.as_str() } else { "NAME" }
+    ))]
     NameTaken { kind: &'static str, name: String },
 
     #[error("ran: {command} (exit status {status})\n{host} said:\n{}", indent(said))]
@@ -64,6 +67,17 @@ impl Error {
         Self::Failed { host: host.to_owned(), command: command.to_string(), status: output.status, said, hint }
     }
 
+    /// Whether the engine refused a network because another has its subnet.
+    pub fn is_subnet_taken(&self) -> bool {
+        matches!(self, Self::Engine { said, .. } if is_subnet_taken(said))
+    }
+
+    /// Whether the engine could not start a machine because something else listens on this port.
+    pub fn is_port_taken(&self, port: u16) -> bool {
+        let is_named = |said: &str| said.split(':').any(|rest| rest.split(' ').next() == Some(&port.to_string()));
+        matches!(self, Self::Engine { said, .. } if is_any_port_taken(said) && is_named(said))
+    }
+
     pub(crate) fn io(action: impl Into<String>) -> impl FnOnce(io::Error) -> Self {
         move |source| Self::Io { action: action.into(), source }
     }
@@ -71,6 +85,16 @@ impl Error {
 
 pub(crate) fn is_full_disk(said: &str) -> bool {
     said.to_lowercase().contains("no space left on device")
+}
+
+pub(crate) fn is_subnet_taken(said: &str) -> bool {
+    ["Pool overlaps", "networks have overlapping", "is already used on the host"]
+        .iter()
+        .any(|words| said.contains(words))
+}
+
+pub(crate) fn is_any_port_taken(said: &str) -> bool {
+    ["port is already allocated", "address already in use"].iter().any(|words| said.contains(words))
 }
 
 fn indent(said: &str) -> String {

@@ -25,6 +25,10 @@ pub trait Provider: Send + Sync {
 
     async fn create_network(&self, owner: &Owner, network: &NetworkSpec) -> Result<()>;
     async fn remove_network(&self, name: &str) -> Result<()>;
+    /// As [`Self::remove_network`], where others may have networks of the same name.
+    async fn remove_own_network(&self, _owner: &Owner, name: &str) -> Result<()> {
+        self.remove_network(name).await
+    }
     async fn create_volume(&self, owner: &Owner, name: &str) -> Result<()>;
     async fn remove_volume(&self, name: &str) -> Result<()>;
 

@@ -2,8 +2,8 @@
 
 use std::time::Instant;
 
-use anyhow::{Context, Result, ensure};
-use serde_json::json;
+use anyhow::{Context, Result, bail, ensure};
+use serde_json::{Value, json};
 
 use super::ingress::{await_page, await_shop, balance, deploy_shop};
 use crate::lab::{
@@ -183,4 +183,112 @@ pub fn habits() -> Result<()> {
     same!(cluster.mark_of("old", "old.example/app:1", Some("ci-control-plane"))?, "pushed\n");
     docker("rm -f kind-registry")?;
     clear(&user)
+}
+
+fn networks_named(name: &str) -> Result<usize> {
+    Ok(docker("network ls --format {{.Name}}")?.lines().filter(|own| *own == name).count())
+}
+
+/// Returns its ID, or `None` on an engine that allows no second network of one name. The docker client allows none.
+fn duplicate_network(name: &str, labels: &Value) -> Result<Option<String>> {
+    let socket = std::env::var("DOCKER_HOST")?.replace("unix://", "");
+    let mut post = tool(&format!("curl -s --unix-socket {socket} -H Content-Type:application/json -d"));
+    post.arg(json!({ "Name": name, "Labels": labels }).to_string()).arg("http://localhost/networks/create");
+    Ok(post.json()?["Id"].as_str().map(str::to_owned))
+}
+
+/// What each user's creation said, if it failed.
+fn create_at_once<const N: usize>(creations: [(&User, &str); N]) -> Result<Vec<Option<String>>> {
+    let create = |(user, name): (&User, &str)| {
+        let output = user.kind(&format!("create cluster --name {name}")).finish(b"")?;
+        Ok((!output.status.success()).then(|| String::from_utf8_lossy(&output.stderr).into_owned()))
+    };
+    std::thread::scope(|scope| {
+        let threads = creations.map(|creation| scope.spawn(move || create(creation)));
+        threads.into_iter().map(|thread| thread.join().expect("it does not panic")).collect()
+    })
+}
+
+/// Jobs that share an engine and a kubeconfig, each with a state directory of its own.
+pub fn at_once() -> Result<()> {
+    retire_common_cluster()?;
+    let mut users = [User::new()?, User::new()?, User::new()?];
+    let kubeconfig = users[0].path("common.conf");
+    users.iter_mut().for_each(|user| user.set("KUBECONFIG", kubeconfig.display()));
+    let [first, second, third] = &users;
+    same!(create_at_once([(first, "one"), (second, "two"), (third, "three")])?, [None, None, None]);
+    same!(networks_named("kind")?, 1);
+    let labels_of = |cluster: &str| {
+        let mut labels = tool(&format!("docker network inspect kubewright-{cluster}")).json()?[0]["Labels"].take();
+        labels["kubewright/cluster"] = json!("twin");
+        anyhow::Ok(labels)
+    };
+    let mut rivals = [(second, labels_of("two")?), (third, labels_of("three")?)];
+    rivals.iter().try_for_each(|(user, _)| user.kind("delete clusters --all").ok().map(drop))?;
+
+    // Two more networks named `kind`, one of them in use by someone else.
+    let duplicates = duplicate_network("kind", &json!({}))?.zip(duplicate_network("kind", &json!({}))?);
+    if let Some((used, _)) = &duplicates {
+        let image = docker("inspect -f {{.Image}} one-control-plane")?;
+        docker(&format!("run -d --name bystander --entrypoint sleep {image} 900"))?;
+        docker(&format!("network connect {used} bystander"))?;
+    }
+    let failures = create_at_once([(second, "twin"), (third, "twin")])?;
+    let ([None, Some(said)] | [Some(said), None]) = &failures[..] else { bail!("not one winner: {failures:?}") };
+    mentions!(said, "which is not this cluster's", "import cluster --container");
+    rivals.rotate_left(usize::from(failures[0].is_some()));
+    let [(winner, _), (loser, losers_labels)] = &rivals;
+    same!(loser.kind("get clusters").ok()?, "");
+    same!(networks_named("kubewright-twin")?, 1);
+    mentions!(std::fs::read_to_string(&kubeconfig)?, "kind-twin", "kind-one");
+    mentions!(docker("inspect -f {{.NetworkSettings.Networks}} twin-control-plane")?, "kind:");
+    winner.kind("status --name twin").ok()?;
+
+    if let Some((used, spare)) = &duplicates {
+        let left = docker("network ls --no-trunc --quiet")?;
+        same!([left.contains(used), left.contains(spare)], [true, false]);
+        docker("rm -f bystander")?;
+        // Each owner can delete their part of a name that both hold, whoever goes first.
+        for user in [loser, winner] {
+            duplicate_network("kubewright-twin", losers_labels)?;
+            user.kind("delete cluster --name twin").ok()?;
+            same!(networks_named("kubewright-twin")?, 1);
+            same!(winner.kind("status --name twin").succeeds()?, std::ptr::eq(user, loser));
+        }
+    } else {
+        println!("duplicate networks: skipped, since this engine allows none");
+    }
+    for user in [winner, loser] {
+        user.kind("delete cluster --name twin").ok()?;
+    }
+    first.kind("delete cluster --name one").ok()?;
+    for network in docker("network ls --quiet --filter name=^kind$")?.lines() {
+        docker(&format!("network rm {network}"))?;
+    }
+    same!(engine_contents()?, [""; 0]);
+    Ok(())
+}
+
+/// Others take the subnet and the API port that a cluster has chosen, before it has made anything with them.
+pub fn choices_taken() -> Result<()> {
+    retire_common_cluster()?;
+    let user = User::new()?;
+    user.kubewright("create cluster late --timeout-factor 0.005").says(1)?;
+    for kind in ["container", "volume", "network"] {
+        let all = if kind == "container" { "--all" } else { "" };
+        for name in docker(&format!("{kind} ls {all} --quiet --filter label=kubewright/cluster=late"))?.lines() {
+            docker(&format!("{kind} rm --force {name}").replace("network rm --force", "network rm"))?;
+        }
+    }
+    let record: Value = serde_json::from_str(&user.read("state/late/cluster.json")?)?;
+    docker(&format!("network create --subnet {} rival", record["local"]["subnet"].as_str().context("no subnet")?))?;
+    let port = &record["nodes"]["late-cp1"]["apiPort"];
+    let _listener = std::net::TcpListener::bind(format!("127.0.0.1:{port}"))?;
+
+    user.kubewright("create cluster late").ok()?;
+    let cluster = Cluster { user, name: "late" };
+    same!(cluster.kubectl("get --raw /readyz").ok()?, "ok");
+    same!(cluster.kubewright("start --dry-run").ok()?, "");
+    cluster.delete()?;
+    docker("network rm rival").map(drop)
 }

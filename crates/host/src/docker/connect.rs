@@ -16,6 +16,8 @@ use crate::{Error, Result};
 /// Committing or exporting a large image answers only when it is done.
 const REQUEST_SECONDS: u64 = 1800;
 const FIRST_ANSWER: Duration = Duration::from_secs(20);
+/// The minor version of the API of Docker 25.
+const UNIQUE_NETWORKS_SINCE: u32 = 44;
 
 impl Engine {
     /// The engine that `DOCKER_HOST` or the current docker context names, or else the first at a usual socket.
@@ -74,7 +76,9 @@ impl Engine {
             .map_err(|_| refuse(format!("it did not answer in {} s", FIRST_ANSWER.as_secs())))?
             .map_err(|error| refuse(own_words(&error)))?;
         let is_podman = version.components.iter().flatten().any(|part| part.name.contains("Podman"));
-        Ok(Self { api, endpoint, is_podman })
+        let minor = version.api_version.and_then(|version| version.strip_prefix("1.")?.parse::<u32>().ok());
+        let allows_duplicate_networks = !is_podman && minor.is_some_and(|minor| minor < UNIQUE_NETWORKS_SINCE);
+        Ok(Self { api, endpoint, is_podman, allows_duplicate_networks })
     }
 }
 

@@ -106,6 +106,10 @@ impl Engine {
 }
 
 impl Workbench {
+    pub fn engine(&self) -> &Engine {
+        &self.engine
+    }
+
     pub fn host(&self) -> Arc<dyn Host> {
         self.engine.host(&self.name)
     }

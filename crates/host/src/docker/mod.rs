@@ -14,7 +14,7 @@ use std::error::Error as _;
 
 use bollard::errors::Error as ApiError;
 
-use crate::error::is_full_disk;
+use crate::error::{is_any_port_taken, is_full_disk, is_subnet_taken};
 use crate::{Error, Owner, Result};
 
 pub use images::{Bench, Workbench};
@@ -34,6 +34,7 @@ pub struct Engine {
     api: bollard::Docker,
     endpoint: String,
     is_podman: bool,
+    allows_duplicate_networks: bool,
 }
 
 impl Owner {
@@ -91,13 +92,15 @@ fn hint(said: &str) -> Option<&'static str> {
         Some(
             "the engine's disk is full: `docker system df` shows what uses it. Free some, and run the same command again",
         )
-    } else if mentions(&["port is already allocated", "address already in use"]) {
+    } else if is_any_port_taken(said) {
         Some("stop whatever listens on that port, or choose another in the cluster file and `kubewright apply` it")
-    } else if mentions(&["Pool overlaps"]) {
-        Some("another network has taken this cluster's subnet: find it with `docker network ls`, and remove it")
+    } else if is_subnet_taken(said) {
+        Some(
+            "another network has taken this cluster's subnet, and must give it up first: `docker network inspect $(docker network ls -q)` shows which, and whose it is",
+        )
     } else if mentions(&["active endpoints", "volume is in use"]) {
         Some(
-            "a container that is not this cluster's uses it: disconnect or remove that one, and run the same command again",
+            "a container that is not this cluster's uses it: `docker ps --all --filter network=NAME`, or `volume=NAME`, shows which. Once its owner has detached it, run the same command again",
         )
     } else {
         None

@@ -1,36 +1,66 @@
 //! The engine's networks, and whether this machine is on them.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::net::{IpAddr, UdpSocket};
 
-use bollard::models::{Ipam, IpamConfig, Network, NetworkConnectRequest, NetworkCreateRequest, SystemInfo};
+use bollard::models::{
+    EndpointSettings, Ipam, IpamConfig, Network, NetworkConnectRequest, NetworkCreateRequest, SystemInfo,
+};
+use sha2::{Digest, Sha256};
 
-use super::provider::NOT_FOUND;
+use super::provider::{CONFLICT_PAUSE, NOT_FOUND};
 use super::{Engine, Reply};
-use crate::{NetworkSpec, Owner, Result};
+use crate::{Error, NetworkSpec, Owner, Provider, Result};
 
 const DEFAULT_NETWORK: &str = "bridge";
 const MTU: &str = "com.docker.network.driver.mtu";
+const BRIDGE_NAME: &str = "com.docker.network.bridge.name";
+/// How often to look for a network that someone else is still making.
+const RIVAL_TRIES: usize = 100;
 
 impl Engine {
-    async fn network(&self, name: &str) -> Result<Option<Network>> {
-        let networks = self.api.list_networks(None).await.doing("list its networks")?;
-        Ok(networks.into_iter().find(|found| found.name.as_deref() == Some(name)))
+    pub(super) async fn networks_named(&self, name: &str) -> Result<Vec<Network>> {
+        let mut networks = self.api.list_networks(None).await.doing("list its networks")?;
+        networks.retain(|found| found.name.as_deref() == Some(name));
+        Ok(networks)
     }
 
-    /// Returns the network that has the name, if it was not made by this call.
-    async fn ensure_network(&self, mut request: NetworkCreateRequest, action: &str) -> Result<Option<Network>> {
-        // Older engines allow two networks of one name, so look first as well as after a refusal.
+    /// Docker before 25 makes a second network of one name, but never a second with one bridge. So there, the
+    /// bridge's name follows from the network's, and from the engine, in case two share a kernel.
+    async fn bridge_name(&self, network: &str) -> Result<Option<String>> {
+        if !self.allows_duplicate_networks {
+            return Ok(None);
+        }
+        let root = self.api.info().await.doing("describe itself")?.docker_root_dir.unwrap_or_default();
+        Ok(Some(format!("br-{}", hex::encode(&Sha256::digest(format!("{root}\n{network}"))[..6]))))
+    }
+
+    /// Returns the networks that have the name, or none if this call made it. Of several callers, one does.
+    async fn ensure_network(&self, mut request: NetworkCreateRequest, action: &str) -> Result<Vec<Network>> {
         let name = request.name.clone();
-        if let Some(found) = self.network(&name).await? {
-            return Ok(Some(found));
+        let found = self.networks_named(&name).await?;
+        if !found.is_empty() {
+            return Ok(found);
         }
         // The engine's own MTU setting reaches only its default network.
-        let mtu = self.network(DEFAULT_NETWORK).await?.and_then(|default| default.options?.remove_entry(MTU));
-        (request.driver, request.options) = (Some("bridge".to_owned()), mtu.map(|mtu| HashMap::from([mtu])));
-        match self.api.create_network(request).await.doing(action) {
-            Ok(_) => Ok(None),
-            Err(refusal) => self.network(&name).await?.ok_or(refusal).map(Some),
+        let (mut default, bridge) = futures::try_join!(self.networks_named(DEFAULT_NETWORK), self.bridge_name(&name))?;
+        let mtu = default.pop().and_then(|default| default.options?.remove_entry(MTU));
+        let options = HashMap::from_iter(mtu.into_iter().chain(bridge.map(|bridge| (BRIDGE_NAME.to_owned(), bridge))));
+        (request.driver, request.options) = (Some("bridge".to_owned()), Some(options));
+        let mut tries = 0..RIVAL_TRIES;
+        loop {
+            let Err(refusal) = self.api.create_network(request.clone()).await.doing(action) else {
+                return Ok(Vec::new());
+            };
+            let found = self.networks_named(&name).await?;
+            if !found.is_empty() {
+                return Ok(found);
+            }
+            let has_rival = matches!(&refusal, Error::Engine { said, .. } if said.contains("same bridge name"));
+            if !has_rival || tries.next().is_none() {
+                return Err(refusal);
+            }
+            tokio::time::sleep(CONFLICT_PAUSE).await;
         }
     }
 
@@ -53,20 +83,39 @@ impl Engine {
             ..Default::default()
         };
         let found = self.ensure_network(request, &format!("create network {name} ({subnet})")).await?;
-        found.map_or(Ok(()), |found| owner.claim("network", name, found.labels.as_ref()))
+        found.iter().try_for_each(|found| owner.claim("network", name, found.labels.as_ref()))
     }
 
     pub(super) async fn join_common_network(&self, container: &str, network: &str) -> Result<()> {
-        // Nodes are made side by side, and would each make one.
+        // Nodes are made side by side, and would each try to make it.
         static TURN: tokio::sync::Mutex<()> = tokio::sync::Mutex::const_new(());
         let (action, _turn) = (format!("connect {container} to network {network}"), TURN.lock().await);
-        self.ensure_network(NetworkCreateRequest { name: network.to_owned(), ..Default::default() }, &action).await?;
+        let request = NetworkCreateRequest { name: network.to_owned(), ..Default::default() };
+        let found = self.ensure_network(request, &action).await?;
+        let chosen = if found.len() > 1 { self.settle_on_one(found).await? } else { None };
         let found = self.api.inspect_container(container, None).await.unless(NOT_FOUND).doing(&action)?;
         if found.and_then(|found| found.network_settings?.networks).is_some_and(|own| own.contains_key(network)) {
             return Ok(());
         }
-        let request = NetworkConnectRequest { container: container.to_owned(), ..Default::default() };
-        self.api.connect_network(network, request).await.doing(action)
+        // Without an ID in its settings, the container would look for the network by name when it starts.
+        let endpoint_config = chosen.clone().map(|id| EndpointSettings { network_id: Some(id), ..Default::default() });
+        let request = NetworkConnectRequest { container: container.to_owned(), endpoint_config };
+        self.api.connect_network(chosen.as_deref().unwrap_or(network), request).await.doing(action)
+    }
+
+    /// Of networks that share a name, returns the ID of the one to use, and removes the others that no container
+    /// is on, running or not. Callers who do this at the same time choose the same one.
+    async fn settle_on_one(&self, networks: Vec<Network>) -> Result<Option<String>> {
+        let (containers, ..) = self.everything().await?;
+        let endpoints = containers.into_iter().filter_map(|found| found.network_settings?.networks).flatten();
+        let used: HashSet<String> = endpoints.filter_map(|(_, endpoint)| endpoint.network_id).collect();
+        let mut ids = Vec::from_iter(networks.into_iter().filter_map(|network| network.id));
+        ids.sort_by_key(|id| (!used.contains(id), id.clone()));
+        for spare in ids.iter().skip(1).filter(|id| !used.contains(*id)) {
+            // Someone else may be removing it too, and one that stays is not in our way.
+            let _ = self.remove_network(spare).await;
+        }
+        Ok(ids.into_iter().next())
     }
 
     pub(super) fn is_apart(&self, info: &SystemInfo, networks: &[Network]) -> bool {

@@ -23,11 +23,11 @@ pub(super) const NOT_FOUND: u16 = 404;
 const CONFLICT: u16 = 409;
 /// The engine finishes a request even if its sender was killed, and sends no event while it does.
 /// A second request then conflicts with the first, and is repeated for up to a minute.
-const CONFLICT_PAUSE: Duration = Duration::from_millis(100);
+pub(super) const CONFLICT_PAUSE: Duration = Duration::from_millis(100);
 const CONFLICT_TRIES: usize = 600;
 
 impl Engine {
-    async fn everything(&self) -> Result<(Vec<ContainerSummary>, Vec<Network>, Vec<Volume>)> {
+    pub(super) async fn everything(&self) -> Result<(Vec<ContainerSummary>, Vec<Network>, Vec<Volume>)> {
         let api = self.api.clone().with_timeout(Duration::from_secs(60));
         let list = || api.list_containers(Some(ListContainersOptions { all: true, ..Default::default() }));
         // For a moment after any container ends, Podman gives it a state that Docker's API lacks.
@@ -52,19 +52,15 @@ impl Engine {
         let action = format!("create container {name}");
         let options = CreateContainerOptions { name: Some(name.to_owned()), ..Default::default() };
         for _ in 0..CONFLICT_TRIES {
-            if self
-                .api
-                .create_container(Some(options.clone()), body.clone())
-                .await
-                .unless(CONFLICT)
-                .doing(&action)?
-                .is_some()
-            {
+            let made = self.api.create_container(Some(options.clone()), body.clone()).await.unless(CONFLICT);
+            if let Ok(Some(_)) = made {
                 return Ok(());
             }
+            // Not every engine refuses a name that is in use with the status for a conflict.
             if let Some(found) = self.api.inspect_container(name, None).await.unless(NOT_FOUND).doing(&action)? {
                 return owner.claim("container", name, found.config.and_then(|config| config.labels).as_ref());
             }
+            made.doing(&action)?;
             tokio::time::sleep(CONFLICT_PAUSE).await;
         }
         Err(Error::NameTaken { kind: "container", name: name.to_owned() })
@@ -150,6 +146,14 @@ impl Provider for Engine {
 
     async fn remove_network(&self, name: &str) -> Result<()> {
         self.api.remove_network(name).await.unless(NOT_FOUND).doing(format!("remove network {name}")).map(drop)
+    }
+
+    async fn remove_own_network(&self, owner: &Owner, name: &str) -> Result<()> {
+        for own in self.networks_named(name).await?.into_iter().filter(|found| owner.owns(found.labels.as_ref())) {
+            let removed = self.api.remove_network(own.id.as_deref().unwrap_or(name)).await;
+            removed.unless(NOT_FOUND).doing(format!("remove network {name}"))?;
+        }
+        Ok(())
     }
 
     async fn create_volume(&self, owner: &Owner, name: &str) -> Result<()> {

@@ -1,10 +1,11 @@
-//! What a local cluster's file asks of this machine and of the engine.
+//! What a local cluster asks of this machine and of the engine.
 
-use std::net::{SocketAddr, TcpListener, UdpSocket};
+use std::net::{Ipv4Addr, SocketAddr, TcpListener, UdpSocket};
 use std::path::Path;
 
-use kw_spec::{Cluster, Naming, Protocol, ProxyMode};
+use kw_spec::{Cluster, Naming, Node, Protocol, ProxyMode};
 
+use super::{Taken, choose_subnet, place_nodes};
 use crate::{Error, Record, Result};
 
 /// The user's files and folders that nodes mount.
@@ -74,4 +75,41 @@ fn check_kernel(wanted: &Cluster) -> Result<()> {
         return Err(Error::refused("this kernel has no IPv6", "turn it on, or use `ipFamily: ipv4`"));
     }
     Ok(())
+}
+
+impl Record {
+    /// Gives up a subnet that another cluster took after it was chosen. Each node keeps its number.
+    pub(crate) fn move_subnet(&mut self, mut taken: Taken) -> Result<()> {
+        let former = self.local().subnet;
+        taken.subnets.push(former);
+        let subnet = choose_subnet(&self.spec, &self.local().owner, &taken)?;
+        for placed in self.nodes.values_mut() {
+            placed.address =
+                Ipv4Addr::from_bits(subnet.network().to_bits() | (placed.address & former.hostmask()).to_bits());
+        }
+        self.local.iter_mut().for_each(|local| local.subnet = subnet);
+        Ok(())
+    }
+
+    /// The ports of a node's container that we chose, and that no client can have come to rely on yet.
+    pub(crate) fn movable_ports(&self, node: &Node) -> Vec<u16> {
+        let placed = self.placement(node);
+        let api = placed.api_port.filter(|port| Some(*port) != self.spec.network.api_port.map(u16::from));
+        let balancers = self.local().balancer_ports.iter().copied().filter(|_| self.registry_node() == node);
+        if placed.joined { Vec::new() } else { api.into_iter().chain(balancers).collect() }
+    }
+
+    /// Gives up one of [`Self::movable_ports`] that something else took after it was chosen.
+    pub(crate) fn move_port(&mut self, node: &Node, port: u16, mut taken: Taken) -> Result<()> {
+        taken.ports.insert(port);
+        if self.placement(node).api_port != Some(port) {
+            self.local.iter_mut().for_each(|local| local.balancer_ports.clear());
+            return place_nodes(self, &taken);
+        }
+        let mut afresh = self.clone();
+        afresh.nodes.remove(&node.name);
+        place_nodes(&mut afresh, &taken)?;
+        self.nodes.entry(node.name.clone()).and_modify(|placed| placed.api_port = afresh.placement(node).api_port);
+        Ok(())
+    }
 }

@@ -1,13 +1,45 @@
-//! A node's container.
+//! A node's container, and the network that it is on.
 
 use std::path::{Path, PathBuf};
 
 use kw_host::{Command, MountSource};
-use kw_spec::Node;
+use kw_spec::{Naming, Node};
 
 use crate::error::with_causes;
 use crate::render::machines;
-use crate::{Context, Error, Result, resolve};
+use crate::resolve::Taken;
+use crate::{Context, Error, Record, Result, Stage, observe, operation, resolve};
+
+/// Other state directories choose subnets and ports too, and only the engine can say who was first.
+const CHOICES: usize = 8;
+
+/// Whoever makes the network has the cluster's name on the engine, so nothing else of a new cluster is made before.
+pub async fn create_network(context: &Context) -> Result<()> {
+    let mut choices = 1..CHOICES;
+    loop {
+        let record = context.record();
+        match context.provider().create_network(&record.local().owner, &machines::network(&record)).await {
+            Err(error) if error.is_subnet_taken() && choices.next().is_some() && has_no_nodes(context).await? => {
+                choose_again(context, Record::move_subnet).await?;
+            }
+            outcome => return Ok(outcome?),
+        }
+    }
+}
+
+/// A node's address is in its certificates, and so in its volume.
+async fn has_no_nodes(context: &Context) -> Result<bool> {
+    let (record, inventory) = (context.record(), observe::inventory(context).await?);
+    let has_volume = |node: &Node| inventory.volumes.contains(&machines::volume_name(&record.spec.name, &node.name));
+    Ok(record.stage == Stage::Creating && !record.spec.nodes.iter().any(has_volume))
+}
+
+async fn choose_again(context: &Context, change: impl FnOnce(&mut Record, Taken) -> Result<()>) -> Result<()> {
+    let taken = operation::taken(&context.env, context.provider(), &context.record().local().owner).await?;
+    let mut outcome = Ok(());
+    context.amend(|record| outcome = change(record, taken))?;
+    outcome
+}
 
 pub async fn create(context: &Context, node: &Node) -> Result<()> {
     let record = context.record();
@@ -72,11 +104,31 @@ async fn unshared_folder(context: &Context, node: &Node) -> Result<Option<PathBu
     Ok(None)
 }
 
+async fn start_container(context: &Context, node: &Node, name: &str) -> Result<()> {
+    let record = context.record();
+    // An earlier attempt may have made the container, and failed to put it on kind's network.
+    if record.spec.naming == Naming::Kind && !record.placement(node).joined {
+        create(context, node).await?;
+    }
+    let mut choices = 1..CHOICES;
+    loop {
+        let outcome = context.provider().start_machine(name).await;
+        let is_taken = |port: &u16| outcome.as_ref().is_err_and(|error| error.is_port_taken(*port));
+        let Some((port, _)) = context.record().movable_ports(node).into_iter().find(is_taken).zip(choices.next())
+        else {
+            return explain(context, outcome).await;
+        };
+        choose_again(context, |record, taken| record.move_port(node, port, taken)).await?;
+        context.provider().remove_machine(name).await?;
+        create(context, node).await?;
+    }
+}
+
 /// Ends when the node's facts are in, since gathering them waits for its boot to finish.
 pub async fn start(context: &Context, node: &Node) -> Result<()> {
     let name = machines::container_name(&context.record().spec.name, &node.name);
     context.forget_facts(node);
-    explain(context, context.provider().start_machine(&name).await).await?;
+    start_container(context, node, &name).await?;
     let booted = async { futures::try_join!(unshared_folder(context, node), context.facts(node)) };
     let error = match context.env.wait("systemd to start", 90).on(booted).await.flatten() {
         Ok((None, _)) => return Ok(()),
@@ -91,4 +143,49 @@ pub async fn start(context: &Context, node: &Node) -> Result<()> {
         format!("{}\nits console ends with:\n{}", with_causes(&error), console.trim_end()),
         format!("`docker logs {name}` shows all of it"),
     ))
+}
+
+#[cfg(test)]
+mod tests {
+    use kw_host::Provider;
+    use kw_host::fake::Fake;
+
+    use super::*;
+    use crate::testing;
+
+    const OVERLAP: &str = "Pool overlaps with other one on this address space";
+
+    #[tokio::test]
+    async fn a_subnet_that_was_taken_meanwhile_is_chosen_again_until_a_node_has_its_address() {
+        let (fake, before) = (Fake::default(), testing::record(1, 1));
+        let context = testing::context(before.clone(), &fake);
+        fake.fail_once("create network", OVERLAP);
+        create_network(&context).await.unwrap();
+        let after = context.record();
+        assert_ne!(after.local().subnet, before.local().subnet);
+        for (name, placed) in &after.nodes {
+            assert!(after.local().subnet.contains(&placed.address));
+            assert_eq!(placed.address.octets()[3], before.nodes[name].address.octets()[3]);
+        }
+
+        fake.create_volume(&after.local().owner, "kubewright-dev-cp1").await.unwrap();
+        fake.fail_once("create network", OVERLAP);
+        assert!(create_network(&context).await.is_err());
+        assert_eq!(context.record().nodes, after.nodes);
+    }
+
+    #[tokio::test]
+    async fn a_port_that_was_taken_meanwhile_is_chosen_again_unless_the_node_has_joined() {
+        for joined in [false, true] {
+            let (fake, (mut record, _)) = (Fake::default(), testing::healthy(1, 0));
+            let node = record.spec.nodes[0].clone();
+            record.nodes.values_mut().for_each(|placed| placed.joined = joined);
+            let port = record.placement(&node).api_port.unwrap();
+            let context = testing::context(record, &fake);
+            fake.fail_once("start dev-cp1", &format!("Bind for 127.0.0.1:{port} failed: port is already allocated"));
+            assert_eq!(start_container(&context, &node, "dev-cp1").await.is_err(), joined);
+            assert_eq!(context.record().placement(&node).api_port == Some(port), joined);
+            assert_eq!(fake.calls().contains(&"remove machine dev-cp1".to_owned()), !joined);
+        }
+    }
 }

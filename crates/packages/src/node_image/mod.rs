@@ -59,6 +59,10 @@ impl Supply {
         let imports = ours.map(async |image| payload.install_image(&image.on_node(None), &self.store, &*host).await);
         futures::future::try_join_all(imports).await?;
         host.run(&Command::script("seal-node-image", SEAL).arg(payload.folder())).await?;
+        // Another store's command may have built it meanwhile, and its image would be left without a name.
+        if bench.engine().has_image(image).await? {
+            return Ok(());
+        }
         let environment = ["container=docker", "KUBECONFIG=/etc/kubernetes/admin.conf"].map(str::to_owned);
         Ok(bench.commit(image, ENTRYPOINT, environment.into()).await?)
     }
