@@ -88,9 +88,9 @@ pub(crate) fn is_full_disk(said: &str) -> bool {
 }
 
 pub(crate) fn is_subnet_taken(said: &str) -> bool {
-    ["Pool overlaps", "networks have overlapping", "is already used on the host"]
-        .iter()
-        .any(|words| said.contains(words))
+    let refusals =
+        ["Pool overlaps", "failed to allocate gateway", "networks have overlapping", "is already used on the host"];
+    refusals.iter().any(|words| said.contains(words))
 }
 
 pub(crate) fn is_any_port_taken(said: &str) -> bool {

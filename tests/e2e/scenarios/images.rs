@@ -32,7 +32,7 @@ pub fn load() -> Result<()> {
 
     // What the nodes have already: the image, its content under a new tag, and its layers under new settings.
     let holdings =
-        || cluster.on_node("worker1", "ctr -n k8s.io images list; ctr -n k8s.io content list -q | sort").ok();
+        || cluster.on_node("worker1", "ctr -n k8s.io images list name~=docker.io | tr -s ' ' | cut -d ' ' -f 1,3").ok();
     let load_again = |arguments: &str| {
         let before = holdings()?;
         mentions!(
