@@ -7,7 +7,7 @@ use std::process::Command;
 use anyhow::{Result, ensure};
 
 use crate::lab::hosts::{self, Host};
-use crate::lab::{Cluster, Run, User, eventually, program, retire_common_cluster, tool};
+use crate::lab::{Cluster, Run, User, eventually, is_sealed, program, retire_common_cluster, scratch, tool};
 use crate::{mentions, same};
 
 const NOBODY: u32 = 65534;
@@ -38,6 +38,9 @@ pub fn config() -> Result<()> {
     write_script(&user, "tell", r#"echo "would reach <$*>" >&2"#)?;
     // Root is ssh's own default for root, so someone else must show that it is ours for everyone.
     let is_root = rustix::process::geteuid().is_root();
+    if is_sealed() {
+        tool("chmod o+x").arg(scratch()).ok()?;
+    }
     std::fs::copy(program(), user.path("kubewright"))?;
     user.use_program(user.path("kubewright"));
     let local_user =
