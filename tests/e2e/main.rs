@@ -53,6 +53,7 @@ fn lacking(needs: Needs) -> Option<&'static str> {
             Some("needs a folder of kind's files in KUBEWRIGHT_TEST_KIND_FILES")
         }
         Needs::Tools if lab::tools().is_none() => Some("needs micromamba, to install Nomad and Helm"),
+        Needs::Ssh if lab::tool("ssh -V").output().is_err() => Some("needs OpenSSH's client"),
         _ => None,
     }
 }

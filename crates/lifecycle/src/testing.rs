@@ -60,6 +60,7 @@ pub fn context(record: Record, fake: &Fake) -> Context {
         timeout_factor: 1.0,
         serial: None,
         ask: Arc::new(|_| None),
+        confirm: None,
         glance: false,
         accept_host_keys: Vec::new(),
     };

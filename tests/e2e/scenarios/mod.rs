@@ -34,6 +34,7 @@ mod registries;
 mod restores;
 mod runtimes;
 mod sources;
+mod ssh;
 mod storage;
 mod sweep;
 mod updates;
@@ -44,6 +45,8 @@ pub use life::SETTINGS_AT_START;
 #[derive(Clone, Copy)]
 pub enum Needs {
     Nothing,
+    /// OpenSSH's client.
+    Ssh,
     Engine,
     /// An engine, and more time than the default run can spare.
     Time,
@@ -59,7 +62,7 @@ pub enum Needs {
     KindClusters,
 }
 
-use Needs::{Crio, Engine, KindClusters, KindFiles, Manifests, Nothing, Time, Tools};
+use Needs::{Crio, Engine, KindClusters, KindFiles, Manifests, Nothing, Ssh, Time, Tools};
 
 type Scenario = fn() -> anyhow::Result<()>;
 
@@ -81,6 +84,7 @@ pub const ALL: &[(&str, Needs, Scenario)] = &[
     ("doctor-exports", Nothing, doctor::files::exports),
     ("fleet-of-records", Nothing, fleets::records),
     ("bad-crio-bundles", Nothing, runtimes::bad_bundles),
+    ("ssh-config", Ssh, ssh::config),
     ("no-engine", Nothing, faults::no_engine),
     ("every-command-without-an-engine", Nothing, every_command::without_an_engine),
     ("unnamed-delete", Nothing, consent::unnamed_delete),
@@ -126,6 +130,7 @@ pub const ALL: &[(&str, Needs, Scenario)] = &[
     ("crio-on-hosts", Crio, runtimes::on_hosts),
     ("ssh-logins-and-checks", Engine, hosts::logins_and_checks),
     ("ssh-empty-store", Engine, faults::empty_store),
+    ("ssh-keys-and-proxies", Engine, ssh::keys_and_proxies),
     ("ssh-firewalls", Engine, hosts::firewalls),
     ("ssh-highly-available", Engine, lima::highly_available),
     // These share one cluster on hosts.
@@ -166,6 +171,8 @@ pub const ALL: &[(&str, Needs, Scenario)] = &[
     ("doctor-speed", Time, doctor::health::speed),
     ("kind-restarts", Time, kind::restarts),
     ("kind-habits", Time, kind::habits),
+    ("kind-at-once", Time, kind::at_once),
+    ("subnet-and-port-taken", Time, kind::choices_taken),
     ("kind-corpus-boots", KindClusters, kind_files::boots),
     ("ingress-on-hosts", Time, ingress::on_hosts),
     ("company-network", Time, company::proxy_and_authority),
@@ -173,6 +180,7 @@ pub const ALL: &[(&str, Needs, Scenario)] = &[
     ("engine-podman", Time, engines::podman),
     ("engine-apart", Time, engines::apart),
     ("engine-cgroup-v2", Time, engines::cgroup_v2),
+    ("ssh-noisy-login", Time, ssh::noisy_login),
     ("ssh-dnf-and-zypper", Time, hosts::dnf_and_zypper),
     ("ssh-virtual-machine", Time, hosts::virtual_machine),
     ("debian-root-on-the-engine", Time, images::debian_root_on_the_engine),

@@ -55,7 +55,8 @@ pub fn select(ui: &Ui, env: &Environment, selector: Option<&Selector>) -> Result
 
 /// A prompt would hold up every cluster, and the renewing of their locks.
 pub fn without_prompts(env: Environment) -> Environment {
-    Environment { ask: std::sync::Arc::new(|_| None), ..env }
+    let decline: kw_host::ssh::Confirm = std::sync::Arc::new(|_| false);
+    Environment { ask: std::sync::Arc::new(|_| None), confirm: env.confirm.and(Some(decline)), ..env }
 }
 
 /// Returns the exit status.

@@ -156,6 +156,7 @@ fn environment(global: &Global) -> Result<Environment> {
         timeout_factor: global.timeout_factor,
         serial: None,
         ask: std::sync::Arc::new(ui::ask_secret),
+        confirm: ui::confirmer(),
         glance: false,
         accept_host_keys: global.accept_host_key.clone(),
     })

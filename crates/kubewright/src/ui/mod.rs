@@ -15,7 +15,7 @@ use crate::cli::{Format, Global, Output};
 use crate::exit;
 
 pub use log::{LogSetting, raise_verbosity};
-pub use prompt::{agrees, ask_line, ask_secret};
+pub use prompt::{agrees, ask_line, ask_secret, confirmer};
 pub use usage::without_logins;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]

@@ -275,7 +275,7 @@ fn default_owner(env: &Environment, name: &ClusterName) -> Owner {
     Owner { cluster: name.to_string(), keeper: env.keeper() }
 }
 
-async fn taken(env: &Environment, provider: &dyn Provider, owner: &Owner) -> Result<Taken<'static>> {
+pub(crate) async fn taken(env: &Environment, provider: &dyn Provider, owner: &Owner) -> Result<Taken<'static>> {
     let mut taken = Taken {
         survey: provider.survey(owner).await?,
         subnets: kw_host::local_subnets()?,

@@ -29,7 +29,7 @@ pub use config::{ConfigChange, change_config, change_labels};
 pub use import::{Origin, import_cluster};
 pub use intent::{Intent, NewNodes};
 pub use left_out::with_left_out;
-pub(crate) use make::nowhere;
+pub(crate) use make::{nowhere, taken};
 
 pub struct Operation {
     pub plan: Plan,

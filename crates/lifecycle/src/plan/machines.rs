@@ -65,9 +65,11 @@ pub(super) fn make_room(plan: &mut Plan, record: &Record, observed: &Observed, s
         let stopped = plan.add_if(found.running, Action::StopMachine(name.clone()), None, &[&safe]);
         ready.extend(plan.add(Action::RemoveMachine(name.clone()), None, &[&stopped]));
     }
-    ready.extend(plan.add_if(!has_network, Action::CreateNetwork, None, &[]));
+    // The network goes first, since it decides between two state directories that want one name.
+    let network = plan.add_if(!has_network, Action::CreateNetwork, None, &[]);
+    ready.extend(network.clone());
     if let Some(shared) = shared_volume_name(spec).filter(|name| !inventory.volumes.contains(name)) {
-        ready.extend(plan.add(Action::CreateVolume(shared), None, &[]));
+        ready.extend(plan.add(Action::CreateVolume(shared), None, &[&network]));
     }
 
     Machines {

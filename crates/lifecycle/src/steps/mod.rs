@@ -37,7 +37,6 @@ pub(crate) use self::host::install_package;
 use crate::observe::Facts;
 use crate::observe::customs::Customs;
 use crate::plan::Action;
-use crate::render::machines;
 use crate::render::node::NodeView;
 use crate::{Context, Event, Record, Reporter, Result, Step, kubeconfig};
 
@@ -100,7 +99,7 @@ pub async fn run(context: &Context, step: &Step, reporter: &Reporter) -> Result<
         Action::FetchIngress => ingress::fetch(context, packages::supply(context, step, reporter).await?).await,
         Action::InstallIngress => ingress::install(context, warn).await,
         Action::AwaitIngress => ingress::await_ready(context).await,
-        Action::CreateNetwork => Ok(provider().create_network(owner(), &machines::network(&record)).await?),
+        Action::CreateNetwork => machine::create_network(context).await,
         Action::CreateVolume(name) => Ok(provider().create_volume(owner(), name).await?),
         Action::CreateMachine => machine::create(context, node()).await,
         Action::StartMachine => machine::start(context, node()).await,
@@ -190,7 +189,7 @@ pub async fn run(context: &Context, step: &Step, reporter: &Reporter) -> Result<
         Action::StopMachine(name) => Ok(provider().stop_machine(name).await?),
         Action::RemoveMachine(name) => Ok(provider().remove_machine(name).await?),
         Action::RemoveVolume(name) => Ok(provider().remove_volume(name).await?),
-        Action::RemoveNetwork(name) => Ok(provider().remove_network(name).await?),
+        Action::RemoveNetwork(name) => Ok(provider().remove_own_network(owner(), name).await?),
         Action::RemoveKubeconfig => {
             kubeconfig::withdraw(&record, warn);
             Ok(())
