@@ -6,6 +6,8 @@ use std::time::Duration;
 
 use futures::StreamExt;
 use kube::runtime::reflector::{self, Store};
+use kube::runtime::utils::Backoff;
+use kube::runtime::watcher::DefaultBackoff;
 use kube::runtime::{WatchStreamExt, watcher};
 use kube::{Api, Client, Resource, ResourceExt};
 use serde::de::DeserializeOwned;
@@ -17,6 +19,24 @@ const RESYNC: Duration = Duration::from_secs(60);
 
 pub trait Watched: Resource<DynamicType = ()> + Clone + Debug + DeserializeOwned + Send + Sync + 'static {}
 impl<K: Resource<DynamicType = ()> + Clone + Debug + DeserializeOwned + Send + Sync + 'static> Watched for K {}
+
+/// The usual pauses grow to a minute. New pods wait for these watches, so after an outage that is too long.
+#[derive(Default)]
+struct Impatient(DefaultBackoff);
+
+impl Iterator for Impatient {
+    type Item = Duration;
+
+    fn next(&mut self) -> Option<Duration> {
+        self.0.next().map(|pause| pause.min(RETRY))
+    }
+}
+
+impl Backoff for Impatient {
+    fn reset(&mut self) {
+        self.0.reset();
+    }
+}
 
 pub struct Watches {
     pub client: Client,
@@ -41,10 +61,19 @@ impl Watches {
 
     /// As [`Self::all`], with what `slim` leaves of each.
     pub async fn slimmed<K: Watched>(&self, slim: fn(&mut K)) -> anyhow::Result<Store<K>> {
+        self.watch(watcher::Config::default(), slim).await
+    }
+
+    /// As [`Self::all`], for those that a label selector matches.
+    pub async fn labelled<K: Watched>(&self, selector: &str) -> anyhow::Result<Store<K>> {
+        self.watch(watcher::Config::default().labels(selector), |_| ()).await
+    }
+
+    async fn watch<K: Watched>(&self, config: watcher::Config, slim: fn(&mut K)) -> anyhow::Result<Store<K>> {
         let (store, writer) = reflector::store();
         let changed = self.changed.clone();
-        let events = watcher(Api::<K>::all(self.client.clone()), watcher::Config::default())
-            .default_backoff()
+        let events = watcher(Api::<K>::all(self.client.clone()), config)
+            .backoff(Impatient::default())
             .modify(|object| object.managed_fields_mut().clear())
             .modify(slim)
             .reflect(writer);

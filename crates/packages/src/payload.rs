@@ -68,6 +68,12 @@ pub struct Payload {
     /// Nor have they the network plug-in `tuning`.
     #[serde(default)]
     pub has_tuning: bool,
+    /// Nor is their agent a CNI plugin, which holds a pod back until its NetworkPolicy rules are loaded.
+    #[serde(default)]
+    pub has_policy_plugin: bool,
+    /// Nor can it filter what Traefik is shown.
+    #[serde(default)]
+    pub has_ingress_filter: bool,
     /// Where there is one, it is the runtime in place of containerd. It has a folder of its own.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub crio: Option<Crio>,
@@ -162,6 +168,8 @@ impl Payload {
             has_nfs: true,
             has_balancers: true,
             has_tuning: true,
+            has_policy_plugin: true,
+            has_ingress_filter: true,
             crio: None,
         }
     }

@@ -219,6 +219,20 @@ impl Bench {
             .map(drop)
     }
 
+    /// A pod in `red` whose `postStart` hook calls `far`. Until that ends, the API does not know the pod's address.
+    fn start_caller(&self, name: &str, role: &str) -> Result<()> {
+        let call = format!("(timeout 2 wget -qO- http://{}:8080 || echo closed) >/tmp/call", self.addresses["far"]);
+        let mut caller = pod("red", name, "main-worker1", role, "sleep 999", 80);
+        caller["spec"]["containers"][0]["lifecycle"] =
+            json!({ "postStart": { "exec": { "command": ["sh", "-c", call] } } });
+        self.cluster.apply(&caller)
+    }
+
+    fn first_call(&self, name: &str) -> Result<String> {
+        self.cluster.kubectl(&format!("-n red wait --for=condition=Ready --timeout=150s pod/{name}")).ok()?;
+        Ok(self.cluster.in_pod(&format!("-n red {name}"), "cat /tmp/call").ok()?.trim().to_owned())
+    }
+
     fn repeal(&self) -> Result<()> {
         self.cluster.kubectl("delete --raw /apis/networking.k8s.io/v1/namespaces/red/networkpolicies").ok().map(drop)
     }
@@ -244,25 +258,94 @@ pub fn table() -> Result<()> {
     cluster.kubectl("label --overwrite namespace blue team=green").ok()?;
     bench.await_state("guest>db", "closed")?;
 
-    // A new pod is isolated from its first packet.
-    let first_packet = format!("timeout 1 wget -qO- http://{}:8080 || echo closed; sleep 999", bench.addresses["far"]);
-    cluster.apply(&pod("red", "new", "main-worker1", "new", &first_packet, 80))?;
-    let said = eventually("it has tried", || {
-        Some(cluster.kubectl("-n red logs new").ok()?).filter(|log| !log.is_empty()).context("no log")
-    })?;
-    mentions!(said, "closed");
-
-    // What a boot would do, with the agent away: all is closed until it is back.
-    let boot = "pkill -STOP -f 'kubewright-agent networ[k]'; /opt/kubewright/v*/bin/nft delete table inet kubewright-policy; sh /etc/kubewright/network.sh";
-    cluster.on_node("worker1", boot).ok()?;
-    bench.await_state("guest>near", "closed")?;
-    cluster.on_node("worker1", "pkill -KILL -f 'kubewright-agent networ[k]'").ok()?;
-    bench.await_state("guest>near", "open")?;
-
-    cluster.kubectl("delete namespace red blue --wait=false").ok()?;
+    // A new pod is isolated from its first packet, and one beside it that is not isolated has the network at once.
+    bench.start_caller("new", "new")?;
+    same!(bench.first_call("new")?, "closed");
+    bench.start_caller("free", "")?;
+    same!(bench.first_call("free")?, "hello");
     bench.repeal()?;
-    eventually("nothing is left to close at boot", || {
-        ensure!(cluster.on_node("worker1", "ls /var/lib/kubewright/policy").ok()?.is_empty());
+
+    forged_source(&bench)?;
+    agent_away(&bench)?;
+    cluster.kubectl("delete namespace red blue --wait=false").ok()?;
+    bench.repeal()
+}
+
+/// `stranger` sends from its neighbour's address, which `db` lets in.
+fn forged_source(bench: &Bench) -> Result<()> {
+    let (cluster, [stranger, near, db]) = (&bench.cluster, ["stranger", "near", "db"].map(|pod| &bench.addresses[pod]));
+    let forge = format!(
+        r#"ip=$(echo /opt/kubewright/v*/bin/ip)
+        for space in /run/netns/cni-*; do nsenter --net=$space $ip -o address | grep -qF ' {stranger}/' && break; done
+        nsenter --net=$space bash -ec "gateway=\$($ip route show default | cut -d ' ' -f 3)
+            $ip address add {near}/32 dev eth0; $ip route add {db} via \$gateway src {near}
+            echo >/dev/udp/{db}/9; $ip address delete {near}/32 dev eth0""#
+    );
+    let arrives = || {
+        let count = || cluster.in_pod("-n red db", "grep '^Udp: [0-9]' /proc/net/snmp").ok();
+        let before = count()?;
+        cluster.on_node("worker1", &forge).ok()?;
+        anyhow::Ok(count()? != before)
+    };
+    bench.await_state("stranger>db", "open")?;
+    cluster
+        .on_node("worker1", "for link in /proc/sys/net/ipv4/conf/{all,veth*}; do echo 0 >$link/rp_filter; done")
+        .ok()?;
+    ensure!(arrives()?, "with no policy, the forged packet should arrive");
+    bench.enact("ingress: [{from: [{podSelector: {}}]}]")?;
+    bench.await_state("stranger>db", "closed")?;
+    ensure!(!arrives()?, "a pod passed for another");
+    bench.repeal()?;
+    bench.await_state("stranger>db", "open")
+}
+
+fn signal_agent(cluster: &Cluster, signal: &str) -> Result<()> {
+    cluster.on_node("worker1", &format!("pkill -{signal} -f 'kubewright-agent networ[k]'")).ok().map(drop)
+}
+
+fn agent_away(bench: &Bench) -> Result<()> {
+    let cluster = &bench.cluster;
+    signal_agent(cluster, "STOP")?;
+    // With no policy in the cluster, pods do not need it.
+    bench.start_caller("early", "")?;
+    same!(bench.first_call("early")?, "hello");
+
+    // It has never seen this policy.
+    bench.enact("podSelector: {matchLabels: {role: late}}, policyTypes: [Egress]")?;
+    bench.start_caller("late", "late")?;
+    eventually("the pod waits for the agent, or runs", || {
+        let waits = cluster.on_node("worker1", "grep -q ' 02 .*/policy.sock' /proc/net/unix").succeeds()?;
+        ensure!(waits || cluster.field("-n red pod late", ".status.phase")? == "Running");
         Ok(())
-    })
+    })?;
+    signal_agent(cluster, "KILL")?;
+    same!(bench.first_call("late")?, "closed");
+    eventually("the agent is back", || cluster.kubewright("status").ok()).map(drop)
+}
+
+/// Another program holds the agent's table, so the kernel refuses every rule.
+pub fn cannot_enforce() -> Result<()> {
+    let cluster = common_cluster()?;
+    let hold = "(echo 'add table inet kubewright-policy { flags owner; }'; sleep 600) | /opt/kubewright/v*/bin/nft -i";
+    cluster.on_node("worker1", "cat >/run/hold; systemd-run --unit holder sh /run/hold").given(hold)?;
+    eventually("the table is held", || {
+        cluster.on_node("worker1", "/opt/kubewright/v*/bin/nft list tables | grep -q policy").ok()
+    })?;
+    let spec = json!({ "podSelector": { "matchLabels": { "role": "held" } } });
+    cluster.apply(&json!({ "apiVersion": "networking.k8s.io/v1", "kind": "NetworkPolicy", "metadata": { "name": "held" }, "spec": spec }))?;
+    cluster.apply(&pod("default", "held", "main-worker1", "held", "sleep 999", 80))?;
+
+    eventually("status and the pod's events say why", || {
+        let status = String::from_utf8(cluster.kubewright("status").ends(4, b"")?.0)?;
+        mentions!(status, "main-worker1: it cannot enforce NetworkPolicy", "Operation not permitted");
+        let events = cluster.field("events --field-selector involvedObject.name=held", ".items[*].message")?;
+        mentions!(events, "to enforce NetworkPolicy", "Operation not permitted");
+        Ok(())
+    })?;
+    same!(cluster.field("pod held", ".status.phase")?, "Pending");
+
+    cluster.on_node("worker1", "systemctl stop holder").ok()?;
+    cluster.kubectl("wait --for=condition=Ready --timeout=150s pod/held").ok()?;
+    cluster.kubectl("delete pod/held networkpolicy/held").ok()?;
+    eventually("the cluster is healthy", || cluster.kubewright("status").ok()).map(drop)
 }

@@ -35,6 +35,28 @@ impl Kernel {
         if own.values().any(IpAddr::is_ipv6) { self.set_v6(wanted).await.and(outcome) } else { outcome }
     }
 
+    /// For each address of this node's pods, the interface that `ptp` has routed it to.
+    pub async fn pod_links(&self, ranges: &[IpNet]) -> anyhow::Result<BTreeMap<IpAddr, u32>> {
+        let mut links = BTreeMap::new();
+        for range in ranges {
+            let family = match range {
+                IpNet::V4(_) => RouteMessageBuilder::<Ipv4Addr>::new().build(),
+                IpNet::V6(_) => RouteMessageBuilder::<Ipv6Addr>::new().build(),
+            };
+            let table: Vec<_> = self.0.route().get(family).execute().try_collect().await.context("listing routes")?;
+            let to_one_address = |route: &&RouteMessage| {
+                route.header.table == RouteHeader::RT_TABLE_MAIN
+                    && route.header.destination_prefix_length == range.max_prefix_len()
+            };
+            // Every link has the gateway's address, which is the range's first.
+            let gateway = range.hosts().find(|first| *first != range.network());
+            let all =
+                table.iter().filter(to_one_address).filter_map(|route| destination(route).zip(ends_of(route).link));
+            links.extend(all.filter(|(address, _)| range.contains(address) && Some(*address) != gateway));
+        }
+        Ok(links)
+    }
+
     /// Only local clusters have IPv6, and their nodes are all neighbours.
     async fn set_v6(&self, wanted: &Routes) -> anyhow::Result<()> {
         let table = self.0.route().get(RouteMessageBuilder::<Ipv6Addr>::new().build()).execute();
@@ -103,6 +125,14 @@ impl Kernel {
         }
         outcome
     }
+}
+
+fn destination(route: &RouteMessage) -> Option<IpAddr> {
+    route.attributes.iter().find_map(|attribute| match attribute {
+        RouteAttribute::Destination(RouteAddress::Inet(address)) => Some(IpAddr::V4(*address)),
+        RouteAttribute::Destination(RouteAddress::Inet6(address)) => Some(IpAddr::V6(*address)),
+        _ => None,
+    })
 }
 
 #[derive(Default)]

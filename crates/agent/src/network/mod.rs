@@ -8,17 +8,20 @@ mod policy;
 mod tunnel;
 
 use std::collections::BTreeMap;
-use std::net::IpAddr;
+use std::net::{IpAddr, SocketAddr};
 
 use ipnet::IpNet;
 use k8s_openapi::api::core::v1::Node;
 use kube::ResourceExt;
 
+#[cfg(target_os = "linux")]
+pub use policy::cni;
+
 /// For each range of pod addresses, the address of the node that has it.
 type Routes = BTreeMap<IpNet, IpAddr>;
 
 #[cfg(target_os = "linux")]
-pub async fn run(own_name: &str) -> anyhow::Result<()> {
+pub async fn run(own_name: &str, health: SocketAddr) -> anyhow::Result<()> {
     let watches = crate::watch::Watches::in_cluster()?;
     let kernel = kernel::Kernel::open()?;
     let nodes = watches.all::<Node>().await?;
@@ -33,12 +36,12 @@ pub async fn run(own_name: &str) -> anyhow::Result<()> {
     };
     tokio::select! {
         never = route => never,
-        failed = policy::enforce(own_name, || own().into_keys().collect(), watches.apart()) => failed,
+        failed = policy::enforce(own_name, || own().into_keys().collect(), &kernel, watches.apart(), health) => failed,
     }
 }
 
 #[cfg(not(target_os = "linux"))]
-pub async fn run(_: &str) -> anyhow::Result<()> {
+pub async fn run(_: &str, _: SocketAddr) -> anyhow::Result<()> {
     anyhow::bail!("the pod network runs on Linux only")
 }
 

@@ -1,6 +1,6 @@
 //! Answering requests: clients' under `/v2/`, and the other control planes' under `/kubewright/`.
 
-use std::net::IpAddr;
+use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::sync::atomic::{AtomicBool, Ordering};
 
@@ -16,6 +16,7 @@ use sha2::{Digest, Sha256};
 
 use super::replica::Replica;
 use super::{Settings, login};
+use crate::server::Handler;
 
 type Response = http::Response<Body>;
 
@@ -41,6 +42,14 @@ fn refusal(status: StatusCode, code: &str, message: impl ToString) -> Response {
     response
 }
 
+impl Handler for Front {
+    async fn answer(&self, request: Request<Incoming>) -> Response {
+        let failed =
+            |error: anyhow::Error| refusal(StatusCode::SERVICE_UNAVAILABLE, "UNAVAILABLE", format!("{error:#}"));
+        self.route(request).await.unwrap_or_else(failed)
+    }
+}
+
 impl Front {
     pub fn new(settings: &Settings, replica: Replica) -> Result<Self> {
         let client = Client::builder().unix_socket(settings.socket.clone()).no_proxy().tls_certs_only([]);
@@ -61,17 +70,11 @@ impl Front {
         outcome
     }
 
-    pub async fn answer(&self, request: Request<Incoming>, peer: IpAddr) -> Response {
-        let failed =
-            |error: anyhow::Error| refusal(StatusCode::SERVICE_UNAVAILABLE, "UNAVAILABLE", format!("{error:#}"));
-        self.route(request, peer).await.unwrap_or_else(failed)
-    }
-
-    async fn route(&self, request: Request<Incoming>, peer: IpAddr) -> Result<Response> {
+    async fn route(&self, request: Request<Incoming>) -> Result<Response> {
         let (path, method) = (request.uri().path().to_owned(), request.method().clone());
         // Clients learn from the answer to `/v2/` that they should send their credentials.
         let is_open = matches!(method, Method::GET | Method::HEAD)
-            && (path == "/ready" || path.starts_with("/v2/") && path != "/v2/" && self.may_pull(peer));
+            && (path == "/ready" || path.starts_with("/v2/") && path != "/v2/" && self.may_pull(&request));
         if !is_open && !self.admits(&request)? {
             return Ok(refusal(StatusCode::UNAUTHORIZED, "UNAUTHORIZED", "this needs the registry's credentials"));
         }
@@ -93,7 +96,8 @@ impl Front {
     }
 
     /// Read each time, so that a new node counts without a restart.
-    fn may_pull(&self, peer: IpAddr) -> bool {
+    fn may_pull(&self, request: &Request<Incoming>) -> bool {
+        let Some(peer) = request.extensions().get::<SocketAddr>().map(SocketAddr::ip) else { return false };
         let listed = self.pullers.as_ref().and_then(|path| std::fs::read_to_string(path).ok()).unwrap_or_default();
         listed.lines().filter_map(|line| line.parse::<ipnet::IpNet>().ok()).any(|subnet| subnet.contains(&peer))
     }

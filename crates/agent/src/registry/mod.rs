@@ -4,22 +4,17 @@
 mod front;
 mod replica;
 
-use std::convert::Infallible;
-use std::net::{IpAddr, Ipv4Addr, SocketAddr};
+use std::net::{Ipv4Addr, SocketAddr};
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use hyper_util::rt::{TokioIo, TokioTimer};
-use rustls::pki_types::pem::PemObject;
-use rustls::pki_types::{CertificateDer, PrivateKeyDer};
-use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::TcpListener;
-use tokio_rustls::TlsAcceptor;
 
 use self::front::Front;
 use self::replica::Replica;
+use crate::server::{self, acceptor};
 
 /// How soon a control plane that missed a push has it.
 const CATCH_UP: Duration = Duration::from_secs(30);
@@ -63,42 +58,7 @@ pub async fn run(settings: Settings) -> Result<()> {
             tokio::time::sleep(CATCH_UP).await;
         }
     });
-    loop {
-        let Ok((stream, peer)) = listener.accept().await else {
-            tokio::time::sleep(Duration::from_millis(100)).await;
-            continue;
-        };
-        let (front, tls) = (front.clone(), tls.clone());
-        tokio::spawn(async move {
-            match tls {
-                None => serve(stream, peer.ip(), &front).await,
-                Some(tls) => {
-                    if let Ok(Ok(stream)) = tokio::time::timeout(Duration::from_secs(20), tls.accept(stream)).await {
-                        serve(stream, peer.ip(), &front).await;
-                    }
-                }
-            }
-        });
-    }
-}
-
-async fn serve(stream: impl AsyncRead + AsyncWrite + Unpin, peer: IpAddr, front: &Arc<Front>) {
-    let service = hyper::service::service_fn(|request| {
-        let front = front.clone();
-        async move { Ok::<_, Infallible>(front.answer(request, peer).await) }
-    });
-    let mut server = hyper::server::conn::http1::Builder::new();
-    // A client that goes away is its own affair.
-    let _ = server.timer(TokioTimer::new()).serve_connection(TokioIo::new(stream), service).await;
-}
-
-fn acceptor(keys: &std::path::Path) -> Result<TlsAcceptor> {
-    let certificate = CertificateDer::from_pem_file(keys.join("tls.crt"))?;
-    let config = rustls::ServerConfig::builder_with_provider(rustls::crypto::aws_lc_rs::default_provider().into())
-        .with_safe_default_protocol_versions()?
-        .with_no_client_auth()
-        .with_single_cert(vec![certificate], PrivateKeyDer::from_pem_file(keys.join("tls.key"))?)?;
-    Ok(Arc::new(config).into())
+    server::serve(listener, tls, front).await
 }
 
 /// Read each time, so that a new password counts without a restart.

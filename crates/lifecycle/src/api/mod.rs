@@ -1,6 +1,7 @@
 //! The Kubernetes API, reached through a control plane's host.
 
 mod connection;
+mod network_agents;
 mod objects;
 
 use kube::Client;
@@ -10,6 +11,7 @@ use crate::wait::Sighting;
 use crate::{Error, Result};
 
 pub use connection::client;
+pub use network_agents::enforcement_faults;
 pub use objects::Object;
 
 pub trait Answer<T> {

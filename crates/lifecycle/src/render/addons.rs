@@ -10,6 +10,8 @@ use crate::api::Object;
 
 pub const LOCAL_CLASS: &str = "standard";
 pub const SHARED_CLASS: &str = "shared";
+/// On each node's loopback, for the readiness probe of the network's agent.
+pub const NETWORK_HEALTH_PORT: u16 = 10244;
 
 pub fn objects(record: &Record, payload: &Payload) -> Vec<Object> {
     let shared = machines::shared_path(&record.spec).display().to_string();
@@ -20,6 +22,8 @@ pub fn objects(record: &Record, payload: &Payload) -> Vec<Object> {
         "dnsReplicas": if record.local.is_some() { record.spec.control_planes().count() } else { record.spec.nodes.len() }.min(2),
         "proxyPort": PROXY_PORT.to_string(),
         "builtinNetwork": record.spec.network.plugin == kw_spec::Plugin::Builtin,
+        "policyPlugin": payload.has_policy_plugin,
+        "healthPort": NETWORK_HEALTH_PORT,
         "hasShared": record.local.is_some(),
         "localClass": LOCAL_CLASS,
         "sharedClass": SHARED_CLASS,

@@ -17,6 +17,8 @@ const RELAY_ADDRESS: Ipv4Addr = Ipv4Addr::new(169, 254, 20, 53);
 const RELAY_RESOLV_CONF: &str = "/etc/kubewright/resolv.conf";
 /// In memory: no pod outlives a reboot, so no lease of an address should.
 const POD_LEASES: &str = "/run/kubewright/leases";
+/// The agent, under the name that makes it a CNI plugin.
+const POLICY_PLUGIN: &str = "kubewright-policy";
 
 pub const KUBELET_CERTIFICATE: &str = "/var/lib/kubelet/pki/kubelet-client-current.pem";
 pub const ETCD_MANIFEST: &str = "/etc/kubernetes/manifests/etcd.yaml";
@@ -112,6 +114,12 @@ impl NodeView<'_> {
         self.record.spec.network.plugin == Plugin::Builtin
     }
 
+    /// The plugin talks to the agent's pod, which an upgrade replaces only after every node has moved.
+    fn policy_plugin(&self) -> Option<&'static str> {
+        let mut payloads = self.record.payload.iter().chain([self.payload]);
+        payloads.all(|payload| payload.has_policy_plugin).then_some(POLICY_PLUGIN)
+    }
+
     pub fn has_programs(&self) -> bool {
         self.facts.has(self.payload)
     }
@@ -129,7 +137,8 @@ impl NodeView<'_> {
     pub fn lacks_extras(&self) -> bool {
         let Record { spec, overlay, ingress, .. } = self.record;
         spec.network.plugin.is_third_party() && overlay.is_none()
-            || spec.addons.ingress.is_some() && ingress.is_none()
+            || spec.addons.ingress.is_some()
+                && (ingress.is_none() || super::ingress::filter_image(self.record).is_none())
             || self.record.extra_images().next().is_some() && self.lacks_any(self.record.extra_images())
     }
 
@@ -269,6 +278,7 @@ impl NodeView<'_> {
             "nodeSubnet": record.local.as_ref().map(|local| local.subnet),
             "gateway": record.local.as_ref().and_then(|local| local.subnet.hosts().next()),
             "builtinNetwork": self.has_builtin_network(),
+            "policyPlugin": self.policy_plugin(),
             "systemdCgroups": self.uses_systemd_cgroups(),
             "sharesKernel": self.facts.shares_kernel,
             "selinux": self.node.system.selinux.unwrap_or_default(),
@@ -308,7 +318,8 @@ impl NodeView<'_> {
         let limits: BTreeMap<_, _> = self.refusal_limits().into_iter().map(|limit| (limit, "0")).collect();
         let tuning =
             (!limits.is_empty() && self.payload.has_tuning).then(|| json!({ "type": "tuning", "sysctl": limits }));
-        let plugins = [link, ports].into_iter().chain(tuning).collect::<Value>();
+        let policy = self.policy_plugin().map(|name| json!({ "type": name }));
+        let plugins = [link, ports].into_iter().chain(tuning).chain(policy).collect::<Value>();
         format!("{:#}\n", json!({ "cniVersion": "0.4.0", "name": "kubewright", "plugins": plugins }))
     }
 

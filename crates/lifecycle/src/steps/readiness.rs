@@ -136,7 +136,17 @@ pub async fn network(context: &Context, node: &Node) -> Result<()> {
         .args(record.spec.network.ip_family.pick::<&str>("-4", "-6"));
     let output = context.host(node).output(&command, &mut tokio::io::empty()).await?;
     let answered = if output.status == 0 { Ok(()) } else { Err(wait.expired(output.last_words())) };
-    with_evidence(context, node, answered).await
+    with_evidence(context, node, answered).await?;
+    if record.spec.network.plugin == Plugin::Builtin { enforcement(context, node).await } else { Ok(()) }
+}
+
+async fn enforcement(context: &Context, node: &Node) -> Result<()> {
+    let check = async || {
+        let client = context.api().map_err(|error| error.to_string())?;
+        let faults = api::enforcement_faults(&client, Some(&node.name)).await.map_err(|error| error.to_string())?;
+        faults.into_iter().next().map_or(Ok(()), Err)
+    };
+    context.env.wait(format!("NetworkPolicy on {}", node.name), 180).poll(Duration::from_millis(200), check).await
 }
 
 /// No pod can be made in a namespace until it has this account.

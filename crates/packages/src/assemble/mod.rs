@@ -70,6 +70,8 @@ impl Assembly<'_> {
             has_nfs: true,
             has_balancers: true,
             has_tuning: true,
+            has_policy_plugin: true,
+            has_ingress_filter: true,
             crio: None,
         })
     }

@@ -126,34 +126,25 @@ impl<'a> World<'a> {
         self.own_pods().filter(move |pod| governing.iter().any(|policy| selects(policy, pod)))
     }
 
-    /// Whether any pod of this node is under a policy.
-    fn isolates(&self) -> bool {
-        Direction::BOTH.into_iter().any(|direction| self.isolated(direction).next().is_some())
-    }
-
-    /// Closes the node's whole range, since after a reboot any pod may have any address.
-    pub fn boot_rules(&self, ranges: &[IpNet]) -> Option<String> {
-        let lines = ["type filter hook forward priority filter - 3".to_owned()];
-        let drops = ranges
-            .iter()
-            .flat_map(|range| ["saddr", "daddr"].map(|end| format!("{} {end} {range} drop", Family(*range).word())));
-        let closed = chain("closed", lines.into_iter().chain(drops));
-        self.isolates().then(|| format!("{CLEAR}table inet kubewright-policy {{\n{closed}}}\n"))
-    }
-
     /// A node with no isolated pod needs rules too, so that its pods cannot pose as others.
     pub fn has_rules(&self) -> bool {
         !self.policies.is_empty()
     }
 
-    pub fn rules(&self, ranges: &[IpNet]) -> String {
+    /// `links` has the index of the interface that each address of this node's pods is behind.
+    pub fn rules(&self, ranges: &[IpNet], links: &BTreeMap<IpAddr, u32>) -> String {
         if !self.has_rules() {
             return CLEAR.to_owned();
         }
-        // A pod that may open raw sockets could otherwise pose as another.
-        let sources =
-            ["type filter hook forward priority filter - 4", "iifname \"veth*\" fib saddr . iif oif missing drop"];
-        let sources = chain("sources", sources.map(str::to_owned));
+        // A pod that may open raw sockets could otherwise pose as another. `fib` could tell, but not all kernels have it.
+        let mut sources = vec!["type filter hook forward priority filter - 4".to_owned()];
+        for family in ranges.iter().copied().map(Family) {
+            let own = links.iter().filter(|(address, _)| family.has(**address));
+            let pairs = set(own.map(|(address, link)| format!("{link} . {address}")));
+            sources.extend(pairs.map(|pairs| format!("iif . {} saddr {pairs} accept", family.word())));
+        }
+        sources.extend(set(links.values()).map(|links| format!("iif {links} drop")));
+        let sources = chain("sources", sources);
         let chains = ranges.iter().flat_map(|range| Direction::BOTH.map(|way| self.chains(way, Family(*range))));
         format!("{CLEAR}table inet kubewright-policy {{\n{sources}{}}}\n", chains.collect::<String>())
     }
@@ -202,8 +193,8 @@ impl<'a> World<'a> {
             set(ways.keys().map(|own| format!("{own} : goto {}", chain_of(own))))
                 .map(|map| format!("{own_end} vmap {map}")),
         );
-        // A pod runs before the API knows its address. While an isolated one is starting, unknown addresses wait.
-        if self.isolated(direction).any(|pod| address(pod).is_none()) {
+        // An address that we do not know may be an isolated pod's: one that an earlier run of the agent let start.
+        if self.isolated(direction).next().is_some() {
             hook.extend(set(self.own_pods().filter_map(address)).map(|known| format!("{own_end} {known} accept")));
             hook.push(format!("{own_end} {} drop", family.0));
         }
@@ -290,26 +281,33 @@ mod tests {
         })
     }
 
-    fn rules(pods: &[Value]) -> (String, Option<String>) {
+    fn rules(pods: &[Value]) -> String {
         let spec = json!({ "podSelector": { "matchLabels": { "app": "db" } }, "policyTypes": ["Ingress"] });
         let policy = serde_json::from_value(json!({ "metadata": { "namespace": "a" }, "spec": spec })).unwrap();
         let pods = pods.iter().map(|pod| Arc::new(serde_json::from_value(pod.clone()).unwrap())).collect();
-        let (world, range) =
-            (World::new("here", vec![Arc::new(policy)], pods, Vec::new()), ["10.0.1.0/24".parse().unwrap()]);
-        (world.rules(&range), world.boot_rules(&range))
+        let links = [("10.0.1.2".parse().unwrap(), 7)].into();
+        World::new("here", vec![Arc::new(policy)], pods, Vec::new()).rules(&["10.0.1.0/24".parse().unwrap()], &links)
     }
 
     #[test]
-    fn unknown_addresses_wait_only_while_an_isolated_pod_is_starting() {
+    fn unknown_addresses_are_cut_off_only_beside_an_isolated_pod() {
         let web = pod("web", Some("10.0.1.2"), "Running");
-        let (starting, at_boot) = rules(&[web.clone(), pod("db", None, "Pending")]);
+        let starting = rules(&[web.clone(), pod("db", None, "Pending")]);
         assert!(starting.contains("ip daddr { 10.0.1.2 } accept\n    ip daddr 10.0.1.0/24 drop"), "{starting}");
-        assert!(!starting.contains("ip saddr 10.0.1.0/24 drop") && at_boot.is_some());
+        assert!(!starting.contains("ip saddr 10.0.1.0/24 drop"));
 
-        let (running, _) = rules(&[pod("web", None, "Pending"), pod("db", Some("10.0.1.3"), "Running")]);
-        assert!(running.contains("goto ingress-ip-pod-10.0.1.3") && !running.contains("/24"), "{running}");
+        // After a reboot, the API still has its address from before.
+        let running = rules(&[pod("db", Some("10.0.1.3"), "Running")]);
+        assert!(running.contains("goto ingress-ip-pod-10.0.1.3") && running.contains("/24 drop"), "{running}");
         // A pod that has ended still shows the address that another may have by now.
-        let (ended, at_boot) = rules(&[web, pod("db", Some("10.0.1.2"), "Succeeded")]);
-        assert!(!ended.contains("10.0.1.") && ended.contains("fib saddr") && at_boot.is_none(), "{ended}");
+        let ended = rules(&[web, pod("db", Some("10.0.1.2"), "Succeeded")]);
+        assert!(!ended.contains("daddr"), "{ended}");
+    }
+
+    #[test]
+    fn sources_are_checked_without_fib() {
+        let rules = rules(&[]);
+        assert!(rules.contains("iif . ip saddr { 7 . 10.0.1.2 } accept\n    iif { 7 } drop"), "{rules}");
+        assert!(!rules.contains("fib"), "{rules}");
     }
 }

@@ -15,7 +15,7 @@ roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: {{ name 
 subjects: [{kind: ServiceAccount, name: {{ name }}, namespace: kube-system}]
 {% endmacro %}
 {# The agent is on the node's own network and uses the node's own way to the API, so it depends on no other pod. #}
-{% macro workload(kind, name, args, capabilities, folder=none, at="/volumes", node=none, replicas=none) %}
+{% macro workload(kind, name, args, capabilities, folder=none, at="/volumes", node=none, replicas=none, health=none) %}
 apiVersion: apps/v1
 kind: {{ kind }}
 metadata: {name: {{ name }}, namespace: kube-system}
@@ -62,6 +62,9 @@ spec:
         # Mounts beneath a volume must be seen, so that no removal crosses one.
         volumeMounts: [{name: volumes, mountPath: {{ at }}, mountPropagation: HostToContainer}]
         {% endif %}
+        {% if health %}
+        readinessProbe: {httpGet: {host: 127.0.0.1, port: {{ health }}}, periodSeconds: 1, timeoutSeconds: 5, failureThreshold: 8}
+        {% endif %}
         resources:
           requests: {cpu: 10m, memory: 16Mi}
         securityContext:
@@ -82,7 +85,24 @@ spec:
   {"apiGroups": ["networking.k8s.io"], "resources": ["networkpolicies"], "verbs": ["list", "watch"]},
 ]) }}
 ---
+  {% if policyPlugin %}
+{# The CNI plugin asks as its node whether there are any policies. #}
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata: {name: kubewright-policy}
+rules: [{apiGroups: [networking.k8s.io], resources: [networkpolicies], verbs: [list]}]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata: {name: kubewright-policy}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: kubewright-policy}
+subjects: [{apiGroup: rbac.authorization.k8s.io, kind: Group, name: "system:nodes"}]
+---
+{{ workload("DaemonSet", "kubewright-network", ["network", "--health=127.0.0.1:" ~ healthPort], ["NET_ADMIN"],
+    "/run/kubewright/network", "/run/kubewright/network", health=healthPort) }}
+  {% else %}
 {{ workload("DaemonSet", "kubewright-network", ["network"], ["NET_ADMIN"], "/var/lib/kubewright/policy", "/policy") }}
+  {% endif %}
 ---
 {% endif %}
 {{ identity("kubewright-local-volumes", provisioning) }}
