@@ -8,6 +8,7 @@ mod csi;
 mod dns;
 mod events;
 mod files;
+mod ingress;
 mod leases;
 mod network;
 #[cfg(target_os = "linux")]
@@ -15,6 +16,7 @@ mod nfs;
 mod pods;
 mod registry;
 pub mod rpc;
+mod server;
 mod share;
 #[cfg(target_os = "linux")]
 mod volumes;
@@ -23,6 +25,7 @@ mod watch;
 use std::net::SocketAddr;
 use std::time::Duration;
 
+pub use ingress::NOT_SERVED;
 pub use share::Share;
 
 #[derive(Debug, clap::Parser)]
@@ -32,7 +35,17 @@ pub enum Role {
     Network {
         #[arg(long, env = "NODE_NAME")]
         node: String,
+        /// Where it says whether it can enforce.
+        #[arg(long)]
+        health: SocketAddr,
     },
+    /// The CNI plugin that holds a pod back until its rules are loaded. A link named `kubewright-policy` means this.
+    #[cfg(target_os = "linux")]
+    Cni,
+    /// Stands between the API and Traefik, and keeps from it the Ingresses that it would serve unprotected.
+    IngressFilter(ingress::Settings),
+    /// Makes the certificate and the token that Traefik and the filter know each other by.
+    IngressKeys(ingress::Keys),
     /// Gives Services of type LoadBalancer their addresses.
     Balancers(balancers::Settings),
     /// Makes and removes the folders behind volume claims.
@@ -76,6 +89,8 @@ impl Role {
         let name = words.first().and_then(|path| std::path::Path::new(path).file_name()).unwrap_or_default();
         if name == "mount.nfs" || name == "mount.nfs4" {
             words.insert(1, "mount-nfs".into());
+        } else if name == "kubewright-policy" {
+            words.insert(1, "cni".into());
         }
         clap::Parser::parse_from(words)
     }
@@ -85,7 +100,11 @@ impl Role {
         let mut stop = tokio::signal::unix::signal(tokio::signal::unix::SignalKind::terminate())?;
         let work = async {
             match self {
-                Self::Network { node } => network::run(&node).await,
+                Self::Network { node, health } => network::run(&node, health).await,
+                #[cfg(target_os = "linux")]
+                Self::Cni => network::cni::run().await,
+                Self::IngressFilter(settings) => ingress::run(settings).await,
+                Self::IngressKeys(keys) => keys.make(),
                 #[cfg(target_os = "linux")]
                 Self::Volumes(settings) => volumes::run(volumes::local::Local::new(settings)?).await,
                 #[cfg(target_os = "linux")]

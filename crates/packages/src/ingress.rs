@@ -1,4 +1,4 @@
-//! The image of the ingress add-on, which is Traefik.
+//! The images of the ingress add-on: Traefik, and an agent that filters what it is shown.
 
 use kw_spec::{ImageName, Version};
 use serde_json::json;
@@ -9,9 +9,13 @@ use crate::catalog::Package;
 use crate::content::Content;
 use crate::oci::Parts;
 use crate::store::blocking;
-use crate::{Architecture, Catalog, IMAGE_REPOSITORY, Progress, Result, StoredImage, Supply, debian};
+use crate::supply::read_agent;
+use crate::{
+    Architecture, Catalog, IMAGE_REPOSITORY, Image, ImageRole, Order, Payload, Progress, Result, StoredImage, Supply,
+    debian,
+};
 
-/// The add-on's flags and rights are written for this release.
+/// The add-on's flags, and what its filter refuses, are written for this release.
 pub const TRAEFIK: Version = Version::new(3, 7, 1);
 
 pub(crate) fn package(architecture: Architecture) -> Option<&'static Package> {
@@ -25,6 +29,21 @@ pub fn ingress_image(architecture: Architecture) -> ImageName {
 }
 
 impl Supply {
+    /// For a cluster whose own agent cannot filter. Any version's will do, so a site that has one downloads nothing.
+    pub async fn ingress_filter(&self, known: Option<Image>, order: Order) -> Result<Image> {
+        let held = self.store.list("made").into_iter().filter_map(|recipe| self.store.recall::<Payload>(recipe));
+        let able = held.filter(|payload| payload.has_ingress_filter && payload.architecture == order.architecture);
+        let mut agents: Vec<Image> = able.map(|payload| payload.image(ImageRole::Agent).clone()).collect();
+        let ours = read_agent(order.architecture).ok().map(|(digest, _)| digest.short());
+        agents.sort_by_key(|agent| Some(&agent.tag) != ours.as_ref());
+        for image in known.into_iter().chain(agents) {
+            if self.store.find(image.archive).await?.is_some() {
+                return Ok(image);
+            }
+        }
+        Ok(self.fill(order).await?.image(ImageRole::Agent).clone())
+    }
+
     pub async fn ingress(&self, architecture: Architecture) -> Result<StoredImage> {
         let name = ingress_image(architecture);
         let Some(package) = package(architecture) else { return self.image(&name, architecture).await };

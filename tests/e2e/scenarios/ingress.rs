@@ -1,6 +1,6 @@
 //! The ingress add-on and load balancers.
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use serde_json::{Value, json};
 
 use crate::lab::{Cluster, Run, User, eventually, hosts, outside, retire_common_cluster, tool};
@@ -82,4 +82,141 @@ pub fn on_hosts() -> Result<()> {
     same!(user.kubewright("get nodes").ok()?.lines().count(), 2);
     await_shop(&user, &format!("{}:443", second.address), "plain")?;
     hosts::lab("down").map(drop)
+}
+
+/// A node with the add-on, and an application that every Ingress leads to.
+struct Door {
+    cluster: Cluster,
+    address: String,
+}
+
+impl Door {
+    /// For `NAME.example`, or with a `path` in its name for that of `open.example`. `annotations` are ingress-nginx's.
+    fn add(&self, name: &str, class: &str, annotations: &[(&str, &str)]) -> Result<()> {
+        let (host, path) = name.strip_prefix("path-").map_or((name, ""), |path| ("open", path));
+        let annotations: Value =
+            annotations.iter().map(|(key, value)| (format!("nginx.ingress.kubernetes.io/{key}"), *value)).collect();
+        let backend = json!({ "service": { "name": "app", "port": { "number": 80 } } });
+        let paths = json!([{ "path": format!("/{path}"), "pathType": "Prefix", "backend": backend }]);
+        let spec = json!({ "ingressClassName": class, "rules": [{ "host": format!("{host}.example"), "http": { "paths": paths } }] });
+        let metadata = json!({ "name": name, "annotations": annotations });
+        self.cluster.apply(
+            &json!({ "apiVersion": "networking.k8s.io/v1", "kind": "Ingress", "metadata": metadata, "spec": spec }),
+        )
+    }
+
+    /// The status of a request, which is curl's own arguments. It is `000` where TLS fails.
+    fn ask(&self, request: &str) -> Result<String> {
+        let curl =
+            format!("curl -sk -o /dev/null -w %{{http_code}} --max-time 5 --connect-to ::{}: {request}", self.address);
+        Ok(String::from_utf8(tool(&curl).finish(b"")?.stdout)?)
+    }
+
+    fn await_status(&self, request: &str, status: &str) -> Result<()> {
+        eventually(&format!("{request} gets {status}"), || {
+            same!(self.ask(request)?, status);
+            Ok(())
+        })
+        .with_context(|| {
+            let logs = "-n kube-system logs daemonset/kubewright-ingress --all-containers --tail 20";
+            self.cluster.kubectl(logs).ok().unwrap_or_default()
+        })
+    }
+
+    /// As [`Self::await_status`], and on the way it is never let in.
+    fn await_shut(&self, request: &str, status: &str) -> Result<()> {
+        let found = eventually(&format!("{request} gets {status}"), || {
+            let found = self.ask(request)?;
+            ensure!(found == status || found == "200", "it gets {found}");
+            Ok(found)
+        })?;
+        same!((request, &*found), (request, status));
+        Ok(())
+    }
+
+    fn await_reason(&self, name: &str, words: &str) -> Result<()> {
+        eventually(&format!("the owner of {name} is told"), || {
+            let events = format!("events --field-selector reason=NotServed,involvedObject.name={name}");
+            mentions!(self.cluster.field(&events, ".items[*].message")?, words);
+            Ok(())
+        })
+    }
+}
+
+pub fn access_control() -> Result<()> {
+    access_control_on("")
+}
+
+pub fn access_control_on_the_oldest() -> Result<()> {
+    access_control_on("--kubernetes-version 1.21.2")
+}
+
+fn access_control_on(flags: &str) -> Result<()> {
+    // The password is `test`.
+    const MAKE_USERS: &str = "create secret generic users --from-literal=auth=ann:{SHA}qUqP5cyxm6YcTAhz05Hph5gvu9M=";
+    retire_common_cluster()?;
+    let cluster = Cluster::create(&User::new()?, "dev", flags)?;
+    let door = Door { address: cluster.node_address("dev-cp1")?, cluster: cluster.clone() };
+    cluster.start_pod("app", |_| ())?;
+    cluster.kubectl("expose pod app --port 80 --target-port 8080").ok()?;
+    let certificate = "openssl req -x509 -newkey ed25519 -nodes -days 2 -subj /CN=ann -keyout ann.key -out ann.crt";
+    tool(certificate).current_dir(cluster.user.home()).ok()?;
+    cluster.kubectl("create secret generic ca --from-file=ca.crt=ann.crt").ok()?;
+
+    // These are there before the add-on is.
+    let deny = [("denylist-source-range", "0.0.0.0/0")];
+    let password = [("auth-type", "basic"), ("auth-secret", "users")];
+    let certified = [("auth-tls-secret", "default/ca"), ("force-ssl-redirect", "true")];
+    door.add("open", "nginx", &[])?;
+    door.add("plain", "traefik", &[])?;
+    door.add("path-index.html", "nginx", &deny)?;
+    door.add("password", "nginx", &password)?;
+    door.add("certified", "nginx", &certified)?;
+    door.add("typo", "nginx", &[("allowlist-source-range", "10.0.0.0/33")])?;
+    door.add("allowed", "nginx", &[("allowlist-source-range", "192.0.2.0/24")])?;
+    door.add("mistaken", "traefik", &password)?;
+    door.add("internal", "internal", &deny)?;
+    cluster.kubewright("install addon ingress").ok()?;
+    door.await_status("http://open.example", "200")?;
+    door.await_status("http://plain.example", "200")?;
+    for (name, request, reason) in [
+        ("path-index.html", "http://open.example/index.html", "denylist-source-range"),
+        ("password", "http://password.example", "Secret \"users\", does not exist"),
+        ("typo", "http://typo.example", "10.0.0.0/33"),
+        ("mistaken", "http://mistaken.example", "use the class nginx"),
+    ] {
+        door.await_shut(request, "503")?;
+        door.await_reason(name, reason)?;
+    }
+    door.await_shut("http://allowed.example", "403")?;
+    let findings = String::from_utf8(cluster.kubewright("doctor -o json").finish(b"")?.stdout)?;
+    mentions!(findings, "ingress-refused", "denylist-source-range");
+
+    cluster.kubectl(MAKE_USERS).ok()?;
+    door.await_shut("http://password.example", "401")?;
+    same!(door.ask("-u ann:test http://password.example")?, "200");
+    eventually("it has an address, and no reason", || {
+        let found = cluster.kubectl("get ingress password -o json").json()?;
+        same!(found["status"]["loadBalancer"]["ingress"], json!([{ "hostname": "localhost" }]));
+        same!(found["metadata"]["annotations"]["kubewright/not-served"], Value::Null);
+        Ok(())
+    })?;
+    cluster.kubectl("delete secret users").ok()?;
+    door.await_shut("http://password.example", "503")?;
+
+    let as_ann =
+        format!("--cert {0}/ann.crt --key {0}/ann.key https://certified.example", cluster.user.home().display());
+    same!([door.ask(&as_ann)?, door.ask("https://certified.example")?], ["200", "000"]);
+    cluster.kubectl("delete secret ca").ok()?;
+    door.await_shut("https://certified.example", "503")?;
+
+    // Only Traefik may read from the filter.
+    mentions!(cluster.on_node("cp1", "kubectl -s https://127.0.0.1:10253/nginx --insecure-skip-tls-verify --token guess get --raw /nginx/api/v1/secrets 2>&1 || true").ok()?, "own Traefik");
+
+    cluster.kubectl("delete ingressclass nginx").ok()?;
+    door.await_status("http://open.example", "404")?;
+    same!([door.ask("http://internal.example")?, door.ask("http://plain.example")?], ["404", "200"]);
+    same!(cluster.field("ingress internal", ".metadata.generation}{.status.loadBalancer.ingress")?, "1");
+    ensure!(!cluster.field("ingress internal", ".metadata.annotations")?.contains("not-served"));
+    cluster.delete()
 }

@@ -16,6 +16,7 @@ pub const CHECK: Check = Check {
     ids: &[
         "ingress-host-port",
         "ingress-class",
+        "ingress-refused",
         "ingress-certificate",
         "ingress-service",
         "ingress-port",
@@ -98,7 +99,7 @@ fn run(case: &Case, report: &mut Report) {
     let ingresses = if case.is_of_files() { &[] } else { case.objects.all(Kind::Ingress) };
     report.add(host_port(case).filter(|_| !ingresses.is_empty()));
     for ingress in ingresses {
-        report.add(class(case, ingress));
+        report.add(refusal(case, ingress).or_else(|| class(case, ingress)));
         for secret in ingress
             .list("spec.tls")
             .iter()
@@ -170,6 +171,15 @@ fn host_port(case: &Case) -> Option<Finding> {
     let finding = Finding::proved("ingress-host-port", &pod.owner(), cause)
         .seen(format!("ports 80 or 443 are published by {}", some_of(&publishers)));
     controllers.iter().all(|pod| !publishers.contains(&pod.node())).then(|| finding.fix(fix))
+}
+
+/// Our add-on leaves its reason on the Ingress.
+fn refusal(case: &Case, ingress: &Object) -> Option<Finding> {
+    let reason = ingress.annotation(kw_agent::NOT_SERVED)?;
+    let finding = Finding::proved("ingress-refused", &ingress.subject, format!("it is not served: {reason}"));
+    let advice = "supply what it lacks; or enforce that rule elsewhere, and remove the annotation";
+    let finding = finding.seen("the ingress add-on answers 503 rather than serve it unprotected");
+    Some(finding.fix(Fix::run(advice, case.commands.about("edit", &ingress.subject, &[]))))
 }
 
 fn class(case: &Case, ingress: &Object) -> Option<Finding> {

@@ -1,6 +1,7 @@
 //! The ingress add-on: Traefik on its nodes' own ports, which also serves Ingresses that were written for ingress-nginx.
+//! It reads the API through our agent, which keeps from it those that it would serve unprotected.
 
-use kw_packages::{Digest, ingress_image};
+use kw_packages::{Digest, Image, ImageRole, ingress_image};
 use kw_spec::{Node, Role};
 use serde_json::json;
 
@@ -11,6 +12,22 @@ use crate::api::Object;
 pub const PORTS: [u16; 2] = [80, 443];
 /// What our IngressClass `nginx` names as its controller.
 pub const NGINX_CONTROLLER: &str = "kubewright/ingress-nginx";
+/// On its nodes' loopback.
+const FILTER_PORT: u16 = 10253;
+
+/// The cluster's own agent, or where that has no filter, one that was fetched for the add-on.
+pub fn filter_image(record: &Record) -> Option<&Image> {
+    let payload = record.payload.as_ref().filter(|payload| payload.has_ingress_filter);
+    payload.map(|payload| payload.image(ImageRole::Agent)).or(record.ingress_filter.as_ref())
+}
+
+/// That image, while it is not among the payload's.
+pub fn extra_filter_image(record: &Record) -> Option<&Image> {
+    record
+        .ingress_filter
+        .as_ref()
+        .filter(|_| !record.payload.as_ref().is_some_and(|payload| payload.has_ingress_filter))
+}
 
 fn publishes(node: &Node) -> bool {
     node.ports.iter().any(|port| PORTS.contains(&port.node_port.get()))
@@ -41,13 +58,13 @@ pub fn nodes(record: &Record) -> Vec<&Node> {
     record.spec.nodes.iter().filter(|node| runs_on(node)).collect()
 }
 
-/// None, where the cluster has no such add-on.
-pub fn objects(record: &Record, serves_nginx: bool) -> Vec<Object> {
+/// None, where the cluster has no such add-on. The filter sees for itself whose the class `nginx` is.
+pub fn objects(record: &Record, with_nginx_class: bool) -> Vec<Object> {
     let Some(addon) = &record.spec.addons.ingress else { return Vec::new() };
     let (name, pinned) = (ingress_image(record.architecture), publishers(record));
     let pinned: Vec<_> = pinned.iter().filter(|_| addon.node_selector.is_empty()).map(|node| &node.name).collect();
     let address = nodes(record).first().filter(|node| node.host.is_some()).map(|node| record.placement(node).address);
-    let mut arguments = vec![
+    let arguments = [
         "--global.checknewversion=false".to_owned(),
         format!("--entrypoints.web.address=:{}", PORTS[0]),
         format!("--entrypoints.websecure.address=:{}", PORTS[1]),
@@ -59,27 +76,28 @@ pub fn objects(record: &Record, serves_nginx: bool) -> Vec<Object> {
         "--providers.providersthrottleduration=200ms".to_owned(),
         "--providers.kubernetesingress.ingressclass=traefik".to_owned(),
         "--providers.kubernetesingress.allowexternalnameservices=true".to_owned(),
-        address.map_or("--providers.kubernetesingress.ingressendpoint.hostname=localhost".to_owned(), |address| {
-            format!("--providers.kubernetesingress.ingressendpoint.ip={address}")
-        }),
+        format!("--providers.kubernetesingress.endpoint=https://127.0.0.1:{FILTER_PORT}/traefik"),
+        format!("--providers.kubernetesingressnginx.endpoint=https://127.0.0.1:{FILTER_PORT}/nginx"),
+        "--providers.kubernetesingressnginx.httpentrypoint=web".to_owned(),
+        "--providers.kubernetesingressnginx.httpsentrypoint=websecure".to_owned(),
     ];
-    let of_nginx = [
-        format!("controllerclass={NGINX_CONTROLLER}"),
-        "watchingresswithoutclass=true".to_owned(),
-        "httpentrypoint=web".to_owned(),
-        "httpsentrypoint=websecure".to_owned(),
-        format!("publishstatusaddress={}", address.map_or("localhost".to_owned(), |address| address.to_string())),
+    let filter_arguments = [
+        "ingress-filter".to_owned(),
+        format!("--listen=127.0.0.1:{FILTER_PORT}"),
+        "--keys=/keys".to_owned(),
+        format!("--publish={}", address.map_or("localhost".to_owned(), |address| address.to_string())),
+        format!("--nginx-controller={NGINX_CONTROLLER}"),
     ];
-    arguments.extend(
-        of_nginx.iter().filter(|_| serves_nginx).map(|own| format!("--providers.kubernetesingressnginx.{own}")),
-    );
     let values = json!({
         "image": record.registries.site.as_ref().map_or(name.clone(), |site| site.copy_of(&name)),
         "arguments": arguments,
+        "filterImage": filter_image(record).map(|image| record.image_name(image)),
+        "filterArguments": filter_arguments,
+        "filterPort": FILTER_PORT.to_string(),
         "selector": addon.node_selector,
         "pinned": pinned,
         "proxyPort": PROXY_PORT.to_string(),
-        "nginxController": serves_nginx.then_some(NGINX_CONTROLLER),
+        "nginxController": with_nginx_class.then_some(NGINX_CONTROLLER),
     });
     addons::parse(&template!("ingress.yaml", &values))
 }

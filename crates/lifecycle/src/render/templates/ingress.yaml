@@ -1,3 +1,6 @@
+{% macro confined(capabilities) -%}
+{allowPrivilegeEscalation: false, readOnlyRootFilesystem: true, capabilities: {drop: [ALL], add: {{ capabilities }}}}
+{%- endmacro %}
 apiVersion: v1
 kind: ServiceAccount
 metadata: {name: kubewright-ingress, namespace: kube-system}
@@ -6,10 +9,11 @@ apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata: {name: kubewright-ingress}
 rules:
-- {apiGroups: [""], resources: [configmaps, namespaces, nodes, pods, secrets, services], verbs: [get, list, watch]}
-- {apiGroups: [discovery.k8s.io], resources: [endpointslices], verbs: [get, list, watch]}
-- {apiGroups: [networking.k8s.io], resources: [ingressclasses, ingresses], verbs: [get, list, watch]}
-- {apiGroups: [networking.k8s.io], resources: [ingresses/status], verbs: [update]}
+- {apiGroups: [""], resources: [configmaps, nodes, secrets, services], verbs: [list, watch]}
+- {apiGroups: [discovery.k8s.io], resources: [endpointslices], verbs: [list, watch]}
+- {apiGroups: [networking.k8s.io], resources: [ingressclasses, ingresses], verbs: [list, watch]}
+- {apiGroups: [networking.k8s.io], resources: [ingresses/status], verbs: [patch]}
+- {apiGroups: [events.k8s.io], resources: [events], verbs: [create, patch]}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
@@ -38,6 +42,7 @@ spec:
   template:
     metadata:
       labels: {k8s-app: kubewright-ingress}
+      annotations: {kubectl.kubernetes.io/default-container: traefik}
     spec:
       serviceAccountName: kubewright-ingress
       priorityClassName: system-cluster-critical
@@ -54,20 +59,39 @@ spec:
       {% if pinned or selector %}
       tolerations: [{operator: Exists, effect: NoSchedule}]
       {% endif %}
+      volumes:
       # Large request bodies are buffered there.
-      volumes: [{name: scratch, emptyDir: {}}]
+      - {name: scratch, emptyDir: {}}
+      - {name: keys, emptyDir: {medium: Memory}}
+      initContainers:
+      - name: keys
+        image: {{ filterImage }}
+        args: [ingress-keys, --keys=/keys]
+        volumeMounts: [{name: keys, mountPath: /keys}]
+        securityContext: {{ confined([]) }}
       containers:
-      - name: traefik
-        image: {{ image }}
-        args: {{ arguments }}
+      - name: filter
+        image: {{ filterImage }}
+        args: {{ filterArguments }}
         env:
         - {name: KUBERNETES_SERVICE_HOST, value: 127.0.0.1}
         - {name: KUBERNETES_SERVICE_PORT, value: {{ proxyPort }}}
-        volumeMounts: [{name: scratch, mountPath: /tmp}]
+        volumeMounts: [{name: keys, mountPath: /keys, readOnly: true}]
+        resources:
+          requests: {cpu: 10m, memory: 16Mi}
+        securityContext: {{ confined([]) }}
+      - name: traefik
+        image: {{ image }}
+        args: {{ arguments }}
+        # They make it look for a service account's files. The kubelet sets them only once it has seen the Services.
+        env:
+        - {name: KUBERNETES_SERVICE_HOST, value: 127.0.0.1}
+        - {name: KUBERNETES_SERVICE_PORT, value: {{ filterPort }}}
+        volumeMounts:
+        - {name: scratch, mountPath: /tmp}
+        # In place of the service account's token, so that it can reach the filter and not the API.
+        - {name: keys, mountPath: /var/run/secrets/kubernetes.io/serviceaccount, readOnly: true}
         resources:
           requests: {cpu: 50m, memory: 64Mi}
         readinessProbe: {httpGet: {host: 127.0.0.1, port: 10254, path: /ping}, periodSeconds: 1, failureThreshold: 10}
-        securityContext:
-          allowPrivilegeEscalation: false
-          readOnlyRootFilesystem: true
-          capabilities: {drop: [ALL], add: [NET_BIND_SERVICE]}
+        securityContext: {{ confined(["NET_BIND_SERVICE"]) }}

@@ -1,0 +1,88 @@
+//! The filter between the API and Traefik, in the ingress add-on's pod.
+//!
+//! Traefik serves an Ingress even where it cannot apply the access control that the Ingress asks for. So it is given
+//! no access to the API. It reads from this filter, which hands it such an Ingress as one that answers 503.
+
+mod access;
+mod annotations;
+mod feeds;
+mod front;
+mod keys;
+mod owners;
+mod plan;
+#[cfg(test)]
+mod tests;
+
+use std::net::SocketAddr;
+use std::sync::Arc;
+
+use anyhow::{Context, Result};
+use k8s_openapi::api::core::v1::Secret;
+use k8s_openapi::api::networking::v1::{Ingress, IngressClass};
+use tokio::net::TcpListener;
+use tokio::sync::watch;
+
+use self::feeds::Feeder;
+use self::front::Front;
+pub use self::keys::Keys;
+pub use self::owners::NOT_SERVED;
+use self::owners::Owners;
+use crate::server;
+use crate::watch::Watches;
+
+#[derive(Debug, clap::Args)]
+pub struct Settings {
+    #[arg(long)]
+    listen: SocketAddr,
+    #[command(flatten)]
+    keys: Keys,
+    /// The address or host name for the status of Ingresses that are served.
+    #[arg(long)]
+    publish: String,
+    /// What our IngressClass `nginx` names as its controller.
+    #[arg(long)]
+    nginx_controller: String,
+}
+
+pub async fn run(settings: Settings) -> Result<()> {
+    let listener = TcpListener::bind(settings.listen).await.context(format!("listening on {}", settings.listen))?;
+    let watches = Watches::in_cluster()?;
+    // Helm's records of its releases are large, and no Ingress names one.
+    let (ingresses, classes, secrets) = tokio::try_join!(
+        watches.all::<Ingress>(),
+        watches.all::<IngressClass>(),
+        watches.labelled::<Secret>("owner!=helm")
+    )?;
+    let mut feeder = Feeder::default();
+    let mut round = || {
+        let plan = plan::make(&ingresses.state(), &classes.state(), &secrets, &settings.nginx_controller);
+        (Arc::new(feeder.next(&plan, &secrets)), Arc::new(plan))
+    };
+
+    let (feeds, plan) = round();
+    let ((feeds, to_traefik), (plans, mut to_owners)) = (watch::channel(feeds), watch::channel(plan));
+    let front = Arc::new(Front::new(watches.client.clone(), settings.keys.token()?, to_traefik));
+    let tls = settings.keys.acceptor()?;
+    let judge = async {
+        loop {
+            watches.next_round(true).await;
+            let (next, plan) = round();
+            feeds.send_replace(next);
+            plans.send_replace(plan);
+        }
+    };
+    // Apart, so that a slow write holds up no change of what is served.
+    let tell = async {
+        let owners = Owners::new(watches.client.clone(), &settings.publish);
+        loop {
+            let plan = to_owners.borrow_and_update().clone();
+            owners.tell(&plan, &ingresses.state()).await;
+            to_owners.changed().await?;
+        }
+    };
+    tokio::select! {
+        never = server::serve(listener, Some(tls), front) => never,
+        never = judge => never,
+        ended = tell => ended,
+    }
+}
