@@ -160,6 +160,30 @@ pub fn killed_and_resumed() -> Result<()> {
     cluster.delete()
 }
 
+/// With one replica, as a local cluster has, and then with one on each node, as two hosts have.
+pub fn dns_stays_up() -> Result<()> {
+    retire_common_cluster()?;
+    let cluster = Cluster::create(&User::new()?, "dev", "--nodes 2 --kubernetes-version 1.32.3")?;
+    for (replicas, version) in [("1", "1.33.4"), ("2", "1.34.3")] {
+        cluster.kubectl(&format!("-n kube-system scale deployment coredns --replicas {replicas}")).ok()?;
+        cluster.kubectl("-n kube-system rollout status --timeout=150s deployment/coredns").ok()?;
+        cluster.start_pod_on(&format!("client{replicas}"), "dev-worker1")?;
+        let ask = "nslookup -type=a kubernetes.default.svc.cluster.local >/dev/null && echo answered || date +%T";
+        let asking = format!("(while sleep 0.3; do ({ask}) & done) >/tmp/calls 2>&1 </dev/null &");
+        cluster.in_pod(&format!("client{replicas}"), &asking).ok()?;
+        cluster.kubewright(&format!("upgrade apply -v {version}")).ok()?;
+
+        let calls = cluster.in_pod(&format!("client{replicas}"), "cat /tmp/calls").ok()?;
+        let failed: Vec<&str> = calls.lines().filter(|line| *line != "answered").collect();
+        let count = calls.lines().count();
+        eprintln!("with {replicas} of CoreDNS, {} of {count} look-ups failed", failed.len());
+        ensure!(count > 20 && failed.is_empty(), "of {count} look-ups, those at these times failed: {failed:?}");
+        same!(cluster.field("-n kube-system deployment coredns", ".spec.replicas")?, replicas);
+        cluster.kubectl(&format!("delete pod client{replicas}")).ok()?;
+    }
+    cluster.delete()
+}
+
 pub fn versions_to_1_25() -> Result<()> {
     every_version(|version| version < "1.26")
 }

@@ -1,5 +1,7 @@
 //! Moving a node's pods elsewhere, within their disruption budgets.
 
+mod dns;
+
 use std::cell::Cell;
 use std::time::Duration;
 
@@ -31,8 +33,13 @@ pub async fn run(context: &Context, node: &Node, how: Drain) -> Result<()> {
             || how == Drain::ForAWhile && (has_ended || controller(pod).is_none())
     };
     let last_eviction = Cell::new(Instant::now());
-    let outcomes =
-        join_all(pods.iter().filter(|pod| !stays(pod)).map(|pod| evict(context, pod, how, &last_eviction))).await;
+    let leaving: Vec<&Pod> = pods.iter().filter(|pod| !stays(pod)).collect();
+    let surged = if how == Drain::Unseen { Ok(()) } else { dns::surge(context, node, &leaving).await };
+    let outcomes = match surged {
+        Ok(()) => join_all(leaving.iter().map(|pod| evict(context, pod, how, &last_eviction))).await,
+        failed => vec![failed],
+    };
+    dns::settle(context, node).await?;
     let in_the_way: Vec<String> = outcomes.into_iter().filter_map(|outcome| Some(outcome.err()?.to_string())).collect();
     if in_the_way.is_empty() {
         return Ok(());
@@ -49,6 +56,7 @@ pub async fn is_cordoned_by_us(context: &Context, node: &Node) -> Result<bool> {
 }
 
 pub async fn uncordon(context: &Context, node: &Node) -> Result<()> {
+    dns::settle(context, node).await?;
     if is_cordoned_by_us(context, node).await? { set_cordon(context, node, false).await } else { Ok(()) }
 }
 
@@ -75,26 +83,30 @@ fn has_condition(pod: &Pod, kind: &str, status: &str) -> bool {
 }
 
 /// Most workloads have no budget. Even so, the last replica that works waits a while for one that is on its way.
-fn is_needed(pod: &Pod, others: &[Pod]) -> bool {
+///
+/// One that has no room is on its way too until the scheduler `has_retried`: the last node has only just been uncordoned.
+fn is_needed(pod: &Pod, others: &[Pod], has_retried: bool) -> bool {
     let is_sibling =
         |other: &&Pod| other.uid() != pod.uid() && controller(pod).is_some() && controller(other) == controller(pod);
     let siblings = || others.iter().filter(is_sibling);
     let serves = |pod: &Pod| pod.metadata.deletion_timestamp.is_none() && has_condition(pod, "Ready", "True");
-    let has_no_room = |pod: &Pod| has_condition(pod, "PodScheduled", "False");
+    let has_no_room = |pod: &Pod| has_retried && has_condition(pod, "PodScheduled", "False");
     serves(pod) && siblings().next().is_some() && !siblings().any(|sibling| serves(sibling) || has_no_room(sibling))
 }
 
 async fn evict(context: &Context, pod: &Pod, how: Drain, last_eviction: &Cell<Instant>) -> Result<()> {
     let (namespace, name) = (pod.namespace().unwrap_or_default(), pod.name_any());
     let pods = Api::<Pod>::namespaced(context.api()?, &namespace);
-    let courtesy = Instant::now() + Duration::from_secs(context.env.wait("a replica", 90).seconds());
+    let after = |what, seconds| Instant::now() + Duration::from_secs(context.env.wait(what, seconds).seconds());
+    // The scheduler tries a pod again at most 10 s after a node has changed.
+    let (courtesy, retried) = (after("a replica", 90), after("the scheduler", 15));
     // A budget sends no event when it would allow an eviction.
     let attempt = async || -> Sighting<()> {
         let _turn = context.evicting.lock().await;
         if how != Drain::Unseen && controller(pod).is_some() && Instant::now() < courtesy {
             let template = pod.labels().get_key_value("pod-template-hash").map(|(key, value)| format!("{key}={value}"));
             let others = pods.list(&ListParams { label_selector: template, ..Default::default() }).await;
-            if is_needed(pod, &others.map_err(|error| error.to_string())?.items) {
+            if is_needed(pod, &others.map_err(|error| error.to_string())?.items, Instant::now() > retried) {
                 return Err("it is the last replica that works".to_owned());
             }
         }
@@ -145,10 +157,11 @@ mod tests {
     #[test]
     fn the_last_working_replica_waits_only_for_one_that_can_come() {
         let own = pod("a", "web", "Ready", "True");
-        let beside = |other: Pod| is_needed(&own, &[own.clone(), other]);
+        let beside = |other: Pod| is_needed(&own, &[own.clone(), other], true);
         assert!(beside(pod("b", "web", "Ready", "False")));
         assert!(!beside(pod("b", "web", "Ready", "True")));
         assert!(!beside(pod("b", "web", "PodScheduled", "False")));
+        assert!(is_needed(&own, &[pod("b", "web", "PodScheduled", "False")], false));
         assert!(!beside(pod("b", "db", "Ready", "False")));
     }
 }
