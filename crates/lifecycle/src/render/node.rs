@@ -337,3 +337,36 @@ pub fn proxy_config(template: Option<&str>, control_planes: &[Ipv4Addr], port: u
     let Some(template) = template else { return Ok(template!("haproxy.cfg", &values)) };
     super::user_template::fill("haproxy.cfg", template, &values)
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::testing;
+
+    /// All the files of a record's first node, if it ran this payload.
+    fn files(record: &Record, payload: &Payload) -> String {
+        let view = NodeView { record, payload, node: &record.spec.nodes[0], facts: &Facts::default() };
+        let files = view.foundations().into_iter().flat_map(|component| component.files);
+        files.map(|file| String::from_utf8_lossy(&file.content).into_owned()).collect()
+    }
+
+    #[test]
+    fn a_node_gets_the_policy_plugin_once_the_clusters_agent_can_answer_it() {
+        let (mut record, _) = testing::healthy(1, 0);
+        let (new, old) = (testing::payload(), Payload { has_policy_plugin: false, ..testing::payload() });
+        for (of_node, of_cluster, has_plugin) in [(&new, &new, true), (&new, &old, false), (&old, &old, false)] {
+            record.payload = Some(of_cluster.clone());
+            let files = files(&record, of_node);
+            assert_eq!(files.contains(r#""type": "kubewright-policy""#), has_plugin);
+            assert_eq!(files.contains("policy/boot.nft"), !has_plugin);
+        }
+    }
+
+    #[test]
+    fn no_rule_needs_fib() {
+        let (mut record, _) = testing::healthy(1, 0);
+        (record.spec.network.offline, record.spec.network.kube_proxy_mode) = (true, ProxyMode::Ipvs);
+        let files = files(&record, &testing::payload());
+        assert!(files.contains("oif lo ip daddr") && !files.contains("fib "), "{files}");
+    }
+}

@@ -189,10 +189,8 @@ impl<'a> World<'a> {
         let priority = if direction == Direction::Egress { 3 } else { 2 };
         let mut hook = vec![format!("type filter hook forward priority filter - {priority}")];
         hook.push("ct state established,related accept".to_owned());
-        hook.extend(
-            set(ways.keys().map(|own| format!("{own} : goto {}", chain_of(own))))
-                .map(|map| format!("{own_end} vmap {map}")),
-        );
+        // Not a verdict map: nft up to 1.1.1, which the host or kube-proxy may have, crashes on one that ours wrote.
+        hook.extend(ways.keys().map(|own| format!("{own_end} {own} goto {}", chain_of(own))));
         // An address that we do not know may be an isolated pod's: one that an earlier run of the agent let start.
         if self.isolated(direction).next().is_some() {
             hook.extend(set(self.own_pods().filter_map(address)).map(|known| format!("{own_end} {known} accept")));
@@ -299,6 +297,7 @@ mod tests {
         // After a reboot, the API still has its address from before.
         let running = rules(&[pod("db", Some("10.0.1.3"), "Running")]);
         assert!(running.contains("goto ingress-ip-pod-10.0.1.3") && running.contains("/24 drop"), "{running}");
+        assert!(!running.contains("vmap"), "{running}");
         // A pod that has ended still shows the address that another may have by now.
         let ended = rules(&[web, pod("db", Some("10.0.1.2"), "Succeeded")]);
         assert!(!ended.contains("daddr"), "{ended}");
