@@ -38,7 +38,8 @@ pub trait Provider: Send + Sync {
     async fn remove_machine(&self, name: &str) -> Result<()>;
     /// The last lines on a machine's console.
     async fn console(&self, name: &str) -> Result<String>;
-    /// The files that were made or changed in a machine, outside its mounts, and that would go with it.
+    /// The files that were made or changed in a machine, outside its mounts, and that would go with it. An empty
+    /// directory is none.
     async fn changed_files(&self, name: &str) -> Result<Vec<PathBuf>>;
 
     fn host(&self, machine: &str) -> Arc<dyn Host>;

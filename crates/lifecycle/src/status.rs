@@ -132,9 +132,16 @@ impl Context {
             .filter(|gap| **gap != Gap::NoKubeProxy)
             .map(|gap| format!("{gap}: run `kubewright start {name}`"));
         let revoked = (revoked && record.stage == Stage::Created).then(|| {
-            format!("no admin kubeconfig works, since ClusterRoleBinding {ADMINS} was deleted or emptied: `kubewright renew cert {name}` offers to make it again")
+            format!(
+                "no admin kubeconfig works, since ClusterRoleBinding {ADMINS} was deleted or emptied: \
+                 `kubewright renew cert {name}` offers to make it again"
+            )
         });
-        Ok(short.into_iter().flatten().chain(gaps).chain(revoked).collect())
+        let mut faults: Vec<String> = short.into_iter().flatten().collect();
+        if faults.iter().any(|fault| fault.contains("kubewright-network")) {
+            faults.extend(crate::api::enforcement_faults(&client, None).await?);
+        }
+        Ok(faults.into_iter().chain(gaps).chain(revoked).collect())
     }
 }
 

@@ -192,6 +192,13 @@ impl Handler for Host {
             let api = hyper::service::service_fn(move |request: http::Request<_>| {
                 let body = match request.uri().path() {
                     "/api/v1/nodes" => answers.nodes.clone(),
+                    list if list.ends_with("/daemonsets") || list.ends_with("/deployments") => {
+                        json!({ "metadata": {}, "items": [] }).to_string()
+                    }
+                    binding if binding.contains("/clusterrolebindings/") => {
+                        json!({ "metadata": {}, "subjects": [{ "kind": "Group", "name": "kubeadm:cluster-admins" }] })
+                            .to_string()
+                    }
                     _ => json!({ "metadata": {}, "spec": { "replicas": 2 }, "status": { "readyReplicas": 2 } })
                         .to_string(),
                 };

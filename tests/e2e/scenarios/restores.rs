@@ -64,7 +64,7 @@ pub fn nothing_is_lost() -> Result<()> {
     user.kubewright("start").ok()?;
     same!(written(&cluster)?, "first in-memory");
     cluster.on_node("cp1", "pgrep -f 'etcd .*--data-dir=/tmp/kind-cluster-etc[d]'").ok()?;
-    // LINK
+    cluster.on_node("cp1", "test -e /tmp/kind-cluster-etcd/member/snap/db").ok()?;
 
     passwords_stay_secret(&cluster)?;
     state_is_rebuilt(&cluster)?;

@@ -1,6 +1,6 @@
 //! The engine as a provider of networks, volumes and containers.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -10,8 +10,8 @@ use bollard::models::{
     VolumeCreateRequest,
 };
 use bollard::query_parameters::{
-    CreateContainerOptions, ListContainersOptions, ListVolumesOptions, LogsOptions, RemoveContainerOptions,
-    RemoveVolumeOptions,
+    ContainerArchiveInfoOptions, CreateContainerOptions, ListContainersOptions, ListVolumesOptions, LogsOptions,
+    RemoveContainerOptions, RemoveVolumeOptions,
 };
 use futures::TryStreamExt;
 
@@ -25,6 +25,9 @@ const CONFLICT: u16 = 409;
 /// A second request then conflicts with the first, and is repeated for up to a minute.
 pub(super) const CONFLICT_PAUSE: Duration = Duration::from_millis(100);
 const CONFLICT_TRIES: usize = 600;
+/// Past this many changed files, an empty directory more or less makes no difference, and each costs a request.
+const MOST_EXAMINED: usize = 60;
+const GO_MODE_DIR: u32 = 1 << 31;
 
 impl Engine {
     pub(super) async fn everything(&self) -> Result<(Vec<ContainerSummary>, Vec<Network>, Vec<Volume>)> {
@@ -64,6 +67,13 @@ impl Engine {
             tokio::time::sleep(CONFLICT_PAUSE).await;
         }
         Err(Error::NameTaken { kind: "container", name: name.to_owned() })
+    }
+
+    /// The engine answers this for a stopped container too. In doubt, it is none.
+    async fn is_directory(&self, container: &str, path: &Path) -> bool {
+        let options = ContainerArchiveInfoOptions { path: path.display().to_string() };
+        let found = self.api.get_container_archive_info(container, Some(options)).await;
+        found.is_ok_and(|found| found.file_mode & GO_MODE_DIR != 0)
     }
 }
 
@@ -218,7 +228,13 @@ impl Provider for Engine {
         paths.dedup_by(|folder, inner| inner.starts_with(folder));
         let found = self.api.inspect_container(name, None).await.doing(format!("inspect {name}"))?;
         let mounts: Vec<String> = found.mounts.into_iter().flatten().filter_map(|mount| mount.destination).collect();
-        Ok(paths.into_iter().rev().filter(|path| mounts.iter().all(|mount| !path.starts_with(mount))).collect())
+        let mut files = Vec::new();
+        for path in paths.into_iter().rev().filter(|path| mounts.iter().all(|mount| !path.starts_with(mount))) {
+            if files.len() >= MOST_EXAMINED || !self.is_directory(name, &path).await {
+                files.push(path);
+            }
+        }
+        Ok(files)
     }
 
     fn host(&self, machine: &str) -> Arc<dyn Host> {

@@ -7,9 +7,9 @@ use kw_spec::Plugin;
 
 use crate::ui::count;
 
-const NGINX: &str = "it serves the classes traefik and nginx. Of ingress-nginx's annotations, snippets are refused, and those for \
-    ModSecurity, mirroring, tracing, auth caching, ciphers, deny lists, bandwidth limits and rewriting back ends' cookies and \
-    redirects have no effect: docs/ingress.md lists them";
+const NGINX: &str = "it serves the classes traefik and nginx. An Ingress whose access control it cannot apply is not served, and \
+    `kubewright doctor` says why. ingress-nginx's annotations for mirroring, tracing, ciphers, bandwidth limits and rewriting \
+    back ends' cookies and redirects have no effect: docs/ingress.md lists them";
 
 pub fn of(intent: Intent, record: &Record, took: Duration) -> String {
     let (name, took) = (&record.spec.name, format!("{:.1} s", took.as_secs_f64()));

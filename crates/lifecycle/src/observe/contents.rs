@@ -14,7 +14,7 @@ use crate::{Context, Result};
 const OURS: &str = "/.dockerenv /dev /proc /run /sys /tmp /etc/.updated /etc/hostname /etc/hosts /etc/machine-id /etc/mtab \
     /etc/resolv.conf /etc/systemd/system /etc/containers/certs.d /etc/containers/registries.conf.d/50-kubewright.conf \
     /opt/containerd /opt/kubewright /opt/cni/bin/host-local /opt/cni/bin/loopback /opt/cni/bin/portmap /opt/cni/bin/ptp \
-    /opt/cni/bin/tuning /root/.bash_history /root/.kube/cache /root/.kube/config /usr/lib/modules /usr/libexec/kubernetes \
+    /opt/cni/bin/tuning /opt/cni/bin/kubewright-policy /root/.bash_history /root/.kube/cache /root/.kube/config /usr/lib/modules /usr/libexec/kubernetes \
     /usr/local/bin/ctr /usr/local/bin/etcdctl /usr/local/bin/kubeadm /usr/local/bin/kubectl /usr/sbin/mount.nfs";
 
 /// While the API is down no volume is known, and its files count as any others.

@@ -69,6 +69,7 @@ fn hop(plan: &mut Plan, hop: Hop, serial: Option<usize>, backup: &Path, after: &
         updated.extend(plan.add(Action::Kubeadm(phase), None, &[&adopted]));
     }
     updated.extend(plan.add_if(record.registries.own.is_some(), Action::InstallRegistry, None, &[&adopted]));
+    updated.extend(plan.add_if(record.ingress.is_some(), Action::InstallIngress, None, &[&adopted]));
     if record.spec.network.plugin.is_third_party() {
         let fetched = plan.add(
             Action::FetchOverlay { manifests: record.manifests(goal.version), adopt: true },
@@ -83,7 +84,12 @@ fn hop(plan: &mut Plan, hop: Hop, serial: Option<usize>, backup: &Path, after: &
             .collect();
         updated.extend(plan.add(Action::InstallOverlay, None, &[&given]));
     }
-    let working = plan.add(Action::AwaitAddons, None, &[&updated]);
+    let mut working = plan.add(Action::AwaitAddons, None, &[&updated]);
+    // Nodes take up the NetworkPolicy plugin once there is an agent to answer it.
+    if record.payload.as_ref().is_some_and(|payload| !payload.has_policy_plugin) {
+        working =
+            record.spec.nodes.iter().flat_map(|node| plan.add(Action::Configure, Some(node), &[&working])).collect();
+    }
     let mut last: After =
         record.spec.nodes.iter().flat_map(|node| plan.add(Action::Tidy, Some(node), &[&working])).collect();
     let renewed = plan.add(Action::RenewAdmin, None, &[&working]);

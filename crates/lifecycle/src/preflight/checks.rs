@@ -71,7 +71,7 @@ pub fn of_host(record: &Record, node: &Node, survey: &Survey) -> Vec<String> {
     fault(!survey.occupied.is_empty(), format!("it has files in {}, which must be empty", survey.occupied.join(", ")));
     let registry = record.spec.addons.registry.as_ref().map(|addon| addon.port());
     let of_control_plane = [record.spec.api_server_port(), 2379, 2380, 2381, 10257, 10259].into_iter().chain(registry);
-    let ports = [PROXY_PORT, 10248, 10249, 10250, 10256]
+    let ports = [PROXY_PORT, crate::render::addons::NETWORK_HEALTH_PORT, 10248, 10249, 10250, 10256]
         .into_iter()
         .chain(of_control_plane.filter(|_| node.role == Role::ControlPlane));
     for port in ports {

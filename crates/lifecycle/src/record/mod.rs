@@ -57,6 +57,9 @@ pub struct Record {
     /// The ingress add-on's image, once it has been fetched.
     #[serde(default)]
     pub(crate) ingress: Option<StoredImage>,
+    /// The agent's image for that add-on, where the payload's own has no filter.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) ingress_filter: Option<kw_packages::Image>,
     #[serde(default)]
     pub(crate) registries: Registries,
     #[serde(default)]

@@ -50,7 +50,8 @@ impl Record {
     /// The pod network's and the ingress add-on's. Every node has them.
     pub(crate) fn extra_images(&self) -> impl Iterator<Item = NodeImage> {
         let all = self.overlay.iter().flat_map(|overlay| &overlay.images).chain(&self.ingress);
-        all.map(|image| image.on_node(self.registries.site.as_ref()))
+        let (site, filter) = (self.registries.site.as_ref(), crate::render::ingress::extra_filter_image(self));
+        all.map(move |image| image.on_node(site)).chain(filter.map(|image| image.on_node(site)))
     }
 
     /// The control plane that clients are told of. Locally it is the one whose container publishes the port.

@@ -56,6 +56,7 @@ impl NodeView<'_> {
             self.kubeadm(),
         ];
         components.extend(self.logins());
+        components.extend(super::etcd::link(self.record, self.node));
         // A local cluster's control planes all go down at once. The agent that has balancers has this role too.
         if self.record.local.is_some()
             && self.node.role == Role::ControlPlane

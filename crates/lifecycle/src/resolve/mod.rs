@@ -77,6 +77,7 @@ impl Record {
             nfs: Default::default(),
             overlay: None,
             ingress: None,
+            ingress_filter: None,
             spec,
             sealed_settings: None,
             stage: Stage::Creating,

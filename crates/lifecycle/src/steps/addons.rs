@@ -9,7 +9,6 @@ use serde_json::json;
 use crate::api::{Answer, Object};
 use crate::observe::{self, PHASES};
 use crate::render::addons;
-use crate::render::kubeadm::ApiPhase;
 use crate::{Context, Result};
 
 pub async fn apply(context: &Context) -> Result<()> {
@@ -32,15 +31,6 @@ pub async fn apply_stale(context: &Context, objects: &[Object]) -> Result<()> {
         try_join_all(objects.iter().map(|object| object.apply(&client))).await?;
     }
     Ok(())
-}
-
-pub async fn kubeadm(context: &Context, phase: ApiPhase) -> Result<()> {
-    let record = context.record();
-    let work = async {
-        addons::admins().apply(&context.api()?).await?;
-        super::Site::open(context, &context.serving()?).await?.kubeadm(phase.words()).await
-    };
-    once(context, phase.mark(&record, record.payload()?), work).await
 }
 
 /// Does `work` unless the cluster has its mark, and then leaves that mark.

@@ -116,7 +116,7 @@ if [ -n "${programs-}" ]; then
         [ ! -e "$copy" ] || [ "$(sha256sum <"$copy")" != "$(sha256sum <"$plugin")" ] || rm "$copy"
     done
 fi
-find /usr/local/bin /sbin/ /root/.kube -maxdepth 1 \( -lname '/opt/kubewright/*' -o -lname /etc/kubernetes/admin.conf \) -delete 2>/dev/null || true
+find /usr/local/bin /opt/cni/bin /sbin/ /root/.kube -maxdepth 1 \( -lname '/opt/kubewright/*' -o -lname /etc/kubernetes/admin.conf \) -delete 2>/dev/null || true
 
 if grep -qs swapoff /etc/kubewright/kernel.sh; then
     swapon -a || true
