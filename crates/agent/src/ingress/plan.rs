@@ -88,6 +88,7 @@ pub fn make(
             by_host.entry(host).or_default().insert(index);
         }
     }
+    refuse_climbing_rewrites(&mut entries);
     // Canaries come last, since they follow what has become of the others.
     for of_canaries in [false, true] {
         for index in 0..entries.len() {
@@ -102,6 +103,50 @@ pub fn make(
         }
     }
     entries
+}
+
+/// Whether a group of the pattern can begin within a segment, and so capture the `..` of `/api../admin`.
+fn captures_mid_segment(pattern: &str) -> bool {
+    let pattern = pattern.replace("(?:", "(");
+    pattern.match_indices('(').any(|(at, _)| {
+        let (before, after) = pattern.split_at(at);
+        !(before.ends_with('/') || before.ends_with("(/|$)") || after.starts_with("(/"))
+    })
+}
+
+/// Traefik passes on the `..` in a path that it has rewritten, which leads past another Ingress's access control.
+fn refuse_climbing_rewrites(entries: &mut [Entry]) {
+    let service = |entry: &Entry, path: &HTTPIngressPath| {
+        path.backend.service.as_ref().map(|service| (entry.ingress.namespace(), service.name.clone()))
+    };
+    let mut guards = BTreeMap::<_, Vec<usize>>::new();
+    for (index, entry) in entries.iter().enumerate().filter(|(_, entry)| !entry.ingress.access(NGINX).is_empty()) {
+        for service in entry.ingress.paths().filter_map(|(_, path)| service(entry, path)) {
+            guards.entry(service).or_default().push(index);
+        }
+    }
+    for index in 0..entries.len() {
+        let entry = &entries[index];
+        // A target such as `/$1` names every path of the back end, with or without `..`.
+        let has_folder = |target: &str| target.find("/$").is_some_and(|at| at > 0);
+        if entry.provider != Provider::Nginx
+            || entry.refusal.is_some()
+            || !entry.ingress.nginx("rewrite-target").is_some_and(has_folder)
+        {
+            continue;
+        }
+        let refusal = entry.ingress.paths().find_map(|(_, path)| {
+            let pattern = path.path.as_deref().filter(|pattern| captures_mid_segment(pattern))?;
+            let mut others = guards.get(&service(entry, path)?)?.iter().map(|other| &entries[*other]);
+            let guard = others.find(|other| other.ingress.access(NGINX) != entry.ingress.access(NGINX))?;
+            Some(format!(
+                "with its rewrite-target, the path {pattern:?} lets \"..\" past the access control of {}; \
+                 begin each group at a slash, as in /api(/|$)(.*)",
+                guard.title()
+            ))
+        });
+        entries[index].refusal = refusal;
+    }
 }
 
 /// Where two Ingresses have one host, Traefik falls back on TLS options that ask for no certificate.

@@ -88,6 +88,25 @@ fn access_control_that_works_is_served() {
 }
 
 #[test]
+fn a_rewrite_that_climbs_past_a_password_is_refused() {
+    let refusal = |pattern: &str, target: &str, neighbour: &str| {
+        let mut open = ingress("open", &format!("rewrite-target={target}"));
+        let path = &mut open["spec"]["rules"][0]["http"]["paths"][0];
+        path["path"] = pattern.into();
+        path["pathType"] = "ImplementationSpecific".into();
+        refusals(&[open, ingress("staff", neighbour)]).concat()
+    };
+    for pattern in ["/api(.*)", "/api/?(.*)"] {
+        assert!(refusal(pattern, "/public/$1", &basic("users")).contains("Ingress a/staff"), "{pattern}");
+        assert_eq!(refusal(pattern, "/public/$1", ""), "", "{pattern}");
+        assert_eq!(refusal(pattern, "/$1", &basic("users")), "", "{pattern}");
+    }
+    for pattern in ["/api(/|$)(.*)", "/api(?:/|$)(.*)", "/(a|b)/(.*)"] {
+        assert_eq!(refusal(pattern, "/public/$1", &basic("users")), "", "{pattern}");
+    }
+}
+
+#[test]
 fn an_annotation_with_no_effect_is_named() {
     let names = "denylist-source-range satisfy enable-global-auth auth-cache-key auth-cache-duration auth-keepalive \
         auth-keepalive-timeout auth-proxy-set-headers auth-tls-error-page auth-tls-match-cn auth-tls-verify-depth \
