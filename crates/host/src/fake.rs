@@ -124,7 +124,8 @@ impl Provider for Fake {
     }
 
     async fn create_machine(&self, _: &Owner, spec: &MachineSpec) -> Result<()> {
-        let machine = Machine { running: false, fingerprint: spec.fingerprint(), stranded: false };
+        let machine =
+            Machine { running: false, image: spec.image.clone(), fingerprint: spec.fingerprint(), stranded: false };
         self.change(format!("create machine {}", spec.name), |world| {
             world.inventory.machines.entry(spec.name.clone()).or_insert(machine);
         })

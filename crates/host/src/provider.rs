@@ -82,6 +82,7 @@ impl Inventory {
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Machine {
     pub running: bool,
+    pub image: String,
     /// The [`MachineSpec::fingerprint`] that it was made from.
     pub fingerprint: String,
     /// Whether its network was removed while it was stopped, so that it cannot start.

@@ -40,6 +40,8 @@ pub(crate) struct Restoring {
     pub api_worked: bool,
     /// What etcd held when it was stopped.
     pub replaced: OnceLock<Arc<Backup>>,
+    /// The last restore's undo backup, held open because this one's takes its name.
+    pub earlier_undo: Option<Arc<File>>,
     progress: Mutex<Progress>,
 }
 
@@ -54,7 +56,14 @@ pub(crate) enum Progress {
 
 impl Restoring {
     pub fn new(backup: Arc<Backup>, is_undo: bool, api_worked: bool) -> Self {
-        Self { backup, is_undo, api_worked, replaced: OnceLock::new(), progress: Mutex::new(Progress::Preparing) }
+        Self {
+            backup,
+            is_undo,
+            api_worked,
+            replaced: OnceLock::new(),
+            earlier_undo: None,
+            progress: Mutex::new(Progress::Preparing),
+        }
     }
 
     pub fn progress(&self) -> Progress {

@@ -13,6 +13,8 @@ pub struct Consent {
     pub delete_data: bool,
     /// What has been agreed to already, by a command that takes several plans.
     pub agreed: Vec<Loss>,
+    /// Such a command has run one of its plans.
+    pub has_begun: bool,
 }
 
 /// What the command's own words say is to go.
@@ -49,7 +51,7 @@ impl Consent {
             return Ok(());
         }
         let also = if self.lacking(losses).any(|loss| loss.kind != LossKind::Volumes) { "--yes and " } else { "" };
-        Err(refusal(losses, format!("move that data first, or add {also}--delete-data to lose it")))
+        Err(self.refusal(losses, format!("move that data first, or add {also}--delete-data to lose it")))
     }
 
     pub fn check(&self, losses: &[Loss], ask: Question) -> Result<()> {
@@ -57,9 +59,9 @@ impl Consent {
         let is_lacking = self.lacking(losses).any(|loss| loss.kind != LossKind::Volumes);
         let is_courtesy = self.named == Named::Node && !self.yes && !losses.is_empty();
         match (is_lacking || is_courtesy).then(ask) {
-            Some(Some(false)) => Err(Error::refused("nothing was changed", "answer yes, or add --yes, to go on")),
+            Some(Some(false)) => Err(Error::refused(self.outcome(), "answer yes, or add --yes, to go on")),
             Some(None) if is_lacking => {
-                Err(refusal(losses, "add --yes to agree, or run this on a terminal".to_owned()))
+                Err(self.refusal(losses, "add --yes to agree, or run this on a terminal".to_owned()))
             }
             _ => Ok(()),
         }
@@ -78,11 +80,15 @@ impl Consent {
     pub fn has_agreed_to(&self, loss: &Loss) -> bool {
         self.agreed.iter().any(|own| (own.kind, &own.subject) == (loss.kind, &loss.subject))
     }
-}
 
-fn refusal(losses: &[Loss], hint: String) -> Error {
-    let lines: String = losses.iter().map(|loss| format!("\n- {}", loss.description)).collect();
-    Error::refused(format!("nothing was changed, because this needs your consent:{lines}"), hint)
+    fn outcome(&self) -> &'static str {
+        if self.has_begun { "nothing more was changed" } else { "nothing was changed" }
+    }
+
+    fn refusal(&self, losses: &[Loss], hint: String) -> Error {
+        let lines: String = losses.iter().map(|loss| format!("\n- {}", loss.description)).collect();
+        Error::refused(format!("{}, because this needs your consent:{lines}", self.outcome()), hint)
+    }
 }
 
 #[cfg(test)]
@@ -99,7 +105,7 @@ mod tests {
 
     #[test]
     fn no_terminal_is_never_a_yes() {
-        let with = |named, yes, delete_data| Consent { named, yes, delete_data, agreed: Vec::new() };
+        let with = |named, yes, delete_data| Consent { named, yes, delete_data, ..Consent::default() };
         let (always, on_a_yes, never) = ([true; 3], [false, false, true], [false; 3]);
         assert_eq!(outcomes(Consent::default(), &[]), always);
         for kind in [Cluster, Node, Files, Etcd, Revocation] {

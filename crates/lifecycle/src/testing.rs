@@ -156,10 +156,10 @@ pub fn all_is_well(record: &Record) -> Observed {
     for node in &record.spec.nodes {
         if node.host.is_none() {
             let spec = machines::machine(record, node, &payload.node_image());
-            observed
-                .inventory
-                .machines
-                .insert(spec.name.clone(), Machine { running: true, fingerprint: spec.fingerprint(), stranded: false });
+            observed.inventory.machines.insert(
+                spec.name.clone(),
+                Machine { running: true, image: spec.image.clone(), fingerprint: spec.fingerprint(), stranded: false },
+            );
             observed.inventory.volumes.insert(machines::volume_name(name, &node.name));
         }
 

@@ -20,6 +20,7 @@ const LIMA_VIEW: &str = "clusterStorage.yaml";
 const JOURNAL: &str = "journal.jsonl";
 const BEFORE_UPGRADE: &str = "before-upgrade.backup";
 const BEFORE_RESTORE: &str = "before-restore.backup";
+const VOLUMES: &str = "volumes.json";
 const UNREADABLE_SECRETS: &str = "secrets.age.old";
 
 pub trait StoredRecord: Serialize {
@@ -80,6 +81,12 @@ impl ClusterFolder {
     pub fn record<T: DeserializeOwned>(&self) -> Result<Option<T>> {
         let path = self.path.join(RECORD);
         read_if_present(&path)?.map(|bytes| decode(&path, &bytes)).transpose().map_err(|error| self.own_fault(error))
+    }
+
+    /// The PersistentVolumes that the cluster had when it was last stopped.
+    pub fn volumes<T: DeserializeOwned>(&self) -> Result<Option<T>> {
+        let path = self.path.join(VOLUMES);
+        read_if_present(&path)?.map(|bytes| decode(&path, &bytes)).transpose()
     }
 
     pub fn secrets<T: DeserializeOwned>(&self) -> Result<T> {
@@ -145,6 +152,23 @@ impl Writer {
         if_present(fs::remove_file(&path)).map(drop).map_err(Error::io("remove", &path))
     }
 
+    /// Puts back the undo backup that was opened before a restore replaced it, or the lack of one.
+    pub fn reinstate_undo_backup(&self, earlier: Option<&fs::File>) -> Result<()> {
+        let Some(mut earlier) = earlier else { return self.remove_undo_backup() };
+        let path = self.undo_backup();
+        let mut copy = || {
+            let mut staged = tempfile::NamedTempFile::new_in(&self.path)?;
+            std::io::copy(&mut earlier, &mut staged)?;
+            staged.as_file().sync_all()?;
+            Ok(staged.persist(&path).map(drop)?)
+        };
+        copy().map_err(Error::io("write", &path))
+    }
+
+    pub fn save_volumes<T: Serialize>(&self, volumes: &T) -> Result<()> {
+        self.save(VOLUMES, &encode(volumes))
+    }
+
     pub fn save_secrets<T: Serialize>(&self, secrets: &T) -> Result<()> {
         let key = key::load_or_create(self.home.key_file())?;
         let sealed = age::encrypt(&key.to_public(), &encode(secrets)).expect("encrypting to one key in memory");
@@ -165,9 +189,17 @@ impl Writer {
     pub fn remove(&self) -> Result<()> {
         self.home.unset_current(&self.name)?;
         let old_journal = "journal.jsonl.old";
-        for name in
-            [JOURNAL, old_journal, LIMA_VIEW, BEFORE_UPGRADE, BEFORE_RESTORE, UNREADABLE_SECRETS, SECRETS, RECORD]
-        {
+        for name in [
+            JOURNAL,
+            old_journal,
+            LIMA_VIEW,
+            BEFORE_UPGRADE,
+            BEFORE_RESTORE,
+            VOLUMES,
+            UNREADABLE_SECRETS,
+            SECRETS,
+            RECORD,
+        ] {
             let path = self.path.join(name);
             if_present(fs::remove_file(&path)).map_err(Error::io("remove", &path))?;
         }

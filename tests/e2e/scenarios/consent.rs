@@ -68,6 +68,15 @@ pub fn losses() -> Result<()> {
         refused("apply -f - --yes", &with_a_port)?,
         "holds volume on-layer (claim default/on-layer) in its container"
     );
+    user.write("without-last.yaml", &without_last)?;
+    user.kubewright("backup --to consent.backup").env("KUBEWRIGHT_PASSPHRASE", "open").ok()?;
+    let mut restore = user.kubewright("restore --from consent.backup -f without-last.yaml --yes");
+    mentions!(
+        restore.env("KUBEWRIGHT_PASSPHRASE", "open").says(3)?,
+        "volume on-disk",
+        "volume on-layer",
+        "--delete-data"
+    );
     user.kubewright("stop --dry-run").ok()?;
     hand_made_volume(&cluster, "in-memory", "/tmp/db", "main-worker2")?;
     mentions!(

@@ -45,8 +45,14 @@ const CHANGES: &[(&str, Again)] = &[
 ];
 
 /// These print no plan.
-const LOCAL_CHANGES: &[&str] =
-    &["export kubeconfig dev", "use dev", "install links links", "install man-pages man", "export logs logs -n dev"];
+const LOCAL_CHANGES: &[&str] = &[
+    "export kubeconfig dev",
+    "use dev",
+    "install links links",
+    "install man-pages man",
+    "export logs logs -n dev",
+    "change config dev --sudo true",
+];
 
 const OTHERS: &[&str] = &[
     "init",
@@ -65,11 +71,14 @@ const OTHERS: &[&str] = &[
     "get exports",
     "get overlay",
     "get maintenance",
+    "pull maintenance kubernetes:1.34.3",
+    "import absent.tar",
+    "create nodes dev -f c.yaml --dry-run",
     "status dev",
     "status --all",
     "upgrade plan dev",
     "doctor dev --no-probes",
-    "doctor dev --no-probes --fix --dry-run",
+    "doctor dev --no-probes --fix --dry-run --delete-data",
     "doctor pod none -n dev --no-probes",
     "doctor -f c.yaml --no-probes",
     "kubectl -n dev -- get nodes --request-timeout 2s",

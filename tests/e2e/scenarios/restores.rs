@@ -60,8 +60,20 @@ pub fn nothing_is_lost() -> Result<()> {
     crate::lab::eventually("the API is back", || write(&cluster, "in-memory"))?;
     mentions!(String::from_utf8(user.kubewright("status").finish(b"")?.stdout)?, "would not outlast a restart");
     mentions!(user.kubewright("install addon registry").says(0)?, "move etcd's data on dev-cp1");
+    // A stopped cluster's volumes are still known.
+    let spec = json!({ "capacity": { "storage": "1Mi" }, "accessModes": ["ReadWriteOnce"], "hostPath": { "path": "/mnt/db" } });
+    cluster.apply(
+        &json!({ "apiVersion": "v1", "kind": "PersistentVolume", "metadata": { "name": "db" }, "spec": spec }),
+    )?;
+    cluster.on_node("cp1", "mkdir /mnt/db; echo row >/mnt/db/table").ok()?;
     user.kubewright("stop").ok()?;
+    user.write(
+        "port.yaml",
+        format!("{FILE}nodes: [{{role: control-plane, ports: [{{hostPort: 18098, nodePort: 98}}]}}]\n"),
+    )?;
+    mentions!(user.kubewright("apply -f port.yaml --yes").says(3)?, "holds volume db", "--delete-data");
     user.kubewright("start").ok()?;
+    cluster.on_node("cp1", "rm -r /mnt/db").ok()?;
     same!(written(&cluster)?, "first in-memory");
     cluster.on_node("cp1", "pgrep -f 'etcd .*--data-dir=/tmp/kind-cluster-etc[d]'").ok()?;
     cluster.on_node("cp1", "test -e /tmp/kind-cluster-etcd/member/snap/db").ok()?;
@@ -155,6 +167,8 @@ pub fn failures_are_taken_back() -> Result<()> {
     fail_once("kubeadm", "control-plane?all")?;
     mentions!(sealed(user, "restore --from b --yes").says(1)?, "a mishap", "nothing was restored");
     check("later", "put-back")?;
+    mentions!(user.kubewright("restore --undo --yes").says(1)?, "no restore of cluster dev to take back");
+    user.write("state/dev/before-restore.backup", "an earlier restore's")?;
 
     // The backup has a Node that cannot be registered, which shows only once its data is being served.
     let rule = json!({ "operations": ["CREATE", "UPDATE", "DELETE"], "apiGroups": [""], "apiVersions": ["v1"], "resources": ["nodes"] });
@@ -171,6 +185,7 @@ pub fn failures_are_taken_back() -> Result<()> {
     check("later put-back", "newest")?;
     mentions!(sealed(user, "restore --from hooked --yes").says(1)?, "dead.outside.test", "nothing was restored");
     check("later newest put-back", "back-again")?;
+    same!(user.read("state/dev/before-restore.backup")?, "an earlier restore's");
 
     // The same backup twice, the second time from a machine that knows nothing of the first, with etcd's data gone too.
     sealed(user, "restore --from b --yes").ok()?;

@@ -121,6 +121,7 @@ impl Provider for Engine {
             let attached = found.network_settings.iter().filter_map(|settings| settings.networks.as_ref()).flatten();
             Machine {
                 running: matches!(found.state, Some(State::RUNNING | State::RESTARTING | State::PAUSED)),
+                image: found.image.clone().unwrap_or_default(),
                 fingerprint: found
                     .labels
                     .as_ref()

@@ -42,6 +42,9 @@ pub struct Doctor {
     /// Agree to the losses that the plan of --fix lists, but for volumes.
     #[arg(short, long, global = true, requires = "fix")]
     pub yes: bool,
+    /// Agree that --fix loses PersistentVolumes' data on nodes.
+    #[arg(long, global = true, requires = "fix")]
+    pub delete_data: bool,
     /// Only print the plan of --fix.
     #[arg(long, global = true, requires = "fix")]
     pub dry_run: bool,

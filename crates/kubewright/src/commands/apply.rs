@@ -54,6 +54,7 @@ pub async fn run(ui: &Ui, env: Environment, Apply { file, which, how }: Apply) -
         consent.agreed = if how.yes { Vec::new() } else { losses };
     }
     let mut whole = operate::run_with(ui, env.clone(), &name, intents.remove(0), how, &consent).await?;
+    consent.has_begun = !how.dry_run;
     for intent in intents {
         whole.then(operate::run_with(ui, env.clone(), &name, intent, how, &consent).await?);
     }

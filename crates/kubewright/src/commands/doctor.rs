@@ -33,9 +33,8 @@ pub async fn run(ui: &Ui, env: Environment, global: &Global, flags: Doctor) -> R
     }
     let look = || examine(&env, global, &flags, named.clone(), files.clone());
     let (mut report, own) = look().await?;
-    if flags.fix
-        && fix(ui, &env, own, &report, How { dry_run: flags.dry_run, yes: flags.yes, ..How::default() }).await?
-    {
+    let how = How { dry_run: flags.dry_run, yes: flags.yes, delete_data: flags.delete_data, ..How::default() };
+    if flags.fix && fix(ui, &env, own, &report, how).await? {
         report = look().await?.0;
     }
     ui.report(Output { format: flags.format }, &report, || report.to_string())?;

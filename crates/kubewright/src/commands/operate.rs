@@ -68,7 +68,7 @@ impl Outcome {
 
 impl How {
     pub fn consent(self, named: Named) -> Consent {
-        Consent { named, yes: self.yes, delete_data: self.delete_data, agreed: Vec::new() }
+        Consent { named, yes: self.yes, delete_data: self.delete_data, ..Consent::default() }
     }
 }
 

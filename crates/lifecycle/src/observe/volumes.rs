@@ -2,10 +2,14 @@
 
 use std::path::{Path, PathBuf};
 
-use k8s_openapi::api::core::v1::{Node as NodeObject, NodeSelectorRequirement, NodeSelectorTerm, PersistentVolume};
+use k8s_openapi::api::core::v1::{
+    Node as NodeObject, NodeSelectorRequirement, NodeSelectorTerm, PersistentVolume, PersistentVolumeSpec,
+};
+use kube::api::ObjectMeta;
 use kube::{Api, Client, ResourceExt};
 use kw_host::Command;
 use kw_spec::Node;
+use serde::{Deserialize, Serialize};
 
 use crate::api::Answer;
 use crate::plan::losses::Place;
@@ -58,6 +62,7 @@ fn path_of(volume: &PersistentVolume) -> Option<&str> {
 }
 
 /// A cluster's volumes and Nodes.
+#[derive(Serialize, Deserialize)]
 pub struct Volumes {
     all: Vec<PersistentVolume>,
     nodes: Vec<NodeObject>,
@@ -71,6 +76,20 @@ impl Volumes {
             false => Vec::new(),
         };
         Ok(Self { all, nodes })
+    }
+
+    /// Only what says where the data is, since a driver's settings may hold a password.
+    pub fn locations(&self) -> Self {
+        let named =
+            |own: &ObjectMeta| ObjectMeta { name: own.name.clone(), labels: own.labels.clone(), ..Default::default() };
+        let volume = |own: &PersistentVolume| {
+            let PersistentVolumeSpec { claim_ref, host_path, local, nfs, node_affinity, .. } =
+                own.spec.clone().unwrap_or_default();
+            let spec = PersistentVolumeSpec { claim_ref, host_path, local, nfs, node_affinity, ..Default::default() };
+            PersistentVolume { metadata: named(&own.metadata), spec: Some(spec), status: None }
+        };
+        let node = |own: &NodeObject| NodeObject { metadata: named(&own.metadata), ..Default::default() };
+        Self { all: self.all.iter().map(volume).collect(), nodes: self.nodes.iter().map(node).collect() }
     }
 
     /// Each one's title, and where on the node it is. A `hostPath` volume names no node, so the node is asked what it has
@@ -158,7 +177,7 @@ mod tests {
             |(name, spec)| serde_json::from_value(json!({ "metadata": { "name": name }, "spec": spec })).unwrap();
         let object = |disk| json!({ "metadata": { "name": format!("dev-worker{disk}"), "labels": { "disk": disk } } });
         let nodes = ["1", "2"].map(|disk| serde_json::from_value(object(disk)).unwrap());
-        let volumes = Volumes { all: specs.map(volume).into(), nodes: nodes.into() };
+        let volumes = Volumes { all: specs.map(volume).into(), nodes: nodes.into() }.locations();
 
         let (fake, (record, _)) = (Fake::default(), testing::healthy(1, 2));
         fake.reply("locate-volumes", "ext4 /var\noverlay /\ntmpfs /tmp\nnothing\nnfs4 /nas\n");

@@ -72,6 +72,7 @@ pub async fn import_cluster(env: &Environment, origin: Origin, preview: bool) ->
     };
     let take_over = |record: &mut Record| {
         record.unseal(|| Ok(&secrets))?;
+        vouched.check_unlisted_hosts(record, &secrets)?;
         let notices = vouched.confine(record)?;
         // The user may have said that a host has a new key.
         record.host_keys = env.keyring(record.host_keys.clone()).known();
@@ -127,15 +128,17 @@ async fn vouch_by_engine(vouched: &mut Vouched, engine: &Engine, container: &str
         let message = format!("{container} carries the record of a cluster that it is not part of");
         return Err(Error::refused(message, "name another control plane"));
     }
-    vouched.local = Some(Local { endpoint: engine.endpoint().to_owned(), ..local.clone() });
+    let mut node_image = Some(machines[container].image.clone());
     let is_placed = record.spec.control_planes().next().is_some();
     for node in record.spec.nodes.iter().filter(|node| is_placed && record.nodes.contains_key(&node.name)) {
         let wanted = machine(record, node, local.node_image.as_deref().unwrap_or_default());
         if machines.get(&wanted.name).is_some_and(|found| found.fingerprint == wanted.fingerprint()) {
             let mounts = node.mounts.iter().map(|mount| &mount.host_path);
             vouched.directories.extend(mounts.chain(&record.spec.storage.share).cloned());
+            node_image.clone_from(&local.node_image);
         }
     }
+    vouched.local = Some(Local { endpoint: engine.endpoint().to_owned(), node_image, ..local.clone() });
     Ok(())
 }
 

@@ -71,7 +71,8 @@ impl Operation {
             }
             let planned = context.record();
             let records = Records { before: operation.before.as_ref(), planned: &planned };
-            let contents = observe::contents(context, &operation.plan.reach(records)).await?;
+            let stops = matches!(operation.intent, Intent::Stop);
+            let contents = observe::contents(context, &operation.plan.reach(records), stops).await?;
             operation.losses = operation.plan.losses(records, &contents);
             let wants = operation.plan.wants(&context.record())?;
             if !preview && !wants.is_empty() {

@@ -88,7 +88,8 @@ impl Operation {
         let mut context = self.converge(context, None).await?;
         let members = context.reached_control_planes();
         let api_worked = join_all(members.iter().map(|node| context.api_is_ready_on(node))).await.contains(&true);
-        context.restoring = Some(Restoring::new(backup, is_undo, api_worked));
+        let restoring = context.restoring.insert(Restoring::new(backup, is_undo, api_worked));
+        restoring.earlier_undo = std::fs::File::open(folder.undo_backup()).ok().map(Arc::new);
         Ok(context)
     }
 

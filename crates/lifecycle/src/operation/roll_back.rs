@@ -34,6 +34,8 @@ impl ApprovedOperation {
             unverified: true,
             ..before
         };
+        let folder = context.env.home.cluster(name);
+        let displaced = (replaced.is_some() && !restoring.is_undo).then(|| restoring.earlier_undo.clone());
         let outcome = match replaced.filter(|_| progress == Progress::Started) {
             None => put_back(context, before, reporter).await,
             // Clients may have seen the restored revisions, so the earlier data too must get new ones.
@@ -55,6 +57,11 @@ impl ApprovedOperation {
                 Box::pin(again).await.map(drop)
             }
         };
+        // `--undo` is again for the last restore that succeeded.
+        let outcome = outcome.and_then(|()| match displaced {
+            Some(earlier) => Ok(folder.lock("restore")?.reinstate_undo_backup(earlier.as_deref())?),
+            None => Ok(()),
+        });
         let cause = with_causes(&failure);
         match outcome {
             Ok(()) => Error::failed(

@@ -9,6 +9,7 @@ use std::path::PathBuf;
 use kw_spec::{Cluster, HostName, Login};
 
 use super::{Local, Record};
+use crate::pki::Secrets;
 use crate::{Error, Result, Stage};
 
 #[derive(Debug, Default)]
@@ -17,6 +18,7 @@ pub(crate) struct Vouched {
     flags: Login,
     /// By host, in lower case.
     logins: BTreeMap<String, Login>,
+    control_planes: BTreeSet<String>,
     default: Login,
     /// The directories of this machine that nodes may mount.
     pub directories: BTreeSet<PathBuf>,
@@ -38,6 +40,7 @@ impl Vouched {
         let of_exports = spec.storage.exports.iter().map(|export| (&export.host, export.ssh.clone().or(&spec.ssh)));
         let of_nodes = spec.nodes.iter().filter_map(|node| Some((node.host.as_ref()?, node.ssh.clone())));
         self.logins.extend(of_exports.chain(of_nodes).map(|(host, login)| (host.as_str().to_lowercase(), login)));
+        self.control_planes.extend(spec.control_planes().map(|node| node.title().to_lowercase()));
         self.default = spec.ssh.clone().or(&self.default);
         let mounts = spec.nodes.iter().flat_map(|node| &node.mounts).map(|mount| &mount.host_path);
         self.directories.extend(mounts.chain(&spec.storage.share).cloned());
@@ -45,6 +48,30 @@ impl Vouched {
 
     pub fn add_flags(&mut self, login: &Login) {
         self.flags = login.clone();
+    }
+
+    /// A host that only the node names would be sent the default password. That is harmless only while every control
+    /// plane is sent that password too.
+    pub fn check_unlisted_hosts(&self, record: &Record, secrets: &Secrets) -> Result<()> {
+        let password = |host: &str, login: &Login| {
+            let login = self.flags.clone().or(login);
+            let kept = secrets.passwords.get(host).or(secrets.passwords.get("*"));
+            (kept.map(|own| own.expose()), login.password_env, login.ask_password == Some(true))
+        };
+        let default = password("*", &self.default);
+        let differs = |host: &String| self.logins.get(host).is_some_and(|login| password(host, login) != default);
+        if default == (None, None, false) || !self.control_planes.iter().any(differs) {
+            return Ok(());
+        }
+        let nodes = record.spec.nodes.iter().chain(&record.leaving).filter_map(|node| node.host.as_ref());
+        let exports = record.spec.storage.exports.iter().map(|export| &export.host).chain(record.nfs.servers.keys());
+        match nodes.chain(exports).find(|host| !self.logins.contains_key(&host.as_str().to_lowercase())) {
+            Some(host) => Err(Error::refused(
+                format!("only the node's record names the host {host}, which would be sent your default password"),
+                "if it is the cluster's, list it in a cluster file, and run `kubewright import cluster -f FILE`",
+            )),
+            None => Ok(()),
+        }
     }
 
     /// Returns what to tell the user.
@@ -71,7 +98,10 @@ impl Vouched {
 
         match (&mut record.local, &self.local) {
             (None, None) => {}
-            (Some(theirs), Some(ours)) => (theirs.endpoint, theirs.owner) = (ours.endpoint.clone(), ours.owner.clone()),
+            (Some(theirs), Some(ours)) => {
+                (theirs.endpoint, theirs.owner) = (ours.endpoint.clone(), ours.owner.clone());
+                theirs.node_image.clone_from(&ours.node_image);
+            }
             _ => {
                 let (what, how) = if is_local { ("local", "--container NAME") } else { ("on hosts", "HOST") };
                 return Err(Error::refused(
@@ -162,11 +192,26 @@ mod tests {
     }
 
     #[test]
-    fn a_node_chooses_no_directory_to_mount_and_no_other_owner() {
+    fn a_node_sends_no_password_that_it_lacks_to_a_host_of_its_choice() {
+        let (mut own, carried) = (testing::on_hosts(4), testing::on_hosts(5));
+        let secrets = testing::context(testing::record(1, 0), &Default::default()).secrets().unwrap();
+        own.spec.ssh.password_env = Some("SHARED".to_owned());
+        own.spec.nodes.iter_mut().for_each(|node| node.ssh = own.spec.ssh.clone());
+        Vouched::by_record(&own).check_unlisted_hosts(&carried, &secrets).unwrap();
+
+        own.spec.nodes[0].ssh.password_env = Some("ITS_OWN".to_owned());
+        Vouched::by_record(&own).check_unlisted_hosts(&own, &secrets).unwrap();
+        let refusal = Vouched::by_record(&own).check_unlisted_hosts(&carried, &secrets).unwrap_err();
+        assert!(refusal.to_string().contains(&carried.spec.nodes[4].title()), "{refusal}");
+    }
+
+    #[test]
+    fn a_node_chooses_no_directory_to_mount_and_no_other_owner_or_image() {
         let (own, _) = testing::healthy(1, 0);
         let mut carried = own.clone();
         carried.spec.nodes[0].mounts =
             serde_json::from_value(json!([{ "hostPath": "/root", "nodePath": "/a" }])).unwrap();
+        carried.local.as_mut().unwrap().node_image = Some("another".to_owned());
         carried.local.as_mut().unwrap().owner.keeper = "another".to_owned();
         assert_eq!(Vouched::by_record(&own).confine(&mut carried).unwrap().len(), 1);
         assert_eq!(carried, own);
