@@ -73,7 +73,8 @@ pub fn guide() -> Result<()> {
         "kind.yaml",
         merged.replace("{ingress-node:", "{apps-node: \"true\", ingress-node:").replace("18080", "18081"),
     )?;
-    let said = user.kind("apply --config kind.yaml").says(0)?;
+    user.kind("apply --config kind.yaml").says(3)?;
+    let said = user.kind("apply --config kind.yaml --yes").says(0)?;
     mentions!(
         said,
         "the container of kind-worker is made again, without /root/notes\n",
