@@ -45,14 +45,8 @@ const CHANGES: &[(&str, Again)] = &[
 ];
 
 /// These print no plan.
-const LOCAL_CHANGES: &[&str] = &[
-    "export kubeconfig dev",
-    "use dev",
-    "install links links",
-    "install man-pages man",
-    "export logs logs -n dev",
-    "change config dev --sudo true",
-];
+const LOCAL_CHANGES: &[&str] =
+    &["export kubeconfig dev", "use dev", "install links links", "install man-pages man", "export logs logs -n dev"];
 
 const OTHERS: &[&str] = &[
     "init",
@@ -231,6 +225,7 @@ pub fn on_hosts() -> Result<()> {
         crate::lab::eventually("the hosts are back", || subject.command("status dev").ok())?;
     }
     if is_chosen("twice") {
+        ["change config dev --sudo true"; 2].iter().try_for_each(|line| subject.command(line).ok().map(drop))?;
         subject.all_twice()?;
     }
     ["delete cluster dev --yes"; 2].iter().try_for_each(|line| subject.command(line).ok().map(drop))?;
