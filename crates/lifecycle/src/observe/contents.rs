@@ -40,9 +40,9 @@ async fn api_before_restore(context: &Context) -> Option<Client> {
 }
 
 /// While the API is down, the volumes are those that it had when `stop` last asked.
-async fn volumes(context: &Context, stops: bool) -> Result<Option<Volumes>> {
+async fn volumes(context: &Context, before_restore: Option<Client>, stops: bool) -> Result<Option<Volumes>> {
     let list = async |client: Client| context.env.wait("the list of volumes", 60).on(Volumes::list(&client)).await?;
-    let listed = match (context.api(), api_before_restore(context).await) {
+    let listed = match (context.api(), before_restore) {
         (Ok(client), _) => Some(list(client).await?),
         // Objects that cannot be read may be the very reason for the restore.
         (_, Some(client)) => list(client).await.ok(),
@@ -67,8 +67,9 @@ pub async fn contents(context: &Context, reach: &Reach<'_>, stops: bool) -> Resu
             contents.files.insert(name.to_owned(), files);
         }
     }
+    let before_restore = api_before_restore(context).await;
     if !reach.nodes.is_empty()
-        && let Some(volumes) = volumes(context, stops).await?
+        && let Some(volumes) = volumes(context, before_restore.clone(), stops).await?
     {
         let held = try_join_all(reach.nodes.values().map(async |(node, _)| {
             let layer = contents.files.get(&container_name(&record.spec.name, &node.name));
@@ -79,7 +80,7 @@ pub async fn contents(context: &Context, reach: &Reach<'_>, stops: bool) -> Resu
     }
     if let Some(restoring) = &context.restoring {
         contents.backup_time = restoring.backup.time();
-        if let Some(client) = api_before_restore(context).await {
+        if let Some(client) = before_restore {
             let asked = context.env.wait("the API", 10).on(admins_are_revoked(&client)).await;
             contents.admins_are_revoked = matches!(asked, Ok(Ok(true)));
         }

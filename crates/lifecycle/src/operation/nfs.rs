@@ -1,12 +1,10 @@
 //! Preparing to add and end exports, and to add a class. Each is a change of the cluster's file.
 
 use k8s_openapi::api::core::v1::PersistentVolume;
-use kube::Api;
 use kw_spec::{ClusterName, Export, NfsClass};
 
 use super::Operation;
 use super::make::finished;
-use crate::api::Answer;
 use crate::exports::Listed;
 use crate::{Context, Environment, Error, Record, Result, observe, plan, resolve};
 
@@ -80,6 +78,6 @@ async fn volumes_in(context: &Context, export: &Listed) -> Result<Vec<String>> {
             [export.server.to_string(), export.host.to_string()].contains(server) && export.path.holds(path)
         })
     };
-    let all = Api::<PersistentVolume>::all(context.api()?).list(&Default::default()).await.doing("list volumes")?;
+    let all = observe::all_volumes(&context.api()?).await?;
     Ok(all.iter().filter(is_in).map(observe::volume_title).collect())
 }
