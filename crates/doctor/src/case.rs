@@ -7,7 +7,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use ipnet::Ipv4Net;
-use kw_lifecycle::{Insight, NodeInsight, NomadHealth, Presence, Running};
+use kw_lifecycle::{Diagnostics, NodeDiagnostics, NomadHealth, Presence, Running};
 use kw_spec::Version;
 use serde_json::Value;
 use time::{Duration, OffsetDateTime};
@@ -35,7 +35,7 @@ pub struct Case {
     pub(crate) skipped: Vec<Skipped>,
 
     pub(crate) machine: Machine,
-    pub(crate) own: Option<Insight>,
+    pub(crate) own: Option<Diagnostics>,
     /// By node.
     pub(crate) vitals: BTreeMap<String, Vitals>,
     /// In a local cluster, what holds each volume's directory: by node, and then by path.
@@ -174,11 +174,11 @@ impl Case {
         matches!(self.commands, Commands::Files)
     }
 
-    pub(crate) fn own_nodes(&self) -> impl Iterator<Item = &NodeInsight> {
+    pub(crate) fn own_nodes(&self) -> impl Iterator<Item = &NodeDiagnostics> {
         self.own.iter().flat_map(|own| &own.nodes)
     }
 
-    pub(crate) fn running(&self) -> impl Iterator<Item = (&NodeInsight, &Running)> {
+    pub(crate) fn running(&self) -> impl Iterator<Item = (&NodeDiagnostics, &Running)> {
         self.own_nodes().filter_map(|node| match &node.presence {
             Presence::Running(running) => Some((node, running)),
             _ => None,

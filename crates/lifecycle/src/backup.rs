@@ -10,18 +10,18 @@ use kw_state::backup::Keys;
 use serde::{Deserialize, Serialize};
 use time::OffsetDateTime;
 
-use crate::observe::customs::Customs;
+use crate::observe::customs::ControlPlaneOverrides;
 use crate::pki::Secrets;
-use crate::{Environment, Error, Record, Result};
+use crate::{ClusterState, Environment, Error, Result};
 
 #[derive(Debug, Serialize, Deserialize)]
 pub(crate) struct Contents {
     #[serde(with = "time::serde::rfc3339")]
     pub taken: OffsetDateTime,
-    pub record: Record,
+    pub record: ClusterState,
     /// Without hosts' passwords.
     pub secrets: Secrets,
-    pub customs: Customs,
+    pub customs: ControlPlaneOverrides,
 }
 
 /// One that has been opened, and found whole.

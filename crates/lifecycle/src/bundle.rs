@@ -3,17 +3,17 @@
 use std::net::Ipv4Addr;
 use std::path::Path;
 
-use kw_packages::{Architecture, Registries, Want};
+use kw_packages::{Architecture, Artifact, Registries};
 use kw_spec::{Cluster, Runtime, Version};
 
 use crate::observe::Observed;
 use crate::pki::Secrets;
 use crate::plan::{self, Scope};
 use crate::record::{Goal, Placement};
-use crate::{Environment, Record, Result, resolve};
+use crate::{ClusterState, Environment, Result, resolve};
 
 pub struct BundleList {
-    pub wants: Vec<Want>,
+    pub wants: Vec<Artifact>,
     /// Without the site's own, which is the one that the bundle is to fill.
     pub registries: Registries,
     pub notices: Vec<String>,
@@ -29,7 +29,7 @@ pub fn bundle_list(
     let mut secrets = Secrets::generate(false)?;
     secrets.take_passwords(&mut spec);
     let local = spec.is_local().then(|| crate::operation::nowhere(env, &spec.name));
-    let mut record = Record::new(spec, architecture, local);
+    let mut record = ClusterState::new(spec, architecture, local);
     let mut observed = Observed::nothing();
     for (node, range) in record.spec.nodes.iter().zip(record.spec.pod_capacity().ranges()) {
         record.nodes.insert(node.name.clone(), Placement::new(Ipv4Addr::UNSPECIFIED, range));

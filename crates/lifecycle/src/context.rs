@@ -7,7 +7,7 @@ use std::sync::{Arc, Mutex, MutexGuard};
 use kw_host::docker::Engine;
 use kw_host::ssh::{Keyring, SshHost, Target};
 use kw_host::{Host, Provider};
-use kw_packages::{Payload, Supply};
+use kw_packages::{PackageSet, Supply};
 use kw_spec::{ClusterName, HostName, Node, NodeName, Secret, Version};
 use kw_state::Writer;
 use kw_state::backup::Seal;
@@ -18,7 +18,7 @@ use crate::lease::Lease;
 use crate::observe::Facts;
 use crate::pki::Secrets;
 use crate::render::machines;
-use crate::{Environment, Error, Record, Result};
+use crate::{ClusterState, Environment, Error, Result};
 
 pub struct Context {
     pub(crate) env: Environment,
@@ -33,7 +33,7 @@ pub struct Context {
     /// For a backup that this command writes.
     pub(crate) seal: Seal,
     pub(crate) restoring: Option<Restoring>,
-    record: Mutex<Arc<Record>>,
+    record: Mutex<Arc<ClusterState>>,
     /// Held from seeing that a pod can be spared until it has been evicted.
     pub(crate) evicting: tokio::sync::Mutex<()>,
     learnt: Mutex<Learnt>,
@@ -46,7 +46,7 @@ struct Learnt {
     facts: HashMap<NodeName, Arc<Facts>>,
     /// The nodes that have ever given their facts.
     reached: HashSet<NodeName>,
-    fetched: HashMap<Version, Payload>,
+    fetched: HashMap<Version, PackageSet>,
     clients: HashMap<NodeName, kube::Client>,
     /// A control plane whose API has answered.
     serving: Option<NodeName>,
@@ -90,16 +90,16 @@ impl Context {
         })
     }
 
-    pub(crate) fn on_engine(env: Environment, record: Record, engine: Engine) -> Self {
+    pub(crate) fn on_engine(env: Environment, record: ClusterState, engine: Engine) -> Self {
         Self { engine: Some(engine.clone()), ..Self::new(env, record, Arc::new(engine)) }
     }
 
-    pub(crate) fn new(env: Environment, record: Record, provider: Arc<dyn Provider>) -> Self {
+    pub(crate) fn new(env: Environment, record: ClusterState, provider: Arc<dyn Provider>) -> Self {
         Self { provider: Some(provider), ..Self::detached(env, record) }
     }
 
     /// With no engine: for a cluster on hosts, or for work on this machine's files alone.
-    pub(crate) fn detached(env: Environment, mut record: Record) -> Self {
+    pub(crate) fn detached(env: Environment, mut record: ClusterState) -> Self {
         // A cluster whose key is lost can still be deleted. Whatever needs its settings needs the secrets first.
         let folder = env.home.cluster(&record.spec.name);
         let _ = record.unseal(|| Ok(folder.secrets::<Secrets>()?));
@@ -130,18 +130,18 @@ impl Context {
         self.provider.as_deref().expect("no step of a detached plan needs a provider")
     }
 
-    pub fn record(&self) -> Arc<Record> {
+    pub fn record(&self) -> Arc<ClusterState> {
         held(&self.record).clone()
     }
 
     /// Changes the record, on disk too.
-    pub(crate) fn amend(&self, change: impl FnOnce(&mut Record)) -> Result<()> {
+    pub(crate) fn amend(&self, change: impl FnOnce(&mut ClusterState)) -> Result<()> {
         let mut record = held(&self.record);
         change(Arc::make_mut(&mut record));
         Arc::make_mut(&mut record).host_keys = self.keyring.known();
         self.lease.note_change();
         let Some(writer) = &self.writer else { return Ok(()) };
-        writer.save_record(&Record::clone(&record).sealed(|| self.secrets_of(&record.spec.name))?)?;
+        writer.save_record(&ClusterState::clone(&record).sealed(|| self.secrets_of(&record.spec.name))?)?;
         Ok(record.lima_view().map_or(Ok(()), |view| writer.save_lima_view(&view))?)
     }
 
@@ -248,11 +248,11 @@ impl Context {
     }
 
     /// A payload that this command has seen to be whole in the store.
-    pub(crate) fn fetched(&self, version: Version) -> Option<Payload> {
+    pub(crate) fn fetched(&self, version: Version) -> Option<PackageSet> {
         held(&self.learnt).fetched.get(&version).cloned()
     }
 
-    pub(crate) fn note_fetched(&self, payload: Payload) {
+    pub(crate) fn note_fetched(&self, payload: PackageSet) {
         held(&self.learnt).fetched.insert(payload.kubernetes, payload);
     }
 

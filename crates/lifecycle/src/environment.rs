@@ -5,17 +5,17 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use kw_host::ssh::{Ask, Confirm, Keyring};
-use kw_packages::Store;
+use kw_packages::Cache;
 use kw_spec::ClusterName;
 use kw_state::Home;
 
-use crate::{Error, Record, Result};
+use crate::{ClusterState, Error, Result};
 
 /// What a command knows before it has chosen a cluster.
 #[derive(Clone)]
 pub struct Environment {
     pub home: Home,
-    pub store: Store,
+    pub store: Cache,
     /// The files that kubectl would read, in its order.
     pub kubeconfigs: Vec<PathBuf>,
     pub timeout_factor: f64,
@@ -48,7 +48,7 @@ impl Environment {
         kw_packages::Digest::of(place).short()
     }
 
-    pub fn record(&self, name: &ClusterName) -> Result<Record> {
+    pub fn record(&self, name: &ClusterName) -> Result<ClusterState> {
         self.home.cluster(name).record()?.ok_or_else(|| Error::NoCluster(name.clone()))
     }
 }

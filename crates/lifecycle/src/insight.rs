@@ -16,11 +16,11 @@ use crate::observe::manifests::Manifests;
 use crate::observe::{self, Observed};
 use crate::plan::{self, Action, Scope, Step};
 use crate::record::masks;
-use crate::{Certificates, Context, Gap, Record, Result, status, steps};
+use crate::{Certificates, ClusterState, Context, Gap, Result, status, steps};
 
-pub struct Insight {
-    pub record: Arc<Record>,
-    pub nodes: Vec<NodeInsight>,
+pub struct Diagnostics {
+    pub record: Arc<ClusterState>,
+    pub nodes: Vec<NodeDiagnostics>,
     /// A client, or why there is none.
     pub api: std::result::Result<kube::Client, String>,
     pub api_port: u16,
@@ -39,7 +39,7 @@ pub struct Insight {
     pub subnet: Option<Ipv4Net>,
 }
 
-pub struct NodeInsight {
+pub struct NodeDiagnostics {
     pub node: Node,
     pub address: Ipv4Addr,
     pub is_etcd_member: bool,
@@ -67,7 +67,7 @@ pub struct Running {
 }
 
 impl Context {
-    pub async fn insight(&self) -> Result<Insight> {
+    pub async fn insight(&self) -> Result<Diagnostics> {
         let (record, observed) = (self.record(), observe::everything(self, None).await?);
         let nodes = join_all(record.spec.nodes.iter().map(|node| self.node_insight(&record, &observed, node)));
         let running = record.spec.nodes.iter().filter(|node| observed.facts(node).is_some());
@@ -83,7 +83,7 @@ impl Context {
             true => self.env.wait("the API", 60).on(observe::workloads::admins_are_revoked(&self.api()?)).await??,
             false => false,
         };
-        Ok(Insight {
+        Ok(Diagnostics {
             admins_are_revoked,
             gaps: observed.api.as_ref().map(|view| view.gaps.clone()).unwrap_or_default(),
             nodes,
@@ -104,7 +104,7 @@ impl Context {
         })
     }
 
-    async fn node_insight(&self, record: &Record, observed: &Observed, node: &Node) -> NodeInsight {
+    async fn node_insight(&self, record: &ClusterState, observed: &Observed, node: &Node) -> NodeDiagnostics {
         let presence = match observed.nodes.get(&node.name) {
             None => Presence::Stopped,
             Some(Err(reason)) => Presence::Unreachable(reason.clone()),
@@ -125,7 +125,7 @@ impl Context {
         let own = ports.filter_map(|port| Some(SocketAddr::new(port.address, port.host_port?.get())));
         let api = placement.api_port.map(|port| SocketAddr::new(record.spec.network.api_address(), port));
         let is_here = record.local.as_ref().is_some_and(|local| local.endpoint.starts_with("unix://"));
-        NodeInsight {
+        NodeDiagnostics {
             node: node.clone(),
             address: placement.address,
             is_etcd_member: record.is_etcd_member(node),

@@ -16,7 +16,7 @@ use tokio::sync::Mutex;
 
 use crate::error::with_causes;
 use crate::pki::random_word;
-use crate::{Context, Error, Record, Result, Stage};
+use crate::{ClusterState, Context, Error, Result, Stage};
 
 pub const CARRIED_RECORD: &str = "/etc/kubewright/cluster.json";
 const LASTS_SECONDS: u64 = 30;
@@ -174,16 +174,16 @@ impl Context {
     /// The number is raised here first, so that a command that dies halfway is not taken for another machine's.
     async fn publish(&self, held: &mut Held) -> Result<()> {
         let carried = self.record().portable().sealed(|| self.secrets())?;
-        let digest = Digest::of_value(&Record { revision: Revision::default(), ..carried.clone() }).short();
+        let digest = Digest::of_value(&ClusterState { revision: Revision::default(), ..carried.clone() }).short();
         if self.record().revision.digest != digest {
-            self.amend(|Record { revision, .. }| {
+            self.amend(|ClusterState { revision, .. }| {
                 (revision.number, revision.digest) = (revision.number + 1, digest);
                 if revision.writer.is_empty() {
                     revision.writer = random_word();
                 }
             })?;
         }
-        let record = Record { revision: self.record().revision.clone(), ..carried };
+        let record = ClusterState { revision: self.record().revision.clone(), ..carried };
         let lags = |stamp: &Stamp| stamp.number < record.revision.number;
         self.ask_holders(held, "publish", lags, &kw_state::encode_record(&record)).await
     }

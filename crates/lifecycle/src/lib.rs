@@ -46,17 +46,17 @@ pub use context::Context;
 pub use environment::Environment;
 pub use error::{Error, with_causes};
 pub use exports::{Listed, all_exports, create_standalone, delete_standalone};
-pub use insight::{Insight, NodeInsight, Presence, Running};
+pub use insight::{Diagnostics, NodeDiagnostics, Presence, Running};
 pub use nomad::{NomadHealth, NomadPlan, NomadPlugin, nomad_health};
 pub use observe::workloads::Gap;
 pub use operation::{
     ApprovedOperation, ConfigChange, Intent, NewNodes, Operation, Origin, change_config, change_labels, import_cluster,
     with_left_out,
 };
-pub use outlook::Outlook;
+pub use outlook::UpgradePlan;
 pub use plan::losses::{Loss, LossKind};
 pub use plan::{ImageSource, Plan, Step, Update};
-pub use record::{Record, Stage};
+pub use record::{ClusterState, Stage};
 pub use resolve::read_authority;
 pub use status::{Health, NodeStatus, Status};
 pub use validation::validate;

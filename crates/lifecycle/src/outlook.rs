@@ -12,7 +12,7 @@ use crate::{Context, Result, observe, release, resolve};
 
 #[derive(Debug, Clone, Serialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Outlook {
+pub struct UpgradePlan {
     pub name: ClusterName,
     pub kubernetes_version: Version,
     pub nodes: Vec<NodeVersions>,
@@ -63,7 +63,7 @@ impl fmt::Display for RemovedApi {
 
 impl Context {
     /// With no `target`, for every newer version that we know of.
-    pub async fn outlook(&self, target: Option<Version>) -> Result<Outlook> {
+    pub async fn outlook(&self, target: Option<Version>) -> Result<UpgradePlan> {
         let record = self.record();
         record.check_finished()?;
         let (current, known) = (record.spec.kubernetes_version, resolve::waypoints(record.source()));
@@ -105,7 +105,7 @@ impl Context {
             .err()
             .map(|reason| format!("the API does not answer, so the APIs in use are unknown: {reason}"));
         let farthest = targets.iter().rfind(|offer| offer.obstacle.is_none()).map_or(current, |offer| offer.version);
-        Ok(Outlook {
+        Ok(UpgradePlan {
             name: record.spec.name.clone(),
             kubernetes_version: current,
             nodes: record.spec.nodes.iter().map(versions).collect(),

@@ -8,20 +8,20 @@ use base64::Engine as _;
 use base64::engine::general_purpose::STANDARD;
 use kube::client::Body;
 use kw_host::fake::Fake;
-use kw_packages::{Digest, Payload, Store};
+use kw_packages::{Cache, Digest, PackageSet};
 use kw_spec::{Runtime, Version};
 use kw_state::Home;
 use serde_json::{Value, json};
 
 use crate::record::Goal;
 use crate::render::kubeadm::CONFIG;
-use crate::{Context, Event, Record, Reporter, Step, apply, plan, resolve, testing};
+use crate::{ClusterState, Context, Event, Reporter, Step, apply, plan, resolve, testing};
 
 const FROM: Version = Version::new(1, 33, 4);
 const TO: Version = Version::new(1, 34, 3);
 
-fn payload(version: Version) -> Payload {
-    Payload { id: version.to_string(), kubernetes: version, ..testing::payload() }
+fn payload(version: Version) -> PackageSet {
+    PackageSet { id: version.to_string(), kubernetes: version, ..testing::payload() }
 }
 
 type Files<'a> = BTreeMap<&'a str, &'a [u8]>;
@@ -32,7 +32,7 @@ fn version_in(files: &Files, path: &str) -> Version {
 
 struct World {
     fake: Fake,
-    record: Record,
+    record: ClusterState,
     nodes: Arc<Mutex<BTreeMap<String, Value>>>,
     folder: tempfile::TempDir,
 }
@@ -141,7 +141,7 @@ impl World {
     /// One command, of which only the record outlasts it. Returns the steps that it began.
     async fn upgrade(&mut self) -> Vec<(usize, &'static str)> {
         let mut context = testing::context(self.record.clone(), &self.fake);
-        context.env.store = Store::new(self.folder.path().into());
+        context.env.store = Cache::new(self.folder.path().into());
         context.env.home = Home::new(self.folder.path().into(), self.folder.path().join("key"));
         context.env.kubeconfigs = vec![self.folder.path().join("kubeconfig")];
         let control_plane = &self.record.spec.nodes[0];
@@ -159,7 +159,7 @@ impl World {
             }
         });
         let _ = run(&context, &self.folder.path().join("backup"), &reporter).await;
-        self.record = Record::clone(&context.record());
+        self.record = ClusterState::clone(&context.record());
         begun.lock().unwrap().clone()
     }
 

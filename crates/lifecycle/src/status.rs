@@ -11,7 +11,7 @@ use serde::Serialize;
 use crate::observe::workloads::{self, ADMINS, Gap};
 use crate::observe::{self, Facts, Observed, node_readiness};
 use crate::render::{addons, etcd, machines};
-use crate::{Certificate, Certificates, Context, Record, Result, Stage, release};
+use crate::{Certificate, Certificates, ClusterState, Context, Result, Stage, release};
 
 #[derive(Debug, Clone, Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -113,12 +113,12 @@ impl Context {
         })
     }
 
-    async fn files_of_running(&self, record: &Record, observed: &Observed) -> Result<Certificates> {
+    async fn files_of_running(&self, record: &ClusterState, observed: &Observed) -> Result<Certificates> {
         let mut running = record.spec.nodes.iter().filter(|node| observed.facts(node).is_some()).peekable();
         if running.peek().is_none() { Ok(Certificates::default()) } else { self.certificates_of(running).await }
     }
 
-    async fn addon_faults(&self, record: &Record, nodes: usize) -> Result<Vec<String>> {
+    async fn addon_faults(&self, record: &ClusterState, nodes: usize) -> Result<Vec<String>> {
         let (client, name) = (self.api()?, &record.spec.name);
         let ours = addons::workloads(record, record.payload()?);
         let (short, gaps, revoked) = futures::try_join!(
@@ -146,7 +146,7 @@ impl Context {
 }
 
 /// Of those that a node cannot work without, the most basic first.
-pub(crate) fn stopped_units(record: &Record, node: &Node, facts: &Facts) -> Vec<&'static str> {
+pub(crate) fn stopped_units(record: &ClusterState, node: &Node, facts: &Facts) -> Vec<&'static str> {
     let runtime = record.payload_of(node).map_or("containerd", |payload| payload.runtime_unit());
     [runtime, "kubewright-api-proxy", "kubelet"]
         .into_iter()
@@ -154,7 +154,7 @@ pub(crate) fn stopped_units(record: &Record, node: &Node, facts: &Facts) -> Vec<
         .collect()
 }
 
-fn node_status(record: &Record, observed: &Observed, node: &Node) -> (NodeStatus, Option<String>) {
+fn node_status(record: &ClusterState, observed: &Observed, node: &Node) -> (NodeStatus, Option<String>) {
     let exists = observed.inventory.machines.contains_key(&machines::container_name(&record.spec.name, &node.name));
     let (state, fault) = match (observed.nodes.get(&node.name), &observed.api) {
         (None, _) if exists => ("stopped", Some("it is stopped".to_owned())),

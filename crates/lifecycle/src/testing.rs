@@ -6,7 +6,7 @@ use crate::pki::Secrets;
 use k8s_openapi::api::core::v1::Node as NodeObject;
 use kw_host::fake::Fake;
 use kw_host::{Command, File, Host, Machine, Owner, Process, Survey};
-use kw_packages::{Architecture, Payload, Store};
+use kw_packages::{Architecture, Cache, PackageSet};
 use kw_spec::{Cluster, Node, Role, Version};
 use kw_state::Home;
 use proptest::test_runner::{Config, RngSeed};
@@ -20,7 +20,7 @@ use crate::render::kubeadm::ApiPhase;
 use crate::render::node::NodeView;
 use crate::render::{addons, machines, registration};
 use crate::resolve::{self, Taken};
-use crate::{Consent, Context, Environment, Plan, Record, Stage};
+use crate::{ClusterState, Consent, Context, Environment, Plan, Stage};
 
 const VERSION: Version = Version::new(1, 34, 3);
 
@@ -38,24 +38,24 @@ pub fn nothing_taken() -> Taken<'static> {
 }
 
 /// A cluster that is yet to be made.
-pub fn record(control_planes: usize, workers: usize) -> Record {
+pub fn record(control_planes: usize, workers: usize) -> ClusterState {
     let owner = Owner { cluster: "dev".to_owned(), keeper: "test".to_owned() };
     resolve::new_record(spec(control_planes, workers), owner, "fake://", &nothing_taken()).unwrap()
 }
 
-pub fn payload() -> Payload {
-    Payload {
+pub fn payload() -> PackageSet {
+    PackageSet {
         id: "test".to_owned(),
         containerd: "1.7.24".to_owned(),
-        ..Payload::stand_in(VERSION, Architecture::Amd64)
+        ..PackageSet::stand_in(VERSION, Architecture::Amd64)
     }
 }
 
 /// A context on the fake, with nothing on disk.
-pub fn context(record: Record, fake: &Fake) -> Context {
+pub fn context(record: ClusterState, fake: &Fake) -> Context {
     let env = Environment {
         home: Home::new("/nonexistent".into(), "/nonexistent/key".into()),
-        store: Store::new("/nonexistent".into()),
+        store: Cache::new("/nonexistent".into()),
         kubeconfigs: Vec::new(),
         timeout_factor: 1.0,
         serial: None,
@@ -71,7 +71,7 @@ pub fn approved(plan: Plan) -> ApprovedPlan {
     ApprovedPlan::new(plan, &[], &Consent::default(), &|| None).unwrap()
 }
 
-pub fn put_etcd_in(record: &mut Record, directory: &str) {
+pub fn put_etcd_in(record: &mut ClusterState, directory: &str) {
     let patch = json!({ "target": "ClusterConfiguration", "merge": { "etcd": { "local": { "dataDir": directory } } } });
     record.spec.patches = vec![serde_json::from_value(patch).unwrap()];
 }
@@ -114,7 +114,7 @@ pub fn generated_manifests() -> String {
 }
 
 /// A cluster that has been made, and what is seen of it while all is well.
-pub fn healthy(control_planes: usize, workers: usize) -> (Record, Observed) {
+pub fn healthy(control_planes: usize, workers: usize) -> (ClusterState, Observed) {
     let mut record = record(control_planes, workers);
     record.stage = Stage::Created;
     record.payload = Some(payload());
@@ -126,8 +126,8 @@ pub fn healthy(control_planes: usize, workers: usize) -> (Record, Observed) {
 }
 
 /// One of three control planes and many workers on hosts, whose checks have passed.
-pub fn on_hosts(count: usize) -> Record {
-    let mut record = Record { local: None, payload: Some(payload()), ..record(3, 1) };
+pub fn on_hosts(count: usize) -> ClusterState {
+    let mut record = ClusterState { local: None, payload: Some(payload()), ..record(3, 1) };
     (record.spec.network.pod_subnet, record.nodes) = ("10.128.0.0/9".parse().unwrap(), Default::default());
     let (pattern, ranges) = (record.spec.nodes[3].clone(), record.spec.network.pod_subnet.subnets(24).unwrap());
     record
@@ -142,7 +142,7 @@ pub fn on_hosts(count: usize) -> Record {
     record
 }
 
-pub fn all_is_well(record: &Record) -> Observed {
+pub fn all_is_well(record: &ClusterState) -> Observed {
     let (name, payload) = (&record.spec.name, &payload());
     let mut observed = Observed { has_node_image: true, ..Observed::nothing() };
     observed.inventory.networks.insert(machines::network_name(name));

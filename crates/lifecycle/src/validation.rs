@@ -8,7 +8,7 @@ use kw_spec::Cluster;
 
 use crate::pki::Secrets;
 use crate::record::{Local, Placement, masks};
-use crate::{Error, Record, Result, render, resolve};
+use crate::{ClusterState, Error, Result, render, resolve};
 
 /// Returns what to tell the user. The file of a cluster that `exists` may leave out the passwords that are kept.
 pub fn validate(spec: &Cluster, exists: bool) -> Result<Vec<String>> {
@@ -31,11 +31,11 @@ pub fn validate(spec: &Cluster, exists: bool) -> Result<Vec<String>> {
 }
 
 /// With addresses from the range for benchmarks, which has room for any cluster.
-fn stand_in(spec: &Cluster) -> Record {
+fn stand_in(spec: &Cluster) -> ClusterState {
     let subnet: ipnet::Ipv4Net = "198.18.0.0/15".parse().expect("it is a subnet");
     let owner = Owner { cluster: spec.name.to_string(), keeper: String::new() };
     let local = spec.is_local().then(|| Local::new("", owner, subnet));
-    let mut record = Record::new(spec.clone(), Architecture::Amd64, local);
+    let mut record = ClusterState::new(spec.clone(), Architecture::Amd64, local);
     let places = subnet.hosts().zip(spec.pod_capacity().ranges());
     let placed = |(address, range): (Ipv4Addr, _)| Placement::new(address, range);
     record.nodes = spec.nodes.iter().map(|node| node.name.clone()).zip(places.map(placed)).collect();

@@ -12,7 +12,7 @@ use crate::assemble::{self, elf};
 use crate::content::Content;
 use crate::store::blocking;
 use crate::upstream::files::Release;
-use crate::{Architecture, Digest, Error, Payload, Result, Store, Supply, Upstream, debian};
+use crate::{Architecture, Cache, Digest, Error, PackageSet, Result, Supply, Upstream, debian};
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Crio {
@@ -25,10 +25,10 @@ pub struct Crio {
 
 impl Crio {
     pub fn folder(&self) -> String {
-        Payload::folder_of(&self.id)
+        PackageSet::folder_of(&self.id)
     }
 
-    pub(crate) fn enter(&self, store: &Store) -> Result<()> {
+    pub(crate) fn enter(&self, store: &Cache) -> Result<()> {
         store.remember(key(self.version, self.architecture), self)
     }
 }
@@ -37,7 +37,7 @@ fn key(version: Version, architecture: Architecture) -> Digest {
     Digest::of_value(&("cri-o", version.line(), architecture))
 }
 
-impl Store {
+impl Cache {
     /// The CRI-O that goes with this Kubernetes.
     pub fn crio(&self, kubernetes: Version, architecture: Architecture) -> Result<Crio> {
         let found = self.recall(key(kubernetes, architecture)).filter(|crio: &Crio| self.blob(crio.programs).exists());
@@ -120,7 +120,7 @@ impl Supply {
             let digests: Vec<Digest> = digests.collect::<Result<_>>()?;
             let id = format!("crio-v{version}-{}", Digest::of_value(&(assemble::RECIPE, tools, digests)).short());
 
-            let mut tree = Tree::new(&debian, architecture, Layout::Private(Payload::folder_of(&id)));
+            let mut tree = Tree::new(&debian, architecture, Layout::Private(PackageSet::folder_of(&id)));
             programs.into_iter().try_for_each(|(name, content)| tree.program(&format!("bin/{name}"), content))?;
             tree.file("whole", Content::default());
             let programs = store.write(workspace.scratch()?.path(), |out| tree.write(out))?;

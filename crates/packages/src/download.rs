@@ -7,7 +7,7 @@ use reqwest::{Response, StatusCode};
 use tokio::io::AsyncWriteExt;
 
 use crate::store::blocking;
-use crate::{Digest, Error, Result, Store, web};
+use crate::{Cache, Digest, Error, Result, web};
 
 /// Where a file's size is not known beforehand.
 const MAX_BYTES: u64 = 2 << 30;
@@ -20,7 +20,7 @@ pub struct Download {
 
 impl Download {
     /// `progress` hears how many bytes are there so far.
-    pub async fn fetch(&self, store: &Store, progress: &dyn Fn(u64)) -> Result<PathBuf> {
+    pub async fn fetch(&self, store: &Cache, progress: &dyn Fn(u64)) -> Result<PathBuf> {
         let workspace = store.workspace(self.sha256).await?;
         if let Some(path) = store.find(self.sha256).await? {
             return Ok(path);
@@ -130,7 +130,7 @@ mod tests {
 
     async fn fetch(download: &Download) -> Result<String> {
         let root = tempfile::tempdir().unwrap();
-        let path = download.fetch(&Store::new(root.path().to_owned()), &|_| ()).await?;
+        let path = download.fetch(&Cache::new(root.path().to_owned()), &|_| ()).await?;
         Ok(std::fs::read_to_string(path).unwrap())
     }
 

@@ -7,13 +7,13 @@ use serde::Serialize;
 
 use crate::supply::read_agent;
 use crate::{
-    Architecture, Catalog, Crio, Digest, NfsServer, Order, Overlay, Payload, Result, Store, StoredImage, Upstream,
+    Architecture, Cache, CachedImage, Catalog, Crio, Digest, NfsServer, Order, Overlay, PackageSet, Result, Upstream,
     debian, ingress, kubectl,
 };
 
 /// The field names are a public interface.
 #[derive(Debug, Clone, Serialize)]
-pub struct Holding {
+pub struct CachedArtifact {
     pub software: &'static str,
     pub version: Version,
     pub architecture: Architecture,
@@ -29,9 +29,9 @@ pub struct Holding {
 pub struct InUse {
     pub versions: Vec<Version>,
     pub architecture: Architecture,
-    pub payloads: Vec<Payload>,
+    pub payloads: Vec<PackageSet>,
     pub overlay: Option<Overlay>,
-    pub ingress: Option<StoredImage>,
+    pub ingress: Option<CachedImage>,
 }
 
 /// What a prune leaves.
@@ -51,12 +51,12 @@ pub struct Pruned {
     pub kept_imported: usize,
 }
 
-impl Store {
+impl Cache {
     /// By the files' names alone. [`Self::verify`] reads them.
-    pub fn holdings(&self) -> Vec<Holding> {
+    pub fn holdings(&self) -> Vec<CachedArtifact> {
         let (catalog, upstream, mut holdings) = (Catalog::builtin(), Upstream::builtin(), Vec::new());
         let notes = self.list("made");
-        let payloads: Vec<Payload> = notes.iter().filter_map(|recipe| self.recall(*recipe)).collect();
+        let payloads: Vec<PackageSet> = notes.iter().filter_map(|recipe| self.recall(*recipe)).collect();
         let crios: Vec<Crio> = notes.iter().filter_map(|recipe| self.recall(*recipe)).collect();
         let has = |digest: Digest| self.blob(digest).exists();
         for architecture in Architecture::ALL {
@@ -66,7 +66,7 @@ impl Store {
                 let (status, package) =
                     (if is_held { "downloaded" } else { "available" }, format!("{software}:{version}"));
                 if is_held || is_own || source == Source::Catalog {
-                    holdings.push(Holding { software, version, architecture, source, status, package });
+                    holdings.push(CachedArtifact { software, version, architecture, source, status, package });
                 }
             };
             let listed = catalog.kubernetes_versions().into_iter().map(|version| (version, Source::Catalog));
@@ -91,11 +91,11 @@ impl Store {
                 add("cri-o", version, Source::Upstream, held.contains(&version));
             }
             let source = ingress::package(architecture).map_or(Source::Upstream, |_| Source::Catalog);
-            let has_image = self.has_made(StoredImage::key(&ingress::ingress_image(architecture), architecture));
+            let has_image = self.has_made(CachedImage::key(&ingress::ingress_image(architecture), architecture));
             add("traefik", ingress::TRAEFIK, source, has_image);
             for manifest in upstream.all_manifests() {
                 let has_images =
-                    manifest.images().iter().all(|name| self.has_made(StoredImage::key(name, architecture)));
+                    manifest.images().iter().all(|name| self.has_made(CachedImage::key(name, architecture)));
                 add(manifest.project.name(), manifest.version, Source::Upstream, has(manifest.sha256) && has_images);
             }
         }
@@ -130,7 +130,7 @@ impl Store {
             let of_hosts = debian::HOST_SUITES.map(|suite| debian::host_key(suite, *architecture));
             kept.extend(programs.chain(roots).chain(of_hosts).filter_map(|recipe| self.recall::<Digest>(recipe)));
         }
-        let listed = keep.images.iter().flat_map(|name| Architecture::ALL.map(|own| StoredImage::key(name, own)));
+        let listed = keep.images.iter().flat_map(|name| Architecture::ALL.map(|own| CachedImage::key(name, own)));
         kept.extend(listed.filter_map(|recipe| self.recall::<Digest>(recipe)));
 
         let (imported, mut pruned) = (self.list("imported"), Pruned::default());

@@ -11,8 +11,8 @@ use crate::oci::Parts;
 use crate::store::blocking;
 use crate::supply::read_agent;
 use crate::{
-    Architecture, Catalog, IMAGE_REPOSITORY, Image, ImageRole, Order, Payload, Progress, Result, StoredImage, Supply,
-    debian,
+    Architecture, CachedImage, Catalog, IMAGE_REPOSITORY, Image, ImageRole, Order, PackageSet, Progress, Result,
+    Supply, debian,
 };
 
 /// The add-on's flags, and what its filter refuses, are written for this release.
@@ -31,7 +31,7 @@ pub fn ingress_image(architecture: Architecture) -> ImageName {
 impl Supply {
     /// For a cluster whose own agent cannot filter. Any version's will do, so a site that has one downloads nothing.
     pub async fn ingress_filter(&self, known: Option<Image>, order: Order) -> Result<Image> {
-        let held = self.store.list("made").into_iter().filter_map(|recipe| self.store.recall::<Payload>(recipe));
+        let held = self.store.list("made").into_iter().filter_map(|recipe| self.store.recall::<PackageSet>(recipe));
         let able = held.filter(|payload| payload.has_ingress_filter && payload.architecture == order.architecture);
         let mut agents: Vec<Image> = able.map(|payload| payload.image(ImageRole::Agent).clone()).collect();
         let ours = read_agent(order.architecture).ok().map(|(digest, _)| digest.short());
@@ -44,13 +44,13 @@ impl Supply {
         Ok(self.fill(order).await?.image(ImageRole::Agent).clone())
     }
 
-    pub async fn ingress(&self, architecture: Architecture) -> Result<StoredImage> {
+    pub async fn ingress(&self, architecture: Architecture) -> Result<CachedImage> {
         let name = ingress_image(architecture);
         let Some(package) = package(architecture) else { return self.image(&name, architecture).await };
-        let key = StoredImage::key(&name, architecture);
+        let key = CachedImage::key(&name, architecture);
         let (store, workspace) = (self.store.clone(), self.store.workspace(key).await?);
         if let Some(archive) = store.made(key).await? {
-            return Ok(StoredImage { name, archive });
+            return Ok(CachedImage { name, archive });
         }
         let download = self.download(&[package]).await?.remove(0);
         let root = self.debian(debian::PROGRAMS, architecture).await?;
@@ -63,7 +63,7 @@ impl Supply {
             tree.program(PROGRAM, Content::open(&scratch.path().join("bin/traefik"))?)?;
             let image = || Parts::of_tree(&tree, architecture, json!({ "Entrypoint": [PROGRAM] }), scratch.path());
             let archive = store.write(scratch.path(), |out| image()?.write(&name.to_string(), out))?;
-            store.remember(key, &archive).map(|()| StoredImage { name, archive })
+            store.remember(key, &archive).map(|()| CachedImage { name, archive })
         })
         .await
     }

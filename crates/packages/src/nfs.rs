@@ -13,7 +13,7 @@ use crate::content::Content;
 use crate::digest::Hashing;
 use crate::store::blocking;
 use crate::supply::read_agent;
-use crate::{Architecture, Digest, IMAGE_REPOSITORY, Result, Store, Supply, debian};
+use crate::{Architecture, Cache, Digest, IMAGE_REPOSITORY, Result, Supply, debian};
 
 /// NFS-Ganesha, as a folder of programs.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -34,7 +34,7 @@ impl NfsServer {
         format!("{}/programs/{}", Self::HOME, self.id)
     }
 
-    pub async fn install(&self, store: &Store, host: &dyn Host) -> Result<()> {
+    pub async fn install(&self, store: &Cache, host: &dyn Host) -> Result<()> {
         const UNPACK: &str =
             r#"PATH=$PATH:/opt/kubewright/tools; mkdir -p "$1" && tar -x -m -f - -C "$1" && test -e "$1/whole""#;
         if host.read(&format!("{}/whole", self.folder())).await?.is_none() {

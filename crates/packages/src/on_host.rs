@@ -7,7 +7,7 @@ use kw_spec::RegistryPath;
 use tokio::io::AsyncRead;
 
 use crate::digest::prefixed;
-use crate::{Digest, Error, Image, Payload, Result, Store, StoredImage};
+use crate::{Cache, CachedImage, Digest, Error, Image, PackageSet, Result};
 
 /// An image as a node is to have it.
 #[derive(Debug, Clone)]
@@ -28,7 +28,7 @@ impl Image {
     }
 }
 
-impl StoredImage {
+impl CachedImage {
     pub fn on_node(&self, site: Option<&RegistryPath>) -> NodeImage {
         let names = [self.name.clone()].into_iter().chain(site.map(|site| site.copy_of(&self.name)));
         NodeImage { archive: self.archive, names: names.map(|name| name.to_string()).collect() }
@@ -41,9 +41,9 @@ impl NodeImage {
     }
 }
 
-impl Payload {
+impl PackageSet {
     /// Gives a host that has no tar the one that our scripts fall back on. Returns false if this payload has none.
-    pub async fn lend_tar(&self, store: &Store, host: &dyn Host) -> Result<bool> {
+    pub async fn lend_tar(&self, store: &Cache, host: &dyn Host) -> Result<bool> {
         let Some(unpacker) = self.unpacker else { return Ok(false) };
         let path = store.checked(unpacker).await?;
         let busybox = std::fs::read(&path).map_err(Error::io("read", &path))?;
@@ -52,7 +52,7 @@ impl Payload {
     }
 
     /// Unpacks those of its folders that the host lacks.
-    pub async fn install(&self, store: &Store, host: &dyn Host, installed: &BTreeSet<String>) -> Result<()> {
+    pub async fn install(&self, store: &Cache, host: &dyn Host, installed: &BTreeSet<String>) -> Result<()> {
         let crio = self.crio.iter().map(|crio| (crio.folder(), crio.programs, crio.version.to_string()));
         for (folder, archive, version) in [(self.folder(), self.programs, String::new())].into_iter().chain(crio) {
             if !installed.contains(&folder) {
@@ -70,7 +70,7 @@ impl Payload {
     }
 
     /// The kubelet never collects such an image, since it could not be pulled again.
-    pub async fn install_image(&self, image: &NodeImage, store: &Store, host: &dyn Host) -> Result<()> {
+    pub async fn install_image(&self, image: &NodeImage, store: &Cache, host: &dyn Host) -> Result<()> {
         let command = self.images_command("install-image").args(&image.names);
         host.feed(&command, &mut store.open(image.archive).await?).await?;
         Ok(())

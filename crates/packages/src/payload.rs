@@ -46,7 +46,7 @@ impl Order {
 
 /// A list of contents. It is part of a cluster's record, and means the same without the store.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Payload {
+pub struct PackageSet {
     pub id: String,
     pub kubernetes: Version,
     pub architecture: Architecture,
@@ -152,7 +152,7 @@ impl Image {
     }
 }
 
-impl Payload {
+impl PackageSet {
     /// One that holds nothing, for rendering settings before the real one has been fetched.
     pub fn stand_in(kubernetes: Version, architecture: Architecture) -> Self {
         let image = |role| Image { role, tag: "1".to_owned(), archive: Digest::of(""), origin: None };

@@ -17,7 +17,7 @@ use crate::content::Content;
 use crate::digest::prefixed;
 use crate::oci::{self, Descriptor, Index, Manifest, Parts};
 use crate::store::blocking;
-use crate::{Architecture, Digest, Error, Payload, Result};
+use crate::{Architecture, Digest, Error, PackageSet, Result};
 
 const MAX_DOCUMENT_BYTES: u64 = 4 << 20;
 /// From here on, a command of its own costs less than a blob's way through containerd's API.
@@ -68,7 +68,7 @@ impl SavedImages {
     }
 
     /// For a node that runs containerd. Returns whether it lacked any of them.
-    pub async fn send(&self, payload: &Payload, host: &dyn Host) -> Result<bool> {
+    pub async fn send(&self, payload: &PackageSet, host: &dyn Host) -> Result<bool> {
         let listed = host.run(&payload.images_command("list-holdings")).await?;
         let manifests: HashMap<&str, &str> = listed.lines().filter_map(|line| line.split_once(' ')).collect();
         // One image has different manifests in different kinds of archive. The runtime also names it by its ID.
@@ -95,7 +95,7 @@ impl SavedImages {
         Ok(true)
     }
 
-    async fn stream(&self, payload: &Payload, host: &dyn Host, has: HashSet<Digest>) -> Result<()> {
+    async fn stream(&self, payload: &PackageSet, host: &dyn Host, has: HashSet<Digest>) -> Result<()> {
         let images = self.0.clone();
         feed(host, &payload.images_command("load-images"), move |out| {
             let images: Vec<_> = images.iter().map(|(name, parts)| (name.as_str(), parts)).collect();

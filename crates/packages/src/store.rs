@@ -20,7 +20,7 @@ use serde::de::DeserializeOwned;
 use crate::{Digest, Error, Result};
 
 #[derive(Debug, Clone)]
-pub struct Store {
+pub struct Cache {
     root: PathBuf,
 }
 
@@ -35,7 +35,7 @@ pub(crate) async fn blocking<T: Send + 'static>(work: impl FnOnce() -> T + Send 
     tokio::task::spawn_blocking(work).await.unwrap_or_else(|error| std::panic::resume_unwind(error.into_panic()))
 }
 
-impl Store {
+impl Cache {
     pub fn new(root: PathBuf) -> Self {
         Self { root }
     }
@@ -176,7 +176,7 @@ mod tests {
     #[tokio::test]
     async fn a_file_that_changed_in_the_store_is_never_handed_out() {
         let root = tempfile::tempdir().unwrap();
-        let store = Store::new(root.path().to_owned());
+        let store = Cache::new(root.path().to_owned());
         let file = root.path().join("new");
         fs::write(&file, "content").unwrap();
         let digest = store.keep(&file).unwrap();

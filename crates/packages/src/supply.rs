@@ -15,7 +15,8 @@ use crate::catalog::Package;
 use crate::content::Content;
 use crate::store::blocking;
 use crate::{
-    Architecture, Catalog, Digest, Error, ImageRole, Order, Payload, Registries, Result, Store, Upstream, conda, debian,
+    Architecture, Cache, Catalog, Digest, Error, ImageRole, Order, PackageSet, Registries, Result, Upstream, conda,
+    debian,
 };
 
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -53,7 +54,7 @@ impl Builder {
 
 #[derive(Clone)]
 pub struct Supply {
-    pub store: Store,
+    pub store: Cache,
     pub builder: Option<Builder>,
     pub registries: Registries,
     pub progress: Arc<dyn Fn(Progress) + Send + Sync>,
@@ -65,9 +66,9 @@ impl Supply {
     }
 
     /// This program's own build, with all that it takes on this machine, checked.
-    pub async fn fill(&self, order: Order) -> Result<Payload> {
+    pub async fn fill(&self, order: Order) -> Result<PackageSet> {
         let inputs = Inputs::gather(order)?;
-        let is_ours = |payload: &Payload| payload.image(ImageRole::Agent).tag == inputs.agent.0.short();
+        let is_ours = |payload: &PackageSet| payload.image(ImageRole::Agent).tag == inputs.agent.0.short();
         match self.store.payload(order).filter(is_ours) {
             Some(payload) => self.whole(payload).await,
             None => self.assemble(inputs).await,
@@ -75,7 +76,7 @@ impl Supply {
     }
 
     /// The payload's list of contents. Its files may since have left the store: see [`Self::whole`].
-    pub async fn payload(&self, order: Order) -> Result<Payload> {
+    pub async fn payload(&self, order: Order) -> Result<PackageSet> {
         match self.store.payload(order) {
             Some(payload) => Ok(payload),
             None => self.assemble(Inputs::gather(order)?).await,
@@ -83,7 +84,7 @@ impl Supply {
     }
 
     /// `payload` if the store has all of it undamaged, and otherwise another of the same version.
-    pub async fn whole(&self, payload: Payload) -> Result<Payload> {
+    pub async fn whole(&self, payload: PackageSet) -> Result<PackageSet> {
         if self.holds(&payload).await? {
             return Ok(payload);
         }
@@ -91,15 +92,15 @@ impl Supply {
             Some(imported) if self.holds(&imported).await? => imported,
             _ => self.assemble(Inputs::gather(payload.order())?).await?,
         };
-        Ok(Payload { crio: payload.crio, ..other })
+        Ok(PackageSet { crio: payload.crio, ..other })
     }
 
-    async fn holds(&self, payload: &Payload) -> Result<bool> {
+    async fn holds(&self, payload: &PackageSet) -> Result<bool> {
         let found = try_join_all(payload.digests().map(|digest| self.store.find(digest))).await?;
         Ok(found.iter().all(Option::is_some))
     }
 
-    async fn assemble(&self, inputs: Inputs) -> Result<Payload> {
+    async fn assemble(&self, inputs: Inputs) -> Result<PackageSet> {
         let Inputs { recipe, order, packages, agent } = inputs;
         let workspace = self.store.workspace(recipe).await?;
         if let Some(payload) = self.store.recall(recipe)
@@ -184,13 +185,13 @@ impl Inputs {
     }
 }
 
-impl Store {
+impl Cache {
     /// What this program has assembled, or else what a bundle brought.
-    pub(crate) fn payload(&self, order: Order) -> Option<Payload> {
+    pub(crate) fn payload(&self, order: Order) -> Option<PackageSet> {
         self.payload_with(order, read_agent(order.architecture).ok())
     }
 
-    pub(crate) fn payload_with(&self, order: Order, agent: Option<(Digest, Content)>) -> Option<Payload> {
+    pub(crate) fn payload_with(&self, order: Order, agent: Option<(Digest, Content)>) -> Option<PackageSet> {
         let own = agent.and_then(|agent| self.recall(Inputs::with_agent(order, agent).ok()?.recipe));
         own.or_else(|| self.recall(order.imported_key()))
     }

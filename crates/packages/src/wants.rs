@@ -9,8 +9,8 @@ use crate::upstream::files::Release;
 use crate::{Architecture, Error, Manifest, Order, Result, Supply, debian, kubectl, web};
 
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub enum Want {
-    Payload(Order),
+pub enum Artifact {
+    PackageSet(Order),
     /// For this Kubernetes.
     Crio(Version),
     Overlay(Vec<Manifest>),
@@ -26,19 +26,21 @@ pub enum Want {
 
 impl Supply {
     /// Asks upstream for one small file of each thing that the store lacks, and keeps nothing.
-    pub async fn check_reach(&self, wants: &[Want], architecture: Architecture) -> Result<()> {
+    pub async fn check_reach(&self, wants: &[Artifact], architecture: Architecture) -> Result<()> {
         for want in wants {
             match want {
-                Want::Payload(order) if order.source == Source::Upstream && self.store.payload(*order).is_none() => {
+                Artifact::PackageSet(order)
+                    if order.source == Source::Upstream && self.store.payload(*order).is_none() =>
+                {
                     let kubelet = Release::kubernetes("kubelet", order.version, &format!("linux/{architecture}"));
                     if !self.store.has_made(kubelet.key()) {
                         kubelet.published_digest().await.map_err(|error| order.explain(error))?;
                     }
                 }
-                Want::Crio(version) if self.store.crio(*version, architecture).is_err() => {
+                Artifact::Crio(version) if self.store.crio(*version, architecture).is_err() => {
                     self.check_crio(*version, architecture).await?
                 }
-                Want::Overlay(manifests) => {
+                Artifact::Overlay(manifests) => {
                     for manifest in manifests.iter().filter(|manifest| !self.store.blob(manifest.sha256).exists()) {
                         web::small_file(&manifest.url()?).await?;
                     }
@@ -50,20 +52,25 @@ impl Supply {
     }
 
     /// Sees that the store has all of `wants`, undamaged, and lists it. `warn` hears of what is stale or left out.
-    pub async fn gather(&self, wants: &[Want], architecture: Architecture, warn: impl Fn(String)) -> Result<Contents> {
+    pub async fn gather(
+        &self,
+        wants: &[Artifact],
+        architecture: Architecture,
+        warn: impl Fn(String),
+    ) -> Result<Contents> {
         self.check_reach(wants, architecture).await?;
         let mut contents = Contents::new(architecture);
         for want in wants {
             match want {
-                Want::Payload(order) => contents.payloads.push(self.whole(self.payload(*order).await?).await?),
-                Want::Crio(version) => contents.crio.push(self.crio(*version, architecture).await?),
-                Want::Overlay(manifests) => {
+                Artifact::PackageSet(order) => contents.payloads.push(self.whole(self.payload(*order).await?).await?),
+                Artifact::Crio(version) => contents.crio.push(self.crio(*version, architecture).await?),
+                Artifact::Overlay(manifests) => {
                     contents.overlays.push(self.overlay(manifests.clone(), architecture).await?)
                 }
-                Want::NfsServer => contents.nfs_server = Some(self.nfs_server(architecture).await?),
-                Want::Ingress => contents.images.push(self.ingress(architecture).await?),
-                Want::NodeBase => contents.node_base = Some(self.debian(debian::BASE, architecture).await?),
-                Want::HostPackages => {
+                Artifact::NfsServer => contents.nfs_server = Some(self.nfs_server(architecture).await?),
+                Artifact::Ingress => contents.images.push(self.ingress(architecture).await?),
+                Artifact::NodeBase => contents.node_base = Some(self.debian(debian::BASE, architecture).await?),
+                Artifact::HostPackages => {
                     for suite in debian::HOST_SUITES {
                         match self.host_packages(suite, architecture).await {
                             Ok(archive) => drop(contents.host_packages.insert(suite.to_owned(), archive)),
@@ -77,14 +84,14 @@ impl Supply {
                         if covered.is_empty() { "no system".to_owned() } else { covered.join(" and ") }
                     ));
                 }
-                Want::Kubectl(Order { version, source, .. }) => {
+                Artifact::Kubectl(Order { version, source, .. }) => {
                     // The site's admin machine is like this one, or like its nodes.
                     for platform in BTreeSet::from([kubectl::own_platform(), format!("linux/{architecture}")]) {
                         let program = self.kubectl_digest(*version, *source, &platform).await?;
                         contents.kubectl.push(Kubectl { version: *version, platform, program });
                     }
                 }
-                Want::Image(name) => contents.images.push(self.fresh_image(name, architecture, &warn).await?),
+                Artifact::Image(name) => contents.images.push(self.fresh_image(name, architecture, &warn).await?),
             }
         }
         Ok(contents)

@@ -35,7 +35,7 @@ fn run(case: &Case, report: &mut Report) {
     }
 }
 
-fn overlaps(case: &Case, own: &kw_lifecycle::Insight, report: &mut Report) {
+fn overlaps(case: &Case, own: &kw_lifecycle::Diagnostics, report: &mut Report) {
     let (Some(subnet), routes) = (own.subnet, &case.machine.routes) else { return };
     let within = routes.iter().filter(|route| subnet.contains(*route) && **route != subnet);
     for route in within.filter(|route| own.nodes.iter().any(|node| route.contains(&node.address))) {

@@ -149,7 +149,7 @@ fn host_port(case: &Case) -> Option<Finding> {
         !pod.node().is_empty() && (has_port || pod.owner().name == "kubewright-ingress")
     };
     let controllers: Vec<Pod> = case.objects.pods().filter(is_controller).collect();
-    let publishes = |node: &&kw_lifecycle::NodeInsight| {
+    let publishes = |node: &&kw_lifecycle::NodeDiagnostics| {
         node.node.ports.iter().any(|port| [80, 443].contains(&port.node_port.get()))
     };
     let publishers: Vec<&str> = case.own_nodes().filter(publishes).map(|node| node.node.name.as_str()).collect();

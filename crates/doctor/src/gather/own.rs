@@ -7,7 +7,7 @@ use std::time::Duration;
 use futures::StreamExt;
 use kw_host::Command;
 use kw_lifecycle::kubeconfig::{Reach, document};
-use kw_lifecycle::{Context, Environment, Error, Insight, NodeInsight, Presence, Result, Running, with_causes};
+use kw_lifecycle::{Context, Diagnostics, Environment, Error, NodeDiagnostics, Presence, Result, Running, with_causes};
 use kw_spec::ClusterName;
 use time::OffsetDateTime;
 
@@ -57,7 +57,7 @@ pub async fn open(case: &mut Case, env: &Environment, name: &ClusterName) -> Res
 }
 
 /// The ports that `node` must reach, and its own, which show whether anything listens there.
-fn ports(own: &Insight, node: &NodeInsight) -> Vec<SocketAddr> {
+fn ports(own: &Diagnostics, node: &NodeDiagnostics) -> Vec<SocketAddr> {
     let mut all = Vec::new();
     for other in own.nodes.iter().filter(|other| matches!(other.presence, Presence::Running(_))) {
         let needed = [
@@ -77,7 +77,7 @@ fn ports(own: &Insight, node: &NodeInsight) -> Vec<SocketAddr> {
 
 pub async fn vitals(case: &Case, patience: Duration) -> Vec<(String, std::result::Result<Vitals, String>)> {
     let Some(own) = &case.own else { return Vec::new() };
-    let of_node = async |(node, running): (&NodeInsight, &Running)| {
+    let of_node = async |(node, running): (&NodeDiagnostics, &Running)| {
         let look = Command::script("examine-node", include_str!("node.sh")).args(ports(own, node));
         let status =
             Command::new("env").args(&running.etcdctl).args(["--command-timeout=3s", "-w=json", "endpoint", "status"]);

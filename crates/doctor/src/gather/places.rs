@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use futures::future::join_all;
 use kw_host::Command;
-use kw_lifecycle::{NodeInsight, Running, with_causes};
+use kw_lifecycle::{NodeDiagnostics, Running, with_causes};
 
 use crate::Case;
 use crate::case::{Medium, Place};
@@ -19,7 +19,7 @@ pub async fn look(case: &mut Case, patience: Duration) {
         wanted.entry(node).or_default().extend(Some(path).filter(|path| !path.contains(char::is_control)));
     }
     let share = case.own.as_ref().and_then(|own| own.record.spec.storage.share.as_deref());
-    let of_node = async |(node, running): (&NodeInsight, &Running)| {
+    let of_node = async |(node, running): (&NodeDiagnostics, &Running)| {
         let paths = Vec::from_iter(wanted.get(node.node.name.as_str())?.iter().copied());
         let command = Command::script("examine-paths", include_str!("places.sh")).args(&paths);
         let printed = match tokio::time::timeout(patience, running.host.run(&command)).await {

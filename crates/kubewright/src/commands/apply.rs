@@ -1,6 +1,6 @@
 //! `apply`: one plan, or where the file leaves nodes out, one more for each of those.
 
-use kw_lifecycle::{Environment, Error, Intent, Named, Operation, Record, Step, with_left_out};
+use kw_lifecycle::{ClusterState, Environment, Error, Intent, Named, Operation, Step, with_left_out};
 use kw_spec::{Cluster, ClusterName, Node};
 use miette::Result;
 
@@ -10,7 +10,7 @@ use crate::cli::Apply;
 use crate::ui::Ui;
 
 /// With the record of its cluster, if that exists.
-fn read(env: &Environment, mut file: ClusterFile) -> Result<(Cluster, Option<Record>)> {
+fn read(env: &Environment, mut file: ClusterFile) -> Result<(Cluster, Option<ClusterState>)> {
     let existing = env.whole_record(&file.read()?.name)?;
     // A file that names no version, runtime or naming asks for no change of it.
     if let Some(existing) = &existing {

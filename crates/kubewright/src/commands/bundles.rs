@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use kw_lifecycle::{BundleList, Environment, Error, bundle_list, read_authority};
-use kw_packages::{Access, Bundle, Contents, CrioBundle, Item, Shelf, Supply, Want};
+use kw_packages::{Access, Artifact, Bundle, Contents, CrioBundle, Item, RegistryClient, Supply};
 use kw_spec::Plugin;
 use miette::Result;
 
@@ -36,7 +36,7 @@ pub async fn export(ui: &Ui, env: &Environment, arguments: ExportBundle) -> Resu
     let architecture = own_architecture(architecture, &plain).await?;
     let BundleList { mut wants, registries, notices } = bundle_list(env, spec, architecture, upgrade_to)?;
     notices.iter().for_each(|notice| ui.warn(notice));
-    wants.extend(image.into_iter().map(Want::Image));
+    wants.extend(image.into_iter().map(Artifact::Image));
 
     let contents = Supply { registries, ..plain }.gather(&wants, architecture, |message| ui.warn(&message)).await?;
     let size = contents.write(&env.store, &to)?;
@@ -98,7 +98,7 @@ async fn push(
     access: Access,
     overwrite: bool,
 ) -> Result<()> {
-    let (shelf, images) = (Shelf::open(&site.host(), access).await?, contents.images_for(site));
+    let (shelf, images) = (RegistryClient::open(&site.host(), access).await?, contents.images_for(site));
     let mut taken = Vec::new();
     for (name, archive) in images.iter().filter(|_| !overwrite) {
         if shelf.has_another(&env.store, *archive, name).await? {

@@ -1,6 +1,6 @@
 //! The commands that report what the records say.
 
-use kw_lifecycle::{Context, Environment, NodeStatus, Record, Stage, kubeconfig};
+use kw_lifecycle::{ClusterState, Context, Environment, NodeStatus, Stage, kubeconfig};
 use kw_packages::Catalog;
 use kw_spec::{ClusterName, LabelKey, LabelValue, Selector, Version};
 use miette::Result;
@@ -45,7 +45,7 @@ pub fn clusters(ui: &Ui, env: &Environment, selector: Option<&Selector>, output:
         return ui.print(&names.iter().map(|name| format!("{name}\n")).collect::<String>());
     }
     let current = env.home.current()?;
-    let summary = |Record { spec, stage, created, .. }| Summary {
+    let summary = |ClusterState { spec, stage, created, .. }| Summary {
         current: current.as_ref() == Some(&spec.name),
         name: spec.name,
         labels: spec.labels,

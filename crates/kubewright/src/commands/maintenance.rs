@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use kw_lifecycle::{Environment, Error};
-use kw_packages::{Architecture, Builder, Catalog, Holding, Keep, Manifest, Order, Supply, Upstream};
+use kw_packages::{Architecture, Builder, CachedArtifact, Catalog, Keep, Manifest, Order, Supply, Upstream};
 use kw_spec::{Plugin, Version};
 use miette::Result;
 
@@ -35,7 +35,7 @@ pub async fn list(ui: &Ui, env: &Environment, verify: bool, output: Output) -> R
         ));
     }
     let holdings = env.store.holdings();
-    let row = |Holding { software, version, architecture, source, status, package }: &Holding| {
+    let row = |CachedArtifact { software, version, architecture, source, status, package }: &CachedArtifact| {
         [
             software.to_string(),
             version.to_string(),
@@ -103,7 +103,7 @@ pub async fn pull(
                 let order = Order::new(version, nodes, source.unwrap_or_default())?;
                 // Only the engine's own processor can have local nodes.
                 let base = async { if nodes == own { supply.fill_node_base(nodes).await } else { Ok(()) } };
-                supply.check_reach(&[kw_packages::Want::Payload(order)], nodes).await?;
+                supply.check_reach(&[kw_packages::Artifact::PackageSet(order)], nodes).await?;
                 let (payload, base) = futures::join!(supply.fill(order), base);
                 payload.and(base)?;
                 supply.kubectl(version, order.source).await?;

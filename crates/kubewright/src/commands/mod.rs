@@ -24,7 +24,7 @@ mod timings;
 mod upkeep;
 
 use kw_lifecycle::{Environment, Error, ImageSource, Intent, kubeconfig};
-use kw_packages::Store;
+use kw_packages::Cache;
 use kw_spec::{ClusterName, Naming, Runtime};
 use kw_state::Home;
 use miette::Result;
@@ -151,7 +151,7 @@ fn runtime_named(name: &str) -> Runtime {
 fn environment(global: &Global) -> Result<Environment> {
     Ok(Environment {
         home: Home::from_env()?,
-        store: Store::from_env()?,
+        store: Cache::from_env()?,
         kubeconfigs: kubeconfig::paths(global.kubeconfig.clone()),
         timeout_factor: global.timeout_factor,
         serial: None,

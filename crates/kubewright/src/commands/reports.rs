@@ -1,6 +1,6 @@
 //! The commands that ask one cluster, or many, how it stands.
 
-use kw_lifecycle::{Certificate, Certificates, Context, Environment, Health, Outlook, Status};
+use kw_lifecycle::{Certificate, Certificates, Context, Environment, Health, Status, UpgradePlan};
 use kw_spec::Version;
 use miette::Result;
 use serde::Serialize;
@@ -98,7 +98,9 @@ pub async fn outlook(ui: &Ui, env: Environment, target: Option<Version>, argumen
     report(ui, env, arguments, look, outlook_page).await
 }
 
-fn outlook_page(Outlook { name, kubernetes_version, nodes, targets, removed_apis, warnings }: &Outlook) -> String {
+fn outlook_page(
+    UpgradePlan { name, kubernetes_version, nodes, targets, removed_apis, warnings }: &UpgradePlan,
+) -> String {
     let nodes = nodes.iter().map(|node| {
         let versions = [
             node.api_server.map(|version| version.to_string()),

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use kw_lifecycle::{Intent, Record};
+use kw_lifecycle::{ClusterState, Intent};
 use kw_spec::Plugin;
 
 use crate::ui::count;
@@ -11,7 +11,7 @@ const NGINX: &str = "it serves the classes traefik and nginx. An Ingress whose a
     `kubewright doctor` says why. ingress-nginx's annotations for mirroring, tracing, ciphers, bandwidth limits and rewriting \
     back ends' cookies and redirects have no effect: docs/ingress.md lists them";
 
-pub fn of(intent: Intent, record: &Record, took: Duration) -> String {
+pub fn of(intent: Intent, record: &ClusterState, took: Duration) -> String {
     let (name, took) = (&record.spec.name, format!("{:.1} s", took.as_secs_f64()));
     let done = |what: &str| format!("{what} ({took})");
     match intent {
@@ -39,7 +39,7 @@ pub fn of(intent: Intent, record: &Record, took: Duration) -> String {
     }
 }
 
-fn state_of(record: &Record, took: &str) -> String {
+fn state_of(record: &ClusterState, took: &str) -> String {
     let (spec, name) = (&record.spec, &record.spec.name);
     let (state, nodes) =
         (if spec.network.plugin == Plugin::None { "up" } else { "ready" }, count(spec.nodes.len(), "node"));

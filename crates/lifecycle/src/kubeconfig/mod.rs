@@ -9,7 +9,7 @@ use base64::engine::general_purpose::STANDARD;
 use serde_json::{Value, json};
 
 use crate::pki::Secrets;
-use crate::{Context, Environment, Record, Result};
+use crate::{ClusterState, Context, Environment, Result};
 
 /// The files that kubectl would read, given `--kubeconfig`.
 pub fn paths(flag: Option<PathBuf>) -> Vec<PathBuf> {
@@ -24,7 +24,7 @@ pub fn paths(flag: Option<PathBuf>) -> Vec<PathBuf> {
 
 /// A kubeconfig with this cluster alone, through a control plane that answers if any does. It holds
 /// the administrator's key.
-pub async fn document(env: &Environment, record: &Record, reach: Reach) -> Result<Value> {
+pub async fn document(env: &Environment, record: &ClusterState, reach: Reach) -> Result<Value> {
     let answering = if reach == Reach::FromHere && record.servers().len() > 1 { answering(record).await } else { None };
     through(env, record, &answering.unwrap_or_else(|| reach.server(record)))
 }
@@ -38,17 +38,17 @@ pub enum Reach {
 }
 
 impl Reach {
-    fn server(self, record: &Record) -> String {
+    fn server(self, record: &ClusterState) -> String {
         if self == Self::Internal { record.internal_server() } else { record.server() }
     }
 }
 
-pub fn through(env: &Environment, record: &Record, server: &str) -> Result<Value> {
+pub fn through(env: &Environment, record: &ClusterState, server: &str) -> Result<Value> {
     Ok(render(record, &env.home.cluster(&record.spec.name).secrets()?, server))
 }
 
 /// The first of the API's addresses that this machine can connect to.
-pub async fn answering(record: &Record) -> Option<String> {
+pub async fn answering(record: &ClusterState) -> Option<String> {
     for server in record.servers() {
         if answers(&server).await {
             return Some(format!("https://{server}"));
@@ -73,7 +73,7 @@ pub(crate) async fn answers(server: &str) -> bool {
     matches!(tokio::time::timeout(std::time::Duration::from_secs(2), connect).await, Ok(Ok(_)))
 }
 
-fn render(record: &Record, secrets: &Secrets, server: &str) -> Value {
+fn render(record: &ClusterState, secrets: &Secrets, server: &str) -> Value {
     let name = record.context_name();
     let authority = STANDARD.encode(&secrets.cluster_authority.certificate);
     let user = json!({
@@ -91,11 +91,11 @@ fn render(record: &Record, secrets: &Secrets, server: &str) -> Value {
 }
 
 /// Merges a cluster into the user's kubeconfig, and makes it the current context.
-pub fn export_cluster(env: &Environment, name: &kw_spec::ClusterName, reach: Reach) -> Result<Record> {
+pub fn export_cluster(env: &Environment, name: &kw_spec::ClusterName, reach: Reach) -> Result<ClusterState> {
     let writer = env.home.cluster(name).lock("export kubeconfig")?;
     let mut context = Context::detached(env.clone(), env.record(name)?);
     context.writer = Some(writer);
-    merge(&context, true, reach).map(|()| Record::clone(&context.record()))
+    merge(&context, true, reach).map(|()| ClusterState::clone(&context.record()))
 }
 
 /// A cluster that is new to this machine becomes the current context. Any other is only brought up to date.
@@ -124,7 +124,7 @@ fn merge(context: &Context, make_current: bool, reach: Reach) -> Result<()> {
 }
 
 /// A file that cannot be edited must not keep a cluster from being deleted.
-pub(crate) fn withdraw(record: &Record, warn: impl Fn(String)) {
+pub(crate) fn withdraw(record: &ClusterState, warn: impl Fn(String)) {
     let name = record.context_name();
     for error in record.kubeconfigs.iter().filter_map(|path| files::remove(path, &name).err()) {
         warn(format!("{name} may remain in a kubeconfig: {}", crate::error::with_causes(&error)));

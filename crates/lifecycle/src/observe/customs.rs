@@ -26,7 +26,7 @@ const ISSUED: [&str; 8] = [
 ];
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
-pub struct Customs {
+pub struct ControlPlaneOverrides {
     /// Their difference is the edits.
     pub base: Texts,
     pub live: Texts,
@@ -34,7 +34,7 @@ pub struct Customs {
     files: BTreeMap<String, Secret>,
 }
 
-impl Customs {
+impl ControlPlaneOverrides {
     pub async fn gather(context: &Context, node: &Node) -> Result<Self> {
         let host = context.host(node);
         let Manifests { mut base, mut live, .. } = Manifests::read(&*host, &[]).await?;

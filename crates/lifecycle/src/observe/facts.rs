@@ -6,7 +6,7 @@ use std::net::IpAddr;
 use kw_host::{Command, Host};
 use kw_spec::Node;
 
-use crate::{Record, Result};
+use crate::{ClusterState, Result};
 
 const CAP_SYS_RESOURCE: u32 = 24;
 
@@ -47,7 +47,7 @@ pub struct Facts {
 }
 
 impl Facts {
-    pub async fn gather(host: &dyn Host, record: &Record, node: &Node) -> Result<Self> {
+    pub async fn gather(host: &dyn Host, record: &ClusterState, node: &Node) -> Result<Self> {
         let payload = record.payload_of(node).ok();
         let command = Command::script("gather-facts", include_str!("facts.sh"))
             .arg(payload.map(|payload| payload.program("ip")).unwrap_or_default())
@@ -61,7 +61,7 @@ impl Facts {
         Ok(facts)
     }
 
-    pub fn has(&self, payload: &kw_packages::Payload) -> bool {
+    pub fn has(&self, payload: &kw_packages::PackageSet) -> bool {
         payload.folders().iter().all(|folder| self.installed.contains(folder))
     }
 

@@ -21,7 +21,7 @@ use crate::api::{self, Answer};
 use crate::error::with_causes;
 use crate::render::{addons, machines};
 use crate::wait::Sighting;
-use crate::{Context, Error, Record, Result, Stage};
+use crate::{ClusterState, Context, Error, Result, Stage};
 
 pub use contents::contents;
 pub use facts::Facts;
@@ -60,7 +60,7 @@ impl ApiView {
         mark.is_some_and(|(key, digest)| self.phases.get(&key) == Some(&digest))
     }
 
-    pub fn lacks_addons(&self, record: &Record) -> bool {
+    pub fn lacks_addons(&self, record: &ClusterState) -> bool {
         let objects = record.payload.iter().flat_map(|payload| addons::objects(record, payload));
         objects.into_iter().any(|object| self.addons.get(&object.title()) != Some(object.digest()))
     }
@@ -82,7 +82,7 @@ impl Observed {
         node.host.is_some() && self.facts(node).is_none()
     }
 
-    pub fn check_api(&self, record: &Record) -> Result<&ApiView> {
+    pub fn check_api(&self, record: &ClusterState) -> Result<&ApiView> {
         self.api.as_ref().map_err(|reason| {
             let hint = format!(
                 "`kubewright status {0}` says why, and `kubewright start {0}` starts what is stopped",
@@ -94,7 +94,7 @@ impl Observed {
 
     /// Stops a command, before any change, over hosts that cannot be worked on. One that is merely
     /// down, and that `may_be_down`, gets a notice instead.
-    pub fn check_reach(&self, record: &Record, may_be_down: impl Fn(&Node) -> bool) -> Result<Vec<String>> {
+    pub fn check_reach(&self, record: &ClusterState, may_be_down: impl Fn(&Node) -> bool) -> Result<Vec<String>> {
         let (mut notices, mut faults) = (Vec::new(), Vec::new());
         for node in record.spec.nodes.iter().chain(&record.leaving).filter(|node| self.facts(node).is_none()) {
             let reason = self
@@ -137,7 +137,7 @@ pub async fn inventory(context: &Context) -> Result<Inventory> {
     Ok(inventory)
 }
 
-fn may_run(inventory: &Inventory, record: &Record, node: &Node) -> bool {
+fn may_run(inventory: &Inventory, record: &ClusterState, node: &Node) -> bool {
     node.host.is_some() || machines::is_running(inventory, record, node)
 }
 
@@ -261,7 +261,7 @@ pub async fn phases(client: &Client) -> Result<BTreeMap<String, String>> {
 }
 
 /// Whether a node is as well as it can be. Without a pod network, that is NotReady.
-pub fn node_settled(record: &Record, node: Option<&NodeObject>) -> Sighting<()> {
+pub fn node_settled(record: &ClusterState, node: Option<&NodeObject>) -> Sighting<()> {
     match node_readiness(node) {
         Err(reason) if record.spec.network.plugin == Plugin::None && reason.contains("NetworkPluginNotReady") => Ok(()),
         readiness => readiness,

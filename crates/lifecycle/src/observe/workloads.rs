@@ -8,7 +8,7 @@ use kube::{Api, Client, ResourceExt};
 use kw_spec::{Plugin, ProxyMode};
 
 use crate::api::Answer;
-use crate::{Record, Result};
+use crate::{ClusterState, Result};
 
 pub const ADMINS: &str = "kubeadm:cluster-admins";
 pub const KUBE_PROXY: &str = "kube-proxy";
@@ -60,7 +60,7 @@ impl Gap {
 }
 
 /// `nodes` is how many the API has.
-pub async fn gaps(client: &Client, record: &Record, nodes: usize) -> Result<Vec<Gap>> {
+pub async fn gaps(client: &Client, record: &ClusterState, nodes: usize) -> Result<Vec<Gap>> {
     let daemons = Api::<DaemonSet>::namespaced(client.clone(), "kube-system");
     let (deployments, all) = (Api::<Deployment>::namespaced(client.clone(), "kube-system"), Default::default());
     let (daemons, deployments) =

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::{Intent, Operation};
 use crate::consent::ApprovedPlan;
-use crate::{Consent, Context, Error, Question, Record, Reporter, Result, Stage, apply, plan, resolve};
+use crate::{ClusterState, Consent, Context, Error, Question, Reporter, Result, Stage, apply, plan, resolve};
 
 pub struct ApprovedOperation {
     plan: ApprovedPlan,
@@ -22,7 +22,7 @@ impl Operation {
 
 impl ApprovedOperation {
     /// Runs the plan, and returns the cluster's record, if there was a cluster.
-    pub async fn apply(mut self, reporter: &Reporter) -> Result<Option<Arc<Record>>> {
+    pub async fn apply(mut self, reporter: &Reporter) -> Result<Option<Arc<ClusterState>>> {
         let Some(context) = self.operation.context.take() else { return Ok(None) };
         let intent = &self.operation.intent;
         if !intent.needs_no_lock() && !matches!(intent, Intent::Delete { forget: true, .. }) {
@@ -54,7 +54,7 @@ impl ApprovedOperation {
 
         let outcome = apply::run(context, &self.plan, intent.command(), reporter).await;
         if outcome.as_ref().is_err_and(Error::left_old_settings) {
-            context.amend(Record::go_back_to_proven)?;
+            context.amend(ClusterState::go_back_to_proven)?;
         }
         outcome?;
         if intent.converges() {
@@ -84,7 +84,7 @@ impl ApprovedOperation {
             }
             writer.save_secrets(&*context.secrets()?)?;
         }
-        let before = self.operation.before.as_ref().map(Record::proven_settings);
+        let before = self.operation.before.as_ref().map(ClusterState::proven_settings);
         context.amend(|record| {
             record.unverified = !self.plan.plan().steps.is_empty();
             record.proven = None;

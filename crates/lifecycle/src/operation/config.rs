@@ -7,7 +7,7 @@ use kw_spec::lima::Config;
 use kw_spec::{ClusterName, Endpoint, LabelEdit, Secret};
 
 use crate::pki::Secrets;
-use crate::{Context, Environment, Error, Record, Result};
+use crate::{ClusterState, Context, Environment, Error, Result};
 
 #[derive(Debug, Clone, Default)]
 pub struct ConfigChange {
@@ -21,7 +21,7 @@ pub struct ConfigChange {
 /// Returns the cluster's `clusterStorage.yaml` as it then is. A `preview` keeps nothing.
 pub fn change_config(env: &Environment, name: &ClusterName, change: ConfigChange, preview: bool) -> Result<String> {
     let writer = env.home.cluster(name).lock("change config")?;
-    let mut record: Record = env.record(name)?;
+    let mut record: ClusterState = env.record(name)?;
     if record.local.is_some() {
         return Err(Error::usage(
             format!("cluster {name} is local, and these settings are for hosts"),
@@ -68,7 +68,12 @@ pub fn change_config(env: &Environment, name: &ClusterName, change: ConfigChange
 }
 
 /// Returns the record as it then is. A `preview` keeps nothing.
-pub fn change_labels(env: &Environment, name: &ClusterName, edits: Vec<LabelEdit>, preview: bool) -> Result<Record> {
+pub fn change_labels(
+    env: &Environment,
+    name: &ClusterName,
+    edits: Vec<LabelEdit>,
+    preview: bool,
+) -> Result<ClusterState> {
     let writer = env.home.cluster(name).lock("change labels")?;
     let mut record = env.record(name)?;
     edits.into_iter().for_each(|edit| edit.apply(&mut record.spec.labels));

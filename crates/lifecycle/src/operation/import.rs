@@ -16,7 +16,7 @@ use crate::pki::Secrets;
 use crate::record::vouched::Vouched;
 use crate::record::{Local, masks};
 use crate::render::machines::{container_name, machine};
-use crate::{Context, Environment, Error, Record, Result, kubeconfig};
+use crate::{ClusterState, Context, Environment, Error, Result, kubeconfig};
 
 /// Where to find a cluster.
 #[derive(Debug, Clone)]
@@ -39,7 +39,7 @@ pub async fn import_cluster(env: &Environment, origin: Origin, preview: bool) ->
 
     let folder = env.home.cluster(&record.spec.name);
     let writer = if preview { None } else { Some(folder.clone().lock("import cluster")?) };
-    let existing = match folder.record::<Record>() {
+    let existing = match folder.record::<ClusterState>() {
         Err(kw_state::Error::DamagedState { .. }) => None,
         existing => existing?,
     };
@@ -70,7 +70,7 @@ pub async fn import_cluster(env: &Environment, origin: Origin, preview: bool) ->
             Some(engine)
         }
     };
-    let take_over = |record: &mut Record| {
+    let take_over = |record: &mut ClusterState| {
         record.unseal(|| Ok(&secrets))?;
         vouched.check_unlisted_hosts(record, &secrets)?;
         let notices = vouched.confine(record)?;
@@ -112,7 +112,7 @@ pub async fn import_cluster(env: &Environment, origin: Origin, preview: bool) ->
 
 /// The engine that the container's cluster was made on, if this machine still knows that.
 async fn engine_with(env: &Environment, container: &str) -> Result<Engine> {
-    let has_it = |record: &Record| {
+    let has_it = |record: &ClusterState| {
         record.spec.nodes.iter().any(|node| container_name(&record.spec.name, &node.name) == container)
     };
     let known = env.home.clusters()?.into_iter().filter_map(|name| env.record(&name).ok()).find(has_it);
@@ -121,7 +121,7 @@ async fn engine_with(env: &Environment, container: &str) -> Result<Engine> {
 }
 
 /// A container's labels are the engine's word, and not the node's. They say whose it is, and what it was made from.
-async fn vouch_by_engine(vouched: &mut Vouched, engine: &Engine, container: &str, record: &Record) -> Result<()> {
+async fn vouch_by_engine(vouched: &mut Vouched, engine: &Engine, container: &str, record: &ClusterState) -> Result<()> {
     let Some(local) = &record.local else { return Ok(()) };
     let machines = engine.inventory(&local.owner).await?.machines;
     if !machines.contains_key(container) || local.owner.cluster != record.spec.name.as_str() {
@@ -142,14 +142,14 @@ async fn vouch_by_engine(vouched: &mut Vouched, engine: &Engine, container: &str
     Ok(())
 }
 
-async fn first_contact(env: &Environment, origin: &Origin) -> Result<(Arc<dyn Host>, Record)> {
+async fn first_contact(env: &Environment, origin: &Origin) -> Result<(Arc<dyn Host>, ClusterState)> {
     let hosts: Vec<Arc<dyn Host>> = match origin {
         Origin::Container(name) => vec![engine_with(env, name).await?.host(name)],
         Origin::Hosts { hosts, login, file } => {
             let keyring = env.keyring(Default::default());
             // Where this machine knows the cluster, it also knows how to log in, and the host's key.
             let known = env.home.clusters()?.into_iter().filter_map(|name| env.record(&name).ok());
-            let known: Vec<Record> = known
+            let known: Vec<ClusterState> = known
                 .filter(|record| {
                     hosts.iter().any(|host| record.spec.nodes.iter().any(|node| node.is_on(host.as_str())))
                 })
@@ -187,7 +187,7 @@ async fn first_contact(env: &Environment, origin: &Origin) -> Result<(Arc<dyn Ho
     }
 }
 
-async fn carried(host: &dyn Host) -> Result<Record> {
+async fn carried(host: &dyn Host) -> Result<ClusterState> {
     let name = host.name();
     if let Some(bytes) = host.read(CARRIED_RECORD).await? {
         return Ok(kw_state::decode(Path::new(&format!("{name}:{CARRIED_RECORD}")), &bytes)?);

@@ -2,10 +2,10 @@
 
 use kw_spec::{Cluster, Node};
 
-use crate::{Error, Record, Result, Stage, resolve};
+use crate::{ClusterState, Error, Result, Stage, resolve};
 
 /// `wanted` with the members that it leaves out, and those members.
-pub fn with_left_out(record: &Record, wanted: &Cluster) -> Result<(Cluster, Vec<Node>)> {
+pub fn with_left_out(record: &ClusterState, wanted: &Cluster) -> Result<(Cluster, Vec<Node>)> {
     let mut both = wanted.clone();
     let is_comparable = record.stage == Stage::Created && record.spec.is_local() == wanted.is_local();
     if !is_comparable || record.spec.naming != wanted.naming {

@@ -12,7 +12,7 @@ use crate::plan::{self, Scope};
 use crate::record::{Goal, Local, masks};
 use crate::render::{kubeadm, machines};
 use crate::resolve::{self, Taken};
-use crate::{Context, Environment, Error, Record, Result, Stage, kubeconfig, observe, preflight};
+use crate::{ClusterState, Context, Environment, Error, Result, Stage, kubeconfig, observe, preflight};
 
 impl Operation {
     pub(super) async fn make(&mut self, env: Environment, mut spec: Cluster) -> Result<Context> {
@@ -44,7 +44,7 @@ impl Operation {
             false => preflight::admit(env, spec, existing, secrets).await?,
         };
 
-        let mut record = Record::clone(&context.record());
+        let mut record = ClusterState::clone(&context.record());
         if chooses_runtime {
             self.plan.notices.extend(resolve::choose_runtime(&mut record, &context.env.store));
         }
@@ -82,7 +82,7 @@ impl Operation {
 
     /// `apply` first makes the nodes what the file says at the version and runtime that they have, and
     /// then moves them. So those two come out of `spec`, and are returned.
-    fn reconcile(&self, record: &Record, spec: &mut Cluster) -> Result<Option<Goal>> {
+    fn reconcile(&self, record: &ClusterState, spec: &mut Cluster) -> Result<Option<Goal>> {
         resolve::carry_over(record, spec);
         let goal = Goal { version: spec.kubernetes_version, runtime: spec.runtime, reinstall: false };
         if record.stage == Stage::Created {
@@ -92,7 +92,7 @@ impl Operation {
         Ok((matches!(self.intent, Intent::Apply(_)) && record.stage == Stage::Created).then_some(goal))
     }
 
-    fn check_against(&self, record: &Record, spec: &Cluster) -> Result<()> {
+    fn check_against(&self, record: &ClusterState, spec: &Cluster) -> Result<()> {
         let name = &spec.name;
         let (message, hint) = match (record.stage, &self.intent) {
             (Stage::Deleting | Stage::Restoring, _) => return Err(record.unfinished()),
@@ -117,7 +117,7 @@ impl Operation {
         &mut self,
         env: Environment,
         spec: Cluster,
-        existing: Option<Record>,
+        existing: Option<ClusterState>,
         secrets: Secrets,
     ) -> Result<Context> {
         let made_on = existing.as_ref().map(|record| record.local().endpoint.as_str());
@@ -201,12 +201,12 @@ impl Operation {
         }
         context.secrets()?;
         let hops = goal.map(|goal| resolve::hops(&context.record(), goal, false, &context.env.store)).transpose()?;
-        let mut record = Record::clone(&context.record());
+        let mut record = ClusterState::clone(&context.record());
         self.plan.notices.extend(resolve::place_exports(&mut record, &context).await?);
         context.amend(|kept| *kept = record)?;
         let observed =
             if restores { observe::nodes(&context).await? } else { observe::everything(&context, None).await? };
-        let (mut record, scope) = (Record::clone(&context.record()), self.intent.scope());
+        let (mut record, scope) = (ClusterState::clone(&context.record()), self.intent.scope());
         let mut notices = std::mem::take(&mut self.plan.notices);
         if record.local.is_some() && scope == Scope::All && !restores {
             notices.extend(resolve::account_for_losses(&mut record, &observed.inventory)?);
@@ -261,7 +261,7 @@ fn check_for_lost_state(spec: &Cluster, found: &kw_host::Inventory) -> Result<()
     Err(Error::failed(format!("the engine has containers or volumes of a cluster {name} whose record is gone"), hint))
 }
 
-pub(super) fn finished(env: &Environment, name: &ClusterName) -> Result<Record> {
+pub(super) fn finished(env: &Environment, name: &ClusterName) -> Result<ClusterState> {
     let record = env.whole_record(name)?.ok_or_else(|| Error::NoCluster(name.clone()))?;
     record.check_finished().map(|()| record)
 }

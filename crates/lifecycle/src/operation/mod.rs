@@ -22,7 +22,7 @@ use crate::observe::workloads::{Gap, admins_are_revoked};
 use crate::plan::losses::Records;
 use crate::plan::{self, Action, ImageSource};
 use crate::render::kubeadm::ApiPhase;
-use crate::{Context, Environment, Error, Loss, Plan, Record, Result, Stage, observe};
+use crate::{ClusterState, Context, Environment, Error, Loss, Plan, Result, Stage, observe};
 
 pub use approved::ApprovedOperation;
 pub use config::{ConfigChange, change_config, change_labels};
@@ -35,7 +35,7 @@ pub struct Operation {
     pub plan: Plan,
     losses: Vec<Loss>,
     /// The record as it was stored, if it could be read.
-    before: Option<Record>,
+    before: Option<ClusterState>,
     intent: Intent,
     preview: bool,
     /// `None` when there is no such cluster, and so nothing to delete.

@@ -6,7 +6,7 @@ use kw_spec::{ClusterName, Export, NfsClass};
 use super::Operation;
 use super::make::finished;
 use crate::exports::Listed;
-use crate::{Context, Environment, Error, Record, Result, observe, plan, resolve};
+use crate::{ClusterState, Context, Environment, Error, Result, observe, plan, resolve};
 
 impl Operation {
     pub(super) async fn create_export(
@@ -50,7 +50,7 @@ impl Operation {
     }
 
     pub(super) async fn delete_export(&mut self, context: Context, doomed: &Listed, force: bool) -> Result<Context> {
-        let mut record = Record::clone(&context.record());
+        let mut record = ClusterState::clone(&context.record());
         record.check_finished()?;
         record.spec.storage.exports.retain(|export| (&export.host, &export.path) != (&doomed.host, &doomed.path));
         context.amend(|kept| *kept = record)?;

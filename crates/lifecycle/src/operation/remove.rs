@@ -8,7 +8,7 @@ use kw_spec::{Cluster, ClusterName, Node, Role};
 
 use super::Operation;
 use super::make::nowhere;
-use crate::{Context, Environment, Error, Record, Result, observe, plan, resolve};
+use crate::{ClusterState, Context, Environment, Error, Result, observe, plan, resolve};
 
 impl Operation {
     pub(super) async fn remove_node(
@@ -54,7 +54,7 @@ impl Operation {
                 node.title()
             ));
         }
-        let mut after = Record::clone(&record);
+        let mut after = ClusterState::clone(&record);
         after.depart(node, &context.serving()?);
         if node.role == Role::ControlPlane {
             notices.extend(resolve::even_count(&after));
@@ -77,7 +77,7 @@ impl Operation {
         forget: bool,
         delete_data: bool,
     ) -> Result<Option<Context>> {
-        let record: Option<Record> = match env.home.cluster(name).record() {
+        let record: Option<ClusterState> = match env.home.cluster(name).record() {
             Err(kw_state::Error::DamagedState { .. }) if forget => Some(stand_in(&env, name)),
             Err(damaged @ kw_state::Error::DamagedState { .. }) => {
                 let hint = format!(
@@ -136,9 +136,9 @@ async fn check_quorum(context: &Context, node: &Node, others: &[&Node]) -> Resul
 }
 
 /// Enough of a record to delete a cluster that has none. It places no node, and is never saved.
-fn stand_in(env: &Environment, name: &ClusterName) -> Record {
+fn stand_in(env: &Environment, name: &ClusterName) -> ClusterState {
     let spec = Cluster::plain(name.clone(), Catalog::builtin().default_kubernetes, 1, 0);
-    let mut record = Record::new(spec, Architecture::Amd64, Some(nowhere(env, name)));
+    let mut record = ClusterState::new(spec, Architecture::Amd64, Some(nowhere(env, name)));
     record.kubeconfigs = env.kubeconfigs.iter().cloned().collect();
     record
 }

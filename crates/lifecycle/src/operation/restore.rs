@@ -13,7 +13,9 @@ use crate::observe::manifests::{self, ETCD};
 use crate::pki::Secrets;
 use crate::record::masks;
 use crate::render::{etcd, kubeadm, machines};
-use crate::{Backup, Context, Environment, Error, Record, Result, Stage, kubeconfig, observe, preflight, resolve};
+use crate::{
+    Backup, ClusterState, Context, Environment, Error, Result, Stage, kubeconfig, observe, preflight, resolve,
+};
 
 impl Operation {
     pub(super) async fn restore(
@@ -24,7 +26,7 @@ impl Operation {
         is_undo: bool,
     ) -> Result<Context> {
         let folder = env.home.cluster(backup.cluster());
-        let existing: Option<Record> = folder.record()?;
+        let existing: Option<ClusterState> = folder.record()?;
         let is_known = existing.is_some();
         let mut record = match existing {
             Some(record) => check_identity(&record, &backup.contents.record).map(|()| record)?,
@@ -77,7 +79,7 @@ impl Operation {
             }
             record.exported_server = None;
         })?;
-        let (mut record, mut secrets) = (Record::clone(&context.record()), Secrets::clone(&*context.secrets()?));
+        let (mut record, mut secrets) = (ClusterState::clone(&context.record()), Secrets::clone(&*context.secrets()?));
         resolve::place_registry(&mut record, &mut secrets, &context.env)?;
         context.replace_secrets(secrets)?;
         context.amend(|kept| *kept = record)?;
@@ -97,7 +99,7 @@ impl Operation {
         &mut self,
         env: Environment,
         spec: Cluster,
-        mut record: Record,
+        mut record: ClusterState,
         is_known: bool,
         secrets: Secrets,
     ) -> Result<Context> {
@@ -119,7 +121,7 @@ impl Operation {
         }
         // Nothing of it is here, so its subnet and ports are chosen afresh.
         let context = self.on_engine(env, spec, None, secrets).await?;
-        let Record {
+        let ClusterState {
             id,
             payload,
             overlay,
@@ -134,7 +136,7 @@ impl Operation {
             ..
         } = record;
         context.amend(|new| {
-            *new = Record {
+            *new = ClusterState {
                 id,
                 payload,
                 overlay,
@@ -157,7 +159,7 @@ impl Operation {
         &mut self,
         env: Environment,
         mut spec: Cluster,
-        mut record: Record,
+        mut record: ClusterState,
         secrets: Secrets,
     ) -> Result<Context> {
         let known = Context::detached(env.clone(), record.clone()).with_secrets(secrets.clone());
@@ -198,7 +200,7 @@ impl Operation {
 }
 
 /// etcd would otherwise start on its present data, as if that were the backup's.
-fn check_data_directory(record: &Record, backup: &Backup) -> Result<()> {
+fn check_data_directory(record: &ClusterState, backup: &Backup) -> Result<()> {
     let customs = &backup.contents.customs;
     let places = |texts: &manifests::Texts| {
         let mut pod = manifests::parse(ETCD, texts.get(ETCD)?).ok()?;
@@ -219,7 +221,7 @@ fn check_data_directory(record: &Record, backup: &Backup) -> Result<()> {
     Ok(())
 }
 
-fn check_identity(record: &Record, saved: &Record) -> Result<()> {
+fn check_identity(record: &ClusterState, saved: &ClusterState) -> Result<()> {
     let (name, ours, theirs) = (&record.spec.name, record.spec.kubernetes_version, saved.spec.kubernetes_version);
     if record.id != saved.id {
         return Err(Error::refused(
@@ -239,7 +241,7 @@ fn check_identity(record: &Record, saved: &Record) -> Result<()> {
     Ok(())
 }
 
-fn from_backup(backup: &Backup) -> Record {
+fn from_backup(backup: &Backup) -> ClusterState {
     let mut record = backup.contents.record.clone();
     record.revision.adopt();
     // Taken halfway through an upgrade, its data may already be the newer version's.

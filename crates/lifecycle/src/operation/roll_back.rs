@@ -6,7 +6,7 @@ use super::{ApprovedOperation, Intent, Operation};
 use crate::backup::Progress;
 use crate::consent::ApprovedPlan;
 use crate::error::with_causes;
-use crate::{Consent, Context, Error, LossKind, Record, Reporter, Result, Stage, apply, plan};
+use crate::{ClusterState, Consent, Context, Error, LossKind, Reporter, Result, Stage, apply, plan};
 
 impl ApprovedOperation {
     /// Returns the error to report: the failure, and what became of the cluster.
@@ -26,7 +26,7 @@ impl ApprovedOperation {
         };
 
         // The nodes keep the build that they have been given.
-        let before = Record {
+        let before = ClusterState {
             revision: record.revision.clone(),
             restored_revision: record.restored_revision,
             payload: record.payload.clone(),
@@ -42,7 +42,7 @@ impl ApprovedOperation {
             Some(backup) => {
                 let (env, undo_is_saved) = (context.env.clone(), true);
                 let begun =
-                    context.amend(|record| *record = Record { stage: Stage::Restoring, undo_is_saved, ..before });
+                    context.amend(|record| *record = ClusterState { stage: Stage::Restoring, undo_is_saved, ..before });
                 context.release_lease().await;
                 drop(context);
                 let again = async {
@@ -81,7 +81,7 @@ impl ApprovedOperation {
 }
 
 /// No member has served the backup's data, so each takes up its own again.
-async fn put_back(context: Context, before: Record, reporter: &Reporter) -> Result<()> {
+async fn put_back(context: Context, before: ClusterState, reporter: &Reporter) -> Result<()> {
     let restoring = context.restoring.as_ref().expect("only a restore is rolled back");
     let has_stopped = restoring.progress() == Progress::Stopped;
     let work = async {

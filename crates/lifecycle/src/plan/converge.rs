@@ -13,7 +13,7 @@ use crate::observe::{ApiView, Facts, Observed, node_settled};
 use crate::render::kubeadm::ApiPhase;
 use crate::render::node::NodeView;
 use crate::render::{Change, Component, firewall, ingress, overlay, registration, registry};
-use crate::{Record, Stage};
+use crate::{ClusterState, Stage};
 
 /// Which nodes a command is about. The others only learn who the cluster's members are.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -27,7 +27,7 @@ pub enum Scope {
 }
 
 impl Scope {
-    pub fn passes_by(self, record: &Record, node: &Node) -> bool {
+    pub fn passes_by(self, record: &ClusterState, node: &Node) -> bool {
         match self {
             Self::All => false,
             Self::Newcomers => record.placement(node).joined,
@@ -62,7 +62,7 @@ impl<'a> Track<'a> {
     }
 }
 
-pub fn converge(record: &Record, observed: &Observed, scope: Scope) -> Plan {
+pub fn converge(record: &ClusterState, observed: &Observed, scope: Scope) -> Plan {
     let mut plan = Plan::default();
     let restoring = record.stage == Stage::Restoring;
     let api_view = observed.api.as_ref().ok().filter(|_| !restoring);
@@ -161,7 +161,7 @@ pub fn converge(record: &Record, observed: &Observed, scope: Scope) -> Plan {
     plan
 }
 
-pub(super) fn view_of<'a>(record: &'a Record, observed: &'a Observed, node: &'a Node) -> Option<NodeView<'a>> {
+pub(super) fn view_of<'a>(record: &'a ClusterState, observed: &'a Observed, node: &'a Node) -> Option<NodeView<'a>> {
     observed.facts(node).zip(record.payload_of(node).ok()).map(|(facts, payload)| NodeView {
         record,
         payload,
@@ -177,7 +177,7 @@ fn any_changed<'a>(view: Option<NodeView<'a>>, components: impl Fn(&NodeView<'a>
 }
 
 /// Another project's pod network, and the ingress add-on. A member that is stopped is taken to have its images still.
-fn fetch_extras(plan: &mut Plan, record: &Record, observed: &Observed, scope: Scope) -> After {
+fn fetch_extras(plan: &mut Plan, record: &ClusterState, observed: &Observed, scope: Scope) -> After {
     if scope == Scope::Bystanders {
         return After::new();
     }
@@ -201,7 +201,7 @@ fn fetch_extras(plan: &mut Plan, record: &Record, observed: &Observed, scope: Sc
 /// What every node needs before its kubelet.
 fn prepare<'a>(
     plan: &mut Plan,
-    record: &'a Record,
+    record: &'a ClusterState,
     observed: &'a Observed,
     node: &'a Node,
     booted: After,
@@ -232,7 +232,7 @@ fn prepare<'a>(
 /// A node that the command is not about. One that is down is left out altogether.
 fn stand_by<'a>(
     plan: &mut Plan,
-    record: &'a Record,
+    record: &'a ClusterState,
     observed: &'a Observed,
     node: &'a Node,
     members_change: impl Fn(&Facts) -> Change,
@@ -251,7 +251,7 @@ fn stand_by<'a>(
     })
 }
 
-fn restore_etcd(plan: &mut Plan, record: &Record, observed: &Observed, members: &mut [Track]) {
+fn restore_etcd(plan: &mut Plan, record: &ClusterState, observed: &Observed, members: &mut [Track]) {
     let mut prepared = Vec::new();
     for Track { node, prepared: own, .. } in &*members {
         // What is to be saved must first be where the restore looks for it.
@@ -302,7 +302,7 @@ fn join_control_plane(plan: &mut Plan, track: &mut Track, registered: &After, tu
 
 fn register(
     plan: &mut Plan,
-    record: &Record,
+    record: &ClusterState,
     view: Option<&ApiView>,
     Track { node, .. }: &Track,
     api: &After,
@@ -315,7 +315,7 @@ fn register(
 /// Returns the add-on steps themselves, which is none when all are in place.
 fn addons(
     plan: &mut Plan,
-    record: &Record,
+    record: &ClusterState,
     view: Option<&ApiView>,
     api: &After,
     registered: &After,
@@ -349,7 +349,7 @@ fn addons(
 /// The command returns only when what it touched is seen to work. Returns the steps that see to that.
 fn verify(
     plan: &mut Plan,
-    record: &Record,
+    record: &ClusterState,
     view: Option<&ApiView>,
     tracks: &[Track],
     addons: &After,

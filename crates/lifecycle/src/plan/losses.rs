@@ -7,7 +7,7 @@ use kw_spec::{Node, NodeName};
 use serde::Serialize;
 
 use super::{Action, Plan, Reset};
-use crate::Record;
+use crate::ClusterState;
 use crate::render::etcd::DataDir;
 use crate::render::machines::{container_name, volume_name};
 
@@ -47,7 +47,7 @@ enum Damage<'a> {
     /// The step's node, as a member of the cluster.
     Node,
     EtcdData,
-    Record,
+    ClusterState,
     Revocation,
 }
 
@@ -66,7 +66,7 @@ impl Action {
             | UnregisterNode
             | ForgetNode => Some(Damage::Node),
             RestoreEtcd => Some(Damage::EtcdData),
-            RemoveRecord => Some(Damage::Record),
+            RemoveRecord => Some(Damage::ClusterState),
             RestoreAdminAccess => Some(Damage::Revocation),
 
             ResetHost(Reset::ToRejoin)
@@ -182,8 +182,8 @@ pub struct Contents {
 /// The record as it is stored, if it is, and as the plan was made from.
 #[derive(Clone, Copy)]
 pub struct Records<'a> {
-    pub before: Option<&'a Record>,
-    pub planned: &'a Record,
+    pub before: Option<&'a ClusterState>,
+    pub planned: &'a ClusterState,
 }
 
 impl Plan {
@@ -211,7 +211,7 @@ impl Plan {
                 Some(Damage::EngineVolume(name)) => taken.push((named(name, volume_name), Place::Disk)),
                 Some(Damage::Node) => taken.push((own(), Place::Disk)),
                 // Its one loss covers all, so nothing need be looked into.
-                Some(Damage::Record) => return Reach { deletes_cluster: true, ..Reach::default() },
+                Some(Damage::ClusterState) => return Reach { deletes_cluster: true, ..Reach::default() },
                 Some(Damage::EtcdData | Damage::Revocation) | None => {}
             }
         }
@@ -307,10 +307,10 @@ impl Plan {
         losses
     }
 
-    fn deletion(&self, record: &Record) -> String {
+    fn deletion(&self, record: &ClusterState) -> String {
         let name = &record.spec.name;
         let touches_nodes =
-            self.steps.iter().any(|step| step.action.damage().is_some_and(|damage| damage != Damage::Record));
+            self.steps.iter().any(|step| step.action.damage().is_some_and(|damage| damage != Damage::ClusterState));
         match (touches_nodes, record.spec.is_local()) {
             (false, _) => format!("this machine forgets cluster {name}, with its keys and passwords"),
             (true, true) => format!(

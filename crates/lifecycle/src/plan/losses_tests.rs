@@ -18,7 +18,7 @@ use crate::backup::Restoring;
 use crate::observe::Observed;
 use crate::record::Goal;
 use crate::render::machines::volume_name;
-use crate::{Backup, Consent, Record, Reporter, Stage, steps, testing};
+use crate::{Backup, ClusterState, Consent, Reporter, Stage, steps, testing};
 
 const KINDS: [&str; 11] =
     ["converge", "remove", "delete", "stop", "restore", "put-back", "upgrade", "renew", "update", "backup", "load"];
@@ -35,7 +35,7 @@ struct Case {
     delete_data: bool,
 }
 
-fn cluster(case: &Case) -> (Record, Observed) {
+fn cluster(case: &Case) -> (ClusterState, Observed) {
     let mut record = if case.on_hosts { testing::on_hosts(4) } else { testing::healthy(3, 1).0 };
     record.stage = Stage::Created;
     record.nodes.values_mut().for_each(|placed| placed.joined = true);
@@ -59,7 +59,7 @@ fn cluster(case: &Case) -> (Record, Observed) {
     (record, observed)
 }
 
-fn plan_of(kind: &str, case: &Case, record: &mut Record, observed: &Observed) -> Plan {
+fn plan_of(kind: &str, case: &Case, record: &mut ClusterState, observed: &Observed) -> Plan {
     let all = record.spec.nodes.clone();
     let nodes: Vec<&Node> = all.iter().collect();
     match kind {
@@ -96,7 +96,7 @@ fn plan_of(kind: &str, case: &Case, record: &mut Record, observed: &Observed) ->
 }
 
 /// Every node has a file on its layer, and a volume in each place. Only those that the plan reaches are looked into.
-fn losses_of(plan: &Plan, record: &Record) -> Vec<Loss> {
+fn losses_of(plan: &Plan, record: &ClusterState) -> Vec<Loss> {
     let records = Records { before: Some(record), planned: record };
     let reach = plan.reach(records);
     let volumes = |name| PLACES.map(|place| (format!("volume {name}-{place:?}"), place)).to_vec();
@@ -109,7 +109,7 @@ fn losses_of(plan: &Plan, record: &Record) -> Vec<Loss> {
 }
 
 /// Each call that the steps made, with its step's number. A step that fails does not stop the rest.
-async fn calls_of(plan: &Plan, record: &Record) -> Vec<(usize, String)> {
+async fn calls_of(plan: &Plan, record: &ClusterState) -> Vec<(usize, String)> {
     let fake = Fake::default();
     fake.reply("needs-reboot", "a new kernel");
     let mut context = testing::context(record.clone(), &fake);
@@ -133,7 +133,7 @@ async fn calls_of(plan: &Plan, record: &Record) -> Vec<(usize, String)> {
         context.use_client(node, client.clone());
     }
     context.set_serving(&record.spec.nodes[0]);
-    context.note_fetched(kw_packages::Payload { id: "next".to_owned(), kubernetes: NEXT, ..testing::payload() });
+    context.note_fetched(kw_packages::PackageSet { id: "next".to_owned(), kubernetes: NEXT, ..testing::payload() });
 
     let (reporter, mut calls) = (Arc::new(|_: &Step, _| ()) as Reporter, Vec::new());
     let is_of_this_machine =

@@ -9,12 +9,12 @@ use kw_spec::{Node, NodeName};
 use super::converge::view_of;
 use super::repair::{etcd_must_move, move_etcd_data};
 use super::{Action, After, ImageSource, Plan, Reset, Scope};
-use crate::Record;
+use crate::ClusterState;
 use crate::observe::Observed;
 use crate::render::machines::{container_name, machine, network_name, shared_volume_name};
 
 /// Makes what the nodes' containers need, and clears away those that are wrong.
-pub(super) fn make_room(plan: &mut Plan, record: &Record, observed: &Observed, scope: Scope) -> Machines {
+pub(super) fn make_room(plan: &mut Plan, record: &ClusterState, observed: &Observed, scope: Scope) -> Machines {
     let concerned = |node: &&Node| !scope.passes_by(record, node);
     let Some(local) = &record.local else {
         let lacks = |node| {
@@ -91,7 +91,14 @@ pub(super) struct Machines {
 
 impl Machines {
     /// Gets a node's machine fit to work on, a container no sooner than `after`. Returns no step if it is already.
-    pub fn boot(&self, plan: &mut Plan, record: &Record, observed: &Observed, node: &Node, after: &After) -> After {
+    pub fn boot(
+        &self,
+        plan: &mut Plan,
+        record: &ClusterState,
+        observed: &Observed,
+        node: &Node,
+        after: &After,
+    ) -> After {
         if node.host.is_some() {
             return plan.add_if(
                 record.placement(node).needs_reset,
@@ -106,7 +113,7 @@ impl Machines {
     }
 }
 
-pub fn stop(record: &Record, observed: &Observed) -> Plan {
+pub fn stop(record: &ClusterState, observed: &Observed) -> Plan {
     let mut plan = Plan::default();
     for (name, found) in &observed.inventory.machines {
         plan.add_if(found.running, Action::StopMachine(name.clone()), None, &[]);

@@ -4,14 +4,14 @@ use kw_spec::{ClassName, HostName, Node};
 
 use super::converge::view_of;
 use super::{Action, After, Plan, Serving};
-use crate::Record;
+use crate::ClusterState;
 use crate::observe::{ApiView, Observed};
 use crate::render::{addons, nfs};
 
 /// `ready` has each node that is up, with whether the command is about it, and the steps that prepare it.
 pub(super) fn exports<'a>(
     plan: &mut Plan,
-    record: &Record,
+    record: &ClusterState,
     observed: &Observed,
     ready: impl Fn(&Node) -> Option<(bool, &'a After)>,
 ) -> After {
@@ -37,7 +37,7 @@ pub(super) fn exports<'a>(
 }
 
 /// Those that have lost their export.
-pub(super) fn remove_classes(plan: &mut Plan, record: &Record, after: &After) {
+pub(super) fn remove_classes(plan: &mut Plan, record: &ClusterState, after: &After) {
     let wanted = nfs::classes(record);
     for name in record.nfs.classes.iter().filter(|name| wanted.iter().all(|class| class.name != **name)) {
         plan.add(Action::RemoveClass(name.clone()), None, &[after]);
@@ -45,7 +45,7 @@ pub(super) fn remove_classes(plan: &mut Plan, record: &Record, after: &After) {
 }
 
 /// A class that is new, or has changed, is tried.
-pub(super) fn prove_classes(plan: &mut Plan, record: &Record, view: Option<&ApiView>, after: &After) {
+pub(super) fn prove_classes(plan: &mut Plan, record: &ClusterState, view: Option<&ApiView>, after: &After) {
     let objects: Vec<_> = record.payload.iter().flat_map(|payload| addons::objects(record, payload)).collect();
     for class in nfs::classes(record).into_iter().filter(|_| record.spec.network.is_complete()) {
         let title = format!("StorageClass {}", class.name);

@@ -3,12 +3,12 @@
 use kw_spec::{Node, Role};
 
 use super::{Action, After, Drain, Plan, Reset, Scope, Serving, converge};
-use crate::Record;
+use crate::ClusterState;
 use crate::observe::{Observed, node_readiness};
 use crate::render::machines::{container_name, volume_name};
 
 /// `after` is the record as it will be without the node.
-pub fn remove_node(after: &Record, observed: &Observed, node: &Node, delete_data: bool) -> Plan {
+pub fn remove_node(after: &ClusterState, observed: &Observed, node: &Node, delete_data: bool) -> Plan {
     let mut plan = Plan::default();
     let (on, is_up) = (Some(node), observed.facts(node).is_some());
     let object = observed.api.as_ref().ok().and_then(|api| api.nodes.get(node.name.as_str()));
@@ -36,7 +36,7 @@ pub fn remove_node(after: &Record, observed: &Observed, node: &Node, delete_data
     plan
 }
 
-pub fn reset_hosts(record: &Record, observed: &Observed, delete_data: bool) -> Plan {
+pub fn reset_hosts(record: &ClusterState, observed: &Observed, delete_data: bool) -> Plan {
     let mut plan = Plan::default();
     let (up, down): (Vec<_>, Vec<_>) =
         record.spec.nodes.iter().chain(&record.leaving).partition(|node| observed.facts(node).is_some());

@@ -5,12 +5,12 @@ use std::path::Path;
 use kw_spec::{Node, Role};
 
 use super::{Action, After, Drain, Plan};
-use crate::Record;
+use crate::ClusterState;
 use crate::record::Goal;
 use crate::render::kubeadm::ApiPhase;
 
 /// Each of `hops` is finished before the next begins. Before a change of version, etcd goes to `backup`.
-pub fn roll_out(record: &Record, hops: &[Goal], serial: Option<usize>, backup: &Path) -> Plan {
+pub fn roll_out(record: &ClusterState, hops: &[Goal], serial: Option<usize>, backup: &Path) -> Plan {
     let mut plan = Plan::default();
     // All are fetched first, so that a download that fails stops nothing halfway.
     let mut turn = hops.iter().fold(After::new(), |after, goal| plan.add(Action::FetchVersion(*goal), None, &[&after]));
@@ -35,7 +35,7 @@ pub fn record_members() -> Plan {
 
 #[derive(Clone, Copy)]
 struct Hop<'a> {
-    record: &'a Record,
+    record: &'a ClusterState,
     goal: Goal,
     /// Where every node will be by then, in place of what the record says.
     earlier: Option<Goal>,

@@ -5,9 +5,9 @@ use proptest::prelude::*;
 
 use super::*;
 use crate::observe::Observed;
-use crate::{Record, resolve, testing};
+use crate::{ClusterState, resolve, testing};
 
-fn converge(record: &Record, observed: &Observed) -> Plan {
+fn converge(record: &ClusterState, observed: &Observed) -> Plan {
     super::converge(record, observed, Scope::All)
 }
 
@@ -25,7 +25,7 @@ fn lines(plan: &Plan) -> String {
 }
 
 /// The steps that change something, as `NAME NODE`.
-fn changes(record: &Record, observed: &Observed) -> Vec<String> {
+fn changes(record: &ClusterState, observed: &Observed) -> Vec<String> {
     let steps = converge(record, observed).steps.into_iter().filter(|step| !step.action.only_waits());
     steps.map(|step| step.node.map_or(step.name.to_owned(), |node| format!("{} {node}", step.name))).collect()
 }
@@ -192,10 +192,10 @@ fn hosts_learn_of_a_member_that_has_left() {
     record.nodes.values_mut().for_each(|placed| placed.joined = true);
     (record.stage, record.exported_server) = (crate::Stage::Created, Some(record.server()));
     let observed = testing::all_is_well(&record);
-    let count = |record: &Record, scope, action| {
+    let count = |record: &ClusterState, scope, action| {
         super::converge(record, &observed, scope).steps.iter().filter(|step| step.action == action).count()
     };
-    let told = |record: &Record| {
+    let told = |record: &ClusterState| {
         [count(record, Scope::All, Action::Firewall), count(record, Scope::Bystanders, Action::UpdateMembers)]
     };
     assert_eq!(told(&record), [0, 0]);
@@ -206,7 +206,7 @@ fn hosts_learn_of_a_member_that_has_left() {
 #[test]
 #[ignore = "a benchmark: run scripts/bench planning"]
 fn five_thousand_hosts() {
-    let measure = |title: &str, record: &Record, observed: &Observed| {
+    let measure = |title: &str, record: &ClusterState, observed: &Observed| {
         let start = std::time::Instant::now();
         let steps = converge(record, observed).steps.len();
         let status = std::fs::read_to_string("/proc/self/status").unwrap_or_default();

@@ -6,13 +6,13 @@ use kw_packages::Architecture;
 use kw_spec::{Node, PROXY_PORT, Role};
 
 use super::survey::Survey;
-use crate::Record;
+use crate::ClusterState;
 
 const FAMILIES: [&str; 7] = ["debian", "ubuntu", "rhel", "fedora", "centos", "suse", "sles"];
 /// Past this, tokens and leases that one host writes look expired, or not yet valid, to another.
 const MAX_CLOCK_SKEW: i64 = 30;
 
-pub fn of_host(record: &Record, node: &Node, survey: &Survey) -> Vec<String> {
+pub fn of_host(record: &ClusterState, node: &Node, survey: &Survey) -> Vec<String> {
     let mut faults: Vec<String> = survey.lacks.iter().map(|program| format!("it has no {program}")).collect();
     let mut fault = |is_so: bool, words: String| faults.extend(is_so.then_some(words));
     let Survey { distribution, architecture, cpus, memory_mib, clock_skew, .. } = survey;

@@ -14,12 +14,17 @@ use crate::error::with_causes;
 use crate::pki::Secrets;
 use crate::record::Placement;
 use crate::render::etcd::DataDir;
-use crate::{Context, Environment, Error, Record, Result};
+use crate::{ClusterState, Context, Environment, Error, Result};
 
 /// A context whose record has every node of `spec` named and placed.
-pub async fn admit(env: Environment, spec: Cluster, existing: Option<Record>, secrets: Secrets) -> Result<Context> {
+pub async fn admit(
+    env: Environment,
+    spec: Cluster,
+    existing: Option<ClusterState>,
+    secrets: Secrets,
+) -> Result<Context> {
     let is_new_cluster = existing.is_none();
-    let mut record = existing.unwrap_or_else(|| Record::new(spec.clone(), Architecture::Amd64, None));
+    let mut record = existing.unwrap_or_else(|| ClusterState::new(spec.clone(), Architecture::Amd64, None));
     let known =
         |node: &Node| !node.unnamed && record.spec.node(&node.name).is_some() && record.nodes.contains_key(&node.name);
     let newcomers: Vec<usize> = (0..spec.nodes.len()).filter(|index| !known(&spec.nodes[*index])).collect();
@@ -82,7 +87,7 @@ pub async fn admit(env: Environment, spec: Cluster, existing: Option<Record>, se
 }
 
 /// Names and places one newcomer, and returns what is wrong with it.
-fn place(record: &mut Record, index: usize, survey: &Survey, all: &[(usize, Survey)]) -> Vec<String> {
+fn place(record: &mut ClusterState, index: usize, survey: &Survey, all: &[(usize, Survey)]) -> Vec<String> {
     let mut node = record.spec.nodes[index].clone();
     let mut faults = checks::of_host(record, &node, survey);
     if node.unnamed {

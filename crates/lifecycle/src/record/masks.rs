@@ -4,7 +4,7 @@ use kw_spec::{Cluster, FlagName};
 use serde_json::Value;
 
 use crate::pki::Secrets;
-use crate::{Environment, Error, Record, Result};
+use crate::{ClusterState, Environment, Error, Result};
 
 const MASK: &str = "hidden-by-kubewright-";
 const WORDS: [&str; 8] =
@@ -80,7 +80,7 @@ pub(crate) fn masked(mut spec: Cluster, secrets: &Secrets) -> Cluster {
 }
 
 /// Puts back, in a file that `get cluster` printed, the values that the cluster has.
-pub(crate) fn unmask(spec: &mut Cluster, current: Option<&Record>, secrets: &Secrets) -> Result<()> {
+pub(crate) fn unmask(spec: &mut Cluster, current: Option<&ClusterState>, secrets: &Secrets) -> Result<()> {
     let (known, mut unknown) = (current.map(|record| secret_settings(&record.spec)).unwrap_or_default(), None);
     each_text(spec, |name, text| {
         if text.starts_with(MASK) {

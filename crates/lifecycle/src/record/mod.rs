@@ -16,7 +16,7 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::path::PathBuf;
 
 use ipnet::{IpNet, Ipv4Net};
-use kw_packages::{Architecture, Overlay, Payload, StoredImage};
+use kw_packages::{Architecture, CachedImage, Overlay, PackageSet};
 use kw_spec::{Cluster, Endpoint, Naming, Node, NodeName, Role};
 use serde::{Deserialize, Serialize};
 use time::OffsetDateTime;
@@ -31,7 +31,7 @@ pub(crate) use rollout::{Goal, Target};
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Record {
+pub struct ClusterState {
     pub spec: Cluster,
     /// The patches and flags of `spec`, encrypted. While they are here, `spec` lacks them.
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -47,7 +47,7 @@ pub struct Record {
     /// The control plane that starts etcd. Once the cluster is created it is like any other.
     pub(crate) founder: NodeName,
     /// What the nodes run. It is chosen by the first step, since that may have to download it.
-    pub(crate) payload: Option<Payload>,
+    pub(crate) payload: Option<PackageSet>,
     /// Where an unfinished upgrade, or change of runtime, is taking them.
     #[serde(default)]
     pub(crate) target: Option<Target>,
@@ -56,7 +56,7 @@ pub struct Record {
     pub(crate) overlay: Option<Overlay>,
     /// The ingress add-on's image, once it has been fetched.
     #[serde(default)]
-    pub(crate) ingress: Option<StoredImage>,
+    pub(crate) ingress: Option<CachedImage>,
     /// The agent's image for that add-on, where the payload's own has no filter.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) ingress_filter: Option<kw_packages::Image>,
@@ -135,7 +135,7 @@ pub(crate) struct Placement {
     pub needs_reset: bool,
     /// What it runs, while that is not what the cluster does.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub payload: Option<Payload>,
+    pub payload: Option<PackageSet>,
     /// It was drained for a change of payload, and has not been seen to work since.
     #[serde(default)]
     pub moving: bool,
@@ -165,7 +165,7 @@ pub(crate) struct LimaNotes {
     pub sudo: Option<bool>,
 }
 
-impl Record {
+impl ClusterState {
     pub(crate) fn placement(&self, node: &Node) -> &Placement {
         &self.nodes[&node.name]
     }
@@ -199,7 +199,7 @@ impl Record {
         self.stage == Stage::Creating && (node.name == self.founder || is_listed)
     }
 
-    pub(crate) fn payload(&self) -> Result<&Payload> {
+    pub(crate) fn payload(&self) -> Result<&PackageSet> {
         self.payload.as_ref().ok_or_else(|| self.unfinished())
     }
 

@@ -7,7 +7,7 @@ use kw_packages::Digest;
 use kw_spec::{ClassName, Clients, Export, HostName, Login, Node, Role};
 use serde::{Deserialize, Serialize};
 
-use super::Record;
+use super::ClusterState;
 use crate::exports::{Listed, Wanted};
 
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -31,7 +31,7 @@ pub(crate) struct NfsHost {
     pub applied: Option<String>,
 }
 
-impl Record {
+impl ClusterState {
     pub(crate) fn node_named(&self, host: &HostName) -> Option<&Node> {
         self.spec.nodes.iter().chain(&self.leaving).find(|node| node.name.as_str() == host.as_str())
     }

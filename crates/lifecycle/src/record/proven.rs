@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use kw_spec::{FlagName, Patch};
 use serde::{Deserialize, Serialize};
 
-use super::Record;
+use super::ClusterState;
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -25,7 +25,7 @@ impl ServerSettings {
     }
 }
 
-impl Record {
+impl ClusterState {
     pub(crate) fn proven_settings(&self) -> ServerSettings {
         let (api, audit_policy) = (&self.spec.api, self.audit_policy.clone());
         self.proven.clone().unwrap_or(ServerSettings {

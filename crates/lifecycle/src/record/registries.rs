@@ -2,11 +2,11 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use kw_packages::{Image, NodeImage, Payload};
+use kw_packages::{Image, NodeImage, PackageSet};
 use kw_spec::{Node, RegistryName, RegistryPath, Source};
 use serde::{Deserialize, Serialize};
 
-use super::Record;
+use super::ClusterState;
 
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
@@ -36,14 +36,14 @@ pub(crate) struct OwnRegistry {
     pub mirrors: BTreeSet<RegistryName>,
 }
 
-impl Record {
+impl ClusterState {
     /// One of the payload's images, as pods name it.
     pub(crate) fn image_name(&self, image: &Image) -> String {
         image.name_under(self.registries.site.as_ref()).to_string()
     }
 
     /// A node image has our own images only, in containerd, and under our own names.
-    pub(crate) fn needs_more_than_its_node_image(&self, payload: &Payload) -> bool {
+    pub(crate) fn needs_more_than_its_node_image(&self, payload: &PackageSet) -> bool {
         payload.crio.is_some() || payload.source == Source::Upstream || self.registries.site.is_some()
     }
 

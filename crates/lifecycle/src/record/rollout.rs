@@ -1,10 +1,10 @@
 //! The part of the record that follows nodes on their way to another payload.
 
-use kw_packages::{Catalog, InUse, Manifest, Order, Payload, Upstream};
+use kw_packages::{Catalog, InUse, Manifest, Order, PackageSet, Upstream};
 use kw_spec::{Node, Runtime, Source, Version};
 use serde::{Deserialize, Serialize};
 
-use super::Record;
+use super::ClusterState;
 use crate::Result;
 
 /// What the nodes are to run.
@@ -19,7 +19,7 @@ pub(crate) struct Goal {
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Target {
     pub goal: Goal,
-    pub payload: Payload,
+    pub payload: PackageSet,
     /// It is another minor, which may call for another release of the pod network.
     #[serde(default)]
     pub changes_overlay: bool,
@@ -37,7 +37,7 @@ impl Goal {
     }
 }
 
-impl Record {
+impl ClusterState {
     pub fn needs_of_the_store(&self) -> InUse {
         let of_nodes = self.nodes.values().filter_map(|placed| placed.payload.as_ref());
         let payloads: Vec<_> = self
@@ -87,13 +87,13 @@ impl Record {
         if is_moving && !is_older { offered } else { current.clone() }
     }
 
-    pub(crate) fn payload_of(&self, node: &Node) -> Result<&Payload> {
+    pub(crate) fn payload_of(&self, node: &Node) -> Result<&PackageSet> {
         self.placement(node).payload.as_ref().map_or_else(|| self.payload(), Ok)
     }
 
     /// What the nodes run, or are on their way to.
     pub(crate) fn goal(&self) -> Goal {
-        let runtime = self.payload.as_ref().map_or(self.spec.runtime, Payload::runtime);
+        let runtime = self.payload.as_ref().map_or(self.spec.runtime, PackageSet::runtime);
         let settled = Goal { version: self.spec.kubernetes_version, runtime, reinstall: false };
         self.target.as_ref().filter(|_| self.is_committed()).map_or(settled, |target| target.goal)
     }
@@ -114,7 +114,7 @@ impl Record {
     }
 
     pub(crate) fn has_arrived(&self, node: &Node, goal: Goal) -> bool {
-        let runs = |payload: &Payload| match &self.target {
+        let runs = |payload: &PackageSet| match &self.target {
             Some(target) if target.goal == goal => *payload == target.payload,
             _ => !goal.reinstall && (payload.kubernetes, payload.runtime()) == (goal.version, goal.runtime),
         };

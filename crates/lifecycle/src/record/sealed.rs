@@ -12,7 +12,7 @@ use base64::engine::general_purpose::STANDARD;
 use kw_spec::{FlagName, Node, NodeName, Patch};
 use serde::{Deserialize, Serialize};
 
-use super::Record;
+use super::ClusterState;
 use super::proven::ServerSettings;
 use crate::pki::Secrets;
 use crate::{Environment, Error, Result};
@@ -45,14 +45,14 @@ fn nonce() -> Nonce {
     Nonce::assume_unique_for_key([0; NONCE_LEN])
 }
 
-impl kw_state::StoredRecord for Record {
+impl kw_state::StoredRecord for ClusterState {
     /// A reader of version 1 would take the cluster for one without these settings.
     fn format_version(&self) -> u32 {
         if self.sealed_settings.is_some() { 2 } else { 1 }
     }
 }
 
-impl Record {
+impl ClusterState {
     fn every_node(&mut self) -> impl Iterator<Item = &mut Node> {
         self.spec.nodes.iter_mut().chain(&mut self.leaving)
     }
@@ -112,9 +112,9 @@ impl AsRef<Secrets> for Secrets {
 
 impl Environment {
     /// With its patches and flags, for which the state's key is needed. [`Self::record`] leaves them encrypted.
-    pub fn whole_record(&self, name: &kw_spec::ClusterName) -> Result<Option<Record>> {
+    pub fn whole_record(&self, name: &kw_spec::ClusterName) -> Result<Option<ClusterState>> {
         let folder = self.home.cluster(name);
-        let Some(mut record) = folder.record::<Record>()? else { return Ok(None) };
+        let Some(mut record) = folder.record::<ClusterState>()? else { return Ok(None) };
         record.unseal(|| Ok(folder.secrets::<Secrets>()?)).map(|()| Some(record))
     }
 }
@@ -146,7 +146,7 @@ mod tests {
         let bytes = kw_state::encode_record(&record.clone().sealed(|| Ok(&secrets)).unwrap());
         let text = String::from_utf8_lossy(&bytes);
         assert!(!text.contains("SEKRET") && text.contains("\"formatVersion\": 2"), "{text}");
-        let mut read: Record = kw_state::decode("cluster.json".as_ref(), &bytes).unwrap();
+        let mut read: ClusterState = kw_state::decode("cluster.json".as_ref(), &bytes).unwrap();
         assert!(read.unseal(|| Secrets::generate(false)).is_err());
         read.unseal(|| Ok(&secrets)).unwrap();
         assert_eq!(read, record);

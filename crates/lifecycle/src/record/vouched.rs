@@ -8,7 +8,7 @@ use std::path::PathBuf;
 
 use kw_spec::{Cluster, HostName, Login};
 
-use super::{Local, Record};
+use super::{ClusterState, Local};
 use crate::pki::Secrets;
 use crate::{Error, Result, Stage};
 
@@ -29,7 +29,7 @@ pub(crate) struct Vouched {
 
 impl Vouched {
     /// All that this machine's own record of the cluster says.
-    pub fn by_record(own: &Record) -> Self {
+    pub fn by_record(own: &ClusterState) -> Self {
         let mut vouched = Self { local: own.local.clone(), host_keys: own.host_keys.clone(), ..Self::default() };
         vouched.add_file(&own.spec);
         vouched.logins.extend(own.leaving.iter().map(|node| (node.title().to_lowercase(), node.ssh.clone())));
@@ -52,7 +52,7 @@ impl Vouched {
 
     /// A host that only the node names would be sent the default password. That is harmless only while every control
     /// plane is sent that password too.
-    pub fn check_unlisted_hosts(&self, record: &Record, secrets: &Secrets) -> Result<()> {
+    pub fn check_unlisted_hosts(&self, record: &ClusterState, secrets: &Secrets) -> Result<()> {
         let password = |host: &str, login: &Login| {
             let login = self.flags.clone().or(login);
             let kept = secrets.passwords.get(host).or(secrets.passwords.get("*"));
@@ -75,7 +75,7 @@ impl Vouched {
     }
 
     /// Returns what to tell the user.
-    pub fn confine(&self, record: &mut Record) -> Result<Vec<String>> {
+    pub fn confine(&self, record: &mut ClusterState) -> Result<Vec<String>> {
         let name = record.spec.name.clone();
         let is_placed =
             record.spec.nodes.iter().chain(&record.leaving).all(|node| record.nodes.contains_key(&node.name));
@@ -132,7 +132,7 @@ impl Vouched {
         Ok(dropped.into_iter().map(|what| notice(what.replace(char::is_control, " "))).collect())
     }
 
-    fn confine_logins(&self, record: &mut Record, dropped: &mut BTreeSet<String>) {
+    fn confine_logins(&self, record: &mut ClusterState, dropped: &mut BTreeSet<String>) {
         let mut confine = |host: Option<&HostName>, login: &mut Login| {
             let listed = host.and_then(|host| self.logins.get(&host.as_str().to_lowercase()));
             let ours = self.flags.clone().or(listed.unwrap_or(&self.default));
@@ -172,7 +172,7 @@ mod tests {
 
     #[test]
     fn a_node_chooses_no_variable_key_or_route_of_this_machine() {
-        let mut own = Record { stage: Stage::Created, ..testing::on_hosts(5) };
+        let mut own = ClusterState { stage: Stage::Created, ..testing::on_hosts(5) };
         own.host_keys.insert("a:22".to_owned(), "known".to_owned());
         own.spec.nodes[0].ssh.password_env = Some("MINE".to_owned());
         let evil = json!({ "passwordEnv": "EVIL", "keyFile": "/EVIL", "jump": "EVIL", "askPassword": true });

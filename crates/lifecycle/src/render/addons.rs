@@ -1,11 +1,11 @@
 //! What runs in every cluster besides the control plane: DNS, the pod network, the provisioner and load balancers.
 
-use kw_packages::{ImageRole, Payload};
+use kw_packages::{ImageRole, PackageSet};
 use kw_spec::yaml::Source;
 use serde_json::json;
 
 use super::{PROXY_PORT, balancers, ingress, machines, nfs, overlay, registry, template};
-use crate::Record;
+use crate::ClusterState;
 use crate::api::Object;
 
 pub const LOCAL_CLASS: &str = "standard";
@@ -13,7 +13,7 @@ pub const SHARED_CLASS: &str = "shared";
 /// On each node's loopback, for the readiness probe of the network's agent.
 pub const NETWORK_HEALTH_PORT: u16 = 10244;
 
-pub fn objects(record: &Record, payload: &Payload) -> Vec<Object> {
+pub fn objects(record: &ClusterState, payload: &PackageSet) -> Vec<Object> {
     let shared = machines::shared_path(&record.spec).display().to_string();
     let values = json!({
         "agentImage": record.image_name(payload.image(ImageRole::Agent)),
@@ -44,7 +44,7 @@ pub(super) fn parse(manifest: &str) -> Vec<Object> {
     manifest.split("\n---\n").map(|text| Object::new(parse(text).expect("tests parse every add-on"))).collect()
 }
 
-pub fn workloads(record: &Record, payload: &Payload) -> Vec<Object> {
+pub fn workloads(record: &ClusterState, payload: &PackageSet) -> Vec<Object> {
     let ours = [objects(record, payload), registry::objects(record, payload), ingress::objects(record, true)];
     let proxy = (record.spec.network.kube_proxy_mode != kw_spec::ProxyMode::None).then_some(&"kube-proxy");
     let others = proxy.into_iter().chain(overlay::traits(record.spec.network.plugin).daemons);

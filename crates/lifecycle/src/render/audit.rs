@@ -4,19 +4,19 @@ use kw_host::File;
 use kw_packages::Digest;
 use serde_json::{Value, json};
 
-use crate::Record;
+use crate::ClusterState;
 
 const POLICIES: &str = "/etc/kubernetes/audit";
 pub const POLICY_STEM: &str = "/etc/kubernetes/audit/kubewright-";
 const LOGS: &str = "/var/log/kubernetes/audit";
 
 /// Named by its content, so that a new policy changes the manifest, and the old manifest brings back the old one.
-pub fn policy(record: &Record) -> Option<File> {
+pub fn policy(record: &ClusterState) -> Option<File> {
     let text = record.audit_policy.as_deref().unwrap_or(include_str!("templates/audit-policy.yaml"));
     record.spec.api.audit_log.then(|| File::private(format!("{POLICY_STEM}{}.yaml", Digest::of(text).short()), text))
 }
 
-pub fn flags(record: &Record) -> Vec<(&'static str, String)> {
+pub fn flags(record: &ClusterState) -> Vec<(&'static str, String)> {
     let flags = |policy: File| {
         let rotation = [("audit-log-maxage", "30"), ("audit-log-maxbackup", "10"), ("audit-log-maxsize", "100")];
         let places = [("audit-policy-file", policy.path), ("audit-log-path", format!("{LOGS}/audit.log"))];

@@ -1,12 +1,12 @@
 //! The settings of the controller that gives Services of type LoadBalancer their addresses.
 
-use kw_packages::Payload;
+use kw_packages::PackageSet;
 use serde_json::{Value, json};
 
 use super::PROXY_PORT;
-use crate::Record;
+use crate::ClusterState;
 
-pub fn values(record: &Record, payload: &Payload) -> Option<Value> {
+pub fn values(record: &ClusterState, payload: &PackageSet) -> Option<Value> {
     let spec = &record.spec;
     let listed = |ports: &[u16]| ports.iter().map(u16::to_string).collect::<Vec<_>>().join(",");
     // A Service on a node's own address would take the port from whatever listens there.

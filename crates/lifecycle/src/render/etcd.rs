@@ -10,7 +10,7 @@ use kw_spec::{Node, Role};
 use serde_json::Value;
 
 use super::{Component, kubeadm};
-use crate::Record;
+use crate::ClusterState;
 use crate::observe::Facts;
 
 pub const USUAL: &str = "/var/lib/etcd";
@@ -26,7 +26,7 @@ pub enum DataDir {
 }
 
 impl DataDir {
-    pub fn of(record: &Record, node: &Node) -> Self {
+    pub fn of(record: &ClusterState, node: &Node) -> Self {
         let patched = kubeadm::patched_etcd_directory(record).filter(|_| node.role == Role::ControlPlane);
         let Some(directory) = patched else { return Self::Lasting(USUAL.to_owned()) };
         let path = Path::new(&directory);
@@ -56,7 +56,7 @@ impl DataDir {
 }
 
 /// The directory that does not last, for a member whose data may still be there. Without facts, it may.
-pub fn at_risk(record: &Record, node: &Node, facts: Option<&Facts>) -> Option<String> {
+pub fn at_risk(record: &ClusterState, node: &Node, facts: Option<&Facts>) -> Option<String> {
     let has_moved = facts.is_some_and(|facts| facts.files.contains(&format!("{USUAL}/member/snap/db")));
     let may_have_data = node.role == Role::ControlPlane && record.placement(node).joined && !has_moved;
     may_have_data.then(|| DataDir::of(record, node).redirected().map(str::to_owned)).flatten()
@@ -69,7 +69,7 @@ pub fn host_path(pod: &mut Value) -> Option<&mut Value> {
 }
 
 /// For whoever looks for the data where the patch put it. etcd does not depend on this.
-pub fn link(record: &Record, node: &Node) -> Option<Component> {
+pub fn link(record: &ClusterState, node: &Node) -> Option<Component> {
     let directory = DataDir::of(record, node).redirected()?.to_owned();
     let files = vec![
         File::public("/etc/kubewright/etcd-link", directory),
@@ -90,7 +90,7 @@ mod tests {
 
     #[test]
     fn only_a_directory_that_outlasts_a_restart_holds_the_data() {
-        let holder = |mut record: Record, directory: &str| {
+        let holder = |mut record: ClusterState, directory: &str| {
             testing::put_etcd_in(&mut record, directory);
             DataDir::of(&record, &record.spec.nodes[0]).on_node().to_owned()
         };

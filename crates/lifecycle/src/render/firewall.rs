@@ -5,7 +5,7 @@ use kw_spec::{Firewall, PortRange, Role};
 
 use super::node::NodeView;
 use super::{Component, overlay, template};
-use crate::Record;
+use crate::ClusterState;
 
 pub const SCRIPT: &str = "/etc/kubewright/firewall.sh";
 const NFS: PortRange = PortRange::tcp(2049, 2049);
@@ -76,7 +76,7 @@ impl NodeView<'_> {
 }
 
 /// The same on every host.
-pub fn members(record: &Record) -> Component {
+pub fn members(record: &ClusterState) -> Component {
     let addresses: String =
         record.spec.nodes.iter().map(|node| format!("{}\n", record.placement(node).address)).collect();
     Component::new("firewall-members", vec![File::public("/etc/kubewright/firewall.members", addresses)])

@@ -6,7 +6,7 @@ use kw_spec::{Node, Role};
 use serde_json::json;
 
 use super::{PROXY_PORT, addons, registration, template};
-use crate::Record;
+use crate::ClusterState;
 use crate::api::Object;
 
 pub const PORTS: [u16; 2] = [80, 443];
@@ -16,13 +16,13 @@ pub const NGINX_CONTROLLER: &str = "kubewright/ingress-nginx";
 const FILTER_PORT: u16 = 10253;
 
 /// The cluster's own agent, or where that has no filter, one that was fetched for the add-on.
-pub fn filter_image(record: &Record) -> Option<&Image> {
+pub fn filter_image(record: &ClusterState) -> Option<&Image> {
     let payload = record.payload.as_ref().filter(|payload| payload.has_ingress_filter);
     payload.map(|payload| payload.image(ImageRole::Agent)).or(record.ingress_filter.as_ref())
 }
 
 /// That image, while it is not among the payload's.
-pub fn extra_filter_image(record: &Record) -> Option<&Image> {
+pub fn extra_filter_image(record: &ClusterState) -> Option<&Image> {
     record
         .ingress_filter
         .as_ref()
@@ -33,12 +33,12 @@ fn publishes(node: &Node) -> bool {
     node.ports.iter().any(|port| PORTS.contains(&port.node_port.get()))
 }
 
-fn publishers(record: &Record) -> Vec<&Node> {
+fn publishers(record: &ClusterState) -> Vec<&Node> {
     record.spec.nodes.iter().filter(|node| publishes(node)).collect()
 }
 
 /// Where it runs, as far as the record tells. A label that was set with kubectl is not known here.
-pub fn runs_on(record: &Record) -> impl Fn(&Node) -> bool {
+pub fn runs_on(record: &ClusterState) -> impl Fn(&Node) -> bool {
     let selector = record.spec.addons.ingress.as_ref().map(|addon| &addon.node_selector);
     let is_published = selector.is_some() && record.spec.nodes.iter().any(publishes);
     move |node| match selector {
@@ -53,13 +53,13 @@ pub fn runs_on(record: &Record) -> impl Fn(&Node) -> bool {
     }
 }
 
-pub fn nodes(record: &Record) -> Vec<&Node> {
+pub fn nodes(record: &ClusterState) -> Vec<&Node> {
     let runs_on = runs_on(record);
     record.spec.nodes.iter().filter(|node| runs_on(node)).collect()
 }
 
 /// None, where the cluster has no such add-on. The filter sees for itself whose the class `nginx` is.
-pub fn objects(record: &Record, with_nginx_class: bool) -> Vec<Object> {
+pub fn objects(record: &ClusterState, with_nginx_class: bool) -> Vec<Object> {
     let Some(addon) = &record.spec.addons.ingress else { return Vec::new() };
     let (name, pinned) = (ingress_image(record.architecture), publishers(record));
     let pinned: Vec<_> = pinned.iter().filter(|_| addon.node_selector.is_empty()).map(|node| &node.name).collect();
@@ -103,7 +103,7 @@ pub fn objects(record: &Record, with_nginx_class: bool) -> Vec<Object> {
 }
 
 /// The key and the value that record it as installed.
-pub fn mark(record: &Record) -> Option<(String, String)> {
+pub fn mark(record: &ClusterState) -> Option<(String, String)> {
     let digests: Vec<String> = objects(record, true).iter().map(|object| object.digest().clone()).collect();
     (!digests.is_empty()).then(|| ("ingress".to_owned(), Digest::of_value(&digests).short()))
 }

@@ -3,14 +3,14 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use k8s_openapi::api::core::v1::Taint;
-use kw_packages::{Digest, IMAGE_REPOSITORY, ImageRole, Payload};
+use kw_packages::{Digest, IMAGE_REPOSITORY, ImageRole, PackageSet};
 use kw_spec::{FlagName, Node, PatchTarget, ProxyMode, Role, System};
 use serde_json::{Value, json};
 
 use super::node::NodeView;
 use super::patches::{self, Patched};
 use super::{PROXY_PORT, audit};
-use crate::Record;
+use crate::ClusterState;
 use crate::pki::ENCRYPTION_CONFIG;
 use crate::release::{KubeadmApi, Release};
 
@@ -20,13 +20,13 @@ pub const CONFIG: &str = "/etc/kubernetes/kubeadm.yaml";
 const NAMES: &str = "/apiServer/certSANs";
 
 /// `kubeadm init phase WORDS…` on a node's documents.
-pub fn phase(payload: &Payload, words: &[&str]) -> Vec<String> {
+pub fn phase(payload: &PackageSet, words: &[&str]) -> Vec<String> {
     let program = payload.program("kubeadm");
     [&[&*program, "init", "phase"], words, &["--config", CONFIG]].concat().into_iter().map(str::to_owned).collect()
 }
 
 /// The phases that leave `kubeadm init` with only certificates and kubeconfigs to make.
-pub fn all_but_certificates(payload: &Payload) -> String {
+pub fn all_but_certificates(payload: &PackageSet) -> String {
     let last = if Release::of(payload.kubernetes).has_join_phase { ",show-join-command" } else { "" };
     format!(
         "preflight,kubeconfig/kubelet,etcd,control-plane,kubelet-start,wait-control-plane,upload-config,upload-certs,\
@@ -34,7 +34,7 @@ pub fn all_but_certificates(payload: &Payload) -> String {
     )
 }
 
-fn api(payload: &Payload) -> KubeadmApi {
+fn api(payload: &PackageSet) -> KubeadmApi {
     Release::of(payload.kubernetes).kubeadm_api
 }
 
@@ -63,7 +63,7 @@ pub fn file(documents: &[Value]) -> String {
 }
 
 /// Of two with one name, the later counts.
-fn arguments<'a>(payload: &Payload, pairs: impl IntoIterator<Item = (&'a str, String)>) -> Value {
+fn arguments<'a>(payload: &PackageSet, pairs: impl IntoIterator<Item = (&'a str, String)>) -> Value {
     let pairs: BTreeMap<_, _> = pairs.into_iter().collect();
     match api(payload) {
         KubeadmApi::V1beta4 => pairs.into_iter().map(|(name, value)| json!({ "name": name, "value": value })).collect(),
@@ -90,7 +90,7 @@ pub struct Registration {
 }
 
 impl Registration {
-    pub fn of(record: &Record, node: &Node) -> Self {
+    pub fn of(record: &ClusterState, node: &Node) -> Self {
         let document = patched_registration(record, node).document;
         let own = &document["nodeRegistration"];
         let pairs = own["kubeletExtraArgs"].as_object().into_iter().flatten();
@@ -103,7 +103,7 @@ impl Registration {
 }
 
 /// No node joins through kubeadm, so the two documents that would differ are one here.
-pub(super) fn patched_registration(record: &Record, node: &Node) -> Patched {
+pub(super) fn patched_registration(record: &ClusterState, node: &Node) -> Patched {
     let flags: BTreeMap<_, _> =
         [("node-ip", listed(record.addresses(node)))].into_iter().chain(users(&node.kubelet_args)).collect();
     let document = json!({ "nodeRegistration": { "name": node.name, "kubeletExtraArgs": flags } });
@@ -129,7 +129,7 @@ pub fn init(view: &NodeView) -> Value {
 }
 
 /// The part of the cluster's settings that matters to a worker.
-fn common(record: &Record, payload: &Payload) -> Value {
+fn common(record: &ClusterState, payload: &PackageSet) -> Value {
     let spec = &record.spec;
     let mut networking = json!({ "podSubnet": listed(spec.network.pod_subnets()), "serviceSubnet": listed(spec.network.service_subnets()) });
     if spec.network.dns_domain.is_some() {
@@ -147,7 +147,7 @@ fn common(record: &Record, payload: &Payload) -> Value {
 }
 
 /// What the control plane's manifests are made from.
-pub fn cluster_without_names(record: &Record, payload: &Payload) -> Value {
+pub fn cluster_without_names(record: &ClusterState, payload: &PackageSet) -> Value {
     let mut document = patched_cluster(record, payload).document;
     patches::take(&mut document, NAMES);
     if record.spec.api.audit_log {
@@ -161,13 +161,13 @@ pub fn cluster_without_names(record: &Record, payload: &Payload) -> Value {
 }
 
 /// For what does not depend on the payload.
-fn patched_field(record: &Record, pointer: &str) -> Option<Value> {
+fn patched_field(record: &ClusterState, pointer: &str) -> Option<Value> {
     let has_patches = record.spec.patches.iter().any(|patch| patch.target == PatchTarget::ClusterConfiguration);
-    let payload = has_patches.then(|| Payload::stand_in(record.spec.kubernetes_version, record.architecture))?;
+    let payload = has_patches.then(|| PackageSet::stand_in(record.spec.kubernetes_version, record.architecture))?;
     patches::take(&mut patched_cluster(record, &payload).document, pointer)
 }
 
-pub(super) fn patched_etcd_directory(record: &Record) -> Option<String> {
+pub(super) fn patched_etcd_directory(record: &ClusterState) -> Option<String> {
     let directory = patched_field(record, "/etcd/local/dataDir")?;
     directory
         .as_str()
@@ -176,13 +176,13 @@ pub(super) fn patched_etcd_directory(record: &Record) -> Option<String> {
 }
 
 /// Of etcd's flags that would put data outside the directory that its pod has mounted, those that patches set.
-pub fn etcd_directory_flags(record: &Record) -> Vec<&'static str> {
+pub fn etcd_directory_flags(record: &ClusterState) -> Vec<&'static str> {
     let flags = patched_field(record, "/etcd/local/extraArgs").unwrap_or_default();
     let is_listed = |name: &str| flags.as_array().into_iter().flatten().any(|flag| flag["name"] == name);
     ["data-dir", "wal-dir"].into_iter().filter(|name| flags.get(name).is_some() || is_listed(name)).collect()
 }
 
-pub(super) fn patched_cluster(record: &Record, payload: &Payload) -> Patched {
+pub(super) fn patched_cluster(record: &ClusterState, payload: &PackageSet) -> Patched {
     let (capacity, family) = (record.spec.pod_capacity(), record.spec.network.ip_family);
     let mut manager = vec![
         // We give each node its range, so that its network is ready before its kubelet starts.
@@ -228,7 +228,7 @@ pub(super) fn patched_cluster(record: &Record, payload: &Payload) -> Patched {
     patches::apply(document, PatchTarget::ClusterConfiguration, record, None)
 }
 
-pub fn cluster(record: &Record, payload: &Payload) -> Value {
+pub fn cluster(record: &ClusterState, payload: &PackageSet) -> Value {
     let mut document = cluster_without_names(record, payload);
     patches::set(&mut document, NAMES, Some(json!(certificate_names(record))));
     document
@@ -243,7 +243,7 @@ fn advertise_own_family(view: &NodeView, document: &mut Value) {
     }
 }
 
-pub fn certificate_names(record: &Record) -> BTreeSet<String> {
+pub fn certificate_names(record: &ClusterState) -> BTreeSet<String> {
     let own = record
         .spec
         .control_planes()
@@ -273,7 +273,7 @@ pub fn certificate_names(record: &Record) -> BTreeSet<String> {
 }
 
 /// Those that patches add to etcd's certificates.
-pub fn etcd_names(record: &Record) -> Vec<Value> {
+pub fn etcd_names(record: &ClusterState) -> Vec<Value> {
     ["/etcd/local/serverCertSANs", "/etcd/local/peerCertSANs"]
         .iter()
         .filter_map(|at| patched_field(record, at))
@@ -321,7 +321,7 @@ pub(super) fn patched_kubelet(view: &NodeView) -> Patched {
     patches::apply(document, PatchTarget::KubeletConfiguration, view.record, Some(view.node))
 }
 
-pub(super) fn patched_proxy(record: &Record) -> Patched {
+pub(super) fn patched_proxy(record: &ClusterState) -> Patched {
     let network = &record.spec.network;
     let mut document = json!({
         "apiVersion": "kubeproxy.config.k8s.io/v1alpha1",
@@ -355,7 +355,7 @@ pub enum ApiPhase {
 }
 
 impl ApiPhase {
-    pub fn all(record: &Record) -> impl Iterator<Item = Self> + use<> {
+    pub fn all(record: &ClusterState) -> impl Iterator<Item = Self> + use<> {
         let proxy = (record.spec.network.kube_proxy_mode != ProxyMode::None).then_some(Self::Proxy);
         proxy.into_iter().chain([Self::Settings, Self::NodeAccess])
     }
@@ -369,7 +369,7 @@ impl ApiPhase {
     }
 
     /// The key and the value that record this phase as done for this cluster.
-    pub fn mark(self, record: &Record, payload: &Payload) -> (String, String) {
+    pub fn mark(self, record: &ClusterState, payload: &PackageSet) -> (String, String) {
         let input = match self {
             Self::Proxy => json!([patched_proxy(record).document, common(record, payload)]),
             Self::Settings => cluster(record, payload),

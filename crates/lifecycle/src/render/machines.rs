@@ -5,7 +5,7 @@ use std::net::{Ipv4Addr, SocketAddr};
 use kw_host::{Inventory, MachineSpec, MountSource, MountSpec, NetworkSpec, PortSpec};
 use kw_spec::{Cluster, ClusterName, Naming, Node, NodeName, Propagation, Protocol};
 
-use crate::Record;
+use crate::ClusterState;
 
 /// Where nodes have the engine volume that stands in for a shared folder.
 const SHARED_VOLUME_PATH: &str = "/var/lib/kubewright/shared";
@@ -16,7 +16,7 @@ pub fn container_name(cluster: &ClusterName, node: &NodeName) -> String {
     if node.as_str().starts_with(&prefix) { node.to_string() } else { format!("{cluster}_{node}") }
 }
 
-pub fn is_running(inventory: &Inventory, record: &Record, node: &Node) -> bool {
+pub fn is_running(inventory: &Inventory, record: &ClusterState, node: &Node) -> bool {
     inventory.machines.get(&container_name(&record.spec.name, &node.name)).is_some_and(|machine| machine.running)
 }
 
@@ -39,12 +39,12 @@ pub fn shared_path(spec: &Cluster) -> std::path::PathBuf {
     spec.storage.share.clone().unwrap_or_else(|| SHARED_VOLUME_PATH.into())
 }
 
-pub fn network(record: &Record) -> NetworkSpec {
+pub fn network(record: &ClusterState) -> NetworkSpec {
     let subnet_v6 = record.spec.network.ip_family.has_ipv6().then(|| record.local().subnet_v6());
     NetworkSpec { name: network_name(&record.spec.name), subnet: record.local().subnet, subnet_v6 }
 }
 
-pub fn machine(record: &Record, node: &Node, image: &str) -> MachineSpec {
+pub fn machine(record: &ClusterState, node: &Node, image: &str) -> MachineSpec {
     let cluster = &record.spec.name;
     let placement = record.placement(node);
     let shared = shared_path(&record.spec);

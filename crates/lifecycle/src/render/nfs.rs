@@ -4,12 +4,12 @@ use kw_spec::{NfsClass, Role};
 use serde_json::{Value, json};
 
 use super::addons::SHARED_CLASS;
-use crate::Record;
+use crate::ClusterState;
 
 pub const DRIVER: &str = "nfs.csi.kubewright";
 
 /// Those of the file, and on hosts, `shared` on the first export.
-pub fn classes(record: &Record) -> Vec<NfsClass> {
+pub fn classes(record: &ClusterState) -> Vec<NfsClass> {
     let listed = &record.spec.storage.classes;
     let has_own = record.local.is_some() || listed.iter().any(|class| class.name.as_str() == SHARED_CLASS);
     let shared = record.listed_exports().into_iter().next().filter(|_| !has_own).map(|export| NfsClass {
@@ -23,7 +23,7 @@ pub fn classes(record: &Record) -> Vec<NfsClass> {
 }
 
 /// For the agent's template.
-pub fn values(record: &Record) -> Option<Value> {
+pub fn values(record: &ClusterState) -> Option<Value> {
     let class = |class: NfsClass| {
         let mut parameters = class.parameters;
         if !parameters.keys().any(|name| name.eq_ignore_ascii_case("subDir")) {

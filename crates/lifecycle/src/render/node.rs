@@ -4,12 +4,12 @@ use std::collections::BTreeMap;
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 
 use kw_host::File;
-use kw_packages::{ImageRole, NodeImage, Payload};
+use kw_packages::{ImageRole, NodeImage, PackageSet};
 use kw_spec::{IpFamily, Node, Plugin, ProxyMode, Role};
 use serde_json::{Value, json};
 
 use super::{Component, PROXY_PORT, converted, firewall, kubeadm, overlay, template};
-use crate::Record;
+use crate::ClusterState;
 use crate::observe::Facts;
 
 /// On each node's loopback: where pods reach a resolver that is on the loopback too.
@@ -26,8 +26,8 @@ pub const ETCD_MANIFEST: &str = "/etc/kubernetes/manifests/etcd.yaml";
 /// All that a node's rendering depends on.
 #[derive(Clone, Copy)]
 pub struct NodeView<'a> {
-    pub record: &'a Record,
-    pub payload: &'a Payload,
+    pub record: &'a ClusterState,
+    pub payload: &'a PackageSet,
     pub node: &'a Node,
     pub facts: &'a Facts,
 }
@@ -136,7 +136,7 @@ impl NodeView<'_> {
 
     /// Whether it lacks an image of another project's pod network, or of the ingress add-on.
     pub fn lacks_extras(&self) -> bool {
-        let Record { spec, overlay, ingress, .. } = self.record;
+        let ClusterState { spec, overlay, ingress, .. } = self.record;
         spec.network.plugin.is_third_party() && overlay.is_none()
             || spec.addons.ingress.is_some()
                 && (ingress.is_none() || super::ingress::filter_image(self.record).is_none())
@@ -345,7 +345,7 @@ mod tests {
     use crate::testing;
 
     /// All the files of a record's first node, if it ran this payload.
-    fn files(record: &Record, payload: &Payload) -> String {
+    fn files(record: &ClusterState, payload: &PackageSet) -> String {
         let view = NodeView { record, payload, node: &record.spec.nodes[0], facts: &Facts::default() };
         let files = view.foundations().into_iter().flat_map(|component| component.files);
         files.map(|file| String::from_utf8_lossy(&file.content).into_owned()).collect()
@@ -354,7 +354,7 @@ mod tests {
     #[test]
     fn a_node_gets_the_policy_plugin_once_the_clusters_agent_can_answer_it() {
         let (mut record, _) = testing::healthy(1, 0);
-        let (new, old) = (testing::payload(), Payload { has_policy_plugin: false, ..testing::payload() });
+        let (new, old) = (testing::payload(), PackageSet { has_policy_plugin: false, ..testing::payload() });
         for (of_node, of_cluster, has_plugin) in [(&new, &new, true), (&new, &old, false), (&old, &old, false)] {
             record.payload = Some(of_cluster.clone());
             let files = files(&record, of_node);

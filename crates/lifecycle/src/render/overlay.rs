@@ -6,7 +6,7 @@ use kw_spec::{ImageName, Plugin, PortRange};
 use serde_json::{Value, json};
 
 use crate::api::Object;
-use crate::{Error, Record, Result};
+use crate::{ClusterState, Error, Result};
 
 /// The Secret and its key, as Weave Net's own manual names them.
 pub const WEAVE_SECRET: &str = "weave-passwd";
@@ -39,13 +39,13 @@ pub fn traits(plugin: Plugin) -> Traits {
 }
 
 /// The key and the value that record it as installed.
-pub fn mark(record: &Record) -> Option<(String, String)> {
+pub fn mark(record: &ClusterState) -> Option<(String, String)> {
     let (network, manifests) = (&record.spec.network, &record.overlay.as_ref()?.manifests);
     Some(("overlay".to_owned(), Digest::of_value(&(manifests, network.mtu, &record.registries.site)).short()))
 }
 
 /// The objects of `text`, which is that manifest, as this cluster needs them.
-pub fn objects(record: &Record, manifest: &Manifest, text: &str, mtu: u32) -> Result<Vec<Object>> {
+pub fn objects(record: &ClusterState, manifest: &Manifest, text: &str, mtu: u32) -> Result<Vec<Object>> {
     let name = format!("the manifest of {} {}", manifest.project.name(), manifest.version);
     let unusable = |reason: &str| Error::failed(format!("{name} {reason}"), "this is a fault in kubewright");
     let mut documents = Vec::new();
@@ -76,7 +76,7 @@ fn push(list: &mut Value, entry: Value) {
     *list = others.chain([entry.clone()]).collect();
 }
 
-fn patch_pod(record: &Record, manifest: &Manifest, pod: &mut Value, mtu: u32) -> Option<()> {
+fn patch_pod(record: &ClusterState, manifest: &Manifest, pod: &mut Value, mtu: u32) -> Option<()> {
     let subnet = record.spec.network.pod_subnet.to_string();
     // On a local node, /etc/cni is a link to this folder, which is out of sight of a pod that mounts only /etc.
     let linked = "/var/lib/kubewright/etc/cni";

@@ -2,14 +2,14 @@
 
 use std::collections::BTreeSet;
 
-use kw_packages::Payload;
+use kw_packages::PackageSet;
 use kw_spec::{Node, PROXY_PORT, PatchTarget, Runtime};
 use serde_json::Value;
 
 use super::kubeadm;
 use super::node::{NodeView, proxy_config};
 use crate::observe::Facts;
-use crate::{Error, Record, Result};
+use crate::{ClusterState, Error, Result};
 
 pub struct Patched {
     pub document: Value,
@@ -38,7 +38,7 @@ fn ours(target: PatchTarget) -> &'static str {
 }
 
 /// The cluster's patches of `target`, and then the node's.
-pub fn apply(original: Value, target: PatchTarget, record: &Record, node: Option<&Node>) -> Patched {
+pub fn apply(original: Value, target: PatchTarget, record: &ClusterState, node: Option<&Node>) -> Patched {
     let all = record.spec.patches.iter().chain(node.into_iter().flat_map(|node| &node.patches));
     let mut fitting = all.filter(|patch| patch.target == target).peekable();
     if fitting.peek().is_none() {
@@ -86,10 +86,10 @@ pub fn take(document: &mut Value, pointer: &str) -> Option<Value> {
 }
 
 /// Tries every patch and the HAProxy template before anything is changed, and returns what to tell the user.
-pub fn review(record: &Record) -> Result<Vec<String>> {
+pub fn review(record: &ClusterState) -> Result<Vec<String>> {
     review_template(record)?;
     let patches = || record.spec.patches.iter().chain(record.spec.nodes.iter().flat_map(|node| &node.patches));
-    let payload = &Payload::stand_in(record.spec.kubernetes_version, record.architecture);
+    let payload = &PackageSet::stand_in(record.spec.kubernetes_version, record.architecture);
     let facts = &Facts { shares_kernel: record.local.is_some(), ..Facts::default() };
     let mut overruled = BTreeSet::new();
     let mut judge = |patched: Patched| {
@@ -118,7 +118,7 @@ pub fn review(record: &Record) -> Result<Vec<String>> {
 }
 
 /// With all the control planes, since a template may take another branch for several.
-fn review_template(record: &Record) -> Result<()> {
+fn review_template(record: &ClusterState) -> Result<()> {
     let Some(template) = &record.spec.api.proxy_template else { return Ok(()) };
     let addresses = Vec::from_iter(record.spec.control_planes().map(|node| record.placement(node).address));
     let reason = match proxy_config(Some(template), &addresses, record.spec.api_server_port()) {
@@ -136,7 +136,7 @@ mod tests {
     use super::*;
     use crate::testing;
 
-    fn with(patch: Value) -> Record {
+    fn with(patch: Value) -> ClusterState {
         let mut record = testing::record(1, 1);
         record.spec.patches.push(serde_json::from_value(patch).unwrap());
         record

@@ -3,12 +3,12 @@
 use kw_host::File;
 use kw_spec::Naming;
 
-use crate::Record;
+use crate::ClusterState;
 use crate::pki::Secrets;
 
 pub const FILE: &str = "/etc/kubewright/proxy.env";
 
-pub fn file(record: &Record, secrets: &Secrets) -> File {
+pub fn file(record: &ClusterState, secrets: &Secrets) -> File {
     let (spec, network) = (&record.spec, &record.spec.network);
     let mut variables: std::collections::BTreeMap<&str, String> =
         secrets.proxy.iter().map(|(name, value)| (name.as_str(), value.expose().to_owned())).collect();

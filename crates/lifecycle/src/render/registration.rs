@@ -8,7 +8,7 @@ use kw_spec::{Node, Role};
 use serde::{Deserialize, Serialize};
 
 use super::kubeadm::Registration;
-use crate::Record;
+use crate::ClusterState;
 use crate::release::Release;
 
 /// Holds what we last set, so that we take back only our own, and an operator's edits stay.
@@ -20,7 +20,7 @@ struct Ours {
     taints: Vec<Taint>,
 }
 
-pub fn awaits_a_cloud(record: &Record, node: &Node) -> bool {
+pub fn awaits_a_cloud(record: &ClusterState, node: &Node) -> bool {
     Registration::of(record, node).flags.get("cloud-provider").is_some_and(|name| name == "external")
 }
 
@@ -30,11 +30,11 @@ fn pair(text: &str) -> (String, String) {
     (key.trim().to_owned(), value.trim().to_owned())
 }
 
-pub fn labels(record: &Record, node: &Node) -> BTreeMap<String, String> {
+pub fn labels(record: &ClusterState, node: &Node) -> BTreeMap<String, String> {
     wanted(record, node).labels
 }
 
-fn wanted(record: &Record, node: &Node) -> Ours {
+fn wanted(record: &ClusterState, node: &Node) -> Ours {
     let patched = Registration::of(record, node);
     let own = node.labels.iter().map(|(key, value)| (key.to_string(), value.to_string()));
     let mut labels: BTreeMap<String, String> = own.chain(patched.labels.split_terminator(',').map(pair)).collect();
@@ -80,7 +80,7 @@ fn same(one: &Taint, other: &Taint) -> bool {
 }
 
 /// What `live` should become, or `None` if it needs no change.
-pub fn updated(record: &Record, node: &Node, live: Option<&NodeObject>) -> Option<NodeObject> {
+pub fn updated(record: &ClusterState, node: &Node, live: Option<&NodeObject>) -> Option<NodeObject> {
     let mut object = live.cloned().unwrap_or_default();
     let now = wanted(record, node);
     let before: Option<Ours> = object.annotations().get(APPLIED).and_then(|json| serde_json::from_str(json).ok());

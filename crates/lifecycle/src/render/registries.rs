@@ -11,7 +11,7 @@ use serde_json::{Map, json};
 
 use super::node::NodeView;
 use super::{Component, template};
-use crate::Record;
+use crate::ClusterState;
 use crate::pki::Secrets;
 
 /// The kubelet hands these to either runtime.
@@ -95,7 +95,7 @@ impl NodeView<'_> {
     }
 }
 
-pub fn logins_file(record: &Record, secrets: &Secrets) -> File {
+pub fn logins_file(record: &ClusterState, secrets: &Secrets) -> File {
     let login = |registry: &kw_spec::Registry| {
         let (user, password) = (registry.username.as_ref()?, secrets.registry_passwords.get(&registry.name)?.expose());
         let entry =
@@ -112,14 +112,14 @@ pub fn logins_file(record: &Record, secrets: &Secrets) -> File {
 mod tests {
     use std::collections::BTreeSet;
 
-    use kw_packages::{Crio, Digest, Payload};
+    use kw_packages::{Crio, Digest, PackageSet};
     use serde_json::Value;
 
     use super::*;
     use crate::record::OwnRegistry;
     use crate::testing;
 
-    fn settings(payload: &Payload, end: &str) -> Value {
+    fn settings(payload: &PackageSet, end: &str) -> Value {
         let mut record = testing::record(2, 0);
         let names = |name: &str| BTreeSet::from([name.parse().unwrap()]);
         let authority = Some("PEM".to_owned());
@@ -148,7 +148,7 @@ mod tests {
             architecture: payload.architecture,
             programs: Digest::of(""),
         };
-        let entries = &settings(&Payload { crio: Some(crio), ..payload }, "50-kubewright.conf")["registry"];
+        let entries = &settings(&PackageSet { crio: Some(crio), ..payload }, "50-kubewright.conf")["registry"];
         assert_eq!(
             [&entries[0]["location"], &entries[0]["mirror"][1]["location"]],
             ["docker.io", "192.0.2.1:5000/docker.io"]

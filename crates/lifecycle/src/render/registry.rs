@@ -2,11 +2,11 @@
 
 use std::collections::BTreeSet;
 
-use kw_packages::{Digest, ImageRole, Payload};
+use kw_packages::{Digest, ImageRole, PackageSet};
 use serde_json::json;
 
 use super::{addons, template};
-use crate::Record;
+use crate::ClusterState;
 use crate::api::Object;
 use crate::record::OwnRegistry;
 
@@ -19,7 +19,7 @@ pub fn hosts(own: &OwnRegistry) -> BTreeSet<String> {
 }
 
 /// None, where the cluster has no such add-on.
-pub fn objects(record: &Record, payload: &Payload) -> Vec<Object> {
+pub fn objects(record: &ClusterState, payload: &PackageSet) -> Vec<Object> {
     let Some((own, image)) = record.registries.own.as_ref().zip(payload.registry_image()) else { return Vec::new() };
     let members: Vec<_> = record.spec.control_planes().map(|node| record.placement(node).address.to_string()).collect();
     let mut arguments = ["registry", "--root=/images", "--socket=/run/registry/socket"].map(str::to_owned).to_vec();
@@ -43,7 +43,7 @@ pub fn objects(record: &Record, payload: &Payload) -> Vec<Object> {
 }
 
 /// The key and the value that record it as installed.
-pub fn mark(record: &Record, payload: &Payload) -> Option<(String, String)> {
+pub fn mark(record: &ClusterState, payload: &PackageSet) -> Option<(String, String)> {
     let digests: Vec<String> = objects(record, payload).iter().map(|object| object.digest().clone()).collect();
     (!digests.is_empty()).then(|| ("registry".to_owned(), Digest::of_value(&digests).short()))
 }

@@ -6,13 +6,13 @@ use kw_spec::{Api, Cluster, Node, Plugin, Runtime};
 
 use crate::render::etcd::DataDir;
 use crate::render::kubeadm::etcd_directory_flags;
-use crate::{Error, Record, Result};
+use crate::{ClusterState, Error, Result};
 
 type Reading<'a> = &'a dyn Fn(&Cluster) -> String;
 
 /// Fills in what a file leaves to the cluster: hosts' names, its labels, its runtime, and a pod network, an
 /// add-on, an export or a class that was installed later.
-pub fn carry_over(record: &Record, wanted: &mut Cluster) {
+pub fn carry_over(record: &ClusterState, wanted: &mut Cluster) {
     for node in wanted.nodes.iter_mut().filter(|node| node.unnamed) {
         if let Some(member) = record.spec.nodes.iter().find(|member| member.is_on(&node.title())) {
             (node.name, node.unnamed) = (member.name.clone(), false);
@@ -33,7 +33,7 @@ pub fn carry_over(record: &Record, wanted: &mut Cluster) {
 }
 
 /// Clients may still use the names that the file no longer gives the API.
-pub fn keep_names(record: &mut Record, former: &Api) {
+pub fn keep_names(record: &mut ClusterState, former: &Api) {
     let names = |api: &Api| {
         let endpoint = api.endpoint.iter().map(|endpoint| endpoint.host.to_string());
         endpoint.chain(api.extra_names.iter().map(ToString::to_string)).collect::<Vec<_>>()
@@ -94,9 +94,9 @@ pub fn check_fixed(current: &Cluster, wanted: &Cluster) -> Result<()> {
 }
 
 /// A node's data directory is what the patches say, and what is mounted there.
-pub fn check_etcd_stays(record: &Record, wanted: &Cluster) -> Result<()> {
-    let after = Record { spec: wanted.clone(), ..record.clone() };
-    let place = |record: &Record, node: &Node| {
+pub fn check_etcd_stays(record: &ClusterState, wanted: &Cluster) -> Result<()> {
+    let after = ClusterState { spec: wanted.clone(), ..record.clone() };
+    let place = |record: &ClusterState, node: &Node| {
         let directory = DataDir::of(record, node);
         let mounts = node.mounts.iter().filter(|mount| Path::new(directory.on_node()).starts_with(&mount.node_path));
         let mounts: Vec<_> = mounts.map(|mount| (mount.host_path.clone(), mount.node_path.clone())).collect();
@@ -113,7 +113,7 @@ pub fn check_etcd_stays(record: &Record, wanted: &Cluster) -> Result<()> {
 }
 
 /// A cluster that `had` such a flag keeps it, since its data is wherever the flag put it.
-pub fn check_etcd_flags(record: &Record, had: &[&str]) -> Result<()> {
+pub fn check_etcd_flags(record: &ClusterState, had: &[&str]) -> Result<()> {
     let Some(flag) = etcd_directory_flags(record).into_iter().find(|flag| !had.contains(flag)) else { return Ok(()) };
     Err(Error::usage(
         format!(
@@ -123,7 +123,7 @@ pub fn check_etcd_flags(record: &Record, had: &[&str]) -> Result<()> {
     ))
 }
 
-pub fn check_change(record: &Record, wanted: &Cluster) -> Result<()> {
+pub fn check_change(record: &ClusterState, wanted: &Cluster) -> Result<()> {
     let (current, name) = (&record.spec, &record.spec.name);
     check_fixed(current, wanted)?;
     check_etcd_stays(record, wanted)?;
@@ -164,7 +164,7 @@ pub fn check_change(record: &Record, wanted: &Cluster) -> Result<()> {
 }
 
 /// Puts back the members that `wanted` leaves out, and returns them. They go only once the new nodes can take their pods.
-pub fn with_left_out(record: &Record, wanted: &mut Cluster) -> Vec<Node> {
+pub fn with_left_out(record: &ClusterState, wanted: &mut Cluster) -> Vec<Node> {
     carry_over(record, wanted);
     let mut left_out: Vec<Node> =
         record.spec.nodes.iter().filter(|node| wanted.node(&node.name).is_none()).cloned().collect();

@@ -6,7 +6,7 @@ use std::path::Path;
 use kw_spec::{Cluster, Naming, Node, Protocol, ProxyMode};
 
 use super::{Taken, choose_subnet, place_nodes};
-use crate::{Error, Record, Result};
+use crate::{ClusterState, Error, Result};
 
 /// The user's files and folders that nodes mount.
 pub fn host_folders(spec: &Cluster) -> Vec<&Path> {
@@ -19,7 +19,7 @@ pub fn host_folders(spec: &Cluster) -> Vec<&Path> {
 
 /// Refuses what the engine or its kernel would, before a working container is removed for its sake. Only an
 /// engine on a local socket has this machine's paths and ports.
-pub fn check_host(record: Option<&Record>, wanted: &Cluster, endpoint: &str, is_apart: bool) -> Result<()> {
+pub fn check_host(record: Option<&ClusterState>, wanted: &Cluster, endpoint: &str, is_apart: bool) -> Result<()> {
     if !is_apart {
         check_kernel(wanted)?;
     }
@@ -77,7 +77,7 @@ fn check_kernel(wanted: &Cluster) -> Result<()> {
     Ok(())
 }
 
-impl Record {
+impl ClusterState {
     /// Gives up a subnet that another cluster took after it was chosen. Each node keeps its number.
     pub(crate) fn move_subnet(&mut self, mut taken: Taken) -> Result<()> {
         let former = self.local().subnet;

@@ -5,15 +5,15 @@ use kw_spec::{Cluster, HostName, Node, Role};
 use crate::observe::Observed;
 use crate::record::NfsHost;
 use crate::render::nfs;
-use crate::{Context, Error, Record, Result, Stage, exports};
+use crate::{ClusterState, Context, Error, Result, Stage, exports};
 
 /// A node has one name, however the file calls it.
-pub fn own_name(record: &Record, host: &HostName) -> HostName {
+pub fn own_name(record: &ClusterState, host: &HostName) -> HostName {
     record.find_node(host.as_str()).ok().and_then(|node| node.name.as_str().parse().ok()).unwrap_or(host.clone())
 }
 
 /// What the cluster has keeps its place, and what the file says of it counts.
-pub fn carry_over(record: &Record, wanted: &mut Cluster) {
+pub fn carry_over(record: &ClusterState, wanted: &mut Cluster) {
     fn merged<T: Clone>(had: &[T], given: &[T], is_same: impl Fn(&T, &T) -> bool) -> Vec<T> {
         let kept = had.iter().map(|old| given.iter().find(|new| is_same(old, new)).unwrap_or(old));
         kept.chain(given.iter().filter(|new| !had.iter().any(|old| is_same(old, new)))).cloned().collect()
@@ -29,7 +29,7 @@ pub fn carry_over(record: &Record, wanted: &mut Cluster) {
 }
 
 /// Returns notices. A host that is no node is asked for its address, once.
-pub async fn place(record: &mut Record, context: &Context) -> Result<Vec<String>> {
+pub async fn place(record: &mut ClusterState, context: &Context) -> Result<Vec<String>> {
     let mut notices = Vec::new();
     for (host, server) in std::mem::take(&mut record.nfs.servers) {
         if server.ssh.is_none() && record.node_named(&host).is_none() {
@@ -69,7 +69,7 @@ pub async fn place(record: &mut Record, context: &Context) -> Result<Vec<String>
 }
 
 /// Notes the classes that are to be ours, unless someone else has one of such a name.
-pub fn claim_classes(record: &mut Record, observed: &Observed) -> Result<()> {
+pub fn claim_classes(record: &mut ClusterState, observed: &Observed) -> Result<()> {
     for name in nfs::classes(record).into_iter().map(|class| class.name) {
         let live = observed.api.as_ref().ok().and_then(|view| view.addons.get(&format!("StorageClass {name}")));
         if live.is_some_and(String::is_empty) && !record.nfs.classes.contains(&name) {

@@ -4,10 +4,10 @@ use kw_host::Inventory;
 use kw_spec::Role;
 
 use crate::render::machines::{shared_volume_name, volume_name};
-use crate::{Error, Record, Result, Stage};
+use crate::{ClusterState, Error, Result, Stage};
 
 /// Marks the nodes whose volumes are gone as new again, and returns what to tell the user.
-pub fn account_for_losses(record: &mut Record, inventory: &Inventory) -> Result<Vec<String>> {
+pub fn account_for_losses(record: &mut ClusterState, inventory: &Inventory) -> Result<Vec<String>> {
     let name = record.spec.name.clone();
     let volume = |node: &kw_spec::Node| volume_name(&name, &node.name);
     let members = record.spec.nodes.iter().filter(|node| record.placement(node).joined || record.placement(node).votes);

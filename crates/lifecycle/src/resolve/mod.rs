@@ -19,7 +19,7 @@ use kw_spec::{Cluster, Role};
 
 use crate::record::{Local, Placement, Registries};
 use crate::render::machines;
-use crate::{Error, Record, Result, Stage};
+use crate::{ClusterState, Error, Result, Stage};
 
 pub use changes::{
     carry_over, check_change, check_etcd_flags, check_etcd_stays, check_fixed, keep_names, with_left_out,
@@ -58,17 +58,17 @@ fn spread(owner: &Owner) -> usize {
     usize::from_str_radix(&Digest::of_value(owner).short()[..6], 16).expect("a digest is hexadecimal")
 }
 
-pub fn new_record(spec: Cluster, owner: Owner, endpoint: &str, taken: &Taken) -> Result<Record> {
+pub fn new_record(spec: Cluster, owner: Owner, endpoint: &str, taken: &Taken) -> Result<ClusterState> {
     let architecture = Architecture::of_machine(&taken.survey.architecture)?;
     let subnet = choose_subnet(&spec, &owner, taken)?;
     let founders = spec.control_planes().map(|node| node.name.clone()).collect();
     let local = Local { is_apart: taken.survey.is_apart, founders, ..Local::new(endpoint, owner, subnet) };
-    let mut record = Record::new(spec, architecture, Some(local));
+    let mut record = ClusterState::new(spec, architecture, Some(local));
     place_nodes(&mut record, taken)?;
     Ok(record)
 }
 
-impl Record {
+impl ClusterState {
     pub(crate) fn new(spec: Cluster, architecture: Architecture, local: Option<Local>) -> Self {
         let founder = spec.control_planes().next().expect("a checked cluster has a control plane").name.clone();
         Self {
@@ -126,10 +126,10 @@ fn choose_subnet(spec: &Cluster, owner: &Owner, taken: &Taken) -> Result<Ipv4Net
 }
 
 /// Gives each node that has none an address, a pod range and, for a control plane, a port.
-pub fn place_nodes(record: &mut Record, taken: &Taken) -> Result<()> {
+pub fn place_nodes(record: &mut ClusterState, taken: &Taken) -> Result<()> {
     check_names(record, &taken.survey)?;
     let local = record.local().clone();
-    let Record { spec, nodes, .. } = record;
+    let ClusterState { spec, nodes, .. } = record;
     let used_addresses: HashSet<Ipv4Addr> = nodes.values().map(|placed| placed.address).collect();
     let used_ranges: HashSet<Ipv4Net> = nodes.values().map(|placed| placed.pod_range).collect();
     let mut addresses = local.subnet.hosts().skip(FIRST_NODE - 1).filter(|address| !used_addresses.contains(address));
@@ -166,7 +166,7 @@ pub fn place_nodes(record: &mut Record, taken: &Taken) -> Result<()> {
     Ok(())
 }
 
-fn check_names(record: &Record, survey: &Survey) -> Result<()> {
+fn check_names(record: &ClusterState, survey: &Survey) -> Result<()> {
     let (spec, cluster) = (&record.spec, &record.spec.name);
     let of_nodes = spec.nodes.iter().flat_map(|node| {
         [

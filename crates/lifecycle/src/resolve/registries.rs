@@ -10,7 +10,7 @@ use rustls::pki_types::pem::PemObject;
 
 use crate::pki::{Credential, Secrets};
 use crate::record::OwnRegistry;
-use crate::{Environment, Error, Record, Result};
+use crate::{ClusterState, Environment, Error, Result};
 
 /// Only the certificates, since a file may hold a key beside them.
 pub fn read_authority(path: &std::path::Path) -> Result<String> {
@@ -27,14 +27,14 @@ pub fn read_authority(path: &std::path::Path) -> Result<String> {
     Ok(found.iter().map(|certificate| crate::pki::certificate_pem(certificate)).collect())
 }
 
-pub fn read_authorities(record: &mut Record) -> Result<()> {
+pub fn read_authorities(record: &mut ClusterState) -> Result<()> {
     let named = record.spec.registries.iter().filter_map(|registry| Some((&registry.name, registry.ca_file.as_ref()?)));
     record.registries.authorities =
         named.map(|(name, path)| Ok((name.clone(), read_authority(path)?))).collect::<Result<_>>()?;
     Ok(())
 }
 
-pub fn check_logins(record: &Record, secrets: &Secrets) -> Result<()> {
+pub fn check_logins(record: &ClusterState, secrets: &Secrets) -> Result<()> {
     let lacks =
         |own: &&kw_spec::Registry| own.username.is_some() && !secrets.registry_passwords.contains_key(&own.name);
     record.spec.registries.iter().find(lacks).map_or(Ok(()), |registry| {
@@ -46,7 +46,7 @@ pub fn check_logins(record: &Record, secrets: &Secrets) -> Result<()> {
 }
 
 /// How this machine reaches the cluster's registries.
-pub fn access(record: &Record, secrets: &Secrets) -> Registries {
+pub fn access(record: &ClusterState, secrets: &Secrets) -> Registries {
     let mut all = Registries { site: record.spec.image_registry.clone(), ..Registries::default() };
     for registry in record.spec.all_registries() {
         let own: &mut Access = all.access.entry(registry.name.clone()).or_default();
@@ -59,7 +59,7 @@ pub fn access(record: &Record, secrets: &Secrets) -> Registries {
 }
 
 /// Gives the add-on a port and an authority once, and the names of the control planes as they come.
-pub fn place_registry(record: &mut Record, secrets: &mut Secrets, env: &Environment) -> Result<()> {
+pub fn place_registry(record: &mut ClusterState, secrets: &mut Secrets, env: &Environment) -> Result<()> {
     let Some(addon) = record.spec.addons.registry.clone() else { return Ok(()) };
     if record.spec.network.dns_address().is_ipv6() {
         return Err(Error::refused(

@@ -1,11 +1,11 @@
 //! What a file may ask for that this program does not have, and what the user should know beforehand.
 
-use kw_packages::{Store, Upstream};
+use kw_packages::{Cache, Upstream};
 use kw_spec::{Cluster, Plugin, Runtime, Source};
 
 use crate::render::etcd::{self, DataDir};
 use crate::render::node::proxy_config;
-use crate::{Error, Record, Result, Stage};
+use crate::{ClusterState, Error, Result, Stage};
 
 /// What is named is never passed over, or replaced with something else.
 pub fn check_support(spec: &Cluster) -> Result<()> {
@@ -22,13 +22,13 @@ pub fn check_support(spec: &Cluster) -> Result<()> {
 }
 
 /// For a new cluster whose file leaves that to us. Returns what to tell the user.
-pub fn choose_runtime(record: &mut Record, store: &Store) -> Option<String> {
+pub fn choose_runtime(record: &mut ClusterState, store: &Cache) -> Option<String> {
     let has_crio = store.crio(record.spec.kubernetes_version, record.architecture).is_ok();
     record.spec.runtime = if has_crio { Runtime::Crio } else { Runtime::Containerd };
     (!has_crio).then(|| "no runtime is named and the store has no CRI-O, so the runtime is containerd".to_owned())
 }
 
-pub fn notices(record: &Record) -> Vec<String> {
+pub fn notices(record: &ClusterState) -> Vec<String> {
     let spec = &record.spec;
     let mut notices = Vec::new();
     if spec.control_planes().any(|node| !record.placement(node).joined) {
@@ -76,7 +76,7 @@ pub fn notices(record: &Record) -> Vec<String> {
     notices
 }
 
-pub fn even_count(record: &Record) -> Option<String> {
+pub fn even_count(record: &ClusterState) -> Option<String> {
     let count = record.spec.control_planes().count();
     count
         .is_multiple_of(2)

@@ -7,14 +7,14 @@ use kw_spec::Secret;
 
 use super::read_authority;
 use crate::pki::{self, Secrets};
-use crate::{Record, Result};
+use crate::{ClusterState, Result};
 
 /// Where Debian's and Red Hat's administrators put the authorities that they add.
 const ADDED: [&str; 2] = ["/usr/local/share/ca-certificates", "/etc/pki/ca-trust/source/anchors"];
 const PROXIES: [&str; 2] = ["HTTP_PROXY", "HTTPS_PROXY"];
 
 /// The file's own, and for a local cluster those that were added to this machine.
-pub fn read_trusted(record: &mut Record) -> Result<()> {
+pub fn read_trusted(record: &mut ClusterState) -> Result<()> {
     let mut all = record.spec.ca_files.iter().map(|path| read_authority(path)).collect::<Result<BTreeSet<_>>>()?;
     if record.local.is_some() {
         let added = ADDED.iter().flat_map(std::fs::read_dir).flatten().flatten().map(|entry| entry.path());
@@ -26,7 +26,7 @@ pub fn read_trusted(record: &mut Record) -> Result<()> {
 }
 
 /// A local cluster takes this machine's settings. Returns what to tell the user.
-pub fn read_proxy(record: &mut Record, secrets: &mut Secrets) -> Vec<String> {
+pub fn read_proxy(record: &mut ClusterState, secrets: &mut Secrets) -> Vec<String> {
     let Some(local) = &record.local else { return Vec::new() };
     // A shell that knows of no proxy, as under sudo, leaves it as it is. A variable that is empty removes it.
     if PROXIES.iter().all(|name| std::env::var_os(name).or(std::env::var_os(name.to_lowercase())).is_none()) {

@@ -1,10 +1,10 @@
 //! Where a cluster may go from the version that it has, and what it then runs.
 
-use kw_packages::{Catalog, ImageRole, Payload, Store, Upstream};
+use kw_packages::{Cache, Catalog, ImageRole, PackageSet, Upstream};
 use kw_spec::{Runtime, Source, Version};
 
 use crate::record::Goal;
-use crate::{Error, Record, Result};
+use crate::{ClusterState, Error, Result};
 
 /// The oldest 3.5 from which etcd may go to 3.6. Before it, removed members can reappear.
 const ETCD_BEFORE_3_6: Version = Version::new(3, 5, 32);
@@ -33,7 +33,7 @@ pub fn path(from: Version, to: Version, known: &[Version]) -> Result<Vec<Version
 }
 
 /// The goals that lead to `goal`, each checked. There is none for a cluster that is there already.
-pub fn hops(record: &Record, goal: Goal, may_walk: bool, store: &Store) -> Result<Vec<Goal>> {
+pub fn hops(record: &ClusterState, goal: Goal, may_walk: bool, store: &Cache) -> Result<Vec<Goal>> {
     let name = &record.spec.name;
     let under_way = record.goal();
     // Once a node has the new version there is no way back, and no other way on.
@@ -70,7 +70,7 @@ pub fn hops(record: &Record, goal: Goal, may_walk: bool, store: &Store) -> Resul
 }
 
 /// `offered`, but for the parts that must stay as they are in `current`, with a notice for each.
-pub fn next_payload(current: &Payload, mut offered: Payload) -> Result<(Payload, Vec<String>)> {
+pub fn next_payload(current: &PackageSet, mut offered: PackageSet) -> Result<(PackageSet, Vec<String>)> {
     // An official etcd's tag ends in the number of its image.
     let version = |tag: &str| tag.split('-').next()?.parse::<Version>().ok();
     let versions = |old: &str, new: &str| version(old).zip(version(new));

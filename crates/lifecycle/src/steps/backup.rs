@@ -11,9 +11,9 @@ use serde_json::Value;
 use super::etcd;
 use crate::backup::Contents;
 use crate::lease::CARRIED_RECORD;
-use crate::observe::customs::Customs;
+use crate::observe::customs::ControlPlaneOverrides;
 use crate::record::vouched::Vouched;
-use crate::{Backup, Context, Error, Record, Result};
+use crate::{Backup, ClusterState, Context, Error, Result};
 
 /// etcd appends a digest, which its client checks before it keeps the file.
 const SNAPSHOT: &str = r#"set -eu; umask 077; mkdir -p /var/lib/kubewright; file=/var/lib/kubewright/.snapshot.$$
@@ -23,7 +23,8 @@ pub async fn write(context: &Context, to: &Path, warn: impl Fn(String)) -> Resul
     let node = &freshest_member(context, warn).await?;
     let snapshot =
         draw(context, node, &Command::script("take-snapshot", SNAPSHOT).args(etcd::client(context, node)?)).await?;
-    let contents = contents(context, newest_record(context, node).await?, Customs::gather(context, node).await?)?;
+    let contents =
+        contents(context, newest_record(context, node).await?, ControlPlaneOverrides::gather(context, node).await?)?;
     seal(context, Backup { contents, snapshot }, to, context.seal.clone()).await.map(drop)
 }
 
@@ -36,9 +37,9 @@ pub(super) async fn draw(context: &Context, node: &Node, command: &Command) -> R
 }
 
 /// Another machine may have changed the cluster since this one last did.
-async fn newest_record(context: &Context, node: &Node) -> Result<Record> {
+async fn newest_record(context: &Context, node: &Node) -> Result<ClusterState> {
     let (own, carried) = (context.record().portable(), context.host(node).read(CARRIED_RECORD).await?);
-    let carried = carried.and_then(|bytes| kw_state::decode::<Record>(Path::new(CARRIED_RECORD), &bytes).ok());
+    let carried = carried.and_then(|bytes| kw_state::decode::<ClusterState>(Path::new(CARRIED_RECORD), &bytes).ok());
     let Some(mut newer) =
         carried.filter(|carried| carried.id == own.id && carried.revision.number > own.revision.number)
     else {
@@ -50,7 +51,7 @@ async fn newest_record(context: &Context, node: &Node) -> Result<Record> {
     Ok(newer)
 }
 
-pub(super) fn contents(context: &Context, record: Record, customs: Customs) -> Result<Contents> {
+pub(super) fn contents(context: &Context, record: ClusterState, customs: ControlPlaneOverrides) -> Result<Contents> {
     let secrets = context.secrets()?.as_ref().clone().with_passwords_of(None);
     Ok(Contents { taken: time::OffsetDateTime::now_utc(), record, secrets, customs })
 }

@@ -2,12 +2,12 @@
 
 use kw_host::Command;
 
-use super::Site;
+use super::NodeSession;
 use crate::pki::ENCRYPTION_CONFIG;
 use crate::render::kubeadm;
 use crate::{Context, Result};
 
-pub async fn issue(site: &Site<'_>) -> Result<()> {
+pub async fn issue(site: &NodeSession<'_>) -> Result<()> {
     let view = site.view()?;
     let component = view.certificates();
     if !site.needs(&component) {
@@ -25,7 +25,7 @@ pub async fn issue(site: &Site<'_>) -> Result<()> {
 }
 
 /// Only the files. Given its documents, kubeadm needs no API for this.
-pub async fn renew(site: &Site<'_>) -> Result<()> {
+pub async fn renew(site: &NodeSession<'_>) -> Result<()> {
     let kubeadm =
         Command::new("flock").args(["/run/kubewright-certificates.lock", &site.view()?.payload.program("kubeadm")]);
     site.host.run(&kubeadm.args(["certs", "renew", "all", "--config", kubeadm::CONFIG])).await?;

@@ -2,11 +2,11 @@
 
 use kw_host::{Command, File};
 
-use super::Site;
+use super::NodeSession;
 use crate::Result;
 use crate::render::{Change, Component};
 
-impl Site<'_> {
+impl NodeSession<'_> {
     pub(super) fn needs(&self, component: &Component) -> bool {
         component.change(&self.facts) == Change::Write
     }

@@ -2,7 +2,7 @@
 
 use kw_host::{Command, File};
 
-use super::{Site, firewall};
+use super::{NodeSession, firewall};
 use crate::render::edits::{Merged, merge_toml};
 use crate::render::registries::{LOGINS, logins_file};
 use crate::render::runtime::CONTAINERD_CONFIG;
@@ -11,7 +11,7 @@ use crate::{Error, Result};
 
 const CONTAINERD_BASE: &str = "/etc/kubewright/base/containerd.toml";
 
-pub async fn run(site: &Site<'_>, warn: impl Fn(String)) -> Result<()> {
+pub async fn run(site: &NodeSession<'_>, warn: impl Fn(String)) -> Result<()> {
     let mut components = site.view()?.foundations();
     components.retain(|component| component.change(&site.facts) != Change::None);
     let mut files = changed_files(site, &components);
@@ -32,7 +32,7 @@ pub async fn run(site: &Site<'_>, warn: impl Fn(String)) -> Result<()> {
 }
 
 /// A GPU operator, for one, adds its runtime to containerd's file.
-async fn with_others_settings(site: &Site<'_>, ours: &[u8], warn: impl Fn(String)) -> Result<String> {
+async fn with_others_settings(site: &NodeSession<'_>, ours: &[u8], warn: impl Fn(String)) -> Result<String> {
     let (base, live) = futures::try_join!(site.host.read(CONTAINERD_BASE), site.host.read(CONTAINERD_CONFIG))?;
     let [base, live] = [&base, &live].map(|bytes| bytes.as_deref().map(String::from_utf8_lossy));
     let Merged { result, overruled } =
@@ -50,29 +50,29 @@ async fn with_others_settings(site: &Site<'_>, ours: &[u8], warn: impl Fn(String
 }
 
 /// Whatever its mark says, so that this also undoes edits.
-pub async fn proxy(site: &Site<'_>) -> Result<()> {
+pub async fn proxy(site: &NodeSession<'_>) -> Result<()> {
     let component = site.view()?.api_proxy();
     apply(site, std::slice::from_ref(&component), &component.files).await?;
     if site.needs(&component) { Ok(()) } else { reload_proxy(site).await }
 }
 
-fn changed_files(site: &Site, components: &[Component]) -> Vec<File> {
+fn changed_files(site: &NodeSession, components: &[Component]) -> Vec<File> {
     components.iter().filter(|component| site.needs(component)).flat_map(|component| component.files.clone()).collect()
 }
 
 /// Only what names the cluster's members. Nothing is restarted: HAProxy reloads, and keeps its connections.
-pub async fn members(site: &Site<'_>) -> Result<()> {
+pub async fn members(site: &NodeSession<'_>) -> Result<()> {
     let mut components = site.view()?.membership();
     components.retain(|component| site.needs(component));
     apply(site, &components, &changed_files(site, &components)).await
 }
 
-pub async fn reload_proxy(site: &Site<'_>) -> Result<()> {
+pub async fn reload_proxy(site: &NodeSession<'_>) -> Result<()> {
     site.host.run(&Command::new("systemctl").args(["reload", "kubewright-api-proxy.service"])).await?;
     Ok(())
 }
 
-async fn apply(site: &Site<'_>, components: &[Component], files: &[File]) -> Result<()> {
+async fn apply(site: &NodeSession<'_>, components: &[Component], files: &[File]) -> Result<()> {
     let components: Vec<&Component> = components.iter().collect();
     if components.is_empty() {
         return Ok(());

@@ -2,12 +2,12 @@
 
 use kw_host::Command;
 
-use super::{Site, static_pods};
+use super::{NodeSession, static_pods};
 use crate::Result;
 use crate::observe::manifests::Manifests;
 use crate::render::kubeadm;
 
-pub async fn write(site: &Site<'_>, warn: impl Fn(String)) -> Result<()> {
+pub async fn write(site: &NodeSession<'_>, warn: impl Fn(String)) -> Result<()> {
     let view = site.view()?;
     let component = view.control_plane();
     if !site.needs(&component) {
@@ -27,7 +27,7 @@ pub async fn write(site: &Site<'_>, warn: impl Fn(String)) -> Result<()> {
 }
 
 /// With etcd and the kubelet. Pods that are removed, unlike ones that are killed, have no back-off to wait out.
-pub async fn stop(site: &Site<'_>) -> Result<()> {
+pub async fn stop(site: &NodeSession<'_>) -> Result<()> {
     const STOP: &str =
         r#"systemctl stop kubelet.service 2>/dev/null; "$1" remove-pods "$2" --control-plane --grace 10"#;
     let payload = site.view()?.payload;
@@ -40,12 +40,12 @@ pub async fn stop(site: &Site<'_>) -> Result<()> {
     Ok(())
 }
 
-pub async fn restart(site: &Site<'_>) -> Result<()> {
+pub async fn restart(site: &NodeSession<'_>) -> Result<()> {
     let stopped = stop(site).await;
     start(site).await.and(stopped)
 }
 
-pub async fn start(site: &Site<'_>) -> Result<()> {
+pub async fn start(site: &NodeSession<'_>) -> Result<()> {
     site.host.run(&Command::new("systemctl").args(["start", "kubelet.service"])).await?;
     Ok(())
 }

@@ -7,14 +7,14 @@ use kw_spec::Node;
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::{Site, etcd_data, static_pods};
+use super::{NodeSession, etcd_data, static_pods};
 use crate::error::with_causes;
 use crate::observe::manifests::Manifests;
 use crate::render::etcd::DataDir;
 use crate::render::{edits, kubeadm};
 use crate::{Context, Error, Result, Stage};
 
-async fn has_data(site: &Site<'_>) -> Result<bool> {
+async fn has_data(site: &NodeSession<'_>) -> Result<bool> {
     etcd_data::is_in(site, DataDir::of(&site.record, &site.node).on_node()).await
 }
 
@@ -32,7 +32,7 @@ pub struct Member {
 }
 
 /// The manifest of a founder, or of one that has its data and has lost only that file.
-pub async fn write(site: &Site<'_>, warn: impl Fn(String)) -> Result<()> {
+pub async fn write(site: &NodeSession<'_>, warn: impl Fn(String)) -> Result<()> {
     let view = site.view()?;
     let component = view.etcd();
     etcd_data::move_to_disk(site).await?;
@@ -54,7 +54,7 @@ pub async fn write(site: &Site<'_>, warn: impl Fn(String)) -> Result<()> {
 }
 
 /// `flags` then count as edits, and so stay when the manifest is made again.
-async fn write_manifest(site: &Site<'_>, flags: &[(&str, &str)], warn: impl Fn(String)) -> Result<()> {
+async fn write_manifest(site: &NodeSession<'_>, flags: &[(&str, &str)], warn: impl Fn(String)) -> Result<()> {
     let view = site.view()?;
     let mut found = Manifests::read(&*site.host, &kubeadm::phase(view.payload, &["etcd", "local"])).await?;
     let directory = DataDir::of(&site.record, &site.node);
@@ -69,7 +69,7 @@ async fn write_manifest(site: &Site<'_>, flags: &[(&str, &str)], warn: impl Fn(S
 
 /// Adds the node as a learner, which cannot cost the others their quorum, and promotes it once it
 /// has caught up.
-pub async fn join(site: &Site<'_>, warn: impl Fn(String)) -> Result<()> {
+pub async fn join(site: &NodeSession<'_>, warn: impl Fn(String)) -> Result<()> {
     let (context, view) = (site.context, site.view()?);
     let etcd = Etcd { context, through: context.serving()? };
     let own_url = peer_url(context, &site.node);
@@ -111,7 +111,7 @@ pub async fn leave(context: &Context, node: &Node) -> Result<()> {
 }
 
 /// A member's revision, from etcd while that runs and otherwise from its database. `None` if neither can be read.
-pub async fn revision(site: &Site<'_>) -> Result<Option<u64>> {
+pub async fn revision(site: &NodeSession<'_>) -> Result<Option<u64>> {
     let status = ["--write-out=json", "--command-timeout=5s", "--dial-timeout=1s", "endpoint", "status"];
     let live = Command::new("env").args(client(site.context, &site.node)?).args(status);
     let live = site.host.output(&live, &mut tokio::io::empty()).await?;
@@ -123,7 +123,7 @@ pub async fn revision(site: &Site<'_>) -> Result<Option<u64>> {
 }
 
 /// The last revision in a member's database, which a member that runs keeps locked.
-pub async fn stored_revision(site: &Site<'_>) -> Result<Option<u64>> {
+pub async fn stored_revision(site: &NodeSession<'_>) -> Result<Option<u64>> {
     const STATUS: &str =
         r#"[ ! -e "$2" ] || timeout 60 flock --nonblock --shared "$2" "$1" snapshot status "$2" --write-out=json"#;
     let command =
@@ -132,7 +132,7 @@ pub async fn stored_revision(site: &Site<'_>) -> Result<Option<u64>> {
     Ok(serde_json::from_slice::<Value>(&said.stdout).unwrap_or_default()["revision"].as_u64())
 }
 
-pub fn database(site: &Site<'_>) -> String {
+pub fn database(site: &NodeSession<'_>) -> String {
     format!("{}/member/snap/db", DataDir::of(&site.record, &site.node).on_node())
 }
 

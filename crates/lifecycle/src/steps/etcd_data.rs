@@ -2,12 +2,12 @@
 
 use kw_host::{Command, File};
 
-use super::{Site, control_plane, static_pods};
+use super::{NodeSession, control_plane, static_pods};
 use crate::Result;
 use crate::observe::manifests::{ETCD, Manifests};
 use crate::render::etcd::{self, DataDir};
 
-pub(super) async fn is_in(site: &Site<'_>, directory: &str) -> Result<bool> {
+pub(super) async fn is_in(site: &NodeSession<'_>, directory: &str) -> Result<bool> {
     let test = Command::new("test").args(["-e", &format!("{directory}/member/snap/db")]);
     Ok(site.host.output(&test, &mut tokio::io::empty()).await?.status == 0)
 }
@@ -21,7 +21,7 @@ pub(super) fn redirect(directory: &DataDir, manifest: &mut String) -> Result<()>
     })
 }
 
-pub async fn move_to_disk(site: &Site<'_>) -> Result<()> {
+pub async fn move_to_disk(site: &NodeSession<'_>) -> Result<()> {
     let directory = DataDir::of(&site.record, &site.node);
     let Some(from) = directory.redirected() else { return Ok(()) };
     if is_in(site, etcd::USUAL).await? || !is_in(site, from).await? {

@@ -3,7 +3,7 @@
 use kw_host::{Command, File};
 use kw_spec::Firewall;
 
-use super::Site;
+use super::NodeSession;
 use crate::error::with_causes;
 use crate::render::firewall::SCRIPT;
 use crate::render::{Change, Component};
@@ -17,7 +17,7 @@ pub fn script(verb: &str) -> Command {
     Command::new("sh").args([SCRIPT, verb])
 }
 
-pub async fn run(site: &Site<'_>, warn: impl Fn(String)) -> Result<()> {
+pub async fn run(site: &NodeSession<'_>, warn: impl Fn(String)) -> Result<()> {
     match set_up(site).await {
         Err(error) if site.node.system.ignore_firewall_error == Some(true) => {
             warn(format!(
@@ -31,7 +31,7 @@ pub async fn run(site: &Site<'_>, warn: impl Fn(String)) -> Result<()> {
     }
 }
 
-async fn set_up(site: &Site<'_>) -> Result<()> {
+async fn set_up(site: &NodeSession<'_>) -> Result<()> {
     let view = site.view()?;
     let components = view.firewall();
     let changed: Vec<&Component> =
@@ -56,7 +56,7 @@ async fn set_up(site: &Site<'_>) -> Result<()> {
     site.mark(&changed).await
 }
 
-async fn apply_guarded(site: &Site<'_>, install_firewalld: bool) -> Result<()> {
+async fn apply_guarded(site: &NodeSession<'_>, install_firewalld: bool) -> Result<()> {
     if install_firewalld {
         // Some packages start it at once, so the way in for SSH must be there first.
         site.host.run(&script("stage")).await?;

@@ -1,16 +1,16 @@
 //! A host that is not ours alone: claiming it, installing its own packages, and giving it back.
 
 use kw_host::{Command, File, Host};
-use kw_packages::{Architecture, Store};
+use kw_packages::{Architecture, Cache};
 use kw_spec::Node;
 
-use super::Site;
+use super::NodeSession;
 use crate::plan::Reset;
 use crate::render::etcd::DataDir;
 use crate::{Context, Error, Result};
 
 /// The claim comes before any other change, so that a reset knows that the host is ours to reset.
-pub async fn claim(site: &Site<'_>) -> Result<()> {
+pub async fn claim(site: &NodeSession<'_>) -> Result<()> {
     let is_anothers = site.facts.member_of.as_ref().is_some_and(|claim| *claim != site.record.membership());
     if is_anothers || site.facts.machine_id != site.record.placement(&site.node).machine_id {
         return Err(Error::refused(
@@ -29,7 +29,7 @@ pub async fn claim(site: &Site<'_>) -> Result<()> {
 }
 
 /// From what a bundle brought for the host's release, and otherwise from the host's own repositories.
-pub async fn install_package(host: &dyn Host, store: &Store, architecture: Architecture, name: &str) -> Result<()> {
+pub async fn install_package(host: &dyn Host, store: &Cache, architecture: Architecture, name: &str) -> Result<()> {
     const RELEASE: &str = r#". /etc/os-release; [ "${ID-}" != debian ] || echo "${VERSION_CODENAME-}""#;
     let command = Command::script("install-package", include_str!("install-package.sh")).arg(name);
     let release = host.run(&Command::script("find-release", RELEASE)).await?;
@@ -42,7 +42,7 @@ pub async fn install_package(host: &dyn Host, store: &Store, architecture: Archi
     Ok(())
 }
 
-impl Site<'_> {
+impl NodeSession<'_> {
     pub(super) async fn install_package(&self, name: &str) -> Result<()> {
         install_package(&*self.host, &self.context.env.store, self.record.architecture, name).await
     }

@@ -5,7 +5,7 @@ use k8s_openapi::api::networking::v1::IngressClass;
 use kube::Api;
 use kw_packages::Supply;
 
-use super::{Site, addons, packages, readiness};
+use super::{NodeSession, addons, packages, readiness};
 use crate::api::{Answer, Object};
 use crate::render::ingress;
 use crate::{Context, Result};
@@ -25,7 +25,7 @@ async fn spread_filter(context: &Context) -> Result<()> {
     let record = context.record();
     let nodes = record.spec.nodes.iter().filter(|node| record.placement(node).joined && context.has_reached(node));
     let give = async |node| {
-        let site = Site::open(context, node).await?;
+        let site = NodeSession::open(context, node).await?;
         packages::install_own_images(&site, site.view()?, None).await
     };
     try_join_all(nodes.map(give)).await.map(drop)

@@ -3,7 +3,7 @@
 use kw_host::{Command, File};
 use kw_spec::{Node, Role};
 
-use super::{Site, control_plane};
+use super::{NodeSession, control_plane};
 use crate::backup::Progress;
 use crate::render::node::KUBELET_CERTIFICATE;
 use crate::render::{Change, kubeadm};
@@ -11,7 +11,7 @@ use crate::{Context, Result};
 
 const FIRST_CERTIFICATE: &str = "/var/lib/kubelet/pki/kubelet-client-first.pem";
 
-pub async fn start(site: &Site<'_>) -> Result<()> {
+pub async fn start(site: &NodeSession<'_>) -> Result<()> {
     let view = site.view()?;
     let component = view.kubelet();
     if let Some(restoring) = site.context.restoring.as_ref().filter(|_| site.node.role == Role::ControlPlane) {

@@ -8,7 +8,7 @@ use kw_spec::{Naming, Node};
 use crate::error::with_causes;
 use crate::render::machines;
 use crate::resolve::Taken;
-use crate::{Context, Error, Record, Result, Stage, observe, operation, resolve};
+use crate::{ClusterState, Context, Error, Result, Stage, observe, operation, resolve};
 
 /// Other state directories choose subnets and ports too, and only the engine can say who was first.
 const CHOICES: usize = 8;
@@ -20,7 +20,7 @@ pub async fn create_network(context: &Context) -> Result<()> {
         let record = context.record();
         match context.provider().create_network(&record.local().owner, &machines::network(&record)).await {
             Err(error) if error.is_subnet_taken() && choices.next().is_some() && has_no_nodes(context).await? => {
-                choose_again(context, Record::move_subnet).await?;
+                choose_again(context, ClusterState::move_subnet).await?;
             }
             outcome => return Ok(outcome?),
         }
@@ -34,7 +34,7 @@ async fn has_no_nodes(context: &Context) -> Result<bool> {
     Ok(record.stage == Stage::Creating && !record.spec.nodes.iter().any(has_volume))
 }
 
-async fn choose_again(context: &Context, change: impl FnOnce(&mut Record, Taken) -> Result<()>) -> Result<()> {
+async fn choose_again(context: &Context, change: impl FnOnce(&mut ClusterState, Taken) -> Result<()>) -> Result<()> {
     let taken = operation::taken(&context.env, context.provider(), &context.record().local().owner).await?;
     let mut outcome = Ok(());
     context.amend(|record| outcome = change(record, taken))?;

@@ -35,23 +35,23 @@ use kw_spec::Node;
 
 pub(crate) use self::host::install_package;
 use crate::observe::Facts;
-use crate::observe::customs::Customs;
+use crate::observe::customs::ControlPlaneOverrides;
 use crate::plan::Action;
 use crate::render::node::NodeView;
-use crate::{Context, Event, Record, Reporter, Result, Step, kubeconfig};
+use crate::{ClusterState, Context, Event, Reporter, Result, Step, kubeconfig};
 
 pub use etcd::client as etcd_client;
 
 /// A running node, for a step to work on.
-struct Site<'a> {
+struct NodeSession<'a> {
     context: &'a Context,
-    record: Arc<Record>,
+    record: Arc<ClusterState>,
     node: Node,
     facts: Arc<Facts>,
     host: Arc<dyn Host>,
 }
 
-impl<'a> Site<'a> {
+impl<'a> NodeSession<'a> {
     async fn open(context: &'a Context, node: &Node) -> Result<Self> {
         let facts = context.facts(node).await?;
         Ok(Self { context, record: context.record(), node: node.clone(), facts, host: context.host(node) })
@@ -64,13 +64,13 @@ impl<'a> Site<'a> {
     }
 
     /// What the operator has added to the control planes, for one that has none of it yet.
-    async fn inheritance(&self) -> Result<Customs> {
+    async fn inheritance(&self) -> Result<ControlPlaneOverrides> {
         match (&self.context.restoring, self.context.serving()) {
             (Some(restoring), _) => Ok(restoring.backup.contents.customs.clone()),
             (None, Ok(other)) if other.name != self.node.name && !self.record.placement(&self.node).joined => {
-                Customs::gather(self.context, &other).await
+                ControlPlaneOverrides::gather(self.context, &other).await
             }
-            _ => Ok(Customs::default()),
+            _ => Ok(ControlPlaneOverrides::default()),
         }
     }
 
@@ -88,7 +88,7 @@ pub async fn run(context: &Context, step: &Step, reporter: &Reporter) -> Result<
     let record = context.record();
     let node =
         || step.node.as_ref().and_then(|name| record.any_node(name)).expect("the plan gives this kind of step a node");
-    let site = || Site::open(context, node());
+    let site = || NodeSession::open(context, node());
     let (provider, owner) = (|| context.provider(), || &record.local().owner);
     let warn = |message| reporter(step, Event::Warning(message));
     match &step.action {
@@ -117,7 +117,7 @@ pub async fn run(context: &Context, step: &Step, reporter: &Reporter) -> Result<
         Action::RetireRuntime => rollout::retire_runtime(&site().await?, warn).await,
         Action::SwitchPayload => rollout::switch(context, node()),
         Action::Uncordon => rollout::settle(context, node()).await,
-        Action::AdoptPayload => context.amend(Record::adopt_target),
+        Action::AdoptPayload => context.amend(ClusterState::adopt_target),
         Action::AwaitAddons => readiness::addons(context).await,
         Action::Tidy => rollout::tidy(&site().await?).await,
         Action::Conclude => context.amend(|record| record.target = None),

@@ -4,13 +4,13 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use futures::future::try_join_all;
-use kw_packages::{Builder, Manifest, Payload, Supply};
+use kw_packages::{Builder, Manifest, PackageSet, Supply};
 use kw_spec::Runtime;
 
-use super::Site;
+use super::NodeSession;
 use crate::record::Goal;
 use crate::render::node::NodeView;
-use crate::{Context, Error, Event, Record, Reporter, Result, Step};
+use crate::{ClusterState, Context, Error, Event, Reporter, Result, Step};
 
 pub async fn supply(context: &Context, step: &Step, reporter: &Reporter) -> Result<Supply> {
     let builder = match &context.record().local {
@@ -60,7 +60,7 @@ pub async fn fetch(context: &Context, step: &Step, reporter: &Reporter) -> Resul
     })
 }
 
-fn lost(record: &Record, payload: &Payload) -> Error {
+fn lost(record: &ClusterState, payload: &PackageSet) -> Error {
     Error::failed(
         format!("the store lacks {}, which this cluster's nodes run, and cannot make the very same again", payload.id),
         format!(
@@ -103,7 +103,7 @@ pub async fn fetch_overlay(
 }
 
 /// Unpacks those of a payload's folders that the host lacks.
-pub async fn unpack(site: &Site<'_>, payload: &Payload) -> Result<()> {
+pub async fn unpack(site: &NodeSession<'_>, payload: &PackageSet) -> Result<()> {
     let store = &site.context.env.store;
     if !site.facts.has_tar && !payload.lend_tar(store, &*site.host).await? {
         site.install_package("tar").await?;
@@ -114,12 +114,12 @@ pub async fn unpack(site: &Site<'_>, payload: &Payload) -> Result<()> {
     Ok(())
 }
 
-pub async fn install_programs(site: &Site<'_>) -> Result<()> {
+pub async fn install_programs(site: &NodeSession<'_>) -> Result<()> {
     let view = site.view()?;
     if view.has_programs() { Ok(()) } else { unpack(site, view.payload).await }
 }
 
-pub async fn install_images(site: &Site<'_>, warn: impl Fn(String)) -> Result<()> {
+pub async fn install_images(site: &NodeSession<'_>, warn: impl Fn(String)) -> Result<()> {
     let view = site.view()?;
     install_own_images(site, view, site.facts.images.clone()).await?;
     if view.has_packed_images() {
@@ -131,7 +131,7 @@ pub async fn install_images(site: &Site<'_>, warn: impl Fn(String)) -> Result<()
 }
 
 pub async fn install_own_images(
-    site: &Site<'_>,
+    site: &NodeSession<'_>,
     view: NodeView<'_>,
     installed: Option<BTreeSet<String>>,
 ) -> Result<()> {

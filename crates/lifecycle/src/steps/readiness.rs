@@ -14,7 +14,7 @@ use crate::api;
 use crate::observe::node_settled;
 use crate::render::addons;
 use crate::wait::Sighting;
-use crate::{Context, Error, Record, Result};
+use crate::{ClusterState, Context, Error, Result};
 
 /// Any member will do.
 pub async fn api(context: &Context) -> Result<()> {
@@ -73,7 +73,7 @@ pub async fn rolled_out(context: &Context, what: &str, workloads: &[api::Object]
 }
 
 /// A Node goes on saying Ready while its kubelet restarts, so one that is moving must also name its new programs.
-fn runs_its_payload(record: &Record, node: &Node, live: Option<&NodeObject>) -> Sighting<()> {
+fn runs_its_payload(record: &ClusterState, node: &Node, live: Option<&NodeObject>) -> Sighting<()> {
     let (true, Ok(payload)) = (record.placement(node).moving, record.payload_of(node)) else { return Ok(()) };
     let info =
         live.and_then(|live| live.status.as_ref()?.node_info.as_ref()).ok_or("its kubelet has not reported yet")?;

@@ -6,7 +6,7 @@ use std::time::Duration;
 use k8s_openapi::api::core::v1::{Pod, Secret as SecretObject};
 use kube::api::{ListParams, Patch, PatchParams};
 use kube::{Api, ResourceExt};
-use kw_packages::{Access, Shelf, Supply};
+use kw_packages::{Access, RegistryClient, Supply};
 use kw_spec::{ImageName, Node, Secret};
 use serde_json::json;
 
@@ -89,7 +89,7 @@ async fn write_keys(context: &Context, own: &OwnRegistry, certificate: &str) -> 
 }
 
 /// Has `work` done on one control plane's registry, by way of that host, so that this machine needs no route to it.
-async fn with_shelf(context: &Context, node: &Node, work: impl AsyncFn(&Shelf) -> Result<()>) -> Result<()> {
+async fn with_shelf(context: &Context, node: &Node, work: impl AsyncFn(&RegistryClient) -> Result<()>) -> Result<()> {
     let record = context.record();
     let own = record.registries.own.as_ref().expect("only a cluster with a registry has this step");
     let mut keys = keys(context).await?;
@@ -99,12 +99,16 @@ async fn with_shelf(context: &Context, node: &Node, work: impl AsyncFn(&Shelf) -
     let name = near.to_string().parse().expect("an address and a port name a registry");
     tokio::select! {
         failed = relay => Err(failed),
-        done = async { work(&Shelf::open(&name, access).await?).await } => done,
+        done = async { work(&RegistryClient::open(&name, access).await?).await } => done,
     }
 }
 
 /// On the first control plane that will do it, but for `except`.
-async fn on_any(context: &Context, except: Option<&Node>, work: impl AsyncFn(&Shelf) -> Result<()>) -> Result<()> {
+async fn on_any(
+    context: &Context,
+    except: Option<&Node>,
+    work: impl AsyncFn(&RegistryClient) -> Result<()>,
+) -> Result<()> {
     let attempt = async || {
         let mut said = "no other control plane answers".to_owned();
         for node in context.reached_control_planes().iter().filter(|node| Some(*node) != except) {

@@ -8,7 +8,7 @@ use kw_host::Command;
 use kw_spec::Role;
 use serde_json::json;
 
-use super::{Site, certificates, control_plane, etcd, kubelet};
+use super::{NodeSession, certificates, control_plane, etcd, kubelet};
 use crate::api::{Answer, has_code};
 use crate::certificates::{AUTHORITIES, PKI, file_of};
 use crate::observe::workloads::{ADMINS, Gap, KUBE_PROXY, admins_are_revoked};
@@ -17,7 +17,7 @@ use crate::render::{Component, addons};
 use crate::{Context, Error, Result};
 
 /// Removes the damaged files, and has the steps that make them run again.
-pub async fn files(site: &Site<'_>, warn: impl Fn(String)) -> Result<()> {
+pub async fn files(site: &NodeSession<'_>, warn: impl Fn(String)) -> Result<()> {
     let (context, node) = (site.context, &site.node);
     let found = context.certificates_on(node).await?;
     let mut paths: Vec<String> = found.damaged.into_iter().map(|file| file.path).collect();
@@ -34,7 +34,7 @@ pub async fn files(site: &Site<'_>, warn: impl Fn(String)) -> Result<()> {
     }
     site.host.run(&Command::new("rm").args(["-f", "--"]).args(&paths)).await?;
     context.forget_facts(node);
-    let site = &Site::open(context, node).await?;
+    let site = &NodeSession::open(context, node).await?;
     let lost = |component: Component| paths.iter().any(|path| component.paths().any(|own| own == path));
     if reissues {
         certificates::issue(site).await?;
@@ -107,5 +107,5 @@ pub async fn kubeadm_phase(context: &Context, phase: ApiPhase) -> Result<()> {
             "run the same command again, which now asks for consent to that",
         ));
     }
-    Site::open(context, &context.serving()?).await?.kubeadm(phase.words()).await
+    NodeSession::open(context, &context.serving()?).await?.kubeadm(phase.words()).await
 }

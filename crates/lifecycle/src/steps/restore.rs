@@ -8,12 +8,12 @@ use kw_host::Command;
 use kw_state::backup::Seal;
 use kw_state::snapshot;
 
-use super::{Site, backup, control_plane, etcd};
+use super::{NodeSession, backup, control_plane, etcd};
 use crate::api::{Answer, has_code};
 use crate::backup::{Progress, Restoring};
-use crate::observe::customs::Customs;
+use crate::observe::customs::ControlPlaneOverrides;
 use crate::render::etcd::DataDir;
-use crate::{Backup, Context, Record, Result, Stage};
+use crate::{Backup, ClusterState, Context, Result, Stage};
 
 /// More revisions than a cluster can use between being asked for its revision and being stopped. As microseconds it is
 /// less than a restore takes, so restores in a row never get ahead of the clock.
@@ -23,7 +23,7 @@ fn restoring(context: &Context) -> &Restoring {
     context.restoring.as_ref().expect("only a restore has this step")
 }
 
-fn script(site: &Site<'_>, verb: &str) -> Command {
+fn script(site: &NodeSession<'_>, verb: &str) -> Command {
     let directory = DataDir::of(&site.record, &site.node);
     Command::script("restore-etcd", include_str!("restore-etcd.sh")).args([
         verb,
@@ -32,8 +32,8 @@ fn script(site: &Site<'_>, verb: &str) -> Command {
     ])
 }
 
-async fn members(context: &Context) -> Result<Vec<Site<'_>>> {
-    try_join_all(context.record().spec.control_planes().map(|node| Site::open(context, node))).await
+async fn members(context: &Context) -> Result<Vec<NodeSession<'_>>> {
+    try_join_all(context.record().spec.control_planes().map(|node| NodeSession::open(context, node))).await
 }
 
 /// A client that has seen a revision ignores all events up to it, so none may be used twice.
@@ -53,7 +53,7 @@ pub async fn choose_revision(context: &Context) -> Result<()> {
 }
 
 /// Every member gets the same snapshot, and the same list of members.
-pub async fn stage(site: &Site<'_>) -> Result<()> {
+pub async fn stage(site: &NodeSession<'_>) -> Result<()> {
     let context = site.context;
     let members: Vec<_> = site
         .record
@@ -72,7 +72,7 @@ pub async fn stage(site: &Site<'_>) -> Result<()> {
     Ok(())
 }
 
-pub async fn stop(site: &Site<'_>) -> Result<()> {
+pub async fn stop(site: &NodeSession<'_>) -> Result<()> {
     restoring(site.context).advance(Progress::Stopped);
     control_plane::stop(site).await
 }
@@ -99,9 +99,10 @@ pub async fn save_for_undo(context: &Context, warn: impl Fn(String)) -> Result<(
     let snapshot = backup::draw(context, &site.node, &Command::new("cat").args(["--", &etcd::database(site)])).await?;
     snapshot::append_digest(&snapshot).map_err(kw_state::Error::io("write a file in", &std::env::temp_dir()))?;
     // Manifests that cannot be read may be the very reason for the restore.
-    let customs =
-        Customs::gather(context, &site.node).await.unwrap_or_else(|_| restoring.backup.contents.customs.clone());
-    let contents = backup::contents(context, Record { stage: Stage::Created, ..record.portable() }, customs)?;
+    let customs = ControlPlaneOverrides::gather(context, &site.node)
+        .await
+        .unwrap_or_else(|_| restoring.backup.contents.customs.clone());
+    let contents = backup::contents(context, ClusterState { stage: Stage::Created, ..record.portable() }, customs)?;
     let mut saved = Backup { contents, snapshot };
     if !restoring.is_undo {
         let path = context.env.home.cluster(&record.spec.name).undo_backup();
@@ -112,13 +113,13 @@ pub async fn save_for_undo(context: &Context, warn: impl Fn(String)) -> Result<(
     Ok(())
 }
 
-pub async fn swap(site: &Site<'_>) -> Result<()> {
+pub async fn swap(site: &NodeSession<'_>) -> Result<()> {
     site.host.run(&script(site, "swap")).await?;
     site.context.forget_facts(&site.node);
     Ok(())
 }
 
-pub async fn put_back(site: &Site<'_>) -> Result<()> {
+pub async fn put_back(site: &NodeSession<'_>) -> Result<()> {
     site.host.run(&script(site, "back")).await?;
     Ok(())
 }

@@ -1,10 +1,10 @@
 //! A node's way from one payload to another. Between `switch` and `settle` come the ordinary steps.
 
 use kw_host::Command;
-use kw_packages::Payload;
+use kw_packages::PackageSet;
 use kw_spec::{Node, Runtime};
 
-use super::{Site, drain, packages};
+use super::{NodeSession, drain, packages};
 use crate::record::{Goal, Target};
 use crate::render::node::NodeView;
 use crate::{Context, Error, Result, resolve};
@@ -23,7 +23,7 @@ pub fn choose(context: &Context, goal: Goal, warn: impl Fn(String)) -> Result<()
         }
         _ => None,
     };
-    let (payload, notices) = resolve::next_payload(current, Payload { crio, ..offered })?;
+    let (payload, notices) = resolve::next_payload(current, PackageSet { crio, ..offered })?;
     notices.into_iter().for_each(warn);
     let is_left_out = |node| record.has_arrived(node, goal) && record.payload_of(node).is_ok_and(|own| *own != payload);
     let plan_is_short = record.spec.nodes.iter().any(is_left_out);
@@ -39,13 +39,13 @@ pub fn choose(context: &Context, goal: Goal, warn: impl Fn(String)) -> Result<()
     Ok(())
 }
 
-fn target(context: &Context) -> Result<Payload> {
+fn target(context: &Context) -> Result<PackageSet> {
     let missing = || Error::failed("the record has no upgrade under way", "run the same command again");
     context.record().target.as_ref().map(|target| target.payload.clone()).ok_or_else(missing)
 }
 
 /// Nothing that runs is touched. containerd takes images only while it is the runtime, so on the way back to it they come later.
-pub async fn stage(site: &Site<'_>) -> Result<()> {
+pub async fn stage(site: &NodeSession<'_>) -> Result<()> {
     let payload = &target(site.context)?;
     packages::unpack(site, payload).await?;
     if payload.crio.is_some() || site.facts.active_units.contains(payload.runtime_unit()) {
@@ -54,7 +54,7 @@ pub async fn stage(site: &Site<'_>) -> Result<()> {
     Ok(())
 }
 
-pub async fn retire_runtime(site: &Site<'_>, warn: impl Fn(String)) -> Result<()> {
+pub async fn retire_runtime(site: &NodeSession<'_>, warn: impl Fn(String)) -> Result<()> {
     let old = site.view()?.payload;
     site.context.amend(|record| record.place(&site.node).moving = true)?;
     let script = |verb| {
@@ -93,7 +93,7 @@ pub async fn settle(context: &Context, node: &Node) -> Result<()> {
     context.amend(|record| record.place(node).moving = false)
 }
 
-pub async fn tidy(site: &Site<'_>) -> Result<()> {
+pub async fn tidy(site: &NodeSession<'_>) -> Result<()> {
     let payload = site.view()?.payload;
     // A command that was killed while it drained a node may since have been taken back.
     drain::uncordon(site.context, &site.node).await?;

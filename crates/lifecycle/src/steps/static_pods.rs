@@ -8,8 +8,8 @@ use kw_host::{Command, File};
 use kw_spec::yaml;
 use serde_json::Value;
 
-use super::{Site, readiness};
-use crate::observe::customs::Customs;
+use super::{NodeSession, readiness};
+use crate::observe::customs::ControlPlaneOverrides;
 use crate::observe::manifests::{BASE, LIVE, Manifests, Texts, parse};
 use crate::render::edits::{Merged, drops_encryption, merge_pod};
 use crate::{Error, Result};
@@ -19,7 +19,12 @@ const PREVIOUS: &str = "/etc/kubewright/previous";
 const OF_BASE: &str = "base-";
 
 /// What kubeadm has just generated, with the edits of this node, or else of `inherited`.
-pub fn merged(found: &Manifests, inherited: &Customs, site: &Site, warn: impl Fn(String)) -> Result<Texts> {
+pub fn merged(
+    found: &Manifests,
+    inherited: &ControlPlaneOverrides,
+    site: &NodeSession,
+    warn: impl Fn(String),
+) -> Result<Texts> {
     let merge = |(name, new): (&String, &String)| {
         let (base, live) = match found.live.get(name) {
             Some(live) => (found.base.get(name), Some(live)),
@@ -66,7 +71,7 @@ pub fn edit(name: &str, text: &mut String, change: impl FnOnce(&mut Value)) -> R
 /// Puts `wanted` in place. Where pods run already, this ends only once the new ones have started, so
 /// that no health check takes an old one for them. Where the API server worked before, it must work
 /// again, or the change is taken back.
-pub async fn install(site: &Site<'_>, found: &Manifests, wanted: &Texts, mut files: Vec<File>) -> Result<()> {
+pub async fn install(site: &NodeSession<'_>, found: &Manifests, wanted: &Texts, mut files: Vec<File>) -> Result<()> {
     let at = |folder: &str, name: &str, text: &str| File::private(format!("{folder}/{name}"), text);
     let changed: Vec<&String> = wanted.keys().filter(|name| found.live.get(*name) != wanted.get(*name)).collect();
     let replaced: Vec<&String> = changed.iter().copied().filter(|name| found.live.contains_key(*name)).collect();
@@ -112,7 +117,7 @@ fn script(verb: &str) -> Command {
     Command::script("watch-static-pods", include_str!("static-pods.sh")).arg(verb)
 }
 
-async fn see_through(site: &Site<'_>, must_work: bool) -> Result<()> {
+async fn see_through(site: &NodeSession<'_>, must_work: bool) -> Result<()> {
     let wait = site.context.env.wait("the kubelet to take up the new manifests", 180);
     let started = wait.on(site.host.run(&script("started"))).await;
     let kubelet_runs = readiness::with_evidence(site.context, &site.node, started).await??.is_empty();

@@ -14,7 +14,7 @@ use self::tree::{Layout, Tree};
 use crate::archive::Archive;
 use crate::content::Content;
 use crate::oci::Parts;
-use crate::{Digest, Error, IMAGE_REPOSITORY, Image, ImageRole, Order, Payload, Result, Store};
+use crate::{Cache, Digest, Error, IMAGE_REPOSITORY, Image, ImageRole, Order, PackageSet, Result};
 
 /// Raise this with any change to what is assembled, so that stores make their payloads again.
 pub const RECIPE: u32 = 7;
@@ -38,7 +38,7 @@ pub struct Ingredients {
 }
 
 pub struct Assembly<'a> {
-    pub store: &'a Store,
+    pub store: &'a Cache,
     /// A folder on the store's disk.
     pub scratch: &'a Path,
     pub ingredients: Ingredients,
@@ -49,11 +49,11 @@ pub struct Assembly<'a> {
 }
 
 impl Assembly<'_> {
-    pub fn run(self) -> Result<Payload> {
+    pub fn run(self) -> Result<PackageSet> {
         let ready = |role| self.ingredients.images.iter().find(|image| image.role == role).cloned();
         let images = ImageRole::ALL.into_iter().map(|role| ready(role).map_or_else(|| self.image(role), Ok));
         let mut busybox = self.debian.content("/usr/bin/busybox")?;
-        Ok(Payload {
+        Ok(PackageSet {
             images: images.collect::<Result<_>>()?,
             programs: self.programs()?,
             unpacker: Some(
@@ -77,7 +77,8 @@ impl Assembly<'_> {
     }
 
     fn programs(&self) -> Result<Digest> {
-        let mut tree = Tree::new(self.debian, self.order.architecture, Layout::Private(Payload::folder_of(&self.id)));
+        let mut tree =
+            Tree::new(self.debian, self.order.architecture, Layout::Private(PackageSet::folder_of(&self.id)));
         for (folder, names) in [("bin", &NODE_PROGRAMS[..]), ("bin", &CONTAINERD_PROGRAMS), ("cni", &CNI_PLUGINS)] {
             names.iter().try_for_each(|name| tree.program(&format!("{folder}/{name}"), self.program(name)?))?;
         }

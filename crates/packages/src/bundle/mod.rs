@@ -16,7 +16,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use kw_spec::{ImageName, RegistryPath, Version};
 use serde::{Deserialize, Serialize};
 
-use crate::{Architecture, Crio, Digest, NfsServer, Overlay, Payload, Result, Store, StoredImage, debian, kubectl};
+use crate::{Architecture, Cache, CachedImage, Crio, Digest, NfsServer, Overlay, PackageSet, Result, debian, kubectl};
 
 pub use read::Bundle;
 
@@ -32,10 +32,10 @@ pub struct Contents {
     /// The version of kubewright that wrote it, and whose agent its payloads hold.
     pub made_by: String,
     pub architecture: Architecture,
-    pub(crate) payloads: Vec<Payload>,
+    pub(crate) payloads: Vec<PackageSet>,
     pub(crate) crio: Vec<Crio>,
     pub(crate) overlays: Vec<Overlay>,
-    pub(crate) images: Vec<StoredImage>,
+    pub(crate) images: Vec<CachedImage>,
     pub(crate) node_base: Option<Digest>,
     /// By Debian's name for the release.
     pub(crate) host_packages: BTreeMap<String, Digest>,
@@ -77,7 +77,7 @@ impl Contents {
     }
 
     fn files(&self) -> BTreeSet<Digest> {
-        let payloads = self.payloads.iter().flat_map(Payload::digests);
+        let payloads = self.payloads.iter().flat_map(PackageSet::digests);
         let programs = self.crio.iter().map(|crio| crio.programs).chain(self.kubectl.iter().map(|own| own.program));
         let images =
             self.overlays.iter().flat_map(Overlay::digests).chain(self.images.iter().map(|image| image.archive));
@@ -90,7 +90,7 @@ impl Contents {
             .collect()
     }
 
-    fn others_images(&self) -> impl Iterator<Item = &StoredImage> {
+    fn others_images(&self) -> impl Iterator<Item = &CachedImage> {
         self.overlays.iter().flat_map(|overlay| &overlay.images).chain(&self.images)
     }
 
@@ -121,12 +121,12 @@ impl Contents {
     }
 
     /// Makes the files known to the store for what they are.
-    fn enter(&self, store: &Store) -> Result<()> {
+    fn enter(&self, store: &Cache) -> Result<()> {
         let architecture = self.architecture;
         self.payloads.iter().try_for_each(|payload| store.remember(payload.order().imported_key(), payload))?;
         self.crio.iter().try_for_each(|crio| crio.enter(store))?;
         self.nfs_server.iter().try_for_each(|server| store.remember(NfsServer::key(architecture), server))?;
-        let images = self.others_images().map(|image| (StoredImage::key(&image.name, architecture), image.archive));
+        let images = self.others_images().map(|image| (CachedImage::key(&image.name, architecture), image.archive));
         let base = self.node_base.map(|root| (debian::BASE.key(architecture), root));
         let packages =
             self.host_packages.iter().map(|(suite, archive)| (debian::host_key(suite, architecture), *archive));

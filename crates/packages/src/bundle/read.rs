@@ -11,7 +11,7 @@ use super::{Contents, FORMAT, INDEX, SEAL};
 use crate::content::Content;
 use crate::digest::Hashing;
 use crate::store::blocking;
-use crate::{Digest, Error, Result, Store};
+use crate::{Cache, Digest, Error, Result};
 
 const MAX_INDEX_BYTES: u64 = 8 << 20;
 
@@ -46,7 +46,7 @@ impl Bundle {
     }
 
     /// The store learns what the files are only once it has them all.
-    pub async fn keep(self, store: &Store) -> Result<Contents> {
+    pub async fn keep(self, store: &Cache) -> Result<Contents> {
         let workspace = store.workspace(Digest::of("import")).await?;
         let scratch = workspace.scratch()?;
         let mut staged = Vec::new();

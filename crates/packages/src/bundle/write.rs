@@ -10,11 +10,11 @@ use super::{Contents, INDEX, SEAL};
 use crate::archive::{append, header};
 use crate::content::Content;
 use crate::digest::Hashing;
-use crate::{Error, Result, Store};
+use crate::{Cache, Error, Result};
 
 impl Contents {
     /// `to` is replaced only by a whole bundle. Returns its size.
-    pub fn write(&self, store: &Store, to: &Path) -> Result<u64> {
+    pub fn write(&self, store: &Cache, to: &Path) -> Result<u64> {
         let blobs =
             self.files().into_iter().map(|digest| Ok((format!("blobs/{digest}"), Content::open(&store.blob(digest))?)));
         let index = serde_json::to_vec_pretty(self).expect("maps with text keys always serialize");

@@ -120,7 +120,7 @@ pub fn host_key(suite: &str, architecture: Architecture) -> Digest {
     Digest::of_value(&("host-packages", 2, suite, architecture))
 }
 
-impl crate::Store {
+impl crate::Cache {
     /// The repository that a bundle has for hosts of this release, if one had any.
     pub async fn host_packages(&self, suite: &str, architecture: Architecture) -> Result<Option<tokio::fs::File>> {
         match self.made(host_key(suite, architecture)).await? {

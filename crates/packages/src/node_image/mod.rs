@@ -4,7 +4,7 @@
 use kw_host::docker::{Bench, Workbench};
 use kw_host::{Command, File, Provider};
 
-use crate::{Digest, Payload, Progress, Result, Supply, debian};
+use crate::{Digest, PackageSet, Progress, Result, Supply, debian};
 
 const ENTRYPOINT: &str = "/usr/local/sbin/kubewright-boot";
 const BOOT: &str = include_str!("boot.sh");
@@ -12,7 +12,7 @@ const TAME: &str = include_str!("tame.sh");
 const PREPARE: &str = include_str!("prepare.sh");
 const SEAL: &str = include_str!("seal.sh");
 
-impl Payload {
+impl PackageSet {
     /// The name of the node image that this program makes from this payload.
     pub fn node_image(&self) -> String {
         let recipe = Digest::of_value(&(&self.id, debian::BASE, BOOT, TAME, PREPARE, SEAL));
@@ -23,7 +23,7 @@ impl Payload {
 impl Supply {
     /// Sees that the engine has a node image for `payload`, or for its like if the store has lost
     /// it, and returns the payload that the image holds.
-    pub async fn node_image(&self, builder: &crate::Builder, payload: Payload) -> Result<Payload> {
+    pub async fn node_image(&self, builder: &crate::Builder, payload: PackageSet) -> Result<PackageSet> {
         let engine = &builder.engine;
         if engine.has_image(&payload.node_image()).await? {
             return Ok(payload);
@@ -46,10 +46,10 @@ impl Supply {
         bench.finish(built).await.map(|()| payload)
     }
 
-    async fn build(&self, bench: &Workbench, payload: &Payload, image: &str) -> Result<()> {
+    async fn build(&self, bench: &Workbench, payload: &PackageSet, image: &str) -> Result<()> {
         let host = bench.host();
         // Whatever a cluster's runtime is, the image is containerd's.
-        let payload = &Payload { crio: None, ..payload.clone() };
+        let payload = &PackageSet { crio: None, ..payload.clone() };
         payload.install(&self.store, &*host, &Default::default()).await?;
         host.write(&[File::executable(ENTRYPOINT, BOOT)]).await?;
         host.run(&Command::script("tame-systemd", TAME)).await?;

@@ -11,8 +11,8 @@ use std::collections::BTreeMap;
 use kw_spec::{RegistryName, RegistryPath};
 
 pub use access::Access;
-pub use pull::StoredImage;
-pub use push::Shelf;
+pub use pull::CachedImage;
+pub use push::RegistryClient;
 
 /// What is known of registries beyond Docker's own settings.
 #[derive(Debug, Clone, Default)]

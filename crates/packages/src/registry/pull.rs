@@ -12,7 +12,7 @@ use crate::digest::prefixed;
 use crate::download::Download;
 use crate::oci::{self, Index, Manifest, Parts};
 use crate::store::blocking;
-use crate::{Architecture, Digest, Error, Progress, Result, Store, Supply, web};
+use crate::{Architecture, Cache, Digest, Error, Progress, Result, Supply, web};
 
 pub(super) const KINDS: [&str; 4] = [
     "application/vnd.oci.image.index.v1+json",
@@ -22,30 +22,30 @@ pub(super) const KINDS: [&str; 4] = [
 ];
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-pub struct StoredImage {
+pub struct CachedImage {
     /// Its own name, which the archive holds too, wherever it was got from.
     pub name: ImageName,
     pub archive: Digest,
 }
 
-impl StoredImage {
+impl CachedImage {
     pub(crate) fn key(name: &ImageName, architecture: Architecture) -> Digest {
         Digest::of_value(&("image", name, architecture))
     }
 }
 
-impl Store {
+impl Cache {
     /// The image's archive, checked, if the store has it.
     pub async fn image_file(&self, name: &ImageName, architecture: Architecture) -> Result<Option<std::path::PathBuf>> {
-        Ok(self.made(StoredImage::key(name, architecture)).await?.map(|archive| self.blob(archive)))
+        Ok(self.made(CachedImage::key(name, architecture)).await?.map(|archive| self.blob(archive)))
     }
 }
 
 impl Supply {
     /// For a tag that does not move: what the store has will do.
-    pub async fn image(&self, name: &ImageName, architecture: Architecture) -> Result<StoredImage> {
-        match self.store.made(StoredImage::key(name, architecture)).await? {
-            Some(archive) => Ok(StoredImage { name: name.clone(), archive }),
+    pub async fn image(&self, name: &ImageName, architecture: Architecture) -> Result<CachedImage> {
+        match self.store.made(CachedImage::key(name, architecture)).await? {
+            Some(archive) => Ok(CachedImage { name: name.clone(), archive }),
             None => self.pull(name, architecture).await,
         }
     }
@@ -56,13 +56,13 @@ impl Supply {
         name: &ImageName,
         architecture: Architecture,
         warn: impl Fn(String),
-    ) -> Result<StoredImage> {
+    ) -> Result<CachedImage> {
         match self.pull(name, architecture).await {
             Ok(image) => Ok(image),
-            Err(error) => match self.store.made(StoredImage::key(name, architecture)).await? {
+            Err(error) => match self.store.made(CachedImage::key(name, architecture)).await? {
                 Some(archive) => {
                     warn(format!("the store's copy of {name} is used: {error}"));
-                    Ok(StoredImage { name: name.clone(), archive })
+                    Ok(CachedImage { name: name.clone(), archive })
                 }
                 None => Err(error),
             },
@@ -81,8 +81,8 @@ impl Supply {
         places
     }
 
-    async fn pull(&self, name: &ImageName, architecture: Architecture) -> Result<StoredImage> {
-        let (key, places) = (StoredImage::key(name, architecture), self.places(name));
+    async fn pull(&self, name: &ImageName, architecture: Architecture) -> Result<CachedImage> {
+        let (key, places) = (CachedImage::key(name, architecture), self.places(name));
         let workspace = self.store.workspace(key).await?;
         let session = Session::for_pulling(&places[0].registry, &self.registries).await?;
         let (mut place, mut found) = (&places[0], session.manifest_for(&places[0], architecture).await);
@@ -97,7 +97,7 @@ impl Supply {
         if let Some(archive) = self.store.made(key).await?
             && Parts::read(&self.store.blob(archive))?.manifest == manifest
         {
-            return Ok(StoredImage { name: name.clone(), archive });
+            return Ok(CachedImage { name: name.clone(), archive });
         }
 
         self.report(Progress::Working(format!("pulling {place}")));
@@ -128,7 +128,7 @@ impl Supply {
             let known_as = ImageName { tag: name.tag.clone().filter(|_| name.digest.is_none()), ..name.clone() };
             let archive = store.write(&workspace.folder, |out| parts.write(&known_as.to_string(), out))?;
             workspace.scratch()?;
-            store.remember(key, &archive).map(|()| StoredImage { name, archive })
+            store.remember(key, &archive).map(|()| CachedImage { name, archive })
         })
         .await
     }

@@ -11,18 +11,18 @@ use super::pull::KINDS;
 use super::session::Session;
 use crate::content::Content;
 use crate::oci::Parts;
-use crate::{Digest, Error, Result, Store, web};
+use crate::{Cache, Digest, Error, Result, web};
 
 /// A registry to put images in.
-pub struct Shelf(Session);
+pub struct RegistryClient(Session);
 
-impl Shelf {
+impl RegistryClient {
     pub async fn open(name: &RegistryName, access: Access) -> Result<Self> {
         Session::open(name, access, |builder| builder).await.map(Self)
     }
 
     /// Only `name`'s repository and tag count. Without a tag, the image is known by its own platform's digest.
-    pub async fn put(&self, store: &Store, archive: Digest, name: &ImageName) -> Result<()> {
+    pub async fn put(&self, store: &Cache, archive: Digest, name: &ImageName) -> Result<()> {
         let Parts { media_type, manifest, blobs } = Parts::read(&store.checked(archive).await?)?;
         for (digest, content) in &blobs {
             self.put_blob(name, *digest, content).await?;
@@ -34,7 +34,7 @@ impl Shelf {
     }
 
     /// Whether `name` is there already, as an image other than this one.
-    pub async fn has_another(&self, store: &Store, archive: Digest, name: &ImageName) -> Result<bool> {
+    pub async fn has_another(&self, store: &Cache, archive: Digest, name: &ImageName) -> Result<bool> {
         let Some(tag) = &name.tag else { return Ok(false) };
         let url = self.0.url(&name.repository, &format!("manifests/{tag}"));
         let response = self.0.send(Method::GET, &url, |request| request.header(ACCEPT, KINDS.join(", "))).await?;

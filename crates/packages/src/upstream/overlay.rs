@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::Upstream;
 use crate::download::Download;
-use crate::{Architecture, Digest, Error, Result, Store, StoredImage, Supply, web};
+use crate::{Architecture, Cache, CachedImage, Digest, Error, Result, Supply, web};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
@@ -29,7 +29,7 @@ pub struct Manifest {
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Overlay {
     pub manifests: Vec<Manifest>,
-    pub images: Vec<StoredImage>,
+    pub images: Vec<CachedImage>,
 }
 
 impl Project {
@@ -68,7 +68,7 @@ impl Manifest {
         repositories.iter().map(name).collect()
     }
 
-    pub async fn read(&self, store: &Store) -> Result<Vec<u8>> {
+    pub async fn read(&self, store: &Cache) -> Result<Vec<u8>> {
         let path = store.checked(self.sha256).await?;
         std::fs::read(&path).map_err(Error::io("read", &path))
     }
