@@ -11,7 +11,7 @@ use std::path::{Path, PathBuf};
 
 use base64::Engine as _;
 use base64::engine::general_purpose::STANDARD;
-use kw_host::docker::{CachedLayers, Window};
+use kw_host::docker::{StoredLayers, Window};
 use kw_spec::ImageName;
 use serde::Deserialize;
 
@@ -89,7 +89,7 @@ fn digest(text: &str) -> Result<Digest> {
 }
 
 /// The window shows the layers' folders in their order, and then the engine's records.
-async fn read_image(window: &Window, stored: &CachedLayers, has: &HashSet<Digest>) -> Result<Parts> {
+async fn read_image(window: &Window, stored: &StoredLayers, has: &HashSet<Digest>) -> Result<Parts> {
     let (records, id) = (stored.layers.len(), digest(&stored.id)?);
     let failed = || Error::io("read", Path::new(&stored.records));
     let config = fetch(window, &format!("/{records}/imagedb/content/sha256/{id}")).await?.content(id.to_string())?;
