@@ -6,6 +6,7 @@
 mod command;
 pub mod docker;
 mod error;
+#[cfg(any(test, feature = "fake"))]
 pub mod fake;
 mod files;
 mod host;

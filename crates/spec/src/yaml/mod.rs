@@ -72,7 +72,7 @@ impl Source {
             return Err(refuse(None, message, "check that this is the file you meant"));
         }
         let text = text::decode(bytes)
-            .map_err(|line| refuse(Some(line), "this is not UTF-8 or UTF-16 text".into(), "save the file as UTF-8"))?;
+            .map_err(|line| refuse(line, "this is not UTF-8 or UTF-16 text".into(), "save the file as UTF-8"))?;
         Ok(Self { name: name.to_owned(), text, is_private: false })
     }
 

@@ -1,27 +1,25 @@
 //! From the bytes that editors save to plain text.
 
-/// Decodes UTF-8 or UTF-16, with or without a byte order mark.
-/// The error is the number of the first line that is not text.
-pub fn decode(bytes: &[u8]) -> Result<String, u64> {
-    let text = match bytes {
-        [0xFF, 0xFE, ..] | [1..=0x7F, 0, ..] => utf16(bytes, u16::from_le_bytes)?,
-        [0xFE, 0xFF, ..] | [0, 1..=0x7F, ..] => utf16(bytes, u16::from_be_bytes)?,
-        _ => match std::str::from_utf8(bytes) {
-            Ok(text) => text.to_owned(),
-            Err(error) => return Err(last_line(&bytes[..error.valid_up_to()])),
-        },
-    };
-    if let Some(at) = text.find('\0') {
-        return Err(last_line(&text.as_bytes()[..at]));
+use rlsp_yaml_parser::encoding::{self, EncodingError};
+
+/// Decodes a file in any encoding that YAML allows, and ends its lines with `\n`.
+/// The error is the number of the first line that is not text, if that is known.
+pub fn decode(bytes: &[u8]) -> Result<String, Option<u64>> {
+    let text = encoding::decode(bytes).map_err(|error| {
+        let valid_start = bytes.utf8_chunks().next().filter(|_| error == EncodingError::InvalidBytes);
+        valid_start.map(|start| last_line(start.valid()))
+    })?;
+    if let Some((before, _)) = text.split_once('\0') {
+        return Err(Some(last_line(before)));
     }
-    Ok(tidy(&text.trim_start_matches('\u{FEFF}').replace("\r\n", "\n").replace('\r', "\n")))
+    Ok(tidy(encoding::normalize_line_breaks(text).trim_start_matches('\u{FEFF}')))
 }
 
 pub fn says_nothing(line: &str) -> bool {
     line.trim_end() == "---" || line.trim().is_empty() || line.trim_start().starts_with('#')
 }
 
-/// Drops the marks of empty documents around the real one, and puts ordinary spaces before and
+/// Drops the `---` markers of empty documents around the real one, and puts ordinary spaces before and
 /// after a key where a web page had no-break ones. Every line keeps its number.
 fn tidy(text: &str) -> String {
     let lines: Vec<&str> = text.lines().collect();
@@ -44,15 +42,6 @@ fn tidy(text: &str) -> String {
     tidied
 }
 
-fn utf16(bytes: &[u8], unit: fn([u8; 2]) -> u16) -> Result<String, u64> {
-    let (pairs, rest) = bytes.as_chunks::<2>();
-    let mut text = String::with_capacity(pairs.len());
-    for character in char::decode_utf16(pairs.iter().copied().map(unit)) {
-        text.push(character.map_err(|_| last_line(text.as_bytes()))?);
-    }
-    if rest.is_empty() { Ok(text) } else { Err(last_line(text.as_bytes())) }
-}
-
-fn last_line(bytes: &[u8]) -> u64 {
-    bytes.split(|byte| *byte == b'\n').count() as u64
+fn last_line(text: &str) -> u64 {
+    text.split('\n').count() as u64
 }
