@@ -59,19 +59,10 @@ pub struct PackageSet {
     /// A static busybox, for a host that has no tar.
     #[serde(default)]
     pub unpacker: Option<Digest>,
-    /// The earliest payloads have no NFS client, and their agent no CSI driver.
-    #[serde(default)]
-    pub has_nfs: bool,
-    /// Nor can their agent give Services addresses.
-    #[serde(default)]
-    pub has_balancers: bool,
-    /// Nor have they the network plug-in `tuning`.
-    #[serde(default)]
-    pub has_tuning: bool,
-    /// Nor is their agent a CNI plugin, which holds a pod back until its NetworkPolicy rules are loaded.
+    /// The agent is a CNI plugin that holds a pod back until its NetworkPolicy rules are loaded. False in format 1.
     #[serde(default)]
     pub has_policy_plugin: bool,
-    /// Nor can it filter what Traefik is shown.
+    /// The agent can filter the objects that Traefik is shown. False in format 1.
     #[serde(default)]
     pub has_ingress_filter: bool,
     /// Where there is one, it is the runtime in place of containerd. It has a folder of its own.
@@ -165,9 +156,6 @@ impl PackageSet {
             programs: Digest::of(""),
             images: ImageRole::ALL.map(image).into(),
             unpacker: None,
-            has_nfs: true,
-            has_balancers: true,
-            has_tuning: true,
             has_policy_plugin: true,
             has_ingress_filter: true,
             crio: None,

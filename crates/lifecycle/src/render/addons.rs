@@ -31,7 +31,7 @@ pub fn objects(record: &ClusterState, payload: &PackageSet) -> Vec<Object> {
         "sharedArgument": format!("--node-path={}", shared.replace('$', "$$")),
         "sharedPath": shared,
         "nfs": nfs::values(record),
-        "balancers": balancers::values(record, payload),
+        "balancers": balancers::values(record),
         // A checked name, which stands in the Corefile as it is.
         "domain": record.spec.network.domain(),
     });

@@ -1,12 +1,11 @@
 //! The settings of the controller that gives Services of type LoadBalancer their addresses.
 
-use kw_packages::PackageSet;
 use serde_json::{Value, json};
 
 use super::PROXY_PORT;
 use crate::ClusterState;
 
-pub fn values(record: &ClusterState, payload: &PackageSet) -> Option<Value> {
+pub fn values(record: &ClusterState) -> Value {
     let spec = &record.spec;
     let listed = |ports: &[u16]| ports.iter().map(u16::to_string).collect::<Vec<_>>().join(",");
     // A Service on a node's own address would take the port from whatever listens there.
@@ -27,5 +26,5 @@ pub fn values(record: &ClusterState, payload: &PackageSet) -> Option<Value> {
     arguments.extend((spec.network.kube_proxy_mode == kw_spec::ProxyMode::Ipvs).then(|| "--ipvs".to_owned()));
     arguments.retain(|argument| !argument.is_empty());
     let replicas = u8::from(spec.network.load_balancers);
-    payload.has_balancers.then(|| json!({ "arguments": arguments, "node": node, "replicas": replicas }))
+    json!({ "arguments": arguments, "node": node, "replicas": replicas })
 }

@@ -57,11 +57,10 @@ impl NodeView<'_> {
         ];
         components.extend(self.logins());
         components.extend(super::etcd::link(self.record, self.node));
-        // A local cluster's control planes all go down at once. The agent that has balancers has this role too.
+        // A local cluster's control planes all go down at once.
         if self.record.local.is_some()
             && self.node.role == Role::ControlPlane
             && self.record.spec.control_planes().count() > 1
-            && self.payload.has_balancers
         {
             components.push(
                 Component::new("leases", Vec::new()).service("kubewright-leases", template!("leases.service", &values)),
@@ -265,7 +264,7 @@ impl NodeView<'_> {
         json!({
             "families": own.zip(subnets).map(of_family).collect::<Value>(),
             "nodeSubnetV6": local.filter(|_| network.ip_family.has_ipv6()).map(|local| local.subnet_v6()),
-            "balancerPool": local.filter(|local| network.load_balancers && self.payload.has_balancers && !local.is_apart).map(|local| local.balancer_pool()),
+            "balancerPool": local.filter(|local| network.load_balancers && !local.is_apart).map(|local| local.balancer_pool()),
             "ipvs": network.kube_proxy_mode == ProxyMode::Ipvs,
             "payload": self.payload.folder(),
             "runtime": self.payload.runtime_unit(),
@@ -317,8 +316,7 @@ impl NodeView<'_> {
         });
         let ports = json!({ "type": "portmap", "capabilities": { "portMappings": true } });
         let limits: BTreeMap<_, _> = self.refusal_limits().into_iter().map(|limit| (limit, "0")).collect();
-        let tuning =
-            (!limits.is_empty() && self.payload.has_tuning).then(|| json!({ "type": "tuning", "sysctl": limits }));
+        let tuning = (!limits.is_empty()).then(|| json!({ "type": "tuning", "sysctl": limits }));
         let policy = self.policy_plugin().map(|name| json!({ "type": name }));
         let plugins = [link, ports].into_iter().chain(tuning).chain(policy).collect::<Value>();
         format!("{:#}\n", json!({ "cniVersion": "0.4.0", "name": "kubewright", "plugins": plugins }))

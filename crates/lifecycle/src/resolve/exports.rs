@@ -60,11 +60,6 @@ pub async fn place(record: &mut ClusterState, context: &Context) -> Result<Vec<S
     record.spec.check()?;
 
     record.nfs.has_driver |= !nfs::classes(record).is_empty();
-    if record.nfs.has_driver && record.payload.as_ref().is_some_and(|payload| !payload.has_nfs) {
-        let (version, name) = (record.spec.kubernetes_version, &record.spec.name);
-        let hint = format!("run `kubewright upgrade apply -v {version} --reinstall {name}` first");
-        return Err(Error::refused("the nodes run a build that has no NFS driver", hint));
-    }
     Ok(notices)
 }
 

@@ -129,7 +129,6 @@ kind: StorageClass
 metadata: {name: {{ sharedClass }}}
 provisioner: kubewright/shared
 {% endif %}
-{% if balancers %}
 ---
 {{ identity("kubewright-balancers", [
   {"apiGroups": [""], "resources": ["nodes", "services"], "verbs": ["list", "watch"]},
@@ -138,7 +137,6 @@ provisioner: kubewright/shared
 ]) }}
 ---
 {{ workload("Deployment", "kubewright-balancers", balancers.arguments, [], node=balancers.node, replicas=balancers.replicas) }}
-{% endif %}
 {% if nfs %}
 ---
 apiVersion: storage.k8s.io/v1
