@@ -67,25 +67,27 @@ checked_text!(
     |text| is_dns_name(text.strip_prefix("*.").unwrap_or(text)) || text.parse::<std::net::IpAddr>().is_ok()
 );
 
-/// How to log in to a host. What is left out comes from `~/.ssh/config`.
+/// How to log in to a host. Omitted fields come from `~/.ssh/config`.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields, default)]
 pub struct Login {
-    /// `root` by default. Any other user needs sudo.
+    /// The SSH user. Any user but root needs sudo. Default: from `~/.ssh/config`, or else `root`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub user: Option<UserName>,
+    /// The SSH port. Default: from `~/.ssh/config`, or else 22.
     #[serde(skip_serializing_if = "Option::is_none", deserialize_with = "optional_number")]
     pub port: Option<NonZeroU16>,
-    /// For the login and for sudo. It is kept encrypted, so later files can leave it out.
+    /// The password for SSH and sudo. It is stored encrypted in the state, so later files can omit it.
     #[serde(skip_serializing)]
     #[schemars(with = "Option<String>")]
     pub password: Option<Secret>,
-    /// The environment variable that holds the password. Such a password is never kept.
+    /// The environment variable that holds the password. Such a password is never stored.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub password_env: Option<String>,
-    /// Ask for the password on the terminal, once in each command.
+    /// Prompt for the password, once in each command. Such a password is never stored.
     #[serde(skip_serializing_if = "Option::is_none", deserialize_with = "optional_flag")]
     pub ask_password: Option<bool>,
+    /// The SSH private key.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub key_file: Option<PathBuf>,
     /// Jump hosts, as for `ssh -J`: `[USER@]HOST[:PORT]`, separated by commas.
@@ -110,27 +112,29 @@ impl Login {
     }
 }
 
-/// How a host's own system is set up.
+/// How to set up a host's operating system.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields, default)]
 pub struct System {
-    /// Kept from pods, for the host itself. `100m` by default.
+    /// The CPU reserved for the system, which pods cannot request. Default: `100m`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub reserved_cpu: Option<Quantity>,
-    /// `100Mi` by default.
+    /// The memory reserved for the system, which pods cannot request. Default: `100Mi`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub reserved_memory: Option<Quantity>,
+    /// The firewall that kubewright configures. Default: `auto`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub firewall: Option<Firewall>,
-    /// Go on, with a warning, if the firewall cannot be set up.
+    /// Continue with a warning if the firewall cannot be set up. Default: `false`.
     #[serde(skip_serializing_if = "Option::is_none", deserialize_with = "optional_flag")]
     pub ignore_firewall_error: Option<bool>,
-    /// More ports to open to everyone, such as `443/tcp` or `6000-6010/udp`.
+    /// Extra ports to open to everyone, such as `443/tcp` or `6000-6010/udp`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub open_ports: Option<Vec<PortRange>>,
+    /// The SELinux mode to set. Default: `keep`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub selinux: Option<Selinux>,
-    /// Registries for this host, besides the cluster's.
+    /// Registries for this host, besides the cluster's. Only `name` and `insecure` may be set.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub registries: Option<Vec<Registry>>,
 }
@@ -156,7 +160,7 @@ impl System {
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum Firewall {
-    /// firewalld where it is running, and otherwise none.
+    /// firewalld if it is running, and otherwise none.
     #[default]
     Auto,
     Firewalld,

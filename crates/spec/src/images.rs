@@ -19,18 +19,18 @@ const DOCKER_HUB: &str = "docker.io";
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct Registry {
-    /// The host, and port if any, as written in image names.
+    /// The registry's host, and port if any, as written in image names.
     pub name: RegistryName,
     /// Allow plain HTTP, and HTTPS with a certificate that cannot be verified.
     #[serde(default, skip_serializing_if = "is_default", deserialize_with = "flag")]
     pub insecure: bool,
-    /// A PEM file with the authority that signed its certificate.
+    /// A PEM file with the CA that signed the registry's certificate.
     #[serde(default, skip_serializing_if = "is_default")]
     pub ca_file: Option<PathBuf>,
-    /// Every node gets this login, so it should be one that can only pull.
+    /// The user to log in as. Every node gets this login, so give it pull rights only.
     #[serde(default, skip_serializing_if = "is_default")]
     pub username: Option<String>,
-    /// It is kept encrypted, so later files can leave it out.
+    /// The user's password. It is stored encrypted in the state, so later files can omit it.
     #[serde(default, skip_serializing)]
     #[schemars(with = "Option<String>")]
     pub password: Option<Secret>,
@@ -42,7 +42,7 @@ impl Registry {
     }
 }
 
-/// What runs in the cluster on request. A file that leaves one out does not remove it.
+/// Optional components. Omitting one later does not remove it.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields, default)]
 pub struct Addons {
@@ -57,7 +57,7 @@ pub struct Addons {
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields, default)]
 pub struct IngressAddon {
-    /// The labels of the nodes to run on. By default, the nodes that publish port 80 or 443, or else all that take workloads.
+    /// The labels of the nodes to run on. Default: the nodes that publish port 80 or 443, or all that take workloads.
     #[serde(skip_serializing_if = "is_default")]
     pub node_selector: std::collections::BTreeMap<crate::LabelKey, crate::LabelValue>,
 }
@@ -65,7 +65,7 @@ pub struct IngressAddon {
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields, default)]
 pub struct RegistryAddon {
-    /// 5000 by default, or for a local cluster the first free port from there. Fixed once it is installed.
+    /// Fixed once installed. Default: 5000, or in a local cluster the first free port from 5000.
     #[serde(skip_serializing_if = "is_default", deserialize_with = "optional_number")]
     pub port: Option<NonZeroU16>,
 }

@@ -23,7 +23,7 @@ checked_text!(
     |text| text.is_empty() || is_word(text, "-_.", 63)
 );
 
-/// Keeps pods that do not tolerate it off a node.
+/// A Kubernetes taint to set on the Node.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Taint {

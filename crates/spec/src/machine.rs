@@ -10,11 +10,11 @@ use serde::{Deserialize, Serialize};
 use crate::model::is_default;
 use crate::yaml::values::{flag, number, optional_number};
 
-/// A port of a node's container, published on the engine's host.
+/// A port of a local node, published on the container engine's host.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct Port {
-    /// The port on the engine's host. By default the engine chooses one at each start.
+    /// The port on the container engine's host. Default: a free port, chosen again at each start.
     #[serde(default, skip_serializing_if = "is_default", deserialize_with = "optional_number")]
     pub host_port: Option<NonZeroU16>,
     /// The port on the node: a pod's `hostPort`, or a Service's `nodePort`.
@@ -53,17 +53,17 @@ impl Protocol {
     }
 }
 
-/// A file or folder of the host, mounted in a node's container.
+/// A file or directory of the container engine's host, mounted in a local node.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct Mount {
-    /// The path on the host. A relative one starts at the cluster file's folder.
+    /// The path on the host, which must exist.
     pub host_path: PathBuf,
     /// The absolute path in the node.
     pub node_path: PathBuf,
     #[serde(default, skip_serializing_if = "is_default", deserialize_with = "flag")]
     pub read_only: bool,
-    /// Whether later mounts beneath it are seen on the other side.
+    /// Mount propagation, as in a pod's `volumeMounts`. Default: `None`.
     #[serde(default, skip_serializing_if = "is_default")]
     pub propagation: Propagation,
 }

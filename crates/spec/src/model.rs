@@ -214,14 +214,14 @@ impl fmt::Display for Role {
     }
 }
 
-/// Where Kubernetes' programs and images come from.
+/// Where Kubernetes' binaries and images are downloaded from.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum Source {
-    /// The catalog's builds, and upstream's for a version or an architecture that it lacks.
+    /// Builds pinned by checksum in kubewright, or upstream's if there is none for the version or architecture.
     #[default]
     Catalog,
-    /// The official releases and images.
+    /// The official Kubernetes releases and images.
     Upstream,
 }
 
@@ -237,7 +237,7 @@ pub enum Runtime {
     #[default]
     Containerd,
     Crio,
-    /// CRI-O where that can be had, and otherwise containerd.
+    /// CRI-O if the cache has it, and otherwise containerd.
     Auto,
 }
 
@@ -250,22 +250,22 @@ impl fmt::Display for Runtime {
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields, default)]
 pub struct Api {
-    /// For hosts: where clients reach the API. A control plane, or a balancer of your own.
+    /// For hosts: clients' `HOST:PORT` for the API, such as your load balancer. Default: the first control plane.
     #[serde(skip_serializing_if = "is_default")]
     pub endpoint: Option<Endpoint>,
-    /// The port that API servers listen on. 6443 by default, and fixed at creation.
+    /// The port that the API servers listen on. Fixed at creation. Default: 6443.
     #[serde(skip_serializing_if = "is_default", deserialize_with = "optional_number")]
     pub port: Option<NonZeroU16>,
-    /// More names for the API's certificate.
+    /// Extra DNS names and IP addresses (SANs) for the API server's certificate.
     #[serde(skip_serializing_if = "is_default")]
     pub extra_names: Vec<CertificateName>,
-    /// More flags for the API server.
+    /// Extra API server flags, by name without the dashes. They can refer to files under `/etc/kubernetes/pki`.
     #[serde(skip_serializing_if = "is_default")]
     pub args: BTreeMap<FlagName, String>,
-    /// A Jinja2 template for each node's HAProxy, given `masterIPs` and `apiEndpointPort`.
+    /// A Jinja2 template for each node's HAProxy, with the variables `masterIPs` and `apiEndpointPort`.
     #[serde(skip_serializing_if = "is_default")]
     pub proxy_template: Option<String>,
-    /// Keep an audit log on each control plane.
+    /// Keep an audit log on each control plane. Default: `false`.
     #[serde(skip_serializing_if = "is_default", deserialize_with = "flag")]
     pub audit_log: bool,
 }
@@ -274,11 +274,13 @@ pub struct Api {
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields, default)]
 pub struct Tool {
+    /// The default for `--verbosity`.
     #[serde(skip_serializing_if = "is_default")]
     pub verbosity: u8,
+    /// The default for `--serial`.
     #[serde(skip_serializing_if = "is_default", deserialize_with = "optional_number")]
     pub serial: Option<NonZeroU16>,
-    /// LIMA's `sudo`, which is only recorded: on a host, sudo is used whenever the user is not root.
+    /// LIMA's `sudo`. It is stored, but has no effect: sudo is used whenever the SSH user is not root.
     #[serde(skip_serializing_if = "is_default", deserialize_with = "optional_flag")]
     pub sudo: Option<bool>,
 }

@@ -143,13 +143,13 @@ impl NodeName {
     }
 }
 
-/// Whose habits a cluster's names follow.
+/// Whose conventions a cluster's names follow.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, serde::Serialize, serde::Deserialize, schemars::JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum Naming {
     #[default]
     Kubewright,
-    /// kind's names for the nodes and the context, and a place on the engine's network `kind`.
+    /// kind's names for the nodes and the context. The nodes also join the container network `kind`.
     Kind,
 }
 

@@ -18,57 +18,57 @@ const SERVICE_SUBNET_V6: Ipv6Net = Ipv6Net::new_assert(Ipv6Addr::new(0xfd00, 0x1
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields, default)]
 pub struct Network {
-    /// Fixed at creation.
+    /// The IP families of pods and Services (local clusters only). Fixed at creation. Default: `ipv4`.
     #[serde(skip_serializing_if = "is_default")]
     pub ip_family: IpFamily,
-    /// The IPv4 addresses of pods. Fixed at creation.
+    /// The IPv4 pod CIDR, from a /8 to a /28. Fixed at creation.
     #[serde(with = "subnet")]
     #[schemars(with = "String")]
     pub pod_subnet: Ipv4Net,
-    /// The IPv4 addresses of Services. Fixed at creation.
+    /// The IPv4 Service CIDR, from a /12 to a /28. Fixed at creation.
     #[serde(with = "subnet")]
     #[schemars(with = "String")]
     pub service_subnet: Ipv4Net,
-    /// The IPv6 addresses of pods. Fixed at creation.
+    /// The IPv6 pod CIDR, from a /48 to a /112. Fixed at creation. Default: `fd00:10:244::/56`.
     #[serde(with = "subnet", skip_serializing_if = "is_usual_v6")]
     #[schemars(with = "String")]
     pub pod_subnet_v6: Ipv6Net,
-    /// The IPv6 addresses of Services. Fixed at creation.
+    /// The IPv6 Service CIDR, from a /108 to a /124. Fixed at creation. Default: `fd00:10:96::/112`.
     #[serde(with = "subnet", skip_serializing_if = "is_usual_service_v6")]
     #[schemars(with = "String")]
     pub service_subnet_v6: Ipv6Net,
-    /// How many nodes the pod subnet must have room for. Fixed at creation.
+    /// How many nodes the pod CIDR must have room for. Fixed at creation.
     #[serde(deserialize_with = "number")]
     pub max_nodes: NonZeroU16,
-    /// The address on which the API is published. 127.0.0.1 by default.
+    /// The address on which a local cluster's API is published. Default: `127.0.0.1`.
     #[serde(skip_serializing_if = "is_default")]
     pub api_address: Option<IpAddr>,
-    /// The port on which the API is published. A free one is chosen by default.
+    /// The port on which a local cluster's API is published. Default: a free port from 20000 to 29999.
     #[serde(skip_serializing_if = "Option::is_none", deserialize_with = "optional_number", default)]
     pub api_port: Option<NonZeroU16>,
-    /// Let nothing out of the nodes.
+    /// Block all traffic from the nodes to other networks (local clusters only). Default: `false`.
     #[serde(skip_serializing_if = "is_default", deserialize_with = "flag")]
     pub offline: bool,
-    /// The pod network.
+    /// The CNI plugin. Default: `builtin`.
     #[serde(skip_serializing_if = "is_default")]
     pub plugin: Plugin,
-    /// Weave Net's password.
+    /// The password that encrypts Weave Net's traffic. Default: a generated one.
     #[serde(skip_serializing)]
     #[schemars(with = "Option<String>")]
     pub plugin_password: Option<Secret>,
-    /// The MTU of pods. By default, the nodes' own less what the pod network adds to a packet.
+    /// The pods' MTU. Default: the nodes' MTU, less the CNI plugin's overhead.
     #[serde(skip_serializing_if = "Option::is_none", deserialize_with = "optional_number")]
     pub mtu: Option<NonZeroU16>,
-    /// How kube-proxy works. Fixed at creation.
+    /// kube-proxy's mode. Fixed at creation. Default: `iptables`.
     #[serde(skip_serializing_if = "is_default")]
     pub kube_proxy_mode: ProxyMode,
-    /// What Services' names end with. `cluster.local` by default, and fixed at creation.
+    /// The cluster's DNS domain. Fixed at creation. Default: `cluster.local`.
     #[serde(skip_serializing_if = "is_default")]
     pub dns_domain: Option<Domain>,
-    /// The nodes' search domains, in place of the engine's.
+    /// The DNS search domains of a local cluster's nodes. Default: the container engine's.
     #[serde(skip_serializing_if = "is_default")]
     pub dns_search: Option<Vec<Domain>>,
-    /// Whether Services of type LoadBalancer get an address from us.
+    /// Whether kubewright gives addresses to Services of type LoadBalancer. Default: `true`.
     #[serde(skip_serializing_if = "Clone::clone", deserialize_with = "flag")]
     pub load_balancers: bool,
 }
@@ -85,14 +85,14 @@ checked_text!(Domain, "domain", "write a DNS name, such as `corp.example`", |tex
     text.strip_suffix('.').unwrap_or(text)
 ));
 
-/// The addresses that pods and Services have. Nodes always reach the API by IPv4.
+/// The IP families of pods and Services. Nodes always reach the API over IPv4.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "kebab-case")]
 pub enum IpFamily {
     #[default]
     Ipv4,
     Ipv6,
-    /// Both. A Service that does not choose gets IPv4.
+    /// Dual stack, in which a Service gets IPv4 unless it asks otherwise.
     Dual,
     DualIpv6First,
 }
@@ -120,7 +120,7 @@ pub enum ProxyMode {
     Iptables,
     Nftables,
     Ipvs,
-    /// No kube-proxy, for a pod network that does its work.
+    /// No kube-proxy, for a CNI plugin that replaces it.
     None,
 }
 

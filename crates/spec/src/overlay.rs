@@ -19,10 +19,10 @@ pub(crate) const MTUS: std::ops::RangeInclusive<u16> = 576..=9000;
 pub enum Plugin {
     #[default]
     Builtin,
-    /// Nodes stay NotReady until one is installed.
+    /// No CNI plugin: the nodes stay NotReady until you install one.
     None,
     Calico,
-    /// Calico, with Multus in front of it.
+    /// Multus, with Calico as the default network.
     Multus,
     Weave,
 }

@@ -20,7 +20,7 @@ const MAX_DEPTH: usize = 64;
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct Patch {
     pub target: PatchTarget,
-    /// The version that `operations` are written for. With kubeadm.k8s.io/v1beta4 they see flags as a list.
+    /// The API version that `operations` are written for. With kubeadm.k8s.io/v1beta4, flags are a list, not a map.
     #[serde(default, skip_serializing_if = "is_default")]
     pub api_version: Option<String>,
     /// A JSON merge patch. Flags are merged by name, whether they are a map or a list.
@@ -34,9 +34,9 @@ pub struct Patch {
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub enum PatchTarget {
     ClusterConfiguration,
-    /// For the first control plane.
+    /// Applies to the first control plane.
     InitConfiguration,
-    /// For every other node.
+    /// Applies to every node except the first control plane.
     JoinConfiguration,
     KubeletConfiguration,
     KubeProxyConfiguration,

@@ -19,15 +19,13 @@ use crate::{HostName, Invalid, Login};
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields, default)]
 pub struct Storage {
-    /// The host folder behind the `shared` class, mounted in every node at the same path.
-    /// A relative one starts at the cluster file's folder. Without it, an engine volume is used.
+    /// A local cluster's directory for the StorageClass `shared`, on every node. Default: a container volume.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub share: Option<PathBuf>,
-    /// Folders to serve to the nodes by NFS. On hosts, the first is behind the `shared` class.
-    /// A file that leaves one out does not end it.
+    /// NFS exports. On hosts, the first backs the StorageClass `shared`. Omitting one later does not delete it.
     #[serde(skip_serializing_if = "is_default", deserialize_with = "or_default")]
     pub exports: Vec<Export>,
-    /// Storage classes on NFS servers. A file that leaves one out does not remove it.
+    /// StorageClasses on NFS servers. Omitting one later does not delete it.
     #[serde(skip_serializing_if = "is_default", deserialize_with = "or_default")]
     pub classes: Vec<NfsClass>,
 }
@@ -35,14 +33,14 @@ pub struct Storage {
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct Export {
-    /// A node, or for a cluster on hosts, any other host.
+    /// The server: a node, or for a cluster on hosts, any other SSH host.
     pub host: HostName,
-    /// It is made if it is missing.
+    /// The directory to export, which is created if it is missing.
     pub path: ServerPath,
-    /// Who may mount it, besides the nodes.
+    /// The addresses and CIDRs that may mount the export, besides the nodes.
     #[serde(default, skip_serializing_if = "is_default", deserialize_with = "or_default")]
     pub clients: Vec<Clients>,
-    /// For a host that is no node. The cluster's `ssh` gives the defaults.
+    /// How to log in to a server that is not a node. The cluster's `ssh` gives the defaults.
     #[serde(default, skip_serializing_if = "is_default", deserialize_with = "or_default")]
     pub ssh: Login,
 }
@@ -50,12 +48,16 @@ pub struct Export {
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct NfsClass {
+    /// The StorageClass's name.
     pub name: ClassName,
+    /// The NFS server's name or address, as the nodes reach it.
     pub server: HostName,
+    /// The path that the server exports.
     pub share: ServerPath,
+    /// NFS mount options, as for `mount -o`.
     #[serde(default, skip_serializing_if = "is_default", deserialize_with = "or_default")]
     pub mount_options: Vec<String>,
-    /// The driver's: `subDir`, `uid`, `gid`, `mode`, `mountPermissions` and `onDelete`.
+    /// The CSI driver's parameters: `subDir`, `uid`, `gid`, `mode`, `mountPermissions` and `onDelete`.
     #[serde(default, skip_serializing_if = "is_default", deserialize_with = "or_default")]
     pub parameters: BTreeMap<String, String>,
 }

@@ -13,7 +13,7 @@ nodes:
   # - hostPath: ./site
   #   nodePath: /srv/site
 
-# A folder of this machine that backs the `shared` storage class on every node.
+# A directory on this machine for the StorageClass `shared`, mounted on every node.
 # storage:
 #   share: ./shared
 

@@ -20,65 +20,64 @@ pub const API_VERSION: &str = "kubewright/v1";
 /// Kubernetes' own limit.
 const MAX_NODES: usize = 5000;
 
-/// A Kubernetes cluster that kubewright creates and looks after.
+/// A Kubernetes cluster that kubewright creates and maintains.
 #[derive(Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 #[schemars(title = "kubewright cluster")]
 struct Document {
     api_version: ApiVersion,
     kind: Kind,
-    /// The cluster's name. `dev` by default.
+    /// The cluster's name: up to 48 letters, digits, `-`, `_` and `.`. `--name` overrides it. Default: `dev`.
     #[serde(skip_serializing_if = "Option::is_none")]
     name: Option<ClusterName>,
-    /// Whose names the nodes and the context get. Fixed at creation.
+    /// `kind` gives a local cluster kind's names and network. Fixed at creation. Default: `kubewright`.
     #[serde(default, deserialize_with = "or_default", skip_serializing_if = "is_default")]
     naming: Option<Naming>,
-    /// For choosing clusters with `--selector`. A file that gives none leaves the cluster's as they are.
+    /// Labels for `--selector` to match. A file without any leaves an existing cluster's labels as they are.
     #[serde(default, deserialize_with = "or_default", skip_serializing_if = "is_default")]
     labels: BTreeMap<LabelKey, LabelValue>,
-    /// The Kubernetes version, such as 1.34.3. By default a new cluster gets the catalog's
-    /// default, and an existing one keeps its own.
+    /// Any patch of 1.21 to 1.34. Default: what `kubewright version` shows, or an existing cluster's version.
     #[serde(skip_serializing_if = "Option::is_none")]
     kubernetes_version: Option<Version>,
-    /// Where Kubernetes comes from. A cluster that runs upstream's builds stays with them.
+    /// The package source. Default: `catalog` if it has the version. A cluster on `upstream` stays on it.
     #[serde(default, deserialize_with = "or_default", skip_serializing_if = "is_default")]
     source: crate::Source,
-    /// The nodes. One control plane by default.
+    /// The nodes: all local containers, or all hosts. Default: one control plane.
     #[serde(default, deserialize_with = "or_default")]
     nodes: Vec<NodeEntry>,
     #[serde(default, deserialize_with = "or_default")]
     network: Network,
     #[serde(default, deserialize_with = "or_default", skip_serializing_if = "is_default")]
     storage: Storage,
-    /// Registries that need settings. Others are reached by HTTPS.
+    /// Image registries that need a login, a CA or plain HTTP. Others are reached over HTTPS.
     #[serde(default, deserialize_with = "or_default", skip_serializing_if = "is_default")]
     registries: Vec<Registry>,
     #[serde(default, deserialize_with = "or_default", skip_serializing_if = "is_default")]
     api: Api,
-    /// By default a new cluster gets containerd, and an existing one keeps its own.
+    /// The container runtime. Default: `containerd`, or an existing cluster's runtime.
     #[serde(default, deserialize_with = "or_default", skip_serializing_if = "is_default")]
     runtime: Option<Runtime>,
-    /// The site's own registry. Images that the store lacks come from it, and a new cluster's are named after it.
+    /// Your own registry with Kubernetes' images. It supplies those not in the cache, and names a new cluster's.
     #[serde(default, deserialize_with = "or_default", skip_serializing_if = "is_default")]
     image_registry: Option<RegistryPath>,
     #[serde(default, deserialize_with = "or_default", skip_serializing_if = "is_default")]
     addons: Addons,
-    /// PEM files with more authorities for the nodes to trust when they pull images.
+    /// PEM files with extra CA certificates that the nodes trust when they pull images, from any registry.
     #[serde(default, deserialize_with = "or_default", skip_serializing_if = "is_default")]
     ca_files: Vec<std::path::PathBuf>,
-    /// For every part of Kubernetes.
+    /// Kubernetes feature gates, each `true` or `false`, set on every component.
     #[serde(default, deserialize_with = "flags", skip_serializing_if = "is_default")]
     feature_gates: BTreeMap<FlagName, bool>,
-    /// Of kubeadm's documents, and of containerd's settings.
+    /// Patches for the kubeadm, kubelet, kube-proxy and containerd configuration.
     #[serde(default, deserialize_with = "or_default", skip_serializing_if = "is_default")]
     patches: Vec<Patch>,
-    /// More flags for every node's kubelet.
+    /// Extra flags for every node's kubelet, by name without the leading dashes.
     #[serde(default, deserialize_with = "or_default", skip_serializing_if = "is_default")]
     kubelet_args: BTreeMap<FlagName, String>,
-    /// Defaults for every host's `ssh`.
+    /// How to log in to hosts. These are defaults for each node's `ssh`.
     #[serde(default, deserialize_with = "or_default", skip_serializing_if = "is_default")]
     ssh: Login,
-    /// Defaults for every host's `system`.
+    /// How to set up the hosts' operating system. These are defaults for each node's `system`.
     #[serde(default, deserialize_with = "or_default", skip_serializing_if = "is_default")]
     system: System,
     #[serde(default, deserialize_with = "or_default", skip_serializing_if = "is_default")]
@@ -96,18 +95,19 @@ enum Kind {
     Cluster,
 }
 
-/// A node, or several that are alike.
+/// A node, or several identical nodes.
 #[derive(Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 #[schemars(rename = "Node")]
 struct NodeEntry {
     role: Role,
-    /// The node's name. By default `CLUSTER-cp1`, `CLUSTER-worker1`, and so on, or a host's own name.
+    /// The Node's name. Default: `CLUSTER-cp1`, `CLUSTER-worker1` and so on, or a host's own host name.
     #[serde(skip_serializing_if = "Option::is_none")]
     name: Option<NodeName>,
-    /// How many such nodes. One by default.
+    /// How many such nodes to create. Default: 1.
     #[serde(skip_serializing_if = "Option::is_none", deserialize_with = "optional_number", default)]
     count: Option<NonZeroU16>,
+    /// Kubernetes labels to set on the Node.
     #[serde(default, deserialize_with = "or_default", skip_serializing_if = "is_default")]
     labels: BTreeMap<LabelKey, LabelValue>,
     #[serde(default, deserialize_with = "or_default", skip_serializing_if = "is_default")]
@@ -116,15 +116,16 @@ struct NodeEntry {
     ports: Vec<Port>,
     #[serde(default, deserialize_with = "or_default", skip_serializing_if = "is_default")]
     mounts: Vec<Mount>,
+    /// Extra flags for this node's kubelet, which override the cluster's.
     #[serde(default, deserialize_with = "or_default", skip_serializing_if = "is_default")]
     kubelet_args: BTreeMap<FlagName, String>,
-    /// Applied after the cluster's.
+    /// Patches for this node, applied after the cluster's.
     #[serde(default, deserialize_with = "or_default", skip_serializing_if = "is_default")]
     patches: Vec<Patch>,
-    /// The host to reach over SSH. Without one, the node is a container.
+    /// The SSH host: an IPv4 address, a DNS name or an alias in `~/.ssh/config`. Without it, the node is a container.
     #[serde(default, deserialize_with = "or_default", skip_serializing_if = "is_default")]
     host: Option<HostName>,
-    /// The host's address within the cluster. By default, that of the link that SSH arrives on.
+    /// The host's IPv4 address in the cluster. Default: its address on the interface that SSH arrives on.
     #[serde(default, deserialize_with = "or_default", skip_serializing_if = "is_default")]
     address: Option<Ipv4Addr>,
     #[serde(default, deserialize_with = "or_default", skip_serializing_if = "is_default")]
