@@ -24,11 +24,11 @@ pub struct Apply {
 
 #[derive(Debug, Subcommand)]
 pub enum Create {
-    /// Create a cluster, or finish an interrupted creation. Returns when the cluster is usable.
+    /// Create a cluster and wait until it is usable. Run it again to finish an interrupted creation.
     Cluster(CreateCluster),
-    /// Add nodes: hosts from a LIMA node file, or containers by number.
+    /// Add containers to a local cluster, or the hosts of a LIMA node file to a cluster on hosts.
     Nodes(CreateNodes),
-    /// Serve a folder by NFS, to a cluster's nodes or to others. `-o yaml` prints a PersistentVolume for it.
+    /// Export a directory over NFS, to a cluster's nodes or other clients. `-o yaml` prints a PersistentVolume for it.
     Export(CreateExport),
 }
 
@@ -37,7 +37,7 @@ pub enum Create {
 pub struct CreateNodes {
     #[command(flatten)]
     pub which: Which,
-    /// A LIMA node file, or - for standard input. Hosts that are members already are skipped.
+    /// A LIMA node file, or - for standard input. Hosts that are already in the cluster are skipped.
     #[arg(short, long, conflicts_with_all = ["workers", "control_planes"])]
     pub file: Option<PathBuf>,
     /// How many workers to add to a local cluster.
@@ -52,27 +52,29 @@ pub struct CreateNodes {
 
 #[derive(Debug, Subcommand)]
 pub enum Edit {
-    /// Edit the record, and the defaults for later nodes, as in LIMA. No host is changed.
+    /// Change SSH logins and the defaults for future nodes, with LIMA's flags. Only the state changes, and no host.
     Config(Box<crate::commands::ConfigFlags>),
-    /// Move every node to another container runtime, with its images and without a reboot.
+    /// Switch every node to another container runtime. Pods restart, tagged images are kept, and no node reboots.
     Runtime {
+        /// The container runtime to switch to.
         #[arg(short, long, value_parser = ["crio", "containerd"])]
         runtime: String,
         #[command(flatten)]
         change: Change,
     },
-    /// Turn the audit log on, with the policy in auditLog/policy.yaml of the state's folder or a default, or off.
+    /// Turn the API servers' audit log on or off.
     Auditlog {
+        /// Whether to keep the log. Its policy is auditLog/policy.yaml in the state directory, or else a default.
         #[arg(short, long, alias = "auditLog", required = true, action = ArgAction::Set, value_name = "true|false")]
         auditlog: bool,
         #[command(flatten)]
         change: Change,
     },
-    /// Set or remove the labels that --selector chooses clusters by.
+    /// Set or remove a cluster's labels, which --selector matches.
     Labels {
         #[command(flatten)]
         cluster: Named,
-        /// `KEY=VALUE`, or `KEY-` to remove one.
+        /// `KEY=VALUE` sets a label, and `KEY-` removes one.
         #[arg(required = true)]
         labels: Vec<LabelEdit>,
         /// Print the labels that would result, and change nothing.
@@ -88,37 +90,37 @@ pub enum Edit {
 pub struct CreateCluster {
     #[command(flatten)]
     pub which: Which,
-    /// A cluster file, or - for standard input.
+    /// A cluster file in kubewright's, kind's or LIMA's format, or - for standard input.
     #[arg(short, long, visible_alias = "config", conflicts_with_all = ["nodes", "control_planes"])]
     pub file: Option<PathBuf>,
-    /// How many nodes, control planes included [default: as many as there are control planes]
+    /// How many local nodes to create, including control planes [default: only the control planes]
     #[arg(long, value_name = "N")]
     pub nodes: Option<NonZeroU16>,
     /// How many of the nodes are control planes [default: 1]
     #[arg(long, value_name = "N")]
     pub control_planes: Option<NonZeroU16>,
-    /// The Kubernetes version [default: the catalog's default]
+    /// The Kubernetes version, such as 1.34.3 [default: the one that `kubewright version` shows]
     #[arg(long, value_name = "VERSION")]
     pub kubernetes_version: Option<Version>,
-    /// Where Kubernetes comes from [default: the catalog, for a version that it has]
+    /// The package source; upstream has the official builds [default: catalog, if it has the version]
     #[arg(long, value_parser = parse_source())]
     pub source: Option<kw_spec::Source>,
-    /// A folder to back the `shared` storage class. It is made if it is missing.
+    /// A directory on this machine for the StorageClass `shared`. It is created if it is missing.
     #[arg(long, value_name = "DIR")]
     pub share: Option<PathBuf>,
-    /// A Jinja2 template for each node's HAProxy.
+    /// A Jinja2 template for the HAProxy through which each node reaches the API servers.
     #[arg(short, long, value_name = "FILE")]
     pub template: Option<PathBuf>,
     /// The container runtime [default: containerd]
     #[arg(long, value_parser = ["crio", "containerd"])]
     pub runtime: Option<String>,
-    /// A label for the cluster. Repeat it for more.
+    /// A label for the cluster, which --selector matches. Repeat the flag for more.
     #[arg(long, value_name = "KEY=VALUE")]
     pub label: Vec<LabelEdit>,
-    /// Let nothing out of the nodes.
+    /// Block all traffic from the nodes to other networks (local clusters only).
     #[arg(long)]
     pub offline: bool,
-    /// A PEM file with an authority for the nodes to trust, such as a company's. Repeat it for more.
+    /// A PEM file with a CA certificate for the nodes to trust when they pull images. Repeat the flag for more.
     #[arg(long, value_name = "FILE")]
     pub ca_file: Vec<PathBuf>,
     #[command(flatten)]
@@ -129,37 +131,37 @@ pub struct CreateCluster {
 
 #[derive(Debug, Subcommand)]
 pub enum Get {
-    /// List the clusters.
+    /// List the clusters in this machine's state.
     Clusters {
-        /// Only those whose labels match, such as `site=berlin,tier!=test`.
+        /// List only the clusters whose labels match, such as `site=berlin,tier!=test`.
         #[arg(long)]
         selector: Option<kw_spec::Selector>,
         #[command(flatten)]
         output: Output,
     },
-    /// Show a cluster's settings. With `-o yaml`, print its current file.
+    /// Show a cluster's settings. `-o yaml` prints them as a cluster file, with passwords masked.
     Cluster(Report),
     /// List a cluster's nodes.
     Nodes {
         #[command(flatten)]
         report: Report,
-        /// Those of every cluster.
+        /// List the nodes of every cluster.
         #[arg(short = 'A', long, conflicts_with_all = ["name", "cluster"])]
         all_clusters: bool,
     },
-    /// List when a cluster's certificates expire.
+    /// List a cluster's certificates and when they expire.
     Certs(FleetReport),
-    /// List the packages that can be pulled, and those that the store has.
+    /// List the packages that can be downloaded, and those already in the cache.
     Maintenance {
-        /// Check every file of the store first. The exit status is 4 if one was damaged.
+        /// First verify the checksum of every cached file. Exits with status 4 if one was damaged.
         #[arg(long)]
         verify: bool,
         #[command(flatten)]
         output: Output,
     },
-    /// List the pod networks, or print one's parameters as a schema.
+    /// List the available CNI plugins, or print the schema of one plugin's parameters.
     Overlay {
-        /// Ours or LIMA's name for it.
+        /// The CNI plugin, by its name in the list or by its LIMA package name.
         package: Option<kw_spec::Plugin>,
         #[command(flatten)]
         output: Output,
@@ -167,7 +169,7 @@ pub enum Get {
     /// List the NFS exports. `-o yaml` prints a PersistentVolume for each.
     #[command(alias = "export")]
     Exports(GetExports),
-    /// Print a kubeconfig for a cluster.
+    /// Print a cluster's admin kubeconfig, which includes a private key.
     Kubeconfig {
         #[command(flatten)]
         report: Report,
@@ -178,30 +180,32 @@ pub enum Get {
 
 #[derive(Debug, Subcommand)]
 pub enum Export {
-    /// Merge a cluster into the kubeconfig, and make it the current context.
+    /// Merge a cluster into your kubeconfig, and make it the current context and the default cluster.
     Kubeconfig {
         #[command(flatten)]
         which: Which,
         #[command(flatten)]
         internal: kind::Internal,
     },
-    /// Write the nodes' and pods' logs, the objects and doctor's findings to a folder, without secrets, and print its path.
+    /// Write a support bundle to a directory: node and pod logs, objects and doctor's findings, with secrets removed.
     Logs(kind::ExportLogs),
-    /// Write all that a cluster needs to one file, for `import` at a site that has no network.
+    /// Write all the packages and images that a cluster needs to one file, to `import` at an air-gapped site.
     Bundle(ExportBundle),
 }
 
 #[derive(Debug, Subcommand)]
 pub enum Load {
-    /// Load images that the engine has, or that a bundle has brought.
+    /// Load images from Docker or Podman, or from an imported bundle, into the nodes.
     DockerImage {
+        /// The images, such as `app:1`.
         #[arg(required = true, value_name = "IMAGE")]
         images: Vec<String>,
         #[command(flatten)]
         into: Destination,
     },
-    /// Load archives made by `docker save`, or in the OCI layout.
+    /// Load image archives into the nodes.
     ImageArchive {
+        /// Tar archives from `docker save`, or in the OCI layout.
         #[arg(required = true, value_name = "FILE")]
         archives: Vec<PathBuf>,
         #[command(flatten)]
@@ -214,7 +218,7 @@ pub enum Load {
 pub struct Destination {
     #[command(flatten)]
     pub cluster: Named,
-    /// Which nodes, separated by commas [default: all]
+    /// The nodes to load the images into, separated by commas [default: all]
     #[arg(long, value_delimiter = ',')]
     pub nodes: Vec<String>,
     #[command(flatten)]
@@ -223,35 +227,35 @@ pub struct Destination {
 
 #[derive(Debug, Subcommand)]
 pub enum Pull {
-    /// Fetch all that a Kubernetes version needs, so that creating a cluster needs no network.
+    /// Download packages into the cache, so that creating a cluster later needs no network.
     Maintenance(PullMaintenance),
 }
 
 #[derive(Debug, Subcommand)]
 pub enum Delete {
-    /// Delete a local cluster, all but its shared folder, or reset every host of a cluster on hosts.
+    /// Delete a cluster: remove its containers and their volumes, or reset its hosts.
     ///
-    /// Hosts keep their volumes' data unless --delete-data is given.
+    /// A --share directory is always kept. Hosts keep their PersistentVolume data unless --delete-data is given.
     Cluster {
         #[command(flatten)]
         change: Change,
-        /// Drop only this machine's record of the cluster.
+        /// Only remove the cluster from this machine's state, and leave its nodes as they are.
         #[arg(long, conflicts_with = "delete_data")]
         forget: bool,
     },
     /// Delete several local clusters.
     Clusters(kind::DeleteClusters),
-    /// Stop serving a folder by NFS. Its data stays.
+    /// Stop exporting a directory over NFS. Its data is kept.
     Export(DeleteExport),
-    /// Remove packages from the store.
+    /// Remove unused packages from the cache.
     Maintenance {
-        /// All that none of this machine's clusters uses, but for what was imported.
+        /// Remove the packages that no cluster in this machine's state uses, except imported ones.
         #[arg(long, required = true)]
         unused: bool,
-        /// What was imported too, although this machine may be unable to fetch it.
+        /// Remove unused imported packages too, although this machine may be unable to download them again.
         #[arg(long)]
         imported: bool,
-        /// Say how much that is, and remove nothing.
+        /// Print how much space that would free, and remove nothing.
         #[arg(long)]
         dry_run: bool,
         #[command(flatten)]

@@ -12,54 +12,56 @@ use super::Format;
 pub struct Doctor {
     #[command(subcommand)]
     pub focus: Option<Focus>,
-    /// The same as --name.
+    /// The cluster's name, as an alternative to --name.
     #[arg(value_name = "CLUSTER", conflicts_with_all = ["name", "context"])]
     pub cluster: Option<ClusterName>,
-    /// One of our clusters [default: the one last created or chosen by `use`, or the only one, or else the kubeconfig's]
+    /// A cluster that kubewright manages [default: the default cluster, or else the kubeconfig's current context]
     #[arg(short, long, global = true)]
     pub name: Option<ClusterName>,
-    /// Any cluster, through this context of the kubeconfig.
+    /// Diagnose any Kubernetes cluster, through this kubeconfig context.
     #[arg(long, global = true, conflicts_with = "name")]
     pub context: Option<String>,
-    /// Manifests or exports files, which need no cluster; or a cluster file, to compare its cluster with. - is standard input.
+    /// Check manifests or NFS exports files, or compare a cluster file with its cluster. - is standard input.
     #[arg(short, long, num_args = 1.., conflicts_with = "context")]
     pub file: Vec<PathBuf>,
-    /// The version that the manifests are for [default: the catalog's default]
+    /// The Kubernetes version to check the manifests against [default: the one that `kubewright version` shows]
     #[arg(long, value_name = "VERSION", requires = "file")]
     pub kubernetes_version: Option<Version>,
-    /// The CSI plug-ins and the clients of the Nomad at NOMAD_ADDR.
+    /// Check the CSI plugins and the clients of the Nomad cluster at $NOMAD_ADDR.
     #[arg(long, global = true)]
     pub nomad: bool,
-    /// Start no pods.
+    /// Do not start probe pods, which test the network and volumes from inside the cluster.
     #[arg(long, global = true)]
     pub no_probes: bool,
-    /// An image with a static /bin/busybox [default: ours, or in another's cluster, Docker Hub's]
+    /// An image for probe pods, with a static /bin/busybox [default: the nodes' own busybox, or else Docker Hub's]
     #[arg(long, global = true, value_name = "IMAGE", conflicts_with = "no_probes")]
     pub probe_image: Option<String>,
-    /// Apply the fixes that are safe, and look again.
+    /// Apply the fixes that kubewright can run itself (`start`, `renew cert`, `load docker-image`), and check again.
     #[arg(long, global = true)]
     pub fix: bool,
-    /// Agree to the losses that the plan of --fix lists, but for volumes.
+    /// Confirm the deletions of --fix without a prompt. PersistentVolume data also needs --delete-data.
     #[arg(short, long, global = true, requires = "fix")]
     pub yes: bool,
-    /// Agree that --fix loses PersistentVolumes' data on nodes.
+    /// Allow --fix to delete the PersistentVolume data that is stored on nodes.
     #[arg(long, global = true, requires = "fix")]
     pub delete_data: bool,
-    /// Only print the plan of --fix.
+    /// Print the plan of --fix, and change nothing.
     #[arg(long, global = true, requires = "fix")]
     pub dry_run: bool,
+    /// Print the result in this format, for scripts.
     #[arg(short = 'o', long = "output", global = true, value_name = "FORMAT")]
     pub format: Option<Format>,
 }
 
 #[derive(Debug, Subcommand)]
 pub enum Focus {
-    /// Only what bears on one pod.
+    /// Diagnose one pod.
     Pod(Object),
-    /// Only what bears on one volume claim.
+    /// Diagnose one PersistentVolumeClaim (PVC).
     Pvc(Object),
-    /// Ask an NFS server what a mount from this machine would find.
+    /// Check whether this machine could mount an NFS export and write to it, without mounting it.
     Nfs {
+        /// The NFS server and the exported path.
         #[arg(value_name = "HOST:PATH")]
         share: Share,
     },
@@ -67,9 +69,10 @@ pub enum Focus {
 
 #[derive(Debug, Args)]
 pub struct Object {
+    /// The name of the pod or PVC.
     #[arg(value_name = "[NAMESPACE/]NAME")]
     pub object: String,
-    /// [default: the context's]
+    /// The object's namespace [default: that of the kubeconfig context]
     #[arg(long)]
     pub namespace: Option<String>,
 }

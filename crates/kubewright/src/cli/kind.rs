@@ -24,13 +24,13 @@ pub fn name_from_environment() -> Result<Option<ClusterName>, kw_lifecycle::Erro
 
 #[derive(Debug, Default, Args)]
 pub struct KindFlags {
-    /// One of kind's node images, for the Kubernetes version in its tag.
+    /// A kind node image. Only its tag is used, to choose the Kubernetes version.
     #[arg(long, value_name = "kindest/node:vX.Y.Z", conflicts_with = "kubernetes_version")]
     pub image: Option<kw_spec::NodeImage>,
-    /// Give each wait this long, such as `5m`, where that is more than it has. Creation always waits.
+    /// Raise each timeout to at least this long, such as `5m`. Creation waits for the cluster even without it.
     #[arg(long, value_name = "DURATION", value_parser = duration)]
     pub wait: Option<Duration>,
-    /// Keep the nodes of a creation that fails. Only under the name `kind` are they otherwise deleted.
+    /// Keep the nodes if creation fails. This is the default unless kubewright is run as `kind`.
     #[arg(long)]
     pub retain: bool,
 }
@@ -42,7 +42,7 @@ fn duration(text: &str) -> Result<Duration, &'static str> {
 
 #[derive(Debug, Clone, Copy, Args)]
 pub struct Internal {
-    /// With the API's address on the nodes' own network, for use from another container.
+    /// Use the API server's address on the nodes' network, for clients in other containers.
     #[arg(long)]
     internal: bool,
 }
@@ -55,9 +55,10 @@ impl Internal {
 
 #[derive(Debug, Args)]
 pub struct DeleteClusters {
+    /// The clusters to delete.
     #[arg(value_name = "CLUSTER", required_unless_present = "all")]
     pub names: Vec<ClusterName>,
-    /// Every local cluster. Clusters on hosts are left alone.
+    /// Delete every local cluster. Clusters on hosts are left alone.
     #[arg(short = 'A', long, conflicts_with = "names")]
     pub all: bool,
     #[command(flatten)]
@@ -66,7 +67,8 @@ pub struct DeleteClusters {
 
 #[derive(Debug, Args)]
 pub struct ExportLogs {
-    /// Where to put them [default: a new temporary folder]
+    /// The directory to write to [default: a new temporary directory]
+    #[arg(value_name = "DIR")]
     pub folder: Option<PathBuf>,
     #[command(flatten)]
     pub cluster: Named,

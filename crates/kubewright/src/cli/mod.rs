@@ -25,13 +25,13 @@ pub use upkeep::{
 };
 pub use words::disambiguate;
 
-/// Creates and looks after real multi-node Kubernetes clusters.
+/// Creates and maintains multi-node Kubernetes clusters, in local containers or on hosts over SSH.
 #[derive(Debug, Parser)]
 #[command(version, max_term_width = 110)]
 pub struct Cli {
     #[command(flatten)]
     pub global: Global,
-    /// Log levels by group, before the verb: `GROUP:LEVEL,…`. The groups are default, cmd, plan and host (or container).
+    /// Set log levels by group (default, cmd, plan, host or container), with commas between. Put it before the command.
     #[arg(short, long, value_name = "GROUP:LEVEL", value_delimiter = ',')]
     pub log: Vec<crate::ui::LogSetting>,
     #[command(subcommand)]
@@ -39,21 +39,21 @@ pub struct Cli {
 }
 
 #[derive(Debug, Args)]
-#[command(next_help_heading = "Options of every command")]
+#[command(next_help_heading = "Global options")]
 pub struct Global {
-    /// Print no progress.
+    /// Print no progress, only warnings and errors.
     #[arg(short, long, global = true)]
     pub quiet: bool,
-    /// Log each command that is run on a node. A level above 1 adds the libraries' logs.
+    /// Log each command that runs on a node. From -v=2, log the libraries' messages too.
     #[arg(short, long, global = true, value_name = "LEVEL", num_args = 0..=1, require_equals = true, default_missing_value = "1", action = ArgAction::Set)]
     pub verbosity: Option<u8>,
-    /// Multiply every deadline, for a slow machine.
+    /// Multiply every timeout by this factor, for slow machines.
     #[arg(long, global = true, value_name = "FACTOR", default_value_t = 1.0, value_parser = factor, env = "KUBEWRIGHT_TIMEOUT_FACTOR")]
     pub timeout_factor: f64,
-    /// The kubeconfig to change, or for `doctor` to go by, in place of $KUBECONFIG or ~/.kube/config.
+    /// The kubeconfig to update, or for `doctor` to read [default: $KUBECONFIG, or ~/.kube/config]
     #[arg(long, global = true, value_name = "FILE")]
     pub kubeconfig: Option<PathBuf>,
-    /// Record the SSH key that this host now has, in place of its old one.
+    /// Trust the SSH host key that this host presents now, even if the key is new or has changed.
     #[arg(long, global = true, value_name = "HOST")]
     pub accept_host_key: Vec<String>,
 }
@@ -64,9 +64,9 @@ fn factor(text: &str) -> Result<f64, &'static str> {
 
 #[derive(Debug, Subcommand)]
 pub enum Command {
-    /// Print a cluster file to start from.
+    /// Print a sample cluster file.
     Init(Which),
-    /// Check a cluster file, without touching any cluster.
+    /// Check a cluster file for errors, without contacting any cluster.
     Validate {
         /// The cluster file, or - for standard input.
         #[arg(short, long, visible_alias = "config")]
@@ -76,13 +76,13 @@ pub enum Command {
     },
     /// Print the JSON Schema of the cluster file.
     Schema,
-    /// Print a kind or LIMA cluster file in our own format.
+    /// Convert a kind or LIMA cluster file to kubewright's format, and print it.
     Convert {
-        /// The file, or - for standard input. Repeat it to add the nodes of LIMA node files.
+        /// The file to convert, or - for standard input. Repeat the flag to add LIMA node files.
         #[arg(short, long, required = true)]
         file: Vec<PathBuf>,
     },
-    /// Create a cluster or an NFS export, or add nodes.
+    /// Create a cluster, more nodes or an NFS export.
     #[command(args_conflicts_with_subcommands = true, subcommand_negates_reqs = true)]
     Create {
         #[command(subcommand)]
@@ -90,52 +90,53 @@ pub enum Command {
         /// A cluster file or a LIMA node file: the same as `create cluster -f` or `create nodes -f`.
         #[arg(short, long, required = true)]
         file: Option<PathBuf>,
-        /// A Jinja2 template for each node's HAProxy.
+        /// A Jinja2 template for the HAProxy through which each node reaches the API servers.
         #[arg(short, long, value_name = "FILE")]
         template: Option<PathBuf>,
         #[command(flatten)]
         how: How,
     },
-    /// Install a pod network, an add-on or the CSI driver for NFS, or on this machine, links or man pages.
+    /// Install a CNI plugin, an add-on or the NFS CSI driver; or command links and man pages on this machine.
     #[command(subcommand)]
     Install(Install),
-    /// Change a cluster's runtime, audit log, labels or defaults.
+    /// Change a cluster's container runtime, audit log, labels or default settings.
     #[command(subcommand)]
     Change(Edit),
-    /// Create a cluster from a file, or change it to match the file.
+    /// Create the cluster that a cluster file describes, or change it to match the file.
     Apply(Apply),
-    /// Upgrade Kubernetes, or see where it could go.
+    /// Upgrade Kubernetes, or list the available upgrades.
     #[command(subcommand)]
     Upgrade(Upgrade),
-    /// Renew certificates.
+    /// Renew a cluster's certificates.
     #[command(subcommand)]
     Renew(Renew),
-    /// Update the hosts' own packages, with -b their load balancers, and with -r the registry's images.
+    /// Update the nodes' operating system packages, with apt, dnf or zypper.
     Update(Update),
-    /// Write etcd, the cluster's keys and its record to one encrypted file. Volumes' data is not in it.
+    /// Back up etcd, the CAs and the cluster's state to one encrypted file. Volume data is not included.
     Backup(Backup),
-    /// Put a cluster back as it was in a backup, or with --undo, as it was before the last restore.
+    /// Restore a cluster from a backup, or undo the last restore.
     Restore(Restore),
-    /// Take a bundle, ours or CRI-O's, into the store, or a cluster's record from one of its control planes.
+    /// Import a bundle into the cache, or a cluster's state from one of its control planes.
     Import(Import),
-    /// Show clusters, nodes, certificates or a kubeconfig.
+    /// Show clusters, nodes, certificates, kubeconfigs, packages, CNI plugins or NFS exports.
     #[command(subcommand)]
     Get(Get),
-    /// Check a cluster's health. The exit status is 4 if it has a fault.
+    /// Check a cluster's nodes, API, add-ons and certificates. Exits with status 4 if it finds a fault.
     Status(FleetReport),
-    /// Name the causes of faults, with their fixes. The exit status is 4 if there is one.
+    /// Diagnose faults, and print their causes and fixes. Exits with status 4 if it finds one.
     Doctor(Doctor),
-    /// Write a bundle for a site that has no network, copy logs, or merge a cluster into the kubeconfig.
+    /// Export a kubeconfig, logs, or a bundle for an air-gapped site.
     #[command(subcommand)]
     Export(Export),
-    /// Choose the cluster that commands, and kubectl, mean by default.
+    /// Make a cluster the default for kubewright, and the current context for kubectl.
     Use { cluster: ClusterName },
-    /// Run the kubectl that matches a cluster, against that cluster.
+    /// Run kubectl against a cluster, in the version that matches the cluster.
     #[command(disable_help_flag = true)]
     Kubectl {
-        /// The cluster. It needs `--` after it, or it is kubectl's own -n.
+        /// The cluster. Without `--` before kubectl's arguments, -n is kubectl's namespace.
         #[arg(short, long)]
         name: Option<ClusterName>,
+        /// The arguments for kubectl.
         #[arg(trailing_var_arg = true, allow_hyphen_values = true)]
         arguments: Vec<std::ffi::OsString>,
     },
@@ -143,47 +144,48 @@ pub enum Command {
     Ssh {
         #[command(flatten)]
         cluster: Named,
-        /// The node's name, with or without the cluster's in front.
+        /// The node's name (dev-worker1, or worker1 for short), host or address.
         node: String,
-        /// A program and its arguments, or one argument that is a shell command.
+        /// A program and its arguments. A single argument is run as a shell command.
         #[arg(trailing_var_arg = true)]
         command: Vec<String>,
     },
-    /// Put images into a cluster's nodes.
+    /// Load container images into a cluster's nodes.
     #[command(subcommand)]
     Load(Load),
-    /// Start a stopped cluster, making again whatever is missing.
+    /// Start a stopped cluster, and recreate any missing container, file, service or add-on.
     Start(Change),
-    /// Stop a local cluster's nodes, keeping all their data.
+    /// Stop a local cluster's nodes, and keep their data.
     Stop(Change),
-    /// Fill the package store ahead of time.
+    /// Download packages into the cache ahead of time.
     #[command(subcommand)]
     Pull(Pull),
-    /// Delete a cluster, or with -n, one of its nodes.
+    /// Delete a node (with -n), a cluster, an NFS export or cached packages.
     #[command(args_conflicts_with_subcommands = true, subcommand_negates_reqs = true)]
     Delete {
         #[command(subcommand)]
         what: Option<Delete>,
-        /// The node to drain, take out of the cluster and reset: its name or its host.
+        /// The node to drain, remove from the cluster and reset: its name or its host.
         #[arg(short, long, required = true)]
         node: Option<String>,
+        /// The cluster that the node belongs to.
         #[arg(required = true)]
         cluster: Option<ClusterName>,
-        /// Leave its host as it is: for one that was reinstalled, or whose address is now another's.
+        /// Do not reset the node's host. Use this if the host was reinstalled, or its address was reassigned.
         #[arg(long)]
         forget: bool,
         #[command(flatten)]
         how: How,
     },
-    /// Print the script that completes this program's commands in a shell.
+    /// Print the completion script for a shell.
     Completion { shell: clap_complete::Shell },
-    /// Print this program's version.
+    /// Print kubewright's version, and the Kubernetes versions in its catalog.
     Version(Output),
 }
 
 #[derive(Debug, Clone, Default, Args)]
 pub struct Named {
-    /// The cluster [default: the one last created or chosen by `use`, or the only one]
+    /// The cluster [default: the one last created or chosen with `use`, or the only one]
     #[arg(short, long)]
     pub name: Option<ClusterName>,
 }
@@ -193,7 +195,7 @@ pub struct Named {
 pub struct Which {
     #[command(flatten)]
     flag: Named,
-    /// The same as --name.
+    /// The cluster's name, as an alternative to --name.
     #[arg(value_name = "CLUSTER", conflicts_with = "name")]
     cluster: Option<ClusterName>,
 }
@@ -206,6 +208,7 @@ impl Which {
 
 #[derive(Debug, Clone, Copy, Default, Args)]
 pub struct Output {
+    /// Print the result in this format, for scripts.
     #[arg(short = 'o', long = "output", value_name = "FORMAT")]
     pub format: Option<Format>,
 }
@@ -238,16 +241,16 @@ pub struct How {
     /// Print the plan, and change nothing.
     #[arg(long)]
     pub dry_run: bool,
-    /// Work on at most this many nodes at once.
+    /// Change at most this many nodes at a time.
     #[arg(short, long, value_name = "N")]
     pub serial: Option<NonZeroUsize>,
-    /// Afterwards, print the chain of steps that set the time taken.
+    /// Afterwards, print the critical path: the chain of steps that determined how long the command took.
     #[arg(long, conflicts_with = "dry_run")]
     pub timings: bool,
-    /// Agree to the losses that the plan lists, but for volumes. Without this or a terminal, such a plan is refused.
+    /// Confirm the plan's deletions without a prompt. PersistentVolume data also needs --delete-data.
     #[arg(short, long)]
     pub yes: bool,
-    /// Agree to lose PersistentVolumes' data on nodes. --yes does not imply this.
+    /// Allow deleting the PersistentVolume data that is stored on nodes. --yes does not imply this.
     #[arg(long)]
     pub delete_data: bool,
     #[command(flatten)]

@@ -7,16 +7,16 @@ use super::{Change, How, Named, Output, SshFlags};
 
 #[derive(Debug, Args)]
 pub struct CreateExport {
-    /// The folder on the server, which is made if it is missing [default: a local cluster's --share]
+    /// The directory to export, which is created if it is missing [default: a local cluster's --share directory]
     #[arg(value_name = "DIR")]
     pub folder: Option<std::path::PathBuf>,
-    /// A node, or any other SSH host [default: a local cluster's first control plane]
+    /// The node, or any other SSH host, that serves the export [default: a local cluster's first control plane]
     #[arg(long, value_name = "HOST")]
     pub on: Option<HostName>,
-    /// Addresses and subnets that may mount it besides the nodes, separated by commas.
+    /// The addresses and CIDRs that may mount the export besides the nodes, separated by commas.
     #[arg(long, value_delimiter = ',')]
     pub clients: Vec<Clients>,
-    /// For no cluster, as for Nomad. That is the default where there is none.
+    /// Create an export that belongs to no cluster, as for Nomad. This is the default when there is no cluster.
     #[arg(long, conflicts_with = "name", requires_all = ["on", "folder"])]
     pub standalone: bool,
     #[command(flatten)]
@@ -29,12 +29,13 @@ pub struct CreateExport {
 
 #[derive(Debug, Args)]
 pub struct DeleteExport {
+    /// The exported directory.
     #[arg(value_name = "DIR")]
     pub folder: std::path::PathBuf,
-    /// Its host, where several export such a folder.
+    /// The host that serves the export, if several export the same path.
     #[arg(long, value_name = "HOST")]
     pub on: Option<HostName>,
-    /// Even if volumes use it, its host is gone, or with --on, this machine has no record of it.
+    /// Delete the export even if PersistentVolumes use it, its host is gone, or (with --on) it is not in the state.
     #[arg(long)]
     pub force: bool,
     #[command(flatten)]
@@ -47,7 +48,6 @@ pub struct DeleteExport {
 
 #[derive(Debug, Args)]
 pub struct GetExports {
-    /// Only this cluster's.
     #[command(flatten)]
     pub which: super::Which,
     #[command(flatten)]
@@ -56,25 +56,25 @@ pub struct GetExports {
 
 #[derive(Debug, Args)]
 pub struct InstallCsi {
-    /// The NFS server, as the nodes reach it.
+    /// The NFS server's name or address, as the nodes reach it.
     #[arg(long, value_name = "HOST")]
     pub server: HostName,
-    /// The path that it exports.
+    /// The path that the server exports.
     #[arg(long, value_name = "PATH")]
     pub share: ServerPath,
-    /// As for `mount -o`. By default the best version is found, and locks go to the server.
+    /// NFS mount options, as for `mount -o` [default: the newest NFS version that works, with locks on the server]
     #[arg(long, value_name = "OPTIONS", value_delimiter = ',')]
     pub mount_options: Vec<String>,
-    /// The StorageClass to make or replace.
+    /// The StorageClass to create or replace.
     #[arg(long, value_name = "NAME", default_value = "nfs", conflicts_with = "nomad")]
     pub class: ClassName,
-    /// One of the class's: subDir, uid, gid, mode, mountPermissions or onDelete. Repeat it for more.
+    /// A StorageClass parameter: subDir, uid, gid, mode, mountPermissions or onDelete. Repeat the flag for more.
     #[arg(long, value_name = "KEY=VALUE", value_parser = pair, conflicts_with = "nomad")]
     pub parameter: Vec<(String, String)>,
-    /// On the Nomad of NOMAD_ADDR, whose clients get the image by SSH.
+    /// Install on the Nomad cluster at $NOMAD_ADDR instead. The image is copied to its clients over SSH.
     #[arg(long, conflicts_with_all = ["name", "cluster"])]
     pub nomad: bool,
-    /// What volume files call the plug-in.
+    /// The CSI plugin ID that Nomad's volume files refer to.
     #[arg(long, value_name = "ID", default_value = "nfs", requires = "nomad")]
     pub plugin_id: ClassName,
     #[command(flatten)]

@@ -21,41 +21,42 @@ fn parse_architecture() -> impl TypedValueParser<Value = Architecture> {
 
 #[derive(Debug, Subcommand)]
 pub enum Install {
-    /// Give a cluster that has none a pod network.
+    /// Install a CNI plugin in a cluster that has none.
     Overlay {
         #[command(flatten)]
         change: Change,
-        /// The network, as `get overlay` lists it. LIMA's names work too.
+        /// The CNI plugin, as `get overlay` lists it, or its LIMA package name.
         #[arg(short, long, value_name = "PACKAGE")]
         cni: Plugin,
-        /// Its parameters, as `get overlay PACKAGE` describes them.
+        /// A file with the plugin's parameters, which `get overlay PACKAGE` describes.
         #[arg(short, long)]
         file: Option<PathBuf>,
     },
-    /// Install the CSI driver for NFS: with a StorageClass on a cluster, or as a plug-in on Nomad.
+    /// Install the NFS CSI driver: on Kubernetes with a StorageClass, or on Nomad as a CSI plugin.
     Csi(Box<super::InstallCsi>),
-    /// Install an add-on.
+    /// Install an add-on in a cluster.
     Addon {
-        /// `registry` is an image registry on the control planes, and `ingress` an ingress controller.
+        /// The add-on to install.
         #[arg(value_parser = ["registry", "ingress"])]
         addon: String,
-        /// The registry's port [default: 5000, or for a local cluster the first free one from there]
+        /// The port of the registry add-on [default: 5000, or in a local cluster the first free port from 5000]
         #[arg(long)]
         port: Option<NonZeroU16>,
-        /// The labels of the nodes that run the ingress controller [default: those that publish port 80 or 443, or all]
+        /// The labels of the nodes that serve ports 80 and 443 [default: the nodes that publish either port, or all]
         #[arg(long, value_name = "KEY=VALUE", value_delimiter = ',')]
         node_selector: Vec<kw_spec::LabelEdit>,
         #[command(flatten)]
         change: Change,
     },
-    /// Make links named `kind` and `lima` to this program, under which it has those tools' habits.
+    /// Create links named `kind` and `lima` to kubewright, so that scripts written for those tools run it.
     Links {
+        /// A directory in your PATH. No other program in it is replaced.
         #[arg(value_name = "DIR")]
         folder: PathBuf,
     },
     /// Write a man page for each command.
     ManPages {
-        /// Such as ~/.local/share/man/man1
+        /// The directory to write to, such as ~/.local/share/man/man1
         #[arg(value_name = "DIR")]
         folder: PathBuf,
     },
@@ -63,13 +64,13 @@ pub enum Install {
 
 #[derive(Debug, Args)]
 pub struct PullMaintenance {
-    /// As `get maintenance` lists them, or `kubernetes` for the default version. LIMA's names work too.
+    /// Packages as `get maintenance` lists them, such as `kubernetes` or `kubernetes:1.34.3`, or LIMA package names.
     #[arg(required = true, value_name = "PACKAGE")]
     pub packages: Vec<String>,
-    /// Where Kubernetes comes from [default: the catalog, for a version that it has]
+    /// The package source; upstream has the official builds [default: catalog, if it has the version]
     #[arg(long, value_parser = parse_source())]
     pub source: Option<Source>,
-    /// The nodes' processor [default: the engine's, or this machine's]
+    /// The nodes' CPU architecture [default: the container engine's, or this machine's]
     #[arg(long, value_parser = parse_architecture())]
     pub architecture: Option<Architecture>,
 }
@@ -79,19 +80,19 @@ pub struct ExportBundle {
     /// The cluster file, or - for standard input.
     #[arg(short, long, visible_alias = "config")]
     pub file: PathBuf,
-    /// The file to write.
+    /// The bundle file to write.
     #[arg(long, value_name = "FILE")]
     pub to: PathBuf,
-    /// Also what an upgrade to this version needs, with every minor on the way.
+    /// Include the packages for an upgrade to this version, through every minor version on the way.
     #[arg(long, value_name = "VERSION")]
     pub upgrade_to: Option<Version>,
-    /// An image of your own, from its registry. Repeat it for more.
+    /// Include this image, pulled from its registry. Repeat the flag for more.
     #[arg(long, value_name = "REF")]
     pub image: Vec<ImageName>,
-    /// A pod network that is to be installed later, for a file that names none.
+    /// Include this CNI plugin, to install later in a cluster whose file names none.
     #[arg(long, value_name = "PACKAGE")]
     pub overlay: Option<Plugin>,
-    /// The nodes' processor [default: the engine's, or this machine's]
+    /// The nodes' CPU architecture [default: the container engine's, or this machine's]
     #[arg(long, value_parser = parse_architecture())]
     pub architecture: Option<Architecture>,
     #[command(flatten)]
@@ -109,22 +110,22 @@ pub struct Import {
 
 #[derive(Debug, Args)]
 pub struct ImportFile {
-    /// What `export bundle` wrote, or a CRI-O bundle such as cri-o.amd64.v1.34.3.tar.gz.
+    /// A bundle from `export bundle`, or a CRI-O release bundle such as cri-o.amd64.v1.34.3.tar.gz.
     #[arg(required = true)]
     pub file: Option<PathBuf>,
-    /// Also push the bundle's images to the site's own registry, with Docker's credentials for it.
+    /// Also push the bundle's images to this registry, using Docker's credentials for it.
     #[arg(long, value_name = "REGISTRY")]
     pub push: Option<RegistryPath>,
-    /// Allow that registry plain HTTP, and a certificate that cannot be verified.
+    /// Allow plain HTTP, or a certificate that cannot be verified, for the registry.
     #[arg(long, requires = "push")]
     pub insecure: bool,
-    /// The authority that signed that registry's certificate.
+    /// A PEM file with the CA that signed the registry's certificate.
     #[arg(long, value_name = "FILE", requires = "push")]
     pub ca_file: Option<PathBuf>,
-    /// Replace images that the registry has under the same names.
+    /// Replace different images that the registry already has under the same names.
     #[arg(long, requires = "push")]
     pub overwrite: bool,
-    /// Check the file, and keep nothing.
+    /// Only verify the bundle, and import nothing.
     #[arg(long)]
     pub dry_run: bool,
     #[command(flatten)]

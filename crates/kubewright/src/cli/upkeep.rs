@@ -15,16 +15,16 @@ use super::{How, Output, Which};
 pub struct Clusters {
     #[command(flatten)]
     pub which: Which,
-    /// Every cluster.
+    /// Run on every cluster in this machine's state.
     #[arg(long)]
     pub all: bool,
-    /// The clusters whose labels match, such as `site=berlin,tier!=test`.
+    /// Run on the clusters whose labels match, such as `site=berlin,tier!=test`.
     #[arg(long)]
     pub selector: Option<Selector>,
-    /// How many clusters at once [default: 4 for a change, and 160 for a report]
+    /// How many clusters to work on at a time [default: 4 for a change, 160 for a report]
     #[arg(long, value_name = "N", requires = "fleet")]
     pub parallel: Option<NonZeroUsize>,
-    /// Start on no more clusters once this many have failed [default: no limit]
+    /// Skip the remaining clusters once this many have failed [default: no limit]
     #[arg(long, value_name = "N", requires = "fleet")]
     pub max_failures: Option<usize>,
 }
@@ -47,23 +47,23 @@ pub struct FleetChange {
 
 #[derive(Debug, Subcommand)]
 pub enum Upgrade {
-    /// Show each node's versions, the versions on offer, and the APIs in use that those remove.
+    /// Show each node's versions, the available upgrades, and the APIs in use that those upgrades remove.
     Plan {
-        /// Only this target. Also -v.
+        /// Show only the upgrade to this Kubernetes version (short form: -v).
         #[arg(long)]
         version: Option<Version>,
         #[command(flatten)]
         report: FleetReport,
     },
-    /// Upgrade the control planes one at a time, and then the workers in batches of --serial.
+    /// Upgrade Kubernetes: the control planes one at a time, then the workers in batches of --serial.
     Apply {
-        /// The version to go to. Also -v.
+        /// The Kubernetes version to upgrade to (short form: -v).
         #[arg(long)]
         version: Version,
-        /// Walk through every minor on the way.
+        /// Allow an upgrade across several minor versions, by upgrading to each in turn.
         #[arg(long)]
         step: bool,
-        /// Give the nodes this program's build even if they have the version already.
+        /// Reinstall the nodes' packages and kubewright's agent, even if they already run this Kubernetes version.
         #[arg(long)]
         reinstall: bool,
         #[command(flatten)]
@@ -73,29 +73,29 @@ pub enum Upgrade {
 
 #[derive(Debug, Subcommand)]
 pub enum Renew {
-    /// Renew every certificate and kubeconfig, even after they have expired, and restart what uses them.
+    /// Renew the certificates and kubeconfigs, even if expired, and restart what uses them. The CAs are kept.
     #[command(alias = "certs")]
     Cert(FleetChange),
 }
 
 #[derive(Debug, Args)]
 pub struct Update {
-    /// Only this node.
+    /// Update only this node.
     #[arg(long, conflicts_with_all = ["fleet", "template"])]
     pub node: Option<String>,
-    /// Drain and reboot, in turn, the hosts that need it.
+    /// Drain and reboot, in turn, the hosts that need a reboot.
     #[arg(long)]
     pub reboot: bool,
-    /// Also write each node's HAProxy settings anew.
+    /// Also rewrite the configuration of the HAProxy through which each node reaches the API servers.
     #[arg(short = 'b', long)]
     pub loadbalancer: bool,
-    /// A Jinja2 template for HAProxy, which the cluster then keeps.
+    /// A Jinja2 template for that configuration. The cluster keeps it for later commands.
     #[arg(short, long, value_name = "FILE", requires = "loadbalancer")]
     pub template: Option<PathBuf>,
-    /// Also push the images that the file `images`, in the state's folder, lists into the cluster's registry.
+    /// Also push images to the registry add-on: those listed in the file `images` in the state directory.
     #[arg(short, long, conflicts_with = "node")]
     pub registry: bool,
-    /// Leave the packages alone: for -b, -r or --reboot by itself.
+    /// Skip the operating system packages, and do only what -b, -r or --reboot asks for.
     #[arg(long)]
     pub no_packages: bool,
     #[command(flatten)]
@@ -105,10 +105,10 @@ pub struct Update {
 #[derive(Debug, Args)]
 #[command(mut_args = super::hide_consent)]
 pub struct Backup {
-    /// The file to write, or a folder in which to name one. For several clusters, a folder.
+    /// The backup file to write, or a directory to put it in. With several clusters, it must be a directory.
     #[arg(long, value_name = "FILE")]
     pub to: PathBuf,
-    /// An age public key to encrypt to. Without one, the passphrase is $KUBEWRIGHT_PASSPHRASE, or is asked for.
+    /// An age public key to encrypt to [default: use the passphrase in $KUBEWRIGHT_PASSPHRASE, or prompt for one]
     #[arg(short, long, value_name = "KEY")]
     pub recipient: Vec<Recipient>,
     #[command(flatten)]
@@ -117,16 +117,16 @@ pub struct Backup {
 
 #[derive(Debug, Args)]
 pub struct Restore {
-    /// The backup.
+    /// The backup file to restore.
     #[arg(long, value_name = "FILE", required_unless_present = "undo")]
     pub from: Option<PathBuf>,
-    /// Go back to the data that the last restore from this machine replaced.
+    /// Undo the last restore that was run from this machine, by restoring the data that it replaced.
     #[arg(long, conflicts_with_all = ["from", "identity"])]
     pub undo: bool,
-    /// A file with the age key that opens it. A passphrase is $KUBEWRIGHT_PASSPHRASE, or is asked for.
+    /// A file with the age key that decrypts the backup [default: use $KUBEWRIGHT_PASSPHRASE, or prompt]
     #[arg(short, long, value_name = "FILE")]
     pub identity: Vec<PathBuf>,
-    /// A cluster file that lists the nodes to restore onto [default: the cluster's own]
+    /// A cluster file that lists the nodes to restore onto [default: the cluster's current nodes]
     #[arg(short, long)]
     pub file: Option<PathBuf>,
     #[command(flatten)]
@@ -137,26 +137,26 @@ pub struct Restore {
 
 #[derive(Debug, Subcommand)]
 pub enum ImportWhat {
-    /// Rebuild this machine's state from any control plane. No host is changed.
+    /// Rebuild this machine's state for a cluster from one of its control planes. No host is changed.
     ///
-    /// A password is $KUBEWRIGHT_SSH_PASSWORD, or with --ask-password is asked for. It is then kept, encrypted.
+    /// An SSH password comes from $KUBEWRIGHT_SSH_PASSWORD or --ask-password, and is stored encrypted in the state.
     Cluster(ImportCluster),
 }
 
 #[derive(Debug, Args)]
 #[command(group = clap::ArgGroup::new("origin").args(["host", "file", "container"]).required(true))]
 pub struct ImportCluster {
-    /// A control plane's host.
+    /// The name or address of a control plane, reached over SSH.
     pub host: Option<HostName>,
-    /// A clusterStorage.yaml, or a cluster file, that names control planes.
+    /// A cluster file, or LIMA's clusterStorage.yaml, that lists the control planes.
     #[arg(short, long)]
     pub file: Option<PathBuf>,
-    /// A local control plane's container.
+    /// The container of a local cluster's control plane, such as dev-cp1.
     #[arg(long, value_name = "NAME")]
     pub container: Option<String>,
     #[command(flatten)]
     pub ssh: SshFlags,
-    /// Show what is there, and keep nothing.
+    /// Show the cluster that was found, and import nothing.
     #[arg(long)]
     pub dry_run: bool,
     #[command(flatten)]
@@ -166,19 +166,19 @@ pub struct ImportCluster {
 /// For hosts that no cluster file describes. A password is $KUBEWRIGHT_SSH_PASSWORD.
 #[derive(Debug, Args)]
 pub struct SshFlags {
-    /// Who to log in as.
+    /// The SSH user.
     #[arg(long)]
     pub user: Option<UserName>,
     /// The SSH port.
     #[arg(long)]
     pub port: Option<NonZeroU16>,
-    /// An SSH key.
+    /// The SSH private key.
     #[arg(long, value_name = "FILE")]
     pub key_file: Option<PathBuf>,
-    /// Jump hosts, as for `ssh -J`.
+    /// SSH jump hosts, as for `ssh -J`.
     #[arg(long, value_name = "HOSTS")]
     pub jump: Option<String>,
-    /// Ask for the hosts' password.
+    /// Prompt for the SSH password, instead of reading $KUBEWRIGHT_SSH_PASSWORD.
     #[arg(long)]
     pub ask_password: bool,
 }

@@ -22,39 +22,52 @@ pub struct ConfigFlags {
     /// A clusterStorage.yaml to take the settings from. Flags override it.
     #[arg(short, long)]
     file: Option<PathBuf>,
-    /// The password that sudo asks for, where it is not the login's.
+    /// The sudo password, if it differs from the SSH password.
     #[arg(long = "ansible_become_pass", allow_hyphen_values = true)]
     become_password: Option<String>,
+    /// The API endpoint's address, as clusterStorage.yaml shows it.
     #[arg(long)]
     api_endpoint_ip: Option<Ipv4Addr>,
+    /// The API endpoint's port, as clusterStorage.yaml shows it.
     #[arg(long)]
     api_endpoint_port: Option<NonZeroU16>,
+    /// Whether commands on this cluster log as with -v.
     #[arg(short, long)]
     debug: Option<bool>,
+    /// The firewall for future nodes.
     #[arg(long, value_parser = ["firewalld", "iptables"])]
     firewall: Option<String>,
+    /// Whether future nodes join even if their firewall cannot be set up.
     #[arg(short, long)]
     ignore_firewall_error: Option<bool>,
+    /// The verbosity of commands on this cluster, from v to vvvvv.
     #[arg(short, long)]
     log_level: Option<LogLevel>,
-    /// The control plane that --masterUser and --masterPassword are about.
+    /// The control plane that --masterUser and --masterPassword apply to.
     #[arg(long)]
     master_host: Option<HostName>,
+    /// The SSH password of that control plane.
     #[arg(long, allow_hyphen_values = true)]
     master_password: Option<String>,
+    /// The SSH user of that control plane.
     #[arg(long)]
     master_user: Option<UserName>,
+    /// Your own registry with Kubernetes' images (`imageRegistry` in the cluster file).
     #[arg(long)]
     registry: Option<RegistryPath>,
-    /// Only recorded: sudo is used whenever the user is not root.
+    /// Stored, but has no effect: sudo is used whenever the SSH user is not root.
     #[arg(long)]
     sudo: Option<bool>,
+    /// The CPU that future nodes reserve for the system, such as 200m.
     #[arg(long)]
     system_cpu: Option<Quantity>,
+    /// The memory that future nodes reserve for the system, such as 200Mi.
     #[arg(long)]
     system_memory: Option<Quantity>,
+    /// Whether future nodes allow plain HTTP, or an unverified certificate, for --registry.
     #[arg(short, long)]
     use_insecure_registry: Option<bool>,
+    /// The password that encrypts Weave Net's traffic.
     #[arg(long, allow_hyphen_values = true)]
     weave_password: Option<String>,
     /// Print the clusterStorage.yaml that would result, and change nothing.
