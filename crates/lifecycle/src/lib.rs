@@ -12,6 +12,8 @@ mod context;
 mod environment;
 mod error;
 mod exports;
+#[cfg(test)]
+mod golden_tests;
 mod insight;
 pub mod kubeconfig;
 mod lease;

@@ -6,7 +6,7 @@ use crate::pki::Secrets;
 use k8s_openapi::api::core::v1::Node as NodeObject;
 use kw_host::fake::Fake;
 use kw_host::{Command, File, Host, Machine, Owner, Process, Survey};
-use kw_packages::{Architecture, Cache, PackageSet};
+use kw_packages::{Architecture, Cache, CachedImage, Digest, Overlay, PackageSet};
 use kw_spec::{Cluster, Node, Role, Version};
 use kw_state::Home;
 use proptest::test_runner::{Config, RngSeed};
@@ -15,10 +15,10 @@ use tokio::io::{AsyncWrite, AsyncWriteExt};
 
 use crate::consent::ApprovedPlan;
 use crate::observe::{ApiView, Facts, Observed};
-use crate::record::Placement;
+use crate::record::{NfsHost, OwnRegistry, Placement};
 use crate::render::kubeadm::ApiPhase;
 use crate::render::node::NodeView;
-use crate::render::{addons, machines, registration};
+use crate::render::{Component, addons, ingress, machines, nfs, overlay, registration, registry};
 use crate::resolve::{self, Taken};
 use crate::{ClusterState, Consent, Context, Environment, Plan, Stage};
 
@@ -142,6 +142,92 @@ pub fn on_hosts(count: usize) -> ClusterState {
     record
 }
 
+pub fn healthy_on_hosts(count: usize) -> (ClusterState, Observed) {
+    let mut record = on_hosts(count);
+    record.nodes.values_mut().for_each(|placed| placed.joined = true);
+    (record.stage, record.exported_server) = (Stage::Created, Some(record.server()));
+    let observed = all_is_well(&record);
+    (record, observed)
+}
+
+pub fn make_new(record: &mut ClusterState, node: &Node) {
+    record.place(node).joined = false;
+}
+
+/// As it was before its first step.
+pub fn uncreated(mut record: ClusterState) -> ClusterState {
+    record.spec.nodes.clone().iter().for_each(|node| make_new(&mut record, node));
+    record.local.iter_mut().for_each(|local| local.node_image = None);
+    record.nfs.servers.values_mut().for_each(|server| server.applied = None);
+    ClusterState {
+        stage: Stage::Creating,
+        payload: None,
+        overlay: None,
+        ingress: None,
+        exported_server: None,
+        ..record
+    }
+}
+
+fn from_json<T: serde::de::DeserializeOwned>(value: serde_json::Value) -> T {
+    serde_json::from_value(value).unwrap()
+}
+
+/// For a cluster that has been made.
+pub fn with_every_feature(mut record: ClusterState) -> ClusterState {
+    let (is_local, worker) = (record.local.is_some(), record.spec.nodes.last().unwrap().clone());
+    record.id = "sample".to_owned();
+    put_etcd_in(&mut record, if is_local { "/tmp/etcd" } else { "/data/etcd" });
+    let spec = &mut record.spec;
+    let mirrors = json!({ "registry": { "mirrors": { "a.test": { "endpoint": ["http://b.test"] } } } });
+    spec.patches.extend::<Vec<_>>(from_json(json!([
+        { "target": "KubeletConfiguration", "merge": { "maxPods": 50 } },
+        { "target": "containerd", "merge": { "plugins": { "io.containerd.grpc.v1.cri": mirrors } } },
+    ])));
+    spec.addons = from_json(json!({ "registry": {}, "ingress": {} }));
+    spec.registries =
+        from_json(json!([{ "name": "plain.test", "insecure": true }, { "name": "own.test", "username": "me" }]));
+    spec.feature_gates = from_json(json!({ "Sample": true }));
+    spec.api.audit_log = true;
+    spec.storage.exports = from_json(json!([{ "host": worker.name, "path": "/srv/a", "clients": ["192.0.2.0/24"] }]));
+    spec.storage.classes = from_json(json!([{ "name": "nas", "server": "192.0.2.9", "share": "/srv/b" }]));
+    if is_local {
+        (spec.network.ip_family, spec.network.offline) = (kw_spec::IpFamily::Dual, true);
+    } else {
+        spec.nodes.iter_mut().for_each(|node| node.system.firewall = Some(kw_spec::Firewall::Firewalld));
+    }
+    let image = kw_packages::ingress_image(record.architecture);
+    record.ingress = Some(CachedImage { name: image, archive: Digest::of("") });
+    (record.registries.trusted, record.registries.proxy_revision) = ("PEM".to_owned(), Some("1".to_owned()));
+    let (authority, names) = ((!is_local).then(|| "PEM".to_owned()), ["localhost:5000".parse().unwrap()].into());
+    record.registries.own = Some(OwnRegistry { port: 5000, authority, names, mirrors: Default::default() });
+    let (host, address) = (worker.name.as_str().parse().unwrap(), record.placement(&worker).address);
+    let server = NfsHost { address, ssh: None, served: Vec::new(), applied: record.exports_digest(&host) };
+    record.nfs.servers.insert(host, server);
+    (record.nfs.has_driver, record.nfs.classes) =
+        (true, nfs::classes(&record).into_iter().map(|own| own.name).collect());
+    record
+}
+
+pub fn with_calico(mut record: ClusterState) -> ClusterState {
+    record.spec.network.plugin = kw_spec::Plugin::Calico;
+    let manifests = record.manifests(VERSION);
+    let images = manifests.iter().flat_map(|manifest| manifest.images());
+    let images = images.map(|name| CachedImage { name, archive: Digest::of("") }).collect();
+    record.overlay = Some(Overlay { manifests, images });
+    record
+}
+
+pub fn components(view: &NodeView) -> Vec<Component> {
+    let mut components = view.foundations();
+    components.push(view.kubelet());
+    components.extend(view.node.host.iter().flat_map(|_| view.firewall()));
+    if view.node.role == Role::ControlPlane {
+        components.extend([view.certificates(), view.etcd(), view.control_plane()]);
+    }
+    components
+}
+
 pub fn all_is_well(record: &ClusterState) -> Observed {
     let (name, payload) = (&record.spec.name, &payload());
     let mut observed = Observed { has_node_image: true, ..Observed::nothing() };
@@ -151,6 +237,8 @@ pub fn all_is_well(record: &ClusterState) -> Observed {
         phases: ApiPhase::all(record).map(|phase| phase.mark(record, payload)).collect(),
         ..ApiView::default()
     };
+    api.phases
+        .extend([registry::mark(record, payload), ingress::mark(record), overlay::mark(record)].into_iter().flatten());
     api.addons =
         addons::objects(record, payload).iter().map(|object| (object.title(), object.digest().clone())).collect();
     for node in &record.spec.nodes {
@@ -166,15 +254,11 @@ pub fn all_is_well(record: &ClusterState) -> Observed {
         let bare = Facts {
             installed: payload.folders().into_iter().collect(),
             member_of: node.host.as_ref().map(|_| record.membership()),
+            serves_nfs: true,
             ..Facts::default()
         };
         let view = NodeView { record, payload, node, facts: &bare };
-        let mut components = view.foundations();
-        components.push(view.kubelet());
-        components.extend(node.host.iter().flat_map(|_| view.firewall()));
-        if node.role == Role::ControlPlane {
-            components.extend([view.certificates(), view.etcd(), view.control_plane()]);
-        }
+        let components = components(&view);
         let mut facts = Facts { images: Some(view.images().flat_map(|image| image.names).collect()), ..bare.clone() };
         for component in &components {
             facts.files.extend(component.paths().map(str::to_owned));

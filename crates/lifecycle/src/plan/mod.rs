@@ -2,6 +2,8 @@
 
 mod action;
 mod converge;
+#[cfg(test)]
+mod golden_tests;
 pub mod losses;
 #[cfg(test)]
 mod losses_tests;
