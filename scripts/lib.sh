@@ -23,9 +23,9 @@ need() {
     ((${#missing[@]})) || return 0
     command -v apt-get >/dev/null || die "this needs ${missing[*]}, and can install them only with apt"
     say "installing with apt: ${missing[*]}"
-    # One source that is out of reach need not stop the rest.
-    as_root apt-get -qq update || true
-    as_root env DEBIAN_FRONTEND=noninteractive apt-get -qq install --no-install-recommends "${missing[@]}" >/dev/null
+    # Scripts that run side by side take turns. One source that is out of reach need not stop the rest.
+    as_root flock /etc/apt apt-get -qq update || true
+    as_root flock /etc/apt env DEBIAN_FRONTEND=noninteractive apt-get -qq install --no-install-recommends "${missing[@]}" >/dev/null
 }
 
 need_rust() {

@@ -33,11 +33,13 @@ pub fn common_cluster() -> Result<Cluster> {
     Ok(common.insert(Cluster { user, name: "main" }).clone())
 }
 
-/// Frees the cores for scenarios that make clusters of their own.
-pub fn retire_common_cluster() -> Result<()> {
-    super::site::retire()?;
-    let common = COMMON.lock().unwrap_or_else(|poisoned| poisoned.into_inner()).take();
-    common.map_or(Ok(()), |cluster| cluster.delete())
+pub(super) fn forget_common_cluster() {
+    COMMON.lock().unwrap_or_else(|poisoned| poisoned.into_inner()).take();
+}
+
+/// A script that prints `true` or `false`, or nothing if a program is missing.
+fn verdict_of(script: &str) -> String {
+    format!("({script}) >&2; case $? in 0) echo true ;; 126 | 127) exit 1 ;; *) echo false ;; esac")
 }
 
 impl Cluster {
@@ -69,6 +71,16 @@ impl Cluster {
         let mut command = self.kubectl(&format!("exec {pod} -- sh -c"));
         command.arg(script);
         command
+    }
+
+    /// Whether `script` succeeds there. It is an error if the script cannot be run at all.
+    pub fn node_can(&self, node: &str, script: &str) -> Result<bool> {
+        Ok(self.on_node(node, &verdict_of(script)).ok()?.trim().parse()?)
+    }
+
+    /// As [`Self::node_can`].
+    pub fn pod_can(&self, pod: &str, script: &str) -> Result<bool> {
+        Ok(self.in_pod(pod, &verdict_of(script)).ok()?.trim().parse()?)
     }
 
     pub fn apply(&self, object: &Value) -> Result<()> {

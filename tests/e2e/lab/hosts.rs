@@ -13,7 +13,7 @@ pub struct Host {
     pub name: String,
 }
 
-pub fn lab(arguments: &str) -> Result<String> {
+fn lab(arguments: &str) -> Result<String> {
     Command::new(repository().join("scripts/lab")).args(arguments.split_whitespace()).ok()
 }
 
@@ -27,6 +27,10 @@ pub fn start<const N: usize>(options: &str) -> Result<[Host; N]> {
     };
     let hosts: Vec<Host> = lab(&format!("up {N} {options}"))?.lines().map(host).collect();
     hosts.try_into().map_err(|_| anyhow::anyhow!("scripts/lab did not print {N} addresses"))
+}
+
+pub fn remove_all() -> Result<()> {
+    lab("down").map(drop)
 }
 
 impl Host {

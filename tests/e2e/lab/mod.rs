@@ -16,7 +16,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 
-pub use cluster::{BUSYBOX, Cluster, common_cluster, retire_common_cluster};
+pub use cluster::{BUSYBOX, Cluster, common_cluster};
 pub use process::{Background, Run};
 pub use user::{User, program, static_busybox};
 
@@ -43,9 +43,10 @@ pub fn repository() -> PathBuf {
     PathBuf::from(env!("CARGO_MANIFEST_DIR")).join("..")
 }
 
-/// Where `scripts/test` has put Nomad, Helm and a root with MariaDB.
-pub fn tools() -> Option<PathBuf> {
-    std::env::var_os("KUBEWRIGHT_TEST_TOOLS").map(PathBuf::from)
+/// A path in Cargo's target directory, where `scripts/prepare` puts what it makes.
+pub fn built(path: &str) -> PathBuf {
+    let scenarios = std::env::current_exe().expect("this program has a path");
+    scenarios.ancestors().nth(3).expect("a test is in TARGET/PROFILE/deps").join(path)
 }
 
 /// A program of this machine, with arguments that hold no spaces.
@@ -68,6 +69,26 @@ pub fn restart_engine() -> Result<()> {
     while std::path::Path::new("/proc").join(process.trim()).exists() {
         std::thread::sleep(Duration::from_millis(20));
     }
+    Ok(())
+}
+
+/// Removes whatever scenarios have left on the lab's engine, but for images.
+pub fn clear() -> Result<()> {
+    anyhow::ensure!(is_sealed(), "this is not the lab's engine");
+    eventually("the engine answers", || docker("version"))?;
+    hosts::remove_all()?;
+    for (list, remove) in [
+        ("ps --all --quiet", "rm --force --volumes"),
+        ("network ls --filter type=custom --quiet", "network rm"),
+        ("volume ls --quiet", "volume rm"),
+    ] {
+        let names = docker(list)?;
+        if !names.is_empty() {
+            docker(&format!("{remove} {names}"))?;
+        }
+    }
+    cluster::forget_common_cluster();
+    site::forget();
     Ok(())
 }
 

@@ -114,6 +114,16 @@ impl Background {
         }
     }
 
+    /// Kills the program `pause` after it has printed `words`. It is an error if the program ends by itself first.
+    pub fn kill_after(self, words: &str, pause: Duration) -> Result<()> {
+        self.line_with(words)?;
+        std::thread::sleep(pause);
+        self.signal(Signal::KILL)?;
+        let status = self.status()?;
+        ensure!(status.is_none(), "it ended with status {status:?} after {words:?}, before it could be killed");
+        Ok(())
+    }
+
     pub fn signal(&self, signal: Signal) -> Result<()> {
         Ok(kill_process(Pid::from_child(&self.child), signal)?)
     }

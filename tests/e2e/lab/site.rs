@@ -5,7 +5,7 @@ use std::sync::Mutex;
 use anyhow::Result;
 
 use super::hosts::{self, Host};
-use super::{Cluster, Run, User, retire_common_cluster};
+use super::{Cluster, Run, User};
 
 #[derive(Clone)]
 pub struct Site {
@@ -38,13 +38,12 @@ pub fn site() -> Result<Site> {
     if let Some(site) = kept().clone() {
         return Ok(site);
     }
-    retire_common_cluster()?;
     let (user, control_planes, workers) = (User::new()?, hosts::start("")?, hosts::start("")?);
     user.write("site.yaml", file(&control_planes, &workers))?;
     user.kubewright("create cluster -f site.yaml --kubernetes-version 1.33.4").ok()?;
     Ok(kept().insert(Site { cluster: Cluster { user, name: "site" }, control_planes, workers }).clone())
 }
 
-pub fn retire() -> Result<()> {
-    kept().take().map_or(Ok(()), |_| hosts::lab("down").map(drop))
+pub(super) fn forget() {
+    kept().take();
 }

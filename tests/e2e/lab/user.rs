@@ -16,13 +16,14 @@ pub struct User {
     program: PathBuf,
 }
 
-/// A copy of the filled store, so that the lab's root leaves nothing in the real one.
+/// A copy of the filled cache, so that the lab's root leaves nothing in the real one. No file in a cache is
+/// changed in place, so hard links will do, but for the locks in `work`.
 static STORE: LazyLock<PathBuf> = LazyLock::new(|| {
     let copy = scratch().join("store");
     let filled = std::env::var_os("KUBEWRIGHT_CACHE").expect("scripts/test names the store that it filled");
-    if !copy.exists() {
-        tool("cp -r --reflink=auto --preserve=mode").arg(filled).arg(&copy).ok().expect("copying the store");
-    }
+    let script = r#"[ ! -e "$2" ] || exit 0; mkdir -p "$1"
+        cp -rl "$1" "$2" || { rm -rf "$2"; cp -r --reflink=auto --preserve=mode "$1" "$2"; }; rm -rf "$2/work""#;
+    tool("sh -ec").args([script, "copy"]).arg(filled).arg(&copy).ok().expect("copying the cache");
     copy
 });
 

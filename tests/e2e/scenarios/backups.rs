@@ -1,6 +1,7 @@
 //! `backup` and `restore`.
 
 use std::io::Read;
+use std::time::Duration;
 
 use age::secrecy::ExposeSecret;
 use anyhow::{Result, ensure};
@@ -8,7 +9,7 @@ use anyhow::{Result, ensure};
 use super::files::user_with_released_state;
 use super::lima::ETCDCTL;
 use crate::lab::site::{self, Site, site};
-use crate::lab::{Cluster, Run, User, docker, hosts, repository, retire_common_cluster};
+use crate::lab::{Cluster, Run, User, docker, hosts, repository};
 use crate::{mentions, same};
 
 /// The sample opens, and is then refused as another cluster's, so no engine or host is reached.
@@ -121,7 +122,7 @@ pub fn lost_control_planes() -> Result<()> {
     cluster.call_service("restored", "restored")?;
 
     // The hosts and the admin machine are all lost. A control plane that joins afterwards gets the key too.
-    site::retire()?;
+    hosts::remove_all()?;
     let ([worker], [master, late]) = (hosts::start("")?, hosts::start("--subnet 2")?);
     let heir = User::new()?;
     heir.write("fresh.yaml", site::file(std::slice::from_ref(&master), std::slice::from_ref(&worker)))?;
@@ -135,11 +136,10 @@ pub fn lost_control_planes() -> Result<()> {
     heir.write("fresh.yaml", site::file(&[master, late.clone()], &[worker]))?;
     heir.kubewright("apply -f fresh.yaml").ok()?;
     late.console(&format!("kubectl -s https://{}:6443 get secret precious", late.address)).ok()?;
-    hosts::lab("down").map(drop)
+    Ok(())
 }
 
 pub fn local() -> Result<()> {
-    retire_common_cluster()?;
     let user = User::new()?;
     let cluster = Cluster::create(&user, "dev", "--control-planes 3")?;
     let sealed = |arguments: &str| {
@@ -153,9 +153,7 @@ pub fn local() -> Result<()> {
     docker("rm -f dev-cp1 dev-cp2")?;
     docker("volume rm kubewright-dev-cp1 kubewright-dev-cp2")?;
 
-    let killed = sealed("restore --from b --yes").background()?;
-    killed.line_with("restore etcd on")?;
-    drop(killed);
+    sealed("restore --from b --yes").background()?.kill_after("restore etcd on", Duration::ZERO)?;
     mentions!(user.kubewright("start").says(1)?, "restoring of cluster dev is unfinished");
     sealed("restore --from b --yes").ok()?;
     same!(cluster.field("secret precious", ".data.word")?, "YQ==");

@@ -7,7 +7,7 @@ use serde_json::json;
 
 use super::registries;
 use crate::lab::registry::{Door, PASSWORD, Registry, USER};
-use crate::lab::{Cluster, Run, User, docker, hosts, repository, retire_common_cluster, site, tool};
+use crate::lab::{Cluster, Run, User, docker, hosts, repository, site, tool};
 use crate::{mentions, same};
 
 const LOCAL: &str = "apiVersion: kubewright/v1\nkind: Cluster\nnodes: [{role: control-plane}, {role: worker}]\n";
@@ -106,7 +106,6 @@ pub fn through_registries() -> Result<()> {
 
 /// A user whose store is empty but for the bundle of `file`.
 fn at_the_site(file: &str, flags: &str) -> Result<User> {
-    retire_common_cluster()?;
     let (outside, inside) = (User::with_own_store()?, User::with_empty_store()?);
     outside.kubewright(&format!("export bundle -f - {flags} --to")).arg(inside.path("site.tar")).given(file)?;
     inside.write("site.yaml", file)?;
@@ -132,7 +131,6 @@ pub fn air_gapped_local() -> Result<()> {
 
 /// No host has a repository, and one has no tar. The registry add-on goes through the upgrade, and then loses a member.
 pub fn air_gapped_hosts() -> Result<()> {
-    retire_common_cluster()?;
     let (control_planes, [worker]) = (hosts::start::<3>("")?, hosts::start("--debian 12")?);
     for host in control_planes.iter().chain([&worker]) {
         host.console("rm -r /srv/repository").ok()?;
@@ -153,7 +151,7 @@ pub fn air_gapped_hosts() -> Result<()> {
         same!(cluster.node_info("kubeletVersion")?, "v1.34.3");
         Ok(())
     })?;
-    hosts::lab("down").map(drop)
+    Ok(())
 }
 
 /// With images that make it ten times the size of one without, and a store that has yet to assemble anything.

@@ -84,10 +84,10 @@ pub fn two_clusters() -> Result<()> {
     let ways_out = [format!(": <>/dev/tcp/{}/{port}", outside::ADDRESS), "getent hosts www.outside.test".to_owned()];
     for way in &ways_out {
         first.on_node("cp1", way).ok()?;
-        ensure!(!second.on_node("cp1", way).succeeds()?, "an offline node could run `{way}`");
+        ensure!(!second.node_can("cp1", way)?, "an offline node could run `{way}`");
     }
     for way in [format!("wget -qO- http://{}:{port}", outside::ADDRESS), "nslookup www.outside.test".to_owned()] {
-        ensure!(!second.in_pod("two", &way).succeeds()?, "an offline pod could run `{way}`");
+        ensure!(!second.pod_can("two", &way)?, "an offline pod could run `{way}`");
     }
 
     second.delete()?;

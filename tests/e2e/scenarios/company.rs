@@ -8,7 +8,7 @@ use anyhow::{Result, ensure};
 use serde_json::json;
 
 use crate::lab::registry::{Door, PASSWORD, Registry, USER};
-use crate::lab::{Cluster, Run, User, outside, retire_common_cluster};
+use crate::lab::{Cluster, Run, User, outside};
 use crate::{mentions, same};
 
 /// Passes every CONNECT on to `target`, and keeps the heads of the requests. Returns its port.
@@ -30,7 +30,6 @@ fn web_proxy(target: String, heads: Arc<Mutex<String>>) -> Result<u16> {
 }
 
 pub fn proxy_and_authority() -> Result<()> {
-    retire_common_cluster()?;
     let (mut user, mut registry, heads) = (User::new()?, Registry::start()?, Arc::default());
     registry.put("app", "1", "amd64", &[registry.layer("inside")?])?;
     let door = registry.door(Door::Password)?;

@@ -1,6 +1,6 @@
 //! Damage that leaves every node Ready. It is reported, and repaired.
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 use serde_json::json;
 
 use crate::lab::{Cluster, Run, common_cluster, eventually};
@@ -47,7 +47,7 @@ pub fn reported_and_repaired() -> Result<()> {
     user.kubewright("backup --to b").env("KUBEWRIGHT_PASSPHRASE", "open").ok()?;
     mentions!(restore.env("KUBEWRIGHT_PASSPHRASE", "open").says(3)?, "any that has leaked");
     user.kubewright("start").ok()?;
-    ensure!(!cluster.kubectl("get nodes").succeeds()?, "the binding came back without consent");
+    mentions!(cluster.kubectl("get nodes").says(1)?, "Forbidden");
     mentions!(user.kubewright("apply -f cluster.yaml --yes").says(0)?, "any that has leaked");
     cluster.kubectl("get nodes").ok()?;
     same!(user.kubewright("apply -f cluster.yaml -o json").json()?["steps"], json!([]));

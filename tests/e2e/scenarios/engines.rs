@@ -7,7 +7,7 @@ use rustix::process::Signal;
 use serde_json::json;
 
 use super::ingress::balance;
-use crate::lab::{Cluster, Run, User, eventually, hosts, repository, retire_common_cluster, scratch, tool};
+use crate::lab::{Cluster, Run, User, eventually, hosts, repository, scratch, tool};
 use crate::{mentions, same};
 
 /// No engine is reached: each place that is named has none.
@@ -46,7 +46,6 @@ fn lab_name() -> String {
 }
 
 pub fn podman() -> Result<()> {
-    retire_common_cluster()?;
     let mut user = User::new()?;
     // Root here may be unable to raise limits, so Podman is to ask for no more than there is.
     let settings = "[containers]\ndefault_ulimits = ['nofile=20000:20000', 'nproc=20000:20000']\n\
@@ -78,7 +77,6 @@ pub fn podman() -> Result<()> {
 
 /// As in a virtual machine, it has a network, a name and a home folder of its own, and only its socket is ours too.
 pub fn apart() -> Result<()> {
-    retire_common_cluster()?;
     let mut user = User::new()?;
     user.write("data/mine", "")?;
     std::fs::create_dir(user.path("empty"))?;
@@ -120,7 +118,6 @@ pub fn apart() -> Result<()> {
 }
 
 pub fn cgroup_v2() -> Result<()> {
-    retire_common_cluster()?;
     let (mut user, [machine]) = (User::new()?, hosts::start("--vm --docker")?);
     same!(machine.console("docker info --format {{.CgroupVersion}}").ok()?, "2\n");
     let socket = scratch().join("vm.sock");
@@ -137,5 +134,5 @@ pub fn cgroup_v2() -> Result<()> {
     cluster.start_pod_with_claim("writer", "notes", None)?;
     mentions!(cluster.in_pod("writer", "echo row >/data/table; cat /proc/self/cgroup").ok()?, "0::/");
     same!(cluster.on_node("cp1", "cat /var/lib/kubewright/shared/default/notes/table").ok()?, "row\n");
-    hosts::lab("down").map(drop)
+    Ok(())
 }

@@ -6,7 +6,7 @@ use anyhow::{Result, ensure};
 use serde_json::Value;
 
 use super::files::user_with_released_state;
-use crate::lab::{Cluster, Run, User, docker, hosts, is_chosen, retire_common_cluster, site, tool};
+use crate::lab::{Cluster, Run, User, docker, hosts, is_chosen, site, tool};
 use crate::same;
 
 /// What a second run may do.
@@ -177,7 +177,6 @@ fn with_an_image(subject: Subject) -> Result<Subject> {
 }
 
 pub fn local() -> Result<()> {
-    retire_common_cluster()?;
     let user = User::new()?;
     user.write("c.yaml", "apiVersion: kubewright/v1\nkind: Cluster\nnodes: [{role: control-plane}, {role: worker}]\n")?;
     user.kubewright("create cluster -f c.yaml").ok()?;
@@ -205,7 +204,6 @@ pub fn local() -> Result<()> {
 }
 
 pub fn on_hosts() -> Result<()> {
-    retire_common_cluster()?;
     let (user, [first, worker]) = (User::new()?, hosts::start("")?);
     user.write(
         "c.yaml",
@@ -229,5 +227,5 @@ pub fn on_hosts() -> Result<()> {
         subject.all_twice()?;
     }
     ["delete cluster dev --yes"; 2].iter().try_for_each(|line| subject.command(line).ok().map(drop))?;
-    hosts::lab("down").map(drop)
+    Ok(())
 }

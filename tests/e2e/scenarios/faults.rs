@@ -93,5 +93,5 @@ pub fn empty_store() -> Result<()> {
     user.write("c.yaml", site::file(std::slice::from_ref(&host), &[]))?;
     mentions!(user.kubewright("apply -f c.yaml").says(1)?, "could not prepare the packages");
     host.console("test ! -e /etc/kubewright").ok()?;
-    hosts::lab("down").map(drop)
+    Ok(())
 }

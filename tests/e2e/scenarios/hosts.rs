@@ -3,7 +3,7 @@
 use anyhow::{Context, Result, ensure};
 
 use crate::lab::hosts::{self, Host, cluster_file, node_file};
-use crate::lab::{Cluster, Run, User, eventually, retire_common_cluster, tool};
+use crate::lab::{Cluster, Run, User, eventually, tool};
 use crate::{mentions, same};
 
 /// A cluster file of our own, whose nodes are these entries. The first is its control plane.
@@ -18,7 +18,6 @@ fn own_file(entries: &[String]) -> String {
 
 /// A dry run logs in, uses sudo, and runs every check.
 pub fn logins_and_checks() -> Result<()> {
-    retire_common_cluster()?;
     let user = User::new()?;
     let [one, two] = hosts::start("")?;
     let plan = |entries: &[String]| {
@@ -93,7 +92,7 @@ pub fn logins_and_checks() -> Result<()> {
     mentions!(said, &format!("cannot log in to {}: root was refused, with the password", two.address));
     one.console("test ! -e /etc/kubewright").ok()?;
     same!(user.kubewright("get clusters").ok()?, "");
-    hosts::lab("down").map(drop)
+    Ok(())
 }
 
 /// In the manner of LIMA's own: on every address, and slow to try a server again.
@@ -123,7 +122,6 @@ fn only_nodes_reach(cluster: &Cluster, pod: &str, home: &Host, node: &Host) -> R
 
 /// A control plane under firewalld, which must be installed first, and a worker under iptables.
 pub fn firewalls() -> Result<()> {
-    retire_common_cluster()?;
     let user = User::new()?;
     let ([master], [worker]) = (hosts::start("")?, hosts::start("--subnet 2")?);
     for host in [&master, &worker] {
@@ -174,11 +172,10 @@ pub fn firewalls() -> Result<()> {
     master.console(zone).ok()?;
     mentions!(user.kubewright("create cluster -f c.yaml").says(1)?, "a fresh SSH login failed, so it was undone");
     user.kubewright("delete cluster walled --yes").ok()?;
-    hosts::lab("down").map(drop)
+    Ok(())
 }
 
 pub fn dnf_and_zypper() -> Result<()> {
-    retire_common_cluster()?;
     let user = User::new()?;
     let ([rhel], [suse]) = (hosts::start("--family rhel")?, hosts::start("--family suse")?);
     let entry =
@@ -209,12 +206,11 @@ pub fn dnf_and_zypper() -> Result<()> {
     for host in [&rhel, &suse] {
         same!(host.console("rpm -q kubelet probe").ok()?, "kubelet-1-1.noarch\nprobe-2-1.noarch\n");
     }
-    hosts::lab("down").map(drop)
+    Ok(())
 }
 
 /// A kernel of its own: cgroup v2, swap, modules, and a real reboot.
 pub fn virtual_machine() -> Result<()> {
-    retire_common_cluster()?;
     let user = User::new()?;
     let ([master], [vm]) = (hosts::start("")?, hosts::start("--vm")?);
     user.write("c.yaml", cluster_file("mixed", &master, "  pluginNetwork: {type: builtin}\n"))?;
@@ -239,5 +235,5 @@ pub fn virtual_machine() -> Result<()> {
     cluster.kubectl(&format!("wait --for=condition=Ready --timeout=300s node/{}", vm.name)).ok()?;
     cluster.call_service("client", "guest")?;
     same!(swaps()?, 0);
-    hosts::lab("down").map(drop)
+    Ok(())
 }

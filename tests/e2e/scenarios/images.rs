@@ -3,7 +3,7 @@
 use anyhow::{Context, Result, ensure};
 use serde_json::json;
 
-use crate::lab::{Cluster, Run, User, common_cluster, docker, engine_contents, retire_common_cluster, tool};
+use crate::lab::{Cluster, Run, User, built, common_cluster, docker, engine_contents, tool};
 use crate::{mentions, same};
 
 pub fn load() -> Result<()> {
@@ -110,10 +110,7 @@ pub fn load_onto_hosts(cluster: &Cluster, node: &str) -> Result<()> {
 
 /// As on a Mac, where there is no mmdebstrap.
 pub fn debian_root_on_the_engine() -> Result<()> {
-    retire_common_cluster()?;
-    let stand_in =
-        std::env::var("KUBEWRIGHT_TEST_DEBIAN").context("scripts/test makes the stand-in for Debian's image")?;
-    tool("docker import").arg(stand_in).arg("debian:trixie-slim").ok()?;
+    tool("docker import").arg(built("debian-stand-in.tar")).arg("debian:trixie-slim").ok()?;
 
     // A store that has the downloads, and has made nothing from them.
     let user = User::new()?;

@@ -3,7 +3,7 @@
 use anyhow::{Context, Result, ensure};
 use serde_json::{Value, json};
 
-use crate::lab::{Cluster, Run, User, eventually, hosts, outside, retire_common_cluster, tool};
+use crate::lab::{Cluster, Run, User, eventually, hosts, outside, tool};
 use crate::{mentions, same};
 
 const NAME: &str = "shop.example";
@@ -48,7 +48,6 @@ pub fn await_page(address: &str, path: &str, page: &str) -> Result<()> {
 }
 
 pub fn on_hosts() -> Result<()> {
-    retire_common_cluster()?;
     let (user, [first, second, third]) = (User::new()?, hosts::start("")?);
     let entry = |role: &str, host: &hosts::Host, firewall: &str| {
         format!("- {{role: {role}, host: {}, system: {{firewall: {firewall}}}}}\n", host.address)
@@ -81,7 +80,7 @@ pub fn on_hosts() -> Result<()> {
     user.kubewright("apply -f c.yaml --yes").ok()?;
     same!(user.kubewright("get nodes").ok()?.lines().count(), 2);
     await_shop(&user, &format!("{}:443", second.address), "plain")?;
-    hosts::lab("down").map(drop)
+    Ok(())
 }
 
 /// A node with the add-on, and an application that every Ingress leads to.
@@ -154,7 +153,6 @@ pub fn access_control_on_the_oldest() -> Result<()> {
 fn access_control_on(flags: &str) -> Result<()> {
     // The password is `test`.
     const MAKE_USERS: &str = "create secret generic users --from-literal=auth=ann:{SHA}qUqP5cyxm6YcTAhz05Hph5gvu9M=";
-    retire_common_cluster()?;
     let cluster = Cluster::create(&User::new()?, "dev", flags)?;
     let door = Door { address: cluster.node_address("dev-cp1")?, cluster: cluster.clone() };
     cluster.start_pod("app", |_| ())?;

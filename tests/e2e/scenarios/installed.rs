@@ -1,11 +1,11 @@
 //! The program as users get it, outside the checkout.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use anyhow::{Context, Result, ensure};
 
 use super::engines::main_job;
-use crate::lab::{Cluster, Run, User, hosts, program, retire_common_cluster, tool};
+use crate::lab::{Cluster, Run, User, built, hosts, program, tool};
 use crate::{mentions, same};
 
 pub fn links_and_completions() -> Result<()> {
@@ -29,15 +29,13 @@ pub fn links_and_completions() -> Result<()> {
     Ok(())
 }
 
-/// Where `scripts/test` has put what `scripts/package` makes, and in `cargo` what `cargo install --git` does.
+/// Where `scripts/prepare` has put what `scripts/package` makes, and in `cargo` what `cargo install --git` does.
 fn made(ending: &str) -> Result<PathBuf> {
-    let folder = std::env::var_os("KUBEWRIGHT_TEST_PACKAGES").context("scripts/test names the folder of packages")?;
-    let mut all = Path::new(&folder).read_dir()?.flatten().map(|entry| entry.path());
+    let mut all = built("package").read_dir()?.flatten().map(|entry| entry.path());
     all.find(|path| path.to_string_lossy().ends_with(ending)).with_context(|| format!("nothing ends in {ending}"))
 }
 
 pub fn every_way() -> Result<()> {
-    retire_common_cluster()?;
     let user = User::new()?;
     let at_home = |line: &str, file: PathBuf| tool(line).arg(file).current_dir(user.home()).ok();
     for folder in ["archive", "deb", "rpm"] {
@@ -65,5 +63,5 @@ pub fn every_way() -> Result<()> {
     bare.console("cat >/root/ours.deb; dpkg --install /root/ours.deb").given(std::fs::read(made(".deb")?)?)?;
     mentions!(bare.console("kubewright init").ok()?, "apiVersion: kubewright/v1");
     same!(bare.console("dpkg --purge kubewright >/dev/null; find /usr/{bin,lib,share} -name '*kubewright*' -not -path '*/systemd/*'").ok()?, "");
-    hosts::lab("down").map(drop)
+    Ok(())
 }

@@ -6,10 +6,7 @@ use anyhow::{Context, Result, bail, ensure};
 use serde_json::{Value, json};
 
 use super::ingress::{await_page, await_shop, balance, deploy_shop};
-use crate::lab::{
-    Cluster, Run, User, docker, engine_contents, eventually, restart_engine, retire_common_cluster, static_busybox,
-    tool,
-};
+use crate::lab::{Cluster, Run, User, docker, engine_contents, eventually, restart_engine, static_busybox, tool};
 use crate::{mentions, same};
 
 const GUIDE: &str = include_str!("../../../examples/kind-ingress/kind.yaml");
@@ -17,7 +14,6 @@ const PAGE: &str = "from the host";
 
 /// A controller on the ingress node, and an application on the apps node that reads a folder of the host.
 fn shop(file: &str) -> Result<Cluster> {
-    retire_common_cluster()?;
     let cluster = Cluster { user: User::new()?, name: "kind" };
     cluster.user.write("stores/cookies/index.html", PAGE)?;
     cluster.user.write("kind.yaml", file)?;
@@ -60,7 +56,7 @@ pub fn guide() -> Result<()> {
     await_page(&balanced, "/cookies/", PAGE)?;
     // With another pod's former address, it would get that pod's callers.
     let present = cluster.field("pods -n apps", ".items[*].status.podIP")?;
-    ensure!(former.split(' ').all(|address| address != present), "{present} is one of {former}");
+    ensure!(!present.is_empty() && former.split(' ').all(|address| address != present), "{present} is one of {former}");
     same!(user.kind("get kubeconfig").ok()?, kubeconfig);
 
     // The apps node goes, and the other takes over its label and its folder, and gets another port.
@@ -128,7 +124,6 @@ pub fn restarts() -> Result<()> {
 
 /// Failed creations, the variable for the name, and a registry in a container on the network `kind`.
 pub fn habits() -> Result<()> {
-    retire_common_cluster()?;
     let mut user = User::new()?;
     let start = "kind: Cluster\napiVersion: kind.x-k8s.io/v1alpha4\n";
     if !std::path::Path::new("/proc/net/ip_vs").exists() {
@@ -212,7 +207,6 @@ fn create_at_once<const N: usize>(creations: [(&User, &str); N]) -> Result<Vec<O
 
 /// Jobs that share an engine and a kubeconfig, each with a state directory of its own.
 pub fn at_once() -> Result<()> {
-    retire_common_cluster()?;
     let mut users = [User::new()?, User::new()?, User::new()?];
     let kubeconfig = users[0].path("common.conf");
     users.iter_mut().for_each(|user| user.set("KUBECONFIG", kubeconfig.display()));
@@ -272,7 +266,6 @@ pub fn at_once() -> Result<()> {
 
 /// Others take the subnet and the API port that a cluster has chosen, before it has made anything with them.
 pub fn choices_taken() -> Result<()> {
-    retire_common_cluster()?;
     let user = User::new()?;
     user.kubewright("create cluster late --timeout-factor 0.005").says(1)?;
     for kind in ["container", "volume", "network"] {

@@ -6,7 +6,7 @@ use anyhow::{Context, Result, ensure};
 use serde_json::{Value, json};
 
 use super::ingress::{await_page, balance};
-use crate::lab::{Cluster, Run, User, docker, eventually, is_chosen, retire_common_cluster, tool};
+use crate::lab::{Cluster, Run, User, docker, eventually, is_chosen, tool};
 use crate::{mentions, same};
 
 /// It has an `EXPECTED.tsv` with kind's own verdict on each file, and the numbers of control planes and workers.
@@ -191,7 +191,6 @@ fn has_name(cluster: &Cluster, name: &str) -> Result<()> {
 
 /// At the default version, since the lab has not the patch releases that the files name.
 pub fn boots() -> Result<()> {
-    retire_common_cluster()?;
     let (user, corpus) = (User::new()?, corpus().context("no corpus")?);
     let mut faults = Vec::new();
     for (name, check) in BOOTED.into_iter().filter(|(name, _)| is_chosen(name)) {

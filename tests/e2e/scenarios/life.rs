@@ -1,14 +1,15 @@
 //! A cluster from its creation to its deletion, with mishaps on the way.
 
+use std::time::Duration;
+
 use anyhow::{Result, ensure};
 use rustix::process::Signal;
 use serde_json::json;
 
-use crate::lab::{Cluster, Run, User, docker, engine_contents, retire_common_cluster};
+use crate::lab::{Cluster, Run, User, common_cluster, docker, engine_contents};
 use crate::{mentions, same};
 
 pub fn killed_and_resumed() -> Result<()> {
-    retire_common_cluster()?;
     let user = User::new()?;
     let create = || user.kubewright("create cluster --nodes 2");
 
@@ -26,10 +27,7 @@ pub fn killed_and_resumed() -> Result<()> {
 
     // Each kill comes as a step ends, when the steps that follow it are under way.
     for step in ["create the container of", "configure services on dev-cp1", "reach the API", "install kube-proxy"] {
-        let run = create().background()?;
-        if run.line_with(step).is_ok() {
-            run.signal(Signal::KILL)?;
-        }
+        create().background()?.kill_after(step, Duration::ZERO)?;
     }
     mentions!(String::from_utf8(user.kubewright("status").ends(4, b"")?.0)?, "unfinished");
     create().ok()?;
@@ -45,6 +43,14 @@ pub fn killed_and_resumed() -> Result<()> {
     mentions!(create().says(1)?, "whose record is gone", "kubewright import cluster --container dev-cp1");
     cluster.delete()?;
     same!(engine_contents()?, [""; 0]);
+    Ok(())
+}
+
+/// By now it has an added node and the registry add-on.
+pub fn delete_common_cluster() -> Result<()> {
+    common_cluster()?.delete()?;
+    same!(engine_contents()?, [""; 0]);
+    same!(host_settings()?, *SETTINGS_AT_START);
     Ok(())
 }
 
@@ -69,7 +75,6 @@ pub static SETTINGS_AT_START: std::sync::LazyLock<Vec<String>> =
     std::sync::LazyLock::new(|| host_settings().unwrap_or_default());
 
 pub fn stop_prune_start_delete() -> Result<()> {
-    retire_common_cluster()?;
     let user = User::new()?;
     let theirs = "apiVersion: v1\nkind: Config\ncontexts:\n- name: work\n  context:\n    cluster: work\n";
     user.write(".kube/config", theirs)?;
@@ -133,7 +138,6 @@ pub fn stop_prune_start_delete() -> Result<()> {
 }
 
 pub fn local_control_planes() -> Result<()> {
-    retire_common_cluster()?;
     let user = User::new()?;
     let cluster = Cluster::create(&user, "dev", "--nodes 1")?;
     user.kubewright("create nodes --control-planes 2").ok()?;

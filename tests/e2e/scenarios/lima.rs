@@ -4,7 +4,7 @@ use anyhow::{Context, Result, ensure};
 use serde_json::json;
 
 use crate::lab::hosts::{self, Host, cluster_file, node_file};
-use crate::lab::{Cluster, Run, User, docker, eventually, repository, retire_common_cluster, tool};
+use crate::lab::{Cluster, Run, User, docker, eventually, repository, tool};
 use crate::{mentions, same};
 
 const NAME: &str = "Prod_1";
@@ -26,7 +26,6 @@ pub fn files() -> Result<()> {
 }
 
 pub fn highly_available() -> Result<()> {
-    retire_common_cluster()?;
     let user = User::new()?;
     let [first, second, third, worker, late] = hosts::start("")?;
     let [old] = hosts::start("--debian 12 --subnet 2")?;
@@ -90,7 +89,7 @@ pub fn highly_available() -> Result<()> {
     user.kubewright("delete cluster Prod_1 --yes").ok()?;
     check_reset(&worker, &files_before)?;
     ensure!(!second.accepts(6443) && !user.path("state/Prod_1").exists(), "the cluster is still there");
-    hosts::lab("down").map(drop)
+    Ok(())
 }
 
 pub const ETCDCTL: &str = "etcdctl --cacert /etc/kubernetes/pki/etcd/ca.crt --cert /etc/kubernetes/pki/etcd/peer.crt --key /etc/kubernetes/pki/etcd/peer.key";

@@ -3,11 +3,10 @@
 use anyhow::{Result, ensure};
 
 use crate::lab::hosts::{self, Host, cluster_file, node_file};
-use crate::lab::{Cluster, Run, User, retire_common_cluster, tool};
+use crate::lab::{Cluster, Run, User, tool};
 use crate::{mentions, same};
 
 pub fn walk_through() -> Result<()> {
-    retire_common_cluster()?;
     let mut user = User::with_own_store()?;
     user.set("LIMAROOT", user.path("state").display());
     std::os::unix::fs::symlink(user.kubewright("").get_program(), user.path("lima"))?;
@@ -74,5 +73,5 @@ pub fn walk_through() -> Result<()> {
     mentions!(cluster.node_info("containerRuntimeVersion")?, "containerd://");
     lima("change auditlog -a false example").ok()?;
     lima("status example").ok()?;
-    hosts::lab("down").map(drop)
+    Ok(())
 }

@@ -70,12 +70,9 @@ pub fn the_outside() -> Result<()> {
 
     // Addresses of the cluster's own that nothing has: in no node's range, in this node's, in another's, and a Service's.
     for address in ["10.244.200.9", "10.244.2.200", "10.244.1.200", "10.96.200.9"] {
+        ensure!(!cluster.pod_can("back", &format!("timeout 2 wget -qO- http://{address}"))?, "{address} answered");
         ensure!(
-            !cluster.in_pod("back", &format!("timeout 2 wget -qO- http://{address}")).succeeds()?,
-            "{address} answered"
-        );
-        ensure!(
-            !cluster.on_node("worker2", &format!("timeout 2 bash -c ': <>/dev/tcp/{address}/80'")).succeeds()?,
+            !cluster.node_can("worker2", &format!("timeout 2 bash -c ': <>/dev/tcp/{address}/80'"))?,
             "{address} answered"
         );
     }

@@ -5,7 +5,7 @@ use serde_json::json;
 
 use crate::lab::csi::{Driver, field};
 use crate::lab::hosts::{self, Host};
-use crate::lab::{Run, User, common_cluster, docker, eventually, retire_common_cluster};
+use crate::lab::{Run, User, common_cluster, docker, eventually};
 use crate::{mentions, same};
 
 pub fn bad_usage() -> Result<()> {
@@ -40,7 +40,7 @@ pub fn local_export() -> Result<()> {
         mentions!(cluster.kubewright("create export -o yaml").says(3)?, "no NFS client", "storageClassName: shared");
         mentions!(cluster.kubewright("install csi --server nas --share /a").says(1)?, "no NFS client");
         same!(cluster.kubewright("get exports -o json").json()?, json!([]));
-        ensure!(!cluster.kubectl("get storageclass nfs").succeeds()?, "a class was made that cannot work");
+        same!(cluster.kubectl("get storageclass nfs --ignore-not-found").ok()?, "");
     }
     let (printed, said) = cluster.kubewright("create export").ends(0, b"")?;
     same!(String::from_utf8(printed)?, format!("{server}:{}\n", share.display()));
@@ -48,8 +48,8 @@ pub fn local_export() -> Result<()> {
     same!(cluster.kubewright("apply -f cluster.yaml --dry-run").ok()?, "");
     let settings = cluster.on_node("cp1", "cat /var/lib/kubewright-nfs/ganesha.conf").ok()?;
     same!(settings.matches("Clients =").count(), 3);
-    let knock = || cluster.on_node("worker1", &format!("bash -c ': </dev/tcp/{server}/2049'"));
-    knock().ok()?;
+    let knock = || cluster.node_can("worker1", &format!("bash -c ': </dev/tcp/{server}/2049'"));
+    ensure!(knock()?, "the server does not listen");
     mentions!(cluster.kubewright("create export /srv/image --on cp1").says(1)?, "file handles do not last");
     same!(cluster.kubewright("get exports -o json").json()?.as_array().map(Vec::len), Some(1));
     cluster.kubewright("start").ok()?;
@@ -71,7 +71,7 @@ pub fn local_export() -> Result<()> {
     mentions!(cluster.kubewright("delete export").arg(&share).says(3)?, "is in use by volume nfs-dir-");
     cluster.kubectl("delete -f -").given(&volumes)?;
     cluster.kubewright("delete export").arg(&share).ok()?;
-    ensure!(!knock().succeeds()? && share.join("precious").exists(), "the server is still there, or the data is not");
+    ensure!(!knock()? && share.join("precious").exists(), "the server is still there, or the data is not");
     same!(cluster.kubewright("get exports -o json").json()?, json!([]));
     Ok(())
 }
@@ -108,7 +108,6 @@ pub fn check_writes(
 }
 
 pub fn driver() -> Result<()> {
-    retire_common_cluster()?;
     let (mut user, [nas], [vm]) = (User::new()?, hosts::start("")?, hosts::start("--vm")?);
     user.set("KUBEWRIGHT_SSH_PASSWORD", "lab");
     let before = super::lima::files_of(&nas)?;
@@ -150,7 +149,7 @@ pub fn driver() -> Result<()> {
     ensure!(!nas.accepts(2049), "the server still runs");
     nas.console("test -d /var/roots/data").ok()?;
     super::lima::check_reset(&nas, &before)?;
-    hosts::lab("down").map(drop)
+    Ok(())
 }
 
 const SHARE: &str = r#"/var/our "share" #1"#;
@@ -192,10 +191,8 @@ fn volumes(driver: &Driver, nas: &Host, vm: &Host) -> Result<()> {
     }
     for (name, folder) in [("../x", ""), ("x", "../x"), ("x", "a/../../x"), ("x", "link/x")] {
         mentions!(refusal(driver.create(name, &[("subDir", folder)])), "the share");
-        ensure!(
-            driver.publish(name, "/mnt/out", &[("subDir", if folder.is_empty() { name } else { folder })]).is_err(),
-            "{folder} was mounted"
-        );
+        let mount = driver.publish(name, "/mnt/out", &[("subDir", if folder.is_empty() { name } else { folder })]);
+        ensure!(refusal(mount).starts_with("code "), "the driver did not refuse to mount {name} at {folder}");
     }
     same!(on_server("test ! -e ../x; ls . a | sed 's/-[0-9]*$//' | xargs")?, ".: a c link mine a: archived-b\n");
     Ok(())
@@ -214,7 +211,7 @@ fn dead_server(driver: &Driver, nas: &Host, vm: &Host) -> Result<()> {
     );
     mentions!(refusal(driver.publish(&id, "/mnt/late", &[])), "never answers");
     driver.unpublish(&id, "/mnt/doomed")?;
-    ensure!(!vm.console("grep /mnt/ /proc/mounts").succeeds()?, "it is still mounted");
+    same!(vm.console("sed -n '/ .mnt./p' /proc/mounts").ok()?, "");
     docker(&format!("unpause {}", nas.name))?;
     vm.console("systemctl stop stuck || true").ok().map(drop)
 }

@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 
 use super::nfs::{check_writes, writer};
 use crate::lab::hosts::{self, Host};
-use crate::lab::{Cluster, Run, User, eventually, repository, retire_common_cluster, site};
+use crate::lab::{Cluster, Run, User, eventually, repository, site};
 use crate::{mentions, same};
 
 /// Two pods, one on each worker, write five lines each to the claim `notes`.
@@ -31,7 +31,6 @@ fn claim(class: &str) -> Value {
 }
 
 pub fn pods() -> Result<()> {
-    retire_common_cluster()?;
     let (mut user, [master], [first, second]) = (User::new()?, hosts::start("")?, hosts::start("--vm")?);
     user.set("KUBEWRIGHT_TIMEOUT_FACTOR", 4);
     let file = |workers: &[Host]| {
@@ -65,8 +64,9 @@ pub fn pods() -> Result<()> {
     mentions!(user.kubewright(&format!("delete -n {} site", first.address)).says(3)?, "the export /srv/kernel");
     user.kubewright("delete cluster site --yes").ok()?;
     same!(first.console("exportfs; ls /srv/kernel").ok()?, "default\nkube-system\n");
-    ensure!(!master.accepts(2049) && !second.console("test -L /sbin/mount.nfs").succeeds()?, "something is left");
-    hosts::lab("down").map(drop)
+    ensure!(!master.accepts(2049), "the server still listens");
+    second.console("test ! -L /sbin/mount.nfs").ok()?;
+    Ok(())
 }
 
 fn kernel_server(cluster: &Cluster, server: &Host, client: &Host) -> Result<()> {

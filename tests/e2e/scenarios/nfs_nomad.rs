@@ -4,7 +4,7 @@ use anyhow::{Context, Result, ensure};
 use serde_json::json;
 
 use crate::lab::hosts::{self, Host};
-use crate::lab::{Run, User, eventually, repository, retire_common_cluster, tools};
+use crate::lab::{Run, User, built, eventually, repository};
 use crate::{mentions, same};
 
 struct Nomad<'a> {
@@ -91,7 +91,6 @@ impl Nomad<'_> {
 }
 
 pub fn story() -> Result<()> {
-    retire_common_cluster()?;
     let (mut user, clients) = (User::new()?, hosts::start("--vm --docker")?);
     let [server, other] = &clients;
     user.set("KUBEWRIGHT_SSH_PASSWORD", "lab");
@@ -106,11 +105,7 @@ pub fn story() -> Result<()> {
 
     // Without statd, and then without rpcbind too.
     for (version, stopped) in [("nomad-1.3", "rpc-statd"), ("nomad", "rpc-statd rpcbind.socket rpcbind")] {
-        let nomad = Nomad {
-            user: &user,
-            program: tools().context("no tools")?.join(version).join("bin/nomad"),
-            clients: &clients,
-        };
+        let nomad = Nomad { user: &user, program: built("tools").join(version).join("bin/nomad"), clients: &clients };
         for host in &clients {
             let image = "tar -ch /usr/bin/{busybox,flock} $(ldd /usr/bin/flock | grep -o '/[^ ]*') 2>/dev/null | docker import - tools:1";
             host.console(&format!("install /dev/stdin /opt/nomad; {image}")).given(std::fs::read(&nomad.program)?)?;
@@ -123,7 +118,7 @@ pub fn story() -> Result<()> {
     user.kubewright("delete export /srv/ours").ok()?;
     let left = server.console("exportfs -s").ok()?;
     ensure!(left.lines().count() == 4 && !left.contains("ours"), "the host's own exports have changed: {left}");
-    hosts::lab("down").map(drop)
+    Ok(())
 }
 
 fn with(nomad: &Nomad, server: &Host, other: &Host) -> Result<()> {

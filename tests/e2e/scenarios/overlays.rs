@@ -4,7 +4,7 @@ use anyhow::{Context, Result, ensure};
 use serde_json::Value;
 
 use crate::lab::upstream::{Upstream, corpus};
-use crate::lab::{Cluster, Run, User, retire_common_cluster};
+use crate::lab::{Cluster, Run, User};
 use crate::{mentions, same};
 
 const WEAVE: &str = "lima/weavenetinstaller:0.0.2";
@@ -109,7 +109,6 @@ fn setting(cluster: &Cluster, daemons: &str, name: &str) -> Result<Value> {
 }
 
 pub fn accepted() -> Result<()> {
-    retire_common_cluster()?;
     let (mut user, upstream) = (User::with_own_store()?, Upstream::start()?);
     publish(&upstream)?;
     user.set("KUBEWRIGHT_MIRRORS", &upstream.mirrors);

@@ -5,7 +5,7 @@ use base64::Engine as _;
 
 use crate::lab::hosts::{self, Host};
 use crate::lab::registry::Registry;
-use crate::lab::{Cluster, Run, User, common_cluster, docker, eventually, retire_common_cluster, site, tool};
+use crate::lab::{Cluster, Run, User, common_cluster, docker, eventually, site, tool};
 use crate::{mentions, same};
 
 /// Installs it, and returns where to push.
@@ -48,7 +48,6 @@ pub fn local() -> Result<()> {
 
 /// An image that only the first control plane ever got outlasts a restart, and that node.
 pub fn outlasts_its_first_node() -> Result<()> {
-    retire_common_cluster()?;
     let user = User::new()?;
     user.write("c.yaml", "apiVersion: kubewright/v1\nkind: Cluster\naddons: {registry: {port: 5123}}\n")?;
     let cluster = Cluster::create(&user, "dev", "-f c.yaml")?;
@@ -70,7 +69,6 @@ fn key(cluster: &Cluster, name: &str) -> Result<String> {
 
 /// A stranger who reaches the port gets nothing, and a node that joins later pulls at once.
 pub fn closed_to_strangers() -> Result<()> {
-    retire_common_cluster()?;
     let (user, [first, late]) = (User::new()?, hosts::start("")?);
     let control_planes = std::slice::from_ref(&first);
     user.write("c.yaml", site::file(control_planes, &[]))?;
@@ -88,7 +86,7 @@ pub fn closed_to_strangers() -> Result<()> {
     user.kubewright("apply -f c.yaml").ok()?;
     same!(cluster.mark_of("listed", "listed:1", Some(&late.name))?, "listed\n");
     same!(cluster.kubectl("get events --field-selector involvedObject.name=listed,reason=Failed -o name").ok()?, "");
-    hosts::lab("down").map(drop)
+    Ok(())
 }
 
 /// `meanwhile` is something that the images must outlast.

@@ -5,7 +5,7 @@ use std::process::Command;
 use anyhow::{Context, Result, ensure};
 use serde_json::json;
 
-use crate::lab::{Cluster, Run, User, docker, repository, retire_common_cluster, tool};
+use crate::lab::{Cluster, Run, User, docker, repository, tool};
 use crate::{mentions, same};
 
 const FILE: &str = r#"apiVersion: kubewright/v1
@@ -40,7 +40,6 @@ fn written(cluster: &Cluster) -> Result<String> {
 }
 
 fn create() -> Result<Cluster> {
-    retire_common_cluster()?;
     let user = User::new()?;
     user.write("c.yaml", FILE)?;
     user.kubewright("create cluster -f c.yaml").env("HTTPS_PROXY", PROXY).ok()?;

@@ -6,7 +6,7 @@ use serde_json::json;
 
 use super::lima::{check_reset, files_of};
 use crate::lab::hosts::{self, cluster_file, node_file};
-use crate::lab::{Cluster, Run, User, docker, eventually, retire_common_cluster, tool};
+use crate::lab::{Cluster, Run, User, docker, eventually, tool};
 use crate::{mentions, same};
 
 pub fn bad_bundles() -> Result<()> {
@@ -26,7 +26,6 @@ pub fn bad_bundles() -> Result<()> {
 
 /// A user who has imported the bundle, which must be of the default version's minor.
 fn user_with_crio() -> Result<User> {
-    retire_common_cluster()?;
     let user = User::with_own_store()?;
     user.kubewright("import").arg(std::env::var_os("KUBEWRIGHT_TEST_CRIO").context("no bundle")?).ok()?;
     Ok(user)
@@ -96,5 +95,5 @@ pub fn on_hosts() -> Result<()> {
 
     user.kubewright("delete cluster c --yes").ok()?;
     check_reset(&worker, &before)?;
-    hosts::lab("down").map(drop)
+    Ok(())
 }

@@ -4,7 +4,7 @@ use anyhow::{Result, ensure};
 
 use crate::lab::registry::{Door, PASSWORD, USER};
 use crate::lab::upstream::Upstream;
-use crate::lab::{Cluster, Run, User, hosts, retire_common_cluster, site, tool};
+use crate::lab::{Cluster, Run, User, hosts, site, tool};
 use crate::{mentions, same};
 
 /// Nothing is begun, and nothing else is put in the place of what was named.
@@ -26,7 +26,6 @@ pub fn no_network() -> Result<()> {
 
 /// A patch that the catalog lacks, and from there one that it has.
 pub fn upstream() -> Result<()> {
-    retire_common_cluster()?;
     let (mut user, upstream) = (User::with_own_store()?, Upstream::start()?);
     upstream.publish_kubernetes(&["1.34.2", "1.34.3"])?;
     user.set("KUBEWRIGHT_MIRRORS", &upstream.mirrors);
@@ -64,7 +63,6 @@ pub fn upstream() -> Result<()> {
 
 /// Kubernetes' images come from it to the store. A node that has lost one, or needs another, pulls for itself.
 pub fn private_registry() -> Result<()> {
-    retire_common_cluster()?;
     let (mut user, mut upstream) = (User::with_own_store()?, Upstream::start()?);
     upstream.publish_kubernetes(&["1.34.3"])?;
     upstream.registry.put("team/app", "1", "amd64", &[upstream.registry.layer("private")?])?;
@@ -102,5 +100,5 @@ pub fn private_registry() -> Result<()> {
 
     user.kubewright("delete cluster site --yes").ok()?;
     super::lima::check_reset(&master, &before)?;
-    hosts::lab("down").map(drop)
+    Ok(())
 }

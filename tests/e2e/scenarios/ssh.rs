@@ -7,7 +7,7 @@ use std::process::Command;
 use anyhow::{Result, ensure};
 
 use crate::lab::hosts::{self, Host};
-use crate::lab::{Cluster, Run, User, eventually, is_sealed, program, retire_common_cluster, scratch, tool};
+use crate::lab::{Cluster, Run, User, eventually, is_sealed, program, scratch, tool};
 use crate::{mentions, same};
 
 const NOBODY: u32 = 65534;
@@ -118,7 +118,6 @@ fn restart_sshd(host: &Host, settings: &str) -> Result<()> {
 
 /// A dry run logs in, and records nothing.
 pub fn keys_and_proxies() -> Result<()> {
-    retire_common_cluster()?;
     let (user, [host]) = (User::new()?, hosts::start("")?);
     let address = &host.address;
     let plan = |ssh: &str, name: &str| {
@@ -212,13 +211,12 @@ pub fn keys_and_proxies() -> Result<()> {
 
     restart_sshd(&host, "ForceCommand echo Log in as ops instead.\n")?;
     mentions!(with_password()?.says(1)?, "ran no command: Log in as ops instead.");
-    hosts::lab("down").map(drop)
+    Ok(())
 }
 
 /// The host prints before and after every command, on both streams, and reports success whatever happened. It
 /// forwards no ports either, so the API is reached through a command too.
 pub fn noisy_login() -> Result<()> {
-    retire_common_cluster()?;
     let (user, [host]) = (User::new()?, hosts::start("")?);
     let noise = r#"useradd -m -s /bin/bash -G sudo ops; echo ops:lab | chpasswd
         for home in /root /home/ops; do echo 'echo NOISE; printf NOISE; printf NOISE >&2' >$home/.bashrc; done"#;
@@ -252,5 +250,5 @@ pub fn noisy_login() -> Result<()> {
 
     cluster.kubectl("taint nodes --all node-role.kubernetes.io/control-plane-").ok()?;
     super::images::load_onto_hosts(&cluster, &host.name)?;
-    hosts::lab("down").map(drop)
+    Ok(())
 }

@@ -2,10 +2,10 @@
 
 use std::collections::BTreeMap;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 use serde_json::json;
 
-use crate::lab::{Cluster, Run, User, common_cluster, docker, eventually, repository, retire_common_cluster, tools};
+use crate::lab::{Cluster, Run, User, built, common_cluster, docker, eventually, repository};
 use crate::{mentions, same};
 
 const SHARE: &str = "shared $(dir)";
@@ -62,8 +62,12 @@ pub fn reclaim_policies() -> Result<()> {
         let volume = format!("pv {}", cluster.field(&format!("pvc {claim}"), ".spec.volumeName")?);
         anyhow::Ok((std::path::PathBuf::from(cluster.field(&volume, ".spec.hostPath.path")?), volume))
     };
-    let await_removal =
-        |volume: &str| eventually("the volume is gone", || cluster.kubectl(&format!("get {volume}")).says(1));
+    let await_removal = |volume: &str| {
+        eventually("the volume is gone", || {
+            same!(cluster.kubectl(&format!("get {volume} --ignore-not-found")).ok()?, "");
+            Ok(())
+        })
+    };
 
     let (kept, kept_volume) = bind("data", "kept")?;
     same!(kept, user.path(SHARE).join("default/data"));
@@ -96,13 +100,12 @@ pub fn reclaim_policies() -> Result<()> {
     cluster.kubectl("delete pvc mounted").ok()?;
     await_event(&cluster, &volume, "something is mounted at default/mounted/disk")?;
     there("test -e disk/precious && umount disk")?;
-    await_removal(&volume).map(drop)
+    await_removal(&volume)
 }
 
 /// MariaDB, by Helm: on a `local` volume in a folder of this machine, and on the default class.
 pub fn database() -> Result<()> {
-    retire_common_cluster()?;
-    let (user, tools, example) = (User::new()?, tools().context("no tools")?, repository().join("examples/database"));
+    let (user, tools, example) = (User::new()?, built("tools"), repository().join("examples/database"));
     user.write("cluster.yaml", std::fs::read(example.join("cluster.yaml"))?)?;
     std::fs::create_dir(user.path("data"))?;
     let cluster = Cluster::create(&user, "shop", "-f cluster.yaml")?;

@@ -1,11 +1,12 @@
 //! Versions, and the ways between them.
 
+use std::time::Duration;
+
 use anyhow::{Context, Result, ensure};
-use rustix::process::Signal;
 use serde_json::json;
 
 use crate::lab::site::{Site, site};
-use crate::lab::{Cluster, Run, User, docker, eventually, retire_common_cluster};
+use crate::lab::{Cluster, Run, User, docker, eventually};
 use crate::{mentions, same};
 
 pub fn under_load() -> Result<()> {
@@ -89,7 +90,7 @@ fn lose_the_state(cluster: &Cluster) -> Result<()> {
 }
 
 /// A claim with a row in it, a pod that has no controller, and a Secret.
-fn give_data(cluster: &Cluster, node: &str) -> Result<()> {
+pub fn give_data(cluster: &Cluster, node: &str) -> Result<()> {
     cluster.claim("db", None, "ReadWriteOnce")?;
     cluster.start_pod_with_claim("db", "db", Some(node))?;
     cluster.in_pod("db", "echo row >/data/table").ok()?;
@@ -97,7 +98,7 @@ fn give_data(cluster: &Cluster, node: &str) -> Result<()> {
     cluster.deploy("web", 1)
 }
 
-fn check_data(cluster: &Cluster, version: &str) -> Result<()> {
+pub fn check_data(cluster: &Cluster, version: &str) -> Result<()> {
     same!(cluster.node_info("kubeletVersion")?, format!("v{version}"));
     same!(cluster.kubectl("version -o json").json()?["serverVersion"]["gitVersion"], json!(format!("v{version}")));
     same!(eventually("the pod runs", || cluster.in_pod("db", "cat /data/table").ok())?, "row\n");
@@ -106,7 +107,6 @@ fn check_data(cluster: &Cluster, version: &str) -> Result<()> {
 }
 
 pub fn killed_and_resumed() -> Result<()> {
-    retire_common_cluster()?;
     let user = User::new()?;
     let cluster = Cluster::create(&user, "dev", "--nodes 2 --kubernetes-version 1.33.4")?;
     give_data(&cluster, "dev-worker1")?;
@@ -117,10 +117,7 @@ pub fn killed_and_resumed() -> Result<()> {
 
     // Each kill comes as a step ends, when the next is under way.
     let kill_after = |step: &str, pause: u64| {
-        let run = user.kubewright("upgrade apply -v 1.34.3").background()?;
-        run.line_with(step)?;
-        std::thread::sleep(std::time::Duration::from_millis(pause));
-        run.signal(Signal::KILL)
+        user.kubewright("upgrade apply -v 1.34.3").background()?.kill_after(step, Duration::from_millis(pause))
     };
     kill_after("begin the move", 500)?;
     kill_after("switch dev-cp1", 300)?;
@@ -162,7 +159,6 @@ pub fn killed_and_resumed() -> Result<()> {
 
 /// With one replica, as a local cluster has, and then with one on each node, as two hosts have.
 pub fn dns_stays_up() -> Result<()> {
-    retire_common_cluster()?;
     let cluster = Cluster::create(&User::new()?, "dev", "--nodes 2 --kubernetes-version 1.32.3")?;
     for (replicas, version) in [("1", "1.33.4"), ("2", "1.34.3")] {
         cluster.kubectl(&format!("-n kube-system scale deployment coredns --replicas {replicas}")).ok()?;
@@ -193,15 +189,12 @@ pub fn versions_from_1_26() -> Result<()> {
 }
 
 fn every_version(is_meant: fn(&str) -> bool) -> Result<()> {
-    retire_common_cluster()?;
     let user = User::new()?;
     let versions = user.kubewright("version -o json").json()?;
-    for version in versions["kubernetesVersions"]
-        .as_array()
-        .context("no versions")?
-        .iter()
-        .filter_map(|version| version.as_str().filter(|version| is_meant(version)))
-    {
+    let versions = versions["kubernetesVersions"].as_array().context("no versions")?;
+    let versions = Vec::from_iter(versions.iter().filter_map(|version| version.as_str()).filter(|text| is_meant(text)));
+    ensure!(!versions.is_empty(), "the catalog has no such version");
+    for version in versions {
         let work = || {
             let cluster = Cluster::create(&user, "dev", &format!("--nodes 2 --kubernetes-version {version}"))?;
             give_data(&cluster, "dev-cp1")?;
@@ -215,7 +208,6 @@ fn every_version(is_meant: fn(&str) -> bool) -> Result<()> {
 }
 
 fn walk(from: &str, to: &str, before: impl FnOnce(&Cluster) -> Result<()>) -> Result<Cluster> {
-    retire_common_cluster()?;
     let user = User::new()?;
     let cluster = Cluster::create(&user, "dev", &format!("--nodes 3 --kubernetes-version {from}"))?;
     give_data(&cluster, "dev-worker1")?;

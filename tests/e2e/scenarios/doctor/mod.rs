@@ -12,14 +12,13 @@ use std::process::Command;
 use anyhow::{Context, Result, ensure};
 use serde_json::{Value, json};
 
-use crate::lab::{BUSYBOX, Cluster, Run, User, eventually, is_chosen, program, retire_common_cluster};
+use crate::lab::{BUSYBOX, Cluster, Run, User, eventually, is_chosen, program};
 use crate::same;
 
 const FILE: &str = "apiVersion: kubewright/v1\nkind: Cluster\nnodes:\n- role: control-plane\n- role: worker\n  \
     ports: [{hostPort: 18080, nodePort: 80}]\n- role: worker\n";
 
 fn three_nodes() -> Result<Cluster> {
-    retire_common_cluster()?;
     let user = User::new()?;
     user.write("cluster.yaml", FILE)?;
     user.kubewright("apply -f cluster.yaml").ok()?;

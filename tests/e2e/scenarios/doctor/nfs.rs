@@ -4,11 +4,10 @@ use anyhow::Result;
 use serde_json::json;
 
 use super::{command_of, first, healthy};
-use crate::lab::{Run, User, eventually, hosts, retire_common_cluster};
+use crate::lab::{Run, User, eventually, hosts};
 use crate::{mentions, same};
 
 pub fn server() -> Result<()> {
-    retire_common_cluster()?;
     let (user, [server]) = (User::new()?, hosts::start("--vm --docker")?);
     let doctor = |path: &str| user.kubewright(&format!("doctor nfs {}:{path}", server.address));
     let cure = |id: &str, path: &str| {
@@ -48,5 +47,5 @@ pub fn server() -> Result<()> {
     })?;
     first(doctor("/srv/fixed"), "nfs-read-only")?;
     first(doctor("/srv/none"), "nfs-no-export")?;
-    hosts::lab("down").map(drop)
+    Ok(())
 }

@@ -1,15 +1,14 @@
 //! Databases, through the loss of their node's container.
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use serde_json::{Value, json};
 
 use super::workloads::{QUICK, by_hand, claim, mount};
 use super::{Ward, app, list, paste};
-use crate::lab::{Cluster, Run, User, docker, eventually, retire_common_cluster, tools};
+use crate::lab::{Cluster, Run, User, built, docker, eventually};
 use crate::{mentions, same};
 
 fn two_nodes() -> Result<Ward> {
-    retire_common_cluster()?;
     Ok(Ward { cluster: Cluster::create(&User::new()?, "dev", "--nodes 2")?, failures: Vec::new() })
 }
 
@@ -86,7 +85,7 @@ pub fn postgresql() -> Result<()> {
         exec postgres -D /data/pg -k /tmp";
     let ward = two_nodes()?;
     let cluster = &ward.cluster;
-    docker(&format!("import {} postgresql:1", tools().context("no tools")?.join("postgresql.tar").display()))?;
+    docker(&format!("import {} postgresql:1", built("tools/postgresql.tar").display()))?;
     cluster.kubewright("load docker-image postgresql:1 --nodes dev-worker1").ok()?;
     let query = |name: &str, text: &str| {
         let mut psql = cluster.kubectl(&format!("exec deployment/{name} -- psql -h /tmp -U shop -d postgres -Atc"));

@@ -17,7 +17,7 @@ use rustix::process::Signal;
 use self::faults::{Disk, FAULTS, Fault};
 use self::writes::Writes;
 use crate::lab::hosts::{self, Host};
-use crate::lab::{Background, Cluster, Run, User, docker, eventually, is_chosen, retire_common_cluster, scratch, site};
+use crate::lab::{Background, Cluster, Run, User, docker, eventually, is_chosen, scratch, site};
 use crate::same;
 
 /// How long a fault lasts, unless the command gives up sooner.
@@ -38,7 +38,6 @@ enum Deed {
 }
 
 pub fn sweep() -> Result<()> {
-    retire_common_cluster()?;
     let seed: u64 = std::env::var("KUBEWRIGHT_TEST_SEED").map_or(Ok(1), |seed| seed.parse())?;
     let lives = [("local-1", false, 1), ("hosts-1", true, 1), ("hosts-3", true, 3), ("local-3", false, 3)];
     for (turn, (name, on_hosts, control_planes)) in (seed as usize..).zip(lives).filter(|(_, life)| is_chosen(life.0)) {
@@ -164,8 +163,10 @@ impl Life {
             last = run.line_with(" s] ")?;
         }
         std::thread::sleep(Duration::from_millis(pause));
-        let is_late = run.outcome_within(Duration::ZERO)?.is_some();
-        let victim = self.strike(fault, &mut run)?;
+        let early_end = run.outcome_within(Duration::ZERO)?;
+        ensure!(early_end != Some(false), "it failed before any fault:\n{}", run.unread().join("\n"));
+        let is_late = early_end.is_some();
+        let victim = if is_late { String::new() } else { self.strike(fault, &mut run)? };
         let step = last.split_once("] ").and_then(|(_, rest)| rest.rsplit_once(" (")).unwrap_or_default().0;
         let story = format!("{victim}after \"{step}\"{}", if is_late { ", too late" } else { "" });
 
@@ -190,7 +191,7 @@ impl Life {
     /// Returns when the fault is over.
     fn strike(&mut self, fault: Fault, run: &mut Background) -> Result<String> {
         if fault == Fault::Kill {
-            return Ok(run.signal(Signal::KILL).map(|()| String::new()).unwrap_or_default());
+            return run.signal(Signal::KILL).map(|()| String::new());
         }
         let is_running =
             |name: &str| docker("ps --format {{.Names}}").is_ok_and(|all| all.lines().any(|own| own == name));
@@ -237,6 +238,6 @@ impl Life {
         }
         // The engine cannot remove a volume that is a mount.
         self.disks.clear();
-        hosts::lab("down").map(drop)
+        hosts::remove_all()
     }
 }

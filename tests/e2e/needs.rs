@@ -1,0 +1,110 @@
+//! What scenarios need. A lab has no network, so `scripts/prepare` fetches and builds it all beforehand.
+
+use crate::lab::{self, Run};
+use crate::scenarios::{kind_files, released};
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Need {
+    /// A sealed lab with an empty engine, and the default Kubernetes version in the cache. All that follow imply it.
+    Lab,
+    /// More time than the default run can spare.
+    Slow,
+    /// The cluster of `lab::common_cluster`. Scenarios that need it run in one lab, in their order.
+    CommonCluster,
+    /// The same, for the cluster on hosts of `lab::site::site`.
+    Site,
+    /// Another package in the cache, as `pull maintenance` names it.
+    Package(&'static str),
+    /// Every Kubernetes version of the catalog.
+    AllVersions,
+    /// firewalld's packages, for a bundle.
+    Firewalld,
+    /// `hosts::start("")`.
+    Hosts,
+    /// `hosts::start("--debian 12")`.
+    Debian12Hosts,
+    /// `hosts::start("--family …")`.
+    RpmHosts,
+    /// `hosts::start("--vm")`.
+    Vms,
+    /// `hosts::start("--vm --docker")`.
+    DockerVms,
+    /// skopeo, unzip, zstd and GNU time.
+    ArchiveTools,
+    Podman,
+    /// Nomad and Helm from conda-forge, and root file systems with MariaDB and PostgreSQL.
+    Applications,
+    /// What `scripts/package` and `cargo install` make.
+    Installers,
+    /// A stand-in for Debian's official image.
+    DebianImage,
+    /// The programs of the last release, built from the commit in `tests/released-commit`.
+    Released,
+    /// A CRI-O bundle.
+    Crio,
+    /// Other projects' CNI manifests.
+    Manifests,
+
+    /// Other projects' kind files. This needs no lab.
+    KindFiles,
+    /// OpenSSH's client. This needs no lab.
+    Ssh,
+}
+
+impl Need {
+    pub fn is_in_a_lab(self) -> bool {
+        !matches!(self, Self::KindFiles | Self::Ssh)
+    }
+
+    pub fn skip_reason(self, has_lab: bool, is_full: bool) -> Option<&'static str> {
+        match self {
+            _ if self.is_in_a_lab() && !has_lab => Some("needs the sealed lab of scripts/test"),
+            Self::Slow if !is_full => Some("slow: run scripts/test --full"),
+            Self::Crio if std::env::var_os("KUBEWRIGHT_TEST_CRIO").is_none() => {
+                Some("needs a CRI-O bundle in KUBEWRIGHT_TEST_CRIO")
+            }
+            Self::Manifests if lab::upstream::corpus().is_none() => {
+                Some("needs a directory of manifests in KUBEWRIGHT_TEST_MANIFESTS")
+            }
+            Self::KindFiles if kind_files::corpus().is_none() => {
+                Some("needs a directory of kind's files in KUBEWRIGHT_TEST_KIND_FILES")
+            }
+            // A lab's PATH may be sudo's, so there it counts that the programs have been installed.
+            Self::Applications if !lab::built("tools/helm").exists() && !runs("micromamba --version") => {
+                Some("needs micromamba, to install Nomad and Helm")
+            }
+            Self::Released if !released::is_available() => Some("needs the released commit in git's history"),
+            Self::Ssh if !has_lab && !runs("ssh -V") => Some("needs OpenSSH's client"),
+            _ => None,
+        }
+    }
+
+    /// Arguments for `scripts/prepare`.
+    pub fn preparations(self) -> Vec<&'static str> {
+        let own: &[&str] = match self {
+            Self::KindFiles | Self::Ssh => return Vec::new(),
+            Self::Lab | Self::Slow | Self::CommonCluster | Self::Manifests => &[],
+            Self::Site => &["hosts", "kubernetes:1.33.4"],
+            Self::Package(name) => &[name],
+            Self::AllVersions => &["all-versions"],
+            Self::Firewalld => &["firewalld"],
+            Self::Hosts => &["hosts"],
+            Self::Debian12Hosts => &["debian-12-hosts"],
+            Self::RpmHosts => &["rpm-hosts"],
+            Self::Vms => &["vms"],
+            Self::DockerVms => &["docker-vms"],
+            Self::ArchiveTools => &["archive-tools"],
+            Self::Podman => &["podman"],
+            Self::Applications => &["applications"],
+            Self::Installers => &["installers"],
+            Self::DebianImage => &["debian-image"],
+            Self::Released => &["released"],
+            Self::Crio => &["cri-o-bundle"],
+        };
+        [&["kubernetes:1.34.3"], own].concat()
+    }
+}
+
+fn runs(line: &str) -> bool {
+    lab::tool(line).succeeds().unwrap_or(false)
+}
