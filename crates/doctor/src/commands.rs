@@ -4,24 +4,30 @@ use kw_host::Command;
 use kw_spec::ClusterName;
 use serde_json::{Value, json};
 
-use crate::Subject;
-use crate::finding::{Fix, Remedy};
-use crate::pods::Pod;
+use crate::finding::{AutoFix, Fix, Subject};
+use crate::k8s::Pod;
 
-/// A program and its arguments, as one line.
-pub fn line(words: &[&str]) -> String {
+/// A program and its arguments, as one line of shell.
+pub fn shell(words: &[&str]) -> String {
     Command::new(words[0]).args(&words[1..]).to_string()
 }
 
-pub fn piped(input: &Value, into: &str) -> String {
-    format!("{} | {into}", line(&["printf", "%s", &input.to_string()]))
+/// Replaces whole words in a file, on one line or on all.
+pub fn sed(file: &str, line: Option<usize>, old: &str, new: &str) -> String {
+    let escaped = |text: &str, special: &str| {
+        String::from_iter(text.chars().flat_map(|c| special.contains(c).then_some('\\').into_iter().chain([c])))
+    };
+    let old = escaped(old, r"\/.*[^$+?(){|").split_whitespace().collect::<Vec<_>>().join("[[:space:]]*");
+    let (line, new) = (line.map(|line| line.to_string()).unwrap_or_default(), escaped(new, r"\/&"));
+    let script = format!(r#"{line}s/([[:space:]"]){old}([[:space:]",\]|$)/\1{new}\2/"#);
+    shell(&["sed", "-i.bak", "-E", "-e", &script, "--", file])
 }
 
 #[derive(Debug, Clone, Default)]
 pub enum Commands {
-    Ours(ClusterName),
-    /// With the flags that make kubectl mean it.
-    Others(Vec<String>),
+    Managed(ClusterName),
+    /// Any other cluster, with the flags that point kubectl at it.
+    Kubectl(Vec<String>),
     /// Nothing has been applied yet, so a fix is an edit.
     #[default]
     Files,
@@ -30,97 +36,94 @@ pub enum Commands {
 impl Commands {
     pub fn kubectl(&self, words: &[&str]) -> String {
         let start = match self {
-            Self::Ours(name) => Command::new("kubewright").args(["kubectl", "-n", name.as_str(), "--"]),
-            Self::Others(flags) => Command::new("kubectl").args(flags),
+            Self::Managed(name) => Command::new("kubewright").args(["kubectl", "-n", name.as_str(), "--"]),
+            Self::Kubectl(flags) => Command::new("kubectl").args(flags),
             Self::Files => Command::new("kubectl"),
         };
         start.args(words).to_string()
     }
 
-    /// `kubectl VERB KIND NAME MORE…`
-    pub fn about(&self, verb: &str, subject: &Subject, more: &[&str]) -> String {
-        let (namespace, named) = (["--namespace", &subject.namespace], format!("{}/{}", subject.kind, subject.name));
-        self.kubectl(
-            &[&[verb, &named][..], if subject.namespace.is_empty() { &[][..] } else { &namespace[..] }, more].concat(),
-        )
+    /// `kubectl VERB KIND/NAME MORE…`
+    pub fn on_object(&self, verb: &str, subject: &Subject, more: &[&str]) -> String {
+        let namespace: &[&str] = if subject.namespace.is_empty() { &[] } else { &["--namespace", &subject.namespace] };
+        self.kubectl(&[&[verb, &format!("{}/{}", subject.kind, subject.name)], namespace, more].concat())
     }
 
     /// For a fault whose fix is not known.
     pub fn describe(&self, subject: &Subject) -> Fix {
-        Fix::run("see more", self.about("describe", subject, &[]))
+        Fix::run("see the details", self.on_object("describe", subject, &[]))
     }
 
     fn edit(advice: &str, subject: &Subject, patch: &Value) -> Fix {
         Fix::advice(format!("{advice}: in {subject}, set {patch}"))
     }
 
-    /// With a strategic merge patch.
-    pub fn patch(&self, advice: &str, subject: &Subject, patch: &Value) -> Fix {
+    /// Applies a strategic merge patch.
+    pub fn patch(&self, advice: &str, subject: &Subject, patch: Value) -> Fix {
         match self {
-            Self::Files => Self::edit(advice, subject, patch),
-            _ => Fix::run(advice, self.about("patch", subject, &["-p", &patch.to_string()])),
+            Self::Files => Self::edit(advice, subject, &patch),
+            _ => Fix::run(advice, self.on_object("patch", subject, &["-p", &patch.to_string()])),
         }
     }
 
-    /// For fields that cannot change: the object is deleted, and made again.
-    pub fn remake(&self, advice: &str, subject: &Subject, patch: &Value) -> Fix {
+    /// Replaces the field at a JSON pointer.
+    pub fn replace(&self, advice: &str, subject: &Subject, pointer: &str, value: Value) -> Fix {
+        let patch = json!([{ "op": "replace", "path": pointer, "value": value }]).to_string();
+        Fix::run(advice, self.on_object("patch", subject, &["--type=json", "-p", &patch]))
+    }
+
+    /// Changes immutable fields of an object's spec, by deleting the object and creating it again.
+    pub fn recreate(&self, advice: &str, subject: &Subject, spec: Value) -> Fix {
+        let patch = json!({ "spec": spec });
         if let Self::Files = self {
-            return Self::edit(advice, subject, patch);
+            return Self::edit(advice, subject, &patch);
         }
         let steps = [
-            self.about("get", subject, &["-o", "json"]),
+            self.on_object("get", subject, &["-o", "json"]),
             self.kubectl(&["patch", "--local", "-f", "-", "-o", "json", "-p", &patch.to_string()]),
             self.kubectl(&["replace", "--force", "-f", "-"]),
         ];
         let fix = Fix::run(advice, steps.join(" | "));
         if subject.kind == "pod" {
-            return fix.costs("the pod is replaced, and loses what is in no lasting volume");
+            return fix.costs("the pod is replaced, and loses any data that is not in a persistent volume");
         }
-        // What has been bound since may hold data.
-        fix.after(&format!("[ \"$({})\" != Bound ]", self.about("get", subject, &["-o", "jsonpath={.status.phase}"])))
+        // A PVC or PV that has been bound in the meantime may hold data.
+        let phase = self.on_object("get", subject, &["-o", "jsonpath={.status.phase}"]);
+        fix.after(&format!("[ \"$({phase})\" != Bound ]"))
     }
 
-    /// Changes a pod's spec where that is kept.
+    /// Changes a pod's spec, in its workload's template if it has one.
     pub fn patch_pod(&self, advice: &str, pod: Pod, spec: Value) -> Fix {
         let (owner, template) = (pod.owner(), json!({ "spec": { "template": { "spec": spec } } }));
         match owner.kind.as_str() {
-            "pod" => self.remake(advice, &owner, &json!({ "spec": spec })),
-            "deployment" | "daemonset" => self.patch(advice, &owner, &template),
+            "pod" => self.recreate(advice, &owner, spec),
+            "deployment" | "daemonset" => self.patch(advice, &owner, template),
             // These do not replace a pod that is not ready.
             "statefulset" | "replicaset" => {
-                self.patch(advice, &owner, &template).then(&self.about("delete", pod.subject(), &[]))
+                self.patch(advice, &owner, template).then(&self.on_object("delete", pod.subject(), &[]))
             }
             _ => Self::edit(advice, &owner, &spec),
         }
     }
 
+    /// Points one of a Service's `ports` at another port of its pods.
+    pub fn set_target_port(&self, advice: &str, service: &Subject, port: &Value, target: &Value) -> Fix {
+        self.patch(advice, service, json!({ "spec": { "ports": [{ "port": port["port"], "targetPort": target }] } }))
+    }
+
     pub fn on_node(&self, advice: &str, node: &str, script: &str) -> Fix {
-        match self {
-            Self::Ours(name) => Fix::run(advice, line(&["kubewright", "ssh", "-n", name.as_str(), node, "--", script])),
-            _ => Fix::run(advice, script).on(node),
-        }
+        let Self::Managed(name) = self else { return Fix::run(advice, script).on(node) };
+        Fix::run(advice, shell(&["kubewright", "ssh", "-n", name.as_str(), node, "--", script]))
     }
 
-    pub fn remedy(&self, advice: &str, remedy: Remedy) -> Fix {
-        let Self::Ours(name) = self else { return Fix::advice(advice) };
-        let words: &[&str] = match &remedy {
-            Remedy::Start => &["start"],
-            Remedy::RenewCertificates => &["renew", "cert"],
-            Remedy::LoadImage(image) => &["load", "docker-image", image],
+    pub fn auto_fix(&self, advice: &str, auto_fix: AutoFix) -> Fix {
+        let Self::Managed(name) = self else { return Fix::advice(advice) };
+        let words: &[&str] = match &auto_fix {
+            AutoFix::Start => &["start"],
+            AutoFix::RenewCertificates => &["renew", "cert"],
+            AutoFix::LoadImage(image) => &["load", "docker-image", image],
         };
-        let command = line(&[&["kubewright"], words, &["--name", name.as_str()]].concat());
-        Fix { remedy: Some(remedy), ..Fix::run(advice, command) }
-    }
-}
-
-impl Fix {
-    /// With a second command, which `--fix` has no plan for.
-    pub(crate) fn then(self, next: &str) -> Self {
-        Self { command: self.command.map(|first| format!("{first} && {next}")), remedy: None, ..self }
-    }
-
-    /// With a command before its own. One that has none stays advice.
-    pub(crate) fn after(self, first: &str) -> Self {
-        Self { command: self.command.map(|next| format!("{first} && {next}")), remedy: None, ..self }
+        let command = shell(&[&["kubewright"], words, &["--name", name.as_str()]].concat());
+        Fix { auto_fix: Some(auto_fix), ..Fix::run(advice, command) }
     }
 }

@@ -11,7 +11,7 @@ pub struct Entry {
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Word {
     pub line: usize,
-    /// As it stands in the file.
+    /// As written in the file.
     pub written: String,
 }
 
@@ -31,24 +31,24 @@ impl Word {
     }
 }
 
-/// Whether the first thing that it says is a path.
-pub fn looks_like_one(text: &str) -> bool {
+/// Whether the first word that is not a comment is an absolute path.
+pub fn is_exports_file(text: &str) -> bool {
     let mut lines = text.lines().map(str::trim_start).filter(|line| !line.is_empty() && !line.starts_with('#'));
     lines.next().is_some_and(|line| line.trim_start_matches('"').starts_with('/'))
 }
 
 pub fn parse(text: &str) -> Vec<Entry> {
-    let (mut entries, mut goes_on) = (Vec::<Entry>::new(), false);
+    let (mut entries, mut is_continued) = (Vec::<Entry>::new(), false);
     for (line, written) in (1..).zip(text.lines()) {
         let (mut words, continues) = split(written);
-        if !goes_on && !words.is_empty() {
+        if !is_continued && !words.is_empty() {
             entries.push(Entry { path: unquote(words.remove(0)), words: Vec::new() });
-            goes_on = true;
+            is_continued = true;
         }
         if let Some(entry) = entries.last_mut() {
             entry.words.extend(words.into_iter().map(|word| Word { line, written: word.to_owned() }));
         }
-        goes_on &= continues;
+        is_continued &= continues;
     }
     entries
 }
@@ -56,17 +56,19 @@ pub fn parse(text: &str) -> Vec<Entry> {
 /// The words of a line, and whether the next continues it. A list of options is kept whole, even with a space in it.
 fn split(line: &str) -> (Vec<&str>, bool) {
     let body = line.strip_suffix('\\');
-    let (text, mut words, mut start, mut quoted, mut listing) = (body.unwrap_or(line), Vec::new(), None, false, false);
+    let (text, mut words, mut start, mut quoted, mut in_options) =
+        (body.unwrap_or(line), Vec::new(), None, false, false);
     for (at, character) in text.char_indices() {
         quoted ^= character == '"';
         match character {
             '#' if start.is_none() => return (words, false),
-            _ if character.is_whitespace() && !quoted && !listing => {
+            _ if character.is_whitespace() && !quoted && !in_options => {
                 words.extend(start.take().map(|start| &text[start..at]))
             }
             _ => {
                 start.get_or_insert(at);
-                listing = (listing || character == '(' && !quoted && text[at..].contains(')')) && character != ')';
+                in_options =
+                    (in_options || character == '(' && !quoted && text[at..].contains(')')) && character != ')';
             }
         }
     }
@@ -85,7 +87,7 @@ fn unquote(word: &str) -> String {
     String::from_utf8_lossy(&bytes).into_owned()
 }
 
-/// A path as one word of such a file.
+/// A path as one word of an exports file.
 pub fn quote(path: &str) -> String {
     let escape = |byte: u8| match byte.is_ascii_graphic() && !b"\"#\\()".contains(&byte) {
         true => char::from(byte).to_string(),

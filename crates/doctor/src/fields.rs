@@ -1,4 +1,4 @@
-//! Reading objects of any version of Kubernetes, and manifests that may be wrong. What is absent reads as empty.
+//! Reading objects of any version of Kubernetes, and manifests that may be wrong. An absent field reads as empty.
 
 use serde_json::Value;
 use time::OffsetDateTime;
@@ -16,7 +16,7 @@ pub trait Fields {
         self.at(path).as_array().map_or(&[], Vec::as_slice)
     }
 
-    fn words(&self, path: &str) -> Vec<&str> {
+    fn strings(&self, path: &str) -> Vec<&str> {
         self.list(path).iter().filter_map(Value::as_str).collect()
     }
 
@@ -36,13 +36,21 @@ pub trait Fields {
         OffsetDateTime::parse(self.text(path), &Rfc3339).ok()
     }
 
-    /// In bytes, cores or pieces.
+    /// In bytes, cores or units.
     fn quantity(&self, path: &str) -> f64 {
-        amount(self.at(path))
+        parse_quantity(self.at(path))
     }
 
     fn condition(&self, name: &str) -> &Value {
         self.list("status.conditions").iter().find(|condition| condition["type"] == name).unwrap_or(&Value::Null)
+    }
+
+    fn is_ready(&self) -> bool {
+        self.condition("Ready")["status"] == "True"
+    }
+
+    fn phase(&self) -> &str {
+        self.text("status.phase")
     }
 }
 
@@ -52,7 +60,7 @@ impl Fields for Value {
     }
 }
 
-pub fn amount(quantity: &Value) -> f64 {
+pub fn parse_quantity(quantity: &Value) -> f64 {
     let Some(text) = quantity.as_str() else { return quantity.as_f64().unwrap_or_default() };
     let digits = text.trim_end_matches(char::is_alphabetic);
     let power = |unit: &str| "KMGTPE".find(&unit.to_uppercase()).map_or(0, |index| index as i32 + 1);
@@ -67,18 +75,18 @@ pub fn amount(quantity: &Value) -> f64 {
 }
 
 /// A value as it would be written on a command line.
-pub fn bare(value: &Value) -> String {
+pub fn unquoted(value: &Value) -> String {
     value.as_str().map_or_else(|| value.to_string(), str::to_owned)
 }
 
 /// `a=b,c=d`.
 pub fn labels_text(labels: &Value) -> String {
-    let pairs = labels.as_object().into_iter().flatten().map(|(key, value)| format!("{key}={}", bare(value)));
+    let pairs = labels.as_object().into_iter().flatten().map(|(key, value)| format!("{key}={}", unquoted(value)));
     pairs.collect::<Vec<_>>().join(",")
 }
 
-/// The first few, for a sentence.
-pub fn some_of(names: impl IntoIterator<Item: ToString>) -> String {
+/// The first few names, for use in a sentence.
+pub fn short_list(names: impl IntoIterator<Item: ToString>) -> String {
     let mut names: Vec<String> = names.into_iter().map(|name| name.to_string()).collect();
     let more = names.split_off(names.len().min(6)).len();
     match (names.len(), more) {
@@ -88,10 +96,16 @@ pub fn some_of(names: impl IntoIterator<Item: ToString>) -> String {
     }
 }
 
-/// What `written` may be a slip for.
+/// Whether `text` contains any of these lower-case phrases, in any case.
+pub fn mentions(text: &str, phrases: &[&str]) -> bool {
+    let text = text.to_lowercase();
+    phrases.iter().any(|phrase| text.contains(phrase))
+}
+
+/// The known name that `written` may be a typo for.
 pub fn nearest<'a>(written: &str, known: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
-    let scored =
-        known.into_iter().map(|name| (strsim::jaro_winkler(&written.to_lowercase(), &name.to_lowercase()), name));
+    let written = written.to_lowercase();
+    let scored = known.into_iter().map(|name| (strsim::jaro_winkler(&written, &name.to_lowercase()), name));
     scored.filter(|(score, _)| *score > 0.85).max_by(|one, other| one.0.total_cmp(&other.0)).map(|(_, name)| name)
 }
 
@@ -105,6 +119,6 @@ mod tests {
     fn quantities_are_read_in_every_spelling() {
         let written = json!(["1Gi", "1G", "2k", "250m", "1.5", 2, 0.5, "1e3", "1Ki", "", null]);
         let meant = [1073741824.0, 1e9, 2000.0, 0.25, 1.5, 2.0, 0.5, 1000.0, 1024.0, 0.0, 0.0];
-        assert_eq!(written.as_array().unwrap().iter().map(amount).collect::<Vec<_>>(), meant);
+        assert_eq!(written.as_array().unwrap().iter().map(parse_quantity).collect::<Vec<_>>(), meant);
     }
 }

@@ -1,4 +1,4 @@
-//! What a check says. The field names are a public interface.
+//! What a check reports. The field names are a public interface.
 
 use std::fmt::{self, Display};
 
@@ -7,9 +7,9 @@ use serde::Serialize;
 const LONGEST_EVIDENCE: usize = 400;
 
 /// A thing that can be at fault.
-#[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize)]
+#[derive(Debug, Clone, Default, PartialEq, Eq, Hash, Serialize)]
 pub struct Subject {
-    /// For an object of Kubernetes, as kubectl takes it.
+    /// For a Kubernetes object, the kind as kubectl spells it.
     pub kind: String,
     #[serde(skip_serializing_if = "String::is_empty")]
     pub namespace: String,
@@ -18,10 +18,10 @@ pub struct Subject {
 
 impl Subject {
     pub fn new(kind: &str, name: impl ToString) -> Self {
-        Self::within(kind, "", name)
+        Self::namespaced(kind, "", name)
     }
 
-    pub fn within(kind: &str, namespace: &str, name: impl ToString) -> Self {
+    pub fn namespaced(kind: &str, namespace: &str, name: impl ToString) -> Self {
         Self { kind: kind.to_owned(), namespace: namespace.to_owned(), name: name.to_string() }
     }
 
@@ -29,8 +29,8 @@ impl Subject {
         Self::new("node", name)
     }
 
-    /// A part of the cluster that is no one object.
-    pub(crate) fn part(name: &str) -> Self {
+    /// A part of the cluster that is not a single object.
+    pub(crate) fn component(name: &str) -> Self {
         Self::new("component", name)
     }
 }
@@ -42,34 +42,35 @@ impl Display for Subject {
     }
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Certainty {
     Proved,
     Suspected,
-    /// Something is seen to be wrong, and no check knows why.
+    /// Something is wrong, and no check knows why.
+    #[default]
     Unexplained,
 }
 
-#[derive(Debug, Clone, Serialize)]
+#[derive(Debug, Clone, Default, Serialize)]
 pub struct Finding {
     pub id: &'static str,
     pub subject: Subject,
     pub cause: String,
     pub certainty: Certainty,
     pub evidence: Vec<String>,
-    /// Any one will do. The first is the one to prefer.
+    /// Alternatives, the best first.
     pub fixes: Vec<Fix>,
     pub symptoms: Vec<Symptom>,
-    /// If an earlier finding is about one of these, this one is its symptom.
+    /// If an earlier finding is about one of these, this finding is listed as its symptom.
     #[serde(skip)]
-    pub(crate) follows: Vec<Subject>,
-    /// What it is about, besides its subject.
+    pub(crate) caused_by: Vec<Subject>,
+    /// What else the finding is about, so that later findings can be its symptoms.
     #[serde(skip)]
-    pub(crate) breaks: Vec<Subject>,
-    /// A cluster that is starting shows this too.
+    pub(crate) affects: Vec<Subject>,
+    /// A healthy cluster shows this too while it starts.
     #[serde(skip)]
-    pub(crate) may_pass: bool,
+    pub(crate) transient: bool,
 }
 
 #[derive(Debug, Clone, Serialize)]
@@ -79,8 +80,8 @@ pub struct Symptom {
     pub cause: String,
 }
 
-/// Others' text, made safe for a terminal.
-pub fn plain(text: impl Display) -> String {
+/// Untrusted text, made safe for a terminal and cut to a readable length.
+pub fn printable(text: impl Display) -> String {
     let text = text.to_string().replace(char::is_control, " ");
     match text.char_indices().nth(LONGEST_EVIDENCE) {
         Some((end, _)) => format!("{}…", &text[..end]),
@@ -90,18 +91,7 @@ pub fn plain(text: impl Display) -> String {
 
 impl Finding {
     pub(crate) fn new(certainty: Certainty, id: &'static str, subject: &Subject, cause: impl Display) -> Self {
-        Self {
-            id,
-            subject: subject.clone(),
-            cause: plain(cause),
-            certainty,
-            evidence: Vec::new(),
-            fixes: Vec::new(),
-            symptoms: Vec::new(),
-            follows: Vec::new(),
-            breaks: Vec::new(),
-            may_pass: false,
-        }
+        Self { id, subject: subject.clone(), cause: printable(cause), certainty, ..Self::default() }
     }
 
     pub(crate) fn proved(id: &'static str, subject: &Subject, cause: impl Display) -> Self {
@@ -113,7 +103,7 @@ impl Finding {
     }
 
     pub(crate) fn symptom(id: &'static str, subject: &Subject, seen: impl Display) -> Self {
-        Self::new(Certainty::Unexplained, id, subject, seen).follows([subject.clone()]).may_pass()
+        Self::new(Certainty::Unexplained, id, subject, seen).caused_by([subject.clone()]).transient()
     }
 
     pub(crate) fn seen(self, evidence: impl Display) -> Self {
@@ -121,7 +111,7 @@ impl Finding {
     }
 
     pub(crate) fn seen_all(mut self, evidence: impl IntoIterator<Item: Display>) -> Self {
-        self.evidence.extend(evidence.into_iter().map(plain).filter(|line| !line.is_empty()).take(8));
+        self.evidence.extend(evidence.into_iter().map(printable).filter(|line| !line.is_empty()).take(8));
         self
     }
 
@@ -130,18 +120,26 @@ impl Finding {
         self
     }
 
-    pub(crate) fn follows(mut self, subjects: impl IntoIterator<Item = Subject>) -> Self {
-        self.follows.extend(subjects);
+    pub(crate) fn advise(self, advice: impl Display) -> Self {
+        self.fix(Fix::advice(advice))
+    }
+
+    pub(crate) fn suggest(self, advice: impl Display, command: impl Display) -> Self {
+        self.fix(Fix::run(advice, command))
+    }
+
+    pub(crate) fn caused_by(mut self, subjects: impl IntoIterator<Item = Subject>) -> Self {
+        self.caused_by.extend(subjects);
         self
     }
 
-    pub(crate) fn breaks(mut self, subjects: impl IntoIterator<Item = Subject>) -> Self {
-        self.breaks.extend(subjects);
+    pub(crate) fn affects(mut self, subjects: impl IntoIterator<Item = Subject>) -> Self {
+        self.affects.extend(subjects);
         self
     }
 
-    pub(crate) fn may_pass(self) -> Self {
-        Self { may_pass: true, ..self }
+    pub(crate) fn transient(self) -> Self {
+        Self { transient: true, ..self }
     }
 }
 
@@ -151,22 +149,22 @@ pub struct Fix {
     pub advice: String,
     /// One line of a POSIX shell.
     pub command: Option<String>,
-    /// The machine whose root is to run it, where that is not simply the user here.
+    /// The machine on which to run it as root. Without one, the user runs it here.
     pub run_on: Option<String>,
     pub cost: Option<String>,
     pub loosens_security: bool,
     /// Whether `--fix` applies it.
     #[serde(rename = "safe", serialize_with = "is_some")]
-    pub remedy: Option<Remedy>,
+    pub auto_fix: Option<AutoFix>,
 }
 
-fn is_some<S: serde::Serializer>(remedy: &Option<Remedy>, serializer: S) -> Result<S::Ok, S::Error> {
-    serializer.serialize_bool(remedy.is_some())
+fn is_some<S: serde::Serializer>(auto_fix: &Option<AutoFix>, serializer: S) -> Result<S::Ok, S::Error> {
+    serializer.serialize_bool(auto_fix.is_some())
 }
 
-/// A fix that loses nothing and opens nothing, and that the engine has a plan for.
+/// A fix that `--fix` can apply: it does not loosen security, and kubewright has a plan for it.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Remedy {
+pub enum AutoFix {
     RenewCertificates,
     Start,
     LoadImage(String),
@@ -186,10 +184,20 @@ impl Fix {
     }
 
     pub(crate) fn costs(self, cost: impl Display) -> Self {
-        Self { cost: Some(plain(cost)), ..self }
+        Self { cost: Some(printable(cost)), ..self }
     }
 
     pub(crate) fn loosens(self, cost: impl Display) -> Self {
-        Self { loosens_security: true, remedy: None, ..self.costs(cost) }
+        Self { loosens_security: true, auto_fix: None, ..self.costs(cost) }
+    }
+
+    /// Runs another command after this one, which `--fix` then cannot apply.
+    pub(crate) fn then(self, next: &str) -> Self {
+        Self { command: self.command.map(|first| format!("{first} && {next}")), auto_fix: None, ..self }
+    }
+
+    /// Runs another command first. A fix that has no command stays advice.
+    pub(crate) fn after(self, first: &str) -> Self {
+        Self { command: self.command.map(|next| format!("{first} && {next}")), auto_fix: None, ..self }
     }
 }

@@ -1,26 +1,24 @@
 //! Checks that explain faults. Internal to kubewright: no stable interface.
 //!
-//! `gather/` does all the looking, and fills a [`Case`]. Each file in `checks/` is a pure function of that.
+//! `gather/` does all the I/O, and fills in [`Facts`]. Each file in `checks/` is a pure function of those. Neither
+//! knows the other: what both need to know about Kubernetes objects is in `k8s/`.
 
 mod bundle;
-mod case;
 mod checks;
 mod commands;
 mod exports;
+mod facts;
 mod fields;
 mod finding;
 mod gather;
-mod matching;
+mod k8s;
 mod nfs;
-mod objects;
-mod pods;
 mod report;
 mod scrub;
-mod volumes;
 
 pub use bundle::write_bundle;
-pub use case::Case;
-pub use finding::{Remedy, Subject};
-pub use gather::{Patient, Visit, stop_probes};
+pub use facts::Facts;
+pub use finding::{AutoFix, Subject};
+pub use gather::{Options, Target, stop_probes};
 pub use kw_agent::Share;
 pub use report::Report;

@@ -5,15 +5,14 @@ use std::fmt;
 
 use serde::Serialize;
 
-use crate::finding::{Certainty, Finding, Fix, Remedy, Subject, Symptom, plain};
-use crate::{Case, checks};
+use crate::finding::{AutoFix, Certainty, Finding, Fix, Subject, Symptom, printable};
 
 const SYMPTOMS_SHOWN: usize = 5;
 
 #[derive(Debug, Default, Serialize)]
 pub struct Report {
     pub findings: Vec<Finding>,
-    /// What is no fault, and may be taken for one.
+    /// Things that are not faults, but may look like them.
     pub notes: Vec<String>,
     pub skipped: Vec<Skipped>,
 }
@@ -24,60 +23,58 @@ pub struct Skipped {
     pub why: String,
 }
 
+impl Skipped {
+    pub(crate) fn new(what: impl fmt::Display, why: impl fmt::Display) -> Self {
+        Self { what: printable(what), why: printable(why) }
+    }
+}
+
 impl Report {
     pub(crate) fn add(&mut self, finding: impl Into<Option<Finding>>) {
         self.findings.extend(finding.into());
     }
 
     pub(crate) fn note(&mut self, note: impl fmt::Display) {
-        self.notes.push(plain(note));
+        self.notes.push(printable(note));
     }
 
     /// In the order in which they are to be applied.
-    pub fn remedies(&self) -> BTreeSet<Remedy> {
-        self.findings.iter().filter_map(|finding| finding.fixes.first()?.remedy.clone()).collect()
+    pub fn auto_fixes(&self) -> BTreeSet<AutoFix> {
+        self.findings.iter().filter_map(|finding| finding.fixes.first()?.auto_fix.clone()).collect()
+    }
+
+    /// Puts symptoms under their causes, keeps the findings that concern `focus`, and sorts them by certainty.
+    pub(crate) fn arrange(&mut self, focus: &[Subject], is_booting: bool) {
+        for finding in fold(std::mem::take(&mut self.findings)) {
+            let Finding { subject, cause, .. } = &finding;
+            if !focus.is_empty() && !concerns(&finding, focus) {
+                continue;
+            }
+            match is_booting && finding.transient {
+                true => self.note(format!("a node has only just started, so this may pass: {subject}: {cause}")),
+                false => self.add(finding),
+            }
+        }
+        self.findings.sort_by_key(|finding| finding.certainty);
     }
 }
 
-impl Case {
-    pub fn report(&self) -> Report {
-        let mut report = Report { skipped: self.skipped.clone(), ..Report::default() };
-        for check in checks::ALL {
-            let before = report.findings.len();
-            (check.run)(self, &mut report);
-            debug_assert!(report.findings[before..].iter().all(|finding| check.ids.contains(&finding.id)));
-        }
-        let mut findings = fold(report.findings);
-        if !self.focus.is_empty() {
-            findings.retain(|finding| bears_on(finding, &self.focus));
-        }
-        let is_starting = self.is_starting();
-        let passing: Vec<_> = findings.extract_if(.., |finding| is_starting && finding.may_pass).collect();
-        findings.sort_by_key(|finding| finding.certainty);
-        report.findings = findings;
-        for Finding { subject, cause, .. } in passing {
-            report.note(format!("a node has only just started, so this may pass: {subject}: {cause}"));
-        }
-        report
-    }
-}
-
-fn bears_on(finding: &Finding, focus: &[Subject]) -> bool {
+fn concerns(finding: &Finding, focus: &[Subject]) -> bool {
     let below = finding.symptoms.iter().map(|symptom| &symptom.subject);
-    let mut touched = [&finding.subject].into_iter().chain(&finding.breaks).chain(below);
+    let mut touched = [&finding.subject].into_iter().chain(&finding.affects).chain(below);
     touched.any(|subject| focus.contains(subject) || ["component", "cluster"].contains(&subject.kind.as_str()))
 }
 
 fn fold(all: Vec<Finding>) -> Vec<Finding> {
     let (mut roots, mut blamed): (Vec<Finding>, HashMap<Subject, usize>) = Default::default();
     for finding in all {
-        if let Some(&root) = finding.follows.iter().find_map(|subject| blamed.get(subject)) {
+        if let Some(&root) = finding.caused_by.iter().find_map(|subject| blamed.get(subject)) {
             let Finding { id, subject, cause, .. } = finding;
             blamed.entry(subject.clone()).or_insert(root);
             roots[root].symptoms.push(Symptom { id, subject, cause });
             continue;
         }
-        for subject in [&finding.subject].into_iter().chain(&finding.breaks) {
+        for subject in [&finding.subject].into_iter().chain(&finding.affects) {
             blamed.entry(subject.clone()).or_insert(roots.len());
         }
         roots.push(finding);
@@ -93,10 +90,10 @@ impl fmt::Display for Report {
                 Certainty::Suspected => "suspected",
                 Certainty::Unexplained => "cause not found",
             };
-            writeln!(f, "{number}. {}: {} [{}, {certainty}]", plain(&finding.subject), finding.cause, finding.id)?;
+            writeln!(f, "{number}. {}: {} [{}, {certainty}]", printable(&finding.subject), finding.cause, finding.id)?;
             finding.evidence.iter().try_for_each(|line| writeln!(f, "   seen: {line}"))?;
             for symptom in finding.symptoms.iter().take(SYMPTOMS_SHOWN) {
-                writeln!(f, "   so:   {}: {}", plain(&symptom.subject), symptom.cause)?;
+                writeln!(f, "   so:   {}: {}", printable(&symptom.subject), symptom.cause)?;
             }
             if finding.symptoms.len() > SYMPTOMS_SHOWN {
                 writeln!(f, "         and {} more", finding.symptoms.len() - SYMPTOMS_SHOWN)?;
@@ -116,9 +113,9 @@ impl fmt::Display for Fix {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let place = self.run_on.as_ref().map(|machine| format!(" (as root on {machine})")).unwrap_or_default();
         writeln!(f, "{}{place}", self.advice)?;
-        self.command
-            .iter()
-            .try_for_each(|command| writeln!(f, "           {}", command.replace(char::is_control, "?")))?;
+        if let Some(command) = &self.command {
+            writeln!(f, "           {}", command.replace(char::is_control, "?"))?;
+        }
         let heading = if self.loosens_security { "this loosens security" } else { "the cost" };
         self.cost.iter().try_for_each(|cost| writeln!(f, "         {heading}: {cost}"))
     }
@@ -136,7 +133,7 @@ mod tests {
         #[test]
         fn folding_loses_nothing_and_hides_no_cause(links in prop::collection::vec(prop::option::of(0..12usize), 0..12)) {
             let finding = |(own, link): (usize, &Option<usize>)| {
-                Finding::proved("x", &Subject::node(own), "").follows(link.map(Subject::node))
+                Finding::proved("x", &Subject::node(own), "").caused_by(link.map(Subject::node))
             };
             let roots = fold(links.iter().enumerate().map(finding).collect());
             let causes = links.iter().enumerate().filter(|(own, link)| link.is_none_or(|link| link >= *own));

@@ -1,4 +1,4 @@
-//! Taking secrets out of text: those that are known, and what has the shape of one.
+//! Removing secrets from text: known values, and anything that looks like a secret.
 
 use std::io::{self, BufRead, Write};
 use std::sync::LazyLock;
@@ -10,9 +10,9 @@ use regex::bytes::Regex;
 use serde_json::Value;
 
 const HIDDEN: &[u8] = b"[hidden]";
-/// Anything shorter is in every text.
+/// A shorter value would match almost anywhere.
 const SHORTEST: usize = 4;
-/// Of a longer line only the start is looked for, and all that follows it is hidden.
+/// Only the start of a longer value is searched for, and the rest of the line is hidden with it.
 const LONGEST: usize = 256;
 
 /// Signed tokens, kubeadm's tokens, and passwords in URLs, flags and mount options.
@@ -64,7 +64,7 @@ impl Scrubber {
         to.flush()
     }
 
-    /// Its texts only, so that it stays JSON.
+    /// Scrubs only the strings, so that the value stays valid JSON.
     pub fn value(&self, value: &mut Value) {
         match value {
             Value::String(text) => {

@@ -1,56 +1,43 @@
-//! Certificates that are damaged, have ended or soon will, and kubeconfigs that have lost their rights.
+//! Certificates that are damaged, have expired or soon will, and admin kubeconfigs that have lost their rights.
 
-use kw_lifecycle::DamagedFile;
+use crate::commands::shell;
+use crate::finding::{AutoFix, Finding, Fix};
+use crate::{Facts, Report, Subject};
 
-use super::Check;
-use crate::commands::line;
-use crate::finding::{Finding, Fix, Remedy};
-use crate::{Case, Report, Subject};
-
-pub const CHECK: Check =
-    Check { ids: &["file-damaged", "admins-revoked", "certificate-expired", "certificate-expiring"], run };
-
-fn run(case: &Case, report: &mut Report) {
-    if let Some(own) = &case.own {
-        damaged(case, &own.certificates.damaged, report);
-        if own.admins_are_revoked {
-            let subject = Subject::new("clusterrolebinding", "kubeadm:cluster-admins");
-            let fix = Fix::run(
-                "make it again",
-                line(&["kubewright", "renew", "cert", "--name", own.record.spec.name.as_str(), "--yes"]),
-            );
-            let finding =
-                Finding::proved("admins-revoked", &subject, "it was deleted or emptied, so no admin kubeconfig works");
-            let cost = "every admin kubeconfig of this cluster works again, any that has leaked included";
-            report.add(
-                finding.seen("the API has no such binding for the group kubeadm:cluster-admins").fix(fix.loosens(cost)),
-            );
-        }
+pub fn damage(facts: &Facts, report: &mut Report) {
+    let Some(managed) = &facts.managed else { return };
+    let files = &managed.certificates.damaged;
+    if let Some(first) = files.first().filter(|_| !facts.after_timeout) {
+        let cause = format!("{} on {} is {}", first.path, first.node, first.state);
+        let finding = Finding::proved("file-damaged", &Subject::component("certificates and manifests"), cause)
+            .seen_all(files)
+            .fix(facts.commands.auto_fix("recreate the files", AutoFix::Start));
+        report.add(finding.affects(files.iter().map(|file| Subject::node(&file.node))));
     }
-    expiry(case, report);
+    if managed.admins_are_revoked {
+        let subject = Subject::new("clusterrolebinding", "kubeadm:cluster-admins");
+        let renew = shell(&["kubewright", "renew", "cert", "--name", &facts.cluster().name, "--yes"]);
+        let fix = Fix::run("recreate the ClusterRoleBinding", renew)
+            .loosens("every admin kubeconfig of this cluster works again, including any that has leaked");
+        let finding =
+            Finding::proved("admins-revoked", &subject, "it was deleted or emptied, so no admin kubeconfig works");
+        report.add(finding.seen("the API server has no such binding for the group kubeadm:cluster-admins").fix(fix));
+    }
 }
 
-fn damaged(case: &Case, files: &[DamagedFile], report: &mut Report) {
-    let Some(first) = files.first().filter(|_| !case.is_overdue) else { return };
-    let cause = format!("{} on {} is {}", first.path, first.node, first.state);
-    let finding = Finding::proved("file-damaged", &Subject::part("certificates and manifests"), cause).seen_all(files);
-    let nodes = files.iter().map(|file| Subject::node(&file.node));
-    report.add(finding.fix(case.commands.remedy("make them again", Remedy::Start)).breaks(nodes));
-}
-
-fn expiry(case: &Case, report: &mut Report) {
-    let all = case.own.iter().flat_map(|own| &own.certificates.certificates);
-    let (expired, due): (Vec<_>, Vec<_>) = all.filter(|found| found.is_due()).partition(|found| found.has_expired());
-    for (id, verb, found) in [("certificate-expired", "expired", &expired), ("certificate-expiring", "expires", &due)] {
-        let Some(first) = found.iter().min_by_key(|found| found.expires) else { continue };
+pub fn expiry(facts: &Facts, report: &mut Report) {
+    let all = facts.managed.iter().flat_map(|managed| &managed.certificates.certificates);
+    let (expired, due): (Vec<_>, Vec<_>) = all.filter(|cert| cert.is_due()).partition(|cert| cert.has_expired());
+    for (id, verb, certs) in [("certificate-expired", "expired", &expired), ("certificate-expiring", "expires", &due)] {
+        let Some(first) = certs.iter().min_by_key(|cert| cert.expires) else { continue };
         let cause = format!("the certificate {} {verb} on {}", first.title(), first.expires.date());
-        let fix = match found.iter().any(|found| found.authority) {
-            true => Fix::advice("one is an authority, which only a new cluster replaces"),
-            false => case.commands.remedy("renew them", Remedy::RenewCertificates),
+        let fix = match certs.iter().any(|cert| cert.authority) {
+            true => Fix::advice("one of them is a CA, which can be replaced only by creating a new cluster"),
+            false => facts.commands.auto_fix("renew the certificates", AutoFix::RenewCertificates),
         };
-        let holders =
-            found.iter().filter(|found| found.has_expired()).filter_map(|found| found.node.as_ref()).map(Subject::node);
-        let finding = Finding::proved(id, &Subject::part("certificates"), cause).fix(fix).breaks(holders);
-        report.add(finding.seen_all(found.iter().map(|found| format!("{}: until {}", found.title(), found.expires))));
+        let nodes = certs.iter().filter(|cert| cert.has_expired()).filter_map(|cert| cert.node.as_ref());
+        let finding = Finding::proved(id, &Subject::component("certificates"), cause)
+            .seen_all(certs.iter().map(|cert| format!("{}: valid until {}", cert.title(), cert.expires)));
+        report.add(finding.fix(fix).affects(nodes.map(Subject::node)));
     }
 }

@@ -1,244 +1,183 @@
-//! A container that keeps ending, against what a probe found on its volumes.
+//! A container that keeps crashing, compared with what a probe found on its volumes.
 //!
-//! A volume's shortcoming is the proved cause when the container's own log complains of it.
+//! A volume's defect is the proved cause when the container's own log complains of it.
 
 use std::collections::BTreeMap;
 
 use serde_json::{Value, json};
 
-use super::{Check, mentions, mounts};
-use crate::commands::{line, piped};
-use crate::fields::Fields;
+use super::mounts;
+use crate::commands::shell;
+use crate::fields::{Fields, mentions};
 use crate::finding::{Certainty, Finding, Fix};
-use crate::objects::{Kind, Object};
-use crate::pods::{Container, Pod};
-use crate::{Case, Report};
+use crate::k8s::storage::Volume;
+use crate::k8s::{Container, Object, Pod};
+use crate::{Facts, Report};
 
-pub const CHECK: Check = Check {
-    ids: &[
-        "nfs-stale",
-        "volume-full",
-        "volume-read-only",
-        "volume-not-writable",
-        "volume-chown",
-        "volume-no-direct-io",
-        "volume-no-locks",
-        "volume-not-empty",
-    ],
-    run,
-};
-
-struct Trial<'a> {
-    case: &'a Case,
+struct ProbedMount<'a> {
+    facts: &'a Facts,
     pod: Pod<'a>,
     container: Container<'a>,
     mount: &'a Value,
-    seen: &'a BTreeMap<String, String>,
+    volume: Volume<'a>,
+    results: &'a BTreeMap<String, String>,
     log: &'a str,
 }
 
-fn run(case: &Case, report: &mut Report) {
-    for crash in &case.crashes {
-        let Some((pod, container)) = crash.among(&case.objects) else { continue };
-        let trials = container.spec.list("volumeMounts").iter().filter_map(|mount| {
-            Some(Trial {
-                case,
-                pod,
-                container,
-                mount,
-                seen: crash.mounts.get(mount.text("mountPath"))?,
-                log: &crash.log,
-            })
-        });
-        let best = trials.flat_map(|trial| trial.findings()).min_by_key(|finding| finding.certainty);
-        report.add(best.map(|finding| pod.with_its_kin(finding)));
+pub fn check(facts: &Facts, report: &mut Report) {
+    for (crash, pod, container) in facts.crashes() {
+        let mut findings = Vec::new();
+        for mount in container.mounts() {
+            let Some(results) = crash.mounts.get(mount.text("mountPath")) else { continue };
+            let volume = Volume::of(&facts.objects, pod, pod.volume(mount));
+            findings.extend(ProbedMount { facts, pod, container, mount, volume, results, log: &crash.log }.findings());
+        }
+        let best = findings.into_iter().flatten().min_by_key(|finding| finding.certainty);
+        report.add(best.map(|finding| finding.for_workload(pod)));
     }
 }
 
-impl Trial<'_> {
-    fn said(&self, trial: &str) -> &str {
-        self.seen.get(trial).map_or("", String::as_str)
+impl ProbedMount<'_> {
+    fn result(&self, test: &str) -> &str {
+        self.results.get(test).map_or("", |result| result.trim())
     }
 
-    fn claim(&self) -> Option<&Object> {
-        self.case.objects.behind(self.pod, self.pod.volume(self.mount.text("name"))).0
+    /// A finding if `test` had a result. It is proved if the log has one of `complaints`, and otherwise suspected.
+    fn finding(&self, id: &'static str, test: &str, complaints: &[&str], cause: String, fix: Fix) -> Option<Finding> {
+        let result = Some(self.result(test)).filter(|result| !result.is_empty())?;
+        let complaint = self.log.lines().find(|line| mentions(line, complaints));
+        let graded = if complaint.is_some() { Finding::proved } else { Finding::suspected };
+        let (path, filesystem, owner) = (self.mount.text("mountPath"), self.result("system"), self.result("owner"));
+        let bound =
+            |pvc: &Object| format!("{} is bound, so its StorageClass and access modes are not the cause", pvc.subject);
+        let finding = graded(id, self.pod.subject(), cause)
+            .seen_all(complaint.map(|line| format!("its log: {line}")))
+            .seen(format!("a probe as {}: {result}", self.result("user")))
+            .seen(format!("{path} is on {filesystem}, with the owner {owner}"));
+        Some(finding.seen_all(self.volume.pvc.map(bound)).fix(fix))
     }
 
-    fn findings(&self) -> Vec<Finding> {
-        let (path, user, write) = (self.mount.text("mountPath"), self.said("user"), self.said("write"));
-        if mentions(self.said("list"), &["stale"]) {
-            return vec![mounts::stale(self.case, self.pod).seen(self.said("list"))];
+    fn findings(&self) -> Vec<Option<Finding>> {
+        if mentions(self.result("list"), &["stale"]) {
+            return vec![Some(mounts::stale(self.facts, self.pod).seen(self.result("list")))];
         }
-        let is_full = mentions(write, &["no space", "quota"]);
-        let is_read_only = mentions(write, &["read-only"]);
-        let fails = |trial: &str| self.seen.contains_key(trial);
-        let patch =
-            |advice: &str, fields: Value| self.case.commands.patch_pod(advice, self.pod, self.container.patch(fields));
-        let below = format!("{}/data", self.mount.text("subPath"));
-        let fresh = json!({ "volumeMounts": [{ "mountPath": path, "subPath": below.trim_start_matches('/') }] });
-        // Each has what a log says of it, and whether it is worth suspecting when the log says nothing.
-        let all: [(_, _, &[&str], _, _, _); 7] = [
-            (
-                "volume-full",
-                is_full.then_some("write"),
-                &["no space", "disk full", "is full", "quota"],
-                true,
-                format!("{path} is full"),
-                self.larger(),
-            ),
-            (
-                "volume-read-only",
-                is_read_only.then_some("write"),
-                &["read-only", "read only"],
-                true,
-                format!("{path} is read-only"),
-                self.elsewhere(),
-            ),
-            (
-                "volume-not-writable",
-                (fails("write") && !is_full && !is_read_only).then_some("write"),
-                &["permission denied", "not writable", "errno: 13", "access denied", "eacces"],
-                true,
-                format!("its user {user} may not write to {path}"),
-                self.opened(),
-            ),
-            (
-                "volume-chown",
-                fails("chown").then_some("chown"),
-                &["chown", "changing ownership"],
-                user.starts_with("0:") && !self.lacks_chown(),
-                format!("it may not change the owner of files in {path}"),
-                self.owned(),
-            ),
-            (
-                "volume-no-direct-io",
-                fails("direct").then_some("direct"),
-                &["o_direct", "invalid argument", "error 22", "error number 22", "aio write"],
-                true,
-                format!("the file system at {path} has no O_DIRECT, which databases use"),
-                self.elsewhere(),
-            ),
-            (
-                "volume-no-locks",
-                fails("lock").then_some("lock"),
-                &["no locks", "to lock", "enolck", "flock"],
-                true,
-                format!("files in {path} cannot be locked"),
-                self.elsewhere(),
-            ),
-            (
-                "volume-not-empty",
-                (!self.said("entries").trim().is_empty()).then_some("entries"),
-                &["not empty", "has files in it"],
-                false,
-                format!("it wants an empty folder, and {path} has {}", self.said("entries").trim()),
-                patch("mount a new folder within the volume", fresh)
-                    .costs("it starts empty; the files that are there stay in the volume, out of its sight"),
-            ),
-        ];
-        let finding = |(id, trial, words, is_likely, cause, fix): (_, Option<&str>, &[&str], bool, String, Fix)| {
-            let (trial, complaint) = (trial?, self.log.lines().find(|line| mentions(line, words)));
-            let certainty = complaint.map(|_| Certainty::Proved).or(is_likely.then_some(Certainty::Suspected))?;
-            let finding = Finding::new(certainty, id, self.pod.subject(), cause)
-                .seen_all(complaint.map(|line| format!("its log: {line}")))
-                .seen(format!("a probe as {user}: {}", self.said(trial)))
-                .seen(format!("{path} is on {}, with the owner {}", self.said("system"), self.said("owner")))
-                .seen_all(self.claim().map(|claim| {
-                    format!("{} is bound, so its class and access modes are not the cause", claim.subject)
-                }));
-            Some(finding.fix(fix))
-        };
-        all.into_iter().filter_map(finding).collect()
+        vec![self.write(), self.chown(), self.direct_io(), self.lock(), self.not_empty()]
     }
 
-    fn lacks_chown(&self) -> bool {
-        let has = |list| {
-            self.container
-                .spec
-                .at("securityContext.capabilities")
-                .words(list)
-                .iter()
-                .any(|name| ["ALL", "CHOWN"].contains(name))
-        };
-        has("drop") && !has("add")
-    }
-
-    fn owned(&self) -> Fix {
-        let patch = |advice: &str, context: Value| {
-            self.case.commands.patch_pod(advice, self.pod, self.container.patch(json!({ "securityContext": context })))
-        };
-        let owner = self.said("owner").split(':').next().and_then(|id| id.parse::<u32>().ok()).filter(|id| *id != 0);
-        match owner {
-            _ if !self.said("user").starts_with("0:") => {
-                Fix::advice("only root may: have it skip that step, and give the folder to its user")
-            }
-            Some(id) => patch("run it as the folder's owner, so that it has no need to", json!({ "runAsUser": id })),
-            None if self.lacks_chown() => {
-                let added = [self.container.spec.words("securityContext.capabilities.add"), vec!["CHOWN"]].concat();
-                patch("let it", json!({ "capabilities": { "add": added } }))
-                    .loosens("it may give away any file that it sees")
-            }
-            None => self.elsewhere(),
+    fn write(&self) -> Option<Finding> {
+        let path = self.mount.text("mountPath");
+        if mentions(self.result("write"), &["no space", "quota"]) {
+            let complaints = ["no space", "disk full", "is full", "quota"];
+            self.finding("volume-full", "write", &complaints, format!("{path} is full"), self.expand())
+        } else if mentions(self.result("write"), &["read-only"]) {
+            let cause = format!("{path} is read-only");
+            self.finding("volume-read-only", "write", &["read-only", "read only"], cause, self.replace_volume())
+        } else {
+            let complaints = ["permission denied", "not writable", "errno: 13", "access denied", "eacces"];
+            let cause = format!("the container's user {} may not write to {path}", self.result("user"));
+            self.finding("volume-not-writable", "write", &complaints, cause, self.give_to_user())
         }
     }
 
-    fn opened(&self) -> Fix {
-        let (commands, volume, user) =
-            (&self.case.commands, self.pod.volume(self.mount.text("name")), self.said("user"));
-        let source = self.case.objects.behind(self.pod, volume).1.map_or(volume, |behind| behind.at("spec"));
-        let chown =
-            |root: &str| line(&["chown", user, format!("{root}/{}", self.mount.text("subPath")).trim_end_matches('/')]);
-        let (advice, cost) = ("give the folder to that user", "whoever has that id can replace what is in it");
-        // The kubelet heeds fsGroup for a local volume only while no other pod has it.
-        if let Some(root) = self.pod.path_of(volume, &self.case.objects) {
+    fn chown(&self) -> Option<Finding> {
+        let capabilities = self.container.spec.at("securityContext.capabilities");
+        let has_chown = |list| capabilities.strings(list).iter().any(|name| ["ALL", "CHOWN"].contains(name));
+        let (is_root, is_dropped) = (self.result("user").starts_with("0:"), has_chown("drop") && !has_chown("add"));
+        let patch = |advice, context: Value| self.patch_container(advice, json!({ "securityContext": context }));
+        let fix = match self.result("owner").split(':').next().and_then(|id| id.parse::<u32>().ok()) {
+            _ if !is_root => {
+                Fix::advice("only root may: skip that step, and give the directory to the container's user")
+            }
+            Some(id @ 1..) => patch("run it as the directory's owner, so that it need not", json!({ "runAsUser": id })),
+            _ if is_dropped => {
+                let added = [capabilities.strings("add"), vec!["CHOWN"]].concat();
+                patch("add the CHOWN capability", json!({ "capabilities": { "add": added } }))
+                    .loosens("the container can change the owner of any file that it sees")
+            }
+            _ => self.replace_volume(),
+        };
+        let cause = format!("the container may not change the owner of files in {}", self.mount.text("mountPath"));
+        // The test is expected to fail for other users, and without the capability.
+        self.finding("volume-chown", "chown", &["chown", "changing ownership"], cause, fix)
+            .filter(|finding| finding.certainty == Certainty::Proved || is_root && !is_dropped)
+    }
+
+    fn direct_io(&self) -> Option<Finding> {
+        let complaints = ["o_direct", "invalid argument", "error 22", "error number 22", "aio write"];
+        let cause = format!("the file system at {} has no O_DIRECT, which databases use", self.mount.text("mountPath"));
+        self.finding("volume-no-direct-io", "direct", &complaints, cause, self.replace_volume())
+    }
+
+    fn lock(&self) -> Option<Finding> {
+        let cause = format!("files in {} cannot be locked", self.mount.text("mountPath"));
+        self.finding(
+            "volume-no-locks",
+            "lock",
+            &["no locks", "to lock", "enolck", "flock"],
+            cause,
+            self.replace_volume(),
+        )
+    }
+
+    fn not_empty(&self) -> Option<Finding> {
+        let (path, sub_path) = (self.mount.text("mountPath"), format!("{}/data", self.mount.text("subPath")));
+        let mounts = json!({ "volumeMounts": [{ "mountPath": path, "subPath": sub_path.trim_start_matches('/') }] });
+        let fix = self.patch_container("mount a new subdirectory of the volume", mounts);
+        let fix =
+            fix.costs("the container starts with no data; the existing files stay in the volume, out of its sight");
+        let cause = format!("the container needs an empty directory, but {path} has {}", self.result("entries"));
+        self.finding("volume-not-empty", "entries", &["not empty", "has files in it"], cause, fix)
+            .filter(|finding| finding.certainty == Certainty::Proved)
+    }
+
+    fn patch_container(&self, advice: &str, fields: Value) -> Fix {
+        self.facts.commands.patch_pod(advice, self.pod, self.container.patch(fields))
+    }
+
+    fn give_to_user(&self) -> Fix {
+        let (commands, source, user) = (&self.facts.commands, self.volume.source, self.result("user"));
+        let sub_path = self.mount.text("subPath");
+        let chown = |root: &str| shell(&["chown", user, format!("{root}/{sub_path}").trim_end_matches('/')]);
+        let (advice, cost) = ("give the directory to that user", "anyone with that user id can replace its files");
+        // The kubelet applies fsGroup to a local volume only while no other pod mounts it.
+        if let Some(root) = self.volume.node_path() {
             commands.on_node(advice, self.pod.node(), &chown(root)).loosens(cost)
         } else if source.has("nfs") {
             Fix::run(advice, chown(source.text("nfs.path"))).on(source.text("nfs.server")).loosens(cost)
         } else {
             let group = user.split(':').next_back().and_then(|id| id.parse::<u32>().ok());
-            commands.patch_pod(
-                "have the kubelet give the volume to its group",
-                self.pod,
-                json!({ "securityContext": { "fsGroup": group } }),
-            )
+            let spec = json!({ "securityContext": { "fsGroup": group } });
+            commands.patch_pod("set fsGroup, so that the kubelet gives the volume to that group", self.pod, spec)
         }
     }
 
-    fn larger(&self) -> Fix {
-        let class = |claim: &Object| self.case.objects.get(Kind::Class, "", claim.text("spec.storageClassName"));
-        match self.claim().filter(|claim| class(claim).is_some_and(|class| *class.at("allowVolumeExpansion") == true)) {
-            Some(claim) => {
-                let size = format!("{}Mi", (claim.quantity("spec.resources.requests.storage") as u64 >> 19).max(1));
-                self.case.commands.patch(
-                    "double it",
-                    &claim.subject,
-                    &json!({ "spec": { "resources": { "requests": { "storage": size } } } }),
-                )
-            }
-            None => self.elsewhere(),
-        }
+    fn expand(&self) -> Fix {
+        let can_expand = |class: &Object| *class.at("allowVolumeExpansion") == true;
+        let pvc = self.volume.pvc.filter(|pvc| self.facts.objects.storage_class_of(pvc).is_some_and(can_expand));
+        let Some(pvc) = pvc else { return self.replace_volume() };
+        let size = format!("{}Mi", (pvc.quantity("spec.resources.requests.storage") as u64 >> 19).max(1));
+        let patch = json!({ "spec": { "resources": { "requests": { "storage": size } } } });
+        self.facts.commands.patch("double the size of the PVC", &pvc.subject, patch)
     }
 
-    fn elsewhere(&self) -> Fix {
-        let usual = self.case.objects.default_of(Kind::Class).map(Object::name);
-        let is_generated = self.pod.owner().kind == "statefulset";
-        let claim = self
-            .claim()
-            .filter(|claim| !is_generated && usual.is_some_and(|class| class != claim.text("spec.storageClassName")));
-        let Some(claim) = claim else {
-            return Fix::advice("repair that file system, or give the pod a volume on another");
+    fn replace_volume(&self) -> Fix {
+        let (commands, default) = (&self.facts.commands, self.facts.objects.default_storage_class());
+        let pvc = self.volume.pvc.filter(|pvc| default.is_some_and(|class| class != pvc.storage_class()));
+        // A StatefulSet's PVCs come from its template.
+        let Some(pvc) = pvc.filter(|_| self.pod.owner().kind != "statefulset") else {
+            return Fix::advice("repair that file system, or give the pod a volume on another one");
         };
-        let name = format!("{}-2", claim.name());
+        let name = format!("{}-2", pvc.name());
         let new = json!({
             "apiVersion": "v1",
             "kind": "PersistentVolumeClaim",
-            "metadata": { "name": name, "namespace": claim.namespace() },
-            "spec": { "accessModes": ["ReadWriteOnce"], "resources": claim.at("spec.resources") },
+            "metadata": { "name": name, "namespace": pvc.namespace() },
+            "spec": { "accessModes": ["ReadWriteOnce"], "resources": pvc.at("spec.resources") },
         });
-        let patch =
+        let create = [shell(&["printf", "%s", &new.to_string()]), commands.kubectl(&["create", "-f", "-"])].join(" | ");
+        let spec =
             json!({ "volumes": [{ "name": self.mount["name"], "persistentVolumeClaim": { "claimName": name } }] });
-        let fix = self.case.commands.patch_pod("give it a claim of the default class", self.pod, patch);
-        fix.after(&piped(&new, &self.case.commands.kubectl(&["create", "-f", "-"])))
-            .costs("it starts empty; the old claim keeps its data")
+        let fix = commands.patch_pod("give the pod a new PVC of the default StorageClass", self.pod, spec);
+        fix.after(&create).costs("the new volume is empty; the old PVC keeps its data")
     }
 }

@@ -1,43 +1,29 @@
-//! A cluster that is not what its record, or its file, says.
+//! A cluster that differs from its state, or from its cluster file.
 
-use super::Check;
-use crate::commands::line;
-use crate::finding::{Finding, Fix, Remedy};
-use crate::{Case, Report, Subject};
+use crate::commands::shell;
+use crate::finding::{AutoFix, Finding};
+use crate::{Facts, Report, Subject};
 
-pub const CHECK: Check = Check { ids: &["unfinished", "addon-off", "drift"], run };
-
-fn run(case: &Case, report: &mut Report) {
-    let Some(own) = case.own.as_ref().filter(|_| !case.is_overdue) else { return };
-    let (subject, nodes) = (case.cluster(), own.nodes.iter().map(|node| Subject::node(&node.node.name)));
+pub fn check(facts: &Facts, report: &mut Report) {
+    let Some(managed) = facts.managed.as_ref().filter(|_| !facts.after_timeout) else { return };
     // The DNS has a check of its own.
-    for gap in own.gaps.iter().filter(|gap| gap.workload().1 != "coredns") {
-        let (kind, name) = gap.workload();
-        let finding = Finding::proved(
-            "addon-off",
-            &Subject::within(kind, "kube-system", name),
-            "it does not run where the cluster needs it",
-        );
-        report.add(finding.seen(gap).fix(case.commands.remedy(&gap.repair(), Remedy::Start)));
+    for gap in managed.gaps.iter().filter(|gap| gap.workload().1 != "coredns") {
+        let subject = Subject::namespaced(gap.workload().0, "kube-system", gap.workload().1);
+        let finding = Finding::proved("addon-off", &subject, "it does not run everywhere that the cluster needs it");
+        report.add(finding.seen(gap).fix(facts.commands.auto_fix(&gap.repair(), AutoFix::Start)));
     }
-    let steps = |steps: &[String]| Vec::from_iter(steps.iter().map(|step| format!("still to do: {step}")));
-    let finding = match (&own.unfinished, &case.file_drift) {
-        (Some((what, hint)), _) => {
-            Finding::proved("unfinished", &subject, what).seen("its record says so").fix(Fix::advice(hint))
-        }
-        (_, Some((file, wanted))) if !wanted.is_empty() => {
-            let fix = Fix::run("apply the file", line(&["kubewright", "apply", "-f", file, "--name", &subject.name]));
-            Finding::proved("drift", &subject, format!("it is not as {file} says")).seen_all(steps(wanted)).fix(fix)
-        }
-        _ if !own.repairs.is_empty() => {
-            let finding =
-                Finding::proved("drift", &subject, "parts of it that kubewright made are missing or out of date");
-            finding
-                .seen_all(steps(&own.repairs))
-                .fix(case.commands.remedy("make them again", Remedy::Start))
-                .follows(nodes)
-        }
-        _ => return,
+    let cluster = facts.cluster();
+    let drift = |cause: &str, steps: &[String]| {
+        Finding::proved("drift", &cluster, cause).seen_all(steps.iter().map(|step| format!("still to do: {step}")))
     };
-    report.add(finding);
+    if let Some((what, hint)) = &managed.unfinished {
+        report.add(Finding::proved("unfinished", &cluster, what).seen("the cluster's state says so").advise(hint));
+    } else if let Some((file, steps)) = facts.file_drift.as_ref().filter(|(_, steps)| !steps.is_empty()) {
+        let apply = shell(&["kubewright", "apply", "-f", file, "--name", &cluster.name]);
+        report.add(drift(&format!("the cluster differs from {file}"), steps).suggest("apply the file", apply));
+    } else if !managed.repairs.is_empty() {
+        let finding = drift("parts that kubewright installed are missing or out of date", &managed.repairs)
+            .caused_by(managed.nodes.iter().map(|node| Subject::node(&node.node.name)));
+        report.add(finding.fix(facts.commands.auto_fix("install them again", AutoFix::Start)));
+    }
 }

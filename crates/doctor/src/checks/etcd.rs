@@ -1,63 +1,51 @@
-//! etcd's space and its quorum, as its members tell them.
+//! etcd's space and quorum, as its members report them.
 
 use kw_host::Command;
 
-use super::Check;
-use crate::fields::{Fields, some_of};
-use crate::finding::{Finding, Fix};
-use crate::{Case, Report, Subject};
+use crate::fields::{Fields, short_list};
+use crate::finding::Finding;
+use crate::{Facts, Report, Subject};
 
-pub const CHECK: Check = Check { ids: &["etcd-space", "etcd-quorum", "etcd-member"], run };
-
-fn run(case: &Case, report: &mut Report) {
-    let (subject, vitals) = (Subject::part("etcd"), |node: &Subject| case.vitals.get(&node.name));
-    let status = |node: &Subject| vitals(node)?.etcd.as_ref();
-    let full = case.running().find_map(|(node, running)| {
-        let status = status(&Subject::node(&node.node.name))?;
-        Some((node, running, status, *status.words("errors").iter().find(|error| error.contains("NOSPACE"))?))
-    });
-    if let Some((node, running, status, alarm)) = full {
-        let (client, revision) = (Command::new("env").args(&running.etcdctl), status.at("header.revision"));
-        let script = format!(
-            "{client} compact --physical {revision}; {client} defrag --cluster --command-timeout=5m && {client} alarm disarm"
-        );
-        let fix = case.commands.on_node("drop its history, and clear the alarm", node.node.name.as_str(), &script);
-        let finding = Finding::proved("etcd-space", &subject, "it has outgrown its quota, and takes no writes");
+pub fn space(facts: &Facts, report: &mut Report) {
+    report.add(facts.running_nodes().find_map(|(node, running)| {
+        let (node, client) = (node.node.name.as_str(), Command::new("env").args(&running.etcdctl));
+        let status = facts.etcd.get(node)?;
+        let alarm = status.strings("errors").into_iter().find(|error| error.contains("NOSPACE"))?;
+        let compact = format!("{client} compact --physical {}", status.at("header.revision"));
+        let script = format!("{compact}; {client} defrag --cluster --command-timeout=5m && {client} alarm disarm");
+        let fix = facts.commands.on_node("compact and defragment etcd, and clear the alarm", node, &script);
         let finding =
-            finding.seen(alarm).seen(format!("its file has {} MiB", status.number("dbSize").unwrap_or_default() >> 20));
-        report.add(finding.fix(fix.costs("each member pauses while its file is rewritten")));
-    }
+            Finding::proved("etcd-space", &Subject::component("etcd"), "etcd is over its quota, and rejects writes")
+                .seen(alarm)
+                .seen(format!("its database has {} MiB", status.number("dbSize").unwrap_or_default() >> 20));
+        Some(finding.fix(fix.costs("each member pauses while its database is rewritten")))
+    }));
+}
 
-    // A node that runs, and that we could not look into, may be well.
-    let is_unseen =
-        |node: &Subject| vitals(node).is_none() && case.running().any(|(own, _)| own.node.name.as_str() == node.name);
-    let (members, down): (Vec<_>, Vec<_>) = (
-        case.control_planes().collect(),
-        case.control_planes().filter(|node| status(node).is_none() && !is_unseen(node)).collect(),
-    );
-    let words =
-        |node: &Subject| vitals(node).and_then(|vitals| vitals.last_words.get("etcd")).cloned().unwrap_or_default();
-    let has_no_leader = members
-        .iter()
-        .filter_map(status)
+pub fn members(facts: &Facts, report: &mut Report) {
+    // A running node that could not be examined may be healthy.
+    let is_unknown = |node: &str| !facts.health.contains_key(node) && facts.running(node).is_some();
+    let is_down = |node: &Subject| !facts.etcd.contains_key(&node.name) && !is_unknown(&node.name);
+    let (members, down) =
+        (Vec::from_iter(facts.control_planes()), Vec::from_iter(facts.control_planes().filter(is_down)));
+    let log =
+        |node: &Subject| facts.health.get(&node.name).and_then(|it| it.log_tails.get("etcd")).into_iter().flatten();
+    let has_no_leader = facts
+        .etcd
+        .values()
         .any(|status| status.number("leader").is_none_or(|id| id == 0) && !status["leader"].is_u64());
-    if case.api_fault.is_some() && !members.is_empty() && (down.len() * 2 >= members.len() || has_no_leader) {
-        let seen = format!("it has no quorum: {} of its {} members answer", members.len() - down.len(), members.len());
-        let finding = Finding::symptom("etcd-quorum", &subject, seen)
-            .seen_all(down.iter().flat_map(words))
-            .follows(down)
-            .follows(members);
-        return report.add(
-            finding.fix(Fix::advice("bring its members back; if they are lost, `kubewright restore --from FILE`")),
-        );
+    if facts.api_error.is_some() && !members.is_empty() && (down.len() * 2 >= members.len() || has_no_leader) {
+        let seen = format!("etcd has no quorum: {} of {} members answer", members.len() - down.len(), members.len());
+        let finding = Finding::symptom("etcd-quorum", &Subject::component("etcd"), seen)
+            .seen_all(down.iter().flat_map(log))
+            .advise("bring its members back; if they are lost, run `kubewright restore --from FILE`");
+        return report.add(finding.caused_by(down).caused_by(members));
     }
     for node in down {
-        let finding = Finding::symptom("etcd-member", &Subject::new("etcd-member", &node.name), "it does not answer");
-        let others = some_of(members.iter().filter(|other| status(other).is_some()).map(|other| &other.name));
-        let fix =
-            case.commands.on_node("see its log", &node.name, "tail -n 30 /var/log/pods/kube-system_etcd-*/etcd/*.log");
-        report.add(
-            finding.seen(format!("the members that do: {others}")).seen_all(words(&node)).fix(fix).follows([node]),
-        );
+        let tail = "tail -n 30 /var/log/pods/kube-system_etcd-*/etcd/*.log";
+        let finding = Finding::symptom("etcd-member", &Subject::new("etcd-member", &node.name), "it does not answer")
+            .seen(format!("the members that answer: {}", short_list(facts.etcd.keys())))
+            .seen_all(log(&node));
+        report.add(finding.fix(facts.commands.on_node("read its log", &node.name, tail)).caused_by([node]));
     }
 }

@@ -1,37 +1,32 @@
-//! PostgreSQL's data directory, after the kubelet has opened it to the pod's `fsGroup`.
+//! PostgreSQL's data directory, after the kubelet has made it writable for the pod's `fsGroup`.
 //!
-//! The kubelet does that each time that it mounts the volume, so the first start works and every later one fails.
+//! The kubelet does that each time it mounts the volume, so the first start works and every later one fails.
 
 use std::path::Path;
 
-use serde_json::{Value, json};
+use serde_json::json;
 
-use super::Check;
-use crate::case::Crash;
 use crate::fields::Fields;
 use crate::finding::Finding;
-use crate::{Case, Report};
+use crate::k8s::{Container, Pod};
+use crate::{Facts, Report};
 
-pub const CHECK: Check = Check { ids: &["volume-fs-group"], run };
-
-fn run(case: &Case, report: &mut Report) {
-    case.crashes.iter().for_each(|crash| report.add(explain(case, crash)));
+pub fn check(facts: &Facts, report: &mut Report) {
+    facts.crashes().for_each(|(crash, pod, container)| report.add(explain(facts, &crash.log, pod, container)));
 }
 
 fn refused_directory(line: &str) -> Option<&str> {
     let (directory, complaint) = line.split_once("data directory \"")?.1.split_once("\" has ")?;
-    ["invalid permissions", "group or world access"].iter().any(|own| complaint.starts_with(own)).then_some(directory)
+    ["invalid permissions", "group or world access"].iter().any(|text| complaint.starts_with(text)).then_some(directory)
 }
 
-fn explain(case: &Case, crash: &Crash) -> Option<Finding> {
-    let (pod, container) = crash.among(&case.objects)?;
+fn explain(facts: &Facts, log: &str, pod: Pod, container: Container) -> Option<Finding> {
     let group = pod.number("spec.securityContext.fsGroup")?;
-    let (said, directory) = crash.log.lines().find_map(|line| Some((line, refused_directory(line)?)))?;
-    let holds_it = |mount: &&Value| Path::new(directory).starts_with(mount.text("mountPath"));
-    let mount =
-        container.spec.list("volumeMounts").iter().filter(holds_it).max_by_key(|own| own.text("mountPath").len())?;
-    // `fsGroupChangePolicy: OnRootMismatch` would not undo what has been done.
-    let closing = json!({
+    let (line, directory) = log.lines().find_map(|line| Some((line, refused_directory(line)?)))?;
+    let mounts = container.mounts().filter(|mount| Path::new(directory).starts_with(mount.text("mountPath")));
+    let mount = mounts.max_by_key(|mount| mount.text("mountPath").len())?;
+    // `fsGroupChangePolicy: OnRootMismatch` would not undo the change.
+    let init = json!({
         "name": "close-data-directory",
         "image": container.spec["image"],
         "imagePullPolicy": container.spec["imagePullPolicy"],
@@ -39,11 +34,10 @@ fn explain(case: &Case, crash: &Crash) -> Option<Finding> {
         "securityContext": container.spec["securityContext"],
         "volumeMounts": [mount],
     });
-    let advice = "close it again before each start, as PostgreSQL's official image does";
+    let advice = "reset the directory's mode before each start, as PostgreSQL's official image does";
     let cause = format!("at each mount the kubelet opens {directory} to the pod's fsGroup, which PostgreSQL refuses");
     let finding = Finding::proved("volume-fs-group", pod.subject(), cause)
-        .seen(format!("its log: {said}"))
-        .seen(format!("its fsGroup is {group}"))
-        .fix(case.commands.patch_pod(advice, pod, json!({ "initContainers": [closing] })));
-    Some(pod.with_its_kin(finding))
+        .seen(format!("its log: {line}"))
+        .seen(format!("its fsGroup is {group}"));
+    Some(finding.fix(facts.commands.patch_pod(advice, pod, json!({ "initContainers": [init] }))).for_workload(pod))
 }

@@ -1,116 +1,72 @@
-//! Why a container's image cannot be had, or cannot run.
+//! Why a container's image cannot be pulled, or cannot run.
 
 use serde_json::json;
 
-use super::{Check, mentions};
-use crate::commands::line;
-use crate::fields::Fields;
-use crate::finding::{Finding, Fix, Remedy};
-use crate::objects::Kind;
-use crate::pods::{Container, Pod};
-use crate::{Case, Report};
+use crate::commands::shell;
+use crate::fields::{Fields, mentions};
+use crate::finding::{AutoFix, Certainty, Finding, Fix};
+use crate::k8s::{Container, Pod};
+use crate::{Facts, Report};
 
-pub const CHECK: Check = Check {
-    ids: &[
-        "image-not-loaded",
-        "image-architecture",
-        "registry-authority",
-        "registry-login",
-        "image-missing",
-        "image-pull",
-    ],
-    run,
-};
-
-pub fn unpulled(case: &Case) -> impl Iterator<Item = (Pod<'_>, Container<'_>)> {
-    let fails = |container: &Container| {
-        ["ErrImagePull", "ImagePullBackOff", "ErrImageNeverPull", "InvalidImageName"].contains(&container.waiting())
-    };
-    case.objects.unready_pods().filter_map(move |pod| Some((pod, pod.containers().find(fails)?)))
-}
-
-fn run(case: &Case, report: &mut Report) {
-    for (pod, container) in unpulled(case) {
-        let (image, commands, subject) = (container.spec.text("image"), &case.commands, pod.subject());
+pub fn pulls(facts: &Facts, report: &mut Report) {
+    for (pod, container) in facts.objects.failed_pulls() {
         // While the kubelet backs off, only the events have the registry's answer.
-        let event =
-            case.objects.warnings(pod.0, &["Failed"]).find(|said| said.contains("pull image") && said.contains(image));
-        let said = event.unwrap_or(container.status.text("state.waiting.message"));
-        let finding = if mentions(said, &["no match for platform", "no matching manifest", "no image found in"]) {
-            architecture(case, pod, image)
-        } else if case.machine.images.contains(image) {
-            let load = commands.remedy("load it", Remedy::LoadImage(image.to_owned()));
-            let finding = Finding::proved(
-                "image-not-loaded",
-                subject,
-                format!("{image} is on this machine's engine, which the nodes do not pull from"),
-            );
-            if container.spec["imagePullPolicy"] == "Always" {
-                let patch = container.patch(json!({ "imagePullPolicy": "IfNotPresent" }));
-                let fix = commands
-                    .patch_pod("load it, and let the pod use what is loaded", pod, patch)
-                    .after(&load.command.unwrap_or_default());
-                finding.seen("its imagePullPolicy is Always, as it is by default for the tag `latest`").fix(fix)
-            } else {
-                finding.fix(load)
-            }
-        } else if mentions(said, &["unknown authority"]) {
-            let cause =
-                format!("the nodes do not trust the authority behind the certificate that they are shown for {image}");
-            let advice = match case.own {
-                Some(_) => {
-                    "name its PEM file in the cluster file's `caFiles` or the registry's `caFile`, and apply that"
-                }
-                None => "add it to the nodes' trusted authorities, and restart their runtime",
-            };
-            Finding::proved("registry-authority", subject, cause)
-                .fix(Fix::advice(advice).loosens("whoever has that authority's key can pose as a registry"))
-        } else if mentions(
-            said,
-            &["unauthorized", "authorization failed", "access denied", "no basic auth", "403 forbidden"],
-        ) {
-            let finding = Finding::suspected(
-                "registry-login",
-                subject,
-                format!("the registry wants a login for {image}, or hides that it has no such image"),
-            );
-            finding.fix(Fix::advice("check the name; then give the pod `imagePullSecrets`"))
-        } else if mentions(
-            said,
-            &[": not found", "manifest unknown", "invalid reference", "is not present with pull policy"],
-        ) {
-            Finding::proved("image-missing", subject, format!("there is no image {image} for it"))
-                .fix(Fix::advice("correct its name or its tag, or push it"))
-        } else {
-            Finding::symptom("image-pull", subject, format!("{image} cannot be pulled")).fix(commands.describe(subject))
-        };
-        report.add(pod.with_its_kin(finding.seen(format!("the kubelet: {said}"))));
-    }
-    for crash in &case.crashes {
-        let Some((pod, container)) = crash.among(&case.objects) else { continue };
-        let mut said = crash.log.lines().chain(container.crash(pod).map(|end| end.text("message")));
-        let finding = said
-            .find(|line| mentions(line, &["exec format error"]))
-            .map(|line| architecture(case, pod, container.spec.text("image")).seen(line));
-        // A script with no `#!` gets the same error.
-        report.add(
-            finding.map(|finding| {
-                pod.with_its_kin(Finding { certainty: crate::finding::Certainty::Suspected, ..finding })
-            }),
-        );
+        let mut events = facts.objects.warnings(pod.0, &["Failed"]);
+        let event = events.find(|message| message.contains("pull image") && message.contains(container.image()));
+        let error = event.unwrap_or(container.status.text("state.waiting.message"));
+        report.add(explain(facts, pod, container, error).seen(format!("the kubelet: {error}")).for_workload(pod));
     }
 }
 
-fn architecture(case: &Case, pod: Pod, image: &str) -> Finding {
-    let own = case
-        .objects
-        .get(Kind::Node, "", pod.node())
-        .map_or("ARCHITECTURE", |node| node.text("status.nodeInfo.architecture"));
-    let build = line(&["docker", "build", "--platform", &format!("linux/{own}"), "-t", image, "."]);
-    let finding = Finding::proved(
-        "image-architecture",
-        pod.subject(),
-        format!("{image} is not built for {own}, which {} is", pod.node()),
-    );
-    finding.fix(Fix::run("in its source's folder, build it for that; then push or load it", build))
+pub fn executables(facts: &Facts, report: &mut Report) {
+    for (crash, pod, container) in facts.crashes() {
+        let mut lines = crash.log.lines().chain(container.crash(pod).map(|end| end.text("message")));
+        if let Some(line) = lines.find(|line| mentions(line, &["exec format error"])) {
+            // A script without `#!` gets the same error.
+            report.add(architecture(Certainty::Suspected, facts, pod, container.image()).seen(line).for_workload(pod));
+        }
+    }
+}
+
+fn explain(facts: &Facts, pod: Pod, container: Container, error: &str) -> Finding {
+    let (image, subject, says) = (container.image(), pod.subject(), |phrases: &[&str]| mentions(error, phrases));
+    if says(&["no match for platform", "no matching manifest", "no image found in"]) {
+        architecture(Certainty::Proved, facts, pod, image)
+    } else if facts.machine.images.contains(image) {
+        let cause = format!("{image} is in this machine's container engine, which the nodes do not pull from");
+        let finding = Finding::proved("image-not-loaded", subject, cause);
+        let load = facts.commands.auto_fix("load the image into the nodes", AutoFix::LoadImage(image.to_owned()));
+        if container.spec["imagePullPolicy"] != "Always" {
+            return finding.fix(load);
+        }
+        let patch = container.patch(json!({ "imagePullPolicy": "IfNotPresent" }));
+        let fix = facts.commands.patch_pod("load the image, and let the pod use the loaded copy", pod, patch);
+        let finding = finding.seen("its imagePullPolicy is Always, which is the default for the tag `latest`");
+        finding.fix(fix.after(&load.command.unwrap_or_default()))
+    } else if says(&["unknown authority"]) {
+        let fix = Fix::advice(match facts.managed {
+            Some(_) => "add the CA's PEM file to the cluster file's `caFiles` or the registry's `caFile`, and apply it",
+            None => "add the CA to the nodes' trusted CAs, and restart their container runtime",
+        });
+        Finding::proved("registry-authority", subject, format!("the nodes do not trust the registry's CA for {image}"))
+            .fix(fix.loosens("anyone who has that CA's key can pose as a registry"))
+    } else if says(&["unauthorized", "authorization failed", "access denied", "no basic auth", "403 forbidden"]) {
+        let cause = format!("the registry requires a login for {image}, or hides that it has no such image");
+        Finding::suspected("registry-login", subject, cause)
+            .advise("check the name; then give the pod `imagePullSecrets`")
+    } else if says(&[": not found", "manifest unknown", "invalid reference", "is not present with pull policy"]) {
+        Finding::proved("image-missing", subject, format!("the image {image} was not found"))
+            .advise("correct its name or tag, or push it")
+    } else {
+        Finding::symptom("image-pull", subject, format!("{image} cannot be pulled"))
+            .fix(facts.commands.describe(subject))
+    }
+}
+
+fn architecture(certainty: Certainty, facts: &Facts, pod: Pod, image: &str) -> Finding {
+    let arch = facts.objects.node(pod.node()).map_or("ARCHITECTURE", |node| node.text("status.nodeInfo.architecture"));
+    let cause = format!("{image} is not built for {arch}, the architecture of {}", pod.node());
+    let build = shell(&["docker", "build", "--platform", &format!("linux/{arch}"), "-t", image, "."]);
+    Finding::new(certainty, "image-architecture", pod.subject(), cause)
+        .suggest("in the image's source directory, build it for that architecture; then push or load it", build)
 }

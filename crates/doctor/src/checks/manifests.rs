@@ -1,133 +1,94 @@
-//! What manifests contradict among themselves. Their claims are tried by `claims.rs`, as a cluster's are.
+//! Contradictions among manifests. Their PVCs are checked by `pvcs.rs`, as a cluster's are.
 
-use serde_json::Value;
+use serde_json::{Value, json};
 
-use super::{Check, mounts};
-use crate::fields::{Fields, amount, bare, labels_text, some_of};
-use crate::finding::{Finding, Fix};
-use crate::matching::{has_labels, nodes_of_volume, selects, terms_text};
-use crate::objects::{Kind, Object};
-use crate::volumes::Volumes;
-use crate::{Case, Report, Subject};
+use super::mounts;
+use crate::fields::{Fields, labels_text, parse_quantity, short_list, unquoted};
+use crate::finding::Finding;
+use crate::k8s::matching::{has_labels, pv_node_terms, selects, terms_text};
+use crate::k8s::{Kind, Object, PvIndex};
+use crate::{Facts, Report, Subject};
 
-pub const CHECK: Check = Check {
-    ids: &[
-        "volume-node-affinity",
-        "nfs-service-name",
-        "workload-selector",
-        "mount-without-volume",
-        "resources",
-        "claim-shared",
-        "node-selector",
-    ],
-    run,
-};
+pub fn subject(object: &Value) -> Subject {
+    let kind = object.text("kind").to_lowercase();
+    Subject::namespaced(&kind, object.text("metadata.namespace"), object.text("metadata.name"))
+}
 
-fn run(case: &Case, report: &mut Report) {
-    let volumes = Volumes::of(case);
-    for (file, object) in &case.manifests {
-        let object = &**object;
-        let subject = Subject::within(
-            &object.text("kind").to_lowercase(),
-            object.text("metadata.namespace"),
-            object.text("metadata.name"),
-        );
+pub fn check(facts: &Facts, report: &mut Report) {
+    let index = PvIndex::of(&facts.objects);
+    for (file, object) in facts.manifests.iter().map(|(file, object)| (file, &**object)) {
         let mut found = |id, cause: String, advice: &str| {
-            report.add(Finding::proved(id, &subject, cause).seen(format!("it is in {file}")).fix(Fix::advice(advice)));
+            report.add(Finding::proved(id, &subject(object), cause).seen(format!("it is in {file}")).advise(advice));
         };
         if object["kind"] == "PersistentVolume" && object.has("spec.local") && !object.has("spec.nodeAffinity.required")
         {
-            found("volume-node-affinity", "a local volume must say which node has it".into(), "give it `nodeAffinity`");
+            found("volume-node-affinity", "a local PV must say which node has it".into(), "add `nodeAffinity`");
         }
-        let template = [object.at("spec.template"), object.at("spec.jobTemplate.spec.template"), object]
-            .into_iter()
-            .find(|own| own.has("spec.containers"));
-        let spec = template.map_or(&Value::Null, |template| &template["spec"]);
-        let mut servers = spec.list("volumes").iter().chain([&object["spec"]]).map(|source| source.text("nfs.server"));
-        if let Some(server) = servers.find(|server| mounts::is_a_service(server)) {
-            let cause = format!(
-                "{server} is a Service's name, and mounts are made by the node, which does not use the cluster's DNS"
-            );
-            found("nfs-service-name", cause, "give the Service a fixed `clusterIP`, and write that");
+        let templates = [object.at("spec.template"), object.at("spec.jobTemplate.spec.template"), object];
+        let template = templates.into_iter().find(|template| template.has("spec.containers")).unwrap_or(&Value::Null);
+        let (spec, labels, volumes) =
+            (&template["spec"], template.at("metadata.labels"), template.list("spec.volumes"));
+        let mut servers = volumes.iter().chain([&object["spec"]]).map(|source| source.text("nfs.server"));
+        if let Some(server) = servers.find(|server| mounts::is_service_name(server)) {
+            let advice = "give the Service a fixed `clusterIP`, and use that address";
+            found("nfs-service-name", mounts::service_name_cause(server), advice);
         }
-        let Some(labels) = template.map(|template| template.at("metadata.labels")) else { continue };
-        if object.has("spec.selector.matchLabels") && !selects(object.at("spec.selector"), labels) {
-            let cause = format!(
-                "its selector {} does not match its pods' labels {}",
-                labels_text(object.at("spec.selector.matchLabels")),
-                labels_text(labels)
-            );
+        let selector = object.at("spec.selector");
+        if !template.is_null() && selector.has("matchLabels") && !selects(selector, labels) {
+            let [selected, actual] = [&selector["matchLabels"], labels].map(labels_text);
+            let cause = format!("its selector {selected} does not match its pods' labels {actual}");
             found("workload-selector", cause, "make the two the same");
         }
-        let names = spec.list("volumes").iter().map(|own| own.text("name"));
-        let names: Vec<&str> =
-            names.chain(object.list("spec.volumeClaimTemplates").iter().map(|own| own.text("metadata.name"))).collect();
+        let templated = object.list("spec.volumeClaimTemplates").iter().map(|pvc| pvc.text("metadata.name"));
+        let names: Vec<&str> = volumes.iter().map(|volume| volume.text("name")).chain(templated).collect();
         for container in spec.list("containers").iter().chain(spec.list("initContainers")) {
-            for mount in container.list("volumeMounts").iter().filter(|mount| !names.contains(&mount.text("name"))) {
-                let cause = format!(
-                    "{} mounts {}, and the volumes are {}",
-                    container.text("name"),
-                    mount.text("name"),
-                    some_of(&names)
-                );
+            let (name, mounts) = (container.text("name"), container.list("volumeMounts").iter());
+            for mount in mounts.map(|mount| mount.text("name")).filter(|mount| !names.contains(mount)) {
+                let cause = format!("the container {name} mounts {mount}, but the volumes are {}", short_list(&names));
                 found("mount-without-volume", cause, "correct the name, or add that volume");
             }
             for (resource, limit) in container.pairs("resources.limits") {
                 let request = &container["resources"]["requests"][resource];
-                if amount(request) > amount(limit) {
-                    let cause = format!(
-                        "{} requests {} of {resource}, more than its limit of {}",
-                        container.text("name"),
-                        bare(request),
-                        bare(limit)
-                    );
+                if parse_quantity(request) > parse_quantity(limit) {
+                    let [request, limit] = [request, limit].map(unquoted);
+                    let cause =
+                        format!("the container {name} requests {request} of {resource}, but its limit is {limit}");
                     found("resources", cause, "lower the request, or raise the limit");
                 }
             }
         }
         let namespace = object.at("metadata.namespace").as_str().unwrap_or("default");
-        let claims = spec
-            .list("volumes")
-            .iter()
-            .filter_map(|own| case.objects.get(Kind::Claim, namespace, own.text("persistentVolumeClaim.claimName")));
-        for claim in claims {
-            if object.number("spec.replicas") > Some(1) && cannot_be_shared(claim, spec, labels) {
-                let cause = format!(
-                    "its replicas must be apart, and all mount {}, which is {}",
-                    claim.name(),
-                    some_of(claim.words("spec.accessModes"))
-                );
-                found("claim-shared", cause, "use a ReadWriteMany claim, or a StatefulSet with a claim for each");
+        let pvc_names = volumes.iter().map(|volume| volume.text("persistentVolumeClaim.claimName"));
+        for pvc in pvc_names.filter_map(|name| facts.objects.get(Kind::Pvc, namespace, name)) {
+            let modes = pvc.strings("spec.accessModes");
+            if object.number("spec.replicas") > Some(1) && cannot_share(&modes, spec, labels) {
+                let cause = format!("its replicas cannot share the PVC {}, which is {}", pvc.name(), short_list(modes));
+                found("claim-shared", cause, "use a ReadWriteMany PVC, or a StatefulSet with a PVC for each replica");
             }
-            if let [volume] = Vec::from_iter(volumes.candidates(claim).take(2))[..]
-                && is_elsewhere(volume, &spec["nodeSelector"])
+            if let [pv] = Vec::from_iter(index.candidates(pvc).take(2))[..]
+                && is_elsewhere(pv, &spec["nodeSelector"])
             {
-                let cause = format!(
-                    "it selects {}, and its volume {} needs {}",
-                    labels_text(&spec["nodeSelector"]),
-                    volume.name(),
-                    terms_text(nodes_of_volume(volume))
-                );
-                found("node-selector", cause, "select the volume's node");
+                let (selected, needed) = (labels_text(&spec["nodeSelector"]), terms_text(pv_node_terms(pv)));
+                let cause = format!("its nodeSelector is {selected}, but its PV {} needs {needed}", pv.name());
+                found("node-selector", cause, "select the PV's node");
             }
         }
     }
 }
 
-fn cannot_be_shared(claim: &Object, spec: &Value, labels: &Value) -> bool {
+fn cannot_share(access_modes: &[&str], spec: &Value, labels: &Value) -> bool {
     let mut rules = spec.list("affinity.podAntiAffinity.requiredDuringSchedulingIgnoredDuringExecution").iter();
-    let must_part = rules.any(|rule| rule.has("labelSelector") && selects(&rule["labelSelector"], labels));
-    let modes = claim.words("spec.accessModes");
-    modes == ["ReadWriteOncePod"] || modes == ["ReadWriteOnce"] && must_part
+    let must_be_apart = rules.any(|rule| rule.has("labelSelector") && selects(&rule["labelSelector"], labels));
+    access_modes == ["ReadWriteOncePod"] || access_modes == ["ReadWriteOnce"] && must_be_apart
 }
 
-/// Whether no node that has these labels can have the volume.
-fn is_elsewhere(volume: &Object, selector: &Value) -> bool {
+/// Whether no node that matches the selector can have the PV.
+fn is_elsewhere(pv: &Object, selector: &Value) -> bool {
     let rules_out = |expression: &Value| {
         let (key, values) = (expression.text("key"), expression.list("values"));
-        let allows = |value: &Value| has_labels(selector, &serde_json::json!({ key: value }));
+        let allows = |value: &Value| has_labels(selector, &json!({ key: value }));
         expression["operator"] == "In" && selector.get(key).is_some() && !values.iter().any(allows)
     };
-    let terms = nodes_of_volume(volume);
+    let terms = pv_node_terms(pv);
     !terms.is_empty() && terms.iter().all(|term| term.list("matchExpressions").iter().any(rules_out))
 }

@@ -1,96 +1,83 @@
 //! Why a node cannot mount a pod's NFS volume.
 
-use serde_json::{Value, json};
+use serde_json::json;
 
-use super::{Check, mentions};
-use crate::commands::line;
-use crate::fields::Fields;
+use crate::commands::shell;
+use crate::fields::{Fields, mentions};
 use crate::finding::{Finding, Fix};
-use crate::objects::Kind;
-use crate::pods::Pod;
-use crate::{Case, Report, Subject};
+use crate::k8s::storage::Volume;
+use crate::k8s::{Kind, Pod};
+use crate::{Facts, Report};
 
-pub const CHECK: Check =
-    Check { ids: &["nfs-service-name", "nfs-no-client", "nfs-statd", "nfs-stale", "nfs-mount"], run };
-
-/// Now, and at each boot. The unit has no `[Install]` on every distribution.
+/// Starts it now and at each boot. Its unit does not have `[Install]` on every distribution.
 pub const START_STATD: &str = "systemctl add-wants multi-user.target rpc-statd && systemctl start rpc-statd";
 
-pub fn is_a_service(server: &str) -> bool {
+pub fn is_service_name(server: &str) -> bool {
     server.ends_with(".svc") || server.contains(".svc.")
 }
 
-fn run(case: &Case, report: &mut Report) {
-    for pod in case.objects.unready_pods().filter(|pod| pod.is_being_set_up()) {
-        for volume in pod.list("spec.volumes") {
-            let behind = case.objects.behind(pod, volume).1;
-            let (source, name) = behind.map_or((volume, volume.text("name")), |own| (own.at("spec"), own.name()));
-            let mut failures = case.objects.warnings(pod.0, &["FailedMount"]);
-            let Some(said) = failures.find(|said| said.contains(&format!("failed for volume \"{name}\""))) else {
-                continue;
-            };
-            let finding = explain(case, pod, source, said, behind.map(|own| &own.subject));
-            let output = said.rsplit_once("Output: ").map_or(said, |(_, output)| output);
-            report.add(finding.map(|finding| pod.with_its_kin(finding.seen(format!("the kubelet: {output}")))));
+pub fn service_name_cause(server: &str) -> String {
+    format!("{server} is a Service's name, but the node mounts the share, and nodes do not use the cluster's DNS")
+}
+
+pub fn check(facts: &Facts, report: &mut Report) {
+    for pod in facts.objects.unready_pods().filter(|pod| pod.is_being_set_up()) {
+        for volume in pod.volumes().map(|volume| Volume::of(&facts.objects, pod, volume)) {
+            let phrase =
+                format!("failed for volume \"{}\"", volume.pv.map_or(volume.source.text("name"), |pv| pv.name()));
+            let mut errors = facts.objects.warnings(pod.0, &["FailedMount"]);
+            let Some(error) = errors.find(|error| error.contains(&phrase)) else { continue };
+            let Some(finding) = explain(facts, pod, &volume, error) else { continue };
+            let output = error.rsplit_once("Output: ").map_or(error, |(_, output)| output);
+            report.add(finding.seen(format!("the kubelet: {output}")).for_workload(pod));
         }
     }
 }
 
-fn explain(case: &Case, pod: Pod, source: &Value, said: &str, volume: Option<&Subject>) -> Option<Finding> {
-    let (of_driver, commands, node) = (source.at("csi.volumeAttributes"), &case.commands, pod.node());
-    let server = source.at("nfs.server").as_str().or(of_driver["server"].as_str())?;
-    let share = format!("{server}:{}", source.at("nfs.path").as_str().unwrap_or(of_driver.text("share")));
+fn explain(facts: &Facts, pod: Pod, Volume { source, pv, .. }: &Volume, error: &str) -> Option<Finding> {
+    let (csi, commands, node) = (source.at("csi.volumeAttributes"), &facts.commands, pod.node());
+    let server = source.at("nfs.server").as_str().or(csi["server"].as_str())?;
+    let share = format!("{server}:{}", source.at("nfs.path").as_str().unwrap_or(csi.text("share")));
     let found = |id, cause: String, fix: Fix| Some(Finding::proved(id, pod.subject(), cause).fix(fix));
     let mut labels = server.split('.');
     let (name, namespace) = (labels.next()?, labels.next().unwrap_or(pod.0.namespace()));
-    let service = case.objects.get(Kind::Service, namespace, name);
+    let service = facts.objects.get(Kind::Service, namespace, name);
 
-    if mentions(said, &["resolve"]) && (is_a_service(server) || service.is_some()) {
-        let cause = format!(
-            "{server} is a Service's name, and mounts are made by the node, which does not use the cluster's DNS"
-        );
-        let address = service.map(|service| service.text("spec.clusterIP")).filter(|address| *address != "None");
-        let fix = match (address, volume) {
+    if mentions(error, &["resolve"]) && (is_service_name(server) || service.is_some()) {
+        let fix = match (service.map(|service| service.text("spec.clusterIP")), pv) {
+            (None | Some("None"), _) => Fix::advice("use an address, or a name that the node can resolve"),
+            (Some(address), Some(pv)) => Fix::advice(format!("recreate {} with the server {address}", pv.subject)),
             (Some(address), None) => {
                 let patch = json!({ "volumes": [{ "name": source["name"], "nfs": { "server": address } }] });
                 commands.patch_pod("use the Service's address", pod, patch)
             }
-            (Some(address), Some(volume)) => Fix::advice(format!("make {volume} again, with the server {address}")),
-            (None, _) => Fix::advice("use an address, or a name that the node resolves"),
         };
-        found("nfs-service-name", cause, fix)
-    } else if mentions(said, &["kernel has no nfs client", "no such device"]) {
-        let fix = Fix::run(
-            "load its module; if it has none, that takes another kernel",
-            "modprobe nfs && echo nfs >/etc/modules-load.d/nfs.conf",
-        );
-        let machine = if case.is_local() { "the engine's machine" } else { node };
+        found("nfs-service-name", service_name_cause(server), fix)
+    } else if mentions(error, &["kernel has no nfs client", "no such device"]) {
+        let advice = "load the nfs module; if the kernel has none, use another kernel";
+        let fix = Fix::run(advice, "modprobe nfs && echo nfs >/etc/modules-load.d/nfs.conf");
+        let machine = if facts.is_local() { "the container engine's machine" } else { node };
         found("nfs-no-client", format!("the kernel of {node} has no NFS client"), fix.on(machine))
-    } else if mentions(said, &["helper program", "mount program didn't pass remote address"]) {
+    } else if mentions(error, &["helper program", "mount program didn't pass remote address"]) {
         let script = "apt-get install -y nfs-common || dnf install -y nfs-utils || zypper -n install nfs-client";
         found("nfs-no-client", format!("{node} has no mount.nfs"), commands.on_node("install it", node, script))
-    } else if mentions(said, &["statd"]) {
-        let fix = commands.on_node("start it; a driver's container needs NFS 4 instead", node, START_STATD);
-        found(
-            "nfs-statd",
-            format!("{share} is mounted with NFS 3, whose locks need rpc.statd, which is not running"),
-            fix,
-        )
-    } else if mentions(said, &["stale file handle", "stale nfs"]) {
-        Some(stale(case, pod))
+    } else if mentions(error, &["statd"]) {
+        let cause = format!("{share} is mounted with NFS 3, whose locks need rpc.statd, which is not running");
+        let advice = "start rpc.statd; a CSI driver's container needs NFS 4 instead";
+        found("nfs-statd", cause, commands.on_node(advice, node, START_STATD))
+    } else if mentions(error, &["stale file handle", "stale nfs"]) {
+        Some(stale(facts, pod))
     } else {
-        let fix = Fix::run(format!("ask the server, best from {node}"), line(&["kubewright", "doctor", "nfs", &share]));
+        let fix =
+            Fix::run(format!("check the server, ideally from {node}"), shell(&["kubewright", "doctor", "nfs", &share]));
         Some(Finding::symptom("nfs-mount", pod.subject(), format!("{node} cannot mount {share}")).fix(fix))
     }
 }
 
-pub fn stale(case: &Case, pod: Pod) -> Finding {
-    let fix =
-        Fix::run("have it mounted afresh, by replacing the pod", case.commands.about("delete", pod.subject(), &[]));
-    Finding::proved(
-        "nfs-stale",
-        pod.subject(),
-        "its NFS folder was removed or replaced on the server while it was mounted",
+pub fn stale(facts: &Facts, pod: Pod) -> Finding {
+    let cause = "the pod's NFS directory was removed or replaced on the server while it was mounted";
+    Finding::proved("nfs-stale", pod.subject(), cause).suggest(
+        "replace the pod, which mounts the share again",
+        facts.commands.on_object("delete", pod.subject(), &[]),
     )
-    .fix(fix)
 }

@@ -1,4 +1,4 @@
-//! A volume's folder that its node does not have.
+//! A volume's directory that its node does not have.
 
 use std::collections::BTreeSet;
 use std::path::Path;
@@ -6,82 +6,59 @@ use std::path::Path;
 use kw_spec::Mount;
 use serde_json::json;
 
-use super::{Check, durability, mentions};
-use crate::case::Medium;
-use crate::commands::line;
+use super::durability;
+use crate::commands::shell;
+use crate::facts::Medium;
 use crate::fields::Fields;
 use crate::finding::{Finding, Fix};
-use crate::objects::Kind;
-use crate::pods::Pod;
-use crate::{Case, Report};
+use crate::k8s::storage;
+use crate::{Facts, Report};
 
-pub const CHECK: Check = Check { ids: &["path-not-shared", "path-missing"], run };
-
-/// Each pod that waits for a path, with the path and the kubelet's words.
-pub fn lacked<'a>(case: &'a Case) -> Vec<(Pod<'a>, &'a str, &'a str)> {
-    let of_pod = |pod: Pod<'a>| {
-        let paths =
-            Vec::from_iter(pod.0.list("spec.volumes").iter().filter_map(|volume| pod.path_of(volume, &case.objects)));
-        let failures = case.objects.warnings(pod.0, &["FailedMount"]);
-        let mut failures = failures.filter(|said| mentions(said, &["is not a directory", "does not exist"]));
-        failures.find_map(|said| {
-            Some((pod, *paths.iter().filter(|path| said.contains(**path)).max_by_key(|path| path.len())?, said))
-        })
-    };
-    case.objects.unready_pods().filter(|pod| pod.is_being_set_up()).filter_map(of_pod).collect()
-}
-
-fn run(case: &Case, report: &mut Report) {
-    for (pod, path, said) in lacked(case) {
+pub fn check(facts: &Facts, report: &mut Report) {
+    for (pod, path, error) in storage::missing_paths(&facts.objects) {
         let node = pod.node();
-        let finding = match case.machine.folders.get(path) {
-            Some(folder) => {
-                let cause =
-                    format!("{path} is a folder of this machine, and {node} is a container that does not have it");
-                let other =
-                    || Fix::advice(format!("a node cannot have a mount at {path}; give the volume another path"));
-                Finding::proved("path-not-shared", pod.subject(), cause)
-                    .seen(format!("{} is here", folder.display()))
-                    .fix(mount(case, node, path, folder).unwrap_or_else(other))
-            }
-            None => {
-                let cause = format!("its volume's folder {path} is not on {node}");
-                let fixes = provide(case, node, path).into_iter().chain([Fix::advice("correct the path")]);
-                fixes.fold(Finding::proved("path-missing", pod.subject(), cause), Finding::fix)
-            }
+        let finding = if let Some(directory) = facts.machine.directories.get(path) {
+            let cause = format!("{path} is a directory of this machine, but the container {node} does not mount it");
+            let move_it = Fix::advice(format!("a node cannot have a mount at {path}; give the volume another path"));
+            Finding::proved("path-not-shared", pod.subject(), cause)
+                .seen(format!("{} exists on this machine", directory.display()))
+                .fix(mount(facts, node, path, directory).unwrap_or(move_it))
+        } else {
+            let cause = format!("the volume's directory {path} does not exist on {node}");
+            let finding = Finding::proved("path-missing", pod.subject(), cause);
+            Finding { fixes: create(facts, node, path), ..finding }.advise("correct the path")
         };
-        report.add(pod.with_its_kin(finding.seen(format!("the kubelet: {said}"))));
+        report.add(finding.seen(format!("the kubelet: {error}")).for_workload(pod));
     }
 }
 
-/// A directory that is simply made in a container would go with it, and the volume's data too.
-fn provide(case: &Case, node: &str, path: &str) -> Vec<Fix> {
-    let (place, object) = (case.place(node, path), case.objects.get(Kind::Node, "", node));
-    if case.own.is_none() && object.is_some_and(|own| own.text("spec.providerID").starts_with("kind://")) {
-        return vec![Fix::advice(format!(
-            "mount a directory of this machine at {path}, with `extraMounts` in kind's file"
-        ))];
+/// A directory that is simply created in a container would be lost with the container, and so would the volume's data.
+fn create(facts: &Facts, node: &str, path: &str) -> Vec<Fix> {
+    let is_kind = facts.objects.node(node).is_some_and(|node| node.text("spec.providerID").starts_with("kind://"));
+    if facts.managed.is_none() && is_kind {
+        return vec![Fix::advice(format!("mount a directory of this machine at {path}, with kind's `extraMounts`"))];
     }
-    if !case.is_local() || place.is_some_and(|place| place.medium == Medium::Durable) {
-        return vec![case.commands.on_node("make it", node, &line(&["mkdir", "-p", path]))];
+    let place = facts.place(node, path);
+    if !facts.is_local() || place.is_some_and(|place| place.medium == Medium::Durable) {
+        return vec![facts.commands.on_node("create the directory", node, &shell(&["mkdir", "-p", path]))];
     }
-    let from_here = case.machine.room_for_volumes.as_ref().and_then(|room| {
-        let folder = room.join(node).join(path.trim_start_matches('/'));
-        Some(mount(case, node, path, &folder)?.after(&line(&["mkdir", "-p", folder.to_str()?])))
+    let from_here = facts.machine.volumes_directory.as_ref().and_then(|parent| {
+        let directory = parent.join(node).join(path.trim_start_matches('/'));
+        Some(mount(facts, node, path, &directory)?.after(&shell(&["mkdir", "-p", directory.to_str()?])))
     });
-    let advice = format!("mount a new directory of the volume of {node} there, which is deleted with the node");
-    let within = place.and_then(|place| durability::keep(case, node, place)).map(|fix| Fix { advice, ..fix });
-    from_here.into_iter().chain(within).collect()
+    let advice = format!("mount a new directory from the volume of {node} there; it is deleted with the node");
+    let in_node = place.and_then(|place| durability::keep(facts, node, place)).map(|fix| Fix { advice, ..fix });
+    from_here.into_iter().chain(in_node).collect()
 }
 
-/// It patches the cluster's file as that is when it is run, so it prints none of the file and undoes no later change.
-fn mount(case: &Case, node: &str, path: &str, folder: &Path) -> Option<Fix> {
-    let mut spec = case.own.as_ref()?.record.spec.clone();
-    let index = spec.nodes.iter().position(|own| own.name.as_str() == node)?;
+/// The command patches the cluster file as it is at the time, so it prints none of the file and undoes no later change.
+fn mount(facts: &Facts, node: &str, path: &str, directory: &Path) -> Option<Fix> {
+    let mut spec = facts.spec()?.clone();
+    let index = spec.nodes.iter().position(|other| other.name.as_str() == node)?;
     let (at, mounts) = (format!("/nodes/{index}"), &mut spec.nodes[index].mounts);
     let mut patch = vec![json!({ "op": "test", "path": format!("{at}/name"), "value": node })];
-    let new =
-        Mount { host_path: folder.into(), node_path: path.into(), read_only: false, propagation: Default::default() };
+    let (host_path, node_path) = (directory.into(), path.into());
+    let new = Mount { host_path, node_path, read_only: false, propagation: Default::default() };
     if mounts.is_empty() {
         patch.push(json!({ "op": "test", "path": format!("{at}/mounts"), "value": null }));
         patch.push(json!({ "op": "add", "path": format!("{at}/mounts"), "value": [] }));
@@ -89,26 +66,15 @@ fn mount(case: &Case, node: &str, path: &str, folder: &Path) -> Option<Fix> {
     patch.push(json!({ "op": "add", "path": format!("{at}/mounts/-"), "value": serde_json::to_value(&new).ok()? }));
     mounts.push(new);
     spec.check().ok()?;
-    let steps = [
-        line(&["kubewright", "get", "cluster", spec.name.as_str(), "-o", "yaml"]),
-        case.commands.kubectl(&[
-            "patch",
-            "--local",
-            "-f",
-            "-",
-            "-o",
-            "json",
-            "--type=json",
-            "-p",
-            &json!(patch).to_string(),
-        ]),
-        "kubewright apply -f -".to_owned(),
-    ];
-    let advice = format!("mount {} in {node}, and add that to your own cluster file too", folder.display());
-    let fix = Fix::run(advice, steps.join(" | ")).costs("the node's container is made again, so its pods restart");
-    // What other volumes have in the old container is saved first.
-    let doomed = durability::doomed(case).into_iter().filter(|(own, _)| own.node == node);
-    let saving: BTreeSet<String> =
-        doomed.filter_map(|(_, place)| durability::keep(case, node, place)?.command).collect();
-    Some(saving.iter().fold(fix, |fix, first| fix.after(first)))
+    let (get, patch) =
+        (shell(&["kubewright", "get", "cluster", spec.name.as_str(), "-o", "yaml"]), json!(patch).to_string());
+    let patch = facts.commands.kubectl(&["patch", "--local", "-f", "-", "-o", "json", "--type=json", "-p", &patch]);
+    let advice = format!("mount {} in {node}, and add that mount to your own cluster file too", directory.display());
+    let fix = Fix::run(advice, format!("{get} | {patch} | kubewright apply -f -"))
+        .costs("the node's container is recreated, so its pods restart");
+    // The data that other volumes have in the old container is saved first.
+    let at_risk = durability::at_risk(facts).filter(|(data, _)| data.node == node);
+    let saves: BTreeSet<String> =
+        at_risk.filter_map(|(_, place)| durability::keep(facts, node, place)?.command).collect();
+    Some(saves.iter().fold(fix, |fix, save| fix.after(save)))
 }

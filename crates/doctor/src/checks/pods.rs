@@ -1,86 +1,64 @@
-//! Pods that are not well. Mostly these are the symptoms of what an earlier check has found.
+//! Unhealthy pods. Most of these findings are symptoms of an earlier one.
 
-use super::Check;
+use serde_json::{Value, json};
+
 use crate::fields::Fields;
-use crate::finding::{Finding, Fix};
-use crate::objects::Kind;
-use crate::pods::Pod;
-use crate::{Case, Report, Subject};
+use crate::finding::Finding;
+use crate::k8s::{Container, Kind, Pod};
+use crate::{Facts, Report, Subject};
 
-pub const CHECK: Check =
-    Check { ids: &["pod-out-of-memory", "pod-settings", "pod-crashing", "pod-not-ready", "pods-refused"], run };
-
-fn run(case: &Case, report: &mut Report) {
-    for pod in case.objects.unready_pods().filter(|pod| !pod.node().is_empty() && !case.is_of_files()) {
-        let finding = fault(case, pod)
-            .map(|finding| finding.follows([pod.subject().clone(), Subject::node(pod.node())]).follows(pod.claims()));
-        report.add(finding.map(|finding| pod.with_its_kin(finding)));
+pub fn check(facts: &Facts, report: &mut Report) {
+    for pod in facts.objects.unready_pods().filter(|pod| !pod.node().is_empty() && !facts.is_of_files()) {
+        let crash = pod.containers().find_map(|container| Some(crashing(facts, pod, container, container.crash(pod)?)));
+        let Some(finding) = crash.or_else(|| waiting(facts, pod)) else { continue };
+        let causes = [pod.subject().clone(), Subject::node(pod.node())];
+        report.add(finding.caused_by(causes).caused_by(pod.pvcs()).for_workload(pod));
     }
-    for deployment in case.objects.all(Kind::Deployment) {
-        let failure = deployment.condition("ReplicaFailure");
+    for deployment in facts.objects.all(Kind::Deployment) {
+        let (subject, failure) = (&deployment.subject, deployment.condition("ReplicaFailure"));
         if failure["status"] == "True" {
-            let finding = Finding::proved(
-                "pods-refused",
-                &deployment.subject,
-                format!("the API refuses its pods: {}", failure.text("message")),
-            );
-            report.add(
-                finding
-                    .seen("its condition ReplicaFailure")
-                    .fix(case.commands.describe(&deployment.subject))
-                    .may_pass(),
-            );
+            let cause = format!("the API server rejects its pods: {}", failure.text("message"));
+            let finding = Finding::proved("pods-refused", subject, cause).seen("its ReplicaFailure condition");
+            report.add(finding.fix(facts.commands.describe(subject)).transient());
         }
     }
 }
 
-fn fault(case: &Case, pod: Pod) -> Option<Finding> {
-    let (subject, describe) = (pod.subject(), || case.commands.describe(pod.subject()));
-    if let Some((container, end)) = pod.containers().find_map(|container| Some((container, container.crash(pod)?))) {
-        let (name, limit) = (container.name(), container.spec.quantity("resources.limits.memory") as u64);
-        if end["reason"] == "OOMKilled" && limit > 0 {
-            let patch = container
-                .patch(serde_json::json!({ "resources": { "limits": { "memory": format!("{}Mi", limit >> 19) } } }));
-            let finding = Finding::proved(
-                "pod-out-of-memory",
-                subject,
-                format!("{name} needs more than its limit of {} MiB", limit >> 20),
-            );
-            return Some(finding.seen("it was OOMKilled").fix(case.commands.patch_pod("double the limit", pod, patch)));
-        }
-        let log = Vec::from_iter(
-            case.crashes.iter().filter(|crash| crash.pod == *subject).flat_map(|crash| crash.log.lines()),
-        );
-        let finding = Finding::symptom(
-            "pod-crashing",
-            subject,
-            format!("{name} keeps ending, with the status {}", end["exitCode"]),
-        );
-        let finding = finding
-            .seen(end.text("message"))
-            .seen_all(log[log.len().saturating_sub(4)..].iter().map(|line| format!("its log: {line}")));
-        return Some(finding.fix(Fix::run("read its log", case.commands.about("logs", subject, &["-c", name]))));
+fn crashing(facts: &Facts, pod: Pod, container: Container, end: &Value) -> Finding {
+    let (subject, name, limit) =
+        (pod.subject(), container.name(), container.spec.quantity("resources.limits.memory") as u64);
+    if end["reason"] == "OOMKilled" && limit > 0 {
+        let cause = format!("the container {name} needs more memory than its limit of {} MiB", limit >> 20);
+        let patch = container.patch(json!({ "resources": { "limits": { "memory": format!("{}Mi", limit >> 19) } } }));
+        let fix = facts.commands.patch_pod("double the limit", pod, patch);
+        return Finding::proved("pod-out-of-memory", subject, cause).seen("the container was OOMKilled").fix(fix);
     }
-    if let Some(container) = pod.containers().find(|container| container.waiting() == "CreateContainerConfigError") {
-        let cause =
-            format!("{} cannot be started: {}", container.name(), container.status.text("state.waiting.message"));
-        return Some(
-            Finding::proved("pod-settings", subject, cause)
-                .seen("CreateContainerConfigError")
-                .fix(describe())
-                .may_pass(),
+    let crashes = facts.crashes.iter().filter(|crash| crash.pod == *subject);
+    let log = Vec::from_iter(crashes.flat_map(|crash| crash.log.lines()));
+    let seen = format!("the container {name} keeps exiting with status {}", end["exitCode"]);
+    Finding::symptom("pod-crashing", subject, seen)
+        .seen(end.text("message"))
+        .seen_all(log[log.len().saturating_sub(4)..].iter().map(|line| format!("its log: {line}")))
+        .suggest("read its log", facts.commands.on_object("logs", subject, &["-c", name]))
+}
+
+fn waiting(facts: &Facts, pod: Pod) -> Option<Finding> {
+    let (subject, describe) = (pod.subject(), facts.commands.describe(pod.subject()));
+    if let Some(container) = pod.containers().find(|it| it.waiting_reason() == "CreateContainerConfigError") {
+        let message = container.status.text("state.waiting.message");
+        let finding = Finding::proved(
+            "pod-settings",
+            subject,
+            format!("the container {} cannot start: {message}", container.name()),
         );
+        return Some(finding.seen(container.waiting_reason()).fix(describe).transient());
     }
     let since = pod.condition("Ready").time("lastTransitionTime").or(pod.time("metadata.creationTimestamp"));
-    let warning = case
-        .objects
-        .warnings(pod.0, &["FailedMount", "FailedAttachVolume", "FailedCreatePodSandBox", "Unhealthy", "Failed"])
-        .next();
-    let node = case.objects.get(Kind::Node, "", pod.node());
-    let is_cut_off =
-        node.is_some_and(|node| node.condition("Ready")["status"] != "True" && !case.is_coming_or_going(node));
-    // A large image gives no warning, and a start-up probe has a deadline of its own.
-    let warning = warning.filter(|said| !said.starts_with("Startup probe"));
-    let finding = Finding::symptom("pod-not-ready", subject, "it is not ready").seen_all(warning).fix(describe());
-    (is_cut_off || case.has_lasted(since) && (warning.is_some() || case.is_overdue)).then_some(finding)
+    let reasons = ["FailedMount", "FailedAttachVolume", "FailedCreatePodSandBox", "Unhealthy", "Failed"];
+    // Pulling a large image gives no warning, and a startup probe has a deadline of its own.
+    let warning =
+        facts.objects.warnings(pod.0, &reasons).next().filter(|message| !message.starts_with("Startup probe"));
+    let is_stuck = facts.is_past_grace(since) && (warning.is_some() || facts.after_timeout);
+    (is_stuck || facts.objects.node(pod.node()).is_some_and(|node| facts.is_node_down(node)))
+        .then(|| Finding::symptom("pod-not-ready", subject, "the pod is not ready").seen_all(warning).fix(describe))
 }

@@ -1,42 +1,30 @@
-//! A port that answers on its own node, and not from another that needs it.
+//! A port that answers on its own node, but not to another node that needs it.
 
-use std::collections::BTreeMap;
+use std::collections::BTreeSet;
 
-use super::Check;
-use crate::fields::some_of;
-use crate::finding::{Finding, Fix};
-use crate::{Case, Report, Subject};
+use crate::fields::short_list;
+use crate::finding::Finding;
+use crate::{Facts, Report, Subject};
 
-pub const CHECK: Check = Check { ids: &["port-blocked"], run };
-
-fn run(case: &Case, report: &mut Report) {
-    let mut callers = BTreeMap::<_, Vec<_>>::new();
-    for (from, _) in case.running() {
-        let ports = case.vitals.get(from.node.name.as_str()).into_iter().flat_map(|vitals| &vitals.ports);
-        ports
-            .filter(|(_, is_open)| !**is_open)
-            .for_each(|(address, _)| callers.entry(*address).or_default().push(from));
-    }
-    for (address, callers) in callers {
-        let Some((target, running)) = case.running().find(|(node, _)| node.address == address.ip()) else { continue };
-        let (name, port) = (target.node.name.as_str(), address.port());
-        if case.vitals.get(name).and_then(|vitals| vitals.ports.get(&address)) != Some(&true) {
-            continue;
-        }
-        let names = some_of(callers.iter().map(|node| &node.node.name));
-        let cause = format!("port {port} of {name} is blocked for {names}");
-        let sources: Vec<String> = callers.iter().map(|node| node.address.to_string()).collect();
-        let ours =
+pub fn check(facts: &Facts, report: &mut Report) {
+    let nodes = || facts.running_nodes().map(|(node, _)| (node.node.name.as_str(), node.address));
+    let attempts = facts.health.values().flat_map(|health| &health.ports);
+    for address in BTreeSet::from_iter(attempts.filter(|(_, is_open)| !**is_open).map(|(address, _)| address)) {
+        let connects = |node: &str| facts.health.get(node)?.ports.get(address).copied();
+        let target = nodes().find(|(name, ip)| *ip == address.ip() && connects(name) == Some(true));
+        let Some((name, running)) = target.and_then(|(name, _)| Some((name, facts.running(name)?))) else { continue };
+        let blocked = nodes().filter(|(caller, _)| connects(caller) == Some(false));
+        let (callers, sources): (Vec<_>, Vec<_>) = blocked.map(|(caller, ip)| (caller, ip.to_string())).unzip();
+        let (port, names) = (address.port(), short_list(&callers));
+        let path =
             format!("command -v iptables || export PATH={0}/bin XTABLES_LIBDIR={0}/lib/xtables", running.payload);
-        let rule = format!("{ours}; iptables -I INPUT -p tcp -s {} --dport {port} -j ACCEPT", sources.join(","));
-        let open = case.commands.on_node("if the node's own iptables does it, open the port", name, &rule);
+        let rule = format!("{path}; iptables -I INPUT -p tcp -s {} --dport {port} -j ACCEPT", sources.join(","));
+        let open = facts.commands.on_node("if the node's own iptables blocks the port, open it", name, &rule);
+        let cause = format!("port {port} of {name} is blocked for {names}");
         let finding = Finding::proved("port-blocked", &Subject::new("port", format!("{name}:{port}")), cause)
-            .seen(format!("{name} itself connects to {address}; from {names} there is no connection in 3 s"))
-            .fix(open.loosens(
-                "those nodes can reach that port; add the rule to the node's saved ones, or it ends at the next boot",
-            ))
-            .fix(Fix::advice("open it in the firewall that lies between them"));
-        let broken = callers.iter().map(|node| Subject::node(&node.node.name)).chain([Subject::node(name)]);
-        report.add(finding.breaks(broken).may_pass());
+            .seen(format!("{name} itself can connect to {address}, but {names} could not within 3 s"))
+            .fix(open.loosens("those nodes can reach that port; save the rule, or it is lost at the next boot"))
+            .advise("open the port in the firewall between the nodes");
+        report.add(finding.affects(callers.into_iter().chain([name]).map(Subject::node)).transient());
     }
 }

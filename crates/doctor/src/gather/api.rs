@@ -3,122 +3,132 @@
 use std::fmt;
 use std::time::Duration;
 
+use futures::TryFutureExt;
 use futures::future::join_all;
 use kube::Client;
 use kw_lifecycle::with_causes;
-use kw_spec::Version;
 use serde_json::Value;
 
+use crate::facts::Facts;
 use crate::fields::Fields;
-use crate::objects::{Kind, Object, Objects};
+use crate::k8s::{Kind, Object, minor_of};
 
 const PAGE: usize = 1000;
 
-/// The HTTP status, or 0 where there was no answer, and what was said.
 #[derive(Debug)]
-pub struct Refusal(pub u16, pub String);
+pub struct ApiError {
+    /// The HTTP status, or 0 if there was no response.
+    pub status: u16,
+    pub message: String,
+}
 
-impl fmt::Display for Refusal {
+impl ApiError {
+    pub fn other(message: impl Into<String>) -> Self {
+        Self { status: 0, message: message.into() }
+    }
+}
+
+impl fmt::Display for ApiError {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.1)
+        f.write_str(&self.message)
     }
 }
 
-pub async fn send(client: &Client, request: http::request::Builder, body: Vec<u8>) -> Result<String, Refusal> {
-    let request = request.header("Content-Type", "application/json").body(body.into());
-    let answer = async {
-        let response = client.send(request.map_err(kube::Error::HttpError)?).await?;
-        Ok((response.status(), response.into_body().collect_bytes().await?))
-    };
-    let (status, bytes) = answer.await.map_err(|error: kube::Error| Refusal(0, with_causes(&error)))?;
-    let text = String::from_utf8_lossy(&bytes).into_owned();
-    if status.is_success() {
-        return Ok(text);
+/// A client whose every call has a timeout.
+#[derive(Clone, Copy)]
+pub struct Api<'a> {
+    pub client: &'a Client,
+    pub timeout: Duration,
+}
+
+impl Api<'_> {
+    async fn limit<T>(self, call: impl Future<Output = Result<T, ApiError>>) -> Result<T, ApiError> {
+        let late = |_| ApiError::other(format!("no answer in {} s", self.timeout.as_secs()));
+        tokio::time::timeout(self.timeout, call).await.map_err(late)?
     }
-    let message = serde_json::from_str::<Value>(&text).map(|said| said.text("message").to_owned());
-    Err(Refusal(status.as_u16(), message.unwrap_or_else(|_| format!("{status}: {text}"))))
-}
 
-pub async fn text(client: &Client, path: &str) -> Result<String, Refusal> {
-    send(client, http::Request::get(path), Vec::new()).await
-}
-
-pub async fn get(client: &Client, path: &str) -> Result<Value, Refusal> {
-    let text = text(client, path).await?;
-    // A page of pods takes a while, and other answers are waiting.
-    let parsed =
-        tokio::task::spawn_blocking(move || serde_json::from_str(&text)).await.expect("parsing does not panic");
-    parsed.map_err(|_| Refusal(0, "what answers there is not Kubernetes".to_owned()))
-}
-
-pub async fn within<T>(patience: Duration, call: impl Future<Output = Result<T, Refusal>>) -> Result<T, Refusal> {
-    let late = |_| Refusal(0, format!("no answer in {} s", patience.as_secs()));
-    tokio::time::timeout(patience, call).await.map_err(late)?
-}
-
-/// `query` ends with `?` or `&`.
-pub async fn list(client: &Client, query: &str) -> Result<Vec<Value>, Refusal> {
-    let (mut all, mut next) = (Vec::new(), String::new());
-    loop {
-        let mut page = get(client, &format!("{query}limit={PAGE}&continue={next}")).await?;
-        next = page.text("metadata.continue").to_owned();
-        for mut item in page.get_mut("items").and_then(Value::as_array_mut).map(std::mem::take).unwrap_or_default() {
-            item.get_mut("metadata").and_then(Value::as_object_mut).map(|metadata| metadata.remove("managedFields"));
-            all.push(item);
-        }
-        if next.is_empty() {
-            return Ok(all);
-        }
-    }
-}
-
-#[derive(Default)]
-pub struct Read {
-    pub objects: Objects,
-    pub version: Option<Version>,
-    /// What could not be read, and why.
-    pub refusals: Vec<(String, String)>,
-}
-
-/// What may not be listed everywhere is tried in the context's own namespace.
-pub async fn read_all(client: &Client, patience: Duration) -> Read {
-    let own = client.default_namespace();
-    let read = async |kind: Kind| {
-        let (names, filter) = (kind.names(), if kind == Kind::Event { "fieldSelector=type%3DWarning&" } else { "" });
-        let under = async |place: &str| {
-            within(patience, list(client, &format!("/{}/{place}{}?{filter}", names.group, names.plural))).await
+    pub async fn send(self, request: http::request::Builder, body: Vec<u8>) -> Result<String, ApiError> {
+        let request = request.header("Content-Type", "application/json").body(body.into());
+        let call = async {
+            let response = self.client.send(request.map_err(kube::Error::HttpError)?).await?;
+            Ok::<_, kube::Error>((response.status(), response.into_body().collect_bytes().await?))
         };
-        match under("").await {
-            Err(Refusal(403, _)) if names.has_namespace => {
-                Ok((under(&format!("namespaces/{own}/")).await?, Some(own.to_owned())))
-            }
-            listed => listed.map(|all| (all, None)),
+        let (status, bytes) = self.limit(call.map_err(|error| ApiError::other(with_causes(&error)))).await?;
+        let text = String::from_utf8_lossy(&bytes).into_owned();
+        if status.is_success() {
+            return Ok(text);
         }
-    };
-    let (lists, version) = futures::join!(join_all(Kind::ALL.map(read)), within(patience, get(client, "/version")));
-    let mut read = Read { version: version.ok().and_then(|said| minor_of(said.text("gitVersion"))), ..Read::default() };
-    let (mut forbidden, mut confined) = (Vec::new(), Vec::new());
-    for (kind, listed) in Kind::ALL.into_iter().zip(lists) {
-        let plural = kind.names().plural;
-        match listed {
-            Ok((items, only)) => {
-                confined.extend(only.as_ref().map(|_| plural));
-                read.objects.put(kind, items.into_iter().map(|item| Object::new(kind, item)).collect(), only);
-            }
-            Err(Refusal(403, _)) => forbidden.push(plural),
-            Err(refusal) => read.refusals.push((plural.to_owned(), refusal.1)),
-        }
+        let message = serde_json::from_str::<Value>(&text).map(|body| body.text("message").to_owned());
+        Err(ApiError { status: status.as_u16(), message: message.unwrap_or_else(|_| format!("{status}: {text}")) })
     }
-    for (kinds, why) in [
-        (forbidden, "this user may not list them".to_owned()),
-        (confined, format!("this user may list them only in {own}")),
-    ] {
-        read.refusals.extend((!kinds.is_empty()).then(|| (kinds.join(", "), why)));
-    }
-    read
-}
 
-/// From such as `v1.34.3-eks-1`.
-pub fn minor_of(version: &str) -> Option<Version> {
-    format!("1.{}.0", version.split('.').nth(1)?).parse().ok()
+    pub async fn text(self, path: &str) -> Result<String, ApiError> {
+        self.send(http::Request::get(path), Vec::new()).await
+    }
+
+    pub async fn get(self, path: &str) -> Result<Value, ApiError> {
+        let text = self.text(path).await?;
+        // Parsing a page of pods takes a while, and other responses are waiting.
+        let parsed = tokio::task::spawn_blocking(move || serde_json::from_str(&text)).await;
+        parsed.expect("parsing does not panic").map_err(|_| ApiError::other("this is not a Kubernetes API server"))
+    }
+
+    /// `query` ends with `?` or `&`. The timeout is for all the pages together.
+    pub async fn list(self, query: &str) -> Result<Vec<Value>, ApiError> {
+        self.limit(self.pages(query)).await
+    }
+
+    async fn pages(self, query: &str) -> Result<Vec<Value>, ApiError> {
+        let (mut all, mut next) = (Vec::new(), String::new());
+        loop {
+            let mut page = self.get(&format!("{query}limit={PAGE}&continue={next}")).await?;
+            next = page.text("metadata.continue").to_owned();
+            for item in page.get_mut("items").and_then(Value::as_array_mut).into_iter().flatten() {
+                item.get_mut("metadata").and_then(Value::as_object_mut).map(|fields| fields.remove("managedFields"));
+                all.push(item.take());
+            }
+            if next.is_empty() {
+                return Ok(all);
+            }
+        }
+    }
+
+    /// The objects, the version, and what could not be read. A kind that the user may not list in every namespace is
+    /// listed in the context's namespace.
+    pub async fn read_all(self) -> Facts {
+        let namespace = self.client.default_namespace();
+        let read = async |kind: Kind| {
+            let (names, filter) =
+                (kind.names(), if kind == Kind::Event { "fieldSelector=type%3DWarning&" } else { "" });
+            let list =
+                async |scope: &str| self.list(&format!("/{}/{scope}{}?{filter}", names.group, names.plural)).await;
+            match list("").await {
+                Err(ApiError { status: 403, .. }) if kind.is_namespaced() => {
+                    Ok((list(&format!("namespaces/{namespace}/")).await?, Some(namespace.to_owned())))
+                }
+                listed => listed.map(|all| (all, None)),
+            }
+        };
+        let (lists, version) = futures::join!(join_all(Kind::ALL.map(read)), self.get("/version"));
+        let version = version.ok().and_then(|body| minor_of(body.text("gitVersion")));
+        let (mut facts, mut forbidden, mut confined) = (Facts { version, ..Facts::default() }, Vec::new(), Vec::new());
+        for (kind, listed) in Kind::ALL.into_iter().zip(lists) {
+            let plural = kind.names().plural;
+            match listed {
+                Ok((items, only)) => {
+                    confined.extend(only.as_ref().map(|_| plural));
+                    facts.objects.put(kind, items.into_iter().map(|item| Object::new(kind, item)).collect(), only);
+                }
+                Err(ApiError { status: 403, .. }) => forbidden.push(plural),
+                Err(error) => facts.skip(plural, error),
+            }
+        }
+        if !forbidden.is_empty() {
+            facts.skip(forbidden.join(", "), "this user may not list them");
+        }
+        if !confined.is_empty() {
+            facts.skip(confined.join(", "), format!("this user may list them only in {namespace}"));
+        }
+        facts
+    }
 }

@@ -4,21 +4,22 @@ use kw_spec::yaml::Source;
 use kw_spec::{FileError, Version};
 use serde_json::Value;
 
+use crate::exports;
+use crate::facts::Facts;
 use crate::fields::Fields;
-use crate::objects::{Kind, Object};
-use crate::{Case, exports};
+use crate::k8s::{Kind, Object};
 
-impl Case {
-    /// Each is a name and its content. Manifests are taken together, as for `version`.
+impl Facts {
+    /// `files` are names and contents. The manifests are checked together, against Kubernetes `version`.
     pub fn of_files(files: &[(String, Vec<u8>)], version: Version) -> Result<Self, FileError> {
-        let mut case = Self { version: Some(version), ..Self::default() };
+        let mut facts = Self { version: Some(version), ..Self::default() };
         for (name, bytes) in files {
             let source = Source::of_manifests(name, bytes)?;
             if source.is_blank() {
-                case.skip(name, "it is empty");
+                facts.skip(name, "the file is empty");
             }
-            if exports::looks_like_one(source.text()) {
-                case.exports.push((name.clone(), exports::parse(source.text())));
+            if exports::is_exports_file(source.text()) {
+                facts.exports.push((name.clone(), exports::parse(source.text())));
                 continue;
             }
             let mut others = 0;
@@ -28,25 +29,23 @@ impl Case {
                 for object in items.unwrap_or_else(|| vec![document]) {
                     match object.text("kind").is_empty() || object.text("apiVersion").is_empty() {
                         true => others += 1,
-                        false => case.manifests.push((name.clone(), object.into())),
+                        false => facts.manifests.push((name.clone(), object.into())),
                     }
                 }
             }
             if others > 0 {
                 let more = if others > 1 { format!(", and {} more", others - 1) } else { String::new() };
-                case.skip(
-                    format!("a document in {name}{more}"),
-                    "it lacks `kind` or `apiVersion`, so it is no manifest",
-                );
+                let why = "it lacks `kind` or `apiVersion`, so it is not a manifest";
+                facts.skip(format!("a document in {name}{more}"), why);
             }
         }
         for kind in Kind::ALL {
-            let own = case.manifests.iter().filter(|(_, object)| object["kind"] == kind.names().in_manifests);
-            case.objects.put(kind, own.map(|(_, object)| Object::new(kind, object.clone())).collect(), None);
+            let of_kind = facts.manifests.iter().filter(|(_, object)| object["kind"] == kind.names().in_manifests);
+            facts.objects.put(kind, of_kind.map(|(_, object)| Object::new(kind, object.clone())).collect(), None);
         }
-        if !case.manifests.is_empty() {
-            case.skip("nodes, paths, images, and whatever the files only refer to", "that takes the cluster");
+        if !facts.manifests.is_empty() {
+            facts.skip("nodes, paths, images, and objects that are not in the files", "checking them needs a cluster");
         }
-        Ok(case)
+        Ok(facts)
     }
 }

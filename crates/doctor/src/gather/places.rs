@@ -8,32 +8,31 @@ use futures::future::join_all;
 use kw_host::Command;
 use kw_lifecycle::{NodeDiagnostics, Running, with_causes};
 
-use crate::Case;
-use crate::case::{Medium, Place};
-use crate::checks::{durability, paths};
+use crate::facts::{Facts, Medium, Place};
+use crate::k8s::storage;
 
-pub async fn look(case: &mut Case, patience: Duration) {
+pub async fn look(facts: &mut Facts, timeout: Duration) {
     let mut wanted = BTreeMap::<&str, BTreeSet<&str>>::new();
-    let stored = durability::stored(case).into_iter().map(|own| (own.node, own.path));
-    for (node, path) in stored.chain(paths::lacked(case).into_iter().map(|(pod, path, _)| (pod.node(), path))) {
+    let stored = storage::data_directories(&facts.objects).into_iter().map(|data| (data.node, data.path));
+    for (node, path) in stored.chain(storage::missing_paths(&facts.objects).map(|(pod, path, _)| (pod.node(), path))) {
         wanted.entry(node).or_default().extend(Some(path).filter(|path| !path.contains(char::is_control)));
     }
-    let share = case.own.as_ref().and_then(|own| own.record.spec.storage.share.as_deref());
+    let share = facts.spec().and_then(|spec| spec.storage.share.as_deref());
     let of_node = async |(node, running): (&NodeDiagnostics, &Running)| {
         let paths = Vec::from_iter(wanted.get(node.node.name.as_str())?.iter().copied());
         let command = Command::script("examine-paths", include_str!("places.sh")).args(&paths);
-        let printed = match tokio::time::timeout(patience, running.host.run(&command)).await {
+        let printed = match tokio::time::timeout(timeout, running.host.run(&command)).await {
             Ok(printed) => printed.map_err(|error| with_causes(&error)),
             Err(_) => Err("it did not answer in time".to_owned()),
         };
         let mounted = Vec::from_iter(node.node.mounts.iter().map(|mount| &*mount.node_path).chain(share));
         Some((node.node.name.to_string(), printed.map(|printed| parse(&printed, &paths, &mounted))))
     };
-    let outcomes = join_all(case.running().map(of_node).collect::<Vec<_>>()).await;
+    let outcomes = join_all(facts.running_nodes().map(of_node).collect::<Vec<_>>()).await;
     for (node, places) in outcomes.into_iter().flatten() {
         match places {
-            Ok(places) => drop(case.places.insert(node, places)),
-            Err(reason) => case.skip(format!("whether the volumes on {node} outlast its container"), reason),
+            Ok(places) => drop(facts.places.insert(node, places)),
+            Err(reason) => facts.skip(format!("whether the volumes on {node} outlast its container"), reason),
         }
     }
 }

@@ -1,4 +1,4 @@
-//! Asking an NFS server what a mount would find, without mounting. It blocks.
+//! Asking an NFS server what a mount would find, without mounting. These calls block.
 
 mod v3;
 mod v4;
@@ -13,33 +13,33 @@ use kw_agent::rpc::{self, Connection, Export};
 const PORT: u16 = 2049;
 /// The rights to modify and to extend, in both versions.
 const WRITING: u32 = 0x4 | 0x8;
-/// Removing what is not there changes nothing, and the refusal tells a read-only export from a closed folder.
+/// Removing a file that does not exist changes nothing, and the error tells a read-only export from a squashed root.
 const NO_SUCH_FILE: &[u8] = b".kubewright-doctor-no-such-file-5f0c1e";
 
 #[derive(Debug)]
-pub struct Survey {
+pub struct ShareStatus {
     pub share: Share,
-    pub server: Result<Server, Silence>,
+    pub server: Result<Server, Unreachable>,
     /// Where this machine has it mounted, with a handle that the server no longer knows.
     pub stale_mounts: Vec<String>,
 }
 
 #[derive(Debug)]
-pub enum Silence {
+pub enum Unreachable {
     NoSuchName(String),
     Refused(SocketAddr),
-    Unanswered(String),
+    NoAnswer(String),
 }
 
 #[derive(Debug)]
 pub struct Server {
-    /// Our address on the way to it.
-    pub own: IpAddr,
+    /// This machine's address, as the server sees it.
+    pub local_address: IpAddr,
     pub versions: Vec<&'static str>,
-    /// Only NFS 3 tells.
+    /// Only NFS 3 lists them.
     pub exports: Option<Vec<Export>>,
-    pub by_v3: Option<Entry>,
-    pub by_v4: Option<Entry>,
+    pub by_v3: Option<Access>,
+    pub by_v4: Option<Access>,
     pub has_statd: bool,
     pub statd_runs_here: bool,
     /// Most exports take only calls from a port below 1024.
@@ -48,19 +48,19 @@ pub struct Server {
 
 /// What root finds at the share.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Entry {
+pub enum Access {
     Missing,
     Refused,
     Writable,
     ReadOnly,
     /// The export takes writes, but not root's.
-    Closed,
-    /// One of those two.
+    RootSquashed,
+    /// Read-only or root-squashed: the server does not say which.
     Unwritable,
 }
 
-impl Entry {
-    pub fn is_reached(self) -> bool {
+impl Access {
+    pub fn is_mountable(self) -> bool {
         !matches!(self, Self::Missing | Self::Refused)
     }
 
@@ -76,37 +76,35 @@ impl Entry {
     fn of_removal(status: u32) -> Self {
         match status {
             30 => Self::ReadOnly,
-            1 | 2 | 13 => Self::Closed,
+            1 | 2 | 13 => Self::RootSquashed,
             _ => Self::Unwritable,
         }
     }
 }
 
-pub fn survey(share: Share) -> Survey {
-    Survey { server: ask(&share), stale_mounts: stale_mounts(&share), share }
+pub fn inspect(share: Share) -> ShareStatus {
+    ShareStatus { server: ask(&share), stale_mounts: stale_mounts(&share), share }
 }
 
-fn ask(share: &Share) -> Result<Server, Silence> {
+fn ask(share: &Share) -> Result<Server, Unreachable> {
     let found =
-        (share.server.as_str(), PORT).to_socket_addrs().map_err(|error| Silence::NoSuchName(error.to_string()))?;
-    let address = found.min_by_key(SocketAddr::is_ipv6).ok_or(Silence::NoSuchName("it has no address".to_owned()))?;
-    let silence = |error: std::io::Error| match error.kind() {
-        ErrorKind::ConnectionRefused => Silence::Refused(address),
-        _ => Silence::Unanswered(format!("{address}: {error}")),
+        (share.server.as_str(), PORT).to_socket_addrs().map_err(|error| Unreachable::NoSuchName(error.to_string()))?;
+    let address =
+        found.min_by_key(SocketAddr::is_ipv6).ok_or(Unreachable::NoSuchName("it has no address".to_owned()))?;
+    let unreachable = |error: std::io::Error| match error.kind() {
+        ErrorKind::ConnectionRefused => Unreachable::Refused(address),
+        _ => Unreachable::NoAnswer(format!("{address}: {error}")),
     };
-    let own = rpc::ping(address, rpc::NFS).map_err(silence)?;
-    let mut connection = Connection::as_root(address).map_err(silence)?;
+    let local_address = rpc::ping(address, rpc::NFS).map_err(unreachable)?;
+    let mut connection = Connection::as_root(address).map_err(unreachable)?;
     let (has_v3, minors) = (connection.call(rpc::NFS, 0, &[]).is_ok(), v4::minors(&mut connection));
     let exports = has_v3.then(|| rpc::exports(address.ip())).flatten();
+    let versions = minors.iter().map(|minor| ["4.0", "4.1", "4.2"][*minor as usize]);
     Ok(Server {
-        own,
-        versions: minors
-            .iter()
-            .map(|minor| ["4.0", "4.1", "4.2"][*minor as usize])
-            .chain(has_v3.then_some("3"))
-            .collect(),
-        by_v3: exports.as_ref().and_then(|_| v3::enter(&mut connection, address.ip(), &share.path).ok()),
-        by_v4: minors.last().and_then(|minor| v4::enter(&mut connection, *minor, &share.path).ok()),
+        local_address,
+        versions: versions.chain(has_v3.then_some("3")).collect(),
+        by_v3: exports.as_ref().and_then(|_| v3::access(&mut connection, address.ip(), &share.path).ok()),
+        by_v4: minors.last().and_then(|minor| v4::access(&mut connection, *minor, &share.path).ok()),
         has_statd: exports.is_some() && rpc::has_statd(address.ip()),
         statd_runs_here: rpc::has_statd(Ipv4Addr::LOCALHOST.into()),
         from_reserved_port: connection.is_reserved(),
@@ -117,7 +115,7 @@ fn ask(share: &Share) -> Result<Server, Silence> {
 fn stale_mounts(share: &Share) -> Vec<String> {
     let table = std::fs::read_to_string("/proc/self/mounts").unwrap_or_default();
     let is_stale = |path: &String| {
-        // A hard mount of a server that is away never answers.
+        // A hard mount of a server that is down never answers.
         let ((sender, answer), path) = (std::sync::mpsc::channel(), path.clone());
         std::thread::spawn(move || sender.send(std::fs::read_dir(path).map(drop)));
         let answer = answer.recv_timeout(Duration::from_secs(2));

@@ -4,7 +4,7 @@ use std::io::{Error, ErrorKind, Result};
 
 use kw_agent::rpc::{self, Connection, Words, opaque};
 
-use super::{Entry, NO_SUCH_FILE, WRITING};
+use super::{Access, NO_SUCH_FILE, WRITING};
 
 const ACCESS: u32 = 3;
 const LOOKUP: u32 = 15;
@@ -35,12 +35,12 @@ fn alone<const N: usize>(connection: &mut Connection, minor: u32, operation: Vec
     Ok(std::array::from_fn(|index| words[index + 2]))
 }
 
-/// Those that the server has, the newest first.
+/// The minor versions that the server has, the newest first.
 pub fn minors(connection: &mut Connection) -> Vec<u32> {
     if connection.call(rpc::NFS_4, 0, &[]).is_err() {
         return Vec::new();
     }
-    // A server may turn a stranger away before it looks at the version.
+    // A server may reject an unknown client before it looks at the version.
     let mut has = |minor| {
         compound(connection, minor, &[])
             .map_or_else(|error| error.kind() == ErrorKind::PermissionDenied, |reply| reply.0 != OTHER_MINOR)
@@ -48,42 +48,37 @@ pub fn minors(connection: &mut Connection) -> Vec<u32> {
     (0..=2).rev().filter(|minor| has(*minor)).collect()
 }
 
-pub fn enter(connection: &mut Connection, minor: u32, path: &str) -> Result<Entry> {
-    let entered = if minor == 0 { walk(connection, minor, None, path) } else { in_session(connection, minor, path) };
-    entered.or_else(|error| if error.kind() == ErrorKind::PermissionDenied { Ok(Entry::Refused) } else { Err(error) })
+pub fn access(connection: &mut Connection, minor: u32, path: &str) -> Result<Access> {
+    let access = if minor == 0 { walk(connection, minor, None, path) } else { in_session(connection, minor, path) };
+    access.or_else(|error| if error.kind() == ErrorKind::PermissionDenied { Ok(Access::Refused) } else { Err(error) })
 }
 
-fn in_session(connection: &mut Connection, minor: u32, path: &str) -> Result<Entry> {
+fn in_session(connection: &mut Connection, minor: u32, path: &str) -> Result<Access> {
     let owner = format!("kubewright doctor {}", time::OffsetDateTime::now_utc().unix_timestamp_nanos());
-    let [high, low, turn] =
+    let [high, low, sequence_id] =
         alone(connection, minor, [vec![EXCHANGE_ID, 0, 1], opaque(owner.as_bytes()), vec![0; 3]].concat())?;
     let channel = [0, 8192, 8192, 1024, 32, 1, 0];
-    let request = [&[CREATE_SESSION, high, low, turn, 0][..], &channel, &channel, &[0, 1, 0]].concat();
-    let entered = alone::<4>(connection, minor, request).and_then(|session| {
-        let entered = walk(connection, minor, Some(session), path);
+    let request = [&[CREATE_SESSION, high, low, sequence_id, 0][..], &channel, &channel, &[0, 1, 0]].concat();
+    let access = alone::<4>(connection, minor, request).and_then(|session| {
+        let access = walk(connection, minor, Some(session), path);
         let _ = alone::<0>(connection, minor, [&[DESTROY_SESSION][..], &session].concat());
-        entered
+        access
     });
     let _ = alone::<0>(connection, minor, vec![DESTROY_CLIENT, high, low]);
-    entered
+    access
 }
 
-fn walk(connection: &mut Connection, minor: u32, session: Option<[u32; 4]>, path: &str) -> Result<Entry> {
-    let mut at_share = |turn: u32, last: Vec<u32>| {
-        let sequence = session.map(|session| [&[SEQUENCE][..], &session, &[turn, 0, 0, 0]].concat());
-        let lookups = path
-            .split('/')
-            .filter(|name| !name.is_empty())
-            .map(|name| [vec![LOOKUP], opaque(name.as_bytes())].concat());
-        compound(
-            connection,
-            minor,
-            &Vec::from_iter(sequence.into_iter().chain([vec![PUT_ROOT]]).chain(lookups).chain([last])),
-        )
+fn walk(connection: &mut Connection, minor: u32, session: Option<[u32; 4]>, path: &str) -> Result<Access> {
+    let mut at_share = |sequence_id: u32, last: Vec<u32>| {
+        let sequence = session.map(|session| [&[SEQUENCE][..], &session, &[sequence_id, 0, 0, 0]].concat());
+        let names = path.split('/').filter(|name| !name.is_empty());
+        let lookups = names.map(|name| [vec![LOOKUP], opaque(name.as_bytes())].concat());
+        let operations = sequence.into_iter().chain([vec![PUT_ROOT]]).chain(lookups).chain([last]);
+        compound(connection, minor, &Vec::from_iter(operations))
     };
     match at_share(1, vec![ACCESS, WRITING])? {
-        (0, reply) if reply.last()? & WRITING != 0 => Ok(Entry::Writable),
-        (0, _) => Ok(Entry::of_removal(at_share(2, [vec![REMOVE], opaque(NO_SUCH_FILE)].concat())?.0)),
-        (status, _) => Entry::of_lookup(status),
+        (0, reply) if reply.last()? & WRITING != 0 => Ok(Access::Writable),
+        (0, _) => Ok(Access::of_removal(at_share(2, [vec![REMOVE], opaque(NO_SUCH_FILE)].concat())?.0)),
+        (status, _) => Access::of_lookup(status),
     }
 }

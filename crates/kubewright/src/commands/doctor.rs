@@ -3,7 +3,7 @@
 use std::fs::{DirBuilder, Permissions};
 use std::os::unix::fs::{DirBuilderExt, PermissionsExt};
 
-use kw_doctor::{Case, Patient, Remedy, Report, Subject, Visit};
+use kw_doctor::{AutoFix, Facts, Options, Report, Subject, Target};
 use kw_lifecycle::{Context, Environment, Error, ImageSource, Intent};
 use kw_packages::Catalog;
 use kw_spec::ClusterName;
@@ -32,16 +32,16 @@ pub async fn run(ui: &Ui, env: Environment, global: &Global, flags: Doctor) -> R
         return Err(Error::usage("these cannot be looked at in one go", "run `doctor` for each").into());
     }
     let look = || examine(&env, global, &flags, named.clone(), files.clone());
-    let (mut report, own) = look().await?;
+    let (mut report, managed) = look().await?;
     let how = How { dry_run: flags.dry_run, yes: flags.yes, delete_data: flags.delete_data, ..How::default() };
-    if flags.fix && fix(ui, &env, own, &report, how).await? {
+    if flags.fix && fix(ui, &env, managed, &report, how).await? {
         report = look().await?.0;
     }
     ui.report(Output { format: flags.format }, &report, || report.to_string())?;
     Ok(if report.findings.is_empty() { exit::DONE } else { exit::FAULT_FOUND })
 }
 
-/// With the cluster's name, if it is one of ours.
+/// With the cluster's name, if kubewright manages it.
 async fn examine(
     env: &Environment,
     global: &Global,
@@ -49,61 +49,65 @@ async fn examine(
     mut named: Option<ClusterName>,
     mut files: Vec<ClusterFile>,
 ) -> Result<(Report, Option<ClusterName>)> {
-    let (mut case, mut drift, mut own) = (Case::default(), None, None);
+    let (mut facts, mut drift, mut managed) = (Facts::default(), None, None);
     if let Some(file) = files.pop_if(|file| file.is_of_a_cluster()) {
         let (name, steps) = apply::differences(env, file).await?;
         (named, drift) = (Some(name), Some(steps));
     }
     let subject = |kind, name: &str, namespace: &Option<String>| {
         let (namespace, name) = name.split_once('/').unwrap_or((namespace.as_deref().unwrap_or_default(), name));
-        Subject::within(kind, namespace, name)
+        Subject::namespaced(kind, namespace, name)
     };
     let focus = match &flags.focus {
         Some(Focus::Pod(pod)) => Some(subject("pod", &pod.object, &pod.namespace)),
-        Some(Focus::Pvc(claim)) => Some(subject("pvc", &claim.object, &claim.namespace)),
+        Some(Focus::Pvc(pvc)) => Some(subject("pvc", &pvc.object, &pvc.namespace)),
         _ => None,
     };
     if let Some(Focus::Nfs { share }) = &flags.focus {
-        case.add_share(share.clone()).await;
+        facts.add_share(share.clone()).await;
     } else if !files.is_empty() {
         let version = flags.kubernetes_version.unwrap_or(Catalog::builtin().default_kubernetes);
-        case = Case::of_files(&Vec::from_iter(files.into_iter().map(ClusterFile::into_parts)), version)?;
+        facts = Facts::of_files(&Vec::from_iter(files.into_iter().map(ClusterFile::into_parts)), version)?;
     } else if !flags.nomad || named.is_some() || flags.context.is_some() || focus.is_some() {
         let kubeconfigs = env.kubeconfigs.clone();
-        let patient = match named {
-            None if flags.context.is_some() || global.kubeconfig.is_some() => Patient::Kubeconfig {
+        let target = match named {
+            None if flags.context.is_some() || global.kubeconfig.is_some() => Target::Kubeconfig {
                 files: kubeconfigs,
                 flag: global.kubeconfig.clone(),
                 context: flags.context.clone(),
             },
-            None if env.home.clusters()?.is_empty() => Patient::at_hand(kubeconfigs),
-            named => Patient::Own(own.insert(chosen(env, named)?).clone()),
+            None if env.home.clusters()?.is_empty() => Target::current_context(kubeconfigs),
+            named => Target::Managed(managed.insert(chosen(env, named)?).clone()),
         };
-        let visit =
-            Visit { focus, may_probe: !flags.no_probes, probe_image: flags.probe_image.clone(), is_overdue: false };
-        case = Case::of_cluster(env, patient, visit).await?;
+        let options = Options {
+            focus,
+            may_probe: !flags.no_probes,
+            probe_image: flags.probe_image.clone(),
+            after_timeout: false,
+        };
+        facts = Facts::of_cluster(env, target, options).await?;
     }
     if let Some(steps) = drift {
-        case.add_drift(flags.file[0].display().to_string(), steps);
+        facts.add_drift(flags.file[0].display().to_string(), steps);
     }
     if flags.nomad {
-        case.add_nomad(env).await?;
+        facts.add_nomad(env).await?;
     }
-    Ok((case.report(), own))
+    Ok((facts.report(), managed))
 }
 
 /// Returns whether anything was changed.
-async fn fix(ui: &Ui, env: &Environment, own: Option<ClusterName>, report: &Report, how: How) -> Result<bool> {
-    let remedies = report.remedies();
-    let Some(name) = own.filter(|_| !remedies.is_empty()) else {
+async fn fix(ui: &Ui, env: &Environment, managed: Option<ClusterName>, report: &Report, how: How) -> Result<bool> {
+    let auto_fixes = report.auto_fixes();
+    let Some(name) = managed.filter(|_| !auto_fixes.is_empty()) else {
         report.findings.first().into_iter().for_each(|_| ui.tell("none of these fixes is safe to apply unasked"));
         return Ok(false);
     };
-    for remedy in remedies {
-        let intent = match remedy {
-            Remedy::RenewCertificates => Intent::RenewCertificates,
-            Remedy::Start => Intent::Start,
-            Remedy::LoadImage(image) => Intent::Load { source: ImageSource::Engine(vec![image]), nodes: Vec::new() },
+    for auto_fix in auto_fixes {
+        let intent = match auto_fix {
+            AutoFix::RenewCertificates => Intent::RenewCertificates,
+            AutoFix::Start => Intent::Start,
+            AutoFix::LoadImage(image) => Intent::Load { source: ImageSource::Engine(vec![image]), nodes: Vec::new() },
         };
         let outcome = operate::run(ui, env.clone(), &name, intent, how).await?;
         ui.tell(format!("{}\n{}", outcome.summary, outcome.plan()).trim_end());
@@ -113,8 +117,9 @@ async fn fix(ui: &Ui, env: &Environment, own: Option<ClusterName>, report: &Repo
 
 /// For a command that has waited in vain. Its own error follows, whatever happens here.
 pub async fn explain_timeout(ui: &Ui, env: &Environment, name: &ClusterName) {
-    let (env, visit) = (Environment { glance: true, ..env.clone() }, Visit { is_overdue: true, ..Visit::default() });
-    let report = Case::of_cluster(&env, Patient::Own(name.clone()), visit).await.map(|case| case.report());
+    let (env, options) =
+        (Environment { glance: true, ..env.clone() }, Options { after_timeout: true, ..Options::default() });
+    let report = Facts::of_cluster(&env, Target::Managed(name.clone()), options).await.map(|facts| facts.report());
     if let Some(findings) = report.ok().map(|report| report.findings).filter(|findings| !findings.is_empty()) {
         ui.warn(format!("doctor finds:\n{}", Report { findings, ..Report::default() }).trim_end());
     }
@@ -141,7 +146,7 @@ pub async fn export_logs(ui: &Ui, env: Environment, ExportLogs { folder, cluster
             fresh.map_err(kw_state::Error::io("create a folder in", &std::env::temp_dir()))?.keep()
         }
     };
-    let case = Case::of_cluster(&env, Patient::Own(name), Visit::default()).await?;
-    kw_doctor::write_bundle(&case, &context, &folder).await?.iter().for_each(|lack| ui.warn(lack));
+    let facts = Facts::of_cluster(&env, Target::Managed(name), Options::default()).await?;
+    kw_doctor::write_bundle(&facts, &context, &folder).await?.iter().for_each(|lack| ui.warn(lack));
     ui.print(&format!("{}\n", folder.display()))
 }

@@ -84,7 +84,7 @@ pub fn manifests() -> Result<()> {
         let said = doctor(format!("kind: Secret\nstringData:\n  a: {value}\n").as_bytes())?.says(2)?;
         anyhow::ensure!(said.contains("m.yaml:3") && !said.contains("SESAME"), "{said}");
     }
-    mentions!(doctor(b"persistence: {size: 1Gi}")?.ok()?, "it is no manifest");
+    mentions!(doctor(b"persistence: {size: 1Gi}")?.ok()?, "it is not a manifest");
     mentions!(
         String::from_utf8(user.kubewright("doctor").env("DOCKER_HOST", "unix:///nonexistent").ends(4, b"")?.0)?,
         "[engine-down, proved]",

@@ -1,5 +1,5 @@
 #!/bin/sh
-# A probe, for the busybox in the folder $1. It tries the other folders, and prints what fails.
+# A probe, for the busybox in the directory $1. It tries the other directories, and prints what fails.
 PATH=$1:$PATH
 shift
 try() {
@@ -10,14 +10,14 @@ try() {
     return 1
 }
 
-for folder; do
-    echo "mount $folder"
-    if ! try list ls "$folder/" && [ ! -d "$folder" ]; then continue; fi
+for directory; do
+    echo "mount $directory"
+    if ! try list ls "$directory/" && [ ! -d "$directory" ]; then continue; fi
     echo "user $(id -u):$(id -g)"
-    stat -c 'owner %u:%g, mode %a' "$folder"
-    stat -f -c 'system %T' "$folder"
-    echo "entries $(find "$folder" -mindepth 1 -maxdepth 1 2>/dev/null | head -n 5 | sed 's|.*/||' | tr '\n' ' ')"
-    file=$folder/.$(hostname)
+    stat -c 'owner %u:%g, mode %a' "$directory"
+    stat -f -c 'system %T' "$directory"
+    echo "entries $(find "$directory" -mindepth 1 -maxdepth 1 2>/dev/null | head -n 5 | sed 's|.*/||' | tr '\n' ' ')"
+    file=$directory/.$(hostname)
     if try write dd if=/dev/zero "of=$file" bs=4096 count=16 conv=fsync; then
         try direct dd if=/dev/zero "of=$file" bs=4096 count=1 oflag=direct
         if command -v flock >/dev/null; then try lock flock -n "$file" true; else echo "untried the image has no flock"; fi

@@ -7,7 +7,7 @@ try() {
     case $1 in
         peer)
             if ! twice wget -q -O /dev/null "http://$2/small"; then
-                echo "silent $3"
+                echo "unreachable $3"
             elif ! twice wget -q -O /dev/null "http://$2/large"; then
                 echo "only-small $3"
             fi

@@ -1,12 +1,12 @@
-//! The objects of a cluster, or of manifests, and how much of them could be seen.
+//! The objects of a cluster or of manifests, and how many of them could be read.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use serde_json::Value;
 
-use crate::Subject;
 use crate::fields::Fields;
+use crate::finding::Subject;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Kind {
@@ -14,9 +14,9 @@ pub enum Kind {
     Pod,
     Service,
     Event,
-    Claim,
-    Volume,
-    Class,
+    Pvc,
+    Pv,
+    StorageClass,
     Deployment,
     StatefulSet,
     DaemonSet,
@@ -30,19 +30,17 @@ pub struct Names {
     pub for_kubectl: &'static str,
     pub group: &'static str,
     pub plural: &'static str,
-    pub has_namespace: bool,
 }
 
 impl Kind {
-    pub const WORKLOADS: [Self; 3] = [Self::Deployment, Self::StatefulSet, Self::DaemonSet];
     pub const ALL: [Self; 13] = [
         Self::Node,
         Self::Pod,
         Self::Service,
         Self::Event,
-        Self::Claim,
-        Self::Volume,
-        Self::Class,
+        Self::Pvc,
+        Self::Pv,
+        Self::StorageClass,
         Self::Deployment,
         Self::StatefulSet,
         Self::DaemonSet,
@@ -52,31 +50,31 @@ impl Kind {
     ];
 
     pub fn names(self) -> Names {
-        const CORE: &str = "api/v1";
-        const APPS: &str = "apis/apps/v1";
-        const NETWORK: &str = "apis/networking.k8s.io/v1";
+        let (core, apps, network) = ("api/v1", "apis/apps/v1", "apis/networking.k8s.io/v1");
         let (in_manifests, for_kubectl, group, plural) = match self {
-            Self::Node => ("Node", "node", CORE, "nodes"),
-            Self::Pod => ("Pod", "pod", CORE, "pods"),
-            Self::Service => ("Service", "service", CORE, "services"),
-            Self::Event => ("Event", "event", CORE, "events"),
-            Self::Claim => ("PersistentVolumeClaim", "pvc", CORE, "persistentvolumeclaims"),
-            Self::Volume => ("PersistentVolume", "pv", CORE, "persistentvolumes"),
-            Self::Class => ("StorageClass", "storageclass", "apis/storage.k8s.io/v1", "storageclasses"),
-            Self::Deployment => ("Deployment", "deployment", APPS, "deployments"),
-            Self::StatefulSet => ("StatefulSet", "statefulset", APPS, "statefulsets"),
-            Self::DaemonSet => ("DaemonSet", "daemonset", APPS, "daemonsets"),
-            Self::Ingress => ("Ingress", "ingress", NETWORK, "ingresses"),
-            Self::IngressClass => ("IngressClass", "ingressclass", NETWORK, "ingressclasses"),
-            Self::NetworkPolicy => ("NetworkPolicy", "networkpolicy", NETWORK, "networkpolicies"),
+            Self::Node => ("Node", "node", core, "nodes"),
+            Self::Pod => ("Pod", "pod", core, "pods"),
+            Self::Service => ("Service", "service", core, "services"),
+            Self::Event => ("Event", "event", core, "events"),
+            Self::Pvc => ("PersistentVolumeClaim", "pvc", core, "persistentvolumeclaims"),
+            Self::Pv => ("PersistentVolume", "pv", core, "persistentvolumes"),
+            Self::StorageClass => ("StorageClass", "storageclass", "apis/storage.k8s.io/v1", "storageclasses"),
+            Self::Deployment => ("Deployment", "deployment", apps, "deployments"),
+            Self::StatefulSet => ("StatefulSet", "statefulset", apps, "statefulsets"),
+            Self::DaemonSet => ("DaemonSet", "daemonset", apps, "daemonsets"),
+            Self::Ingress => ("Ingress", "ingress", network, "ingresses"),
+            Self::IngressClass => ("IngressClass", "ingressclass", network, "ingressclasses"),
+            Self::NetworkPolicy => ("NetworkPolicy", "networkpolicy", network, "networkpolicies"),
         };
-        let has_namespace = !matches!(self, Self::Node | Self::Volume | Self::Class | Self::IngressClass);
-        Names { in_manifests, for_kubectl, group, plural, has_namespace }
+        Names { in_manifests, for_kubectl, group, plural }
+    }
+
+    pub fn is_namespaced(self) -> bool {
+        !matches!(self, Self::Node | Self::Pv | Self::StorageClass | Self::IngressClass)
     }
 
     pub fn subject(self, namespace: &str, name: &str) -> Subject {
-        let names = self.names();
-        Subject::within(names.for_kubectl, if names.has_namespace { namespace } else { "" }, name)
+        Subject::namespaced(self.names().for_kubectl, if self.is_namespaced() { namespace } else { "" }, name)
     }
 }
 
@@ -115,18 +113,22 @@ impl Object {
         self.at("metadata.annotations")[key].as_str()
     }
 
-    pub fn is_leaving(&self) -> bool {
+    pub fn is_terminating(&self) -> bool {
         self.has("metadata.deletionTimestamp")
+    }
+
+    pub fn storage_class(&self) -> &str {
+        self.text("spec.storageClassName")
     }
 }
 
 #[derive(Debug, Default)]
 pub struct Objects {
-    /// Sorted, and with the one namespace that they are from, if they are not from all.
+    /// Each list is sorted. It comes with its namespace if only that one could be read.
     lists: BTreeMap<Kind, (Vec<Object>, Option<String>)>,
-    /// By the uid of what they are about, the latest last.
+    /// Warning events by the uid of their object, the latest last.
     warnings: BTreeMap<String, Vec<Object>>,
-    /// A pod that counts even if it has failed for good.
+    /// The pod that the user named, which is checked even if it has failed for good.
     pub asked_for: Option<Subject>,
 }
 
@@ -144,43 +146,65 @@ impl Objects {
         self.lists.insert(kind, (list, only_namespace));
     }
 
-    /// Whether what is not listed there does not exist. With no namespace, whether that holds everywhere.
-    pub fn sees(&self, kind: Kind, namespace: &str) -> bool {
+    /// Whether the list is complete for this namespace, or for all namespaces if `namespace` is empty.
+    pub fn is_listed(&self, kind: Kind, namespace: &str) -> bool {
         self.lists.get(&kind).is_some_and(|(_, only)| only.as_ref().is_none_or(|only| only == namespace))
+    }
+
+    /// Whether the object is known not to exist.
+    pub fn is_missing(&self, kind: Kind, namespace: &str, name: &str) -> bool {
+        self.is_listed(kind, namespace) && self.get(kind, namespace, name).is_none()
     }
 
     pub fn all(&self, kind: Kind) -> &[Object] {
         self.lists.get(&kind).map_or(&[], |(list, _)| list)
     }
 
-    pub fn within(&self, kind: Kind, namespace: &str) -> &[Object] {
+    pub fn in_namespace(&self, kind: Kind, namespace: &str) -> &[Object] {
         let all = self.all(kind);
         &all[all.partition_point(|object| object.namespace() < namespace)
             ..all.partition_point(|object| object.namespace() <= namespace)]
     }
 
+    pub fn names(&self, kind: Kind, namespace: &str) -> Vec<&str> {
+        self.in_namespace(kind, namespace).iter().map(Object::name).collect()
+    }
+
     pub fn get(&self, kind: Kind, namespace: &str, name: &str) -> Option<&Object> {
-        let near = self.within(kind, namespace);
-        near.binary_search_by(|object| object.name().cmp(name)).ok().map(|index| &near[index])
+        let list = self.in_namespace(kind, namespace);
+        list.binary_search_by(|object| object.name().cmp(name)).ok().map(|index| &list[index])
+    }
+
+    pub fn node(&self, name: &str) -> Option<&Object> {
+        self.get(Kind::Node, "", name)
     }
 
     pub fn workloads(&self, namespace: &str) -> impl Iterator<Item = &Object> {
-        Kind::WORKLOADS.into_iter().flat_map(move |kind| self.within(kind, namespace))
+        let kinds = [Kind::Deployment, Kind::StatefulSet, Kind::DaemonSet];
+        kinds.into_iter().flat_map(move |kind| self.in_namespace(kind, namespace))
     }
 
     pub fn all_warnings(&self) -> impl Iterator<Item = &Object> {
         self.warnings.values().flatten()
     }
 
-    /// The messages of its warnings for one of these reasons, the latest first.
+    /// The messages of an object's Warning events that have one of these reasons, the latest first.
     pub fn warnings<'a>(&'a self, about: &Object, reasons: &'a [&str]) -> impl Iterator<Item = &'a str> + use<'a> {
         let events = self.warnings.get(about.text("metadata.uid")).into_iter().flatten().rev();
         events.filter(|event| reasons.contains(&event.text("reason"))).map(|event| event.text("message"))
     }
 
-    /// The one that is marked as the default, of storage or ingress classes.
-    pub fn default_of(&self, kind: Kind) -> Option<&Object> {
-        let key = format!("{}.kubernetes.io/is-default-class", kind.names().for_kubectl);
-        self.all(kind).iter().find(|class| class.annotation(&key) == Some("true"))
+    pub fn storage_class_of(&self, pvc: &Object) -> Option<&Object> {
+        self.get(Kind::StorageClass, "", pvc.storage_class())
+    }
+
+    pub fn default_storage_class(&self) -> Option<&str> {
+        let key = "storageclass.kubernetes.io/is-default-class";
+        self.all(Kind::StorageClass).iter().find(|class| class.annotation(key) == Some("true")).map(Object::name)
+    }
+
+    /// The PV that a PVC names.
+    pub fn pv_of(&self, pvc: &Object) -> Option<&Object> {
+        self.get(Kind::Pv, "", pvc.text("spec.volumeName"))
     }
 }
