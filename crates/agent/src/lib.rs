@@ -10,9 +10,11 @@ mod events;
 mod files;
 mod ingress;
 mod leases;
+mod mounts;
 mod network;
 #[cfg(target_os = "linux")]
 mod nfs;
+pub mod node;
 mod pods;
 mod registry;
 pub mod rpc;
@@ -31,6 +33,8 @@ pub use share::Share;
 #[derive(Debug, clap::Parser)]
 #[command(name = "kubewright-agent", version, about = "Runs inside clusters that kubewright made")]
 pub enum Role {
+    /// Does one job on this node for kubewright. The request is JSON on standard input, and the answer on standard output.
+    Node { name: String },
     /// Keeps this node's routes to the other nodes' pods, and enforces NetworkPolicy.
     Network {
         #[arg(long, env = "NODE_NAME")]
@@ -100,6 +104,7 @@ impl Role {
         let mut stop = tokio::signal::unix::signal(tokio::signal::unix::SignalKind::terminate())?;
         let work = async {
             match self {
+                Self::Node { name } => aside(move || node::answer(&name)).await,
                 Self::Network { node, health } => network::run(&node, health).await,
                 #[cfg(target_os = "linux")]
                 Self::Cni => network::cni::run().await,
@@ -136,9 +141,12 @@ impl Role {
 }
 
 /// On a thread that the program does not wait for when it is told to stop.
-#[cfg(target_os = "linux")]
 async fn aside<T: Send + 'static>(work: impl FnOnce() -> anyhow::Result<T> + Send + 'static) -> anyhow::Result<T> {
     let (done, outcome) = tokio::sync::oneshot::channel();
-    std::thread::Builder::new().spawn(move || drop(done.send(work())))?;
+    let runtime = tokio::runtime::Handle::current();
+    std::thread::Builder::new().spawn(move || {
+        let _entered = runtime.enter();
+        drop(done.send(work()))
+    })?;
     outcome.await?
 }

@@ -17,8 +17,8 @@ use crate::Result;
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Command {
     pub(crate) argv: Vec<String>,
-    /// The name of the script that `argv` carries, shown in place of its text.
-    script: Option<&'static str>,
+    /// How many words of `argv` are left out where it is shown, as a script's text is.
+    hidden: usize,
     pub(crate) terminal: Option<WindowSize>,
     /// Its input does not depend on its output, so none of the output is needed before it ends.
     pub(crate) is_batch: bool,
@@ -32,13 +32,13 @@ pub struct WindowSize {
 
 impl Command {
     pub fn new(program: impl Into<String>) -> Self {
-        Self { argv: vec![program.into()], script: None, terminal: None, is_batch: false }
+        Self { argv: vec![program.into()], hidden: 0, terminal: None, is_batch: false }
     }
 
     /// A POSIX shell script. Its text is fixed at compile time, so values reach it only as
     /// arguments (`$1` onwards).
     pub fn script(name: &'static str, text: &'static str) -> Self {
-        Self { script: Some(name), ..Self::new("sh").args(["-c", text, name]) }
+        Self { hidden: 3, ..Self::new("sh").args(["-c", text, name]) }
     }
 
     pub fn arg(mut self, argument: impl ToString) -> Self {
@@ -48,6 +48,11 @@ impl Command {
 
     pub fn args(self, arguments: impl IntoIterator<Item: ToString>) -> Self {
         arguments.into_iter().fold(self, Self::arg)
+    }
+
+    /// Logs and errors show only the arguments that follow.
+    pub fn shown_from_here(self) -> Self {
+        Self { hidden: self.argv.len(), ..self }
     }
 
     /// Runs the program on a terminal, which merges its two outputs.
@@ -63,10 +68,9 @@ impl Command {
 
 impl fmt::Display for Command {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let skipped = if self.script.is_some() { 3 } else { 0 };
         let plain =
             |word: &str| !word.is_empty() && word.chars().all(|c| c.is_alphanumeric() || "-_./=:,@+".contains(c));
-        let words = self.argv[skipped..].iter().map(|word| if plain(word) { word.clone() } else { quote(word) });
+        let words = self.argv[self.hidden..].iter().map(|word| if plain(word) { word.clone() } else { quote(word) });
         f.write_str(&words.collect::<Vec<_>>().join(" "))
     }
 }

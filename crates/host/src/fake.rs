@@ -6,11 +6,16 @@ use std::sync::{Arc, Mutex, MutexGuard};
 
 use async_trait::async_trait;
 use futures::StreamExt;
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use tokio::io::{AsyncBufReadExt, AsyncRead, BufReader};
 
 use crate::{
-    Chunk, Command, Connection, Control, Error, File, Host, Inventory, Machine, MachineSpec, NetworkSpec, Owner,
-    Process, Provider, Result, Survey, WindowSize,
+    Chunk, Command, Connection, Control, Error, File, Host, Inventory, Machine, MachineSpec, NetworkSpec, Output,
+    Owner, Process, Provider, Result, Survey, WindowSize,
 };
+
+const AGENT: &str = "kubewright-agent node";
 
 /// One owner's machines. Every command succeeds in silence unless it is given a reply or a failure.
 #[derive(Clone, Default)]
@@ -45,6 +50,21 @@ impl Fake {
     /// As [`Self::reply`], for an answer that depends on what has been done.
     pub fn answer(&self, pattern: &str, answer: impl Fn(&str, &BTreeMap<&str, &[u8]>) -> String + Send + 'static) {
         self.world().answers.push((pattern.to_owned(), Box::new(answer)));
+    }
+
+    /// Answers one of the agent's requests, given the host's name and files. A call to the agent is recorded as
+    /// `dev-cp1: kubewright-agent node NAME REQUEST`, with the request in JSON.
+    pub fn serve<Q: DeserializeOwned, A: Serialize>(
+        &self,
+        name: &str,
+        answer: impl Fn(&str, Q, &BTreeMap<&str, &[u8]>) -> A + Send + 'static,
+    ) {
+        let pattern = format!(": {AGENT} {name} ");
+        self.answer(&pattern.clone(), move |call, files| {
+            let (host, request) = call.split_once(&pattern).expect("the call has the pattern");
+            let request = serde_json::from_str(request).expect("the request is of this type");
+            serde_json::to_string(&answer(host, request, files)).expect("answers are JSON")
+        });
     }
 
     /// Makes every call fail after this many more, as if the caller had been killed. `None` ends that.
@@ -161,14 +181,8 @@ struct FakeHost {
     name: String,
 }
 
-#[async_trait]
-impl Host for FakeHost {
-    fn name(&self) -> &str {
-        &self.name
-    }
-
-    async fn spawn(&self, command: &Command) -> Result<Process> {
-        let call = format!("{}: {command}", self.name);
+impl FakeHost {
+    fn start(&self, call: String) -> Process {
         let (status, chunk) = match self.fake.record(&call) {
             Some(said) => (1, Chunk::Stderr(said.into())),
             None => {
@@ -185,7 +199,28 @@ impl Host for FakeHost {
             }
         };
         let output = futures::stream::iter([Ok(chunk)]).boxed();
-        Ok(Process { input: Box::pin(tokio::io::sink()), output, control: Box::new(Ended(status)) })
+        Process { input: Box::pin(tokio::io::sink()), output, control: Box::new(Ended(status)) }
+    }
+}
+
+#[async_trait]
+impl Host for FakeHost {
+    fn name(&self) -> &str {
+        &self.name
+    }
+
+    async fn spawn(&self, command: &Command) -> Result<Process> {
+        Ok(self.start(format!("{}: {command}", self.name)))
+    }
+
+    async fn output(&self, command: &Command, input: &mut (dyn AsyncRead + Send + Unpin)) -> Result<Output> {
+        let mut call = format!("{}: {command}", self.name);
+        if command.to_string().starts_with(AGENT) {
+            let request = BufReader::new(input).lines().next_line().await.map_err(Error::io("read the request"))?;
+            call = format!("{call} {}", request.unwrap_or_default());
+        }
+        let Process { output, control, .. } = self.start(call);
+        crate::host::collect(output, &*control).await
     }
 
     async fn read(&self, path: &str) -> Result<Option<Vec<u8>>> {

@@ -7,7 +7,7 @@ use std::sync::{Arc, Mutex, MutexGuard};
 use kw_host::docker::Engine;
 use kw_host::ssh::{Keyring, SshHost, Target};
 use kw_host::{Host, Provider};
-use kw_packages::{PackageSet, Supply};
+use kw_packages::{NodeAgent, PackageSet, Supply};
 use kw_spec::{ClusterName, HostName, Node, NodeName, Secret, Version};
 use kw_state::Writer;
 use kw_state::backup::Seal;
@@ -214,6 +214,17 @@ impl Context {
             .entry(host.clone())
             .or_insert_with(|| Arc::new(SshHost::new(target, self.keyring.clone())))
             .clone()
+    }
+
+    pub(crate) fn agent(&self, node: &Node) -> NodeAgent {
+        let record = self.record();
+        NodeAgent {
+            host: self.host(node),
+            cache: self.env.store.clone(),
+            architecture: record.architecture,
+            packages: record.payload_of(node).ok().cloned().map(Arc::new),
+            membership: node.host.as_ref().map(|_| record.membership()),
+        }
     }
 
     /// How long a node's first answer may take. Logging in may wait for the user to type something.

@@ -57,6 +57,7 @@ pub enum Presence {
 
 pub struct Running {
     pub host: Arc<dyn Host>,
+    pub agent: kw_packages::NodeAgent,
     pub stopped_units: Vec<&'static str>,
     /// Each static pod that two files define, with those files.
     pub twins: Vec<(String, [String; 2])>,
@@ -112,6 +113,7 @@ impl Context {
                 let host = self.host(node);
                 let manifests = self.env.wait("its static pods", 20).on(Manifests::read(&*host, &[])).await.flatten();
                 Presence::Running(Running {
+                    agent: self.agent(node),
                     stopped_units: status::stopped_units(record, node, facts),
                     twins: manifests.map(|manifests| manifests.twins()).unwrap_or_default(),
                     payload: record.payload_of(node).map(|payload| payload.folder()).unwrap_or_default(),

@@ -89,6 +89,14 @@ impl Host for WithSnapshots {
         self.0.spawn(command).await
     }
 
+    async fn output(
+        &self,
+        command: &Command,
+        input: &mut (dyn tokio::io::AsyncRead + Send + Unpin),
+    ) -> kw_host::Result<kw_host::Output> {
+        self.0.output(command, input).await
+    }
+
     async fn read(&self, path: &str) -> kw_host::Result<Option<Vec<u8>>> {
         self.0.read(path).await
     }

@@ -95,6 +95,9 @@ pub enum Error {
     ))]
     Agent { path: PathBuf, architecture: Architecture, reason: String },
 
+    #[error("{host} does not belong to this cluster")]
+    NotAMember { host: String },
+
     #[error("{image} was saved without a build for linux/{architecture}, which the nodes are")]
     #[diagnostic(help("pull or build it with `--platform linux/{architecture}`"))]
     WrongPlatform { image: String, architecture: Architecture },

@@ -65,6 +65,9 @@ pub struct PackageSet {
     /// The agent can filter the objects that Traefik is shown. False in format 1.
     #[serde(default)]
     pub has_ingress_filter: bool,
+    /// The release of kubewright whose agent it has. The first release's packages do not say.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub agent_release: Option<String>,
     /// Where there is one, it is the runtime in place of containerd. It has a folder of its own.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub crio: Option<Crio>,
@@ -158,8 +161,13 @@ impl PackageSet {
             unpacker: None,
             has_policy_plugin: true,
             has_ingress_filter: true,
+            agent_release: Some(env!("CARGO_PKG_VERSION").to_owned()),
             crio: None,
         }
+    }
+
+    pub(crate) fn is_of_this_release(&self) -> bool {
+        self.agent_release.as_deref() == Some(env!("CARGO_PKG_VERSION"))
     }
 
     pub(crate) fn folder_of(id: &str) -> String {

@@ -197,19 +197,28 @@ impl Cache {
     }
 }
 
-pub(crate) fn read_agent(architecture: Architecture) -> Result<(Digest, Content)> {
+pub(crate) fn agent_path(architecture: Architecture) -> PathBuf {
     let beside_us = || {
         let ours = std::env::current_exe().and_then(std::fs::canonicalize).unwrap_or_default();
         let foreign = ours.with_file_name(format!("kubewright-agent-{architecture}"));
         if foreign.exists() { foreign } else { ours.with_file_name("kubewright-agent") }
     };
-    let path = std::env::var_os("KUBEWRIGHT_AGENT").map_or_else(beside_us, PathBuf::from);
-    let read = || {
+    std::env::var_os("KUBEWRIGHT_AGENT").map_or_else(beside_us, PathBuf::from)
+}
+
+pub(crate) fn open_agent(architecture: Architecture) -> Result<Content> {
+    let path = agent_path(architecture);
+    let open = || {
         let agent = std::fs::File::open(&path).and_then(Content::of_file).map_err(|error| error.to_string())?;
         match elf::needs(&agent)?.architecture == Some(architecture) {
-            true => Ok((Digest::of_reader(agent.clone()).map_err(|error| error.to_string())?, agent)),
+            true => Ok(agent),
             false => Err("it was built for another processor".to_owned()),
         }
     };
-    read().map_err(|reason| Error::Agent { path, architecture, reason })
+    open().map_err(|reason| Error::Agent { path, architecture, reason })
+}
+
+pub(crate) fn read_agent(architecture: Architecture) -> Result<(Digest, Content)> {
+    let agent = open_agent(architecture)?;
+    Ok((Digest::of_reader(agent.clone()).map_err(Error::io("read", &agent_path(architecture)))?, agent))
 }

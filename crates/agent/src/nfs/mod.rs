@@ -4,9 +4,9 @@ pub mod helper;
 mod mount;
 mod options;
 pub mod statd;
-pub mod table;
 
 pub use mount::mount;
 pub use options::Options;
 
+pub(crate) use crate::mounts as table;
 pub use crate::share::Share;

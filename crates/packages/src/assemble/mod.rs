@@ -69,6 +69,7 @@ impl Assembly<'_> {
             source: self.order.source,
             has_policy_plugin: true,
             has_ingress_filter: true,
+            agent_release: Some(env!("CARGO_PKG_VERSION").to_owned()),
             crio: None,
         })
     }

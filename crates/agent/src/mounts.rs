@@ -3,7 +3,7 @@
 use std::ffi::OsString;
 use std::io;
 use std::os::unix::ffi::OsStringExt;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 #[derive(Debug, PartialEq, Eq)]
 pub struct Mounted {
@@ -17,7 +17,8 @@ pub fn mounts() -> io::Result<Vec<Mounted>> {
     Ok(parse(&String::from_utf8_lossy(&std::fs::read("/proc/self/mountinfo")?)))
 }
 
-pub fn is_mounted(path: &Path) -> io::Result<bool> {
+#[cfg(target_os = "linux")]
+pub fn is_mounted(path: &std::path::Path) -> io::Result<bool> {
     // Only its parent is looked at, for links.
     let real =
         path.parent().zip(path.file_name()).and_then(|(parent, name)| Some(parent.canonicalize().ok()?.join(name)));

@@ -1,0 +1,61 @@
+//! What kubewright asks of a node: `kubewright-agent node NAME`.
+//!
+//! The request is one line of JSON on standard input, so that no secret is an argument. Any stream, such as an archive,
+//! follows that line. The answer is JSON on standard output, and nothing there means `null`.
+
+mod sys;
+
+use std::io::Write;
+
+use anyhow::{Context, Result};
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+
+/// Where kubewright keeps its own agent on a node whose packages have another build. On a local node it is on the volume.
+pub const SENT_AGENTS: &str = "/var/lib/kubewright-agent";
+/// The same in memory, for a node whose disk is full. It is a tmpfs of its own, since /run may forbid execution.
+pub const SENT_AGENTS_IN_MEMORY: &str = "/run/kubewright-agent";
+
+pub trait Request: Serialize + DeserializeOwned + Sync {
+    const NAME: &'static str;
+    type Response: Serialize + DeserializeOwned;
+
+    /// Runs on the node, as root. It may block.
+    fn run(self) -> Result<Self::Response>;
+}
+
+/// Every request that the agent answers.
+const ALL: &[Handler] = &[handler::<Ping>()];
+
+type Handler = (&'static str, fn(&str) -> Result<String>);
+
+const fn handler<R: Request>() -> Handler {
+    (R::NAME, |line| {
+        // serde's own message could quote a secret.
+        let request: R =
+            serde_json::from_str(line).ok().context("the request is cut short, or is for another release")?;
+        Ok(serde_json::to_string(&request.run()?)?)
+    })
+}
+
+pub(crate) fn answer(name: &str) -> Result<()> {
+    let (_, run) = ALL.iter().find(|(own, _)| *own == name).with_context(|| format!("there is no request {name}"))?;
+    let line = std::io::stdin().lines().next().transpose()?;
+    match run(line.as_deref().unwrap_or("null"))?.as_str() {
+        "null" => Ok(()),
+        answer => Ok(writeln!(std::io::stdout(), "{answer}")?),
+    }
+}
+
+/// Shows that the agent is there, and starts.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Ping;
+
+impl Request for Ping {
+    const NAME: &'static str = "ping";
+    type Response = ();
+
+    fn run(self) -> Result<()> {
+        Ok(())
+    }
+}
