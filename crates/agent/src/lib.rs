@@ -35,6 +35,8 @@ pub use share::Share;
 pub enum Role {
     /// Does one job on this node for kubewright. The request is JSON on standard input, and the answer on standard output.
     Node { name: String },
+    /// Sets this host's firewall from /etc/kubewright/firewall.conf.
+    Firewall { action: node::firewall::Action },
     /// Keeps this node's routes to the other nodes' pods, and enforces NetworkPolicy.
     Network {
         #[arg(long, env = "NODE_NAME")]
@@ -104,6 +106,7 @@ impl Role {
         let mut stop = tokio::signal::unix::signal(tokio::signal::unix::SignalKind::terminate())?;
         let work = async {
             match self {
+                Self::Firewall { action } => aside(move || node::firewall::run(action)).await,
                 Self::Node { name } => aside(move || node::answer(&name)).await,
                 Self::Network { node, health } => network::run(&node, health).await,
                 #[cfg(target_os = "linux")]
@@ -135,7 +138,7 @@ impl Role {
         };
         tokio::select! {
             ended = work => ended,
-            _ = stop.recv() => anyhow::bail!("told to stop"),
+            _ = async { stop.recv().await; node::UNINTERRUPTED.lock().await } => anyhow::bail!("told to stop"),
         }
     }
 }

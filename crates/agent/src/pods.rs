@@ -16,13 +16,13 @@ use prost::Message;
 #[derive(Debug, clap::Args)]
 pub struct Settings {
     /// The runtime's socket.
-    socket: PathBuf,
+    pub socket: PathBuf,
     /// Only the control plane's own pods.
     #[arg(long)]
-    control_plane: bool,
+    pub control_plane: bool,
     /// How long a container has to end by itself.
     #[arg(long)]
-    grace: i64,
+    pub grace: i64,
 }
 
 #[derive(Message)]

@@ -3,7 +3,23 @@
 //! The request is one line of JSON on standard input, so that no secret is an argument. Any stream, such as an archive,
 //! follows that line. The answer is JSON on standard output, and nothing there means `null`.
 
+mod certificates;
+mod etcd;
+pub(crate) mod firewall;
+mod kubelet;
+mod lease;
+mod locate;
+mod logs;
+mod network;
+mod nfs_server;
+mod packages;
+mod reset;
+mod services;
+mod static_pods;
 mod sys;
+mod system;
+#[cfg(test)]
+mod testing;
 
 use std::io::Write;
 
@@ -11,10 +27,27 @@ use anyhow::{Context, Result};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
+pub use self::certificates::*;
+pub use self::etcd::*;
+pub use self::kubelet::*;
+pub use self::lease::*;
+pub use self::locate::*;
+pub use self::logs::*;
+pub use self::network::*;
+pub use self::nfs_server::*;
+pub use self::packages::*;
+pub use self::reset::*;
+pub use self::services::*;
+pub use self::static_pods::*;
+pub use self::system::*;
+
 /// Where kubewright keeps its own agent on a node whose packages have another build. On a local node it is on the volume.
 pub const SENT_AGENTS: &str = "/var/lib/kubewright-agent";
 /// The same in memory, for a node whose disk is full. It is a tmpfs of its own, since /run may forbid execution.
 pub const SENT_AGENTS_IN_MEMORY: &str = "/run/kubewright-agent";
+
+/// Held through work that must not end halfway, even if the agent is told to stop.
+pub(crate) static UNINTERRUPTED: tokio::sync::Mutex<()> = tokio::sync::Mutex::const_new(());
 
 pub trait Request: Serialize + DeserializeOwned + Sync {
     const NAME: &'static str;
@@ -25,7 +58,37 @@ pub trait Request: Serialize + DeserializeOwned + Sync {
 }
 
 /// Every request that the agent answers.
-const ALL: &[Handler] = &[handler::<Ping>()];
+const ALL: &[Handler] = &[
+    handler::<ActivateServices>(),
+    handler::<AwaitNetwork>(),
+    handler::<ChangeNfs>(),
+    handler::<EmptyRuntime>(),
+    handler::<FinishInstall>(),
+    handler::<GatherEvidence>(),
+    handler::<InstallPackage>(),
+    handler::<IssueCertificates>(),
+    handler::<Lease>(),
+    handler::<Locate>(),
+    handler::<MoveEtcd>(),
+    handler::<NeedsReboot>(),
+    handler::<PackLogs>(),
+    handler::<Ping>(),
+    handler::<PrepareExport>(),
+    handler::<ReadCertificates>(),
+    handler::<ReadFiles>(),
+    handler::<ReadManifests>(),
+    handler::<ReloadCrio>(),
+    handler::<RemoveOldPackages>(),
+    handler::<RemoveRuntime>(),
+    handler::<RenewKubelet>(),
+    handler::<ResetHost>(),
+    handler::<RestoreEtcd>(),
+    handler::<StartKubelet>(),
+    handler::<StopControlPlane>(),
+    handler::<SurveyNfs>(),
+    handler::<UpdatePackages>(),
+    handler::<WatchStaticPods>(),
+];
 
 type Handler = (&'static str, fn(&str) -> Result<String>);
 

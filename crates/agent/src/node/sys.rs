@@ -1,9 +1,9 @@
 //! Programs and files on a node. Errors name the program or the path, and keep the node's own words.
-#![allow(dead_code, unused_imports, unused_macros)]
 
 use std::io::{self, ErrorKind, Read};
 use std::path::{Path, PathBuf};
 use std::process::{Command, Output, Stdio};
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail, ensure};
 pub use fs_err as fs;
@@ -72,6 +72,58 @@ pub fn block_on<T>(work: impl Future<Output = T>) -> T {
     tokio::runtime::Handle::current().block_on(work)
 }
 
+/// Whether `is_done` came true in time.
+pub fn poll(limit: Duration, is_done: impl Fn() -> bool) -> bool {
+    let start = Instant::now();
+    while !is_done() {
+        if start.elapsed() > limit {
+            return false;
+        }
+        std::thread::sleep(Duration::from_millis(100));
+    }
+    true
+}
+
+/// A program of the packages in this directory.
+pub fn tool(packages: &Path, name: &str) -> Command {
+    let mut command = Command::new(packages.join("bin").join(name));
+    command.env("XTABLES_LIBDIR", packages.join("lib/xtables"));
+    command
+}
+
+/// Runs the program that the further arguments name, which alone sees `source` at `target`.
+pub fn with_bind_mount(source: &Path, target: &str) -> Command {
+    let mut command = Command::new("unshare");
+    command
+        .args(["--mount", "sh", "-c", r#"mount --bind "$1" "$2" && shift 2 && exec "$@""#, "-"])
+        .arg(source)
+        .arg(target);
+    command
+}
+
+pub fn has_program(name: &str) -> bool {
+    std::env::split_paths(&std::env::var_os("PATH").unwrap_or_default()).any(|directory| directory.join(name).is_file())
+}
+
+pub fn is_container() -> bool {
+    cmd!("systemd-detect-virt", "--container", "--quiet").succeeds()
+}
+
+/// The time, for a file's name.
+pub fn timestamp() -> Result<String> {
+    Ok(cmd!("date", "-u", "+%Y%m%dT%H%M%SZ").run()?.trim_end().to_owned())
+}
+
+pub fn main_process(unit: &str) -> Option<rustix::process::Pid> {
+    let id = cmd!("systemctl", "show", "--property", "MainPID", "--value", unit).printed();
+    rustix::process::Pid::from_raw(id.trim().parse().ok()?)
+}
+
+/// What a unit's main process runs.
+pub fn program_of(unit: &str) -> Option<PathBuf> {
+    std::fs::read_link(format!("/proc/{}/exe", main_process(unit)?.as_raw_nonzero())).ok()
+}
+
 pub fn is_active(unit: &str) -> bool {
     cmd!("systemctl", "is-active", "--quiet", unit).succeeds()
 }
@@ -81,7 +133,7 @@ pub fn journal(unit: &str, lines: usize) -> String {
     cmd!("journalctl", "--unit", unit, "--lines", lines.to_string(), "--output", "cat", "--no-pager").printed()
 }
 
-/// Whether a link leads anywhere, or anything else is there.
+/// A link that leads nowhere does not count.
 pub fn exists(path: impl AsRef<Path>) -> bool {
     path.as_ref().exists()
 }
@@ -118,13 +170,20 @@ pub fn mounts_in(directory: &Path) -> Result<Vec<PathBuf>> {
 pub fn remove(path: impl AsRef<Path>) -> Result<()> {
     let path = path.as_ref();
     match fs::symlink_metadata(path) {
-        Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory) => Ok(()),
         Ok(found) if found.is_dir() => {
             let mounted = mounts_in(path)?;
             ensure!(mounted.is_empty(), "{} is still mounted; unmount it", mounted[0].display());
             Ok(fs::remove_dir_all(path)?)
         }
-        _ => Ok(fs::remove_file(path)?),
+        _ => remove_file(path),
+    }
+}
+
+/// Removes a file or a link, if it is there.
+pub fn remove_file(path: impl AsRef<Path>) -> Result<()> {
+    match fs::remove_file(path) {
+        Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory) => Ok(()),
+        removed => Ok(removed?),
     }
 }
 
@@ -141,7 +200,7 @@ pub fn lock(path: impl Into<PathBuf>) -> Result<fs::File> {
     Ok(file)
 }
 
-/// From now on, what this process and its programs create is for root alone.
-pub fn keep_private() {
-    rustix::process::umask(rustix::fs::Mode::from_raw_mode(0o077));
+/// For what this process and its programs create from now on.
+pub fn set_umask(mask: rustix::fs::RawMode) {
+    rustix::process::umask(rustix::fs::Mode::from_raw_mode(mask));
 }
