@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use base64::Engine as _;
 use base64::engine::general_purpose::STANDARD;
-use kw_lifecycle::{Context, Result};
+use kw_cluster::{Context, Result};
 use serde_json::{Value, json};
 
 use crate::facts::Facts;
@@ -29,7 +29,7 @@ pub async fn write_bundle(facts: &Facts, context: &Context, directory: &Path) ->
         .permissions(Permissions::from_mode(0o700))
         .tempdir()
         .map_err(failed())?;
-    let mut omissions = context.export_logs(&raw.path().join("nodes")).await?;
+    let mut omissions = kw_workflows::reports::export_logs(context, &raw.path().join("nodes")).await?;
 
     let listed = match &facts.client {
         Some(client) => Api { client, timeout: TIMEOUT }.list("/api/v1/secrets?").await.map_err(|error| error.message),
@@ -38,7 +38,9 @@ pub async fn write_bundle(facts: &Facts, context: &Context, directory: &Path) ->
     let values = listed.iter().flatten().flat_map(|secret| secret.pairs("data"));
     let values = values.filter_map(|(_, value)| STANDARD.decode(value.as_str()?).ok());
     let values = values.chain(passwords_in_variables(facts));
-    let scrubber = Scrubber::new(values.chain(context.secret_texts()?.iter().map(|secret| secret.expose().into())));
+    let scrubber = Scrubber::new(
+        values.chain(kw_workflows::reports::secret_texts(context)?.iter().map(|secret| secret.expose().into())),
+    );
     if let Err(reason) = &listed {
         omissions
             .push(format!("the bundle has only kube-system's pod logs, since Secrets could not be listed: {reason}"));

@@ -7,8 +7,9 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use ipnet::Ipv4Net;
-use kw_lifecycle::{Diagnostics, NodeDiagnostics, NomadHealth, Presence, Running};
+use kw_features::nomad::NomadHealth;
 use kw_spec::Version;
+use kw_workflows::reports::{Diagnostics, NodeDiagnostics, Presence, Running};
 use serde_json::Value;
 use time::{Duration, OffsetDateTime};
 

@@ -119,11 +119,8 @@ pub fn pick<K: Ord>(archive: File, wanted: impl Fn(&Path) -> Option<K>) -> io::R
         let mut entry = entry?;
         let Some(name) = wanted(&entry.path()?) else { continue };
         if entry.size() > MAX_BYTES {
-            return Err(io::Error::other(format!(
-                "{} is larger than {} MiB",
-                entry.path()?.display(),
-                MAX_BYTES >> 20
-            )));
+            let reason = format!("{} is larger than {} MiB", entry.path()?.display(), MAX_BYTES >> 20);
+            return Err(io::Error::other(reason));
         }
         let mut file = tempfile::tempfile()?;
         io::copy(&mut entry, &mut file)?;

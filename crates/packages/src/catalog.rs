@@ -1,6 +1,5 @@
 //! The builds that we know by digest. The data is in `catalog.json`.
 
-use std::fmt;
 use std::sync::LazyLock;
 
 use kw_spec::Version;
@@ -26,8 +25,9 @@ pub(crate) struct Package {
     pub sha256: Digest,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, strum::Display)]
 #[serde(rename_all = "lowercase")]
+#[strum(serialize_all = "lowercase")]
 pub enum Architecture {
     Amd64,
     Arm64,
@@ -57,15 +57,6 @@ impl Architecture {
             Self::Amd64 => "/usr/lib/x86_64-linux-gnu",
             Self::Arm64 => "/usr/lib/aarch64-linux-gnu",
         }
-    }
-}
-
-impl fmt::Display for Architecture {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(match self {
-            Self::Amd64 => "amd64",
-            Self::Arm64 => "arm64",
-        })
     }
 }
 

@@ -103,10 +103,8 @@ impl Supply {
         release.published_digest().await.map(drop).map_err(|error| explain(version, architecture, error))
     }
 
-    pub async fn import_crio(
-        &self,
-        CrioBundle { version, architecture, crio, pinns, conmon }: CrioBundle,
-    ) -> Result<Crio> {
+    pub async fn import_crio(&self, bundle: CrioBundle) -> Result<Crio> {
+        let CrioBundle { version, architecture, crio, pinns, conmon } = bundle;
         let tools = self.debian(debian::CRIO_TOOLS, architecture).await?;
         let (store, workspace) = (self.store.clone(), self.store.workspace(key(version, architecture)).await?);
         blocking(move || {

@@ -1,9 +1,10 @@
 //! SHA-256, by which the store names everything.
 
 use std::fmt;
-use std::io::{self, Read, Write};
+use std::io::{self, Read};
 use std::path::Path;
 
+use digest_io::IoWrapper;
 use serde::{Deserialize, Serialize};
 use sha2::{Digest as _, Sha256};
 
@@ -26,8 +27,18 @@ impl Digest {
     }
 
     pub(crate) fn of_reader(reader: impl Read) -> io::Result<Self> {
-        let mut sink = Hashing::new(io::sink());
-        io::copy(&mut io::BufReader::with_capacity(1 << 20, reader), &mut sink).map(|_| sink.digest())
+        let mut hasher = IoWrapper(Sha256::new());
+        io::copy(&mut io::BufReader::with_capacity(1 << 20, reader), &mut hasher).map(|_| Self::so_far(&hasher.0))
+    }
+
+    /// The digest of the bytes that `hasher` has seen.
+    pub(crate) fn so_far(hasher: &Sha256) -> Self {
+        Self(hasher.clone().finalize().into())
+    }
+
+    /// Parses OCI's form, `sha256:…`.
+    pub(crate) fn from_oci(text: impl AsRef<str>) -> Option<Self> {
+        text.as_ref().strip_prefix("sha256:")?.to_owned().try_into().ok()
     }
 
     /// Enough of it for a name.
@@ -59,58 +70,5 @@ impl TryFrom<String> for Digest {
 impl From<Digest> for String {
     fn from(digest: Digest) -> Self {
         digest.to_string()
-    }
-}
-
-/// A reader or a writer that keeps the digest of what has passed through it.
-pub(crate) struct Hashing<T> {
-    pub inner: T,
-    hasher: Sha256,
-}
-
-impl<T> Hashing<T> {
-    pub fn new(inner: T) -> Self {
-        Self { inner, hasher: Sha256::new() }
-    }
-
-    pub fn digest(&self) -> Digest {
-        Digest(self.hasher.clone().finalize().into())
-    }
-}
-
-impl<T: Read> Read for Hashing<T> {
-    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        self.inner.read(buffer).inspect(|count| self.hasher.update(&buffer[..*count]))
-    }
-}
-
-impl<T: Write> Write for Hashing<T> {
-    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        self.inner.write(bytes).inspect(|count| self.hasher.update(&bytes[..*count]))
-    }
-
-    fn flush(&mut self) -> io::Result<()> {
-        self.inner.flush()
-    }
-}
-
-/// As OCI writes one: `sha256:…`.
-pub(crate) mod prefixed {
-    use serde::de::Error as _;
-    use serde::{Deserialize, Deserializer, Serializer};
-
-    use super::Digest;
-
-    pub fn serialize<S: Serializer>(digest: &Digest, out: S) -> Result<S::Ok, S::Error> {
-        out.collect_str(&format_args!("sha256:{digest}"))
-    }
-
-    pub fn deserialize<'de, D: Deserializer<'de>>(input: D) -> Result<Digest, D::Error> {
-        let text = String::deserialize(input)?;
-        parse(&text).ok_or_else(|| D::Error::custom(format!("{text} is not a SHA-256")))
-    }
-
-    pub fn parse(text: &str) -> Option<Digest> {
-        text.strip_prefix("sha256:")?.to_owned().try_into().ok()
     }
 }

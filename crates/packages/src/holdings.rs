@@ -7,8 +7,8 @@ use serde::Serialize;
 
 use crate::supply::read_agent;
 use crate::{
-    Architecture, Cache, CachedImage, Catalog, Crio, Digest, NfsServer, Order, Overlay, PackageSet, Result, Upstream,
-    debian, ingress, kubectl,
+    AddonImage, Architecture, Cache, CachedImage, Catalog, Crio, Digest, NfsServer, Order, Overlay, PackageSet, Result,
+    Upstream, debian, kubectl,
 };
 
 /// The field names are a public interface.
@@ -31,7 +31,7 @@ pub struct InUse {
     pub architecture: Architecture,
     pub payloads: Vec<PackageSet>,
     pub overlay: Option<Overlay>,
-    pub ingress: Option<CachedImage>,
+    pub addon_images: Vec<CachedImage>,
 }
 
 /// What a prune leaves.
@@ -53,8 +53,8 @@ pub struct Pruned {
 
 impl Cache {
     /// By the files' names alone. [`Self::verify`] reads them.
-    pub fn holdings(&self) -> Vec<CachedArtifact> {
-        let (catalog, upstream, mut holdings) = (Catalog::builtin(), Upstream::builtin(), Vec::new());
+    pub fn artifacts(&self, addons: &[AddonImage]) -> Vec<CachedArtifact> {
+        let (catalog, upstream, mut artifacts) = (Catalog::builtin(), Upstream::builtin(), Vec::new());
         let notes = self.list("made");
         let payloads: Vec<PackageSet> = notes.iter().filter_map(|recipe| self.recall(*recipe)).collect();
         let crios: Vec<Crio> = notes.iter().filter_map(|recipe| self.recall(*recipe)).collect();
@@ -66,7 +66,7 @@ impl Cache {
                 let (status, package) =
                     (if is_held { "downloaded" } else { "available" }, format!("{software}:{version}"));
                 if is_held || is_own || source == Source::Catalog {
-                    holdings.push(CachedArtifact { software, version, architecture, source, status, package });
+                    artifacts.push(CachedArtifact { software, version, architecture, source, status, package });
                 }
             };
             let listed = catalog.kubernetes_versions().into_iter().map(|version| (version, Source::Catalog));
@@ -90,16 +90,18 @@ impl Cache {
             for version in BTreeSet::from_iter(offered.chain(held.clone())) {
                 add("cri-o", version, Source::Upstream, held.contains(&version));
             }
-            let source = ingress::package(architecture).map_or(Source::Upstream, |_| Source::Catalog);
-            let has_image = self.has_made(CachedImage::key(&ingress::ingress_image(architecture), architecture));
-            add("traefik", ingress::TRAEFIK, source, has_image);
+            for addon in addons {
+                let source = addon.package(architecture).map_or(Source::Upstream, |_| Source::Catalog);
+                let has_image = self.has_made(CachedImage::key(&addon.name(architecture), architecture));
+                add(addon.program, addon.version, source, has_image);
+            }
             for manifest in upstream.all_manifests() {
                 let has_images =
                     manifest.images().iter().all(|name| self.has_made(CachedImage::key(name, architecture)));
                 add(manifest.project.name(), manifest.version, Source::Upstream, has(manifest.sha256) && has_images);
             }
         }
-        holdings
+        artifacts
     }
 
     /// Reads every file, and returns those that were damaged. They are thrown out, as on any use.
@@ -116,12 +118,14 @@ impl Cache {
     /// A cluster keeps what it runs, and what the catalog's part of that is made from. A `preview` only counts.
     pub fn prune(&self, keep: &Keep, preview: bool) -> Result<Pruned> {
         let (catalog, mut kept) = (Catalog::builtin(), HashSet::new());
-        for InUse { versions, architecture, payloads, overlay, ingress } in &keep.clusters {
+        for InUse { versions, architecture, payloads, overlay, addon_images } in &keep.clusters {
             for payload in payloads {
                 kept.extend(payload.digests().chain(payload.crio.as_ref().map(|crio| crio.programs)));
             }
             kept.extend(self.recall::<NfsServer>(NfsServer::key(*architecture)).map(|server| server.archive));
-            kept.extend(overlay.iter().flat_map(Overlay::digests).chain(ingress.as_ref().map(|image| image.archive)));
+            kept.extend(
+                overlay.iter().flat_map(Overlay::digests).chain(addon_images.iter().map(|image| image.archive)),
+            );
             let packages = versions.iter().filter_map(|version| catalog.payload_packages(*version, *architecture));
             kept.extend(packages.flatten().map(|package| package.sha256));
 

@@ -31,22 +31,19 @@ impl Supply {
 
     pub(crate) async fn kubectl_digest(&self, version: Version, source: Source, platform: &str) -> Result<Digest> {
         let key = key(version, platform);
+        // Without the lock, so that a read-only cache will do.
         if let Some(digest) = self.store.made(key).await? {
             return Ok(digest);
         }
-        let digest = match Catalog::builtin().kubectl(version, platform).filter(|_| source == Source::Catalog) {
-            None => self.released(Release::kubernetes("kubectl", version, platform)).await?,
-            Some(package) => {
-                let archive = self.download(&[package]).await?.remove(0);
-                let (store, workspace) = (self.store.clone(), self.store.workspace(key).await?);
-                blocking(move || {
-                    let scratch = workspace.scratch()?;
-                    package.unpack(&archive, scratch.path())?;
-                    store.keep(&scratch.path().join("bin/kubectl"))
-                })
-                .await?
-            }
+        let make = async |scratch: PathBuf| {
+            let Some(package) = Catalog::builtin().kubectl(version, platform).filter(|_| source == Source::Catalog)
+            else {
+                return self.released(Release::kubernetes("kubectl", version, platform)).await;
+            };
+            let (store, archive) = (self.store.clone(), self.download(&[package]).await?.remove(0));
+            blocking(move || package.unpack(&archive, &scratch).and_then(|()| store.keep(&scratch.join("bin/kubectl"))))
+                .await
         };
-        self.store.remember(key, &digest).map(|()| digest)
+        self.store.get_or_make(key, make).await
     }
 }

@@ -2,6 +2,7 @@
 //!
 //! [`Supply`] is the way in. It returns what the store has, and makes what the store lacks.
 
+mod addon_image;
 mod archive;
 mod assemble;
 mod bundle;
@@ -31,6 +32,7 @@ mod upstream;
 mod wants;
 mod web;
 
+pub use addon_image::AddonImage;
 pub use bundle::{Bundle, Contents, Item};
 pub use catalog::{Architecture, Catalog};
 pub use crio::{Crio, CrioBundle};

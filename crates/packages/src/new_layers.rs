@@ -11,20 +11,21 @@ use std::path::{Path, PathBuf};
 
 use base64::Engine as _;
 use base64::engine::general_purpose::STANDARD;
-use kw_host::docker::{StoredLayers, Window};
+use digest_io::HashWriter;
+use kw_host::docker::{ScratchContainer, StoredLayers};
 use kw_spec::ImageName;
+use oci_spec::image::MediaType;
 use serde::Deserialize;
 
 use crate::archive::Archive;
 use crate::content::Content;
-use crate::digest::{Hashing, prefixed};
 use crate::oci::{self, Parts};
 use crate::store::blocking;
 use crate::{Builder, Digest, Error, Result};
 
-/// A line of a recipe: a file's content, or the bytes between two.
+/// A line of a tar_split: a file's content, or the bytes between two.
 #[derive(Deserialize)]
-struct Piece {
+struct TarSplitEntry {
     #[serde(rename = "type")]
     kind: u8,
     name: Option<String>,
@@ -39,12 +40,12 @@ const FILE: u8 = 1;
 
 impl Builder {
     /// Writes the archive to `to`. Returns false where `docker save` must do: the nodes have none of the layers,
-    /// or the engine keeps them otherwise. `bench` is any image that the engine has.
+    /// or the engine keeps them otherwise. `any_image` is any image that the engine has.
     pub async fn save_new_layers(
         &self,
         images: &[String],
         has: HashSet<Digest>,
-        bench: &str,
+        any_image: &str,
         to: &Path,
     ) -> Result<bool> {
         let mut found = Vec::new();
@@ -56,16 +57,16 @@ impl Builder {
             found.push((name, stored));
         }
         let mut layers = found.iter().flat_map(|(_, stored)| &stored.layers);
-        if !layers.any(|(digest, _)| prefixed::parse(digest).is_some_and(|digest| has.contains(&digest))) {
+        if !layers.any(|(digest, _)| Digest::from_oci(digest).is_some_and(|digest| has.contains(&digest))) {
             return Ok(false);
         }
         let mut parts = Vec::new();
         for (name, stored) in found {
             let folders = Vec::from_iter(stored.layers.iter().map(|(_, own)| &**own).chain([&*stored.records]));
-            let window = self.engine.window(&self.owner, &self.container_name("layers"), bench, &folders).await?;
-            let read = read_image(&window, &stored, &has).await;
-            window.close().await?;
-            parts.push((name.to_string(), read?));
+            let container =
+                self.engine.expose(&self.owner, &self.container_name("layers"), any_image, &folders).await?;
+            let read = read_image(&container, &stored, &has).await;
+            parts.push((name.to_string(), container.finish(read).await?));
         }
         let to = to.to_owned();
         blocking(move || {
@@ -85,79 +86,80 @@ fn own_name(asked: &str, names: &[String]) -> Option<ImageName> {
 }
 
 fn digest(text: &str) -> Result<Digest> {
-    prefixed::parse(text).ok_or_else(|| Error::unusable(text, "it is not a SHA-256"))
+    Digest::from_oci(text).ok_or_else(|| Error::unusable(text, "it is not a SHA-256"))
 }
 
-/// The window shows the layers' folders in their order, and then the engine's records.
-async fn read_image(window: &Window, stored: &StoredLayers, has: &HashSet<Digest>) -> Result<Parts> {
+/// The container shows the layers' folders in their order, and then the engine's records.
+async fn read_image(container: &ScratchContainer, stored: &StoredLayers, has: &HashSet<Digest>) -> Result<Parts> {
     let (records, id) = (stored.layers.len(), digest(&stored.id)?);
     let failed = || Error::io("read", Path::new(&stored.records));
-    let config = fetch(window, &format!("/{records}/imagedb/content/sha256/{id}")).await?.content(id.to_string())?;
+    let config = fetch(container, &format!("/{records}/imagedb/content/sha256/{id}")).await?.content(id.to_string())?;
     let config = Content::bytes(&config).map_err(failed())?;
     let (mut layers, mut chain) = (Vec::new(), None);
     for (index, (own, _)) in stored.layers.iter().enumerate() {
         let own = digest(own)?;
         // The engine files a layer under OCI's digest of it and all beneath it.
         let key = *chain.insert(chain.map_or(own, |below| Digest::of(format!("sha256:{below} sha256:{own}"))));
-        let recipe = fetch(window, &format!("/{records}/layerdb/sha256/{key}/tar-split.json.gz")).await?;
-        let recipe = flate2::read::GzDecoder::new(recipe.content("tar-split.json.gz")?);
-        let files = if has.contains(&own) { None } else { Some(fetch(window, &format!("/{index}")).await?) };
+        let tar_split = fetch(container, &format!("/{records}/layerdb/sha256/{key}/tar-split.json.gz")).await?;
+        let tar_split = flate2::read::GzDecoder::new(tar_split.content("tar-split.json.gz")?);
+        let files = if has.contains(&own) { None } else { Some(fetch(container, &format!("/{index}")).await?) };
         let content = blocking(move || match files {
-            None => size(recipe).map(Content::zeros),
-            Some(files) => assemble(recipe, own, |name| files.content(Path::new(&format!("/{index}")).join(name))),
+            None => size(tar_split).map(Content::zeros),
+            Some(files) => assemble(tar_split, own, |name| files.content(Path::new(&format!("/{index}")).join(name))),
         });
         layers.push((own, content.await.map_err(failed())?));
     }
     if Digest::of(&config) != id {
         return Err(Error::unusable(&stored.id, "its configuration has another digest"));
     }
-    Ok(Parts::new(&config, "layer.v1.tar", layers))
+    Ok(Parts::new(&config, MediaType::ImageLayer, layers))
 }
 
-async fn fetch(window: &Window, path: &str) -> Result<Archive> {
+async fn fetch(container: &ScratchContainer, path: &str) -> Result<Archive> {
     let scratch = tempfile::NamedTempFile::new().map_err(Error::io("create a file in", &std::env::temp_dir()))?;
     let file = scratch.reopen().map_err(Error::io("open", scratch.path()))?;
-    window.read(path, &mut tokio::fs::File::from_std(file)).await?;
+    container.read(path, &mut tokio::fs::File::from_std(file)).await?;
     blocking(move || Archive::open(scratch.path())).await
 }
 
-fn pieces(recipe: impl Read) -> impl Iterator<Item = io::Result<Piece>> {
-    serde_json::Deserializer::from_reader(BufReader::new(recipe)).into_iter().map(|piece| Ok(piece?))
+fn entries(tar_split: impl Read) -> impl Iterator<Item = io::Result<TarSplitEntry>> {
+    serde_json::Deserializer::from_reader(BufReader::new(tar_split)).into_iter().map(|entry| Ok(entry?))
 }
 
 fn decoded(text: Option<String>) -> io::Result<Vec<u8>> {
     STANDARD.decode(text.unwrap_or_default()).map_err(io::Error::other)
 }
 
-fn size(recipe: impl Read) -> io::Result<u64> {
-    let own = |piece: Piece| Ok(if piece.kind == FILE { piece.size } else { decoded(piece.payload)?.len() as u64 });
-    pieces(recipe).map(|piece| piece.and_then(own)).sum()
+fn size(tar_split: impl Read) -> io::Result<u64> {
+    let own =
+        |entry: TarSplitEntry| Ok(if entry.kind == FILE { entry.size } else { decoded(entry.payload)?.len() as u64 });
+    entries(tar_split).map(|entry| entry.and_then(own)).sum()
 }
 
-fn assemble(recipe: impl Read, wanted: Digest, file: impl Fn(&Path) -> Result<Content>) -> io::Result<Content> {
-    let mut out = Hashing::new(BufWriter::with_capacity(1 << 20, tempfile::tempfile()?));
-    for piece in pieces(recipe) {
-        let piece = piece?;
-        if piece.kind != FILE {
-            out.write_all(&decoded(piece.payload)?)?;
-        } else if piece.size > 0 {
-            let name = piece.name.map_or_else(|| decoded(piece.name_raw), |name| Ok(name.into_bytes()))?;
+fn assemble(tar_split: impl Read, wanted: Digest, file: impl Fn(&Path) -> Result<Content>) -> io::Result<Content> {
+    let mut out = HashWriter::new(BufWriter::with_capacity(1 << 20, tempfile::tempfile()?));
+    for entry in entries(tar_split) {
+        let entry = entry?;
+        if entry.kind != FILE {
+            out.write_all(&decoded(entry.payload)?)?;
+        } else if entry.size > 0 {
+            let name = entry.name.map_or_else(|| decoded(entry.name_raw), |name| Ok(name.into_bytes()))?;
             let name = PathBuf::from(std::ffi::OsString::from_vec(name));
             let content = file(name.strip_prefix("/").unwrap_or(&name)).map_err(io::Error::other)?;
-            io::copy(&mut BufReader::with_capacity(piece.size.min(1 << 20) as usize, content), &mut out)?;
+            io::copy(&mut BufReader::with_capacity(entry.size.min(1 << 20) as usize, content), &mut out)?;
         }
     }
-    if out.digest() != wanted {
+    if Digest::so_far(out.get_hasher()) != wanted {
         return Err(io::Error::other(format!("its files no longer make the layer {wanted}")));
     }
-    Content::of_file(out.inner.into_inner()?)
+    Content::of_file(out.into_inner_writer().into_inner()?)
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
 
-    const RECIPE: &[u8] = br#"{"type":2,"payload":"PA==","position":0}
+    const TAR_SPLIT: &[u8] = br#"{"type":2,"payload":"PA==","position":0}
         {"type":1,"name":"/a","size":2,"payload":"AAAA","position":1}
         {"type":1,"name":"folder/","payload":null,"position":2}
         {"type":1,"name_raw":"/w==","size":1,"payload":"AAAA","position":3}
@@ -166,9 +168,9 @@ mod tests {
     #[test]
     fn a_layer_is_its_recipe_and_its_files_or_is_refused() {
         let file = |name: &Path| Ok(Content::from(name.to_str().map_or("?", |_| "ab").as_bytes()));
-        assert_eq!(Content::bytes(&assemble(RECIPE, Digest::of("<ab?>"), file).unwrap()).unwrap(), b"<ab?>");
-        assert_eq!(size(RECIPE).unwrap(), 5);
-        assert!(assemble(RECIPE, Digest::of("<cd?>"), file).is_err());
+        assert_eq!(Content::bytes(&assemble(TAR_SPLIT, Digest::of("<ab?>"), file).unwrap()).unwrap(), b"<ab?>");
+        assert_eq!(size(TAR_SPLIT).unwrap(), 5);
+        assert!(assemble(TAR_SPLIT, Digest::of("<cd?>"), file).is_err());
     }
 
     #[test]

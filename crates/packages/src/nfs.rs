@@ -1,7 +1,9 @@
 //! What NFS needs apart from any Kubernetes: a server for hosts whose kernel has none, and the CSI driver's image for Nomad.
 
 use std::io::Write;
+use std::path::PathBuf;
 
+use digest_io::HashWriter;
 use kw_host::{Command, Host};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
@@ -10,10 +12,9 @@ use crate::archive::{Archive, append};
 use crate::assemble::tree::{Layout, Tree};
 use crate::assemble::{IMAGE_PATH, RECIPE};
 use crate::content::Content;
-use crate::digest::Hashing;
 use crate::store::blocking;
 use crate::supply::read_agent;
-use crate::{Architecture, Cache, Digest, IMAGE_REPOSITORY, Result, Supply, debian};
+use crate::{Architecture, Cache, Digest, IMAGE_REPOSITORY, Result, Supply, debian, oci};
 
 /// NFS-Ganesha, as a folder of programs.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -96,38 +97,30 @@ impl Supply {
 
     /// In the form of `docker save`, since engines before 25 load no other.
     pub async fn driver_archive(&self, image: &DriverImage) -> Result<tokio::fs::File> {
-        let (key, name, architecture) = (Digest::of(image.name()), image.name(), image.architecture);
-        let (store, workspace) = (self.store.clone(), self.store.workspace(key).await?);
-        if let Some(archive) = store.made(key).await? {
-            return store.open(archive).await;
-        }
-        let root = self.debian(debian::PROGRAMS, architecture).await?;
-        let archive = blocking(move || {
-            const AGENT: &str = "/usr/local/bin/kubewright-agent";
-            let (debian, scratch) = (Archive::open(&store.blob(root))?, workspace.scratch()?);
-            let mut tree = Tree::new(&debian, architecture, Layout::Debian);
-            tree.program(AGENT, read_agent(architecture)?.1)?;
-            tree.nfs_client("/usr/local/bin")?;
-            let archive = store.write(scratch.path(), |out| {
-                let mut layer = Hashing::new(tempfile::tempfile_in(scratch.path())?);
-                tree.write(&mut layer)?;
-                let config = json!({
-                    "architecture": architecture,
-                    "os": "linux",
-                    "config": { "Entrypoint": [AGENT, "csi"], "Env": [IMAGE_PATH] },
-                    "rootfs": { "type": "layers", "diff_ids": [format!("sha256:{}", layer.digest())] },
-                });
-                let manifest = json!([{ "Config": "config.json", "RepoTags": [name], "Layers": ["layer.tar"] }]);
-                let mut archive = tar::Builder::new(out);
-                append(&mut archive, "layer.tar", &Content::of_file(layer.inner)?)?;
-                for (path, value) in [("config.json", config), ("manifest.json", manifest)] {
-                    append(&mut archive, path, &value.to_string().as_bytes().into())?;
-                }
-                archive.into_inner()?.flush()
-            })?;
-            store.remember(key, &archive).map(|()| archive)
-        })
-        .await?;
-        self.store.open(archive).await
+        const AGENT: &str = "/usr/local/bin/kubewright-agent";
+        let (store, name, architecture) = (self.store.clone(), image.name(), image.architecture);
+        let make = async move |scratch: PathBuf| {
+            let root = self.debian(debian::PROGRAMS, architecture).await?;
+            blocking(move || {
+                let debian = Archive::open(&store.blob(root))?;
+                let mut tree = Tree::new(&debian, architecture, Layout::Debian);
+                tree.program(AGENT, read_agent(architecture)?.1)?;
+                tree.nfs_client("/usr/local/bin")?;
+                store.write(&scratch, |out| {
+                    let mut layer = HashWriter::new(tempfile::tempfile_in(&scratch)?);
+                    tree.write(&mut layer)?;
+                    let config = json!({ "Entrypoint": [AGENT, "csi"], "Env": [IMAGE_PATH] });
+                    let config = oci::configuration(architecture, config, Digest::so_far(layer.get_hasher()));
+                    let manifest = json!([{ "Config": "config.json", "RepoTags": [name], "Layers": ["layer.tar"] }]);
+                    let mut archive = tar::Builder::new(out);
+                    append(&mut archive, "layer.tar", &Content::of_file(layer.into_inner_writer())?)?;
+                    append(&mut archive, "config.json", &config.as_bytes().into())?;
+                    append(&mut archive, "manifest.json", &manifest.to_string().as_bytes().into())?;
+                    archive.into_inner()?.flush()
+                })
+            })
+            .await
+        };
+        self.store.open(self.store.get_or_make(Digest::of(image.name()), make).await?).await
     }
 }

@@ -6,7 +6,6 @@ use kw_host::{Command, File, Host};
 use kw_spec::RegistryPath;
 use tokio::io::AsyncRead;
 
-use crate::digest::prefixed;
 use crate::{Cache, CachedImage, Digest, Error, Image, PackageSet, Result};
 
 /// An image as a node is to have it.
@@ -83,7 +82,7 @@ impl PackageSet {
 
     /// The layers and documents in the runtime's store. CRI-O takes only whole images, so it lists none.
     pub async fn blobs(&self, host: &dyn Host) -> Result<HashSet<Digest>> {
-        Ok(host.run(&self.images_command("list-blobs")).await?.lines().filter_map(prefixed::parse).collect())
+        Ok(host.run(&self.images_command("list-blobs")).await?.lines().filter_map(Digest::from_oci).collect())
     }
 
     /// Removes those that [`Self::install_image`] has given, but for `kept`.

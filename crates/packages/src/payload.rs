@@ -83,7 +83,7 @@ pub struct Image {
     pub origin: Option<ImageName>,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, strum::VariantArray)]
 #[serde(rename_all = "kebab-case")]
 pub enum ImageRole {
     ApiServer,
@@ -101,18 +101,7 @@ pub enum ImageRole {
 }
 
 impl ImageRole {
-    pub const ALL: [Self; 10] = [
-        Self::ApiServer,
-        Self::ControllerManager,
-        Self::Scheduler,
-        Self::Etcd,
-        Self::Proxy,
-        Self::CoreDns,
-        Self::Pause,
-        Self::Agent,
-        Self::Busybox,
-        Self::Registry,
-    ];
+    pub const ALL: &[Self] = <Self as strum::VariantArray>::VARIANTS;
 
     pub fn name(self) -> &'static str {
         match self {
@@ -157,7 +146,7 @@ impl PackageSet {
             source: Source::default(),
             containerd: String::new(),
             programs: Digest::of(""),
-            images: ImageRole::ALL.map(image).into(),
+            images: ImageRole::ALL.iter().copied().map(image).collect(),
             unpacker: None,
             has_policy_plugin: true,
             has_ingress_filter: true,
@@ -210,7 +199,7 @@ impl PackageSet {
 
     pub(crate) fn has_every_image(&self) -> bool {
         let has = |role| role == ImageRole::Registry || self.images.iter().any(|image| image.role == role);
-        ImageRole::ALL.into_iter().all(has)
+        ImageRole::ALL.iter().copied().all(has)
     }
 
     pub fn order(&self) -> Order {

@@ -8,14 +8,14 @@ use std::sync::Arc;
 
 use kw_host::{Command, Host};
 use kw_spec::ImageName;
+use oci_spec::image::{ANNOTATION_REF_NAME, Descriptor, ImageIndex, MediaType};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
-use serde_json::{Value, json};
+use serde_json::Value;
 
 use crate::archive::Archive;
 use crate::content::Content;
-use crate::digest::prefixed;
-use crate::oci::{self, Descriptor, Index, Manifest, Parts};
+use crate::oci::{self, Parts};
 use crate::store::blocking;
 use crate::{Architecture, Digest, Error, PackageSet, Result};
 
@@ -32,7 +32,7 @@ pub struct SavedImages(Arc<Vec<(String, Parts)>>);
 /// An entry of `manifest.json`, which is all that engines before Docker 25 write.
 #[derive(Deserialize)]
 #[serde(rename_all = "PascalCase")]
-struct Listed {
+struct DockerEntry {
     config: String,
     repo_tags: Option<Vec<String>>,
     layers: Vec<String>,
@@ -56,8 +56,8 @@ impl SavedImages {
             found.dedup_by(|later, first| later.0 == first.0);
             let whole = |(name, parts): (ImageName, Resolved)| match parts {
                 Ok(parts) => Ok((name.to_string(), parts)),
-                Err(Lack::Platform) => Err(Error::WrongPlatform { image: name.to_string(), architecture }),
-                Err(Lack::Document) => Err(Error::unusable(
+                Err(Missing::Platform) => Err(Error::WrongPlatform { image: name.to_string(), architecture }),
+                Err(Missing::Document) => Err(Error::unusable(
                     path.display(),
                     format!("the manifest or the configuration of {name} is missing or damaged"),
                 )),
@@ -74,14 +74,14 @@ impl SavedImages {
         // One image has different manifests in different kinds of archive. The runtime also names it by its ID.
         let is_there = |(name, parts): &(String, Parts)| {
             manifests.get(name.as_str()).is_some_and(|manifest| {
-                prefixed::parse(manifest) == Some(Digest::of(&parts.manifest))
+                Digest::from_oci(manifest) == Some(Digest::of(&parts.manifest))
                     || manifests.get(&*format!("sha256:{}", parts.config())) == Some(manifest)
             })
         };
         if self.0.iter().all(is_there) {
             return Ok(false);
         }
-        let mut has: HashSet<Digest> = listed.lines().filter_map(prefixed::parse).collect();
+        let mut has: HashSet<Digest> = listed.lines().filter_map(Digest::from_oci).collect();
         for (digest, content) in self.0.iter().flat_map(|(_, parts)| &parts.blobs) {
             if content.size() >= LARGE_BLOB_BYTES && has.insert(*digest) {
                 let (command, mut content) = (payload.images_command("place-blob").arg(digest), content.clone());
@@ -122,12 +122,12 @@ async fn feed(
 
 /// Why an archive does not give an image that it names.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-enum Lack {
+enum Missing {
     Document,
     Platform,
 }
 
-type Resolved = std::result::Result<Parts, Lack>;
+type Resolved = std::result::Result<Parts, Missing>;
 type Found = Vec<(ImageName, Resolved)>;
 
 impl Reader {
@@ -139,47 +139,46 @@ impl Reader {
         serde_json::from_slice(&self.bytes(path)?).ok()
     }
 
-    fn suits(&self, config: &Value) -> bool {
-        config["architecture"] == json!(self.architecture) && config["os"] == "linux"
-    }
-
     fn by_index(&self) -> Option<Found> {
         let named = |entry: &Descriptor| {
+            let annotations = entry.annotations().as_ref()?;
             // The standard annotation is often only a tag.
-            let standard = entry.annotations["org.opencontainers.image.ref.name"].as_str();
-            let name = entry.annotations[oci::NAME].as_str().or(standard.filter(|name| name.contains([':', '/'])))?;
+            let standard = annotations.get(ANNOTATION_REF_NAME).filter(|name| name.contains([':', '/']));
+            let name = annotations.get(oci::NAME).or(standard)?;
             Some((name.parse().ok()?, self.resolve(entry, 0)))
         };
-        let found: Found = self.document::<Index>("index.json")?.manifests.iter().filter_map(named).collect();
+        let found: Found = self.document::<ImageIndex>("index.json")?.manifests().iter().filter_map(named).collect();
         (!found.is_empty()).then_some(found)
     }
 
     /// An engine saves an index whole, but only the platforms that it has pulled.
     fn resolve(&self, entry: &Descriptor, depth: usize) -> Resolved {
         let path = |digest: Digest| format!("blobs/sha256/{digest}");
-        let manifest = self.bytes(&path(entry.digest)).filter(|_| depth <= MAX_DEPTH).ok_or(Lack::Document)?;
-        if let Ok(index) = serde_json::from_slice::<Index>(&manifest) {
-            let suitable = |inner: &&Descriptor| inner.platform.is_null() || self.suits(&inner.platform);
-            let mut candidates = index.manifests.iter().filter(suitable).take(8);
-            return candidates.find_map(|inner| self.resolve(inner, depth + 1).ok()).ok_or(Lack::Platform);
+        let digest = Digest::from_oci(entry.digest()).filter(|_| depth <= MAX_DEPTH);
+        let manifest = digest.and_then(|digest| self.bytes(&path(digest))).ok_or(Missing::Document)?;
+        if let Ok(index) = serde_json::from_slice::<ImageIndex>(&manifest) {
+            let suitable =
+                |inner: &&Descriptor| inner.platform().is_none() || oci::is_for(self.architecture, inner.platform());
+            let mut candidates = index.manifests().iter().filter(suitable).take(8);
+            return candidates.find_map(|inner| self.resolve(inner, depth + 1).ok()).ok_or(Missing::Platform);
         }
-        let listed: Manifest = serde_json::from_slice(&manifest).map_err(|_| Lack::Document)?;
-        if !self.suits(&self.document(&path(listed.config.digest)).ok_or(Lack::Document)?) {
-            return Err(Lack::Platform);
+        let blobs = oci::blobs_of(&manifest).map_err(|_| Missing::Document)?;
+        if !oci::is_for(self.architecture, &self.document::<Value>(&path(blobs[0].0)).ok_or(Missing::Document)?) {
+            return Err(Missing::Platform);
         }
-        let blob = |own: &Descriptor| Some((own.digest, self.archive.content(path(own.digest)).ok()?));
         // A node may have the layers that are left out.
-        let blobs = listed.blobs().iter().filter_map(blob).collect();
-        Ok(Parts { media_type: entry.media_type.clone(), manifest, blobs })
+        let blobs =
+            blobs.into_iter().filter_map(|(digest, _)| Some((digest, self.archive.content(path(digest)).ok()?)));
+        Ok(Parts { media_type: entry.media_type().clone(), blobs: blobs.collect(), manifest })
     }
 
     fn by_list(&self) -> Option<Found> {
         let mut found = Found::new();
-        for listed in self.document::<Vec<Listed>>("manifest.json")? {
+        for listed in self.document::<Vec<DockerEntry>>("manifest.json")? {
             let config: Value = self.document(&listed.config)?;
             for name in listed.repo_tags.iter().flatten() {
-                let parts =
-                    if self.suits(&config) { Ok(self.describe(&listed, &config)?) } else { Err(Lack::Platform) };
+                let suits = oci::is_for(self.architecture, &config);
+                let parts = if suits { Ok(self.describe(&listed, &config)?) } else { Err(Missing::Platform) };
                 found.push((name.parse().ok()?, parts));
             }
         }
@@ -187,14 +186,14 @@ impl Reader {
     }
 
     /// Only for layers that are not compressed, whose digests the configuration gives.
-    fn describe(&self, listed: &Listed, config: &Value) -> Option<Parts> {
+    fn describe(&self, listed: &DockerEntry, config: &Value) -> Option<Parts> {
         let layer = |(index, path): (usize, &String)| {
             let (content, mut start) = (self.archive.content(path).ok()?, [0; 2]);
             content.clone().read_exact(&mut start).ok().filter(|()| ![[0x1f, 0x8b], [0x28, 0xb5]].contains(&start))?;
-            Some((prefixed::parse(config["rootfs"]["diff_ids"][index].as_str()?)?, content))
+            Some((Digest::from_oci(config["rootfs"]["diff_ids"][index].as_str()?)?, content))
         };
         let layers: Vec<(Digest, Content)> = listed.layers.iter().enumerate().map(layer).collect::<Option<_>>()?;
-        Some(Parts::new(&self.bytes(&listed.config)?, "layer.v1.tar", layers))
+        Some(Parts::new(&self.bytes(&listed.config)?, MediaType::ImageLayer, layers))
     }
 }
 
@@ -205,8 +204,8 @@ mod tests {
     const NAME: &str = "docker.io/library/app:1";
 
     fn image(architecture: &str) -> Parts {
-        let config = json!({ "os": "linux", "architecture": architecture }).to_string();
-        Parts::new(config.as_bytes(), "layer.v1.tar", vec![(Digest::of("layer"), b"layer"[..].into())])
+        let config = serde_json::json!({ "os": "linux", "architecture": architecture }).to_string();
+        Parts::new(config.as_bytes(), MediaType::ImageLayer, vec![(Digest::of("layer"), b"layer"[..].into())])
     }
 
     async fn saved(parts: &Parts, has: HashSet<Digest>) -> Result<SavedImages> {

@@ -71,6 +71,20 @@ impl Cache {
         Ok(self.find(digest).await?.map(|_| digest))
     }
 
+    /// As [`Self::made`], but a missing file is made. `make` gets an empty directory, and runs in one process at a time.
+    pub(crate) async fn get_or_make<F>(&self, recipe: Digest, make: impl FnOnce(PathBuf) -> F) -> Result<Digest>
+    where
+        F: Future<Output = Result<Digest>>,
+    {
+        let workspace = self.workspace(recipe).await?;
+        if let Some(digest) = self.made(recipe).await? {
+            return Ok(digest);
+        }
+        let scratch = workspace.scratch()?;
+        let digest = make(scratch.path().to_owned()).await?;
+        self.remember(recipe, &digest).map(|()| digest)
+    }
+
     /// As [`Self::made`], by the file's name alone.
     pub(crate) fn has_made(&self, recipe: Digest) -> bool {
         self.recall(recipe).is_some_and(|digest| self.blob(digest).exists())

@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use futures::future::try_join_all;
 use kw_host::Owner;
-use kw_host::docker::{Bench, Engine, Workbench};
+use kw_host::docker::{Engine, Privileges, ScratchContainer};
 use kw_spec::Source;
 
 use crate::archive::Archive;
@@ -15,8 +15,8 @@ use crate::catalog::Package;
 use crate::content::Content;
 use crate::store::blocking;
 use crate::{
-    Architecture, Cache, Catalog, Digest, Error, ImageRole, Order, PackageSet, Registries, Result, Upstream, conda,
-    debian,
+    Architecture, Cache, Catalog, Digest, Error, Image, ImageRole, Order, PackageSet, Registries, Result, Upstream,
+    conda, debian,
 };
 
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -43,8 +43,13 @@ impl Builder {
         Architecture::of_machine(&kw_host::Provider::survey(&self.engine, &self.owner).await?.architecture)
     }
 
-    pub(crate) async fn workbench(&self, purpose: &str, image: &str, bench: Bench) -> Result<Workbench> {
-        Ok(self.engine.workbench(&self.owner, &self.container_name(purpose), image, bench).await?)
+    pub(crate) async fn scratch_container(
+        &self,
+        purpose: &str,
+        image: &str,
+        privileges: Privileges,
+    ) -> Result<ScratchContainer> {
+        Ok(self.engine.scratch_container(&self.owner, &self.container_name(purpose), image, privileges).await?)
     }
 
     pub(crate) fn container_name(&self, purpose: &str) -> String {
@@ -95,6 +100,27 @@ impl Supply {
         Ok(PackageSet { crio: payload.crio, ..other })
     }
 
+    /// An agent's image for a cluster whose own agent lacks something: `known`, or that of any cached package set that
+    /// `is_able`. So a site that has one, of whichever Kubernetes version, downloads nothing.
+    pub async fn agent_image(
+        &self,
+        known: Option<Image>,
+        order: Order,
+        is_able: fn(&PackageSet) -> bool,
+    ) -> Result<Image> {
+        let cached = self.store.list("made").into_iter().filter_map(|recipe| self.store.recall::<PackageSet>(recipe));
+        let able = cached.filter(|set| is_able(set) && set.architecture == order.architecture);
+        let mut agents: Vec<Image> = able.map(|set| set.image(ImageRole::Agent).clone()).collect();
+        let current = read_agent(order.architecture).ok().map(|(digest, _)| digest.short());
+        agents.sort_by_key(|agent| Some(&agent.tag) != current.as_ref());
+        for image in known.into_iter().chain(agents) {
+            if self.store.find(image.archive).await?.is_some() {
+                return Ok(image);
+            }
+        }
+        Ok(self.fill(order).await?.image(ImageRole::Agent).clone())
+    }
+
     async fn holds(&self, payload: &PackageSet) -> Result<bool> {
         let found = try_join_all(payload.digests().map(|digest| self.store.find(digest))).await?;
         Ok(found.iter().all(Option::is_some))
@@ -111,11 +137,7 @@ impl Supply {
         // Downloads come first: with no network they fail at once, and say so plainly.
         let official = match order.source {
             Source::Catalog => None,
-            Source::Upstream => Some(
-                self.official_ingredients(order.version, order.architecture)
-                    .await
-                    .map_err(|error| order.explain(error))?,
-            ),
+            Source::Upstream => Some(self.official_ingredients(order).await.map_err(|error| order.explain(error))?),
         };
         let archives = self.download(&packages).await?;
         let programs = self.debian(debian::PROGRAMS, order.architecture).await?;

@@ -6,7 +6,7 @@ use kw_spec::{ImageName, Source, Version};
 
 use crate::bundle::{Contents, Kubectl};
 use crate::upstream::files::Release;
-use crate::{Architecture, Error, Manifest, Order, Result, Supply, debian, kubectl, web};
+use crate::{AddonImage, Architecture, Error, Manifest, Order, Result, Supply, debian, kubectl, web};
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Artifact {
@@ -21,6 +21,7 @@ pub enum Artifact {
     Kubectl(Order),
     NfsServer,
     Ingress,
+    AddonImage(AddonImage),
     Image(ImageName),
 }
 
@@ -69,6 +70,7 @@ impl Supply {
                 }
                 Artifact::NfsServer => contents.nfs_server = Some(self.nfs_server(architecture).await?),
                 Artifact::Ingress => contents.images.push(self.ingress(architecture).await?),
+                Artifact::AddonImage(addon) => contents.images.push(self.addon_image(*addon, architecture).await?),
                 Artifact::NodeBase => contents.node_base = Some(self.debian(debian::BASE, architecture).await?),
                 Artifact::HostPackages => {
                     for suite in debian::HOST_SUITES {

@@ -54,6 +54,14 @@ pub struct Addons {
     pub ingress: Option<IngressAddon>,
 }
 
+impl Addons {
+    /// Takes over those that it leaves out.
+    pub fn fill_from(&mut self, other: &Self) {
+        let Self { registry, ingress } = other.clone();
+        *self = Self { registry: self.registry.take().or(registry), ingress: self.ingress.take().or(ingress) };
+    }
+}
+
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields, default)]
 pub struct IngressAddon {

@@ -2,17 +2,18 @@
 //! `tar` open it without us.
 
 use std::fs::File;
-use std::io::{self, BufReader, BufWriter, Read, Seek, Write};
+use std::io::{self, BufReader, BufWriter, Read, Seek};
 use std::path::{Path, PathBuf};
 use std::str::FromStr;
 
+use digest_io::HashWriter;
 use kw_spec::Secret;
 use kw_spec::yaml::Source;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use sha2::{Digest, Sha256};
 
-use crate::atomic::{parent, stage};
+use crate::atomic::{parent, read_at_most, stage};
 use crate::snapshot::{is_whole, sha256};
 use crate::{Error, Home, Result, decode, encode, key};
 
@@ -45,24 +46,8 @@ impl FromStr for Recipient {
 
     fn from_str(text: &str) -> std::result::Result<Self, Self::Err> {
         let post_quantum = || text.parse().ok().map(Box::new).map(Self::PostQuantum);
-        text.parse()
-            .ok()
-            .map(Self::Classic)
-            .or_else(post_quantum)
-            .ok_or("give an age public key, which starts with age1")
-    }
-}
-
-/// Keeps the digest of what is written to it.
-struct Hashed<W>(W, Sha256);
-
-impl<W: Write> Write for Hashed<W> {
-    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        self.0.write(bytes).inspect(|count| self.1.update(&bytes[..*count]))
-    }
-
-    fn flush(&mut self) -> io::Result<()> {
-        self.0.flush()
+        let recipient = text.parse().ok().map(Self::Classic).or_else(post_quantum);
+        recipient.ok_or("give an age public key, which starts with age1")
     }
 }
 
@@ -92,7 +77,7 @@ pub fn write(home: &Home, path: &Path, seal: &Seal, contents: &impl Serialize, s
         let encryptor =
             age::Encryptor::with_recipients(recipients.iter().map(Box::as_ref)).map_err(io::Error::other)?;
         let staged = stage(path, b"")?;
-        let output = Hashed(BufWriter::new(staged.as_file()), Sha256::new());
+        let output = HashWriter::<Sha256, _>::new(BufWriter::new(staged.as_file()));
         let mut archive = tar::Builder::new(encryptor.wrap_output(output)?);
         let mut append = |name: &str, size: u64, content: &mut dyn Read| {
             let mut header = tar::Header::new_gnu();
@@ -103,7 +88,7 @@ pub fn write(home: &Home, path: &Path, seal: &Seal, contents: &impl Serialize, s
         append(CONTENTS, contents.len() as u64, &mut contents.as_slice())?;
         snapshot.rewind()?;
         append(SNAPSHOT, snapshot.metadata()?.len(), snapshot)?;
-        let Hashed(output, written) = archive.into_inner()?.finish()?;
+        let (written, output) = archive.into_inner()?.finish()?.into_parts();
         output.into_inner()?.sync_all()?;
         if sha256(staged.reopen()?)? != written.finalize()[..] {
             return Err(io::Error::other("it does not read back as it was written"));
@@ -172,10 +157,7 @@ fn identities(home: &Home, files: &[PathBuf]) -> Result<Vec<Box<dyn age::Identit
     let mut found: Vec<Box<dyn age::Identity>> = Vec::new();
     for path in files {
         let damaged = |reason: String| Error::Damaged { path: path.clone(), reason };
-        let mut bytes = Vec::new();
-        let read =
-            File::open(path).and_then(|file| file.take(kw_spec::MAX_FILE_BYTES as u64 + 1).read_to_end(&mut bytes));
-        read.map_err(Error::io("read", path))?;
+        let bytes = read_at_most(path, kw_spec::MAX_FILE_BYTES).map_err(Error::io("read", path))?;
         let text = Source::new("the key", &bytes).map_err(|error| damaged(error.to_string()))?.into_text();
         let before = found.len();
         for line in text.lines().map(str::trim) {
@@ -192,6 +174,8 @@ fn identities(home: &Home, files: &[PathBuf]) -> Result<Vec<Box<dyn age::Identit
 
 #[cfg(test)]
 mod tests {
+    use std::io::Write;
+
     use serde_json::{Value, json};
 
     use super::*;

@@ -93,12 +93,9 @@ impl ClusterFolder {
         let path = self.path.join(SECRETS);
         let damaged = |reason: String| self.own_fault(Error::Damaged { path: path.clone(), reason });
         let sealed = read_if_present(&path)?.ok_or_else(|| damaged("there is no such file".to_owned()))?;
-        let wrong_key = |reason: String| Error::WrongKey {
-            cluster: self.name.clone(),
-            key: self.home.key_file().to_owned(),
-            reason,
-        };
-        let key = match key::load(self.home.key_file()) {
+        let key_file = self.home.key_file();
+        let wrong_key = |reason| Error::WrongKey { cluster: self.name.clone(), key: key_file.to_owned(), reason };
+        let key = match key::load(key_file) {
             Err(Error::Damaged { reason, .. }) => return Err(wrong_key(reason)),
             key => key?.ok_or_else(|| wrong_key("there is no such file".to_owned()))?,
         };
@@ -188,18 +185,9 @@ impl Writer {
     /// Removes the files that we write, the record last but for the folder, and nothing else.
     pub fn remove(&self) -> Result<()> {
         self.home.unset_current(&self.name)?;
-        let old_journal = "journal.jsonl.old";
-        for name in [
-            JOURNAL,
-            old_journal,
-            LIMA_VIEW,
-            BEFORE_UPGRADE,
-            BEFORE_RESTORE,
-            VOLUMES,
-            UNREADABLE_SECRETS,
-            SECRETS,
-            RECORD,
-        ] {
+        let extras =
+            [JOURNAL, "journal.jsonl.old", LIMA_VIEW, BEFORE_UPGRADE, BEFORE_RESTORE, VOLUMES, UNREADABLE_SECRETS];
+        for name in extras.into_iter().chain([SECRETS, RECORD]) {
             let path = self.path.join(name);
             if_present(fs::remove_file(&path)).map_err(Error::io("remove", &path))?;
         }

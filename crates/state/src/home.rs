@@ -60,12 +60,8 @@ impl Home {
     /// The clusters that have a record, in order of name.
     pub fn clusters(&self) -> Result<Vec<ClusterName>> {
         let entries = if_present(fs::read_dir(&self.root)).map_err(Error::io("list", &self.root))?;
-        let mut names: Vec<ClusterName> = entries
-            .into_iter()
-            .flatten()
-            .filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok())
-            .filter(|name| self.cluster(name).exists())
-            .collect();
+        let names = entries.into_iter().flatten().filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok());
+        let mut names: Vec<ClusterName> = names.filter(|name| self.cluster(name).exists()).collect();
         names.sort();
         Ok(names)
     }

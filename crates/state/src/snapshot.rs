@@ -3,20 +3,16 @@
 use std::fs::File;
 use std::io::{self, Read, Seek, Write};
 
+use digest_io::IoWrapper;
 use sha2::{Digest, Sha256};
 
 const DIGEST_BYTES: u64 = 32;
 /// A database is made of pages, whose size is a multiple of this.
 const SECTOR_BYTES: u64 = 512;
 
-pub(crate) fn sha256(mut input: impl Read) -> io::Result<[u8; 32]> {
-    let (mut hasher, mut buffer) = (Sha256::new(), vec![0; 256 << 10]);
-    loop {
-        match input.read(&mut buffer)? {
-            0 => return Ok(hasher.finalize().into()),
-            count => hasher.update(&buffer[..count]),
-        }
-    }
+pub(crate) fn sha256(input: impl Read) -> io::Result<[u8; 32]> {
+    let mut hasher = IoWrapper(Sha256::new());
+    io::copy(&mut io::BufReader::with_capacity(256 << 10, input), &mut hasher).map(|_| hasher.0.finalize().into())
 }
 
 /// The check that etcd makes before it restores one.

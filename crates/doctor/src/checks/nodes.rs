@@ -1,6 +1,6 @@
 //! Managed nodes: whether they run, and the services and settings that they cannot work without.
 
-use kw_lifecycle::Presence;
+use kw_workflows::reports::Presence;
 
 use crate::finding::{AutoFix, Finding};
 use crate::{Facts, Report, Subject};

@@ -6,7 +6,7 @@ use std::time::Duration;
 use futures::TryFutureExt;
 use futures::future::join_all;
 use kube::Client;
-use kw_lifecycle::with_causes;
+use kw_cluster::with_causes;
 use serde_json::Value;
 
 use crate::facts::Facts;

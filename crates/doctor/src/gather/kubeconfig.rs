@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use kube::config::{KubeConfigOptions, Kubeconfig, KubeconfigError};
 use kube::{Client, Config};
-use kw_lifecycle::{Error, with_causes};
+use kw_cluster::{Error, with_causes};
 
 use super::api::{Api, ApiError};
 use crate::commands::Commands;

@@ -5,10 +5,11 @@ use std::net::{SocketAddr, TcpListener};
 use std::time::Duration;
 
 use futures::StreamExt;
+use kw_cluster::{Context, Environment, Error, with_causes};
+use kw_features::kubeconfig::{Reach, document};
 use kw_host::Command;
-use kw_lifecycle::kubeconfig::{Reach, document};
-use kw_lifecycle::{Context, Environment, Error, NodeDiagnostics, Presence, Running, with_causes};
 use kw_spec::ClusterName;
+use kw_workflows::reports::{NodeDiagnostics, Presence, Running};
 use serde_json::Value;
 use time::OffsetDateTime;
 
@@ -32,7 +33,7 @@ pub async fn open(facts: &mut Facts, env: &Environment, name: &ClusterName, time
         }
         opened => opened?,
     };
-    let managed = context.insight().await?;
+    let managed = kw_workflows::reports::diagnostics(&context).await?;
     (facts.client, facts.api_error) = (managed.api.clone().ok(), managed.api.clone().err());
     managed.certificates.faults.iter().for_each(|fault| facts.skip("certificates", fault));
     if managed.subnet.is_some() {

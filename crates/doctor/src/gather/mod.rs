@@ -13,8 +13,8 @@ use std::time::Duration;
 
 use futures::future::OptionFuture;
 use kw_agent::Share;
+use kw_cluster::{Environment, Error, Result};
 use kw_host::docker::Engine;
-use kw_lifecycle::{Environment, Error, Result};
 use kw_spec::ClusterName;
 
 use crate::commands::Commands;
@@ -133,7 +133,7 @@ impl Facts {
     }
 
     pub async fn add_nomad(&mut self, env: &Environment) -> Result<()> {
-        self.nomad = Some(kw_lifecycle::nomad_health(env).await?);
+        self.nomad = Some(kw_features::nomad::nomad_health(env).await?);
         Ok(())
     }
 }

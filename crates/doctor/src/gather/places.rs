@@ -5,8 +5,9 @@ use std::path::Path;
 use std::time::Duration;
 
 use futures::future::join_all;
+use kw_cluster::with_causes;
 use kw_host::Command;
-use kw_lifecycle::{NodeDiagnostics, Running, with_causes};
+use kw_workflows::reports::{NodeDiagnostics, Running};
 
 use crate::facts::{Facts, Medium, Place};
 use crate::k8s::storage;

@@ -10,7 +10,8 @@ use bollard::{API_DEFAULT_VERSION, Docker};
 use serde_json::Value;
 use sha2::{Digest, Sha256};
 
-use super::{Engine, own_words, products};
+use super::products::{self, setting};
+use super::{Engine, own_words};
 use crate::{Error, Result};
 
 /// Committing or exporting a large image answers only when it is done.
@@ -49,15 +50,8 @@ impl Engine {
                 Docker::connect_with_unix(path, REQUEST_SECONDS, API_DEFAULT_VERSION)
             }
             (Some(("tcp", _)), Some(folder)) => {
-                let [key, certificate, authority] = ["key.pem", "cert.pem", "ca.pem"].map(|name| folder.join(name));
-                Docker::connect_with_ssl(
-                    &endpoint,
-                    &key,
-                    &certificate,
-                    &authority,
-                    REQUEST_SECONDS,
-                    API_DEFAULT_VERSION,
-                )
+                let [key, cert, ca] = ["key.pem", "cert.pem", "ca.pem"].map(|name| folder.join(name));
+                Docker::connect_with_ssl(&endpoint, &key, &cert, &ca, REQUEST_SECONDS, API_DEFAULT_VERSION)
             }
             (Some(("tcp", _)), None) => Docker::connect_with_http(&endpoint, REQUEST_SECONDS, API_DEFAULT_VERSION),
             _ => {
@@ -91,10 +85,6 @@ fn usual_endpoint() -> String {
         "unix://{}",
         with(None).or_else(|| with(Some(ErrorKind::PermissionDenied))).unwrap_or(&sockets[0]).display()
     )
-}
-
-pub(super) fn setting(name: &str) -> Option<String> {
-    env::var(name).ok().filter(|value| !value.is_empty())
 }
 
 fn config_folder() -> PathBuf {

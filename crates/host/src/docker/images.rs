@@ -4,7 +4,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use bollard::models::{ContainerConfig, ContainerCreateBody, HostConfig, Mount, MountType};
-use bollard::query_parameters::{CommitContainerOptions, CreateImageOptions};
+use bollard::query_parameters::{CommitContainerOptions, CreateImageOptions, DownloadFromContainerOptions};
 use bytes::Bytes;
 use futures::{Stream, TryStreamExt};
 use tokio::io::{AsyncWrite, AsyncWriteExt};
@@ -16,17 +16,17 @@ use crate::{Error, Host, Owner, Provider, Result};
 /// The capability that sandboxed engines lack. Nodes work without it.
 const OPTIONAL_CAPABILITY: &str = "SYS_RESOURCE";
 
-/// The kind of container to work in.
+/// What a scratch container may do.
 #[derive(Debug, Clone, Copy)]
-pub enum Bench {
+pub enum Privileges {
     /// An ordinary container, with the engine's network.
-    Plain,
+    Ordinary,
     /// A machine's privileges, no network, and a scratch volume at this path.
-    Privileged { scratch: &'static str },
+    Node { scratch: &'static str },
 }
 
-/// An idle container. It belongs to its owner, whose removal takes it too if we are killed.
-pub struct Workbench {
+/// A temporary container to work in. It has its owner's labels, so deleting that cluster removes one that was left behind.
+pub struct ScratchContainer {
     engine: Engine,
     name: String,
     withheld: Option<&'static str>,
@@ -55,35 +55,41 @@ impl Engine {
         drain(self.api.export_images(&names), to, &format!("save {}", names.join(", "))).await
     }
 
-    /// In place of one that an interrupted run left behind.
-    pub(super) async fn replace_container(&self, owner: &Owner, name: &str, body: ContainerCreateBody) -> Result<()> {
+    /// Creates a container, in place of any that an interrupted run left behind.
+    pub(super) async fn replace_container(
+        &self,
+        owner: &Owner,
+        name: &str,
+        body: ContainerCreateBody,
+    ) -> Result<ScratchContainer> {
         if self.inventory(owner).await?.machines.contains_key(name) {
             self.remove_machine(name).await?;
         }
-        self.create_container(owner, name, body).await
+        self.create_container(owner, name, body).await?;
+        Ok(ScratchContainer { engine: self.clone(), name: name.to_owned(), withheld: None })
     }
 
-    /// Starts a workbench named `name`.
-    pub async fn workbench(&self, owner: &Owner, name: &str, image: &str, bench: Bench) -> Result<Workbench> {
+    /// Starts an idle container.
+    pub async fn scratch_container(
+        &self,
+        owner: &Owner,
+        name: &str,
+        image: &str,
+        privileges: Privileges,
+    ) -> Result<ScratchContainer> {
         let start = async |withheld| {
-            let host_config = match bench {
-                Bench::Plain => HostConfig::default(),
-                // Podman would commit a volume's place too, and give every node an empty one there.
-                Bench::Privileged { scratch } if self.is_podman => HostConfig {
-                    network_mode: Some("none".to_owned()),
-                    tmpfs: Some([(scratch.to_owned(), "exec".to_owned())].into()),
-                    ..container::privileges(self, withheld)
-                },
-                Bench::Privileged { scratch } => HostConfig {
-                    network_mode: Some("none".to_owned()),
-                    mounts: Some(vec![Mount {
-                        typ: Some(MountType::VOLUME),
-                        target: Some(scratch.to_owned()),
-                        ..Default::default()
-                    }]),
-                    ..container::privileges(self, withheld)
-                },
-            };
+            let mut host_config = HostConfig::default();
+            if let Privileges::Node { scratch } = privileges {
+                host_config =
+                    HostConfig { network_mode: Some("none".to_owned()), ..container::privileges(self, withheld) };
+                if self.is_podman {
+                    // Podman would commit a volume's mount point too, and give every node an empty volume there.
+                    host_config.tmpfs = Some([(scratch.to_owned(), "exec".to_owned())].into());
+                } else {
+                    let (typ, target) = (Some(MountType::VOLUME), Some(scratch.to_owned()));
+                    host_config.mounts = Some(vec![Mount { typ, target, ..Default::default() }]);
+                }
+            }
             let body = ContainerCreateBody {
                 image: Some(image.to_owned()),
                 entrypoint: Some(vec!["sleep".to_owned(), "7200".to_owned()]),
@@ -91,9 +97,8 @@ impl Engine {
                 host_config: Some(host_config),
                 ..Default::default()
             };
-            self.replace_container(owner, name, body).await?;
-            self.start_machine(name).await?;
-            Ok(Workbench { engine: self.clone(), name: name.to_owned(), withheld })
+            let container = self.replace_container(owner, name, body).await?;
+            self.start_machine(name).await.map(|()| ScratchContainer { withheld, ..container })
         };
         // No call tells which capabilities an engine can grant, so ask once and keep the answer with the image.
         match start(None).await {
@@ -105,7 +110,7 @@ impl Engine {
     }
 }
 
-impl Workbench {
+impl ScratchContainer {
     pub fn engine(&self) -> &Engine {
         &self.engine
     }
@@ -117,6 +122,12 @@ impl Workbench {
     /// Writes the container's file system as a tar archive.
     pub async fn export(&self, to: &mut (impl AsyncWrite + Unpin)) -> Result<()> {
         drain(self.engine.api.export_container(&self.name), to, &format!("export container {}", self.name)).await
+    }
+
+    /// Writes a file or a directory as a tar archive, under its last name.
+    pub async fn read(&self, path: &str, to: &mut (impl AsyncWrite + Unpin)) -> Result<()> {
+        let options = DownloadFromContainerOptions { path: path.to_owned() };
+        drain(self.engine.api.download_from_container(&self.name, Some(options)), to, &format!("read {path}")).await
     }
 
     /// Keeps the container's file system as `image`, which boots through `entrypoint`.
@@ -145,7 +156,7 @@ impl Workbench {
         self.engine.api.commit_container(options, config).await.doing(format!("save image {image}")).map(drop)
     }
 
-    /// Removes the workbench, and returns the first failure of the work and the removal.
+    /// Removes the container, and returns the first failure of the work and the removal.
     pub async fn finish<T, E: From<Error>>(self, work: std::result::Result<T, E>) -> std::result::Result<T, E> {
         let removed = self.engine.remove_machine(&self.name).await;
         let value = work?;
@@ -153,7 +164,7 @@ impl Workbench {
     }
 }
 
-pub(super) async fn drain(
+async fn drain(
     bytes: impl Stream<Item = std::result::Result<Bytes, bollard::errors::Error>>,
     to: &mut (impl AsyncWrite + Unpin),
     action: &str,

@@ -11,20 +11,26 @@ mod storage;
 
 use std::collections::HashMap;
 use std::error::Error as _;
+use std::time::Duration;
 
 use bollard::errors::Error as ApiError;
 
 use crate::error::{is_any_port_taken, is_full_disk, is_subnet_taken};
 use crate::{Error, Owner, Result};
 
-pub use images::{Bench, Workbench};
-pub use storage::{StoredLayers, Window};
+pub use images::{Privileges, ScratchContainer};
+pub use storage::StoredLayers;
 
 const CLUSTER_LABEL: &str = "kubewright/cluster";
 const KEEPER_LABEL: &str = "kubewright/keeper";
 const FINGERPRINT_LABEL: &str = "kubewright/fingerprint";
 /// On an image: the capability that the engine which built it could not grant.
 const WITHHELD_LABEL: &str = "kubewright/withheld-capability";
+
+const NOT_FOUND: u16 = 404;
+/// The engine finishes a request even if its sender was killed, and sends no event while it does.
+/// A second request then conflicts with the first, and is repeated for up to a minute.
+const CONFLICT_PAUSE: Duration = Duration::from_millis(100);
 
 type Labels = HashMap<String, String>;
 

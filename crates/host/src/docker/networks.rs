@@ -8,8 +8,7 @@ use bollard::models::{
 };
 use sha2::{Digest, Sha256};
 
-use super::provider::{CONFLICT_PAUSE, NOT_FOUND};
-use super::{Engine, Reply};
+use super::{CONFLICT_PAUSE, Engine, NOT_FOUND, Reply};
 use crate::{Error, NetworkSpec, Owner, Provider, Result};
 
 const DEFAULT_NETWORK: &str = "bridge";

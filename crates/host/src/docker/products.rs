@@ -3,8 +3,11 @@
 use std::path::{Path, PathBuf};
 
 use super::Engine;
-use super::connect::setting;
 use crate::command::quote;
+
+pub(super) fn setting(name: &str) -> Option<String> {
+    std::env::var(name).ok().filter(|value| !value.is_empty())
+}
 
 fn home() -> PathBuf {
     std::env::home_dir().unwrap_or_default()

@@ -16,14 +16,10 @@ use bollard::query_parameters::{
 use futures::TryStreamExt;
 
 use super::exec::Container;
-use super::{Engine, FINGERPRINT_LABEL, Reply, WITHHELD_LABEL, container};
+use super::{CONFLICT_PAUSE, Engine, FINGERPRINT_LABEL, NOT_FOUND, Reply, WITHHELD_LABEL, container};
 use crate::{Error, Host, Inventory, Machine, MachineSpec, NetworkSpec, Owner, Provider, Result, Survey};
 
-pub(super) const NOT_FOUND: u16 = 404;
 const CONFLICT: u16 = 409;
-/// The engine finishes a request even if its sender was killed, and sends no event while it does.
-/// A second request then conflicts with the first, and is repeated for up to a minute.
-pub(super) const CONFLICT_PAUSE: Duration = Duration::from_millis(100);
 const CONFLICT_TRIES: usize = 600;
 /// Past this many changed files, an empty directory more or less makes no difference, and each costs a request.
 const MOST_EXAMINED: usize = 60;
@@ -118,32 +114,22 @@ impl Provider for Engine {
         let known = || networks.iter().flat_map(|network| [&network.id, &network.name]).flatten();
         let exists = |id: &str| id.is_empty() || known().any(|own| own == id);
         let machine = |found: &ContainerSummary| {
+            let fingerprint = found.labels.as_ref().and_then(|labels| labels.get(FINGERPRINT_LABEL));
             let attached = found.network_settings.iter().filter_map(|settings| settings.networks.as_ref()).flatten();
             Machine {
                 running: matches!(found.state, Some(State::RUNNING | State::RESTARTING | State::PAUSED)),
                 image: found.image.clone().unwrap_or_default(),
-                fingerprint: found
-                    .labels
-                    .as_ref()
-                    .and_then(|labels| labels.get(FINGERPRINT_LABEL))
-                    .cloned()
-                    .unwrap_or_default(),
+                fingerprint: fingerprint.cloned().unwrap_or_default(),
                 stranded: !attached.filter_map(|(_, endpoint)| endpoint.network_id.as_deref()).all(exists),
             }
         };
         let containers = containers.iter().filter(|found| owner.owns(found.labels.as_ref()));
+        let networks = networks.iter().filter(|found| owner.owns(found.labels.as_ref()));
+        let volumes = volumes.into_iter().filter(|found| owner.owns(Some(&found.labels)));
         Ok(Inventory {
             machines: containers.map(|found| (name_of(found), machine(found))).collect(),
-            networks: networks
-                .iter()
-                .filter(|found| owner.owns(found.labels.as_ref()))
-                .filter_map(|found| found.name.clone())
-                .collect(),
-            volumes: volumes
-                .into_iter()
-                .filter(|found| owner.owns(Some(&found.labels)))
-                .map(|found| found.name)
-                .collect(),
+            networks: networks.filter_map(|found| found.name.clone()).collect(),
+            volumes: volumes.map(|found| found.name).collect(),
         })
     }
 

@@ -1,12 +1,9 @@
 //! An image as it lies in the engine's own folders. The API gives out only whole images, so this is the way to one layer.
 
 use bollard::models::{ContainerCreateBody, HostConfig, Mount, MountType};
-use bollard::query_parameters::DownloadFromContainerOptions;
-use tokio::io::AsyncWrite;
 
-use super::images::drain;
-use super::{Engine, Reply};
-use crate::{Owner, Provider, Result};
+use super::{Engine, Reply, ScratchContainer};
+use crate::{Owner, Result};
 
 /// The one storage driver whose folders we can read.
 const DRIVER: &str = "overlay2";
@@ -19,12 +16,6 @@ pub struct StoredLayers {
     pub layers: Vec<(String, String)>,
     /// The folder in which the engine describes its images and layers.
     pub records: String,
-}
-
-/// A container that is never started, through which some of the engine's folders can be read.
-pub struct Window {
-    engine: Engine,
-    name: String,
 }
 
 impl Engine {
@@ -46,8 +37,9 @@ impl Engine {
         Ok(layers())
     }
 
-    /// Shows each of `folders` at `/` and its index, read-only. `image` is any that the engine has.
-    pub async fn window(&self, owner: &Owner, name: &str, image: &str, folders: &[&str]) -> Result<Window> {
+    /// A container that is never started, and has the engine's `folders` read-only at `/0`, `/1` and so on. `image` is any
+    /// that the engine has.
+    pub async fn expose(&self, owner: &Owner, name: &str, image: &str, folders: &[&str]) -> Result<ScratchContainer> {
         let mount = |(index, folder): (usize, &&str)| Mount {
             typ: Some(MountType::BIND),
             source: Some((*folder).to_owned()),
@@ -62,19 +54,6 @@ impl Engine {
             host_config: Some(HostConfig { mounts, network_mode: Some("none".to_owned()), ..Default::default() }),
             ..Default::default()
         };
-        self.replace_container(owner, name, body).await?;
-        Ok(Window { engine: self.clone(), name: name.to_owned() })
-    }
-}
-
-impl Window {
-    /// Writes a file or a folder as a tar archive, under its last name.
-    pub async fn read(&self, path: &str, to: &mut (impl AsyncWrite + Unpin)) -> Result<()> {
-        let options = DownloadFromContainerOptions { path: path.to_owned() };
-        drain(self.engine.api.download_from_container(&self.name, Some(options)), to, &format!("read {path}")).await
-    }
-
-    pub async fn close(self) -> Result<()> {
-        self.engine.remove_machine(&self.name).await
+        self.replace_container(owner, name, body).await
     }
 }

@@ -30,7 +30,7 @@ pub async fn log_in(
     password: Option<&Secret>,
     keyring: &Keyring,
 ) -> Result<(), String> {
-    let mut attempt = Attempt { handle, user: &hop.user, certificates: certificates(hop), tried: Vec::new() };
+    let mut attempt = Attempt { handle, user: &hop.settings.user, certificates: certificates(hop), tried: Vec::new() };
     let mut locked = Vec::new();
     let without_asking = async {
         if let Some(password) = password
@@ -70,8 +70,8 @@ pub async fn log_in(
     }
     match outcome {
         Ok(true) => Ok(()),
-        Ok(false) if attempt.tried.is_empty() => Err(format!("there is no password or key for {}", hop.user)),
-        Ok(false) => Err(format!("{} was refused, with {}", hop.user, attempt.tried.join(", "))),
+        Ok(false) if attempt.tried.is_empty() => Err(format!("there is no password or key for {}", hop.settings.user)),
+        Ok(false) => Err(format!("{} was refused, with {}", hop.settings.user, attempt.tried.join(", "))),
         Err(error) => Err(format!("{error}, after trying {}", attempt.tried.join(", "))),
     }
 }
@@ -171,14 +171,14 @@ impl Attempt<'_> {
 
     /// The keys of the hop's own files go first, as in OpenSSH, and with `IdentitiesOnly` no others follow.
     async fn agent(&mut self, hop: &Hop) -> Result<bool, Error> {
-        let Some(socket) = &hop.agent else { return Ok(false) };
+        let Some(socket) = &hop.settings.agent else { return Ok(false) };
         let Ok(mut agent) = AgentClient::connect_uds(socket).await else { return Ok(false) };
         self.tried.push("ssh-agent's keys".to_owned());
         let certified = self.certificates.iter().map(|certificate| certificate.public_key().clone().into());
         let named: Vec<PublicKey> = hop.key_files.iter().filter_map(|path| public_key(path)).chain(certified).collect();
         let is_named = |own: &AgentIdentity| named.iter().any(|key| key.key_data() == own.public_key().key_data());
         let mut identities = agent.request_identities().await.unwrap_or_default();
-        identities.retain(|own| !hop.identities_only || is_named(own));
+        identities.retain(|own| !hop.settings.identities_only || is_named(own));
         identities.sort_by_key(|own| !is_named(own));
         for identity in identities {
             let key = identity.public_key().into_owned();

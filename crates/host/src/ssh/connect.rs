@@ -9,8 +9,9 @@ use russh::keys::Algorithm;
 use russh::{Preferred, cipher};
 use tokio::sync::Semaphore;
 
+use super::config::Fault;
 use super::host_key::{Failure, HostKey, KeyCheck};
-use super::known_hosts::Listed;
+use super::known_hosts::KnownKeys;
 use super::proxy::Proxy;
 use super::route::{self, Hop};
 use super::{Keyring, Target, authenticate};
@@ -40,14 +41,11 @@ struct Link {
 }
 
 pub async fn connect(target: &Target, keyring: &Arc<Keyring>) -> Result<Session> {
-    let mut hops = route::hops(target).await.map_err(|fault| Error::Login {
-        host: target.host.clone(),
-        reason: fault.reason,
-        hint: fault.hint,
-    })?;
+    let refuse = |Fault { reason, hint }| Error::Login { host: target.host.clone(), reason, hint };
+    let mut hops = route::hops(target).await.map_err(refuse)?;
     let last = hops.pop().expect("the target is a hop");
     let password = match &target.password {
-        None if target.ask_password => keyring.ask(&format!("SSH password of {}", last.user)).await,
+        None if target.ask_password => keyring.ask(&format!("SSH password of {}", last.settings.user)).await,
         given => given.clone(),
     };
 
@@ -73,7 +71,7 @@ pub async fn connect(target: &Target, keyring: &Arc<Keyring>) -> Result<Session>
     }
     leg.log_in(&mut link, password.as_ref()).await?;
     let Link { handle, host_key, proxy } = link;
-    Ok(Session { handle, user: last.user, password, host_key, _jumps: jumps, _proxy: proxy })
+    Ok(Session { handle, user: last.settings.user, password, host_key, _jumps: jumps, _proxy: proxy })
 }
 
 /// One hop of the way to `target`.
@@ -87,7 +85,7 @@ struct Leg<'a> {
 impl Leg<'_> {
     async fn greet(&self, through: Option<&Link>) -> Result<Link> {
         let check = KeyCheck::new(self.hop, self.keyring).map_err(|failure| self.explain(failure, None))?;
-        let line = self.hop.proxy_command.as_deref();
+        let line = self.hop.settings.proxy_command.as_deref();
         let turn = if line.is_some() && !self.is_jump { AT_JUMP_HOSTS.acquire().await.ok() } else { None };
         let started = line.map(Proxy::start).transpose();
         let (proxy, piped) = started.map_err(|error| self.refused(format!("its ProxyCommand: {error}"), None))?.unzip();
@@ -107,7 +105,7 @@ impl Leg<'_> {
             Err(_) => greeting.await,
         };
         let silence = |_| {
-            let reason = format!("no answer on port {} in {} s", self.hop.port, limit.as_secs());
+            let reason = format!("no answer on port {} in {} s", self.hop.settings.port, limit.as_secs());
             self.unreachable(reason, proxy.as_ref())
         };
         let handle = greeted.map_err(silence)?.map_err(|failure| self.explain(failure, proxy.as_ref()))?;
@@ -116,25 +114,25 @@ impl Leg<'_> {
     }
 
     async fn dial(&self, through: Option<&Link>) -> std::result::Result<Box<dyn Connection>, russh::Error> {
-        let Hop { host, port, .. } = self.hop;
+        let (host, port) = (&self.hop.settings.host_name, self.hop.settings.port);
         if let Some(jump) = through {
-            let channel = jump.handle.channel_open_direct_tcpip(host, (*port).into(), "127.0.0.1", 0).await?;
+            let channel = jump.handle.channel_open_direct_tcpip(host, port.into(), "127.0.0.1", 0).await?;
             return Ok(Box::new(channel.into_stream()));
         }
-        let stream = tokio::net::TcpStream::connect((host.as_str(), *port)).await?;
+        let stream = tokio::net::TcpStream::connect((host.as_str(), port)).await?;
         let _ = stream.set_nodelay(true);
         Ok(Box::new(stream))
     }
 
     async fn log_in(&self, link: &mut Link, password: Option<&Secret>) -> Result<()> {
-        let Hop { user, name, .. } = self.hop;
+        let (user, name) = (&self.hop.settings.user, &self.hop.name);
         let hint = format!("check the user, and the password or key, with `ssh {user}@{name}`");
         let outcome = authenticate::log_in(&mut link.handle, self.hop, password, self.keyring).await;
         outcome.map_err(|reason| self.refused(reason, Some(hint)))
     }
 
     fn explain(&self, failure: Failure, proxy: Option<&Proxy>) -> Error {
-        let host = &self.hop.host;
+        let host = &self.hop.settings.host_name;
         let hint = match &failure {
             Failure::Ssh(russh::Error::IO(_) | russh::Error::ChannelOpenFailure(_)) => {
                 return self.unreachable(failure.to_string(), proxy);
@@ -168,23 +166,25 @@ impl Leg<'_> {
     fn refused(&self, reason: String, hint: Option<String>) -> Error {
         Error::Login {
             host: self.target.to_owned(),
-            reason: if self.is_jump { format!("at the jump host {}, {reason}", self.hop.host) } else { reason },
+            reason: if self.is_jump {
+                format!("at the jump host {}, {reason}", self.hop.settings.host_name)
+            } else {
+                reason
+            },
             hint: hint.unwrap_or_else(|| format!("check that `ssh {}` works from here", self.hop.name)),
         }
     }
 }
 
-fn config(known: &Listed) -> Config {
+fn config(known: &KnownKeys) -> Config {
     let mut preferred = Preferred::default();
     // A host with several keys must show the one that we know.
     let family = |algorithm: &Algorithm| {
         if let Algorithm::Rsa { .. } = algorithm { Algorithm::Rsa { hash: None } } else { algorithm.clone() }
     };
-    preferred
-        .key
-        .to_mut()
-        .sort_by_key(|algorithm| known.keys.iter().all(|key| family(&key.algorithm()) != family(algorithm)));
-    if !known.authorities.is_empty() {
+    let is_unknown = |algorithm: &Algorithm| known.keys.iter().all(|key| family(&key.algorithm()) != family(algorithm));
+    preferred.key.to_mut().sort_by_key(is_unknown);
+    if !known.cas.is_empty() {
         preferred.host_key_certificates = preferred.key.clone();
     }
     // Processors do this one in hardware, and a payload is hundreds of megabytes.

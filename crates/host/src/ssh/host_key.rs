@@ -9,7 +9,7 @@ use russh::keys::{Certificate, HashAlg, PublicKey, PublicKeyOrCertificate};
 use wildmatch::WildMatch;
 
 use super::Keyring;
-use super::known_hosts::{self, Listed};
+use super::known_hosts::{self, KnownKeys};
 use super::route::Hop;
 use crate::{Error, Result};
 
@@ -67,7 +67,7 @@ impl HostKey {
 
 pub struct KeyCheck {
     hop: Hop,
-    pub expected: Listed,
+    pub expected: KnownKeys,
     is_accepted: bool,
     /// Set once the key has passed.
     pub shown: Arc<OnceLock<HostKey>>,
@@ -79,23 +79,23 @@ impl KeyCheck {
     pub fn new(hop: &Hop, keyring: &Keyring) -> std::result::Result<Self, Failure> {
         let recorded = {
             let keys = keyring.keys();
-            let plain = format!("{}:{}", hop.host, hop.port);
+            let plain = format!("{}:{}", hop.settings.host_name, hop.settings.port);
             let in_other_case = || keys.iter().find(|(name, _)| name.eq_ignore_ascii_case(&plain)).map(|(_, key)| key);
             keys.get(&hop.key_name()).or_else(in_other_case).map(|text| PublicKey::from_openssh(text))
         };
         let recorded = recorded.transpose().map_err(russh::Error::from)?;
-        let expected = known_hosts::listed(&hop.known_hosts_files, &hop.known_hosts_name(), recorded);
+        let expected = known_hosts::listed(&hop.settings.known_hosts_files, &hop.known_hosts_name(), recorded);
         Ok(Self {
             hop: hop.clone(),
             expected: expected.map_err(Failure::KnownHosts)?,
-            is_accepted: keyring.accepted_hosts.contains(&hop.host),
+            is_accepted: keyring.accepted_hosts.contains(&hop.settings.host_name),
             shown: Arc::default(),
         })
     }
 
     /// Returns whether anything vouches for the key.
     fn judge(&self, key: &KeyData, certificate: Option<&Certificate>) -> std::result::Result<bool, Failure> {
-        let Listed { keys, authorities, revoked } = &self.expected;
+        let KnownKeys { keys, cas, revoked } = &self.expected;
         let has = |list: &[PublicKey], key: &KeyData| list.iter().any(|listed| listed.key_data() == key);
         let fingerprint = key.fingerprint(HashAlg::Sha256);
         for (what, key) in [("its key", key)].into_iter().chain(certificate.map(|own| ("its CA", own.signature_key())))
@@ -110,18 +110,18 @@ impl KeyCheck {
             None => Ok(true),
             Some(_) if has(keys, key) => Ok(true),
             Some(_) if !keys.is_empty() => Err(Failure::KeyChanged(fingerprint.to_string())),
-            Some(_) if authorities.is_empty() || self.is_accepted => Ok(self.is_accepted),
+            Some(_) if cas.is_empty() || self.is_accepted => Ok(self.is_accepted),
             Some(fault) => Err(Failure::Uncertified(format!("its key {fingerprint} {fault}"))),
         }
     }
 
     fn fault_of(&self, certificate: &Certificate) -> Option<&'static str> {
-        let authorities = Vec::from_iter(self.expected.authorities.iter().map(|key| key.fingerprint(HashAlg::Sha256)));
+        let cas = Vec::from_iter(self.expected.cas.iter().map(|key| key.fingerprint(HashAlg::Sha256)));
         let now = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_secs();
         let (name, principals) = (self.hop.principal(), certificate.valid_principals());
         if !(certificate.valid_after()..certificate.valid_before()).contains(&now) {
             Some("has a certificate that has expired or is not valid yet")
-        } else if certificate.validate_at(now, &authorities).is_err() {
+        } else if certificate.validate_at(now, &cas).is_err() {
             Some("has a certificate from another CA")
         } else if !certificate.cert_type().is_host() || !certificate.critical_options().is_empty() {
             Some("has a certificate that is not a plain host certificate")
@@ -142,7 +142,7 @@ impl client::Handler for KeyCheck {
             PublicKeyOrCertificate::Certificate(certificate) => (certificate.public_key(), Some(certificate)),
         };
         let is_new = !self.judge(key, certificate)?;
-        let (name, host) = (self.hop.key_name(), self.hop.host.clone());
+        let (name, host) = (self.hop.key_name(), self.hop.settings.host_name.clone());
         let _ = self.shown.set(HostKey { name, host, key: key.clone().into(), is_new });
         Ok(true)
     }

@@ -29,14 +29,8 @@ pub struct Keyring {
 
 impl Keyring {
     pub fn new(host_keys: BTreeMap<String, String>, connect_timeout: Duration, ask: Ask) -> Self {
-        Self {
-            host_keys: Mutex::new(host_keys),
-            connect_timeout,
-            accepted_hosts: Vec::new(),
-            confirm: None,
-            ask,
-            answers: Mutex::default(),
-        }
+        let (host_keys, answers) = (Mutex::new(host_keys), Mutex::default());
+        Self { host_keys, connect_timeout, accepted_hosts: Vec::new(), confirm: None, ask, answers }
     }
 
     pub fn known(&self) -> BTreeMap<String, String> {

@@ -15,10 +15,10 @@ use wildmatch::WildMatch;
 static FILES: Mutex<BTreeMap<PathBuf, Arc<Lines>>> = Mutex::new(BTreeMap::new());
 
 #[derive(Debug, Default)]
-pub struct Listed {
+pub struct KnownKeys {
     pub keys: Vec<PublicKey>,
     /// From `@cert-authority` lines.
-    pub authorities: Vec<PublicKey>,
+    pub cas: Vec<PublicKey>,
     pub revoked: Vec<PublicKey>,
 }
 
@@ -51,19 +51,19 @@ impl Lines {
 }
 
 /// `name` is `HOST` or `[HOST]:PORT`. A `recorded` key takes the place of the files' plain keys.
-pub fn listed(files: &[PathBuf], name: &str, recorded: Option<PublicKey>) -> Result<Listed, String> {
+pub fn listed(files: &[PathBuf], name: &str, recorded: Option<PublicKey>) -> Result<KnownKeys, String> {
     listed_in(&files.iter().map(|path| Lines::read(path)).collect::<Result<Vec<_>, _>>()?, name, recorded)
 }
 
-fn listed_in(files: &[Arc<Lines>], name: &str, recorded: Option<PublicKey>) -> Result<Listed, String> {
+fn listed_in(files: &[Arc<Lines>], name: &str, recorded: Option<PublicKey>) -> Result<KnownKeys, String> {
     let with_plain = if recorded.is_some() { &[] } else { files };
     let lines = files.iter().flat_map(|file| &file.marked).chain(with_plain.iter().flat_map(|file| &file.plain));
-    let (mut found, mut is_damaged) = (Listed { keys: Vec::from_iter(recorded), ..Listed::default() }, false);
+    let (mut found, mut is_damaged) = (KnownKeys { keys: Vec::from_iter(recorded), ..KnownKeys::default() }, false);
     for line in lines {
         let mut words = line.split_whitespace().peekable();
         let list = match words.next_if(|word| word.starts_with('@')) {
             None => &mut found.keys,
-            Some("@cert-authority") => &mut found.authorities,
+            Some("@cert-authority") => &mut found.cas,
             Some("@revoked") => &mut found.revoked,
             Some(_) => continue,
         };
@@ -74,7 +74,7 @@ fn listed_in(files: &[Arc<Lines>], name: &str, recorded: Option<PublicKey>) -> R
             }
         }
     }
-    if is_damaged && found.keys.is_empty() && found.authorities.is_empty() {
+    if is_damaged && found.keys.is_empty() && found.cas.is_empty() {
         Err(format!("the entry for {name} in known_hosts is damaged"))
     } else {
         Ok(found)
@@ -98,8 +98,9 @@ mod tests {
 
     const KEY: &str = "ssh-ed25519 AAAAC3NzaC1lZDI1NTE5AAAAINPp7+65lybNMsv6fXNwKtx5RpiK3LG8iz9/JVyGygPk";
 
-    fn listed_in(text: &str, host: &str, port: u16) -> Result<Listed, String> {
-        let hop = Hop { host: host.to_owned(), port, ..Hop::default() };
+    fn listed_in(text: &str, host: &str, port: u16) -> Result<KnownKeys, String> {
+        let mut hop = Hop::default();
+        (hop.settings.host_name, hop.settings.port) = (host.to_owned(), port);
         super::listed_in(&[Lines::of(text).into()], &hop.known_hosts_name(), None)
     }
 
@@ -134,6 +135,6 @@ mod tests {
         let lines =
             Lines::of(&format!("a {KEY}\na {KEY}\n@revoked a {KEY}\n@cert-authority a {KEY}\n@revoked b {KEY}"));
         let found = super::listed_in(&[lines.into()], "a", KEY.parse().ok()).unwrap();
-        assert_eq!([found.keys.len(), found.authorities.len(), found.revoked.len()], [1, 1, 1]);
+        assert_eq!([found.keys.len(), found.cas.len(), found.revoked.len()], [1, 1, 1]);
     }
 }

@@ -12,54 +12,47 @@ const MAX_HOPS: usize = 16;
 pub struct Hop {
     /// As it would be given to ssh.
     pub name: String,
-    pub host: String,
-    pub port: u16,
-    pub user: String,
-    /// With its tokens replaced. Only the first hop has one.
-    pub proxy_command: Option<String>,
-    pub host_key_alias: Option<String>,
-    pub known_hosts_files: Vec<PathBuf>,
+    /// `ProxyCommand` and `ProxyJump` have their tokens replaced. Only the first hop has a `ProxyCommand`.
+    pub settings: Settings,
     pub key_files: Vec<PathBuf>,
     pub certificate_files: Vec<PathBuf>,
-    pub identities_only: bool,
-    /// The agent's socket.
-    pub agent: Option<PathBuf>,
 }
 
 impl Hop {
     /// What its host key is recorded under. An alias tells apart hosts that have one address behind different proxies.
     pub fn key_name(&self) -> String {
-        let alias = self.host_key_alias.as_ref().map(|alias| format!(" ({alias})"));
-        format!("{}:{}{}", self.host, self.port, alias.unwrap_or_default())
+        let Settings { host_name, port, host_key_alias, .. } = &self.settings;
+        let alias = host_key_alias.as_ref().map(|alias| format!(" ({alias})"));
+        format!("{host_name}:{port}{}", alias.unwrap_or_default())
     }
 
     /// The name that its certificate must have.
     pub fn principal(&self) -> String {
-        self.host_key_alias.as_ref().unwrap_or(&self.host).to_lowercase()
+        self.settings.host_key_alias.as_ref().unwrap_or(&self.settings.host_name).to_lowercase()
     }
 
     pub fn known_hosts_name(&self) -> String {
-        let name = self.principal();
-        if self.port == 22 || self.host_key_alias.is_some() { name } else { format!("[{name}]:{}", self.port) }
+        let (name, port) = (self.principal(), self.settings.port);
+        if port == 22 || self.settings.host_key_alias.is_some() { name } else { format!("[{name}]:{port}") }
     }
 }
 
 /// The jump hosts in order, and then the target.
 pub async fn hops(target: &Target) -> Result<Vec<Hop>, Fault> {
     let Target { host, user, port, .. } = target.clone();
-    let (own, configured) = hop(Request { host, user, port, usual_user: UsualUser::Root }, target).await?;
-    let mut hops = vec![own];
+    let mut hops = vec![hop(Request { host, user, port, usual_user: UsualUser::Root }, target).await?];
     if target.jump.is_some() {
-        hops[0].proxy_command = None;
+        hops[0].settings.proxy_command = None;
     }
     // From the target backwards. The first of a list may have jump hosts of its own.
-    let mut list = target.jump.clone().or(configured);
+    let mut list = target.jump.clone().or(hops[0].settings.proxy_jump.clone());
     while let Some(jumps) = list.take() {
         for jump in jumps.rsplit(',').map(str::trim).filter(|jump| !jump.is_empty() && *jump != "none") {
-            let (next, before) = hop(jump_host(jump)?, target).await?;
+            let next = hop(jump_host(jump)?, target).await?;
             // Under `Host *`, a jump host is its own.
-            let is_again = hops[1..].iter().any(|hop| (&hop.user, hop.key_name()) == (&next.user, next.key_name()));
-            list = before.filter(|_| !is_again);
+            let identity = |hop: &Hop| (hop.settings.user.clone(), hop.key_name());
+            let is_again = hops[1..].iter().any(|hop| identity(hop) == identity(&next));
+            list = next.settings.proxy_jump.clone().filter(|_| !is_again);
             hops.extend((!is_again).then_some(next));
         }
         if hops.len() > MAX_HOPS {
@@ -67,7 +60,7 @@ pub async fn hops(target: &Target) -> Result<Vec<Hop>, Fault> {
         }
     }
     hops.reverse();
-    hops[1..].iter_mut().for_each(|hop| hop.proxy_command = None);
+    hops[1..].iter_mut().for_each(|hop| hop.settings.proxy_command = None);
     Ok(hops)
 }
 
@@ -99,15 +92,14 @@ fn check_word(what: &str, text: &str, punctuation: &str) -> Result<(), Fault> {
     Err(Fault { reason: format!("{text:?} cannot be the name of a {what}"), hint })
 }
 
-/// With the jump hosts that the configuration gives it.
-async fn hop(request: Request, target: &Target) -> Result<(Hop, Option<String>), Fault> {
+async fn hop(request: Request, target: &Target) -> Result<Hop, Fault> {
     check_word("host", &request.host, ".-:+")?;
     request.user.iter().try_for_each(|user| check_word("user", user, ".-:+@#\\"))?;
     let settings = config::settings(&request).await?;
     hop_by(settings, request.host, target).map_err(misconfigured)
 }
 
-fn hop_by(settings: Settings, name: String, target: &Target) -> Result<(Hop, Option<String>), String> {
+fn hop_by(mut settings: Settings, name: String, target: &Target) -> Result<Hop, String> {
     let expand = |text: &Option<String>| text.as_ref().map(|text| settings.expand(text, &name)).transpose();
     let paths = |list: &[String]| -> Result<Vec<PathBuf>, String> {
         list.iter().map(|text| settings.expand_path(text, &name)).collect()
@@ -118,22 +110,8 @@ fn hop_by(settings: Settings, name: String, target: &Target) -> Result<(Hop, Opt
     }
     let key_files = target.key_file.iter().cloned().chain(paths(&settings.identity_files)?).collect();
     let certificate_files = paths(&settings.certificate_files)?;
-    let Settings { host_name: host, port, user, host_key_alias, known_hosts_files, identities_only, agent, .. } =
-        settings;
-    let hop = Hop {
-        name,
-        host,
-        port,
-        user,
-        proxy_command,
-        host_key_alias,
-        known_hosts_files,
-        key_files,
-        certificate_files,
-        identities_only,
-        agent,
-    };
-    Ok((hop, jumps))
+    (settings.proxy_command, settings.proxy_jump) = (proxy_command, jumps);
+    Ok(Hop { name, settings, key_files, certificate_files })
 }
 
 #[cfg(test)]

@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use clap::Args;
-use kw_lifecycle::kubeconfig::Reach;
+use kw_features::kubeconfig::Reach;
 use kw_spec::{ClusterName, Naming};
 
 use super::{How, Named};
@@ -15,10 +15,10 @@ pub fn naming() -> Naming {
     if Path::new(&own).file_stem().is_some_and(|name| name == "kind") { Naming::Kind } else { Naming::Kubewright }
 }
 
-pub fn name_from_environment() -> Result<Option<ClusterName>, kw_lifecycle::Error> {
+pub fn name_from_environment() -> Result<Option<ClusterName>, kw_cluster::Error> {
     let given = std::env::var("KIND_CLUSTER_NAME").ok().filter(|name| !name.is_empty());
     given.map(|name| name.parse()).transpose().map_err(|error: kw_spec::Invalid| {
-        kw_lifecycle::Error::usage(format!("KIND_CLUSTER_NAME: {error}"), "correct that variable, or unset it")
+        kw_cluster::Error::usage(format!("KIND_CLUSTER_NAME: {error}"), "correct that variable, or unset it")
     })
 }
 

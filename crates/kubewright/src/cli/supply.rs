@@ -37,7 +37,7 @@ pub enum Install {
     /// Install an add-on in a cluster.
     Addon {
         /// The add-on to install.
-        #[arg(value_parser = ["registry", "ingress"])]
+        #[arg(value_parser = kw_features::addons::ALL.map(|addon| clap::builder::PossibleValue::new(addon.name()).help(addon.description())))]
         addon: String,
         /// The port of the registry add-on [default: 5000, or in a local cluster the first free port from 5000]
         #[arg(long)]

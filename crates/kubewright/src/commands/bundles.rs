@@ -2,9 +2,11 @@
 
 use std::path::Path;
 
-use kw_lifecycle::{BundleList, Environment, Error, bundle_list, read_authority};
+use kw_cluster::{Environment, Error};
+use kw_features::runtime::read_authority;
 use kw_packages::{Access, Artifact, Bundle, Contents, CrioBundle, Item, RegistryClient, Supply};
 use kw_spec::Plugin;
+use kw_workflows::{BundleList, bundle_list};
 use miette::Result;
 
 use super::cluster_file::ClusterFile;

@@ -2,9 +2,11 @@
 
 use std::path::{Path, PathBuf};
 
-use kw_lifecycle::kubeconfig::{self, Reach};
-use kw_lifecycle::{Environment, Error, ImageSource, Intent, Named, NewNodes};
+use kw_cluster::{Environment, Error};
+use kw_engine::Named;
+use kw_features::kubeconfig::{self, Reach};
 use kw_spec::{Cluster, ClusterName, Content};
+use kw_workflows::{AddNodes, Delete, ImageSource, Load, RemoveNode, Workflow};
 use miette::Result;
 
 use super::cluster_file::{ClusterFile, surroundings};
@@ -22,9 +24,7 @@ pub async fn create_either(ui: &Ui, env: Environment, path: &Path, template: Opt
         Content::Nodes(_) if template.is_some() => {
             Err(Error::usage("a template is for a new cluster", "leave out -t").into())
         }
-        Content::Nodes(list) => {
-            operate(ui, env, &list.cluster.clone(), Intent::AddNodes(NewNodes::Hosts(list)), how).await
-        }
+        Content::Nodes(list) => operate(ui, env, &list.cluster.clone(), &AddNodes::Hosts(list), how).await,
     }
 }
 
@@ -32,15 +32,15 @@ pub async fn add_nodes(ui: &Ui, env: Environment, arguments: CreateNodes) -> Res
     let (name, nodes) = match &arguments.file {
         Some(path) => {
             let list = ClusterFile::open(path, None)?.nodes()?;
-            (arguments.which.given().or(Some(list.cluster.clone())), NewNodes::Hosts(list))
+            (arguments.which.given().or(Some(list.cluster.clone())), AddNodes::Hosts(list))
         }
         None => {
             let [control_planes, workers] =
                 [arguments.control_planes, arguments.workers].map(|count| count.unwrap_or(0).into());
-            (arguments.which.given(), NewNodes::Containers { control_planes, workers })
+            (arguments.which.given(), AddNodes::Containers { control_planes, workers })
         }
     };
-    existing(ui, env, name, Intent::AddNodes(nodes), arguments.how).await
+    existing(ui, env, name, &nodes, arguments.how).await
 }
 
 /// A cluster on hosts goes only by its name, and with consent.
@@ -54,8 +54,8 @@ pub async fn delete(ui: &Ui, env: Environment, Change { which, how }: Change, fo
     }
     let is_meant = named(given)?.is_some() || env.home.clusters()? == [name.clone()];
     let consent = how.consent(if is_meant && !is_on_hosts { Named::LocalCluster } else { Named::Nothing });
-    let intent = Intent::Delete { forget, delete_data: how.delete_data };
-    operate::show(ui, &operate::run_with(ui, env, &name, intent, how, &consent).await?, how)
+    let workflow = Delete { forget, delete_data: how.delete_data };
+    operate::show(ui, &operate::run_with(ui, env, &name, &workflow, how, &consent).await?, how)
 }
 
 pub async fn delete_node(
@@ -66,8 +66,8 @@ pub async fn delete_node(
     forget: bool,
     how: How,
 ) -> Result<()> {
-    let (name, intent) = (chosen(&env, name)?, Intent::RemoveNode { node, delete_data: how.delete_data, forget });
-    operate::show(ui, &operate::run_with(ui, env, &name, intent, how, &how.consent(Named::Node)).await?, how)
+    let (name, workflow) = (chosen(&env, name)?, RemoveNode { node, delete_data: how.delete_data, forget });
+    operate::show(ui, &operate::run_with(ui, env, &name, &workflow, how, &how.consent(Named::Node)).await?, how)
 }
 
 pub async fn create(ui: &Ui, env: Environment, arguments: CreateCluster, read: Option<Cluster>) -> Result<()> {
@@ -125,12 +125,18 @@ pub async fn load(ui: &Ui, env: Environment, mut source: ImageSource, into: Dest
             copies.push(copy);
         }
     }
-    existing(ui, env, into.cluster.name, Intent::Load { source, nodes: into.nodes }, into.how).await
+    existing(ui, env, into.cluster.name, &Load { source, nodes: into.nodes }, into.how).await
 }
 
-pub async fn existing(ui: &Ui, env: Environment, name: Option<ClusterName>, intent: Intent, how: How) -> Result<()> {
+pub async fn existing(
+    ui: &Ui,
+    env: Environment,
+    name: Option<ClusterName>,
+    workflow: &dyn Workflow,
+    how: How,
+) -> Result<()> {
     let name = chosen(&env, name)?;
-    operate(ui, env, &name, intent, how).await
+    operate(ui, env, &name, workflow, how).await
 }
 
 pub fn export_kubeconfig(ui: &Ui, env: &Environment, name: Option<ClusterName>, reach: Reach) -> Result<()> {

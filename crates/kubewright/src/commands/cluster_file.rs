@@ -3,7 +3,7 @@
 use std::io::Read;
 use std::path::Path;
 
-use kw_lifecycle::Error;
+use kw_cluster::Error;
 use kw_packages::Catalog;
 use kw_spec::lima::Config;
 use kw_spec::{Cluster, ClusterName, Content, Naming, NodeList, Surroundings};

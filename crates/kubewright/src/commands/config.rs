@@ -4,9 +4,10 @@ use std::net::Ipv4Addr;
 use std::num::NonZeroU16;
 use std::path::PathBuf;
 
-use kw_lifecycle::{ConfigChange, Environment, change_config};
+use kw_cluster::Environment;
 use kw_spec::lima::{Config, LogLevel};
 use kw_spec::{Firewall, HostName, Quantity, RegistryPath, Secret, UserName};
+use kw_workflows::{ConfigChange, change_config};
 use miette::Result;
 
 use super::chosen;

@@ -3,10 +3,11 @@
 use std::fs::{DirBuilder, Permissions};
 use std::os::unix::fs::{DirBuilderExt, PermissionsExt};
 
+use kw_cluster::{Context, Environment, Error};
 use kw_doctor::{AutoFix, Facts, Options, Report, Subject, Target};
-use kw_lifecycle::{Context, Environment, Error, ImageSource, Intent};
 use kw_packages::Catalog;
 use kw_spec::ClusterName;
+use kw_workflows::{ImageSource, Load, Renew, Start, Workflow};
 use miette::Result;
 use tokio::signal::unix::{SignalKind, signal};
 
@@ -104,12 +105,12 @@ async fn fix(ui: &Ui, env: &Environment, managed: Option<ClusterName>, report: &
         return Ok(false);
     };
     for auto_fix in auto_fixes {
-        let intent = match auto_fix {
-            AutoFix::RenewCertificates => Intent::RenewCertificates,
-            AutoFix::Start => Intent::Start,
-            AutoFix::LoadImage(image) => Intent::Load { source: ImageSource::Engine(vec![image]), nodes: Vec::new() },
+        let workflow: &dyn Workflow = match auto_fix {
+            AutoFix::RenewCertificates => &Renew,
+            AutoFix::Start => &Start,
+            AutoFix::LoadImage(image) => &Load { source: ImageSource::Engine(vec![image]), nodes: Vec::new() },
         };
-        let outcome = operate::run(ui, env.clone(), &name, intent, how).await?;
+        let outcome = operate::run(ui, env.clone(), &name, workflow, how).await?;
         ui.tell(format!("{}\n{}", outcome.summary, outcome.plan()).trim_end());
     }
     Ok(!how.dry_run)

@@ -33,7 +33,7 @@ pub fn validate(ui: &Ui, path: &Path, output: Output) -> Result<()> {
     };
     let exists =
         kw_state::Home::from_env().and_then(|home| home.clusters()).is_ok_and(|all| all.contains(&cluster.name));
-    kw_lifecycle::validate(&cluster, exists)?.iter().for_each(|notice| ui.warn(notice));
+    kw_workflows::validate(&cluster, exists)?.iter().for_each(|notice| ui.warn(notice));
     ui.report(output, &cluster, || {
         format!(
             "{} is valid: cluster {}, Kubernetes {}, {}\n",

@@ -3,8 +3,9 @@
 use std::cell::Cell;
 
 use futures::StreamExt;
-use kw_lifecycle::{Environment, Error, Intent};
+use kw_cluster::{Environment, Error};
 use kw_spec::{ClusterName, Selector};
+use kw_workflows::Workflow;
 use miette::Result;
 use serde::Serialize;
 
@@ -122,16 +123,16 @@ pub async fn each<T: Serialize>(
 pub async fn change(
     ui: &Ui,
     env: Environment,
-    intent: Intent,
+    workflow: &dyn Workflow,
     FleetChange { clusters, how }: FleetChange,
 ) -> Result<i32> {
     if let Some(name) = clusters.one(&env)? {
-        return operate::operate(ui, env, &name, intent, how).await.map(|()| exit::DONE);
+        return operate::operate(ui, env, &name, workflow, how).await.map(|()| exit::DONE);
     }
     let env = without_prompts(env);
     each(ui, &env, &clusters, CHANGES_AT_ONCE, how.output, async |name| {
         let own = ui.for_one_of_many(&name);
-        let outcome = operate::run(&own, env.clone(), &name, intent.clone(), how).await;
+        let outcome = operate::run(&own, env.clone(), &name, workflow, how).await;
         own.tell(&outcome.as_ref().map_or_else(ui::on_one_line, |outcome| outcome.summary.clone()));
         let report = outcome?;
         let notices = if report.notices.is_empty() {

@@ -1,7 +1,8 @@
 //! `import cluster`.
 
-use kw_lifecycle::{Environment, Origin, import_cluster};
+use kw_cluster::Environment;
 use kw_spec::{Login, Secret};
+use kw_workflows::{Origin, import_cluster};
 use miette::Result;
 
 use super::cluster_file::ClusterFile;

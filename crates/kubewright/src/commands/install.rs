@@ -1,8 +1,10 @@
 //! Pod networks and add-ons.
 
-use kw_lifecycle::{Environment, Error, Intent};
+use kw_cluster::{Environment, Error};
+use kw_features::addons::{self, AddonFlags};
 use kw_packages::Upstream;
-use kw_spec::{IngressAddon, Plugin, RegistryAddon, Version};
+use kw_spec::{Plugin, Version};
+use kw_workflows::{InstallAddon, InstallNetwork, Workflow};
 use miette::Result;
 use serde::Serialize;
 
@@ -12,35 +14,26 @@ use crate::cli::{Install, Output};
 use crate::ui::{Ui, table};
 
 pub async fn install(ui: &Ui, env: impl Fn() -> Result<Environment>, what: Install) -> Result<()> {
-    let (intent, change) = match what {
+    let (workflow, change): (&dyn Workflow, _) = match what {
         Install::Csi(arguments) => return super::storage::install_csi(ui, env()?, *arguments).await,
         Install::Links { folder } => return super::setup::links(ui, &folder),
         Install::ManPages { folder } => return super::setup::man_pages(ui, &folder),
-        Install::Addon { addon, port, node_selector, change } => match (addon.as_str(), port, node_selector.is_empty())
-        {
-            ("registry", _, true) => (Intent::InstallRegistry(RegistryAddon { port }), change),
-            ("ingress", None, _) => {
-                let mut addon = IngressAddon::default();
-                node_selector.into_iter().for_each(|label| label.apply(&mut addon.node_selector));
-                (Intent::InstallIngress(addon), change)
-            }
-            _ => {
-                return Err(Error::usage(
-                    format!("that flag is not for {addon}"),
-                    "--port is the registry's, and --node-selector the ingress controller's",
-                )
-                .into());
-            }
-        },
+        Install::Addon { addon, port, node_selector, change } => (
+            &InstallAddon {
+                addon: addons::named(&addon).expect("the parser lists them"),
+                flags: AddonFlags { port, node_selector },
+            },
+            change,
+        ),
         Install::Overlay { cni: Plugin::None, .. } => {
             return Err(Error::usage("`none` is no pod network", "`kubewright get overlay` lists them").into());
         }
         Install::Overlay { change, cni, file } => {
             let parameters = file.map(|path| ClusterFile::open(&path, None)?.parameters(cni)).transpose()?;
-            (Intent::InstallNetwork(cni, parameters.unwrap_or_default()), change)
+            (&InstallNetwork { plugin: cni, parameters: parameters.unwrap_or_default() }, change)
         }
     };
-    existing(ui, env()?, change.which.given(), intent, change.how).await
+    existing(ui, env()?, change.which.given(), workflow, change.how).await
 }
 
 /// The field names are a public interface.

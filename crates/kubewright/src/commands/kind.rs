@@ -1,7 +1,9 @@
 //! What kind's commands do beyond ours.
 
-use kw_lifecycle::{Environment, Error, Intent, Named};
+use kw_cluster::{Environment, Error};
+use kw_engine::Named;
 use kw_spec::{Cluster, Naming};
+use kw_workflows::{Create, Delete};
 use miette::Result;
 
 use super::operate::{self, operate};
@@ -11,7 +13,7 @@ use crate::ui::{self, Ui};
 
 /// How long a node and the API have to become ready.
 const USUAL_WAIT_SECONDS: f64 = 180.0;
-const DELETE: Intent = Intent::Delete { forget: false, delete_data: false };
+const DELETE: &Delete = &Delete { forget: false, delete_data: false };
 
 pub async fn create(ui: &Ui, mut env: Environment, spec: Cluster, flags: &KindFlags, how: How) -> Result<()> {
     let factor = flags.wait.map_or(0.0, |wait| wait.as_secs_f64() / USUAL_WAIT_SECONDS);
@@ -19,7 +21,7 @@ pub async fn create(ui: &Ui, mut env: Environment, spec: Cluster, flags: &KindFl
     let name = spec.name.clone();
     let is_new = matches!(env.record(&name), Err(Error::NoCluster(_)));
     let clears_up = kind::naming() == Naming::Kind && !flags.retain && is_new && spec.is_local();
-    let outcome = operate(ui, env.clone(), &name, Intent::Create(spec.into()), how).await;
+    let outcome = operate(ui, env.clone(), &name, &Create { spec }, how).await;
     // Only a step's failure shows that what is there is of this command's making.
     let has_begun = |error: &miette::Report| matches!(error.downcast_ref(), Some(Error::Step { .. }));
     if clears_up && outcome.as_ref().is_err_and(has_begun) {

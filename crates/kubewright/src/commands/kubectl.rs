@@ -5,7 +5,8 @@ use std::io::{Seek, Write};
 use std::os::fd::AsRawFd;
 use std::os::unix::process::CommandExt;
 
-use kw_lifecycle::{Context, Environment, kubeconfig};
+use kw_cluster::{Context, Environment};
+use kw_features::kubeconfig;
 use kw_packages::Supply;
 use kw_spec::ClusterName;
 use miette::Result;
@@ -28,7 +29,7 @@ pub async fn run(ui: &Ui, env: &Environment, name: Option<ClusterName>, argument
 
     // An engine on another machine publishes the API there, so kubectl is led in through a node.
     let is_out_of_reach = record.spec.is_local() && kubeconfig::answering(&record).await.is_none();
-    let tunnel = async { Context::open(env.clone(), &record.spec.name).await?.open_tunnel().await };
+    let tunnel = async { kubeconfig::open_tunnel(&Context::open(env.clone(), &record.spec.name).await?).await };
     let tunnel = if is_out_of_reach { tunnel.await.ok() } else { None };
     let document = match &tunnel {
         Some((server, _)) => kubeconfig::through(env, &record, server)?,

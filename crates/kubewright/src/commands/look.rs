@@ -1,8 +1,10 @@
 //! The commands that report what the records say.
 
-use kw_lifecycle::{ClusterState, Context, Environment, NodeStatus, Stage, kubeconfig};
+use kw_cluster::{ClusterState, Context, Environment, Stage};
+use kw_features::kubeconfig;
 use kw_packages::Catalog;
 use kw_spec::{ClusterName, LabelKey, LabelValue, Selector, Version};
+use kw_workflows::reports::NodeStatus;
 use miette::Result;
 use serde::Serialize;
 use serde_json::json;
@@ -124,7 +126,7 @@ pub async fn nodes(ui: &Ui, env: Environment, report: Report, of_all: bool) -> R
     for name in &names {
         match only_names {
             true => listed.extend(env.record(name)?.spec.nodes.iter().map(|node| format!("{}\n", node.name))),
-            false => nodes.extend(Context::open(env.clone(), name).await?.status().await?.nodes),
+            false => nodes.extend(kw_workflows::reports::status(&Context::open(env.clone(), name).await?).await?.nodes),
         }
     }
     ui.report(report.output, &nodes, || if only_names { listed } else { node_table(&nodes) })

@@ -2,7 +2,9 @@
 
 use std::collections::BTreeSet;
 
-use kw_lifecycle::{Environment, Error};
+use kw_cluster::{Environment, Error};
+use kw_features::addons;
+use kw_packages::AddonImage;
 use kw_packages::{Architecture, Builder, CachedArtifact, Catalog, Keep, Manifest, Order, Supply, Upstream};
 use kw_spec::{Plugin, Version};
 use miette::Result;
@@ -34,7 +36,7 @@ pub async fn list(ui: &Ui, env: &Environment, verify: bool, output: Output) -> R
             "the store's file {digest} was damaged, and is thrown out; pull or import what lacks it again"
         ));
     }
-    let holdings = env.store.holdings();
+    let holdings = env.store.artifacts(&Vec::from_iter(addons::ALL.iter().filter_map(|addon| addon.image())));
     let row = |CachedArtifact { software, version, architecture, source, status, package }: &CachedArtifact| {
         [
             software.to_string(),
@@ -57,7 +59,7 @@ pub fn prune(ui: &Ui, env: &Environment, imported: bool, dry_run: bool, output: 
     for name in env.home.clusters()? {
         // A command at work has fetched what its record does not yet name.
         locks.extend((!dry_run).then(|| env.home.cluster(&name).lock("delete maintenance")).transpose()?);
-        clusters.push(env.record(&name)?.needs_of_the_store());
+        clusters.push(kw_workflows::in_use(&env.record(&name)?));
     }
     let images = if env.home.image_list().exists() { super::upkeep::listed_images(env)? } else { Vec::new() };
     let pruned = env.store.prune(&Keep { clusters, images, imported: !imported }, dry_run)?;
@@ -116,7 +118,9 @@ pub async fn pull(
                     manifests.iter().map(|own| format!("{} {}", own.project.name(), own.version)).collect();
                 supply.overlay(manifests, nodes).await.map(|_| releases.join(" and "))?
             }
-            Wanted::Ingress => supply.ingress(nodes).await.map(|_| "Traefik".to_owned())?,
+            Wanted::Addon(image) => {
+                supply.addon_image(image, nodes).await.map(|_| format!("{} {}", image.program, image.version))?
+            }
             Wanted::Nothing(reason) => {
                 ui.warn(&format!("{package} is skipped: {reason}"));
                 continue;
@@ -133,15 +137,17 @@ enum Wanted {
     Kubernetes(Version),
     Crio(Version),
     Overlay(Vec<Manifest>),
-    Ingress,
+    Addon(AddonImage),
     /// One that we do not need, and why.
     Nothing(&'static str),
 }
 
 /// For a cluster of version `kubernetes`.
 fn meaning(package: &str, kubernetes: Version) -> Result<Wanted> {
-    if ["ingress", "traefik", &format!("traefik:{}", kw_packages::TRAEFIK)].contains(&package) {
-        return Ok(Wanted::Ingress);
+    for (name, image) in addons::ALL.iter().filter_map(|addon| Some((addon.name(), addon.image()?))) {
+        if [name, image.program, &format!("{}:{}", image.program, image.version)].contains(&package) {
+            return Ok(Wanted::Addon(image));
+        }
     }
     let (usual, upstream) = (Catalog::builtin().default_kubernetes, Upstream::builtin());
     let (name, version) = package.split_once(':').map_or((package, None), |(name, version)| (name, Some(version)));

@@ -1,4 +1,4 @@
-//! One function for each command. Each turns flags into a call on `kw_lifecycle`, and prints the result.
+//! One function for each command. Each turns flags into a call on `kw_workflows`, and prints the result.
 
 mod apply;
 mod bundles;
@@ -19,14 +19,17 @@ mod reports;
 mod setup;
 mod shell;
 mod storage;
-mod summary;
+
 mod timings;
 mod upkeep;
 
-use kw_lifecycle::{Environment, Error, ImageSource, Intent, kubeconfig};
+use kw_cluster::RealConnector;
+use kw_cluster::{Environment, Error};
+use kw_features::kubeconfig;
 use kw_packages::Cache;
 use kw_spec::{ClusterName, Naming, Runtime};
 use kw_state::Home;
+use kw_workflows::{ChangeAuditLog, ChangeRuntime, ImageSource, Start, Stop};
 use miette::Result;
 
 use crate::cli::{
@@ -65,17 +68,11 @@ pub async fn run(Cli { global, command, .. }: Cli, ui: &Ui) -> Result<i32> {
         Command::Install(what) => install::install(ui, env, what).await,
         Command::Change(Edit::Config(flags)) => config::run(ui, &env()?, *flags),
         Command::Change(Edit::Runtime { runtime, change }) => {
-            change::existing(
-                ui,
-                env()?,
-                change.which.given(),
-                Intent::ChangeRuntime(runtime_named(&runtime)),
-                change.how,
-            )
-            .await
+            change::existing(ui, env()?, change.which.given(), &ChangeRuntime(runtime_named(&runtime)), change.how)
+                .await
         }
         Command::Change(Edit::Auditlog { auditlog, change }) => {
-            change::existing(ui, env()?, change.which.given(), Intent::ChangeAuditLog(auditlog), change.how).await
+            change::existing(ui, env()?, change.which.given(), &ChangeAuditLog(auditlog), change.how).await
         }
         Command::Change(Edit::Labels { cluster, labels, dry_run, output }) => {
             upkeep::labels(ui, &env()?, cluster.name, labels, dry_run, output)
@@ -84,10 +81,10 @@ pub async fn run(Cli { global, command, .. }: Cli, ui: &Ui) -> Result<i32> {
             return reports::outlook(ui, env()?, version, report).await;
         }
         Command::Upgrade(Upgrade::Apply { version, step, reinstall, change }) => {
-            return fleet::change(ui, env()?, Intent::Upgrade { version, step, reinstall }, change).await;
+            return fleet::change(ui, env()?, &kw_workflows::Upgrade { version, step, reinstall }, change).await;
         }
         Command::Renew(Renew::Cert(change)) => {
-            return fleet::change(ui, env()?, Intent::RenewCertificates, change).await;
+            return fleet::change(ui, env()?, &kw_workflows::Renew, change).await;
         }
         Command::Update(arguments) => return upkeep::update(ui, env()?, arguments).await,
         Command::Backup(arguments) => return upkeep::backup(ui, env()?, arguments).await,
@@ -102,8 +99,8 @@ pub async fn run(Cli { global, command, .. }: Cli, ui: &Ui) -> Result<i32> {
             kind::delete_clusters(ui, env()?, arguments).await
         }
         Command::Export(Export::Logs(arguments)) => doctor::export_logs(ui, env()?, arguments).await,
-        Command::Start(change) => change::existing(ui, env()?, change.which.given(), Intent::Start, change.how).await,
-        Command::Stop(change) => change::existing(ui, env()?, change.which.given(), Intent::Stop, change.how).await,
+        Command::Start(change) => change::existing(ui, env()?, change.which.given(), &Start, change.how).await,
+        Command::Stop(change) => change::existing(ui, env()?, change.which.given(), &Stop, change.how).await,
         Command::Delete { what: Some(Delete::Cluster { change, forget }), .. } => {
             change::delete(ui, env()?, change, forget).await
         }
@@ -151,6 +148,7 @@ fn runtime_named(name: &str) -> Runtime {
 fn environment(global: &Global) -> Result<Environment> {
     Ok(Environment {
         home: Home::from_env()?,
+        connector: std::sync::Arc::new(RealConnector),
         store: Cache::from_env()?,
         kubeconfigs: kubeconfig::paths(global.kubeconfig.clone()),
         timeout_factor: global.timeout_factor,

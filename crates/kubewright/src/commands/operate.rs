@@ -4,10 +4,10 @@ use std::cell::Cell;
 use std::sync::{Arc, Mutex};
 use std::time::Instant;
 
-use kw_lifecycle::{
-    Consent, Environment, Error, Event, Intent, Loss, LossKind, Named, Operation, Plan, Reporter, Step,
-};
+use kw_cluster::{Environment, Error};
+use kw_engine::{Consent, Event, Loss, LossKind, Named, Plan, PlannedStep, Reporter};
 use kw_spec::ClusterName;
+use kw_workflows::{Operation, Workflow};
 use miette::Result;
 use serde::Serialize;
 
@@ -24,7 +24,7 @@ pub struct Outcome {
     /// From before the plan ran, and then from its steps.
     pub notices: Vec<String>,
     losses: Vec<Loss>,
-    steps: Vec<Step>,
+    steps: Vec<PlannedStep>,
     #[serde(skip_serializing_if = "Option::is_none")]
     critical_path: Option<Vec<Leg>>,
     #[serde(skip)]
@@ -37,38 +37,11 @@ impl Outcome {
         let listed = self.steps.iter().filter(|_| self.dry_run);
         listed.map(|step| format!("{:>3}. {}\n", step.number, step.description)).collect()
     }
-
-    /// Adds a plan that follows this one.
-    pub fn then(&mut self, next: Self) {
-        let shift = self.steps.len();
-        if self.dry_run {
-            self.summary.clear();
-        } else if !next.steps.is_empty() {
-            self.summary = if shift == 0 { next.summary } else { format!("{}\n{}", self.summary, next.summary) };
-        }
-        for mut step in next.steps {
-            step.after = if step.after.is_empty() {
-                (1..=shift).collect()
-            } else {
-                step.after.iter().map(|own| own + shift).collect()
-            };
-            step.number += shift;
-            self.steps.push(step);
-        }
-        if let Some(path) = &mut self.critical_path {
-            path.extend(next.critical_path.into_iter().flatten().map(|mut leg| {
-                leg.step += shift;
-                leg
-            }));
-        }
-        self.notices.extend(next.notices);
-        self.losses.extend(next.losses);
-    }
 }
 
 impl How {
     pub fn consent(self, named: Named) -> Consent {
-        Consent { named, yes: self.yes, delete_data: self.delete_data, ..Consent::default() }
+        Consent { named, yes: self.yes, delete_data: self.delete_data }
     }
 }
 
@@ -85,8 +58,8 @@ pub fn ask(ui: &Ui, env: &Environment, name: &ClusterName, losses: &[Loss]) -> O
     }
 }
 
-pub async fn operate(ui: &Ui, env: Environment, name: &ClusterName, intent: Intent, how: How) -> Result<()> {
-    show(ui, &run(ui, env, name, intent, how).await?, how)
+pub async fn operate(ui: &Ui, env: Environment, name: &ClusterName, workflow: &dyn Workflow, how: How) -> Result<()> {
+    show(ui, &run(ui, env, name, workflow, how).await?, how)
 }
 
 pub fn show(ui: &Ui, outcome: &Outcome, how: How) -> Result<()> {
@@ -96,29 +69,29 @@ pub fn show(ui: &Ui, outcome: &Outcome, how: How) -> Result<()> {
     ui.report(how.output, outcome, || outcome.plan())
 }
 
-pub async fn run(ui: &Ui, env: Environment, name: &ClusterName, intent: Intent, how: How) -> Result<Outcome> {
-    run_with(ui, env, name, intent, how, &how.consent(Named::Nothing)).await
+pub async fn run(ui: &Ui, env: Environment, name: &ClusterName, workflow: &dyn Workflow, how: How) -> Result<Outcome> {
+    run_with(ui, env, name, workflow, how, &how.consent(Named::Nothing)).await
 }
 
 pub async fn run_with(
     ui: &Ui,
     mut env: Environment,
     name: &ClusterName,
-    intent: Intent,
+    workflow: &dyn Workflow,
     how: How,
     consent: &Consent,
 ) -> Result<Outcome> {
     let start = Instant::now();
-    let own = match &intent {
-        Intent::Create(spec) | Intent::Apply(spec) => spec.tool.clone(),
-        _ => env.record(name).map(|record| record.spec.tool).unwrap_or_default(),
+    let own = match workflow.file() {
+        Some(spec) => spec.tool.clone(),
+        None => env.record(name).map(|record| record.spec.tool).unwrap_or_default(),
     };
     ui::raise_verbosity(own.verbosity);
     env.serial = how.serial.map(usize::from).or(own.serial.map(|serial| serial.get().into()));
-    tracing::debug!(target: "cmd", "{} on cluster {name}", intent.command());
-    let operation = Operation::prepare(env.clone(), name, intent.clone(), how.dry_run).await?;
-    let Plan { steps, mut notices } = operation.plan.clone();
-    let (losses, was_asked) = (operation.losses().to_vec(), Cell::new(false));
+    tracing::debug!(target: "cmd", "{} on cluster {name}", workflow.command());
+    let operation = Operation::prepare(env.clone(), name, workflow, how.dry_run).await?;
+    let Plan { steps, mut notices } = operation.plan().clone();
+    let (losses, stops_cluster, was_asked) = (operation.losses().to_vec(), operation.stops_cluster(), Cell::new(false));
     notices.iter().for_each(|notice| ui.warn(notice));
     let question = || ask(ui, &env, name, &losses).inspect(|_| was_asked.set(true));
     let approved = match how.dry_run {
@@ -128,7 +101,7 @@ pub async fn run_with(
     // To delete a cluster is no news to someone who has just said so.
     let news = losses.iter().filter(|loss| how.dry_run || loss.kind != LossKind::Cluster);
     for loss in news {
-        if !was_asked.get() && !consent.has_agreed_to(loss) {
+        if !was_asked.get() {
             ui.warn(&loss.description);
         }
         notices.push(loss.description.clone());
@@ -162,14 +135,14 @@ pub async fn run_with(
         outcome.critical_path = Some(path);
     }
 
-    if applied.as_ref().is_err_and(Error::is_timeout) && !matches!(intent, Intent::Delete { .. } | Intent::Stop) {
+    if applied.as_ref().is_err_and(Error::is_timeout) && !stops_cluster {
         Box::pin(super::doctor::explain_timeout(ui, &env, name)).await;
     }
 
     match applied? {
         None => outcome.summary = format!("there is no cluster named {name}"),
         Some(_) if outcome.steps.is_empty() => {}
-        Some(record) => outcome.summary = super::summary::of(intent, &record, start.elapsed()),
+        Some(record) => outcome.summary = workflow.summary(&record, &format!("{:.1} s", start.elapsed().as_secs_f64())),
     }
     Ok(outcome)
 }

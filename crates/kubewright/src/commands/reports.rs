@@ -1,7 +1,10 @@
 //! The commands that ask one cluster, or many, how it stands.
 
-use kw_lifecycle::{Certificate, Certificates, Context, Environment, Health, Status, UpgradePlan};
+use kw_cluster::{Context, Environment};
+use kw_features::pki::{Certificate, Certificates};
 use kw_spec::Version;
+use kw_workflows::reports;
+use kw_workflows::reports::{Health, Status, UpgradePlan};
 use miette::Result;
 use serde::Serialize;
 
@@ -38,7 +41,7 @@ fn remarks(lists: [(&str, &[String]); 2]) -> String {
 
 pub async fn status(ui: &Ui, env: Environment, arguments: FleetReport) -> Result<i32> {
     let look = async |context: &Context| {
-        let report = context.status().await?;
+        let report = reports::status(context).await?;
         let remark =
             report.faults.iter().chain(&report.warnings).next().map(|first| format!(": {first}")).unwrap_or_default();
         let summary = format!("{}, Kubernetes {}{remark}", report.health, report.kubernetes_version);
@@ -58,7 +61,7 @@ pub async fn status(ui: &Ui, env: Environment, arguments: FleetReport) -> Result
 
 pub async fn certificates(ui: &Ui, env: Environment, arguments: FleetReport) -> Result<i32> {
     let look = async |context: &Context| {
-        let report = context.certificates().await?;
+        let report = kw_features::pki::certificates(context).await?;
         let first = report.certificates.iter().min_by_key(|found| found.expires);
         let soonest = first.map(|first| format!("the first to end is {}, on {}", first.title(), first.expires.date()));
         let is_fault = !report.faults.is_empty() || first.is_some_and(Certificate::has_expired);
@@ -78,7 +81,7 @@ pub async fn certificates(ui: &Ui, env: Environment, arguments: FleetReport) -> 
 
 pub async fn outlook(ui: &Ui, env: Environment, target: Option<Version>, arguments: FleetReport) -> Result<i32> {
     let look = async |context: &Context| {
-        let report = context.outlook(target).await?;
+        let report = reports::upgrade_plan(context, target).await?;
         let open: Vec<_> = report
             .targets
             .iter()

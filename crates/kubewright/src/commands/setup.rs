@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use clap::CommandFactory;
 use clap_complete::Shell;
-use kw_lifecycle::Error;
+use kw_cluster::Error;
 use miette::Result;
 
 use crate::cli::Cli;

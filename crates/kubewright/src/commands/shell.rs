@@ -3,8 +3,8 @@
 use std::io::{IsTerminal, Write, stdin};
 
 use futures::TryStreamExt;
+use kw_cluster::{Context, Environment};
 use kw_host::{Chunk, Command, Process, WindowSize};
-use kw_lifecycle::{Context, Environment};
 use kw_spec::ClusterName;
 use miette::Result;
 use rustix::termios::{OptionalActions, Termios, tcgetattr, tcgetwinsize, tcsetattr};

@@ -2,10 +2,13 @@
 
 use std::path::Path;
 
-use kw_lifecycle::{
-    Context, Environment, Error, Intent, Listed, NomadPlugin, all_exports, create_standalone, delete_standalone,
-};
+use kw_cluster::{Context, Environment, Error};
+use kw_features::nomad::NomadPlugin;
+use kw_features::storage::listed_exports;
+use kw_features::storage::{Listed, all_exports, create_standalone, delete_standalone};
 use kw_spec::{ClusterName, Export, HostName, Login, NfsClass, NodeName, ServerPath};
+use kw_workflows::InstallClass;
+use kw_workflows::reports::nfs_clients;
 use miette::Result;
 use serde_json::{Value, json};
 
@@ -58,22 +61,22 @@ pub async fn create_export(ui: &Ui, env: Environment, arguments: CreateExport) -
     };
     let node = record.find_node(host.as_str()).ok().map(|node| node.name.to_string());
     let ssh = if node.is_some() { Login::default() } else { login(ssh) };
-    let intent = Intent::CreateExport(Export { host: host.clone(), path: path.clone(), clients, ssh }.into());
+    let workflow = &kw_workflows::CreateExport(Export { host: host.clone(), path: path.clone(), clients, ssh });
     if how.dry_run {
-        return operate::operate(ui, env, &name, intent, how).await;
+        return operate::operate(ui, env, &name, workflow, how).await;
     }
     let mut unable = Vec::new();
     if how.output.format == Some(Format::Yaml) {
-        let clients = Context::open(env.clone(), &name).await?.nfs_clients().await;
+        let clients = nfs_clients(&Context::open(env.clone(), &name).await?).await;
         if let Some(fault) = clients.fault().filter(|_| clients.are_none) {
             let hint = format!("{}. To export it to other clients, leave out `-o yaml`", clients.alternative());
             return Err(Error::refused(format!("a PersistentVolume would not work, since {fault}"), hint).into());
         }
         unable = clients.unable;
     }
-    operate::run(ui, env.clone(), &name, intent, how).await?;
+    operate::run(ui, env.clone(), &name, workflow, how).await?;
     let is_it = |own: &Listed| own.path == path && own.host.as_str() == node.as_deref().unwrap_or(host.as_str());
-    let listed = env.record(&name)?.listed_exports().into_iter().find(is_it);
+    let listed = listed_exports(&env.record(&name)?).into_iter().find(is_it);
     listed.map_or(Ok(()), |listed| show(ui, how.output, &listed, &unable))
 }
 
@@ -116,7 +119,7 @@ async fn volumes(ui: &Ui, env: &Environment, cluster: Option<&ClusterName>, expo
     if let Some(name) = cluster
         && let Ok(context) = Context::open(Environment { glance: true, ..env.clone() }, name).await
     {
-        let clients = context.nfs_clients().await;
+        let clients = nfs_clients(&context).await;
         if let Some(fault) = clients.fault().filter(|_| clients.are_none) {
             ui.warn(&format!(
                 "the exports of {name} get no PersistentVolume, since {fault}; {}",
@@ -131,7 +134,7 @@ async fn volumes(ui: &Ui, env: &Environment, cluster: Option<&ClusterName>, expo
 
 pub async fn list(ui: &Ui, env: &Environment, GetExports { which, output }: GetExports) -> Result<()> {
     let all = match which.given() {
-        Some(name) => env.record(&name)?.listed_exports(),
+        Some(name) => listed_exports(&env.record(&name)?),
         None => all_exports(env)?,
     };
     if output.format == Some(Format::Yaml) {
@@ -174,7 +177,8 @@ pub async fn delete_export(ui: &Ui, env: Environment, arguments: DeleteExport) -
     });
     let host = match (&found[..], on.filter(|_| force)) {
         ([doomed @ Listed { cluster: Some(name), .. }], _) => {
-            return operate::operate(ui, env, name, Intent::DeleteExport { export: doomed.clone(), force }, how).await;
+            return operate::operate(ui, env, name, &kw_workflows::DeleteExport { export: doomed.clone(), force }, how)
+                .await;
         }
         ([doomed], _) => Some(doomed.host.clone()),
         // One that this machine knows nothing of, such as a forgotten cluster's.
@@ -200,7 +204,7 @@ pub async fn install_csi(ui: &Ui, mut env: Environment, arguments: InstallCsi) -
     let InstallCsi { server, share, mount_options, class, parameter, nomad, plugin_id, ssh, change } = arguments;
     if !nomad {
         let class = NfsClass { name: class, server, share, mount_options, parameters: parameter.into_iter().collect() };
-        return existing(ui, env, change.which.given(), Intent::InstallClass(class), change.how).await;
+        return existing(ui, env, change.which.given(), &InstallClass(class), change.how).await;
     }
     let How { dry_run, serial, output, .. } = change.how;
     env.serial = serial.map(usize::from);

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::ops::Range;
 use std::time::{Duration, Instant};
 
-use kw_lifecycle::{Event, Step};
+use kw_engine::{Event, PlannedStep};
 use serde::Serialize;
 
 use crate::ui::table;
@@ -28,7 +28,7 @@ impl Stopwatch {
         Self { start, spans: HashMap::new() }
     }
 
-    pub fn note(&mut self, step: &Step, event: &Event) {
+    pub fn note(&mut self, step: &PlannedStep, event: &Event) {
         let now = self.start.elapsed();
         match event {
             Event::Started => drop(self.spans.insert(step.number, now..now)),
@@ -53,7 +53,7 @@ impl Stopwatch {
     }
 }
 
-pub fn describe(path: &[Leg], steps: &[Step]) -> String {
+pub fn describe(path: &[Leg], steps: &[PlannedStep]) -> String {
     let row =
         |start: f64, seconds: f64, what: &str| [format!("{start:5.1}"), format!("{seconds:7.1}"), what.to_owned()];
     let planning = path.first().map(|first| row(0.0, first.start, "look, and plan"));

@@ -2,9 +2,11 @@
 
 use std::sync::Arc;
 
-use kw_lifecycle::{Backup, Environment, Error, Intent, Update, change_labels};
+use kw_cluster::{Environment, Error};
+use kw_features::backup::Backup;
 use kw_spec::{ClusterName, LabelEdit, Secret};
 use kw_state::backup::{Keys, Seal};
+use kw_workflows::{BackUp, Update, change_labels};
 use miette::Result;
 
 use super::cluster_file::ClusterFile;
@@ -18,7 +20,7 @@ pub async fn update(ui: &Ui, env: Environment, arguments: cli::Update) -> Result
     let template = template.map(|path| ClusterFile::open(&path, None)?.text()).transpose()?;
     let images = registry.then(|| listed_images(&env)).transpose()?;
     let update = Update { packages: !no_packages, reboot, proxies: loadbalancer, template, images, node };
-    fleet::change(ui, env, Intent::Update(update), change).await
+    fleet::change(ui, env, &update, change).await
 }
 
 pub fn listed_images(env: &Environment) -> Result<Vec<kw_spec::ImageName>> {
@@ -58,7 +60,7 @@ pub async fn backup(ui: &Ui, env: Environment, cli::Backup { to, recipient, chan
         true if change.how.dry_run => Seal::OwnKey,
         true => Seal::Passphrase(new_passphrase()?),
     };
-    fleet::change(ui, env, Intent::Backup { to, seal }, change).await
+    fleet::change(ui, env, &BackUp { to, seal }, change).await
 }
 
 pub async fn restore(
@@ -74,7 +76,7 @@ pub async fn restore(
     let name = backup.cluster().clone();
     let mut file = file.map(|path| ClusterFile::open(&path, None)).transpose()?;
     file.iter_mut().for_each(|file| file.surroundings.default_name = Some(name.clone()));
-    let onto = file.map(|file| file.read()).transpose()?.map(Box::new);
+    let onto = file.map(|file| file.read()).transpose()?;
     if let Some(other) =
         which.given().into_iter().chain(onto.as_ref().map(|spec| spec.name.clone())).find(|other| *other != name)
     {
@@ -84,7 +86,7 @@ pub async fn restore(
         )
         .into());
     }
-    operate(ui, env, &name, Intent::Restore { backup: Arc::new(backup), onto, is_undo: undo }, how).await
+    operate(ui, env, &name, &kw_workflows::Restore { backup: Arc::new(backup), onto, is_undo: undo }, how).await
 }
 
 pub fn labels(

@@ -5,7 +5,7 @@ use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use indicatif::{HumanBytes, MultiProgress, ProgressBar, ProgressFinish, ProgressStyle};
-use kw_lifecycle::{Event, Reporter, Step};
+use kw_engine::{Event, PlannedStep, Reporter};
 use kw_packages::Progress;
 use kw_spec::{ClusterName, NodeName};
 
@@ -33,7 +33,7 @@ struct Line {
 }
 
 impl Ui {
-    pub fn board(&self, cluster: &ClusterName, steps: &[Step]) -> Board {
+    pub fn board(&self, cluster: &ClusterName, steps: &[PlannedStep]) -> Board {
         let mut lines = HashMap::new();
         if self.mode == Mode::Live && !steps.is_empty() {
             let mut owners = vec![None];
@@ -81,7 +81,7 @@ impl Board {
 }
 
 impl State {
-    fn show(&mut self, step: &Step, event: Event) {
+    fn show(&mut self, step: &PlannedStep, event: Event) {
         match (self.mode, event) {
             (_, Event::Warning(message)) => match self.lines.get(&None) {
                 Some(line) => line.bar.suspend(|| warn(&message)),
@@ -102,7 +102,7 @@ impl State {
         }
     }
 
-    fn redraw(&mut self, step: &Step, event: Event) {
+    fn redraw(&mut self, step: &PlannedStep, event: Event) {
         let owner = if self.lines.contains_key(&step.node) { &step.node } else { &None };
         let Some(line) = self.lines.get_mut(owner) else { return };
         match event {

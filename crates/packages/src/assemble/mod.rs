@@ -4,7 +4,8 @@ pub mod elf;
 pub mod tree;
 
 use std::collections::BTreeMap;
-use std::io::Write;
+use std::fs::File;
+use std::io::{BufWriter, Write};
 use std::path::Path;
 
 use kw_spec::Version;
@@ -51,26 +52,21 @@ pub struct Assembly<'a> {
 impl Assembly<'_> {
     pub fn run(self) -> Result<PackageSet> {
         let ready = |role| self.ingredients.images.iter().find(|image| image.role == role).cloned();
-        let images = ImageRole::ALL.into_iter().map(|role| ready(role).map_or_else(|| self.image(role), Ok));
+        let images = ImageRole::ALL.iter().copied().map(|role| ready(role).map_or_else(|| self.image(role), Ok));
         let mut busybox = self.debian.content("/usr/bin/busybox")?;
+        let copy_busybox = |mut out: BufWriter<File>| std::io::copy(&mut busybox, &mut out).and(out.flush());
         Ok(PackageSet {
             images: images.collect::<Result<_>>()?,
             programs: self.programs()?,
-            unpacker: Some(
-                self.store.write(self.scratch, |mut out| std::io::copy(&mut busybox, &mut out).and(out.flush()))?,
-            ),
+            unpacker: Some(self.store.write(self.scratch, copy_busybox)?),
             containerd: match self.ingredients.containerd {
                 Some(version) => version.to_string(),
                 None => self.debian.version_of("containerd")?,
             },
             id: self.id,
-            kubernetes: self.order.version,
-            architecture: self.order.architecture,
             source: self.order.source,
-            has_policy_plugin: true,
-            has_ingress_filter: true,
             agent_release: Some(env!("CARGO_PKG_VERSION").to_owned()),
-            crio: None,
+            ..PackageSet::stand_in(self.order.version, self.order.architecture)
         })
     }
 
@@ -94,7 +90,7 @@ impl Assembly<'_> {
         let mut tree = Tree::new(self.debian, self.order.architecture, Layout::Debian);
         let name = role.name();
         let own = format!("{BIN}/{name}");
-        let (tag, start): (String, Value) = match role {
+        let (tag, mut config): (String, Value) = match role {
             ImageRole::ApiServer | ImageRole::ControllerManager | ImageRole::Scheduler | ImageRole::Proxy => {
                 tree.program(&own, self.program(name)?)?;
                 if role == ImageRole::Proxy {
@@ -135,7 +131,6 @@ impl Assembly<'_> {
                 ("1".to_owned(), json!({ "Cmd": ["sh"] }))
             }
         };
-        let mut config = start;
         config["Env"] = json!([IMAGE_PATH]);
         let reference = format!("{IMAGE_REPOSITORY}/{name}:{tag}");
         let write = |out| Parts::of_tree(&tree, self.order.architecture, config, self.scratch)?.write(&reference, out);

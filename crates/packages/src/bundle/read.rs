@@ -5,11 +5,12 @@ use std::fs::File;
 use std::io::{self, BufReader, Read};
 use std::path::{Path, PathBuf};
 
+use digest_io::{HashReader, HashWriter};
+use sha2::Sha256;
 use tar::{EntryType, Header};
 
 use super::{Contents, FORMAT, INDEX, SEAL};
 use crate::content::Content;
-use crate::digest::Hashing;
 use crate::store::blocking;
 use crate::{Cache, Digest, Error, Result};
 
@@ -52,20 +53,20 @@ impl Bundle {
         let mut staged = Vec::new();
         for (digest, content) in self.blobs {
             if store.find(digest).await?.is_none() {
-                let (path, bundle) = (scratch.path().join(digest.to_string()), self.path.clone());
+                let path = scratch.path().join(digest.to_string());
                 staged.push((path.clone(), digest));
-                blocking(move || {
-                    let copy = || {
-                        let mut out = Hashing::new(File::create(&path)?);
-                        io::copy(&mut BufReader::with_capacity(1 << 20, content), &mut out)?;
-                        out.inner.sync_all().map(|()| out.digest())
-                    };
-                    let is_same = copy().map_err(Error::io("write", &path))? == digest;
-                    is_same
-                        .then_some(())
-                        .ok_or(Error::BadBundle { path: bundle, reason: "it changed while it was read".to_owned() })
-                })
-                .await?;
+                let failed = Error::io("write", &path);
+                let copied = blocking(move || {
+                    let mut out = HashWriter::new(File::create(&path)?);
+                    io::copy(&mut BufReader::with_capacity(1 << 20, content), &mut out)?;
+                    out.get_writer().sync_all().map(|()| Digest::so_far(out.get_hasher()))
+                });
+                if copied.await.map_err(failed)? != digest {
+                    return Err(Error::BadBundle {
+                        path: self.path,
+                        reason: "it changed while it was read".to_owned(),
+                    });
+                }
             }
         }
         self.contents.files().into_iter().try_for_each(|digest| store.mark_imported(digest))?;
@@ -76,7 +77,7 @@ impl Bundle {
 
 /// Walks the archive by hand, since a tar reader is made to forgive, and passes over what we must account for.
 struct Walk {
-    input: Hashing<BufReader<File>>,
+    input: HashReader<Sha256, BufReader<File>>,
     position: u64,
 }
 
@@ -122,7 +123,7 @@ impl Walk {
 
 fn check(file: File) -> io::Result<(Contents, Vec<(Digest, Content)>)> {
     let shared = std::sync::Arc::new(file.try_clone()?);
-    let mut walk = Walk { input: Hashing::new(BufReader::with_capacity(1 << 20, file)), position: 0 };
+    let mut walk = Walk { input: HashReader::new(BufReader::with_capacity(1 << 20, file)), position: 0 };
     let size = walk.header(INDEX)?;
     let contents = parse_index(&walk.small(size)?)?;
 
@@ -136,7 +137,7 @@ fn check(file: File) -> io::Result<(Contents, Vec<(Digest, Content)>)> {
     }
 
     let size = walk.header(SEAL)?;
-    let whole = walk.input.digest();
+    let whole = Digest::so_far(walk.input.get_hasher());
     if walk.small(size)? != whole.to_string().as_bytes() {
         return Err(fault("it was altered: its own checksum does not match"));
     }

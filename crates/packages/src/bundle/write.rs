@@ -4,13 +4,13 @@ use std::io::{self, BufWriter, Read, Write};
 use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 
+use digest_io::HashWriter;
 use tar::EntryType;
 
 use super::{Contents, INDEX, SEAL};
 use crate::archive::{append, header};
 use crate::content::Content;
-use crate::digest::Hashing;
-use crate::{Cache, Error, Result};
+use crate::{Cache, Digest, Error, Result};
 
 impl Contents {
     /// `to` is replaced only by a whole bundle. Returns its size.
@@ -33,7 +33,7 @@ impl Contents {
 }
 
 pub(super) fn write_archive(files: &[(String, Content)], out: impl Write) -> io::Result<()> {
-    let mut archive = tar::Builder::new(Hashing::new(out));
+    let mut archive = tar::Builder::new(HashWriter::new(out));
     files.iter().try_for_each(|(name, content)| append(&mut archive, name, content))?;
 
     let mut seal = header(EntryType::Regular, 0o644, 64);
@@ -41,7 +41,7 @@ pub(super) fn write_archive(files: &[(String, Content)], out: impl Write) -> io:
     seal.set_cksum();
     let out = archive.get_mut();
     out.write_all(seal.as_bytes())?;
-    let digest = out.digest().to_string();
+    let digest = Digest::so_far(out.get_hasher()).to_string();
     io::copy(&mut digest.as_bytes().chain(io::repeat(0)).take(512), out)?;
     archive.into_inner()?.flush()
 }

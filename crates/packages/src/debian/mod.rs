@@ -4,10 +4,10 @@
 //! index, and the store keeps what was got.
 
 use std::io::ErrorKind;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::Stdio;
 
-use kw_host::docker::Bench;
+use kw_host::docker::Privileges;
 use kw_host::{Command, Provider};
 
 use crate::store::blocking;
@@ -67,47 +67,39 @@ impl Recipe {
 impl Supply {
     /// The digest of the recipe's archive, checked.
     pub(crate) async fn debian(&self, recipe: Recipe, architecture: Architecture) -> Result<Digest> {
-        let key = recipe.key(architecture);
-        let workspace = self.store.workspace(key).await?;
-        if let Some(digest) = self.store.made(key).await? {
-            return Ok(digest);
-        }
-        let scratch = workspace.scratch()?;
-        let archive = scratch.path().join("root.tar");
-        self.report(Progress::Working(format!("fetching Debian's packages ({})", recipe.name)));
-        // Only the base is ever booted. Merely unpacking the rest is quicker, and works for another processor too.
-        let way = if recipe.name == BASE.name { Way::Install } else { Way::Unpack };
-        match (bootstrap(SUITE, recipe.packages, architecture, way, &archive).await, &self.builder) {
-            (Ok(()), _) => {}
-            (Err(reason), None) => return Err(Error::Debian { reason }),
-            (Err(reason), Some(builder)) => {
-                self.report(Progress::Working(format!("fetching Debian's packages ({}) on the engine", recipe.name)));
-                build_on_engine(builder, recipe, architecture, &archive)
-                    .await
-                    .map_err(|error| Error::Debian { reason: format!("{reason}\nand on the engine: {error}") })?;
+        let make = async |scratch: PathBuf| {
+            let archive = scratch.join("root.tar");
+            self.report(Progress::Working(format!("fetching Debian's packages ({})", recipe.name)));
+            // Only the base is ever booted. Merely unpacking the rest is quicker, and works for another processor too.
+            let way = if recipe.name == BASE.name { Way::Install } else { Way::Unpack };
+            match (bootstrap(SUITE, recipe.packages, architecture, way, &archive).await, &self.builder) {
+                (Ok(()), _) => {}
+                (Err(reason), None) => return Err(Error::Debian { reason }),
+                (Err(reason), Some(builder)) => {
+                    self.report(Progress::Working(format!(
+                        "fetching Debian's packages ({}) on the engine",
+                        recipe.name
+                    )));
+                    build_on_engine(builder, recipe, architecture, &archive)
+                        .await
+                        .map_err(|error| Error::Debian { reason: format!("{reason}\nand on the engine: {error}") })?;
+                }
             }
-        }
-        let store = self.store.clone();
-        let digest = blocking(move || store.keep(&archive)).await?;
-        self.store.remember(key, &digest)?;
-        Ok(digest)
+            let store = self.store.clone();
+            blocking(move || store.keep(&archive)).await
+        };
+        self.store.get_or_make(recipe.key(architecture), make).await
     }
 
     /// firewalld and all that it depends on, as a repository for apt in a tar archive.
     pub(crate) async fn host_packages(&self, suite: &str, architecture: Architecture) -> Result<Digest> {
-        let key = host_key(suite, architecture);
-        let workspace = self.store.workspace(key).await?;
-        if let Some(digest) = self.store.made(key).await? {
-            return Ok(digest);
-        }
-        let scratch = workspace.scratch()?;
-        let archive = scratch.path().join("repository.tar");
-        self.report(Progress::Working(format!("fetching Debian's packages (firewalld for {suite})")));
-        bootstrap(suite, &["firewalld", "netbase"], architecture, Way::Pack, &archive)
-            .await
-            .map_err(|reason| Error::Debian { reason })?;
-        let digest = self.store.keep(&archive)?;
-        self.store.remember(key, &digest).map(|()| digest)
+        let make = async |scratch: PathBuf| {
+            let archive = scratch.join("repository.tar");
+            self.report(Progress::Working(format!("fetching Debian's packages (firewalld for {suite})")));
+            let packed = bootstrap(suite, &["firewalld", "netbase"], architecture, Way::Pack, &archive).await;
+            packed.map_err(|reason| Error::Debian { reason }).and_then(|()| self.store.keep(&archive))
+        };
+        self.store.get_or_make(host_key(suite, architecture), make).await
     }
 
     /// What a local cluster's node image is built on.
@@ -188,17 +180,17 @@ async fn build_on_engine(builder: &Builder, recipe: Recipe, architecture: Archit
     if !builder.engine.has_image(OFFICIAL_IMAGE).await? {
         builder.engine.pull(OFFICIAL_IMAGE).await?;
     }
-    let bench = builder.workbench(recipe.name, OFFICIAL_IMAGE, Bench::Plain).await?;
+    let container = builder.scratch_container(recipe.name, OFFICIAL_IMAGE, Privileges::Ordinary).await?;
     let work = async {
         let proxies = ["http_proxy", "https_proxy", "no_proxy"].into_iter().filter_map(|name| {
             let value = std::env::var(name).or_else(|_| std::env::var(name.to_uppercase())).ok()?;
             Some(format!("{name}={value}\n"))
         });
         let install = Command::script("install-packages", include_str!("install.sh")).args(recipe.packages);
-        bench.host().feed(&install, &mut proxies.collect::<String>().as_bytes()).await?;
+        container.host().feed(&install, &mut proxies.collect::<String>().as_bytes()).await?;
         let mut file = tokio::fs::File::create(archive).await.map_err(Error::io("create", archive))?;
-        Ok(bench.export(&mut file).await?)
+        Ok(container.export(&mut file).await?)
     }
     .await;
-    bench.finish(work).await
+    container.finish(work).await
 }

@@ -1,7 +1,7 @@
 //! The image of a local cluster's nodes: a bare Debian host, with a payload installed on it just as
 //! on a server, and its images already unpacked.
 
-use kw_host::docker::{Bench, Workbench};
+use kw_host::docker::{Privileges, ScratchContainer};
 use kw_host::{Command, File, Provider};
 
 use crate::{Digest, PackageSet, Progress, Result, Supply, debian};
@@ -41,13 +41,14 @@ impl Supply {
         if !engine.has_image(&base).await? {
             engine.import_root(&self.store.blob(root), &base).await?;
         }
-        let bench = builder.workbench("node", &base, Bench::Privileged { scratch: "/var/lib/containerd" }).await?;
-        let built = self.build(&bench, &payload, &image).await;
-        bench.finish(built).await.map(|()| payload)
+        let container =
+            builder.scratch_container("node", &base, Privileges::Node { scratch: "/var/lib/containerd" }).await?;
+        let built = self.build(&container, &payload, &image).await;
+        container.finish(built).await.map(|()| payload)
     }
 
-    async fn build(&self, bench: &Workbench, payload: &PackageSet, image: &str) -> Result<()> {
-        let host = bench.host();
+    async fn build(&self, container: &ScratchContainer, payload: &PackageSet, image: &str) -> Result<()> {
+        let host = container.host();
         // Whatever a cluster's runtime is, the image is containerd's.
         let payload = &PackageSet { crio: None, ..payload.clone() };
         payload.install(&self.store, &*host, &Default::default()).await?;
@@ -60,10 +61,10 @@ impl Supply {
         futures::future::try_join_all(imports).await?;
         host.run(&Command::script("seal-node-image", SEAL).arg(payload.folder())).await?;
         // Another store's command may have built it meanwhile, and its image would be left without a name.
-        if bench.engine().has_image(image).await? {
+        if container.engine().has_image(image).await? {
             return Ok(());
         }
         let environment = ["container=docker", "KUBECONFIG=/etc/kubernetes/admin.conf"].map(str::to_owned);
-        Ok(bench.commit(image, ENTRYPOINT, environment.into()).await?)
+        Ok(container.commit(image, ENTRYPOINT, environment.into()).await?)
     }
 }

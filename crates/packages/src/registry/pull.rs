@@ -2,22 +2,22 @@
 
 use futures::future::try_join_all;
 use kw_spec::ImageName;
+use oci_spec::image::{Descriptor, ImageIndex, MediaType};
 use reqwest::Method;
 use reqwest::header::{ACCEPT, CONTENT_TYPE, HeaderMap};
 use serde::{Deserialize, Serialize};
 
 use super::session::Session;
 use crate::content::Content;
-use crate::digest::prefixed;
 use crate::download::Download;
-use crate::oci::{self, Index, Manifest, Parts};
+use crate::oci::{self, Parts};
 use crate::store::blocking;
 use crate::{Architecture, Cache, Digest, Error, Progress, Result, Supply, web};
 
 pub(super) const KINDS: [&str; 4] = [
     "application/vnd.oci.image.index.v1+json",
     "application/vnd.docker.distribution.manifest.list.v2+json",
-    oci::MANIFEST,
+    "application/vnd.oci.image.manifest.v1+json",
     "application/vnd.docker.distribution.manifest.v2+json",
 ];
 
@@ -101,18 +101,15 @@ impl Supply {
         }
 
         self.report(Progress::Working(format!("pulling {place}")));
-        let listed =
-            serde_json::from_slice::<Manifest>(&manifest).map_err(|error| Error::unusable(place, error))?.blobs();
-        let blobs = try_join_all(listed.iter().map(async |blob| {
-            let url = session.url(&place.repository, &format!("blobs/sha256:{}", blob.digest));
+        let listed = oci::blobs_of(&manifest).map_err(|error| Error::unusable(place, error))?;
+        let blobs = try_join_all(listed.iter().map(async |&(digest, size)| {
+            let url = session.url(&place.repository, &format!("blobs/sha256:{digest}"));
             let get = async |range: HeaderMap| {
                 session.send(Method::GET, &url, |request| request.headers(range.clone())).await
             };
-            let path = workspace.folder.join(blob.digest.to_string());
-            Download { url: url.clone(), size: Some(blob.size), sha256: blob.digest }
-                .fetch_to(&path, get, &|_| ())
-                .await?;
-            Ok::<_, Error>((blob.digest, Content::open(&path)?))
+            let path = workspace.folder.join(digest.to_string());
+            Download { url: url.clone(), size: Some(size), sha256: digest }.fetch_to(&path, get, &|_| ()).await?;
+            Ok::<_, Error>((digest, Content::open(&path)?))
         }))
         .await?;
         let config: serde_json::Value =
@@ -136,26 +133,23 @@ impl Supply {
 
 impl Session {
     /// The media type and the bytes of the manifest for one platform.
-    async fn manifest_for(&self, name: &ImageName, architecture: Architecture) -> Result<(String, Vec<u8>)> {
-        let (kind, bytes) = self.manifest(name, name.digest.as_deref().and_then(prefixed::parse)).await?;
-        let Ok(Index { manifests }) = serde_json::from_slice(&bytes) else { return Ok((kind, bytes)) };
-        let suits = |platform: &serde_json::Value| {
-            platform["os"] == "linux" && platform["architecture"] == architecture.to_string()
-        };
+    async fn manifest_for(&self, name: &ImageName, architecture: Architecture) -> Result<(MediaType, Vec<u8>)> {
+        let (kind, bytes) = self.manifest(name, name.digest.as_deref().and_then(Digest::from_oci)).await?;
+        let Ok(index) = serde_json::from_slice::<ImageIndex>(&bytes) else { return Ok((kind, bytes)) };
+        let builds = index.manifests().iter().filter(|entry| oci::is_for(architecture, entry.platform()));
         // Of amd64's variants, the plain one runs everywhere.
-        let own = manifests
-            .iter()
-            .filter(|entry| suits(&entry.platform))
-            .min_by_key(|entry| entry.platform["variant"].as_str());
-        let own = own.ok_or_else(|| Error::unusable(name, format!("it has no build for linux/{architecture}")))?;
+        let variant = |entry: &&Descriptor| entry.platform().as_ref()?.variant().clone();
+        let digest = builds.min_by_key(variant).and_then(|entry| Digest::from_oci(entry.digest()));
+        let digest =
+            digest.ok_or_else(|| Error::unusable(name, format!("it has no build for linux/{architecture}")))?;
         if name.digest.is_some() {
-            let instead = ImageName { digest: Some(format!("sha256:{}", own.digest)), ..name.clone() };
+            let instead = ImageName { digest: Some(format!("sha256:{digest}")), ..name.clone() };
             return Err(Error::IndexDigest { name: name.to_string(), instead: instead.to_string() });
         }
-        self.manifest(name, Some(own.digest)).await
+        self.manifest(name, Some(digest)).await
     }
 
-    async fn manifest(&self, name: &ImageName, digest: Option<Digest>) -> Result<(String, Vec<u8>)> {
+    async fn manifest(&self, name: &ImageName, digest: Option<Digest>) -> Result<(MediaType, Vec<u8>)> {
         let reference = digest.map(|digest| format!("sha256:{digest}")).or(name.tag.clone()).unwrap_or_default();
         let url = self.url(&name.repository, &format!("manifests/{reference}"));
         let response = self.send(Method::GET, &url, |request| request.header(ACCEPT, KINDS.join(", "))).await?;
@@ -164,13 +158,13 @@ impl Session {
             |name: &str| Some(response.headers().get(name)?.to_str().ok()?.split(';').next()?.trim().to_owned());
         let kind = header(CONTENT_TYPE.as_str()).filter(|kind| KINDS.contains(&kind.as_str()));
         let kind = kind.ok_or_else(|| Error::unusable(name, "the registry has no OCI or Docker 2 manifest of it"))?;
-        let expected = digest.or_else(|| prefixed::parse(&header("docker-content-digest")?));
+        let expected = digest.or_else(|| Digest::from_oci(&header("docker-content-digest")?));
         let bytes = web::small_body(response).await?;
         match (expected, Digest::of(&bytes)) {
             (Some(expected), found) if expected != found => {
                 Err(Error::CorruptDownload { url: web::shown(&url), expected, found })
             }
-            _ => Ok((kind, bytes)),
+            _ => Ok((kind.as_str().into(), bytes)),
         }
     }
 }

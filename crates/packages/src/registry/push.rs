@@ -29,7 +29,7 @@ impl RegistryClient {
         }
         let reference = name.tag.clone().unwrap_or_else(|| format!("sha256:{}", Digest::of(&manifest)));
         let url = self.0.url(&name.repository, &format!("manifests/{reference}"));
-        let fill = |request: RequestBuilder| request.header(CONTENT_TYPE, &media_type).body(manifest.clone());
+        let fill = |request: RequestBuilder| request.header(CONTENT_TYPE, media_type.as_ref()).body(manifest.clone());
         self.0.accepted(name, self.0.send(Method::PUT, &url, fill).await?).await.map(drop)
     }
 

@@ -5,21 +5,16 @@ use std::fs::File;
 use std::path::{Path, PathBuf};
 
 use futures::future::try_join_all;
-use kw_spec::Version;
 
 use super::Upstream;
 use super::files::Release;
 use crate::assemble::{CNI_PLUGINS, CONTAINERD_PROGRAMS, Ingredients, NODE_PROGRAMS};
 use crate::content::Content;
 use crate::store::blocking;
-use crate::{Architecture, Error, Image, ImageRole, Result, Supply, archive};
+use crate::{Error, Image, ImageRole, Order, Result, Supply, archive};
 
 impl Supply {
-    pub(crate) async fn official_ingredients(
-        &self,
-        version: Version,
-        architecture: Architecture,
-    ) -> Result<Ingredients> {
+    pub(crate) async fn official_ingredients(&self, Order { version, architecture, .. }: Order) -> Result<Ingredients> {
         let (upstream, platform) = (Upstream::builtin(), format!("linux/{architecture}"));
         let line = upstream.line(version)?;
         let programs = try_join_all(NODE_PROGRAMS.map(async |name| {
@@ -35,7 +30,7 @@ impl Supply {
         programs.append(&mut unpack(self.store.blob(containerd), &CONTAINERD_PROGRAMS).await?);
         programs.append(&mut unpack(self.store.blob(plugins), &CNI_PLUGINS).await?);
 
-        let official = ImageRole::ALL.into_iter().filter_map(|role| match role {
+        let official = ImageRole::ALL.iter().copied().filter_map(|role| match role {
             ImageRole::ApiServer | ImageRole::ControllerManager | ImageRole::Scheduler | ImageRole::Proxy => {
                 Some((role, role.name(), format!("v{version}")))
             }

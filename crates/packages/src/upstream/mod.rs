@@ -9,7 +9,7 @@ use std::sync::LazyLock;
 use kw_spec::Version;
 use serde::{Deserialize, Serialize};
 
-use crate::{Digest, Error, Result};
+use crate::{Catalog, Digest, Error, Result};
 
 pub use overlay::{Manifest, Overlay, Project};
 
@@ -50,19 +50,10 @@ impl Upstream {
     }
 
     pub(crate) fn line(&self, version: Version) -> Result<&Line> {
-        self.lines.iter().find(|line| line.kubernetes.minors_past(version) == 0).ok_or_else(|| Error::UnknownVersion {
-            version,
-            lines: format!(
-                "{} to {}",
-                self.lines[0].kubernetes.line(),
-                self.lines[self.lines.len() - 1].kubernetes.line()
-            ),
-            known: crate::Catalog::builtin()
-                .kubernetes_versions()
-                .iter()
-                .map(Version::to_string)
-                .collect::<Vec<_>>()
-                .join(", "),
+        self.lines.iter().find(|line| line.kubernetes.minors_past(version) == 0).ok_or_else(|| {
+            let [oldest, newest] = [0, self.lines.len() - 1].map(|index| self.lines[index].kubernetes.line());
+            let known = Vec::from_iter(Catalog::builtin().kubernetes_versions().iter().map(Version::to_string));
+            Error::UnknownVersion { version, lines: format!("{oldest} to {newest}"), known: known.join(", ") }
         })
     }
 

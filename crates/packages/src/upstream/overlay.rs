@@ -8,8 +8,9 @@ use super::Upstream;
 use crate::download::Download;
 use crate::{Architecture, Cache, CachedImage, Digest, Error, Result, Supply, web};
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, strum::IntoStaticStr)]
 #[serde(rename_all = "lowercase")]
+#[strum(serialize_all = "lowercase")]
 pub enum Project {
     Calico,
     Multus,
@@ -34,11 +35,7 @@ pub struct Overlay {
 
 impl Project {
     pub fn name(self) -> &'static str {
-        match self {
-            Self::Calico => "calico",
-            Self::Multus => "multus",
-            Self::Weave => "weave",
-        }
+        self.into()
     }
 }
 

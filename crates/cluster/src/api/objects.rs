@@ -1,0 +1,103 @@
+//! Objects of any kind that we keep in a cluster.
+
+use std::fmt::Debug;
+
+use kube::api::{ApiResource, DynamicObject, GroupVersionKind, Patch, PatchParams};
+use kube::{Api, Client, ResourceExt};
+use kw_packages::Digest;
+use kw_spec::yaml::Source;
+
+use super::Answer;
+use crate::Result;
+
+/// Holds the digest of what we last applied. An operator's edits leave it alone, and so stay until
+/// we have something new to say.
+const APPLIED: &str = "kubewright/applied";
+
+#[derive(Debug, Clone)]
+pub struct Object(DynamicObject);
+
+impl Object {
+    pub fn new(mut object: DynamicObject) -> Self {
+        let digest = Digest::of_value(&object).short();
+        object.annotations_mut().insert(APPLIED.to_owned(), digest);
+        Self(object)
+    }
+
+    /// One that is written out here.
+    pub fn literal(value: serde_json::Value) -> Self {
+        Self::new(serde_json::from_value(value).expect("it has the fields of an object"))
+    }
+
+    /// Those of one of kubewright's templates, filled in.
+    pub fn parse_all(manifest: &str) -> Vec<Self> {
+        let parsed = Source::of_manifests("template", manifest.as_bytes()).and_then(|source| source.parse_manifests());
+        parsed.expect("tests parse every template").into_iter().map(Self::new).collect()
+    }
+
+    fn kind(&self) -> GroupVersionKind {
+        self.0.types.as_ref().and_then(|types| types.try_into().ok()).expect("our templates name their kinds")
+    }
+
+    pub fn title(&self) -> String {
+        format!("{} {}", self.kind().kind, self.0.name_any())
+    }
+
+    pub fn is_workload(&self) -> bool {
+        self.kind().group == "apps"
+    }
+
+    /// What a Deployment or a DaemonSet lacks, if anything. With `rolled_out`, old pods do not count.
+    pub async fn shortfall(&self, client: &Client, rolled_out: bool) -> Result<Option<String>> {
+        let Some(live) = self.api(client).get_opt(&self.0.name_any()).await.doing(format!("read {}", self.title()))?
+        else {
+            return Ok(Some(format!("{} is missing", self.title())));
+        };
+        let count = |fields: [&str; 2]| fields.iter().find_map(|field| live.data.pointer(field)?.as_u64()).unwrap_or(0);
+        let wanted = count(["/spec/replicas", "/status/desiredNumberScheduled"]);
+        let ready = count(["/status/readyReplicas", "/status/numberReady"]);
+        let is_seen = live.data["status"]["observedGeneration"].as_i64() >= live.metadata.generation;
+        if rolled_out && (!is_seen || count(["/status/updatedReplicas", "/status/updatedNumberScheduled"]) < wanted) {
+            return Ok(Some(format!("{} still has pods of its earlier version", self.title())));
+        }
+        Ok((ready < wanted).then(|| format!("{} has {ready} of {wanted} pods ready", self.title())))
+    }
+
+    fn api(&self, client: &Client) -> Api<DynamicObject> {
+        let resource = ApiResource::from_gvk(&self.kind());
+        match &self.0.metadata.namespace {
+            Some(namespace) => Api::namespaced_with(client.clone(), namespace, &resource),
+            None => Api::all_with(client.clone(), &resource),
+        }
+    }
+
+    pub fn digest(&self) -> &String {
+        &self.0.annotations()[APPLIED]
+    }
+
+    /// The digest that the live object was last applied with, which is empty for one that we never applied.
+    pub async fn applied(&self, client: &Client) -> Result<Option<String>> {
+        let live =
+            self.api(client).get_metadata_opt(&self.0.name_any()).await.doing(format!("read {}", self.title()))?;
+        Ok(live.map(|mut live| live.annotations_mut().remove(APPLIED).unwrap_or_default()))
+    }
+
+    pub async fn apply(&self, client: &Client) -> Result<()> {
+        let (api, name, params) = (self.api(client), self.0.name_any(), PatchParams::apply("kubewright").force());
+        let mut applied = api.patch(&name, &params, &Patch::Apply(&self.0)).await;
+        // A class's parameters cannot change, and its volumes do not need it.
+        let is_fixed = matches!(&applied, Err(kube::Error::Api(status)) if status.message.contains("updates to parameters are forbidden"));
+        if is_fixed && self.applied(client).await?.is_some_and(|digest| !digest.is_empty()) {
+            api.delete(&name, &Default::default()).await.doing(format!("replace {}", self.title()))?;
+            applied = api.patch(&name, &params, &Patch::Apply(&self.0)).await;
+        }
+        applied.doing(format!("apply {}", self.title())).map(drop)
+    }
+}
+
+#[cfg(any(test, feature = "testing"))]
+impl Object {
+    pub fn json(&self) -> serde_json::Value {
+        serde_json::to_value(&self.0).unwrap()
+    }
+}

@@ -1,0 +1,70 @@
+//! Keeping objects in the API, and knowing what has been installed there.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use futures::future::try_join_all;
+use k8s_openapi::api::core::v1::ConfigMap;
+use kube::api::{Patch, PatchParams};
+use kube::{Api, Client};
+use serde_json::json;
+
+use crate::Result;
+use crate::api::{Answer, Object};
+use crate::context::Context;
+
+/// The ConfigMap in `kube-system` that holds the digest of the last input of each of kubeadm's phases, and of
+/// what else is installed in one piece.
+pub const PHASES: &str = "kubewright-phases";
+
+pub async fn phases(client: &Client) -> Result<BTreeMap<String, String>> {
+    let map = Api::<ConfigMap>::namespaced(client.clone(), "kube-system").get_opt(PHASES).await;
+    Ok(map.doing(format!("read ConfigMap {PHASES}"))?.and_then(|map| map.data).unwrap_or_default())
+}
+
+/// Applies those that were last applied otherwise, or never.
+pub async fn apply_stale(context: &Context, objects: &[Object]) -> Result<()> {
+    let client = context.api()?;
+    let applied = try_join_all(objects.iter().map(|object| object.applied(&client))).await?;
+    let stale = objects
+        .iter()
+        .zip(applied)
+        .filter(|(object, applied)| applied.as_ref() != Some(object.digest()))
+        .map(|(object, _)| object);
+    // A pod that starts before its permissions exist would back off.
+    let (workloads, rest): (Vec<_>, Vec<_>) = stale.partition(|object| object.is_workload());
+    for objects in [rest, workloads] {
+        try_join_all(objects.iter().map(|object| object.apply(&client))).await?;
+    }
+    Ok(())
+}
+
+/// Does `work` unless the cluster has its mark, and then leaves that mark.
+pub async fn once(
+    context: &Context,
+    (key, digest): (String, String),
+    work: impl Future<Output = Result<()>>,
+) -> Result<()> {
+    let client = context.api()?;
+    if phases(&client).await?.get(&key) == Some(&digest) {
+        return Ok(());
+    }
+    work.await?;
+    // Each phase is a field manager of its own, so that it leaves the others' keys alone.
+    let params = PatchParams::apply(&format!("kubewright-{key}")).force();
+    let mark = Patch::Apply(
+        json!({ "apiVersion": "v1", "kind": "ConfigMap", "metadata": { "name": PHASES }, "data": { key: digest } }),
+    );
+    let maps = Api::<ConfigMap>::namespaced(client, "kube-system");
+    maps.patch(PHASES, &params, &mark).await.doing(format!("write ConfigMap {PHASES}")).map(drop)
+}
+
+pub async fn rolled_out(context: &Context, what: &str, workloads: &[Object]) -> Result<()> {
+    // A DaemonSet updates one node at a time.
+    let (wait, client) = (context.env.wait(what, 180 + 30 * context.record().spec.nodes.len() as u64), context.api()?);
+    let check = async || {
+        let found = try_join_all(workloads.iter().map(|workload| workload.shortfall(&client, true))).await;
+        found.map_err(|error| error.to_string())?.into_iter().flatten().next().map_or(Ok(()), Err)
+    };
+    wait.poll(Duration::from_millis(500), check).await
+}

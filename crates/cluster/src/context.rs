@@ -1,0 +1,306 @@
+//! One cluster, as one command sees it: its record, its secrets, and the ways to reach it.
+
+use std::collections::{HashMap, HashSet};
+use std::net::SocketAddr;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Mutex, MutexGuard};
+
+use kw_host::docker::Engine;
+use kw_host::ssh::{Keyring, Target};
+use kw_host::{Host, Inventory, Provider};
+use kw_packages::{NodeAgent, PackageSet, Supply};
+use kw_spec::{ClusterName, HostName, Node, NodeName, Version};
+use kw_state::Writer;
+
+use crate::connector::{ContainerEngine, ssh_target};
+use crate::environment::Environment;
+use crate::facts::Facts;
+use crate::secrets::{Secrets, random_word};
+use crate::state::{ClusterState, container_name, host_folders, is_running};
+use crate::{Error, Result, api};
+
+pub struct Context {
+    pub env: Environment,
+    provider: Option<Arc<dyn Provider>>,
+    /// The provider again, when it is a real engine that can also build and save images.
+    pub engine: Option<Engine>,
+    /// Held by commands that change the cluster.
+    pub writer: Option<Writer>,
+    secrets: Mutex<Option<Arc<Secrets>>>,
+    pub keyring: Arc<Keyring>,
+    /// Tells this run from every other.
+    pub command_id: String,
+    record_changed: AtomicBool,
+    record: Mutex<Arc<ClusterState>>,
+    /// Held from seeing that a pod can be spared until it has been evicted.
+    pub evicting: tokio::sync::Mutex<()>,
+    learnt: Mutex<Learnt>,
+}
+
+/// What one step or observation found out, kept for the others.
+#[derive(Default)]
+struct Learnt {
+    hosts: HashMap<HostName, Arc<dyn Host>>,
+    facts: HashMap<NodeName, Arc<Facts>>,
+    /// The nodes that have ever given their facts.
+    reached: HashSet<NodeName>,
+    fetched: HashMap<Version, PackageSet>,
+    clients: HashMap<NodeName, kube::Client>,
+    /// A control plane whose API has answered.
+    serving: Option<NodeName>,
+}
+
+fn held<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().expect("never held across a panic")
+}
+
+impl Context {
+    /// Opens an existing cluster for looking only.
+    pub async fn open(env: Environment, name: &ClusterName) -> Result<Self> {
+        let record = env.record(name)?;
+        let Some(local) = record.containers() else { return Ok(Self::detached(env, record)) };
+        let engine = env.connector.engine(Some(&local.endpoint), &host_folders(&record.spec)).await?;
+        Ok(Self::on_engine(env, record, engine))
+    }
+
+    pub fn on_engine(env: Environment, record: ClusterState, engine: ContainerEngine) -> Self {
+        Self { provider: Some(engine.provider), engine: engine.builder, ..Self::detached(env, record) }
+    }
+
+    /// With no engine: for a cluster on hosts, or for work on this machine's files alone.
+    pub fn detached(env: Environment, mut record: ClusterState) -> Self {
+        // A cluster whose key is lost can still be deleted. Whatever needs its settings needs the secrets first.
+        let folder = env.home.cluster(&record.spec.name);
+        let _ = record.unseal(|| Ok(folder.secrets::<Secrets>()?));
+        let keyring = env.keyring(record.host_keys.clone());
+        let record = Mutex::new(Arc::new(record));
+        Self {
+            env,
+            provider: None,
+            engine: None,
+            writer: None,
+            secrets: Mutex::default(),
+            keyring,
+            command_id: random_word(),
+            record_changed: AtomicBool::new(true),
+            record,
+            evicting: Default::default(),
+            learnt: Mutex::default(),
+        }
+    }
+
+    /// In place of those on disk, which they replace when a plan is applied.
+    pub fn with_secrets(self, secrets: Secrets) -> Self {
+        Self { secrets: Mutex::new(Some(secrets.into())), ..self }
+    }
+
+    pub fn provider(&self) -> &dyn Provider {
+        self.provider.as_deref().expect("no step of a detached plan needs a provider")
+    }
+
+    pub fn record(&self) -> Arc<ClusterState> {
+        held(&self.record).clone()
+    }
+
+    /// Changes the record, on disk too.
+    pub fn amend(&self, change: impl FnOnce(&mut ClusterState)) -> Result<()> {
+        let mut record = held(&self.record);
+        change(Arc::make_mut(&mut record));
+        Arc::make_mut(&mut record).host_keys = self.keyring.known();
+        self.record_changed.store(true, Ordering::Relaxed);
+        let Some(writer) = &self.writer else { return Ok(()) };
+        writer.save_record(&ClusterState::clone(&record).sealed(|| self.secrets_of(&record.spec.name))?)?;
+        Ok(record.lima_view().map_or(Ok(()), |view| writer.save_lima_view(&view))?)
+    }
+
+    /// Whether [`Self::amend`] has been called since this was last asked.
+    pub fn take_change(&self) -> bool {
+        self.record_changed.swap(false, Ordering::Relaxed)
+    }
+
+    pub fn secrets(&self) -> Result<Arc<Secrets>> {
+        let record = self.record();
+        let secrets = self.secrets_of(&record.spec.name)?;
+        if record.sealed_settings.is_some() {
+            Arc::make_mut(&mut held(&self.record)).unseal(|| Ok(secrets.clone()))?;
+        }
+        Ok(secrets)
+    }
+
+    fn secrets_of(&self, name: &ClusterName) -> Result<Arc<Secrets>> {
+        let mut kept = held(&self.secrets);
+        if let Some(secrets) = &*kept {
+            return Ok(secrets.clone());
+        }
+        Ok(kept.insert(Arc::new(self.env.home.cluster(name).secrets()?)).clone())
+    }
+
+    /// On disk too.
+    pub fn replace_secrets(&self, secrets: Secrets) -> Result<()> {
+        self.writer.as_ref().map_or(Ok(()), |writer| writer.save_secrets(&secrets))?;
+        *held(&self.secrets) = Some(secrets.into());
+        Ok(())
+    }
+
+    /// The store, with the cluster's ways into registries. It builds nothing, and shows no progress.
+    pub fn supply(&self) -> Result<Supply> {
+        let registries = self.record().registry_access(&*self.secrets()?);
+        Ok(Supply { store: self.env.store.clone(), builder: None, registries, progress: Arc::new(|_| ()) })
+    }
+
+    pub fn engine(&self) -> Result<&Engine> {
+        self.engine
+            .as_ref()
+            .ok_or_else(|| Error::failed("this needs a container engine", "use it with a local cluster"))
+    }
+
+    /// What a local cluster has on the provider.
+    pub async fn inventory(&self) -> Result<Inventory> {
+        let record = self.record();
+        let Some(local) = record.containers() else { return Ok(Inventory::default()) };
+        let (provider, name, made_on) = (self.provider(), &record.spec.name, &local.endpoint);
+        let inventory = provider.inventory(&local.owner).await?;
+        if inventory.is_empty() && provider.endpoint() != made_on && local.node_image.is_some() {
+            return Err(Error::refused(
+                format!(
+                    "cluster {name} is on the engine at {made_on}, and the one at {} has nothing of it",
+                    provider.endpoint()
+                ),
+                format!(
+                    "set DOCKER_HOST={made_on}; if that engine is gone for good, run `kubewright delete cluster {name} --forget`"
+                ),
+            ));
+        }
+        Ok(inventory)
+    }
+
+    /// A node's host, once it is seen to be running.
+    pub async fn reach(&self, node: &Node) -> Result<Arc<dyn Host>> {
+        let record = self.record();
+        if !record.is_local() {
+            self.secrets()?;
+        } else if !is_running(&self.inventory().await?, &record, node) {
+            return Err(Error::failed(
+                format!("{} is not running", node.name),
+                format!("run `kubewright start {}`", record.spec.name),
+            ));
+        }
+        Ok(self.host(node))
+    }
+
+    pub fn host(&self, node: &Node) -> Arc<dyn Host> {
+        let Some(host) = &node.host else {
+            return self.provider().host(&container_name(&self.record().spec.name, &node.name));
+        };
+        let secrets = self.secrets().ok();
+        let kept = secrets.as_ref().and_then(|secrets| secrets.password(node)).cloned();
+        let target = Target {
+            sudo_password: secrets.and_then(|secrets| secrets.sudo_password.clone()),
+            ..ssh_target(host, &node.ssh, kept)
+        };
+        held(&self.learnt)
+            .hosts
+            .entry(host.clone())
+            .or_insert_with(|| self.env.connector.host(target, self.keyring.clone()))
+            .clone()
+    }
+
+    pub fn agent(&self, node: &Node) -> NodeAgent {
+        let record = self.record();
+        NodeAgent {
+            host: self.host(node),
+            cache: self.env.store.clone(),
+            architecture: record.architecture,
+            packages: record.payload_of(node).ok().cloned().map(Arc::new),
+            membership: node.host.as_ref().map(|_| record.membership()),
+        }
+    }
+
+    /// How long a node's first answer may take. Logging in may wait for the user to type something.
+    pub fn login_seconds(&self, node: &Node) -> u64 {
+        match (self.env.glance, &node.host) {
+            (true, _) => 10,
+            (false, Some(_)) => 300,
+            (false, None) => 30,
+        }
+    }
+
+    /// A running node's facts, as they were when this command first asked.
+    pub async fn facts(&self, node: &Node) -> Result<Arc<Facts>> {
+        if let Some(facts) = held(&self.learnt).facts.get(&node.name) {
+            return Ok(facts.clone());
+        }
+        let facts = Arc::new(Facts::gather(&*self.host(node), &self.record(), node).await?);
+        let mut learnt = held(&self.learnt);
+        learnt.facts.insert(node.name.clone(), facts.clone());
+        learnt.reached.insert(node.name.clone());
+        Ok(facts)
+    }
+
+    /// The control planes that have answered this command, so that none is waited for twice.
+    pub fn reached_control_planes(&self) -> Vec<Node> {
+        let record = self.record();
+        record.spec.control_planes().filter(|node| self.has_reached(node)).cloned().collect()
+    }
+
+    pub fn has_reached(&self, node: &Node) -> bool {
+        held(&self.learnt).reached.contains(&node.name)
+    }
+
+    /// A payload that this command has seen to be whole in the store.
+    pub fn fetched(&self, version: Version) -> Option<PackageSet> {
+        held(&self.learnt).fetched.get(&version).cloned()
+    }
+
+    pub fn note_fetched(&self, payload: PackageSet) {
+        held(&self.learnt).fetched.insert(payload.kubernetes, payload);
+    }
+
+    /// For a node that has just booted, whose earlier facts no longer hold.
+    pub fn forget_facts(&self, node: &Node) {
+        held(&self.learnt).facts.remove(&node.name);
+    }
+
+    /// Between two parts of a plan, so that the second sees what the first has done.
+    pub fn forget_all_facts(&self) {
+        held(&self.learnt).facts.clear();
+    }
+
+    /// A client of this one control plane's API server.
+    pub fn api_on(&self, node: &Node) -> Result<kube::Client> {
+        if let Some(client) = held(&self.learnt).clients.get(&node.name) {
+            return Ok(client.clone());
+        }
+        let record = self.record();
+        let address = SocketAddr::from((record.placement(node).address, record.spec.api_server_port()));
+        let client = self.env.connector.api(self.host(node), address, &*self.secrets()?)?;
+        Ok(held(&self.learnt).clients.entry(node.name.clone()).or_insert(client).clone())
+    }
+
+    /// Whether this one control plane's API server is ready now, without waiting for it to be.
+    pub async fn api_is_ready_on(&self, node: &Node) -> bool {
+        let Ok(client) = self.api_on(node) else { return false };
+        matches!(self.env.wait("an answer", 10).on(api::readiness(&client)).await, Ok(Ok(())))
+    }
+
+    pub fn set_serving(&self, node: &Node) {
+        held(&self.learnt).serving = Some(node.name.clone());
+    }
+
+    pub fn set_serving_if_none(&self, node: &Node) {
+        held(&self.learnt).serving.get_or_insert_with(|| node.name.clone());
+    }
+
+    /// A control plane that is known to work. The plan waits for one before any step needs it.
+    pub fn serving(&self) -> Result<Node> {
+        let record = self.record();
+        let node = held(&self.learnt).serving.as_ref().and_then(|name| record.spec.node(name)).cloned();
+        node.ok_or_else(|| {
+            Error::failed("no control plane answers", format!("see `kubewright status {}`", record.spec.name))
+        })
+    }
+
+    pub fn api(&self) -> Result<kube::Client> {
+        self.api_on(&self.serving()?)
+    }
+}

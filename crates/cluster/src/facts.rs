@@ -1,0 +1,110 @@
+//! What one host is like, and what we have done to it. Steps follow these, never the transport.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fmt::Debug;
+use std::net::IpAddr;
+
+use kw_host::{Command, Host};
+use kw_spec::Node;
+
+use crate::Result;
+use crate::state::ClusterState;
+
+const CAP_SYS_RESOURCE: u32 = 24;
+
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct Facts {
+    /// It is a container, so the kernel's settings, swap and disks are not its own.
+    pub shares_kernel: bool,
+    pub cgroup_v1: bool,
+    /// Whether root may raise limits and lower out-of-memory scores.
+    pub may_raise_limits: bool,
+    /// The capabilities that even root lacks, one bit each.
+    pub lacked_capabilities: u64,
+    /// Of the link that has the node's address.
+    pub mtu: Option<u32>,
+    pub resolvers: Vec<IpAddr>,
+    pub search_domains: Vec<String>,
+    /// systemd-resolved keeps the real resolvers in a file of its own.
+    pub uses_resolved: bool,
+    /// What its claim file says.
+    pub member_of: Option<String>,
+    pub machine_id: Option<String>,
+    pub ssh_ports: BTreeSet<u16>,
+    pub has_tar: bool,
+    pub has_firewalld: bool,
+    pub runs_firewalld: bool,
+    pub serves_nfs: bool,
+    /// Its kernel cannot mount NFS, and can load no module that would.
+    pub lacks_nfs_client: bool,
+    /// The folders of the payloads that it has.
+    pub installed: BTreeSet<String>,
+    /// `None` when the runtime is not running to be asked.
+    pub images: Option<BTreeSet<String>>,
+    pub active_units: BTreeSet<String>,
+    /// Those files in the folders that we manage which exist.
+    pub files: BTreeSet<String>,
+    /// For each component, the lines of the mark that was left when it was last applied.
+    pub marks: BTreeMap<String, Vec<String>>,
+}
+
+impl Facts {
+    pub async fn gather(host: &dyn Host, record: &ClusterState, node: &Node) -> Result<Self> {
+        let payload = record.payload_of(node).ok();
+        let command = Command::script("gather-facts", include_str!("facts.sh"))
+            .arg(payload.map(|payload| payload.program("ip")).unwrap_or_default())
+            .arg(record.placement(node).address);
+        let mut facts = Self::parse(&host.run(&command).await?);
+        if let Some(payload) =
+            payload.filter(|payload| facts.has(payload) && facts.active_units.contains(payload.runtime_unit()))
+        {
+            facts.images = payload.installed_images(host).await.ok();
+        }
+        Ok(facts)
+    }
+
+    pub fn has(&self, payload: &kw_packages::PackageSet) -> bool {
+        payload.folders().iter().all(|folder| self.installed.contains(folder))
+    }
+
+    /// Lines of `KEY VALUE`. Whatever else a host prints is passed over.
+    pub fn parse(text: &str) -> Self {
+        let mut facts = Self::default();
+        for (key, value) in text.lines().map(|line| line.split_once(' ').unwrap_or((line, ""))) {
+            match key {
+                "container" => facts.shares_kernel = true,
+                "cgroup-v1" => facts.cgroup_v1 = true,
+                "capabilities" => {
+                    facts.lacked_capabilities = !u64::from_str_radix(value, 16).unwrap_or_default();
+                    facts.may_raise_limits = facts.lacked_capabilities >> CAP_SYS_RESOURCE & 1 == 0;
+                }
+                "mtu" => facts.mtu = value.parse().ok(),
+                "nameserver" => {
+                    facts.resolvers.extend(value.split(' ').next().and_then(|text| text.parse::<IpAddr>().ok()))
+                }
+                "search" => facts.search_domains = value.split_whitespace().map(str::to_owned).collect(),
+                "no-nfs-client" => facts.lacks_nfs_client = true,
+                "resolved" => facts.uses_resolved = true,
+                "member" => facts.member_of = Some(value.to_owned()),
+                "machine-id" => facts.machine_id = Some(value.to_owned()),
+                "port" => facts.ssh_ports.extend(value.parse::<u16>()),
+                "has" => {
+                    (facts.has_tar, facts.has_firewalld) =
+                        (facts.has_tar || value == "tar", facts.has_firewalld || value == "firewall-cmd")
+                }
+                "active" if value == "firewalld" => facts.runs_firewalld = true,
+                "active" if value.starts_with("nfs-") => facts.serves_nfs = true,
+                "installed" => drop(facts.installed.insert(value.to_owned())),
+                "active" => drop(facts.active_units.insert(value.to_owned())),
+                "file" => drop(facts.files.insert(value.to_owned())),
+                "mark" => {
+                    if let Some((component, line)) = value.split_once(':') {
+                        facts.marks.entry(component.to_owned()).or_default().push(line.to_owned());
+                    }
+                }
+                _ => {}
+            }
+        }
+        facts
+    }
+}

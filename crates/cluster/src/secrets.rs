@@ -1,0 +1,210 @@
+//! A cluster's authorities and keys. They are made here, so that no node is special and all can start at once.
+
+use std::collections::BTreeMap;
+use std::fmt::Debug;
+
+use aws_lc_rs::hmac;
+use base64::Engine as _;
+use base64::engine::general_purpose::STANDARD;
+use kw_spec::{Cluster, Node, NodeName, RegistryName, Secret};
+use rcgen::{
+    BasicConstraints, CertificateParams, DistinguishedName, DnType, ExtendedKeyUsagePurpose, IsCa, Issuer, KeyPair,
+    KeyUsagePurpose,
+};
+use serde::{Deserialize, Serialize};
+use time::{Duration, OffsetDateTime};
+
+use crate::Result;
+
+/// The same lifetimes as under kubeadm.
+const AUTHORITY_LIFE: Duration = Duration::days(3650);
+const CLIENT_LIFE: Duration = Duration::days(365);
+/// Certificates start this long ago, since a virtual machine's clock lags after its host has slept.
+const CLOCK_SLACK: Duration = Duration::days(1);
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Secrets {
+    pub cluster_authority: Credential,
+    pub etcd_authority: Credential,
+    pub front_proxy_authority: Credential,
+    pub service_account_key: Secret,
+    /// What the user's kubeconfig holds.
+    pub admin: Credential,
+    /// In base64, for encrypting Secrets in etcd. Local clusters have none.
+    #[serde(default)]
+    pub encryption_key: Option<Secret>,
+    /// By host, in lower case. The one under `*` is for hosts that have none of their own.
+    #[serde(default)]
+    pub passwords: BTreeMap<String, Secret>,
+    #[serde(default)]
+    pub sudo_password: Option<Secret>,
+    #[serde(default)]
+    pub plugin_password: Option<Secret>,
+    #[serde(default)]
+    pub registry_passwords: BTreeMap<RegistryName, Secret>,
+    /// Of the registry add-on. It is not the cluster's, so that the registry's key cannot pose as the API.
+    #[serde(default)]
+    pub registry_authority: Option<Credential>,
+    /// The variables that name a web proxy, by their names in capitals.
+    #[serde(default)]
+    pub proxy: BTreeMap<String, Secret>,
+}
+
+/// A certificate and its key, in PEM.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Credential {
+    pub certificate: String,
+    pub key: Secret,
+}
+
+impl Secrets {
+    pub fn generate(encrypt_at_rest: bool) -> Result<Self> {
+        let cluster_authority = Credential::authority("kubernetes")?;
+        Ok(Self {
+            admin: cluster_authority.admin()?,
+            cluster_authority,
+            encryption_key: encrypt_at_rest.then(|| Secret::new(STANDARD.encode(random::<32>()))),
+            passwords: BTreeMap::new(),
+            sudo_password: None,
+            plugin_password: None,
+            registry_passwords: BTreeMap::new(),
+            registry_authority: None,
+            proxy: BTreeMap::new(),
+            etcd_authority: Credential::authority("etcd-ca")?,
+            front_proxy_authority: Credential::authority("front-proxy-ca")?,
+            service_account_key: Secret::new(KeyPair::generate()?.serialize_pem()),
+        })
+    }
+
+    /// With what it lacks taken from `other`, which has the same CAs.
+    pub fn or(mut self, other: Self) -> Self {
+        self.plugin_password = self.plugin_password.or(other.plugin_password);
+        self.registry_authority = self.registry_authority.or(other.registry_authority);
+        self.encryption_key = self.encryption_key.or(other.encryption_key);
+        self.sudo_password = self.sudo_password.or(other.sudo_password);
+        self.passwords = other.passwords.into_iter().chain(self.passwords).collect();
+        self.registry_passwords = other.registry_passwords.into_iter().chain(self.registry_passwords).collect();
+        if self.proxy.is_empty() {
+            self.proxy = other.proxy;
+        }
+        self
+    }
+
+    /// 256 bits for one purpose, the same wherever the cluster's secrets are known.
+    pub fn derived_key(&self, purpose: &str) -> hmac::Tag {
+        let key = hmac::Key::new(hmac::HMAC_SHA256, self.etcd_authority.key.expose().trim().as_bytes());
+        hmac::sign(&key, purpose.as_bytes())
+    }
+
+    /// With the hosts' passwords of `other` in place of its own, or with none.
+    pub fn with_passwords_of(self, other: Option<Self>) -> Self {
+        let (passwords, sudo_password) = other.map(|other| (other.passwords, other.sudo_password)).unwrap_or_default();
+        Self { passwords, sudo_password, ..self }
+    }
+
+    pub fn with_new_admin(self) -> Result<Self> {
+        Ok(Self { admin: self.cluster_authority.admin()?, ..self })
+    }
+
+    /// Moves a file's passwords in here, so that the model can be recorded.
+    pub fn take_passwords(&mut self, spec: &mut Cluster) {
+        self.passwords.extend(spec.ssh.password.take().map(|password| ("*".to_owned(), password)));
+        for node in &mut spec.nodes {
+            self.passwords.extend(node.ssh.password.take().map(|password| (node.title().to_lowercase(), password)));
+        }
+        for export in &mut spec.storage.exports {
+            self.passwords
+                .extend(export.ssh.password.take().map(|password| (export.host.as_str().to_lowercase(), password)));
+        }
+        for registry in &mut spec.registries {
+            self.registry_passwords.extend(registry.password.take().map(|password| (registry.name.clone(), password)));
+        }
+        self.plugin_password = spec.network.plugin_password.take().or(self.plugin_password.take());
+    }
+
+    pub fn password(&self, node: &Node) -> Option<&Secret> {
+        self.passwords.get(&node.title().to_lowercase()).or(self.passwords.get("*"))
+    }
+
+    /// Our own identity for one command. It needs no role binding, and is never written down.
+    pub fn operator(&self) -> Result<Credential> {
+        self.cluster_authority.client("kubewright", "system:masters", Duration::days(2))
+    }
+
+    /// A kubelet's first certificate, which it later renews by itself.
+    pub fn kubelet(&self, node: &NodeName) -> Result<Credential> {
+        self.cluster_authority.client(&format!("system:node:{node}"), "system:nodes", CLIENT_LIFE)
+    }
+}
+
+impl Credential {
+    pub fn admin(&self) -> Result<Self> {
+        self.client("kubernetes-admin", "kubeadm:cluster-admins", CLIENT_LIFE)
+    }
+
+    pub fn authority(name: &str) -> Result<Self> {
+        let mut params = subject(name, AUTHORITY_LIFE);
+        params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
+        params.key_usages.push(KeyUsagePurpose::KeyCertSign);
+        let key = KeyPair::generate()?;
+        Ok(Self { certificate: params.self_signed(&key)?.pem(), key: Secret::new(key.serialize_pem()) })
+    }
+
+    fn client(&self, user: &str, group: &str, life: Duration) -> Result<Self> {
+        let mut params = subject(user, life);
+        params.distinguished_name.push(DnType::OrganizationName, group);
+        self.sign(params, ExtendedKeyUsagePurpose::ClientAuth)
+    }
+
+    /// For these names and addresses, for as long as an authority lasts.
+    pub fn server(&self, hosts: impl IntoIterator<Item = String>) -> Result<Self> {
+        let mut params = subject("registry", AUTHORITY_LIFE);
+        params.subject_alt_names = CertificateParams::new(Vec::from_iter(hosts))?.subject_alt_names;
+        self.sign(params, ExtendedKeyUsagePurpose::ServerAuth)
+    }
+
+    fn sign(&self, mut params: CertificateParams, purpose: ExtendedKeyUsagePurpose) -> Result<Self> {
+        params.extended_key_usages = vec![purpose];
+        params.use_authority_key_identifier_extension = true;
+        let issuer = Issuer::from_ca_cert_pem(&self.certificate, KeyPair::from_pem(self.key.expose())?)?;
+        let key = KeyPair::generate()?;
+        Ok(Self { certificate: params.signed_by(&key, &issuer)?.pem(), key: Secret::new(key.serialize_pem()) })
+    }
+}
+
+fn subject(name: &str, life: Duration) -> CertificateParams {
+    let mut params = CertificateParams::default();
+    params.distinguished_name = DistinguishedName::new();
+    params.distinguished_name.push(DnType::CommonName, name);
+    params.key_usages = vec![KeyUsagePurpose::DigitalSignature];
+    let now = OffsetDateTime::now_utc();
+    (params.not_before, params.not_after) = (now - CLOCK_SLACK, now + life);
+    params
+}
+
+/// For an id that need only differ from others.
+pub fn random_word() -> String {
+    kw_packages::Digest::of(random::<16>()).short()
+}
+
+pub fn random_password() -> Secret {
+    Secret::new(kw_packages::Digest::of(random::<32>()).to_string())
+}
+
+pub fn certificate_pem(der: &[u8]) -> String {
+    let lines: String = der.chunks(48).map(|chunk| STANDARD.encode(chunk) + "\n").collect();
+    format!("-----BEGIN CERTIFICATE-----\n{lines}-----END CERTIFICATE-----\n")
+}
+
+fn random<const N: usize>() -> [u8; N] {
+    let mut bytes = [0; N];
+    rustls::crypto::aws_lc_rs::default_provider().secure_random.fill(&mut bytes).expect("the system has randomness");
+    bytes
+}
+
+impl AsRef<Secrets> for Secrets {
+    fn as_ref(&self) -> &Self {
+        self
+    }
+}

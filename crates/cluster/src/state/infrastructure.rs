@@ -1,0 +1,130 @@
+//! What a cluster's nodes are, and for containers, where they are and what they are called.
+
+use std::fmt::Debug;
+use std::net::{Ipv4Addr, Ipv6Addr};
+use std::path::Path;
+
+use ipnet::{Ipv4Net, Ipv6Net};
+use kw_host::{Inventory, Owner};
+use kw_spec::{Cluster, ClusterName, Node, NodeName};
+use serde::{Deserialize, Serialize};
+
+use super::ClusterState;
+
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(from = "Option<Containers>", into = "Option<Containers>")]
+pub enum Infrastructure {
+    Containers(Containers),
+    #[default]
+    Hosts,
+}
+
+impl From<Option<Containers>> for Infrastructure {
+    fn from(containers: Option<Containers>) -> Self {
+        containers.map_or(Self::Hosts, Self::Containers)
+    }
+}
+
+impl From<Infrastructure> for Option<Containers> {
+    fn from(infrastructure: Infrastructure) -> Self {
+        if let Infrastructure::Containers(containers) = infrastructure { Some(containers) } else { None }
+    }
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Containers {
+    pub endpoint: String,
+    pub owner: Owner,
+    /// A /24. Its lower half is for nodes, the next quarter for Services, and the last for others' containers.
+    pub subnet: Ipv4Net,
+    pub node_image: Option<String>,
+    /// This machine is not on the engine's networks, as when the engine is in a virtual machine.
+    #[serde(default)]
+    pub is_apart: bool,
+    /// There, these ports of localhost stand in for load balancers' addresses.
+    #[serde(default)]
+    pub balancer_ports: Vec<u16>,
+    /// The control planes that start etcd together. On hosts one starts it, so that none waits for a quorum.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub founders: Vec<NodeName>,
+}
+
+impl Containers {
+    pub fn new(endpoint: &str, owner: Owner, subnet: Ipv4Net) -> Self {
+        let endpoint = endpoint.to_owned();
+        Self {
+            endpoint,
+            owner,
+            subnet,
+            node_image: None,
+            is_apart: false,
+            balancer_ports: Vec::new(),
+            founders: Vec::new(),
+        }
+    }
+
+    /// Made from the IPv4 one, so it is as free as that.
+    pub fn subnet_v6(&self) -> Ipv6Net {
+        Ipv6Net::new_assert(self.address_v6(self.subnet.network()), 64)
+    }
+
+    pub fn address_v6(&self, address: Ipv4Addr) -> Ipv6Addr {
+        let [a, b, c, d] = address.octets().map(u16::from);
+        Ipv6Addr::new(0xfd6b, 0x7700 | a, b << 8 | c, 0, 0, 0, 0, d)
+    }
+
+    /// The addresses of Services of type LoadBalancer.
+    pub fn balancer_pool(&self) -> Ipv4Net {
+        Ipv4Net::new_assert(Ipv4Addr::from_bits(self.subnet.network().to_bits() | 128), 26)
+    }
+}
+
+impl ClusterState {
+    pub fn containers(&self) -> Option<&Containers> {
+        if let Infrastructure::Containers(containers) = &self.infrastructure { Some(containers) } else { None }
+    }
+
+    pub fn is_local(&self) -> bool {
+        self.containers().is_some()
+    }
+
+    pub fn local(&self) -> &Containers {
+        self.containers().expect(ONLY_LOCAL)
+    }
+
+    pub fn local_mut(&mut self) -> &mut Containers {
+        let Infrastructure::Containers(containers) = &mut self.infrastructure else { panic!("{ONLY_LOCAL}") };
+        containers
+    }
+}
+
+const ONLY_LOCAL: &str = "only a local cluster's plans have steps for containers";
+
+/// The node's name, prefixed with the cluster's unless it already is.
+pub fn container_name(cluster: &ClusterName, node: &NodeName) -> String {
+    let prefix = format!("{}-", cluster.dns_label());
+    if node.as_str().starts_with(&prefix) { node.to_string() } else { format!("{cluster}_{node}") }
+}
+
+pub fn is_running(inventory: &Inventory, record: &ClusterState, node: &Node) -> bool {
+    inventory.machines.get(&container_name(&record.spec.name, &node.name)).is_some_and(|machine| machine.running)
+}
+
+pub fn network_name(cluster: &ClusterName) -> String {
+    format!("kubewright-{cluster}")
+}
+
+/// Holds the node's `/var`, and with it all that must outlast the container.
+pub fn volume_name(cluster: &ClusterName, node: &NodeName) -> String {
+    format!("kubewright-{}", container_name(cluster, node))
+}
+
+/// The user's files and folders that nodes mount.
+pub fn host_folders(spec: &Cluster) -> Vec<&Path> {
+    let mounts = spec.nodes.iter().flat_map(|node| &node.mounts).filter(|mount| !mount.is_of_the_engine());
+    let mut all: Vec<&Path> = mounts.map(|mount| &*mount.host_path).chain(spec.storage.share.as_deref()).collect();
+    all.sort();
+    all.dedup();
+    all
+}

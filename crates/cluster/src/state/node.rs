@@ -1,0 +1,115 @@
+//! One node's part of the state.
+
+use std::fmt::Debug;
+use std::net::Ipv4Addr;
+
+use ipnet::Ipv4Net;
+use kw_packages::PackageSet;
+use serde::{Deserialize, Serialize};
+
+/// The choices made for one node.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Placement {
+    pub address: Ipv4Addr,
+    pub pod_range: Ipv4Net,
+    /// The port at which a local control plane's API is published.
+    pub api_port: Option<u16>,
+    #[serde(flatten)]
+    pub phase: Phase,
+    #[serde(default)]
+    pub machine_id: Option<String>,
+
+    /// What it runs, while that is not what the cluster does.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub payload: Option<PackageSet>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(from = "StoredPhase", into = "StoredPhase")]
+pub enum Phase {
+    /// The host still has what it had when it was last in this cluster, and is reset first.
+    Returning,
+    New,
+    /// It has a vote in etcd, though the command that added it has not finished.
+    Voting,
+    /// It has been a working member, and so may hold data.
+    Member,
+    /// A member that was drained to be given other packages, and has not been seen to work since.
+    Moving,
+}
+
+#[derive(Default, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+struct StoredPhase {
+    joined: bool,
+    votes: bool,
+    needs_reset: bool,
+    moving: bool,
+}
+
+impl From<StoredPhase> for Phase {
+    fn from(stored: StoredPhase) -> Self {
+        match stored {
+            StoredPhase { joined: true, moving: true, .. } => Self::Moving,
+            StoredPhase { joined: true, .. } => Self::Member,
+            StoredPhase { needs_reset: true, .. } => Self::Returning,
+            StoredPhase { votes: true, .. } => Self::Voting,
+            _ => Self::New,
+        }
+    }
+}
+
+impl From<Phase> for StoredPhase {
+    fn from(phase: Phase) -> Self {
+        Self {
+            joined: phase >= Phase::Member,
+            votes: phase == Phase::Voting,
+            needs_reset: phase == Phase::Returning,
+            moving: phase == Phase::Moving,
+        }
+    }
+}
+
+impl Placement {
+    pub fn new(address: Ipv4Addr, pod_range: Ipv4Net) -> Self {
+        Self { address, pod_range, api_port: None, phase: Phase::New, machine_id: None, payload: None }
+    }
+
+    pub fn has_joined(&self) -> bool {
+        self.phase >= Phase::Member
+    }
+
+    pub fn is_moving(&self) -> bool {
+        self.phase == Phase::Moving
+    }
+
+    /// Leaves a node that is further on as it is.
+    pub fn reach(&mut self, phase: Phase) {
+        self.phase = self.phase.max(phase);
+    }
+
+    /// A node that has not joined has no pods to be moved from.
+    pub fn set_moving(&mut self, is_moving: bool) {
+        if self.has_joined() {
+            self.phase = if is_moving { Phase::Moving } else { Phase::Member };
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn every_phase_is_stored_and_comes_back() {
+        for phase in [Phase::Returning, Phase::New, Phase::Voting, Phase::Member, Phase::Moving] {
+            let placed = Placement { phase, ..Placement::new(Ipv4Addr::LOCALHOST, Ipv4Net::default()) };
+            assert_eq!(serde_json::from_value::<Placement>(json!(placed)).unwrap(), placed);
+        }
+        let stored = json!({ "joined": true, "votes": true, "needsReset": false, "moving": false });
+        assert_eq!(serde_json::from_value::<Phase>(stored).unwrap(), Phase::Member);
+    }
+}

@@ -1,0 +1,47 @@
+//! The API server's settings that are known to work, kept while new ones are tried.
+
+use std::collections::BTreeMap;
+use std::fmt::Debug;
+
+use kw_spec::{FlagName, Patch};
+use serde::{Deserialize, Serialize};
+
+use super::ClusterState;
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct ServerSettings {
+    args: BTreeMap<FlagName, String>,
+    audit_log: bool,
+    audit_policy: Option<String>,
+    #[serde(default)]
+    feature_gates: BTreeMap<FlagName, bool>,
+    #[serde(default)]
+    patches: Vec<Patch>,
+}
+
+impl ServerSettings {
+    pub fn has_free_text(&self) -> bool {
+        !self.args.is_empty() || !self.patches.is_empty()
+    }
+}
+
+impl ClusterState {
+    pub fn proven_settings(&self) -> ServerSettings {
+        let (api, audit_policy) = (&self.spec.api, self.audit_policy.clone());
+        self.proven.clone().unwrap_or(ServerSettings {
+            args: api.args.clone(),
+            audit_log: api.audit_log,
+            audit_policy,
+            feature_gates: self.spec.feature_gates.clone(),
+            patches: self.spec.patches.clone(),
+        })
+    }
+
+    pub fn go_back_to_proven(&mut self) {
+        if let Some(ServerSettings { args, audit_log, audit_policy, feature_gates, patches }) = self.proven.take() {
+            (self.spec.feature_gates, self.spec.patches) = (feature_gates, patches);
+            (self.spec.api.args, self.spec.api.audit_log, self.audit_policy) = (args, audit_log, audit_policy);
+        }
+    }
+}

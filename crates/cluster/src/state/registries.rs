@@ -1,0 +1,66 @@
+//! The part of the record that concerns image registries: others', and the cluster's own.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fmt::Debug;
+
+use kw_packages::{Access, Image};
+use kw_spec::{Node, RegistryName, RegistryPath};
+use serde::{Deserialize, Serialize};
+
+use super::ClusterState;
+use crate::secrets::Secrets;
+
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub struct Registries {
+    /// What the cluster's own images are named after: its `imageRegistry` when it was created.
+    pub site: Option<RegistryPath>,
+    /// What each `caFile` held when the cluster's file was last applied.
+    pub authorities: BTreeMap<RegistryName, String>,
+    /// Changes with the passwords, and says nothing of them.
+    pub logins_revision: String,
+    /// In PEM: the authorities that are trusted for every registry, such as a company's.
+    pub trusted: String,
+    /// Changes with the proxy's settings, which may hold a password. `None` where there is no proxy.
+    pub proxy_revision: Option<String>,
+    pub own: Option<OwnRegistry>,
+}
+
+/// The registry add-on.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct OwnRegistry {
+    pub port: u16,
+    /// In PEM. A local cluster's has no TLS.
+    pub authority: Option<String>,
+    /// What pods may call it. A control plane that has left keeps its place here, so that its name goes on working.
+    pub names: BTreeSet<RegistryName>,
+    /// The registries for whose images nodes ask here first.
+    pub mirrors: BTreeSet<RegistryName>,
+}
+
+impl ClusterState {
+    /// One of the payload's images, as pods name it.
+    pub fn image_name(&self, image: &Image) -> String {
+        image.name_under(self.registries.site.as_ref()).to_string()
+    }
+
+    /// How this machine reaches the cluster's registries.
+    pub fn registry_access(&self, secrets: &Secrets) -> kw_packages::Registries {
+        let mut all = kw_packages::Registries { site: self.spec.image_registry.clone(), ..Default::default() };
+        for registry in self.spec.all_registries() {
+            let own: &mut Access = all.access.entry(registry.name.clone()).or_default();
+            own.insecure |= registry.insecure;
+            own.authority = self.registries.authorities.get(&registry.name).cloned();
+            own.login = own
+                .login
+                .take()
+                .or(registry.username.clone().zip(secrets.registry_passwords.get(&registry.name).cloned()));
+        }
+        all
+    }
+
+    /// The control plane that clients are told of. Locally it is the one whose container publishes the port.
+    pub fn first_control_plane(&self) -> &Node {
+        self.spec.control_planes().next().expect("a cluster has a control plane")
+    }
+}

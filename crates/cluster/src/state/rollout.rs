@@ -1,0 +1,122 @@
+//! The part of the record that follows nodes on their way to another payload.
+
+use std::fmt::Debug;
+
+use kw_packages::{Catalog, Manifest, Order, PackageSet, Upstream};
+use kw_spec::{Node, Runtime, Source, Version};
+use serde::{Deserialize, Serialize};
+
+use super::ClusterState;
+use crate::Result;
+
+/// What the nodes are to run.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Goal {
+    pub version: Version,
+    pub runtime: Runtime,
+    /// Take this program's own build of the version, even where the nodes have that version already.
+    pub reinstall: bool,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Target {
+    pub goal: Goal,
+    pub payload: PackageSet,
+    /// It is another minor, which may call for another release of the pod network.
+    #[serde(default)]
+    pub changes_overlay: bool,
+}
+
+impl Goal {
+    /// The command that carries it out, for a cluster that runs `from`.
+    pub fn command(self, from: Version) -> String {
+        match self {
+            Self { version, reinstall: true, .. } => format!("upgrade apply -v {version} --reinstall"),
+            Self { version, .. } if version != from => format!("upgrade apply -v {version}"),
+            Self { runtime: Runtime::Crio, .. } => "change runtime -r crio".to_owned(),
+            _ => "change runtime -r containerd".to_owned(),
+        }
+    }
+}
+
+impl ClusterState {
+    /// Upstream's builds are newer in parts than the catalog's, so a cluster that has had them stays with them.
+    pub fn source(&self) -> Source {
+        let first =
+            Order::new(self.spec.kubernetes_version, self.architecture, self.spec.source).map(|order| order.source);
+        let held = self
+            .payload
+            .iter()
+            .chain(self.target.as_ref().filter(|_| self.is_committed()).map(|target| &target.payload));
+        held.map(|payload| payload.source).chain(first).max().unwrap_or_default()
+    }
+
+    /// The payload that this cluster gets for a version, having come by every minor on the way.
+    pub fn order(&self, version: Version) -> Result<Order> {
+        let listed = Catalog::builtin().kubernetes_versions();
+        let mut on_the_way = self.spec.kubernetes_version.minor + 1..version.minor;
+        let has_gap = on_the_way.any(|minor| listed.iter().all(|known| known.minor != minor));
+        Ok(Order::new(version, self.architecture, if has_gap { Source::Upstream } else { self.source() })?)
+    }
+
+    /// The pod network's releases for a version. They change only with the minor, and never for older ones.
+    pub fn manifests(&self, version: Version) -> Vec<Manifest> {
+        let offered = Upstream::builtin().manifests(self.spec.network.plugin, version);
+        let Some(current) = self.overlay.as_ref().map(|overlay| &overlay.manifests) else { return offered };
+        let is_older = offered.iter().zip(current).any(|(new, old)| new.version < old.version);
+        let is_moving = version.minors_past(self.spec.kubernetes_version) > 0
+            || self.target.as_ref().is_some_and(|target| target.changes_overlay && target.goal.version == version);
+        if is_moving && !is_older { offered } else { current.clone() }
+    }
+
+    pub fn payload_of(&self, node: &Node) -> Result<&PackageSet> {
+        self.placement(node).payload.as_ref().map_or_else(|| self.payload(), Ok)
+    }
+
+    /// What the nodes run, or are on their way to.
+    pub fn goal(&self) -> Goal {
+        let runtime = self.payload.as_ref().map_or(self.spec.runtime, PackageSet::runtime);
+        let settled = Goal { version: self.spec.kubernetes_version, runtime, reinstall: false };
+        self.target.as_ref().filter(|_| self.is_committed()).map_or(settled, |target| target.goal)
+    }
+
+    /// Whether a node has moved, or begun to. Until then a target can simply be dropped.
+    pub fn is_committed(&self) -> bool {
+        self.target.as_ref().is_some_and(|target| self.is_mixed() || Some(&target.payload) == self.payload.as_ref())
+    }
+
+    /// What a file that names no version or runtime means.
+    pub fn version_and_runtime(&self) -> (Version, Runtime) {
+        (self.goal().version, self.goal().runtime)
+    }
+
+    /// Whether any node has left the cluster's payload.
+    pub fn is_mixed(&self) -> bool {
+        self.nodes.values().any(|placed| placed.is_moving() || placed.payload.is_some())
+    }
+
+    pub fn has_arrived(&self, node: &Node, goal: Goal) -> bool {
+        let runs = |payload: &PackageSet| match &self.target {
+            Some(target) if target.goal == goal => *payload == target.payload,
+            _ => !goal.reinstall && (payload.kubernetes, payload.runtime()) == (goal.version, goal.runtime),
+        };
+        !self.placement(node).is_moving() && self.payload_of(node).is_ok_and(runs)
+    }
+
+    /// Makes the target's payload the cluster's own.
+    pub fn adopt_target(&mut self) {
+        if let Some(Target { goal, payload, .. }) = self.target.clone() {
+            (self.spec.kubernetes_version, self.spec.runtime, self.payload) =
+                (goal.version, goal.runtime, Some(payload));
+            for placed in self.nodes.values_mut() {
+                placed.payload = None;
+                placed.set_moving(false);
+            }
+        }
+    }
+
+    pub fn unfinished_rollout(&self) -> Option<String> {
+        let command = self.target.as_ref()?.goal.command(self.spec.kubernetes_version);
+        Some(format!("`kubewright {command} {}` is unfinished", self.spec.name))
+    }
+}

@@ -1,0 +1,215 @@
+//! What lets several machines look after one cluster: a lock on its control planes, and a copy of its
+//! record there. Both are files, so they work while the API is down.
+//!
+//! The lock is taken on every control plane that answers. It ends by itself unless it is renewed.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::{Duration, SystemTime};
+
+use futures::future::join_all;
+use kw_cluster::secrets::random_word;
+use kw_cluster::state::{Revision, Stamp, container_name};
+use kw_cluster::{ClusterState, Context, Error, Result, Stage, with_causes};
+use kw_host::Command;
+use kw_packages::Digest;
+use kw_spec::{Node, NodeName};
+use tokio::sync::Mutex;
+
+pub const CARRIED_RECORD: &str = "/etc/kubewright/cluster.json";
+const LASTS_SECONDS: u64 = 30;
+const RENEW_AFTER: Duration = Duration::from_secs(5);
+
+/// A cluster, and this command's right to change it.
+pub struct Lease {
+    pub context: Context,
+    /// `None` for a command that takes no lease.
+    held: Mutex<Option<Held>>,
+}
+
+enum Answer {
+    Fine,
+    HeldBy(String),
+    /// Why the first did not answer, when none did.
+    None(String),
+}
+
+struct Held {
+    /// The arguments that say who we are.
+    identity: [String; 3],
+    /// Where we have the lock.
+    on: BTreeMap<NodeName, Stamp>,
+    /// Where we have asked for it.
+    asked: BTreeSet<NodeName>,
+    /// By the time of day, which unlike the steady clock goes on while a laptop sleeps.
+    renewed: SystemTime,
+}
+
+impl Lease {
+    /// For a command that changes nothing that kubewright keeps.
+    pub fn unneeded(context: Context) -> Self {
+        Self { context, held: Mutex::default() }
+    }
+
+    pub async fn take(context: Context, command: &str) -> Result<Self> {
+        let lease = Self::unneeded(context);
+        lease.acquire(command).await.map(|()| lease)
+    }
+
+    async fn acquire(&self, command: &str) -> Result<()> {
+        let machine = Digest::of_value(&(self.context.env.keeper(), std::fs::read("/etc/machine-id").ok())).short();
+        let host = rustix::system::uname().nodename().to_string_lossy().into_owned();
+        let holder = format!("`{command}`, process {} on {host}", std::process::id());
+        let mut held = Held {
+            identity: [machine, self.context.command_id.clone(), holder],
+            on: BTreeMap::new(),
+            asked: BTreeSet::new(),
+            renewed: SystemTime::now(),
+        };
+        let taken = self.extend(&mut held).await;
+        *self.held.lock().await = Some(held);
+        if taken.is_err() {
+            self.release().await;
+        }
+        taken
+    }
+
+    /// Fails if the lock has passed to another. Also gives the control planes the record, if that has changed.
+    pub async fn check(&self) -> Result<()> {
+        let mut held = self.held.lock().await;
+        let Some(held) = held.as_mut() else { return Ok(()) };
+        if !held.renewed.elapsed().is_ok_and(|age| age < RENEW_AFTER) {
+            self.ask_holders(held, "renew", |_| true, &[]).await?;
+            held.renewed = SystemTime::now();
+        }
+        let publishes = self.context.take_change() && self.context.record().stage == Stage::Created;
+        if publishes {
+            // One that was no control plane when we asked may be one now.
+            held.asked.retain(|name| held.on.contains_key(name));
+        }
+        self.extend(held).await?;
+        if publishes { self.publish(held).await } else { Ok(()) }
+    }
+
+    /// Renews the lock for as long as it is ours.
+    pub async fn keep(&self) -> Error {
+        loop {
+            tokio::time::sleep(RENEW_AFTER / 2).await;
+            if let Err(lost) = self.check().await {
+                return lost;
+            }
+        }
+    }
+
+    pub async fn release(&self) {
+        if let Some(mut held) = self.held.lock().await.take() {
+            let _ = self.ask_holders(&mut held, "release", |_| true, &[]).await;
+        }
+    }
+
+    /// Takes the lock on those control planes that have answered since it was last taken.
+    async fn extend(&self, held: &mut Held) -> Result<()> {
+        let (record, mut nodes) = (self.context.record(), self.context.reached_control_planes());
+        nodes.retain(|node| record.stage != Stage::Creating && held.asked.insert(node.name.clone()));
+        let name = &record.spec.name;
+        match self.ask(held, "take", &nodes, &[]).await {
+            Answer::HeldBy(holder) => return Err(kw_state::Error::Busy { cluster: name.clone(), holder }.into()),
+            Answer::None(reason) if held.on.is_empty() && record.stage == Stage::Created => {
+                let hint = "see that the control planes answer, and that their /run is not full";
+                return Err(Error::failed(format!("could not take the cluster's lock: {reason}"), hint));
+            }
+            _ => {}
+        }
+        let Some(newer) =
+            nodes.iter().find(|node| held.on.get(&node.name).is_some_and(|own| record.revision.is_behind(own)))
+        else {
+            return Ok(());
+        };
+        let whence = if newer.host.is_some() {
+            newer.title()
+        } else {
+            format!("--container {}", container_name(name, &newer.name))
+        };
+        Err(Error::refused(
+            format!("cluster {name} has been changed from another machine, so the record here is out of date"),
+            format!("run `kubewright import cluster {whence}`, and then this command again"),
+        ))
+    }
+
+    /// The number is raised here first, so that a command that dies halfway is not taken for another machine's.
+    async fn publish(&self, held: &mut Held) -> Result<()> {
+        let carried = self.context.record().portable().sealed(|| self.context.secrets())?;
+        let digest = Digest::of_value(&ClusterState { revision: Revision::default(), ..carried.clone() }).short();
+        if self.context.record().revision.digest != digest {
+            self.context.amend(|ClusterState { revision, .. }| {
+                (revision.number, revision.digest) = (revision.number + 1, digest);
+                if revision.writer.is_empty() {
+                    revision.writer = random_word();
+                }
+            })?;
+        }
+        let record = ClusterState { revision: self.context.record().revision.clone(), ..carried };
+        let lags = |stamp: &Stamp| stamp.number < record.revision.number;
+        self.ask_holders(held, "publish", lags, &kw_state::encode_record(&record)).await
+    }
+
+    async fn ask_holders(
+        &self,
+        held: &mut Held,
+        verb: &str,
+        chosen: impl Fn(&Stamp) -> bool,
+        input: &[u8],
+    ) -> Result<()> {
+        let record = self.context.record();
+        let nodes = record.spec.control_planes().filter(|node| held.on.get(&node.name).is_some_and(&chosen));
+        match self.ask(held, verb, &nodes.cloned().collect::<Vec<_>>(), input).await {
+            Answer::None(reason) if verb == "publish" && held.on.values().all(&chosen) => {
+                tracing::warn!(target: "plan", "no control plane has the newest record: {reason}");
+                Ok(())
+            }
+            Answer::Fine | Answer::None(_) => Ok(()),
+            Answer::HeldBy(holder) => Err(Error::refused(
+                format!("the cluster's lease expired without renewal, and has passed to {holder}"),
+                "wait for that to end, and run this command again",
+            )),
+        }
+    }
+
+    /// A control plane that does not answer is passed over, if another does.
+    async fn ask(&self, held: &mut Held, verb: &str, nodes: &[Node], input: &[u8]) -> Answer {
+        let record = self.context.record();
+        let command = Command::script("cluster-lock", include_str!("lease.sh"))
+            .args([verb, &record.id])
+            .args(&held.identity)
+            .arg(self.context.env.wait("the lock", LASTS_SECONDS).seconds().max(3 * RENEW_AFTER.as_secs()))
+            .arg(format!("{} {}", record.revision.number, record.revision.writer));
+        let answers = join_all(nodes.iter().map(async |node| {
+            let answer = self
+                .context
+                .env
+                .wait(format!("the lock on {}", node.name), 10)
+                .on(async { self.context.host(node).feed(&command, &mut &input[..]).await })
+                .await;
+            answer.and_then(|answer| Ok(answer?))
+        }))
+        .await;
+        let mut outcome = match answers.first() {
+            Some(Err(error)) if answers.iter().all(Result::is_err) => Answer::None(with_causes(error)),
+            _ => Answer::Fine,
+        };
+        for (node, answer) in nodes.iter().zip(answers) {
+            match answer.as_deref().ok().and_then(|text| text.lines().last()?.split_once(' ')) {
+                Some(("held", holder)) => outcome = Answer::HeldBy(holder.to_owned()),
+                Some(("ours", carried)) => {
+                    let mut words = carried.split(' ').skip(1);
+                    let number = words.next().and_then(|number| number.parse().ok()).unwrap_or(0);
+                    held.on.insert(
+                        node.name.clone(),
+                        Stamp { number, writer: words.next().unwrap_or_default().to_owned() },
+                    );
+                }
+                _ => tracing::debug!(target: "plan", "{} has no part in the lock", node.name),
+            }
+        }
+        outcome
+    }
+}

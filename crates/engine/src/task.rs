@@ -1,0 +1,130 @@
+//! What a step has to work with while it runs.
+
+use std::collections::BTreeSet;
+use std::fmt::Debug;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures::future::try_join_all;
+use kw_cluster::render::{Change, Component, NodeView};
+use kw_cluster::{ClusterState, Context, Facts, Result};
+use kw_host::{Command, File, Host};
+use kw_packages::{Builder, NodeImage, PackageSet, Progress, Supply};
+use kw_spec::Node;
+
+#[derive(Debug, Clone)]
+pub enum Event {
+    Started,
+    Progress(Progress),
+    Warning(String),
+    Done(Duration),
+    Failed,
+}
+
+pub struct Task<'a> {
+    pub context: &'a Context,
+    pub node: Option<Node>,
+    pub report: Arc<dyn Fn(Event) + Send + Sync>,
+    /// The step has said what it takes from the cache.
+    pub may_download: bool,
+}
+
+/// A running node, for a step to work on.
+pub struct NodeSession<'a> {
+    pub task: &'a Task<'a>,
+    pub context: &'a Context,
+    pub record: Arc<ClusterState>,
+    pub node: Node,
+    pub facts: Arc<Facts>,
+    pub host: Arc<dyn Host>,
+}
+
+impl Task<'_> {
+    pub fn node(&self) -> &Node {
+        self.node.as_ref().expect("the plan gives this kind of step a node")
+    }
+
+    pub fn warn(&self, message: String) {
+        (self.report)(Event::Warning(message));
+    }
+
+    pub async fn session(&self) -> Result<NodeSession<'_>> {
+        self.session_on(self.node()).await
+    }
+
+    pub async fn session_on(&self, node: &Node) -> Result<NodeSession<'_>> {
+        let (context, facts) = (self.context, self.context.facts(node).await?);
+        Ok(NodeSession {
+            task: self,
+            context,
+            record: context.record(),
+            node: node.clone(),
+            facts,
+            host: context.host(node),
+        })
+    }
+
+    /// The cache, with the means to fill it. A step that has not said what it needs would leave that out of bundles.
+    pub async fn supply(&self) -> Result<Supply> {
+        assert!(self.may_download, "a step that downloads implements `Step::needs`");
+        let (context, report) = (self.context, self.report.clone());
+        let builder = match context.record().containers() {
+            Some(local) => Some(Builder { engine: context.engine()?.clone(), owner: local.owner.clone() }),
+            None => Builder::if_any(&context.env.home.root().display().to_string()).await,
+        };
+        Ok(Supply {
+            builder,
+            progress: Arc::new(move |progress| report(Event::Progress(progress))),
+            ..context.supply()?
+        })
+    }
+}
+
+impl NodeSession<'_> {
+    pub fn view(&self) -> Result<NodeView<'_>> {
+        Ok(NodeView {
+            record: &self.record,
+            payload: self.record.payload_of(&self.node)?,
+            node: &self.node,
+            facts: &self.facts,
+        })
+    }
+
+    pub fn needs(&self, component: &Component) -> bool {
+        component.change(&self.facts) == Change::Write
+    }
+
+    /// Enables the services and starts them. Those whose files changed take them up.
+    pub async fn activate(&self, components: &[&Component]) -> Result<()> {
+        let mut command = Command::script("activate-services", include_str!("activate.sh"));
+        for component in components {
+            let verb = if self.needs(component) { "renew" } else { "start" };
+            command = command.args(component.unit.map(|unit| format!("{verb}:{unit}.service")));
+            command = command.args(component.obsolete(&self.facts).iter().map(|path| format!("remove:{path}")));
+        }
+        self.host.run(&command).await?;
+        Ok(())
+    }
+
+    pub async fn mark(&self, components: &[&Component]) -> Result<()> {
+        let marks: Vec<File> = components.iter().map(|component| component.mark()).collect();
+        Ok(self.host.write(&marks).await?)
+    }
+
+    /// Installs those of `images` that are not among the `installed`.
+    pub async fn install_images(
+        &self,
+        payload: &PackageSet,
+        images: Vec<NodeImage>,
+        installed: Option<BTreeSet<String>>,
+    ) -> Result<()> {
+        let installed = match installed {
+            Some(installed) => installed,
+            None => payload.installed_images(&*self.host).await?,
+        };
+        let missing = images.into_iter().filter(|image| !image.is_among(&installed));
+        let store = &self.context.env.store;
+        try_join_all(missing.map(async |image| payload.install_image(&image, store, &*self.host).await)).await?;
+        Ok(())
+    }
+}

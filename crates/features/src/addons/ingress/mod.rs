@@ -1,0 +1,119 @@
+//! The ingress add-on: Traefik on its nodes' own ports, which also serves Ingresses that were written for ingress-nginx.
+//! It reads the API through our agent, which keeps from it those that it would serve unprotected.
+
+mod render;
+mod steps;
+
+use std::collections::BTreeMap;
+
+use async_trait::async_trait;
+use k8s_openapi::api::core::v1::Node as NodeObject;
+use kube::Api;
+use kube::api::ListParams;
+use kw_cluster::api::{Answer, Object};
+use kw_cluster::{ClusterState, Context, Error, Result};
+use kw_packages::{AddonImage, CachedImage, Image, NodeImage};
+use kw_spec::{Addons, IngressAddon, LabelKey, LabelValue, Node, Version};
+use serde::{Deserialize, Serialize};
+
+use crate::addons::{Addon, AddonFlags, AddonSteps, Coverage};
+
+/// The add-on's flags, and what its filter refuses, are written for this release.
+const TRAEFIK: AddonImage =
+    AddonImage { program: "traefik", version: Version::new(3, 7, 1), upstream_repository: "docker.io/library" };
+const ANNOTATIONS: &str = "it serves the classes traefik and nginx. An Ingress whose access control it cannot apply is not served, and \
+    `kubewright doctor` says why. ingress-nginx's annotations for mirroring, tracing, ciphers, bandwidth limits and rewriting \
+    back ends' cookies and redirects have no effect: docs/ingress.md lists them";
+
+pub struct Ingress;
+
+/// Its part of the cluster's state.
+#[derive(Default, Serialize, Deserialize)]
+struct Fetched {
+    #[serde(rename = "ingress")]
+    traefik: Option<CachedImage>,
+    /// An agent's image, where the cluster's own has no filter.
+    #[serde(rename = "ingressFilter")]
+    filter: Option<Image>,
+}
+
+#[async_trait(?Send)]
+impl Addon for Ingress {
+    fn name(&self) -> &'static str {
+        "ingress"
+    }
+
+    fn description(&self) -> &'static str {
+        "An ingress controller (Traefik), on ports 80 and 443 of its nodes"
+    }
+
+    fn enable(&self, addons: &mut Addons, flags: &AddonFlags) -> Result<()> {
+        let addon = IngressAddon { node_selector: selector(flags) };
+        addons.ingress = addons.ingress.take().filter(|_| addon.node_selector.is_empty()).or(Some(addon));
+        flags.port.map_or(Ok(()), |_| Err(super::wrong_flag(self, "--port")))
+    }
+
+    fn is_enabled(&self, record: &ClusterState) -> bool {
+        record.spec.addons.ingress.is_some()
+    }
+
+    fn objects(&self, record: &ClusterState) -> Vec<Object> {
+        render::objects(record, true)
+    }
+
+    fn steps(&self) -> AddonSteps {
+        AddonSteps {
+            fetch: Some(steps::Fetch.into()),
+            install: steps::Install.into(),
+            await_ready: steps::AwaitReady.into(),
+        }
+    }
+
+    fn runs_on(&self, record: &ClusterState, node: &Node) -> bool {
+        render::runs_on(record)(node)
+    }
+
+    fn ports(&self, _: &ClusterState) -> Vec<u16> {
+        render::PORTS.into()
+    }
+
+    fn can_be_awaited(&self, record: &ClusterState, coverage: Coverage) -> bool {
+        coverage.all_nodes && record.spec.network.is_complete()
+    }
+
+    async fn check(&self, context: &Context, flags: &AddonFlags) -> Result<()> {
+        let Ok(client) = context.api() else { return Ok(()) };
+        let labels = selector(flags).iter().map(|(key, value)| format!("{key}={value}")).collect::<Vec<_>>().join(",");
+        let chosen = ListParams::default().labels(&labels).limit(1);
+        if Api::<NodeObject>::all(client).list_metadata(&chosen).await.doing("list nodes")?.items.is_empty() {
+            let hint = "`kubewright kubectl get nodes --show-labels` shows those that they have";
+            return Err(Error::usage(format!("no node has the labels {labels}"), hint));
+        }
+        Ok(())
+    }
+
+    fn image(&self) -> Option<AddonImage> {
+        Some(TRAEFIK)
+    }
+
+    fn fetched_image(&self, record: &ClusterState) -> Option<CachedImage> {
+        record.addons.get::<Fetched>().traefik
+    }
+
+    fn node_images(&self, record: &ClusterState) -> Option<Vec<NodeImage>> {
+        let registry = record.registries.site.as_ref();
+        let filter = render::extra_filter_image(record).map(|image| image.on_node(registry));
+        render::filter_image(record)?;
+        Some([self.fetched_image(record)?.on_node(registry)].into_iter().chain(filter).collect())
+    }
+
+    fn summary(&self, took: &str) -> Option<String> {
+        Some(format!("the ingress controller is on ports 80 and 443 of its nodes ({took})\n{ANNOTATIONS}"))
+    }
+}
+
+fn selector(flags: &AddonFlags) -> BTreeMap<LabelKey, LabelValue> {
+    let mut labels = BTreeMap::new();
+    flags.node_selector.iter().for_each(|label| label.clone().apply(&mut labels));
+    labels
+}

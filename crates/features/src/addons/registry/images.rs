@@ -1,0 +1,97 @@
+//! Putting images in the cluster's registry, and keeping them there when a control plane leaves.
+
+use std::time::Duration;
+
+use kw_cluster::{ClusterState, Context, Error, Result, tunnel, with_causes};
+use kw_engine::{Downloads, Info, Step, Task};
+use kw_packages::{Access, Artifact, RegistryClient};
+use kw_spec::{ImageName, Node, Secret};
+
+/// Each goes under its own registry's name, where nodes look for it.
+pub struct PushImages(pub Vec<ImageName>);
+
+impl Step for PushImages {
+    fn info(&self) -> Info {
+        Info::changes("push-images", "push the listed images into the registry").long()
+    }
+
+    fn needs(&self, _: &ClusterState, _: Option<&Node>) -> Result<Downloads> {
+        Ok(Some(self.0.iter().cloned().map(Artifact::Image).collect()))
+    }
+
+    async fn run(&self, task: &Task<'_>) -> Result<()> {
+        let context = task.context;
+        let supply = task.supply().await?;
+        for name in &self.0 {
+            let image = supply.fresh_image(name, context.record().architecture, |text| task.warn(text)).await?;
+            let there =
+                ImageName { repository: format!("{}/{}", name.registry.as_folder(), name.repository), ..name.clone() };
+            on_any(context, None, async |client| Ok(client.put(&supply.store, image.archive, &there).await?)).await?;
+        }
+        Ok(())
+    }
+}
+
+/// A control plane may have images that no other has yet: those from before the others joined, for one.
+pub struct HandOverImages;
+
+impl Step for HandOverImages {
+    fn info(&self) -> Info {
+        Info::changes("hand-over-images", "check that the registry can do without {node}").long()
+    }
+
+    async fn run(&self, task: &Task<'_>) -> Result<()> {
+        let (context, node) = (task.context, task.node());
+        let request = format!("/kubewright/follow/{}", context.record().placement(node).address);
+        on_any(context, Some(node), async |client| Ok(client.ask(&request).await?)).await.map_err(|error| {
+            Error::failed(error.to_string(), "mend the registry, or add --delete-data to lose what only this node has")
+        })
+    }
+}
+
+/// Has `work` done on one control plane's registry, by way of that host, so that this machine needs no route to it.
+async fn with_client(context: &Context, node: &Node, work: impl AsyncFn(&RegistryClient) -> Result<()>) -> Result<()> {
+    let record = context.record();
+    let own = record.registries.own.as_ref().expect("only a cluster with a registry has this step");
+    let mut keys = super::install::keys(context).await?;
+    let login = keys.remove("username").zip(keys.remove("password").map(Secret::new));
+    let (near, relay) = tunnel::open(context.host(node), (record.placement(node).address, own.port).into()).await?;
+    let access = Access { insecure: false, authority: own.authority.clone(), login };
+    let name = near.to_string().parse().expect("an address and a port name a registry");
+    tokio::select! {
+        failed = relay => Err(failed),
+        done = async { work(&RegistryClient::open(&name, access).await?).await } => done,
+    }
+}
+
+/// On the first control plane that will do it, but for `except`.
+async fn on_any(
+    context: &Context,
+    except: Option<&Node>,
+    work: impl AsyncFn(&RegistryClient) -> Result<()>,
+) -> Result<()> {
+    let attempt = async || {
+        let mut said = "no other control plane answers".to_owned();
+        for node in context.reached_control_planes().iter().filter(|node| Some(*node) != except) {
+            match with_client(context, node, &work).await {
+                Ok(()) => return Ok(()),
+                Err(error) => said = format!("on {}: {}", node.name, with_causes(&error)),
+            }
+        }
+        Err(said)
+    };
+    // Its pods may be starting again, after a change of members.
+    let mut outcome = attempt().await;
+    for _ in 0..context.env.wait("the registry", 10).seconds() {
+        if outcome.is_err() {
+            tokio::time::sleep(Duration::from_secs(1)).await;
+            outcome = attempt().await;
+        }
+    }
+    outcome.map_err(|said| {
+        Error::failed(
+            said,
+            format!("`kubewright status {}` shows whether the registry runs", context.record().spec.name),
+        )
+    })
+}

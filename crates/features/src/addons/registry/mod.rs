@@ -1,0 +1,162 @@
+//! The registry add-on: Distribution on each control plane, with the agent in front of it.
+
+mod images;
+mod install;
+
+use std::collections::BTreeSet;
+use std::net::{Ipv4Addr, TcpListener};
+
+use kw_cluster::api::Object;
+use kw_cluster::state::{Infrastructure, OwnRegistry};
+use kw_cluster::{ClusterState, Credential, Environment, Error, Result, Secrets, template};
+use kw_packages::{Digest, ImageRole};
+use kw_spec::{Addons, Node, RegistryAddon, RegistryName, Role};
+use serde_json::json;
+
+use crate::addons::{Addon, AddonFlags, AddonSteps, Coverage};
+use crate::kubeadm;
+
+pub use self::images::{HandOverImages, PushImages};
+
+/// Of its DaemonSet, and of the Secret with its keys and its login.
+pub const NAME: &str = "kubewright-registry";
+
+/// The hosts that its certificate is good for.
+pub fn hosts(own: &OwnRegistry) -> BTreeSet<String> {
+    own.names.iter().filter_map(|name| Some(name.as_str().split_once(':')?.0.to_owned())).collect()
+}
+
+pub struct Registry;
+
+impl Addon for Registry {
+    fn name(&self) -> &'static str {
+        "registry"
+    }
+
+    fn description(&self) -> &'static str {
+        "An image registry on the control planes"
+    }
+
+    fn enable(&self, addons: &mut Addons, flags: &AddonFlags) -> Result<()> {
+        addons.registry =
+            addons.registry.take().filter(|_| flags.port.is_none()).or(Some(RegistryAddon { port: flags.port }));
+        flags.node_selector.first().map_or(Ok(()), |_| Err(super::wrong_flag(self, "--node-selector")))
+    }
+
+    fn is_enabled(&self, record: &ClusterState) -> bool {
+        record.registries.own.is_some()
+    }
+
+    fn objects(&self, record: &ClusterState) -> Vec<Object> {
+        let Some(payload) = &record.payload else { return Vec::new() };
+        let Some((own, image)) = record.registries.own.as_ref().zip(payload.registry_image()) else {
+            return Vec::new();
+        };
+        let members: Vec<_> =
+            record.spec.control_planes().map(|node| record.placement(node).address.to_string()).collect();
+        let mut arguments = ["registry", "--root=/images", "--socket=/run/registry/socket"].map(str::to_owned).to_vec();
+        arguments.extend([format!("--port={}", own.port), format!("--members={}", members.join(","))]);
+        arguments.extend(own.authority.as_ref().map(|_| "--keys=/keys".to_owned()));
+        let nodes = record.spec.nodes.iter().map(|node| ipnet::Ipv4Net::from(record.placement(node).address));
+        let pullers: String =
+            nodes.chain([record.spec.network.pod_subnet]).map(|subnet| format!("{subnet}\n")).collect();
+        let values = json!({
+            "pullers": pullers,
+            "name": NAME,
+            "names": Digest::of_value(&hosts(own)).short(),
+            // A host that goes on to another cluster must not serve this one's images there.
+            "folder": format!("/var/lib/kubewright/registry/{}", record.id),
+            "secure": own.authority.is_some(),
+            "port": own.port,
+            "registryImage": record.image_name(image),
+            "agentImage": record.image_name(payload.image(ImageRole::Agent)),
+            "arguments": arguments,
+        });
+        Object::parse_all(&template!("registry.yaml", &values))
+    }
+
+    fn steps(&self) -> AddonSteps {
+        AddonSteps { fetch: None, install: install::Install.into(), await_ready: install::AwaitReady.into() }
+    }
+
+    fn runs_on(&self, _: &ClusterState, node: &Node) -> bool {
+        node.role == Role::ControlPlane
+    }
+
+    fn ports(&self, record: &ClusterState) -> Vec<u16> {
+        record.registries.own.iter().map(|own| own.port).collect()
+    }
+
+    fn can_be_awaited(&self, _: &ClusterState, coverage: Coverage) -> bool {
+        coverage.control_planes
+    }
+
+    /// Gives it a port and a CA once, and the names of the control planes as they come.
+    fn resolve(&self, record: &mut ClusterState, secrets: &mut Secrets, env: &Environment) -> Result<()> {
+        let Some(addon) = record.spec.addons.registry.clone() else { return Ok(()) };
+        if record.spec.network.dns_address().is_ipv6() {
+            return Err(Error::refused(
+                "the registry add-on needs a cluster whose first family is IPv4",
+                "use `ipFamily: dual`",
+            ));
+        }
+        if record.payload.as_ref().is_some_and(|payload| payload.registry_image().is_none()) {
+            let (version, name) = (record.spec.kubernetes_version, &record.spec.name);
+            let hint = format!("run `kubewright upgrade apply -v {version} --reinstall {name}` first");
+            return Err(Error::refused("the nodes run a build that has no registry", hint));
+        }
+        let mut own = match (record.registries.own.take(), addon.port.map(u16::from)) {
+            (Some(own), Some(port)) if port != own.port => {
+                let message =
+                    format!("the registry's port cannot change from {} to {port}: images' names hold it", own.port);
+                return Err(Error::refused(message, "leave the port out"));
+            }
+            (Some(own), _) => own,
+            (None, _) => {
+                secrets.registry_authority = record
+                    .profile()
+                    .registry_has_tls
+                    .then(|| Credential::authority("kubewright-registry"))
+                    .transpose()?;
+                OwnRegistry {
+                    port: if record.is_local() { loopback_port(&addon, env)? } else { addon.port() },
+                    authority: secrets.registry_authority.as_ref().map(|authority| authority.certificate.clone()),
+                    names: BTreeSet::new(),
+                    mirrors: BTreeSet::new(),
+                }
+            }
+        };
+        let hosts = match record.infrastructure {
+            Infrastructure::Containers(_) => BTreeSet::from(["localhost".to_owned(), "127.0.0.1".to_owned()]),
+            Infrastructure::Hosts => kubeadm::certificate_names(record),
+        };
+        own.names.extend(hosts.iter().filter_map(|host| format!("{host}:{}", own.port).parse::<RegistryName>().ok()));
+        record.registries.own = Some(own);
+        Ok(())
+    }
+}
+
+/// A stopped cluster holds no port, but will want its own back.
+fn loopback_port(addon: &RegistryAddon, env: &Environment) -> Result<u16> {
+    let others = env.records()?.into_iter().filter(ClusterState::is_local);
+    let taken: Vec<u16> = others.filter_map(|other| other.registries.own).map(|own| own.port).collect();
+    // One that may not be bound by us can still be by the engine.
+    let is_free = |port: &u16| {
+        let bound = TcpListener::bind((Ipv4Addr::LOCALHOST, *port));
+        !taken.contains(port) && !bound.is_err_and(|error| error.kind() == std::io::ErrorKind::AddrInUse)
+    };
+    let (first, last) = (addon.port(), addon.port() + if addon.port.is_some() { 0 } else { 999 });
+    (first..=last)
+        .find(is_free)
+        .ok_or_else(|| Error::failed(format!("port {first} is in use on this machine"), "choose another with --port"))
+}
+
+/// Where this machine pushes to.
+pub fn address(record: &ClusterState) -> Option<String> {
+    let host = record
+        .first_control_plane()
+        .host
+        .as_ref()
+        .map(|_| record.placement(record.first_control_plane()).address.to_string());
+    Some(format!("{}:{}", host.as_deref().unwrap_or("localhost"), record.registries.own.as_ref()?.port))
+}

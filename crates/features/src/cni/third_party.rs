@@ -1,0 +1,174 @@
+//! Other projects' CNI plugins: fetching their manifests, fitting them to the cluster, and applying them.
+
+use futures::future::try_join_all;
+use k8s_openapi::api::core::v1::Secret;
+use kube::Api;
+use kw_cluster::api::{Answer, Object, has_code};
+use kw_cluster::applied::{apply_stale, once};
+use kw_cluster::secrets::random_password;
+use kw_cluster::{ClusterState, Context, Error, Result};
+use kw_engine::{Downloads, Info, Step, Task};
+use kw_packages::{Artifact, Digest, Manifest, Project};
+use kw_spec::yaml::Source;
+use kw_spec::{ImageName, Node};
+use serde_json::{Value, json};
+
+pub struct FetchCni {
+    pub manifests: Vec<Manifest>,
+    /// These become the releases that the cluster runs.
+    pub adopt: bool,
+}
+
+impl Step for FetchCni {
+    fn info(&self) -> Info {
+        let releases: Vec<_> =
+            self.manifests.iter().map(|own| format!("{} {}", own.project.name(), own.version)).collect();
+        Info::changes("fetch-overlay", format!("prepare the packages of {}", releases.join(" and "))).long()
+    }
+
+    fn needs(&self, _: &ClusterState, _: Option<&Node>) -> Result<Downloads> {
+        Ok(Some(vec![Artifact::Overlay(self.manifests.clone())]))
+    }
+
+    async fn run(&self, task: &Task<'_>) -> Result<()> {
+        let overlay = task.supply().await?.overlay(self.manifests.clone(), task.context.record().architecture).await?;
+        if self.adopt { task.context.amend(|record| record.overlay = Some(overlay)) } else { Ok(()) }
+    }
+}
+
+pub struct InstallCni;
+
+impl Step for InstallCni {
+    fn info(&self) -> Info {
+        Info::changes("install-overlay", "apply the CNI plugin's manifests")
+    }
+
+    async fn run(&self, task: &Task<'_>) -> Result<()> {
+        let context = task.context;
+        let record = context.record();
+        let Some((package, mark)) = record.overlay.as_ref().zip(manifests_mark(&record)) else { return Ok(()) };
+        let work = async {
+            let (mut objects, mtu) = (Vec::new(), mtu(context).await?);
+            for manifest in &package.manifests {
+                let text = manifest.read(&context.env.store).await?;
+                objects.extend(fitted(&record, manifest, &text, mtu)?);
+            }
+            if record.spec.network.plugin == kw_spec::Plugin::Weave {
+                keep_password(context).await?;
+            }
+            apply_stale(context, &objects).await
+        };
+        once(context, mark, work).await
+    }
+}
+
+/// One for the whole cluster, so the narrowest link decides.
+async fn mtu(context: &Context) -> Result<u32> {
+    let record = context.record();
+    let network = &record.spec.network;
+    let reached = record.spec.nodes.iter().filter(|node| context.has_reached(node));
+    let narrowest =
+        try_join_all(reached.map(|node| context.facts(node))).await?.iter().filter_map(|facts| facts.mtu).min();
+    Ok(network.mtu.map_or(narrowest.unwrap_or(1500) - super::traits(network.plugin).overhead, |mtu| mtu.get().into()))
+}
+
+/// One that is there stays: nodes with different passwords cannot talk to one another.
+async fn keep_password(context: &Context) -> Result<()> {
+    let given = context.secrets()?.plugin_password.clone().filter(|password| !password.expose().is_empty());
+    let password = given.unwrap_or_else(random_password);
+    let secret = json!({ "metadata": { "name": WEAVE_SECRET }, "stringData": { WEAVE_SECRET: password } });
+    let secret = serde_json::from_value(secret).expect("it has the fields of a Secret");
+    let made = Api::<Secret>::namespaced(context.api()?, "kube-system").create(&Default::default(), &secret).await;
+    if has_code(&made, 409) { Ok(()) } else { made.doing(format!("write Secret {WEAVE_SECRET}")).map(drop) }
+}
+
+/// The Secret and its key, as Weave Net's own manual names them.
+const WEAVE_SECRET: &str = "weave-passwd";
+
+/// The key and the value that record it as installed.
+pub fn manifests_mark(record: &ClusterState) -> Option<(String, String)> {
+    let (network, manifests) = (&record.spec.network, &record.overlay.as_ref()?.manifests);
+    Some(("overlay".to_owned(), Digest::of_value(&(manifests, network.mtu, &record.registries.site)).short()))
+}
+
+/// The objects of `text`, which is that manifest, as this cluster needs them.
+fn fitted(record: &ClusterState, manifest: &Manifest, text: &[u8], mtu: u32) -> Result<Vec<Object>> {
+    let name = format!("the manifest of {} {}", manifest.project.name(), manifest.version);
+    let unusable = |reason: &str| Error::failed(format!("{name} {reason}"), "this is a fault in kubewright");
+    let mut documents = Vec::new();
+    for document in Source::of_manifests(&name, text)?.parse_manifests()? {
+        match document {
+            Value::Null => {}
+            mut list if list["kind"] == "List" => {
+                documents.append(list["items"].as_array_mut().unwrap_or(&mut Vec::new()))
+            }
+            document => documents.push(document),
+        }
+    }
+    let patch = |mut document: Value| {
+        if document["kind"] == "ConfigMap" && document["metadata"]["name"] == "calico-config" {
+            document["data"]["veth_mtu"] = json!(mtu.to_string());
+        }
+        if let Some(pod) = document.pointer_mut("/spec/template/spec") {
+            patch_pod(record, manifest, pod, mtu).ok_or_else(|| unusable("runs an image that we do not know"))?;
+        }
+        serde_json::from_value(document).map(Object::new).map_err(|error| unusable(&format!("has no object: {error}")))
+    };
+    documents.into_iter().map(patch).collect()
+}
+
+fn push(list: &mut Value, entry: Value) {
+    let others = list.as_array().into_iter().flatten().filter(|other| other["name"] != entry["name"]).cloned();
+    *list = others.chain([entry.clone()]).collect();
+}
+
+fn patch_pod(record: &ClusterState, manifest: &Manifest, pod: &mut Value, mtu: u32) -> Option<()> {
+    let subnet = record.spec.network.pod_subnet.to_string();
+    // On a local node, /etc/cni is a link to this folder, which is out of sight of a pod that mounts only /etc.
+    let linked = "/var/lib/kubewright/etc/cni";
+    let follows_link = manifest.project == Project::Weave && record.is_local();
+    if follows_link {
+        push(&mut pod["volumes"], json!({ "name": "cni-link", "hostPath": { "path": linked } }));
+    }
+    let lists =
+        pod.as_object_mut()?.iter_mut().filter(|(key, _)| ["containers", "initContainers"].contains(&key.as_str()));
+    for container in lists.filter_map(|(_, list)| list.as_array_mut()).flatten() {
+        let written: ImageName = container["image"].as_str()?.parse().ok()?;
+        let pinned = manifest.images().into_iter().find(|image| image.repository == written.repository)?;
+        container["image"] =
+            json!(record.registries.site.as_ref().map_or(pinned.clone(), |site| site.copy_of(&pinned)));
+        container["imagePullPolicy"] = json!("IfNotPresent");
+
+        // Our kube-proxy writes its rules through nftables, and the network's must be beside them.
+        let settings: &[(&str, &str)] = match container["name"].as_str()? {
+            "calico-node" => &[
+                ("CALICO_IPV4POOL_CIDR", &subnet),
+                ("IP_AUTODETECTION_METHOD", "kubernetes-internal-ip"),
+                ("FELIX_IPTABLESBACKEND", "NFT"),
+            ],
+            "weave" => {
+                let password = json!({ "secretKeyRef": { "name": WEAVE_SECRET, "key": WEAVE_SECRET } });
+                push(&mut container["env"], json!({ "name": "WEAVE_PASSWORD", "valueFrom": password }));
+                &[
+                    ("IPALLOC_RANGE", &subnet),
+                    // It takes only a multiple of four.
+                    ("WEAVE_MTU", &(mtu / 4 * 4).to_string()),
+                    ("IPTABLES_BACKEND", "nft"),
+                    // It would otherwise tell its makers' server of every start.
+                    ("CHECKPOINT_DISABLE", "1"),
+                ]
+            }
+            "weave-npc" => &[("IPTABLES_BACKEND", "nft")],
+            "weave-init" if follows_link => {
+                push(
+                    &mut container["volumeMounts"],
+                    json!({ "name": "cni-link", "mountPath": format!("/host{linked}") }),
+                );
+                &[]
+            }
+            _ => &[],
+        };
+        settings.iter().for_each(|(name, value)| push(&mut container["env"], json!({ "name": name, "value": value })));
+    }
+    Some(())
+}

@@ -1,0 +1,106 @@
+//! The static pods of the API server, the controller manager and the scheduler.
+
+mod manifests;
+mod overrides;
+mod readiness;
+mod static_pods;
+
+use kw_cluster::render::{Component, NodeView};
+use kw_cluster::{Result, template};
+use kw_engine::{Info, NodeSession, Step, Task};
+use kw_host::Command;
+use kw_spec::Role;
+use serde_json::json;
+
+use crate::{audit, kubeadm};
+
+pub use self::manifests::{API_SERVER, ETCD, LIVE, Manifests, Texts, parse_pod};
+pub use self::overrides::{ControlPlaneOverrides, Inheritance};
+pub use self::readiness::{AwaitApi, AwaitControlPlane, AwaitOthers, await_ready};
+pub use self::static_pods::{edit_manifest, install_manifests, merge_manifests};
+
+pub fn component(view: &NodeView) -> Component {
+    Component {
+        made: &[
+            "/etc/kubernetes/manifests/kube-apiserver.yaml",
+            "/etc/kubernetes/manifests/kube-controller-manager.yaml",
+            "/etc/kubernetes/manifests/kube-scheduler.yaml",
+        ],
+        inputs: kubeadm::cluster_without_names(view.record, view.payload),
+        ..Component::new("control-plane", audit::policy(view.record).into_iter().collect())
+    }
+}
+
+pub fn leases_component(view: &NodeView) -> Option<Component> {
+    let is_needed = view.record.profile().releases_leases_at_boot
+        && view.node.role == Role::ControlPlane
+        && view.record.spec.control_planes().count() > 1;
+    let unit = || template!("leases.service", &json!({ "payload": view.payload.folder() }));
+    is_needed.then(|| Component::new("leases", Vec::new()).service("kubewright-leases", unit()))
+}
+
+pub struct WriteControlPlane(pub Inheritance);
+
+impl Step for WriteControlPlane {
+    fn info(&self) -> Info {
+        Info::changes("write-control-plane", "set up the control plane on {node}").long()
+    }
+
+    async fn run(&self, task: &Task<'_>) -> Result<()> {
+        let site = &task.session().await?;
+        let view = site.view()?;
+        let component = component(&view);
+        if !site.needs(&component) {
+            return Ok(());
+        }
+        let found = Manifests::read(&*site.host, &kubeadm::phase(view.payload, &["control-plane", "all"])).await?;
+        let wanted = static_pods::merge_manifests(&found, &self.0.for_node(site).await?, site)?;
+        // Until the new mark is written, the old one would stand for manifests that are no longer there.
+        let unfinished = site.facts.marks.contains_key(component.name).then(|| component.unfinished_mark(&site.facts));
+        static_pods::install_manifests(
+            site,
+            &found,
+            &wanted,
+            unfinished.into_iter().chain(component.files.clone()).collect(),
+        )
+        .await?;
+        let obsolete = component.obsolete(&site.facts);
+        if !obsolete.is_empty() {
+            site.host.run(&Command::new("rm").args(["-f", "--"]).args(obsolete)).await?;
+        }
+        site.mark(&[&component]).await
+    }
+}
+
+pub struct RestartControlPlane;
+
+impl Step for RestartControlPlane {
+    fn info(&self) -> Info {
+        Info::changes("restart-control-plane", "restart the control plane on {node}")
+    }
+
+    async fn run(&self, task: &Task<'_>) -> Result<()> {
+        let site = &task.session().await?;
+        let stopped = stop(site).await;
+        start(site).await.and(stopped)
+    }
+}
+
+/// With etcd and the kubelet. Pods that are removed, unlike ones that are killed, have no back-off to wait out.
+pub async fn stop(site: &NodeSession<'_>) -> Result<()> {
+    const STOP: &str =
+        r#"systemctl stop kubelet.service 2>/dev/null; "$1" remove-pods "$2" --control-plane --grace 10"#;
+    let payload = site.view()?.payload;
+    site.host
+        .run(
+            &Command::script("stop-control-plane", STOP)
+                .args([payload.program("kubewright-agent"), payload.runtime_socket()]),
+        )
+        .await?;
+    Ok(())
+}
+
+pub async fn start(site: &NodeSession<'_>) -> Result<()> {
+    site.host.run(&Command::new("systemctl").args(["start", "kubelet.service"])).await?;
+    Ok(())
+}

@@ -1,0 +1,86 @@
+//! What an operator has added to a control plane. A new one must have it too, or it might, for one,
+//! be unable to read encrypted Secrets.
+
+use std::collections::BTreeMap;
+use std::fmt::Debug;
+use std::sync::Arc;
+
+use base64::Engine as _;
+use base64::engine::general_purpose::STANDARD;
+use kw_cluster::render::edits;
+use kw_cluster::{Context, Result};
+use kw_engine::NodeSession;
+use kw_host::{Command, File};
+use kw_spec::{Node, Secret};
+use serde::{Deserialize, Serialize};
+
+use super::manifests::{API_SERVER, Manifests, Texts, parse_pod};
+use crate::audit;
+
+/// Under /etc/kubernetes/pki: what each control plane gets from the record, or makes for itself.
+const ISSUED: [&str; 8] = [
+    "apiserver",
+    "apiserver-etcd-client",
+    "apiserver-kubelet-client",
+    "ca",
+    "etcd/ca",
+    "front-proxy-ca",
+    "front-proxy-client",
+    "sa",
+];
+
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+pub struct ControlPlaneOverrides {
+    /// Their difference is the edits.
+    pub base: Texts,
+    pub live: Texts,
+    /// The files that the API server's flags point to, by path, in base64.
+    files: BTreeMap<String, Secret>,
+}
+
+impl ControlPlaneOverrides {
+    pub async fn gather(context: &Context, node: &Node) -> Result<Self> {
+        let host = context.host(node);
+        let Manifests { mut base, mut live, .. } = Manifests::read(&*host, &[]).await?;
+        base.retain(|name, _| name.ends_with(".yaml"));
+        live.retain(|name, _| base.contains_key(name) || name == API_SERVER);
+
+        let server = live.get(API_SERVER).map(|text| parse_pod(API_SERVER, text)).transpose()?;
+        let mut paths = server.as_ref().map(edits::files_named).unwrap_or_default();
+        paths.retain(|path| {
+            let in_pki = path.strip_prefix("/etc/kubernetes/pki/");
+            !path.starts_with(audit::POLICY_STEM)
+                && !in_pki.and_then(|name| name.rsplit_once('.')).is_some_and(|(stem, _)| ISSUED.contains(&stem))
+        });
+        const READ: &str = r#"for file; do [ ! -f "$file" ] || head -c 4194304 -- "$file" | base64 -w 0; echo; done"#;
+        let contents = host.run(&Command::script("read-files", READ).args(&paths)).await?;
+        let files = paths.into_iter().zip(contents.lines()).filter(|(_, content)| !content.is_empty());
+        Ok(Self { base, live, files: files.map(|(path, content)| (path, Secret::new(content))).collect() })
+    }
+
+    pub fn files(&self) -> Vec<File> {
+        let file =
+            |(path, content): (&String, &Secret)| Some(File::private(path, STANDARD.decode(content.expose()).ok()?));
+        self.files.iter().filter_map(file).collect()
+    }
+}
+
+/// Where a control plane that has no overrides yet gets them from.
+#[derive(Clone, Default)]
+pub enum Inheritance {
+    #[default]
+    OtherControlPlane,
+    Backup(Arc<ControlPlaneOverrides>),
+}
+
+impl Inheritance {
+    pub async fn for_node(&self, site: &NodeSession<'_>) -> Result<ControlPlaneOverrides> {
+        match (self, site.context.serving()) {
+            (Self::Backup(overrides), _) => Ok(ControlPlaneOverrides::clone(overrides)),
+            (_, Ok(other)) if other.name != site.node.name && !site.record.placement(&site.node).has_joined() => {
+                ControlPlaneOverrides::gather(site.context, &other).await
+            }
+            _ => Ok(ControlPlaneOverrides::default()),
+        }
+    }
+}

@@ -1,0 +1,69 @@
+//! CoreDNS, and the relay by which its pods reach a resolver on their node's loopback.
+
+mod surge;
+
+use std::net::{IpAddr, Ipv4Addr, SocketAddr};
+
+use kw_cluster::api::Object;
+use kw_cluster::render::{Component, NodeView};
+use kw_cluster::{ClusterState, template};
+use kw_host::File;
+use kw_packages::{ImageRole, PackageSet};
+use kw_spec::IpFamily;
+use serde_json::json;
+
+pub use self::surge::{end_surge, surge};
+
+/// On each node's loopback: where pods reach a resolver that is on the loopback too.
+const RELAY_ADDRESS: Ipv4Addr = Ipv4Addr::new(169, 254, 20, 53);
+const RELAY_RESOLV_CONF: &str = "/etc/kubewright/resolv.conf";
+
+pub fn objects(record: &ClusterState, payload: &PackageSet) -> Vec<Object> {
+    let spec = &record.spec;
+    let replicas =
+        if record.profile().dns_follows_control_planes { spec.control_planes().count() } else { spec.nodes.len() };
+    let values = json!({
+        "dnsImage": record.image_name(payload.image(ImageRole::CoreDns)),
+        "dnsAddress": spec.network.dns_address(),
+        "dnsReplicas": replicas.min(2),
+        // A checked name, which stands in the Corefile as it is.
+        "domain": spec.network.domain(),
+    });
+    Object::parse_all(&template!("dns.yaml", &values))
+}
+
+pub fn relay_component(view: &NodeView) -> Option<Component> {
+    let relay = relay(view)?;
+    let values = json!({
+        "payload": view.payload.folder(),
+        "relay": relay,
+        "relaySocket": SocketAddr::new(relay, 53),
+        "searchDomains": view.facts.search_domains,
+    });
+    let resolv_conf = File::public(RELAY_RESOLV_CONF, template!("resolv.conf", &values));
+    Some(
+        Component::new("dns-relay", vec![resolv_conf])
+            .service("kubewright-dns-relay", template!("dns-relay.service", &values)),
+    )
+}
+
+/// The file from which the kubelet learns the resolvers that pods can reach.
+pub fn resolv_conf(view: &NodeView) -> &'static str {
+    match (needs_relay(view), view.facts.uses_resolved) {
+        (true, _) => RELAY_RESOLV_CONF,
+        (false, true) => "/run/systemd/resolve/resolv.conf",
+        (false, false) => "/etc/resolv.conf",
+    }
+}
+
+pub fn needs_relay(view: &NodeView) -> bool {
+    let resolvers = &view.facts.resolvers;
+    view.record.spec.network.ip_family == IpFamily::Ipv6
+        || !view.facts.uses_resolved && (resolvers.is_empty() || resolvers.iter().any(|address| address.is_loopback()))
+}
+
+/// Pods that have only IPv6 reach the relay at the node's own address.
+pub fn relay(view: &NodeView) -> Option<IpAddr> {
+    let is_v6 = view.record.spec.network.ip_family == IpFamily::Ipv6;
+    needs_relay(view).then(|| if is_v6 { view.record.addresses(view.node)[0] } else { RELAY_ADDRESS.into() })
+}

@@ -1,0 +1,80 @@
+//! Which ports a host opens, and to whom. `templates/firewall.sh` turns this into rules.
+
+mod apply;
+
+use kw_cluster::render::{Component, NodeView};
+use kw_cluster::{ClusterState, template};
+use kw_host::File;
+use kw_spec::{Firewall, PortRange, Role};
+
+use crate::{addons, cni, dns};
+
+pub use self::apply::{SetUpFirewall, script};
+
+pub const SCRIPT: &str = "/etc/kubewright/firewall.sh";
+const NFS: PortRange = PortRange::tcp(2049, 2049);
+const KUBELET: PortRange = PortRange::tcp(10250, 10250);
+
+pub fn kind(view: &NodeView) -> Firewall {
+    match view.node.system.firewall.unwrap_or_default() {
+        Firewall::Auto if view.facts.runs_firewalld => Firewall::Firewalld,
+        Firewall::Auto => Firewall::None,
+        named => named,
+    }
+}
+
+/// The rules, and then the list of members.
+pub fn components(view: &NodeView) -> Vec<Component> {
+    vec![rules(view), members(view.record)]
+}
+
+pub fn is_set_up(view: &NodeView) -> bool {
+    view.facts.marks.contains_key("firewall")
+}
+
+pub fn rules(view: &NodeView) -> Component {
+    let spec = &view.record.spec;
+    let ssh: Vec<PortRange> = view.facts.ssh_ports.iter().map(|port| PortRange::tcp(*port, *port)).collect();
+    let mut to_all = view.node.system.open_ports.clone().unwrap_or_default();
+    let mut to_nodes = vec![KUBELET];
+    match view.node.role {
+        Role::ControlPlane => {
+            to_all.push(PortRange::tcp(spec.api_server_port(), spec.api_server_port()));
+
+            to_nodes.push(PortRange::tcp(2379, 2380));
+        }
+        Role::Worker => to_all.extend([PortRange::tcp(30000, 32767), PortRange::udp(30000, 32767)]),
+    }
+    for addon in addons::enabled(view.record).filter(|addon| addon.runs_on(view.record, view.node)) {
+        to_all.extend(addon.ports(view.record).into_iter().map(|port| PortRange::tcp(port, port)));
+    }
+    let exports: Vec<_> = view.record.exports_on(view.node.name.as_str()).collect();
+    to_nodes.extend((!exports.is_empty()).then_some(NFS));
+    let network = cni::traits(spec.network.plugin);
+    to_nodes.extend(network.ports);
+    let relay = [PortRange::tcp(53, 53), PortRange::udp(53, 53)].into_iter().filter(|_| dns::needs_relay(view));
+    let to_pods: Vec<PortRange> = relay.chain([KUBELET]).collect();
+
+    let mut settings =
+        format!("kind {:?}\nsubnet {}\nprograms {}\n", kind(view), spec.network.pod_subnet, view.payload.folder());
+    for (to, ports) in [("ssh", ssh), ("all", to_all), ("nodes", to_nodes), ("pods", to_pods)] {
+        settings
+            .extend(ports.iter().map(|port| format!("open {to} {} {} {}\n", port.protocol(), port.first, port.last)));
+    }
+    let clients = exports.iter().flat_map(|export| &export.clients);
+    settings.extend(clients.map(|client| format!("open {} tcp {} {}\n", client.0, NFS.first, NFS.last)));
+    settings.extend(network.protocols.iter().map(|number| format!("protocol {number}\n")));
+    let files = vec![
+        File::executable(SCRIPT, include_str!("firewall.sh")),
+        File::public("/etc/kubewright/firewall.conf", settings),
+    ];
+    Component::new("firewall", files)
+        .service("kubewright-firewall", template!("firewall.service", &serde_json::json!({})))
+}
+
+/// The same on every host.
+pub fn members(record: &ClusterState) -> Component {
+    let addresses: String =
+        record.spec.nodes.iter().map(|node| format!("{}\n", record.placement(node).address)).collect();
+    Component::new("firewall-members", vec![File::public("/etc/kubewright/firewall.members", addresses)])
+}

@@ -1,0 +1,125 @@
+//! All that is rendered, for the oldest, a middle and the newest minor, locally and on hosts. Each feature keeps its part
+//! in `golden/`. A difference there means that existing clusters will plan a change.
+
+use std::collections::BTreeMap;
+
+use kw_cluster::api::Object;
+use kw_cluster::render::{Component, NodeView};
+use kw_cluster::{ClusterState, Facts};
+use kw_packages::{Crio, Digest, PackageSet};
+use kw_spec::Version;
+
+use crate::kubeadm::ApiPhase;
+use crate::{addons, kubelet, machines, node, packages, system, testing};
+
+/// By feature, each text with the cases that have it.
+#[derive(Default)]
+struct Golden(BTreeMap<&'static str, BTreeMap<(String, String), Vec<String>>>);
+
+impl Golden {
+    fn note(&mut self, feature: &'static str, title: &str, text: String, case: &str) {
+        self.0.entry(feature).or_default().entry((title.to_owned(), text)).or_default().push(case.to_owned());
+    }
+
+    fn component(&mut self, component: &Component, case: &str) {
+        let feature = match component.name {
+            "kernel" => "hosts",
+            "network" | "cni" => "cni",
+            "containerd" | "crio" | "registries" | "registry-logins" => "runtime",
+            "api-proxy" => "endpoint",
+            "etcd" | "etcd-link" => "etcd",
+            "control-plane" | "leases" => "control_plane",
+            "certificates" => "pki",
+            "dns-relay" => "dns",
+            "firewall" | "firewall-members" => "firewall",
+            own => own,
+        };
+        self.note(feature, &format!("checksum of {}", component.name), component.mark_lines().join(" "), case);
+        for file in &component.files {
+            self.note(feature, &file.path, String::from_utf8_lossy(&file.content).into_owned(), case);
+        }
+    }
+
+    fn objects(&mut self, objects: Vec<Object>, case: &str) {
+        let owners = [
+            ("ingress", "addons/ingress"),
+            ("registry", "addons/registry"),
+            ("dns", "dns"),
+            ("balancers", "load_balancers"),
+            ("network", "cni"),
+            ("policy", "cni"),
+        ];
+        for object in objects {
+            let title = object.title();
+            let owner = owners.iter().find(|(word, _)| title.to_lowercase().contains(word));
+            self.note(owner.map_or("storage", |(_, feature)| feature), &title, object.json().to_string(), case);
+        }
+    }
+
+    fn cluster(&mut self, record: &ClusterState, case: &str) {
+        let payload = record.payload().unwrap();
+        let facts = &Facts {
+            shares_kernel: record.is_local(),
+            cgroup_v1: record.is_local(),
+            may_raise_limits: !record.is_local(),
+            resolvers: vec![if record.is_local() { [127, 0, 0, 11] } else { [192, 0, 2, 53] }.into()],
+            ssh_ports: [22].into(),
+            ..Facts::default()
+        };
+        for node in [&record.spec.nodes[0], record.spec.nodes.last().unwrap()] {
+            let (view, case) = (NodeView { record, payload, node, facts }, format!("{case}/{}", node.role));
+            node::components(&view).iter().for_each(|component| self.component(component, &case));
+            let images: Vec<_> = packages::images(&view).map(|image| image.names.join(" ") + "\n").collect();
+            self.note("packages", "images", images.concat(), &case);
+            self.note(
+                "kubelet",
+                "Node",
+                serde_json::json!(kubelet::updated_node(record, node, None)).to_string(),
+                &case,
+            );
+            if node.host.is_none() {
+                self.note("machines", "fingerprint", machines::machine(record, node, "image").fingerprint(), &case);
+            }
+        }
+        self.objects(system::objects(record), case);
+        self.objects(addons::enabled(record).flat_map(|addon| addon.objects(record)).collect(), case);
+        let phases = ApiPhase::all(record).map(|phase| phase.mark(record, payload));
+        for (key, checksum) in phases.chain(addons::enabled(record).map(|addon| addon.mark(record))) {
+            self.note("kubeadm", &format!("checksum in the API of {key}"), checksum, case);
+        }
+    }
+}
+
+#[test]
+fn what_is_rendered_stays() {
+    let mut golden = Golden::default();
+    for (place, mut record) in [("local", testing::healthy(1, 1)), ("hosts", testing::created(testing::on_hosts(4)))] {
+        for version in [Version::new(1, 21, 2), Version::new(1, 29, 4), Version::new(1, 34, 3)] {
+            record.spec.kubernetes_version = version;
+            record.payload = Some(PackageSet { kubernetes: version, ..testing::payload() });
+            golden.cluster(&record, &format!("{place}-{}", version.line()));
+        }
+        record.payload = Some(PackageSet { has_policy_plugin: false, ..testing::payload() });
+        golden.cluster(&record, &format!("{place}-released"));
+    }
+    for (case, record) in
+        [("local-full", testing::healthy(3, 1)), ("hosts-full", testing::created(testing::on_hosts(4)))]
+    {
+        let mut record = testing::with_every_feature(record);
+        golden.cluster(&record, case);
+        let payload = record.payload.as_mut().unwrap();
+        let (version, architecture) = (payload.kubernetes, payload.architecture);
+        payload.crio = Some(Crio { id: "crio".to_owned(), version, architecture, programs: Digest::of("") });
+        golden.cluster(&record, &format!("{case}-crio"));
+    }
+    for (feature, texts) in golden.0 {
+        let entry = |((title, text), cases): ((String, String), Vec<String>)| {
+            format!("=== {title} ({})\n{}\n", cases.join(", "), text.trim_end())
+        };
+        let mut settings = insta::Settings::clone_current();
+        settings.set_snapshot_path(format!("{feature}/golden"));
+        settings.set_prepend_module_to_snapshot(false);
+        settings.set_omit_expression(true);
+        settings.bind(|| insta::assert_snapshot!("rendered", texts.into_iter().map(entry).collect::<String>()));
+    }
+}

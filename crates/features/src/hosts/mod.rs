@@ -1,0 +1,107 @@
+//! A host that is not kubewright's alone: claiming it, setting up its kernel, and giving it back.
+
+mod os_packages;
+
+use std::fmt::Debug;
+
+use kw_cluster::render::{Component, NodeView};
+use kw_cluster::state::Phase;
+use kw_cluster::{Error, Result, template};
+use kw_engine::{Damage, Effect, Info, Step, Task};
+use kw_host::{Command, File};
+use kw_spec::ProxyMode;
+use serde_json::json;
+
+use crate::etcd::DataDir;
+
+pub use self::os_packages::{UpdatePackages, install_package, reason_to_reboot, reboot_host};
+
+pub fn kernel_component(view: &NodeView) -> Component {
+    let values = json!({
+        "sharesKernel": view.facts.shares_kernel,
+        "ipvs": view.record.spec.network.kube_proxy_mode == ProxyMode::Ipvs,
+        "selinux": view.node.system.selinux.unwrap_or_default(),
+    });
+    let mut files = vec![File::executable("/etc/kubewright/kernel.sh", template!("kernel.sh.j2", &values))];
+    if !view.facts.shares_kernel {
+        files.push(File::public("/etc/sysctl.d/99-kubewright.conf", include_str!("sysctl.conf")));
+    }
+    Component::new("kernel", files).service("kubewright-kernel", template!("kernel.service", &values))
+}
+
+/// The claim comes before any other change, so that a reset knows that the host is ours to reset.
+pub struct ClaimHost;
+
+impl Step for ClaimHost {
+    fn info(&self) -> Info {
+        Info::changes("claim-host", "claim {node} for the cluster")
+    }
+
+    async fn run(&self, task: &Task<'_>) -> Result<()> {
+        let site = &task.session().await?;
+        let is_anothers = site.facts.member_of.as_ref().is_some_and(|claim| *claim != site.record.membership());
+        if is_anothers || site.facts.machine_id != site.record.placement(&site.node).machine_id {
+            return Err(Error::refused(
+                format!(
+                    "{} is not the machine that was checked for node {}, or another cluster has it now",
+                    site.node.title(),
+                    site.node.name
+                ),
+                format!(
+                    "correct its `host`, or run `kubewright delete -n {} {} --forget` and add the host afresh",
+                    site.node.name, site.record.spec.name
+                ),
+            ));
+        }
+        Ok(site.host.write(&[File::public("/etc/kubewright/member", site.record.membership() + "\n")]).await?)
+    }
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Reset {
+    /// The host was in this cluster before. Its volumes stay, and its etcd data is set aside.
+    ToRejoin,
+    KeepingVolumes,
+    WithVolumes,
+}
+
+impl Reset {
+    pub fn to_leave(delete_data: bool) -> Self {
+        if delete_data { Self::WithVolumes } else { Self::KeepingVolumes }
+    }
+}
+
+pub struct ResetHost(pub Reset);
+
+impl Step for ResetHost {
+    fn info(&self) -> Info {
+        let effect = if self.0 == Reset::ToRejoin { Effect::Changes } else { Effect::Destroys(Damage::Node) };
+        Info { effect, ..Info::changes("reset-host", "reset {node}") }
+    }
+
+    async fn run(&self, task: &Task<'_>) -> Result<()> {
+        let (context, node) = (task.context, task.node());
+        let record = context.record();
+        let command = Command::script("reset-host", include_str!("reset.sh"))
+            .arg(record.membership())
+            .args([record.spec.network.pod_subnet, record.spec.network.service_subnet])
+            .arg(match self.0 {
+                Reset::ToRejoin => "rejoin",
+                Reset::KeepingVolumes => "keep-data",
+                Reset::WithVolumes => "delete-data",
+            })
+            .arg(DataDir::of(&record, node).on_node());
+        match context.host(node).run(&command).await {
+            Err(dead @ kw_host::Error::Unreachable { .. }) => {
+                let hint = format!(
+                    "bring it back and run the same command again, or give it up with `kubewright delete cluster {} --forget`",
+                    record.spec.name
+                );
+                return Err(Error::failed(dead.to_string(), hint));
+            }
+            reset => reset?,
+        };
+        context.forget_facts(node);
+        context.amend(|record| record.place(node).reach(Phase::New))
+    }
+}

@@ -1,0 +1,68 @@
+//! The packages of a host's own distribution.
+
+use std::time::Duration;
+
+use kw_cluster::{Context, Result, with_causes};
+use kw_engine::{Info, Step, Task};
+use kw_host::{Command, Host};
+use kw_packages::{Architecture, Cache};
+use kw_spec::Node;
+
+/// From what a bundle brought for the host's release, and otherwise from the host's own repositories.
+pub async fn install_package(host: &dyn Host, store: &Cache, architecture: Architecture, name: &str) -> Result<()> {
+    const RELEASE: &str = r#". /etc/os-release; [ "${ID-}" != debian ] || echo "${VERSION_CODENAME-}""#;
+    let command = Command::script("install-package", include_str!("install-package.sh")).arg(name);
+    let release = host.run(&Command::script("find-release", RELEASE)).await?;
+    if let Some(mut repository) = store.host_packages(release.trim(), architecture).await?
+        && host.feed(&command.clone().arg("from-input"), &mut repository).await.is_ok()
+    {
+        return Ok(());
+    }
+    host.run(&command).await?;
+    Ok(())
+}
+
+pub struct UpdatePackages {
+    pub will_reboot: bool,
+}
+
+impl Step for UpdatePackages {
+    fn info(&self) -> Info {
+        Info::changes("update-packages", "update the system's packages on {node}").long()
+    }
+
+    async fn run(&self, task: &Task<'_>) -> Result<()> {
+        let (context, node) = (task.context, task.node());
+        context.host(node).run(&Command::script("update-packages", include_str!("update.sh"))).await?;
+        if let Some(reason) = reason_to_reboot(context, node).await?.filter(|_| !self.will_reboot) {
+            task.warn(format!("{} needs a reboot, since {reason}; `update --reboot` drains it first", node.title()));
+        }
+        Ok(())
+    }
+}
+
+pub async fn reason_to_reboot(context: &Context, node: &Node) -> Result<Option<String>> {
+    let said = context.host(node).run(&Command::script("needs-reboot", include_str!("needs-reboot.sh"))).await?;
+    Ok(said.lines().last().map(str::to_owned))
+}
+
+pub async fn reboot_host(context: &Context, node: &Node) -> Result<()> {
+    // A file in /run tells one boot from the next even in a container, which has its host's boot id.
+    const REBOOT: &str = "touch /run/kubewright-rebooting && systemd-run --quiet --collect --on-active=1 --timer-property=AccuracySec=1s systemctl reboot";
+    const IS_BACK: &str = "test ! -e /run/kubewright-rebooting || { echo 'it has not gone down yet' >&2; exit 1; }";
+    let host = context.host(node);
+    host.run(&Command::script("reboot", REBOOT)).await?;
+    let is_back = async || {
+        let asked = async { host.run(&Command::script("has-rebooted", IS_BACK)).await };
+        context
+            .env
+            .wait("an answer", 20)
+            .on(asked)
+            .await
+            .and_then(|answer| Ok(answer?))
+            .map_err(|error| with_causes(&error))
+    };
+    context.env.wait(format!("{} to come back", node.title()), 1200).poll(Duration::from_secs(2), is_back).await?;
+    context.forget_facts(node);
+    context.facts(node).await.map(drop)
+}

@@ -1,0 +1,40 @@
+//! kubeadm, whose phases make a node's certificates, manifests and kubelet settings from its documents.
+
+mod api_phases;
+mod documents;
+
+use kw_cluster::release::Release;
+use kw_cluster::render::{Component, NodeView};
+use kw_host::File;
+use kw_packages::PackageSet;
+
+pub use self::api_phases::ApiPhase;
+pub use self::documents::{
+    Registration, certificate_names, cluster, cluster_without_names, etcd_directory_flags, etcd_names, init, kubelet,
+    patched_cluster, patched_etcd_directory, patched_kubelet, patched_proxy, patched_registration,
+};
+
+pub const CONFIG: &str = "/etc/kubernetes/kubeadm.yaml";
+
+pub const ETCD_DIRECTORY: &str = "/var/lib/etcd";
+/// In a directory that the API server has mounted anyway.
+pub const ENCRYPTION_CONFIG: &str = "/etc/kubernetes/pki/encryption.yaml";
+
+/// `kubeadm init phase WORDS…` on a node's documents.
+pub fn phase(payload: &PackageSet, words: &[&str]) -> Vec<String> {
+    let program = payload.program("kubeadm");
+    [&[&*program, "init", "phase"], words, &["--config", CONFIG]].concat().into_iter().map(str::to_owned).collect()
+}
+
+/// The phases that leave `kubeadm init` with only certificates and kubeconfigs to make.
+pub fn all_but_certificates(payload: &PackageSet) -> String {
+    let last = if Release::of(payload.kubernetes).has_join_phase { ",show-join-command" } else { "" };
+    format!(
+        "preflight,kubeconfig/kubelet,etcd,control-plane,kubelet-start,wait-control-plane,upload-config,upload-certs,\
+         mark-control-plane,bootstrap-token,kubelet-finalize,addon{last}"
+    )
+}
+
+pub fn component(view: &NodeView) -> Component {
+    Component::new("kubeadm", vec![File::private(CONFIG, documents::file(&documents::documents(view)))])
+}

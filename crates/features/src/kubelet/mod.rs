@@ -1,0 +1,118 @@
+//! The kubelet: its credentials, its settings and its service.
+
+mod readiness;
+mod registration;
+
+use kw_cluster::render::{Change, Component, NodeView};
+use kw_cluster::{Result, template};
+use kw_engine::{Info, Step, Task};
+use kw_host::{Command, File};
+use kw_spec::{PROXY_PORT, Role};
+use serde_json::json;
+
+use crate::pki::KUBELET_CERTIFICATE;
+use crate::{control_plane, kubeadm, pki};
+
+pub use self::readiness::{AwaitKubelets, AwaitNode, node_readiness, node_settled};
+pub use self::registration::{RegisterNode, awaits_a_cloud, labels, updated_node};
+
+const FIRST_CERTIFICATE: &str = "/var/lib/kubelet/pki/kubelet-client-first.pem";
+
+pub fn component(view: &NodeView) -> Component {
+    let values = json!({
+        "payload": view.payload.folder(),
+        "runtime": view.payload.runtime_unit(),
+        "server": kubelet_server(view),
+        "kubeletCertificate": KUBELET_CERTIFICATE,
+    });
+    let kubeconfig = File::private("/etc/kubernetes/kubelet.conf", template!("kubelet-kubeconfig.yaml", &values));
+    Component {
+        made: &["/etc/kubernetes/pki/ca.crt", KUBELET_CERTIFICATE, "/var/lib/kubelet/config.yaml"],
+        inputs: json!([kubeadm::init(view), kubeadm::kubelet(view)]),
+        ..Component::new("kubelet", vec![kubeconfig]).service("kubelet", template!("kubelet.service", &values))
+    }
+}
+
+/// A control plane's kubelet uses its own API server, as under kubeadm. After a reboot it starts
+/// no pod until its first request has failed, which through a proxy takes ten retries.
+fn kubelet_server(view: &NodeView) -> String {
+    match view.node.role {
+        Role::ControlPlane => {
+            format!("https://{}:{}", view.record.placement(view.node).address, view.record.spec.api_server_port())
+        }
+        Role::Worker => format!("https://127.0.0.1:{PROXY_PORT}"),
+    }
+}
+
+pub struct StartKubelet;
+
+impl Step for StartKubelet {
+    fn info(&self) -> Info {
+        Info::changes("start-kubelet", "start the kubelet on {node}")
+    }
+
+    async fn run(&self, task: &Task<'_>) -> Result<()> {
+        let site = &task.session().await?;
+        let view = site.view()?;
+        let component = component(&view);
+
+        match component.change(&site.facts) {
+            Change::None => return Ok(()),
+            Change::Start => return site.activate(&[&component]).await,
+            Change::Write => {}
+        }
+        let secrets = site.context.secrets()?;
+        let mut files = component.files.clone();
+        files.push(File::public("/etc/kubernetes/pki/ca.crt", secrets.cluster_authority.certificate.as_str()));
+        if !site.facts.files.contains(KUBELET_CERTIFICATE) {
+            // Signing it here spares the node a token and a round of approvals.
+            let credential = secrets.kubelet(&site.node.name)?;
+            files.push(File::private(FIRST_CERTIFICATE, credential.certificate + credential.key.expose()));
+        }
+        site.host.write(&files).await?;
+        // A kubelet of another version takes the static pods for new ones, and would start them beside the
+        // old while those still answer our checks.
+        if site.node.role == Role::ControlPlane && site.record.placement(&site.node).is_moving() {
+            control_plane::stop(site).await?;
+        }
+        let command = Command::script("start-kubelet", include_str!("kubelet.sh"));
+        site.host
+            .run(&command.args([
+                &view.payload.program("kubeadm"),
+                kubeadm::CONFIG,
+                FIRST_CERTIFICATE,
+                KUBELET_CERTIFICATE,
+            ]))
+            .await?;
+        site.mark(&[&component]).await
+    }
+}
+
+/// A kubelet renews its own certificate, but not once that has expired, nor ever the one that it serves.
+pub struct RenewKubelet {
+    pub even_if_not_due: bool,
+}
+
+impl Step for RenewKubelet {
+    fn info(&self) -> Info {
+        Info::changes("renew-kubelet", "renew the kubelet's certificate on {node}, if it is due")
+    }
+
+    async fn run(&self, task: &Task<'_>) -> Result<()> {
+        let (context, node) = (task.context, task.node());
+        let own = pki::certificates_on(context, node)
+            .await?
+            .certificates
+            .into_iter()
+            .find(|found| found.name == "kubelet-client");
+        if !self.even_if_not_due && own.is_some_and(|own| !own.is_due()) {
+            return Ok(());
+        }
+        const RENEW: &str = r#"set -eu; umask 077; cat >"$1.new"; grep -q 'END PRIVATE KEY' "$1.new"; mv "$1.new" "$1"
+        rm -f /var/lib/kubelet/pki/kubelet.crt /var/lib/kubelet/pki/kubelet.key; ln -sfn "$1" "$2"; systemctl restart kubelet.service"#;
+        let credential = context.secrets()?.kubelet(&node.name)?;
+        let command = Command::script("renew-kubelet", RENEW).args([FIRST_CERTIFICATE, KUBELET_CERTIFICATE]);
+        context.host(node).feed(&command, &mut (credential.certificate + credential.key.expose()).as_bytes()).await?;
+        Ok(())
+    }
+}

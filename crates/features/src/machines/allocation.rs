@@ -1,0 +1,218 @@
+//! A local cluster's subnet, addresses and ports. Each is chosen once, from what is free, and kept in the state.
+
+use std::collections::{BTreeSet, HashSet};
+use std::net::{Ipv4Addr, TcpListener};
+
+use ipnet::Ipv4Net;
+use kw_cluster::state::{Containers, Infrastructure, Placement, container_name, network_name, volume_name};
+use kw_cluster::{ClusterState, Environment, Error, Result};
+use kw_host::{Owner, Provider, Survey};
+use kw_packages::{Architecture, Digest};
+use kw_spec::{Cluster, Node, Role};
+
+use crate::storage;
+
+/// Where clusters' networks go, in order of preference. The first two are outside the ranges from
+/// which Docker makes its own networks, so a cluster's subnet is still free after a prune.
+const POOLS: [&str; 4] = ["10.213.0.0/16", "172.16.0.0/16", "192.168.128.0/17", "172.30.0.0/16"];
+/// Below the ports that systems give to outgoing connections, one of which could be in the way later.
+const API_PORTS: std::ops::Range<u16> = 20_000..30_000;
+const FIRST_NODE: usize = 10;
+/// A container's ports are fixed when it is made, so these are published ahead of need.
+const BALANCER_PORTS: usize = 10;
+
+/// What others have taken: on the engine, on this machine, and in other clusters' records.
+pub struct Taken<'a> {
+    pub survey: Survey,
+    pub subnets: Vec<Ipv4Net>,
+    pub ports: BTreeSet<u16>,
+    pub port_is_free: &'a dyn Fn(u16) -> bool,
+}
+
+fn overlap(one: &Ipv4Net, other: &Ipv4Net) -> bool {
+    one.contains(other) || other.contains(one)
+}
+
+/// Where an owner's search starts, so that two users of one engine seldom race for one choice.
+fn spread(owner: &Owner) -> usize {
+    usize::from_str_radix(&Digest::of_value(owner).short()[..6], 16).expect("a digest is hexadecimal")
+}
+
+pub fn new_record(spec: Cluster, owner: Owner, endpoint: &str, taken: &Taken) -> Result<ClusterState> {
+    let architecture = Architecture::of_machine(&taken.survey.architecture)?;
+    let subnet = choose_subnet(&spec, &owner, taken)?;
+    let founders = spec.control_planes().map(|node| node.name.clone()).collect();
+    let local = Containers { is_apart: taken.survey.is_apart, founders, ..Containers::new(endpoint, owner, subnet) };
+    let mut record = ClusterState::new(spec, architecture, Infrastructure::Containers(local));
+    place_nodes(&mut record, taken)?;
+    Ok(record)
+}
+
+fn choose_subnet(spec: &Cluster, owner: &Owner, taken: &Taken) -> Result<Ipv4Net> {
+    let own = [spec.network.pod_subnet, spec.network.service_subnet];
+    let is_free = |subnet: &Ipv4Net| {
+        !taken.survey.subnets.iter().chain(&taken.subnets).chain(&own).any(|other| overlap(subnet, other))
+    };
+    let candidates = POOLS.iter().flat_map(|pool| {
+        let mut subnets: Vec<Ipv4Net> =
+            pool.parse::<Ipv4Net>().into_iter().flat_map(|pool| pool.subnets(24)).flatten().collect();
+        let start = spread(owner) % subnets.len();
+        subnets.rotate_left(start);
+        subnets
+    });
+    candidates.into_iter().find(is_free).ok_or_else(|| {
+        Error::failed(
+            format!("every subnet in {} overlaps a network of the engine or a route of this machine", POOLS.join(", ")),
+            "remove unused networks with `docker network prune`, or disconnect a VPN that claims those ranges",
+        )
+    })
+}
+
+/// Gives each node that has none an address, a pod range and, for a control plane, a port.
+pub fn place_nodes(record: &mut ClusterState, taken: &Taken) -> Result<()> {
+    check_names(record, &taken.survey)?;
+    let local = record.local().clone();
+    let ClusterState { spec, nodes, .. } = record;
+    let used_addresses: HashSet<Ipv4Addr> = nodes.values().map(|placed| placed.address).collect();
+    let used_ranges: HashSet<Ipv4Net> = nodes.values().map(|placed| placed.pod_range).collect();
+    let mut addresses = local.subnet.hosts().skip(FIRST_NODE - 1).filter(|address| !used_addresses.contains(address));
+    let mut ranges = spec.pod_capacity().ranges().filter(|range| !used_ranges.contains(range));
+
+    let asked =
+        spec.nodes.iter().flat_map(|node| &node.ports).filter_map(|port| port.host_port).chain(spec.network.api_port);
+    let own_ports: HashSet<u16> = nodes
+        .values()
+        .filter_map(|placed| placed.api_port)
+        .chain(asked.map(u16::from))
+        .chain(local.balancer_ports.clone())
+        .collect();
+    let search = API_PORTS.cycle().skip(spread(&local.owner) % API_PORTS.len()).take(API_PORTS.len());
+    let mut ports =
+        search.filter(|port| !own_ports.contains(port) && !taken.ports.contains(port) && (taken.port_is_free)(*port));
+
+    for node in &spec.nodes {
+        if !nodes.contains_key(&node.name) {
+            let (address, pod_range) = addresses.next().zip(ranges.next()).expect("a checked cluster fits its subnets");
+            let no_port = || Error::failed("no loopback port is free for the API", "set `network.apiPort`");
+            let api_port = (node.role == Role::ControlPlane).then(|| ports.next().ok_or_else(no_port)).transpose()?;
+            nodes.insert(node.name.clone(), Placement { api_port, ..Placement::new(address, pod_range) });
+        }
+    }
+
+    if local.is_apart && spec.network.load_balancers && local.balancer_ports.is_empty() {
+        record.local_mut().balancer_ports = ports.take(BALANCER_PORTS).collect();
+    }
+    assign_api_port(record);
+    Ok(())
+}
+
+/// Gives the port that the file names to the first control plane, unless some node has it.
+pub fn assign_api_port(record: &mut ClusterState) {
+    let (port, first) = (record.spec.network.api_port.map(u16::from), record.first_control_plane().clone());
+    if port.is_some() && record.nodes.values().all(|placed| placed.api_port != port) {
+        record.place(&first).api_port = port;
+    }
+}
+
+fn check_names(record: &ClusterState, survey: &Survey) -> Result<()> {
+    let (spec, cluster) = (&record.spec, &record.spec.name);
+    let of_nodes = spec.nodes.iter().flat_map(|node| {
+        [("container", container_name(cluster, &node.name)), ("volume", volume_name(cluster, &node.name))]
+    });
+    let shared = storage::shared_volume_name(spec).map(|name| ("volume", name));
+    match of_nodes.chain([("network", network_name(cluster))]).chain(shared).find(|name| survey.names.contains(name)) {
+        Some((kind, name)) => Err(kw_host::Error::NameTaken { kind, name }.into()),
+        None => Ok(()),
+    }
+}
+
+/// Gives up a subnet that another cluster took after it was chosen. Each node keeps its number.
+pub fn move_subnet(record: &mut ClusterState, mut taken: Taken) -> Result<()> {
+    let former = record.local().subnet;
+    taken.subnets.push(former);
+    let subnet = choose_subnet(&record.spec, &record.local().owner, &taken)?;
+    for placed in record.nodes.values_mut() {
+        placed.address =
+            Ipv4Addr::from_bits(subnet.network().to_bits() | (placed.address & former.hostmask()).to_bits());
+    }
+    record.local_mut().subnet = subnet;
+    Ok(())
+}
+
+/// The ports of a node's container that we chose, and that no client can have come to rely on yet.
+pub fn movable_ports(record: &ClusterState, node: &Node) -> Vec<u16> {
+    let placed = record.placement(node);
+    let api = placed.api_port.filter(|port| Some(*port) != record.spec.network.api_port.map(u16::from));
+    let balancers = record.local().balancer_ports.iter().copied().filter(|_| record.first_control_plane() == node);
+    if placed.has_joined() { Vec::new() } else { api.into_iter().chain(balancers).collect() }
+}
+
+/// Gives up one of [`movable_ports`] that something else took after it was chosen.
+pub fn move_port(record: &mut ClusterState, node: &Node, port: u16, mut taken: Taken) -> Result<()> {
+    taken.ports.insert(port);
+    if record.placement(node).api_port != Some(port) {
+        record.local_mut().balancer_ports.clear();
+        return place_nodes(record, &taken);
+    }
+    let mut afresh = record.clone();
+    afresh.nodes.remove(&node.name);
+    place_nodes(&mut afresh, &taken)?;
+    record.nodes.entry(node.name.clone()).and_modify(|placed| placed.api_port = afresh.placement(node).api_port);
+    Ok(())
+}
+
+pub async fn taken(env: &Environment, provider: &dyn Provider, owner: &Owner) -> Result<Taken<'static>> {
+    let mut taken = Taken {
+        survey: provider.survey(owner).await?,
+        subnets: kw_host::local_subnets()?,
+        ports: Default::default(),
+        port_is_free: &|port| TcpListener::bind((Ipv4Addr::LOCALHOST, port)).is_ok(),
+    };
+    // A stopped cluster holds no port, and a pruned one no network, but each will want its own back.
+    for other in env.records()? {
+        taken.subnets.extend(other.containers().map(|local| local.subnet));
+        taken.ports.extend(other.containers().into_iter().flat_map(|local| &local.balancer_ports));
+        taken.ports.extend(other.nodes.values().filter_map(|placed| placed.api_port));
+    }
+    Ok(taken)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::testing;
+    use proptest::prelude::*;
+
+    proptest! {
+        #![proptest_config(testing::seeded())]
+
+        #[test]
+        fn a_new_subnet_overlaps_nothing(others in prop::collection::vec((prop::sample::select(&POOLS[..3]), any::<u8>(), 8..26u8), 0..12)) {
+            let subnet = |(pool, third, prefix): &(&str, u8, u8)| {
+                let [first, second, ..] = pool.parse::<Ipv4Net>().unwrap().addr().octets();
+                Ipv4Net::new(Ipv4Addr::new(first, second, *third, 0), *prefix).unwrap().trunc()
+            };
+            let taken = Taken { subnets: others.iter().map(subnet).collect(), ..testing::nothing_taken() };
+            let record = testing::record(1, 0);
+            match choose_subnet(&record.spec, &record.local().owner, &taken) {
+                Ok(chosen) => prop_assert!(taken.subnets.iter().all(|other| !overlap(other, &chosen))),
+                Err(_) => prop_assert!(taken.subnets.iter().any(|other| other.prefix_len() <= 12)),
+            }
+        }
+
+        #[test]
+        fn growth_moves_no_node_and_shares_nothing(control_planes in 1..4usize, before in 0..10usize, added in 1..80usize) {
+            let mut record = testing::record(control_planes, before);
+            let placed = record.nodes.clone();
+            record.spec = testing::spec(control_planes + 1, before + added);
+            place_nodes(&mut record, &Taken { port_is_free: &|port| port % 2 == 0, ..testing::nothing_taken() }).unwrap();
+
+            prop_assert!(placed.iter().all(|(name, placement)| record.nodes[name] == *placement));
+            let distinct = |key: fn(&Placement) -> String| record.nodes.values().map(key).collect::<HashSet<_>>().len();
+            prop_assert_eq!(distinct(|placed| placed.address.to_string()), record.spec.nodes.len());
+            prop_assert_eq!(distinct(|placed| placed.pod_range.to_string()), record.spec.nodes.len());
+            prop_assert_eq!(distinct(|placed| format!("{:?}", placed.api_port)), control_planes + 2);
+            prop_assert!(record.nodes.values().all(|placed| placed.address.octets()[3] < 128));
+        }
+    }
+}

@@ -1,0 +1,137 @@
+//! A node as a whole: the components that the other features give it, and writing them.
+
+mod patches;
+mod reboot;
+mod repair;
+
+use kw_cluster::render::{Change, Component, NodeView};
+use kw_cluster::{ClusterState, Facts, Result};
+use kw_engine::{Info, NodeSession, Step, Task};
+use kw_host::{Command, File};
+use kw_spec::{Node, Role};
+
+use crate::runtime::{CONTAINERD_BASE, CONTAINERD_CONFIG, LOGINS, PROXY_FILE};
+use crate::{cni, control_plane, dns, endpoint, etcd, firewall, hosts, kubeadm, kubelet, pki, runtime};
+
+pub use self::patches::review_patches;
+pub use self::reboot::Reboot;
+pub use self::repair::RepairFiles;
+
+/// What must be in place before the kubelet starts.
+pub fn foundations(view: &NodeView) -> Vec<Component> {
+    let always = [
+        hosts::kernel_component,
+        cni::network_component,
+        runtime::component,
+        cni::plugin_component,
+        runtime::registries_component,
+        endpoint::component,
+        kubeadm::component,
+    ];
+    let sometimes = [
+        runtime::logins_component(view),
+        etcd::link_component(view.record, view.node),
+        control_plane::leases_component(view),
+        dns::relay_component(view),
+    ];
+    always.map(|component| component(view)).into_iter().chain(sometimes.into_iter().flatten()).collect()
+}
+
+/// All that the node has once it works.
+pub fn components(view: &NodeView) -> Vec<Component> {
+    let mut components = foundations(view);
+    components.push(kubelet::component(view));
+    components.extend(view.node.host.iter().flat_map(|_| firewall::components(view)));
+    if view.node.role == Role::ControlPlane {
+        components.extend([pki::component(view), etcd::component(view), control_plane::component(view)]);
+    }
+    components
+}
+
+/// What names the cluster's members, and so changes when they do.
+fn membership(view: &NodeView) -> Vec<Component> {
+    let members = firewall::is_set_up(view).then(|| firewall::members(view.record));
+    ways_to_control_planes(view).into_iter().chain(members).collect()
+}
+
+/// The part of that which names only the control planes.
+pub fn ways_to_control_planes(view: &NodeView) -> Vec<Component> {
+    let registries = view.record.registries.own.as_ref().map(|_| runtime::registries_component(view));
+    [endpoint::component(view), kubeadm::component(view)].into_iter().chain(registries).collect()
+}
+
+pub struct Configure;
+
+impl Step for Configure {
+    fn info(&self) -> Info {
+        Info::changes("configure", "configure services on {node}")
+    }
+
+    async fn run(&self, task: &Task<'_>) -> Result<()> {
+        let site = &task.session().await?;
+        let mut components = foundations(&site.view()?);
+        components.retain(|component| component.change(&site.facts) != Change::None);
+        let mut files = changed_files(site, &components);
+        if let Some(config) = files.iter_mut().find(|file| file.path == CONTAINERD_CONFIG) {
+            let base = File { path: CONTAINERD_BASE.to_owned(), ..config.clone() };
+            if site.facts.files.contains(CONTAINERD_CONFIG) {
+                config.content = runtime::with_others_settings(site, &config.content).await?.into();
+            }
+            files.push(base);
+        }
+        if components.iter().any(|component| component.made.contains(&LOGINS)) {
+            files.push(runtime::logins_file(&site.record, &*site.context.secrets()?));
+        }
+        if components.iter().any(|component| site.needs(component) && component.made.contains(&PROXY_FILE)) {
+            files.push(runtime::proxy_file(&site.record, &*site.context.secrets()?));
+        }
+        apply(site, &components, &files).await
+    }
+}
+
+/// Only what names the cluster's members. Nothing is restarted: HAProxy reloads, and keeps its connections.
+pub struct UpdateMembers;
+
+impl Step for UpdateMembers {
+    fn info(&self) -> Info {
+        Info::changes("update-members", "tell {node} the cluster's members")
+    }
+
+    async fn run(&self, task: &Task<'_>) -> Result<()> {
+        let site = &task.session().await?;
+        let mut components = membership(&site.view()?);
+        components.retain(|component| site.needs(component));
+        apply(site, &components, &changed_files(site, &components)).await
+    }
+}
+
+fn changed_files(site: &NodeSession, components: &[Component]) -> Vec<File> {
+    components.iter().filter(|component| site.needs(component)).flat_map(|component| component.files.clone()).collect()
+}
+
+async fn apply(site: &NodeSession<'_>, components: &[Component], files: &[File]) -> Result<()> {
+    let components: Vec<&Component> = components.iter().collect();
+    if components.is_empty() {
+        return Ok(());
+    }
+    site.host.write(files).await?;
+    if components.iter().any(|component| component.name == "firewall-members") {
+        site.host.run(&firewall::script("members")).await?;
+    }
+    site.activate(&components).await?;
+    // containerd reads its registries' files for each pull, and CRI-O only when it is told to.
+    if site.facts.active_units.contains("crio") && components.iter().any(|component| component.name == "registries") {
+        const RELOAD: &str = r#"process=$(systemctl show --property MainPID --value crio.service); [ "$process" = 0 ] || kill -s HUP "$process""#;
+        site.host.run(&Command::script("reload-crio", RELOAD)).await?;
+    }
+    site.mark(&components).await
+}
+
+/// Of those that a node cannot work without, the most basic first.
+pub fn stopped_units(record: &ClusterState, node: &Node, facts: &Facts) -> Vec<&'static str> {
+    let runtime = record.payload_of(node).map_or("containerd", |payload| payload.runtime_unit());
+    [runtime, "kubewright-api-proxy", "kubelet"]
+        .into_iter()
+        .filter(|unit| !facts.active_units.contains(*unit))
+        .collect()
+}

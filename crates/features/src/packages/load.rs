@@ -1,0 +1,89 @@
+//! Users' images, from the engine or from archives into nodes.
+
+use std::path::{Path, PathBuf};
+
+use futures::future::try_join_all;
+use kw_cluster::{Context, Error, Result, with_causes};
+use kw_engine::{Info, Step, Task};
+use kw_host::Provider;
+use kw_packages::{Builder, SavedImages};
+use kw_spec::NodeName;
+use tokio::fs::File;
+
+pub struct SaveImages {
+    pub images: Vec<String>,
+    /// Layers that all of these have may be left out.
+    pub nodes: Vec<NodeName>,
+    pub to: PathBuf,
+}
+
+impl Step for SaveImages {
+    fn info(&self) -> Info {
+        Info::changes("save-images", format!("read {} from the engine", self.images.join(", "))).long()
+    }
+
+    async fn run(&self, task: &Task<'_>) -> Result<()> {
+        let context = task.context;
+        let Self { images, nodes, to } = self;
+        for image in images {
+            if !context.engine()?.has_image(image).await? {
+                return Err(Error::failed(
+                    format!("the engine has no image {image}"),
+                    "`docker images` lists what it has; build or pull the image first",
+                ));
+            }
+        }
+        match save_new_layers(context, images, nodes, to).await {
+            Ok(true) => return Ok(()),
+            Ok(false) => {}
+            Err(error) => tracing::debug!(target: "plan", "single layers cannot be read: {}", with_causes(&error)),
+        }
+        tracing::debug!(target: "plan", "reading whole images from the engine");
+        let mut file = File::create(to).await.map_err(kw_state::Error::io("create", to))?;
+        Ok(context.engine()?.save(images, &mut file).await?)
+    }
+}
+
+/// Only a local cluster has an image of its own on the engine, for the container that this takes.
+async fn save_new_layers(context: &Context, images: &[String], nodes: &[NodeName], to: &Path) -> Result<bool> {
+    let record = context.record();
+    let Some((local, bench)) = record.containers().and_then(|local| Some((local, local.node_image.as_ref()?))) else {
+        return Ok(false);
+    };
+    let blobs = async |node| Ok::<_, Error>(record.payload_of(node)?.blobs(&*context.host(node)).await?);
+    let each = try_join_all(record.spec.nodes.iter().filter(|node| nodes.contains(&node.name)).map(blobs)).await?;
+    let common = each.into_iter().reduce(|all, own| &all & &own).unwrap_or_default();
+    let builder = Builder { engine: context.engine()?.clone(), owner: local.owner.clone() };
+    Ok(builder.save_new_layers(images, common, bench, to).await?)
+}
+
+pub struct LoadImages(pub PathBuf);
+
+impl Step for LoadImages {
+    fn info(&self) -> Info {
+        Info::changes("load-images", "load images into {node}").long()
+    }
+
+    async fn run(&self, task: &Task<'_>) -> Result<()> {
+        let (context, node) = (task.context, task.node());
+        let archive = &self.0;
+        let record = context.record();
+        let payload = record.payload_of(node)?;
+        let mut file = File::open(archive).await.map_err(kw_state::Error::io("open", archive))?;
+        if payload.crio.is_none()
+            && let Some(images) = SavedImages::read(archive, record.architecture).await?
+        {
+            if !images.send(payload, &*context.host(node)).await? {
+                tracing::debug!(target: "plan", "{} has these images already", node.name);
+            }
+            return Ok(());
+        }
+        if payload.load_images(&*context.host(node), &mut file).await?.is_empty() {
+            return Err(Error::failed(
+                format!("{} holds no image that has a name", archive.display()),
+                "name the image with `docker tag`, and load or save it by that name and not by its ID",
+            ));
+        }
+        Ok(())
+    }
+}

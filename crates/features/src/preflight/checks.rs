@@ -1,0 +1,138 @@
+//! What makes a host unfit to be a node. Each fault is a sentence about "it".
+
+use std::net::Ipv4Addr;
+
+use kw_cluster::ClusterState;
+use kw_packages::Architecture;
+use kw_spec::{Node, PROXY_PORT, Role};
+
+use super::survey::Survey;
+
+const FAMILIES: [&str; 7] = ["debian", "ubuntu", "rhel", "fedora", "centos", "suse", "sles"];
+/// Past this, tokens and leases that one host writes look expired, or not yet valid, to another.
+const MAX_CLOCK_SKEW: i64 = 30;
+
+pub fn of_host(record: &ClusterState, node: &Node, survey: &Survey) -> Vec<String> {
+    let mut faults: Vec<String> = survey.lacks.iter().map(|program| format!("it has no {program}")).collect();
+    let mut fault = |is_so: bool, words: String| faults.extend(is_so.then_some(words));
+    let Survey { distribution, architecture, cpus, memory_mib, clock_skew, .. } = survey;
+    fault(
+        !distribution.split_whitespace().any(|name| FAMILIES.contains(&name)),
+        format!("its distribution ({distribution}) is not of the Debian, RHEL or SUSE family"),
+    );
+    fault(
+        Architecture::of_machine(architecture).ok() != Some(record.architecture),
+        format!("its processor is {architecture}, and the cluster's is {}", record.architecture),
+    );
+    fault(
+        record.spec.network.kube_proxy_mode == kw_spec::ProxyMode::Ipvs && !survey.has_ipvs,
+        "its kernel has no IPVS (ip_vs), which kube-proxy is to use".to_owned(),
+    );
+    // A control plane's figures are kubeadm's own.
+    let (least_cpus, least_memory) = if node.role == Role::ControlPlane { (2, 1700) } else { (1, 700) };
+    fault(*cpus < least_cpus, format!("it has {cpus} CPU, and a {} needs {least_cpus}", node.role));
+    fault(
+        *memory_mib < least_memory,
+        format!("it has {memory_mib} MiB of memory, and a {} needs {least_memory}", node.role),
+    );
+    for (folder, free) in &survey.free_mib {
+        let least = if folder == "/opt" { 1024 } else { 2048 };
+        fault(*free < least, format!("{folder} has {free} MiB free, and needs {least}"));
+    }
+    for folder in &survey.no_exec {
+        fault(true, format!("{folder} is mounted noexec, and programs must run from there"));
+    }
+    fault(
+        clock_skew.abs() > MAX_CLOCK_SKEW,
+        format!("its clock differs from this machine's by {} s", clock_skew.abs()),
+    );
+
+    match &survey.member_of {
+        // It left this very cluster while it was dead, and is reset before it joins again.
+        Some(member) if *member == record.membership() => return faults,
+        Some(member) => {
+            let name = member.split(' ').next().unwrap_or_default();
+            fault(true, format!("it already belongs to another cluster, named {name}"));
+            return faults;
+        }
+        None => {}
+    }
+    fault(
+        !survey.kubernetes.is_empty(),
+        format!("it already belongs to a cluster: it has {}", survey.kubernetes.join(", ")),
+    );
+    fault(
+        !survey.runtimes.is_empty(),
+        format!(
+            "it has a container runtime that kubewright did not install, and would break: {}",
+            survey.runtimes.join(", ")
+        ),
+    );
+    fault(!survey.occupied.is_empty(), format!("it has files in {}, which must be empty", survey.occupied.join(", ")));
+    let registry = record.spec.addons.registry.as_ref().map(|addon| addon.port());
+    let of_control_plane = [record.spec.api_server_port(), 2379, 2380, 2381, 10257, 10259].into_iter().chain(registry);
+    let ports = [PROXY_PORT, crate::cni::NETWORK_HEALTH_PORT, 10248, 10249, 10250, 10256]
+        .into_iter()
+        .chain(of_control_plane.filter(|_| node.role == Role::ControlPlane));
+    for port in ports {
+        fault(survey.listening.contains(&port), format!("its port {port} is in use"));
+    }
+    let network = &record.spec.network;
+    for (what, subnet) in [("pod", network.pod_subnet), ("service", network.service_subnet)] {
+        for route in survey.routes.iter().filter(|route| route.prefix_len() >= 8) {
+            fault(
+                route.contains(&subnet) || subnet.contains(route),
+                format!("the {what} subnet {subnet} overlaps its route to {route}"),
+            );
+        }
+    }
+    faults
+}
+
+pub fn of_address(address: Ipv4Addr, survey: &Survey) -> Option<String> {
+    if !survey.addresses.contains(&address) || address.is_loopback() {
+        return Some(format!("{address} is not one of its addresses"));
+    }
+    survey
+        .secondary_addresses
+        .contains(&address)
+        .then(|| format!("{address} is a secondary address, which may float to another host; use its own"))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::testing;
+
+    const FIT: &str = "time 1000\nhostname a\narchitecture x86_64\ndistribution rocky rhel fedora\ncpus 2\nmemory 4000000\n\
+                       free /opt 9000\nroute 000200C0 00FFFFFF\nroute 00000000 00000000\nlistening 0016\nsource 0B0200C0\n";
+
+    fn faults(more: &str) -> Vec<String> {
+        let record = testing::record(1, 0);
+        of_host(&record, &record.spec.nodes[0], &Survey::parse(&format!("{FIT}{more}"), 999, 1001))
+    }
+
+    #[test]
+    fn each_unfitness_is_one_sentence() {
+        assert_eq!(faults(""), [""; 0]);
+        assert_eq!(Survey::parse(FIT, 0, 0).own_address, Some(Ipv4Addr::new(192, 0, 2, 11)));
+        for (line, words) in [
+            ("time 1100", "differs from this machine's by 99 s"),
+            ("time 900", "by 99 s"),
+            ("distribution arch", "(arch) is not"),
+            ("architecture aarch64", "processor is aarch64"),
+            ("cpus 1", "needs 2"),
+            ("memory 1000000", "976 MiB of memory"),
+            ("free /var/lib 100", "/var/lib has 100 MiB free"),
+            ("noexec /opt", "/opt is mounted noexec"),
+            ("occupied /var/lib/kubelet", "must be empty"),
+            ("listening 192B", "port 6443"),
+            ("route 0005F40A 00FFFFFF", "overlaps its route to 10.244.5.0/24"),
+            ("member shop 1234", "another cluster, named shop"),
+            ("runtime docker.service", "docker.service"),
+        ] {
+            let found = faults(line);
+            assert!(found.len() == 1 && found[0].contains(words), "{line}: {found:?}");
+        }
+    }
+}

@@ -1,0 +1,139 @@
+//! Admitting hosts to a cluster. All are looked at at once, nothing is changed, and every fault is
+//! in one report.
+
+mod checks;
+mod survey;
+
+use futures::future::join_all;
+use kw_cluster::state::{Infrastructure, Phase, Placement};
+use kw_cluster::{ClusterState, Context, Environment, Error, Result, Secrets, with_causes};
+use kw_packages::Architecture;
+use kw_spec::{Cluster, Node, Role};
+use miette::Diagnostic;
+
+use self::survey::Survey;
+use crate::etcd::DataDir;
+
+/// A context whose record has every node of `spec` named and placed.
+pub async fn admit(
+    env: Environment,
+    spec: Cluster,
+    existing: Option<ClusterState>,
+    secrets: Secrets,
+) -> Result<Context> {
+    let is_new_cluster = existing.is_none();
+    let mut record =
+        existing.unwrap_or_else(|| ClusterState::new(spec.clone(), Architecture::Amd64, Infrastructure::Hosts));
+    let known =
+        |node: &Node| !node.unnamed && record.spec.node(&node.name).is_some() && record.nodes.contains_key(&node.name);
+    let newcomers: Vec<usize> = (0..spec.nodes.len()).filter(|index| !known(&spec.nodes[*index])).collect();
+    record.spec = spec;
+    let context = Context::detached(env, record.clone()).with_secrets(secrets);
+
+    let etcd = DataDir::of(&record, record.spec.control_planes().next().expect("a checked cluster has one"));
+    let surveys = join_all(newcomers.iter().map(async |index| {
+        let host = context.host(&record.spec.nodes[*index]);
+        context.env.wait("the host to describe itself", 300).on(Survey::take(&*host, etcd.on_node())).await.flatten()
+    }))
+    .await;
+    let mut faults = Vec::new();
+    let mut hints = Vec::new();
+    let mut found = Vec::new();
+    for (index, survey) in newcomers.into_iter().zip(surveys) {
+        match survey {
+            Ok(survey) => found.push((index, survey)),
+            Err(error) => {
+                let (host, fault) = (record.spec.nodes[index].title(), with_causes(&error));
+                faults.push(if fault.contains(&host) { fault } else { format!("{host}: {fault}") });
+                hints.extend(error.help().map(|hint| hint.to_string()));
+            }
+        }
+    }
+    let is_known_by_name = |survey: &Survey| {
+        survey.member_of.as_ref().is_some_and(|claim| claim.split(' ').next() == Some(record.spec.name.as_str()))
+    };
+    let mut control_planes = found.iter().filter(|(index, _)| record.spec.nodes[*index].role == Role::ControlPlane);
+    if is_new_cluster && let Some((index, _)) = control_planes.find(|(_, survey)| is_known_by_name(survey)) {
+        let host = record.spec.nodes[*index].title();
+        hints.insert(
+            0,
+            format!("if that is this cluster, and its state here is lost, run `kubewright import cluster {host}`"),
+        );
+    }
+    if is_new_cluster
+        && let Some(architecture) =
+            found.iter().find_map(|(_, survey)| Architecture::of_machine(&survey.architecture).ok())
+    {
+        record.architecture = architecture;
+    }
+    for (index, survey) in &found {
+        let own = place(&mut record, *index, survey, &found);
+        faults.extend(own.into_iter().map(|fault| format!("{}: {fault}", record.spec.nodes[*index].title())));
+    }
+    if !faults.is_empty() {
+        let hint =
+            hints.into_iter().next().unwrap_or_else(|| "put these right, and run the same command again".to_owned());
+        return Err(Error::failed(
+            format!("nothing was changed, because of these hosts:\n{}", faults.join("\n")),
+            hint,
+        ));
+    }
+    if is_new_cluster {
+        record.founder = record.spec.control_planes().next().expect("a checked cluster has one").name.clone();
+    }
+    context.amend(|kept| *kept = record)?;
+    Ok(context)
+}
+
+/// Names and places one newcomer, and returns what is wrong with it.
+fn place(record: &mut ClusterState, index: usize, survey: &Survey, all: &[(usize, Survey)]) -> Vec<String> {
+    let mut node = record.spec.nodes[index].clone();
+    let mut faults = checks::of_host(record, &node, survey);
+    if node.unnamed {
+        match survey.hostname.to_lowercase().parse() {
+            Ok(name) if survey.hostname.split('.').next() != Some("localhost") => node.name = name,
+            _ => faults.push(format!(
+                "its host name {:?} cannot be a node's name; change it with `hostnamectl set-hostname`",
+                survey.hostname
+            )),
+        }
+        node.unnamed = false;
+    }
+    let Some(address) = node.address.or(survey.own_address) else {
+        faults.push("its IPv4 address could not be found; set the node's `address`".to_owned());
+        return faults;
+    };
+    faults.extend(checks::of_address(address, survey));
+    let shares_address = all.iter().find(|(other, found)| *other != index && found.addresses.contains(&address));
+    faults.extend(
+        shares_address.map(|(other, _)| format!("{} has its address {address} too", record.spec.nodes[*other].title())),
+    );
+
+    let title = |name| record.any_node(name).map_or_else(String::new, Node::title);
+    for (name, placed) in &record.nodes {
+        let clashes = [
+            (*name == node.name, format!("its name, {name}, is also that of")),
+            (placed.machine_id.as_ref() == Some(&survey.machine_id), "its /etc/machine-id is also that of".to_owned()),
+            (placed.address == address && shares_address.is_none(), format!("its address, {address}, is also that of")),
+        ];
+        faults.extend(
+            clashes.into_iter().filter(|(clash, _)| *clash).map(|(_, words)| format!("{words} {}", title(name))),
+        );
+    }
+    let taken: std::collections::HashSet<_> = record.nodes.values().map(|placed| placed.pod_range).collect();
+    let Some(pod_range) = record.spec.pod_capacity().ranges().find(|range| !taken.contains(range)) else {
+        faults.push(format!("the pod subnet {} has no range left for it", record.spec.network.pod_subnet));
+        return faults;
+    };
+    if !record.nodes.contains_key(&node.name) {
+        let is_returning = survey.member_of.as_ref().is_some_and(|member| *member == record.membership());
+        let placement = Placement {
+            machine_id: Some(survey.machine_id.clone()),
+            phase: if is_returning { Phase::Returning } else { Phase::New },
+            ..Placement::new(address, pod_range)
+        };
+        record.nodes.insert(node.name.clone(), placement);
+        record.spec.nodes[index] = node;
+    }
+    faults
+}

@@ -1,0 +1,86 @@
+//! What a host says of itself before it is a node.
+
+use std::fmt::Debug;
+use std::net::Ipv4Addr;
+
+use ipnet::Ipv4Net;
+use kw_cluster::Result;
+use kw_host::{Command, Host};
+
+#[derive(Debug, Clone, Default)]
+pub struct Survey {
+    pub hostname: String,
+    pub machine_id: String,
+    pub architecture: String,
+    /// `ID` and `ID_LIKE` of os-release.
+    pub distribution: String,
+    pub cpus: u64,
+    pub memory_mib: u64,
+    pub free_mib: Vec<(String, u64)>,
+    /// By how many seconds its clock is at least ahead of ours, or behind.
+    pub clock_skew: i64,
+    pub listening: Vec<u16>,
+    pub routes: Vec<Ipv4Net>,
+    pub addresses: Vec<Ipv4Addr>,
+    pub secondary_addresses: Vec<Ipv4Addr>,
+    /// The one that the kernel itself would use to reach us, which is never a floating one.
+    pub own_address: Option<Ipv4Addr>,
+    pub member_of: Option<String>,
+    pub has_ipvs: bool,
+    pub lacks: Vec<String>,
+    /// Traces of another Kubernetes, and of another container runtime.
+    pub kubernetes: Vec<String>,
+    pub runtimes: Vec<String>,
+    pub occupied: Vec<String>,
+    pub no_exec: Vec<String>,
+}
+
+impl Survey {
+    pub async fn take(host: &dyn Host, etcd_directory: &str) -> Result<Self> {
+        let now = || time::OffsetDateTime::now_utc().unix_timestamp();
+        // The first command also logs in, which may take long and would blur the clock's reading.
+        host.run(&Command::new("true")).await?;
+        let before = now();
+        let text = host.run(&Command::script("survey-host", include_str!("survey.sh")).arg(etcd_directory)).await?;
+        Ok(Self::parse(&text, before, now()))
+    }
+
+    pub fn parse(text: &str, before: i64, after: i64) -> Self {
+        // The kernel prints addresses as numbers in its own byte order, and all our hosts are little-endian.
+        let kernel_address =
+            |hex: &str| u32::from_str_radix(hex, 16).ok().map(|bits| Ipv4Addr::from(bits.swap_bytes()));
+        let mut survey = Self::default();
+        for (key, value) in text.lines().filter_map(|line| line.split_once(' ')) {
+            let (value, number) = (value.trim(), value.trim().parse::<u64>().unwrap_or_default());
+            let (first, second) = value.split_once(' ').unwrap_or((value, ""));
+            match key {
+                "hostname" => survey.hostname = value.to_owned(),
+                "machine-id" => survey.machine_id = value.to_owned(),
+                "architecture" => survey.architecture = value.to_owned(),
+                "distribution" => survey.distribution = value.to_owned(),
+                "cpus" => survey.cpus = number,
+                "memory" => survey.memory_mib = number / 1024,
+                "free" => survey.free_mib.extend(second.parse().ok().map(|mib| (first.to_owned(), mib))),
+                "time" => survey.clock_skew = number as i64 - (number as i64).clamp(before, after.max(before)),
+                "listening" => survey.listening.extend(u16::from_str_radix(value, 16).ok()),
+                "route" => survey.routes.extend(
+                    kernel_address(first)
+                        .zip(kernel_address(second))
+                        .and_then(|(to, mask)| Ipv4Net::with_netmask(to, mask).ok()),
+                ),
+                "address" => survey.addresses.extend(value.parse::<Ipv4Addr>()),
+                "secondary" => survey.secondary_addresses.extend(value.parse::<Ipv4Addr>()),
+                "source" => survey.own_address = kernel_address(value).filter(|address| !address.is_loopback()),
+                "member" => survey.member_of = Some(value.to_owned()),
+                "has" => survey.has_ipvs |= value == "ipvs",
+                "lacks" => survey.lacks.push(value.to_owned()),
+                "kubernetes" => survey.kubernetes.push(value.to_owned()),
+                "runtime" => survey.runtimes.push(value.to_owned()),
+                "occupied" => survey.occupied.push(value.to_owned()),
+                "noexec" => survey.no_exec.push(value.to_owned()),
+                _ => {}
+            }
+        }
+        survey
+    }
+}

@@ -1,0 +1,143 @@
+//! Making a cluster what a file says, whether or not it exists: its nodes, then its version, and last the removal of
+//! the nodes that the file leaves out.
+
+use async_trait::async_trait;
+use kw_cluster::state::{Goal, Phase, container_name};
+use kw_cluster::{ClusterState, Context, Environment, Error, Result, Stage};
+use kw_engine::Plan;
+use kw_features::machines::KeepApiPort;
+use kw_features::membership::{AwaitQuorum, RecordMembers};
+use kw_features::{membership, upgrade};
+use kw_spec::{Cluster, Node, Role};
+
+use crate::make::Mode;
+use crate::observe::Observed;
+use crate::operation::Operation;
+use crate::scope::Scope;
+use crate::workflow::{Draft, Prepared, Workflow};
+use crate::{changes, converge, make, notices, observe, remove, rollout};
+
+pub struct Apply {
+    pub spec: Cluster,
+    pub delete_data: bool,
+}
+
+#[async_trait(?Send)]
+impl Workflow for Apply {
+    fn command(&self) -> &'static str {
+        "apply"
+    }
+
+    fn file(&self) -> Option<&Cluster> {
+        Some(&self.spec)
+    }
+
+    async fn prepare(&self, draft: &mut Draft) -> Prepared {
+        let (spec, left_out) = with_left_out(draft.before.as_ref(), &self.spec)?;
+        let goal = Goal { version: spec.kubernetes_version, runtime: spec.runtime, reinstall: false };
+        let (context, observed) = make::make(draft, spec, Mode::Apply).await?;
+        draft.repairs_admin_access = true;
+        if context.record().stage == Stage::Created {
+            move_to(draft, &context, &observed, goal).await?;
+        }
+        if !left_out.is_empty() {
+            self.remove(draft, &context, &observed, &left_out).await?;
+        }
+        Ok(Some(context))
+    }
+}
+
+/// The changes that applying a file to its cluster would make.
+pub async fn differences(env: &Environment, spec: &Cluster) -> Result<Vec<String>> {
+    let existing = env.whole_record(&spec.name)?.ok_or_else(|| Error::NoCluster(spec.name.clone()))?;
+    let (spec, left_out) = with_left_out(Some(&existing), spec)?;
+    let apply = Apply { spec, delete_data: false };
+    let operation = Operation::prepare(env.clone(), &apply.spec.name, &apply, true).await?;
+    let changes = operation.plan().steps.iter().filter(|step| step.is_a_change()).map(|step| step.description.clone());
+    Ok(changes.chain(left_out.iter().map(|node| format!("remove {}", node.title()))).collect())
+}
+
+/// `wanted` with the members that it leaves out, and those members. They go only once the new nodes can take their pods.
+fn with_left_out(record: Option<&ClusterState>, wanted: &Cluster) -> Result<(Cluster, Vec<Node>)> {
+    let mut both = wanted.clone();
+    let is_comparable = |record: &&ClusterState| {
+        record.stage == Stage::Created && (record.is_local(), record.spec.naming) == (wanted.is_local(), wanted.naming)
+    };
+    let Some(record) = record.filter(is_comparable) else { return Ok((both, Vec::new())) };
+
+    changes::carry_over(record, &mut both);
+    let mut left_out: Vec<Node> =
+        record.spec.nodes.iter().filter(|node| both.node(&node.name).is_none()).cloned().collect();
+    let ports: Vec<_> = both.nodes.iter().flat_map(|node| &node.ports).filter_map(|port| port.host_port).collect();
+    for node in &mut left_out {
+        node.ports.retain(|port| port.host_port.is_none_or(|port| !ports.contains(&port)));
+        // In its old place, since the first control plane publishes ports for all.
+        let place = record.spec.nodes.iter().position(|own| own.name == node.name).unwrap_or_default();
+        both.nodes.insert(place.min(both.nodes.len()), node.clone());
+    }
+
+    let endpoint = wanted.api.endpoint.as_ref().map(|endpoint| endpoint.host.as_str());
+    if let Some(node) = left_out.iter().find(|node| endpoint.is_some_and(|host| record.is_at(node, host))) {
+        let message = format!("the file leaves out {}, and still has it as `api.endpoint`", node.title());
+        return Err(Error::usage(message, "name another control plane there"));
+    }
+    Ok((both, left_out))
+}
+
+async fn move_to(draft: &mut Draft, context: &Context, observed: &Observed, goal: Goal) -> Result<()> {
+    let hops = upgrade::hops(&context.record(), goal, false, &context.env.store)?;
+    if hops.is_empty() {
+        return Ok(());
+    }
+    if context.record().nodes.values().any(|placed| !placed.has_joined()) {
+        draft.plan.then(Plan::of(RecordMembers));
+    }
+    draft.plan.then(rollout::checked_plan(context, observed, &hops).await?);
+    Ok(())
+}
+
+impl Apply {
+    /// Planned on the cluster as the steps so far will leave it.
+    async fn remove(&self, draft: &mut Draft, context: &Context, observed: &Observed, left_out: &[Node]) -> Result<()> {
+        let mut record = ClusterState::clone(&context.record());
+        // Whatever would be refused halfway is refused now.
+        observed.check_api(&record)?;
+        for node in left_out.iter().filter(|node| node.role == Role::ControlPlane) {
+            membership::check_quorum(context, node).await?;
+        }
+        let titles: Vec<String> = left_out.iter().map(Node::title).collect();
+        draft.notice(format!("the file leaves out {}", titles.join(", ")));
+
+        draft.plan.then(Plan::of(RecordMembers));
+        record.nodes.values_mut().for_each(|placed| placed.reach(Phase::Member));
+        (record.exported_server, record.unverified) = (Some(record.server()), false);
+        let mut expected = observe::expected(&record, observed)?;
+        for node in left_out {
+            let heir = membership::other_members(&record, node)?[0].clone();
+            record.depart(node, &heir);
+            if node.role == Role::ControlPlane {
+                let mut check = Plan::default();
+                check.add(AwaitQuorum, Some(node), &[]);
+                draft.plan.then(check);
+            }
+            draft.plan.then(remove::plan(&record, &expected, node, self.delete_data));
+            membership::forget(&mut record, node);
+            expected.inventory.machines.remove(&container_name(&record.spec.name, &node.name));
+        }
+
+        // A control plane that has gone may have published ports for all, which another container must now.
+        if let Some(port) =
+            self.spec.network.api_port.filter(|_| record.is_local() && record.spec.network.api_port.is_none())
+        {
+            let step = KeepApiPort(port);
+            step.amend(&mut record);
+            draft.plan.then(Plan::of(step));
+        }
+        draft
+            .plan
+            .notices
+            .extend(left_out.iter().find(|node| node.role == Role::ControlPlane).and(notices::even_count(&record)));
+        draft.plan.then(converge::plan(&record, &expected, Scope::All, None));
+        Ok(())
+    }
+}

@@ -1,0 +1,114 @@
+//! Creating a cluster, starting one, and adding nodes to one.
+
+use async_trait::async_trait;
+use kw_cluster::Error;
+use kw_spec::{Cluster, Node, NodeList, Role};
+
+use crate::make;
+use crate::make::Mode;
+use crate::scope::Scope;
+use crate::workflow::{Draft, Prepared, Workflow};
+
+/// Makes this cluster, or finishes making it.
+pub struct Create {
+    pub spec: Cluster,
+}
+
+#[async_trait(?Send)]
+impl Workflow for Create {
+    fn command(&self) -> &'static str {
+        "create cluster"
+    }
+
+    fn file(&self) -> Option<&Cluster> {
+        Some(&self.spec)
+    }
+
+    async fn prepare(&self, draft: &mut Draft) -> Prepared {
+        Ok(Some(make::make(draft, self.spec.clone(), Mode::Create).await?.0))
+    }
+}
+
+pub struct Start;
+
+#[async_trait(?Send)]
+impl Workflow for Start {
+    fn command(&self) -> &'static str {
+        "start"
+    }
+
+    async fn prepare(&self, draft: &mut Draft) -> Prepared {
+        let context = draft.open().await?;
+        make::converge(draft, &context, Scope::All).await?;
+        draft.plan.notices.extend(context.record().unfinished_rollout());
+        Ok(Some(context))
+    }
+}
+
+#[derive(Clone)]
+pub enum AddNodes {
+    Hosts(NodeList),
+    Containers { control_planes: usize, workers: usize },
+}
+
+#[async_trait(?Send)]
+impl Workflow for AddNodes {
+    fn command(&self) -> &'static str {
+        "create nodes"
+    }
+
+    async fn prepare(&self, draft: &mut Draft) -> Prepared {
+        let record = draft.finished()?;
+        let (name, mut spec) = (&record.spec.name, record.spec.clone());
+        match (self.clone(), spec.is_local()) {
+            (Self::Hosts(list), false) => {
+                for node in list.nodes(&record.spec) {
+                    match spec
+                        .nodes
+                        .iter_mut()
+                        .find(|member| member.host.as_ref().is_some_and(|host| node.is_on(host.as_str())))
+                    {
+                        Some(member) if record.placement(member).has_joined() => {
+                            draft.notice(format!(
+                                "{} is already a {} of {name}, and is skipped",
+                                member.title(),
+                                member.role
+                            ));
+                        }
+                        // An earlier attempt at it was interrupted, and its login may have been corrected since.
+                        Some(member) => member.ssh = node.ssh,
+                        None => spec.nodes.push(node),
+                    }
+                }
+            }
+            (Self::Containers { control_planes, workers }, true) => {
+                for (role, count) in [(Role::ControlPlane, control_planes), (Role::Worker, workers)] {
+                    // Those that an interrupted run left unfinished count, so that the same command finishes the job.
+                    let begun = spec
+                        .nodes
+                        .iter()
+                        .filter(|node| node.role == role && !record.placement(node).has_joined())
+                        .count();
+                    let names = (1..)
+                        .map(|number| record.spec.naming.node(name, role, number))
+                        .filter(|name| !record.nodes.contains_key(name));
+                    spec.nodes.extend(names.take(count.saturating_sub(begun)).map(|name| Node::plain(name, role)));
+                }
+            }
+            (_, true) => {
+                return Err(Error::usage(
+                    format!("cluster {name} is local, so it takes no hosts"),
+                    "use `create nodes --workers N`",
+                ));
+            }
+            (_, false) => {
+                return Err(Error::usage(
+                    format!("cluster {name} is on hosts, so new nodes need theirs"),
+                    "list them in a file, for `create nodes -f`",
+                ));
+            }
+        }
+        spec.check()?;
+        Ok(Some(make::make(draft, spec, Mode::Edit(Scope::Newcomers)).await?.0))
+    }
+}

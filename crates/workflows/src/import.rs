@@ -1,0 +1,210 @@
+//! Rebuilding this machine's state from what a control plane carries. Nothing is written to any node.
+
+use std::fmt::Debug;
+use std::path::Path;
+use std::sync::Arc;
+
+use futures::future::join_all;
+use kw_cluster::connector::ssh_target;
+use kw_cluster::state::{Containers, Vouched, container_name};
+use kw_cluster::{ClusterState, ContainerEngine, Context, Environment, Error, Result, state};
+use kw_engine::CARRIED_RECORD;
+use kw_features::control_plane::{API_SERVER, LIVE};
+use kw_features::{kubeconfig, machines, pki};
+use kw_host::{Host, Provider};
+use kw_spec::{Cluster, HostName, Login};
+
+/// Where to find a cluster.
+#[derive(Debug, Clone)]
+pub enum Origin {
+    /// The first of these that answers. `file` has the passwords of the hosts that it lists.
+    Hosts {
+        hosts: Vec<HostName>,
+        login: Login,
+        file: Option<Box<Cluster>>,
+    },
+    Container(String),
+}
+
+/// Returns the cluster's settings, fit to be printed, and what to tell the user. A `preview` keeps nothing.
+pub async fn import_cluster(env: &Environment, origin: Origin, preview: bool) -> Result<(Cluster, Vec<String>)> {
+    let (host, mut record) = first_contact(env, &origin).await?;
+    let read =
+        async |path: String| Ok(host.read(&path).await?.map(|bytes| String::from_utf8_lossy(&bytes).into_owned()));
+    let mut secrets = pki::recover_secrets(read).await?;
+
+    let folder = env.home.cluster(&record.spec.name);
+    let writer = if preview { None } else { Some(folder.clone().lock("import cluster")?) };
+    let existing = match folder.record::<ClusterState>() {
+        Err(kw_state::Error::DamagedState { .. }) => None,
+        existing => existing?,
+    };
+    if existing.as_ref().is_some_and(|existing| existing.id != record.id) {
+        return Err(Error::refused(
+            format!("this machine has another cluster named {}", record.spec.name),
+            "import this one into another KUBEWRIGHT_HOME",
+        ));
+    }
+    if let Ok(own) = folder.secrets() {
+        secrets = secrets.or(own);
+    }
+    let mut vouched = existing.as_ref().map(Vouched::by_record).unwrap_or_default();
+    let engine = match &origin {
+        Origin::Hosts { login, file, .. } => {
+            secrets.passwords.extend(login.password.clone().map(|password| ("*".to_owned(), password)));
+            for file in file.iter() {
+                secrets.take_passwords(&mut file.clone());
+                vouched.add_file(file);
+            }
+            vouched.add_flags(login);
+            vouched.local = None;
+            None
+        }
+        Origin::Container(name) => {
+            let engine = engine_with(env, name).await?;
+            vouch_by_engine(&mut vouched, &*engine.provider, name, &record).await?;
+            Some(engine)
+        }
+    };
+    let take_over = |record: &mut ClusterState| {
+        record.unseal(|| Ok(&secrets))?;
+        vouched.check_unlisted_hosts(record, &secrets)?;
+        let notices = vouched.confine(record)?;
+        // The user may have said that a host has a new key.
+        record.host_keys = env.keyring(record.host_keys.clone()).known();
+        Ok::<_, Error>(notices)
+    };
+    let mut notices = take_over(&mut record)?;
+
+    // The control plane that was named may have been down when the record last changed.
+    let context = match engine {
+        Some(engine) => Context::on_engine(env.clone(), record.clone(), engine),
+        None => Context::detached(env.clone(), record.clone()),
+    };
+    let mut context = context.with_secrets(secrets.clone());
+    let others =
+        join_all(record.spec.control_planes().map(async |node| carried(&*context.host(node)).await.ok())).await;
+    for mut other in others.into_iter().flatten() {
+        if other.id == record.id
+            && other.spec.name == record.spec.name
+            && other.revision.number > record.revision.number
+        {
+            notices = take_over(&mut other)?;
+            record = other;
+        }
+    }
+    record.revision.adopt();
+    record.kubeconfigs = existing.map(|existing| existing.kubeconfigs).unwrap_or_default();
+    context.keyring.host_keys.lock().expect("never held across a panic").extend(record.host_keys.clone());
+    if let Some(writer) = writer {
+        writer.set_unreadable_aside()?;
+        writer.save_secrets(&secrets)?;
+        context.writer = Some(writer);
+        context.amend(|kept| *kept = record.clone())?;
+        kubeconfig::export(&context)?;
+    }
+    Ok((state::masked(record.spec, &secrets), notices))
+}
+
+/// The engine that the container's cluster was made on, if this machine still knows that.
+async fn engine_with(env: &Environment, container: &str) -> Result<ContainerEngine> {
+    let has_it = |record: &ClusterState| {
+        record.spec.nodes.iter().any(|node| container_name(&record.spec.name, &node.name) == container)
+    };
+    let known = env.records()?.into_iter().find(has_it);
+    let made_on = known.and_then(|record| Some(record.containers()?.endpoint.clone()));
+    env.connector.engine(made_on.as_deref(), &[]).await
+}
+
+/// A container's labels are the engine's word, and not the node's. They say whose it is, and what it was made from.
+async fn vouch_by_engine(
+    vouched: &mut Vouched,
+    engine: &dyn Provider,
+    container: &str,
+    record: &ClusterState,
+) -> Result<()> {
+    let Some(local) = record.containers() else { return Ok(()) };
+    let machines = engine.inventory(&local.owner).await?.machines;
+    if !machines.contains_key(container) || local.owner.cluster != record.spec.name.as_str() {
+        let message = format!("{container} carries the record of a cluster that it is not part of");
+        return Err(Error::refused(message, "name another control plane"));
+    }
+    let mut node_image = Some(machines[container].image.clone());
+    let is_placed = record.spec.control_planes().next().is_some();
+    for node in record.spec.nodes.iter().filter(|node| is_placed && record.nodes.contains_key(&node.name)) {
+        let wanted = machines::machine(record, node, local.node_image.as_deref().unwrap_or_default());
+        if machines.get(&wanted.name).is_some_and(|found| found.fingerprint == wanted.fingerprint()) {
+            let mounts = node.mounts.iter().map(|mount| &mount.host_path);
+            vouched.directories.extend(mounts.chain(&record.spec.storage.share).cloned());
+            node_image.clone_from(&local.node_image);
+        }
+    }
+    vouched.local = Some(Containers { endpoint: engine.endpoint().to_owned(), node_image, ..local.clone() });
+    Ok(())
+}
+
+async fn first_contact(env: &Environment, origin: &Origin) -> Result<(Arc<dyn Host>, ClusterState)> {
+    let hosts: Vec<Arc<dyn Host>> = match origin {
+        Origin::Container(name) => vec![engine_with(env, name).await?.provider.host(name)],
+        Origin::Hosts { hosts, login, file } => {
+            let keyring = env.keyring(Default::default());
+            // Where this machine knows the cluster, it also knows how to log in, and the host's key.
+            let known = env.records()?.into_iter();
+            let known: Vec<ClusterState> = known
+                .filter(|record| {
+                    hosts.iter().any(|host| record.spec.nodes.iter().any(|node| node.is_on(host.as_str())))
+                })
+                .collect();
+            let way_in = |host: &HostName| -> Arc<dyn Host> {
+                let member = known.iter().find_map(|record| {
+                    Some((record, record.spec.nodes.iter().find(|node| node.is_on(host.as_str()))?))
+                });
+                if let Some((record, node)) = member.filter(|_| *login == Login::default() && file.is_none()) {
+                    return Context::detached(env.clone(), record.clone()).host(node);
+                }
+                let listed = file.iter().flat_map(|file| &file.nodes).find(|node| node.is_on(host.as_str()));
+                let login = login.clone().or(&listed.map(|node| node.ssh.clone()).unwrap_or_default());
+                env.connector.host(ssh_target(host, &login, login.password.clone()), keyring.clone())
+            };
+            hosts.iter().map(way_in).collect()
+        }
+    };
+    let mut outcome =
+        Err(Error::usage("the file names no control plane", "name one: `kubewright import cluster HOST`"));
+    for host in hosts {
+        outcome = carried(&*host).await.map(|record| (host, record));
+        if !matches!(outcome, Err(Error::Host(kw_host::Error::Unreachable { .. }))) {
+            break;
+        }
+    }
+    match (outcome, origin) {
+        (Err(Error::Host(error)), Origin::Container(name)) if error.to_string().contains("not running") => {
+            Err(Error::failed(
+                format!("{name} is stopped"),
+                format!("run `docker start {name}`, and then this command again"),
+            ))
+        }
+        (outcome, _) => outcome,
+    }
+}
+
+async fn carried(host: &dyn Host) -> Result<ClusterState> {
+    let name = host.name();
+    if let Some(bytes) = host.read(CARRIED_RECORD).await? {
+        return Ok(kw_state::decode(Path::new(&format!("{name}:{CARRIED_RECORD}")), &bytes)?);
+    }
+    let has = async |path: &str| Ok::<_, Error>(host.read(path).await?.is_some());
+    Err(match (has("/etc/kubewright/applied/kubeadm").await?, has(&format!("{LIVE}/{API_SERVER}")).await?) {
+        (false, true) => Error::refused(
+            format!("{name} is a control plane of a cluster that another tool made"),
+            "kubewright cannot take over such a cluster yet, and has changed nothing",
+        ),
+        (true, true) => Error::failed(
+            format!("the creation of the cluster on {name} never finished"),
+            "finish it, or delete it, from the machine that began it",
+        ),
+        (_, false) => {
+            Error::failed(format!("{name} is not a control plane"), "name one of the cluster's control planes")
+        }
+    })
+}

@@ -1,0 +1,88 @@
+//! Installing a CNI plugin or an add-on, and switching the audit log. Each is a change of the cluster's file.
+
+use async_trait::async_trait;
+use kw_cluster::{ClusterState, Error, Secrets};
+use kw_features::addons::{Addon, AddonFlags};
+use kw_features::audit;
+use kw_spec::{Cluster, Plugin, PluginParameters, Role};
+
+use crate::scope::Scope;
+use crate::workflow::{Draft, Prepared, Workflow};
+use crate::{make, observe, workflow};
+
+pub struct InstallNetwork {
+    pub plugin: Plugin,
+    pub parameters: PluginParameters,
+}
+
+#[async_trait(?Send)]
+impl Workflow for InstallNetwork {
+    fn command(&self) -> &'static str {
+        "install overlay"
+    }
+
+    async fn prepare(&self, draft: &mut Draft) -> Prepared {
+        let (record, Self { plugin, parameters }) = (draft.finished()?, self);
+        let name = &record.spec.name;
+        let given = parameters.weave_password.as_ref().filter(|password| !password.expose().is_empty());
+        let is_installed = record.overlay.is_some() && record.spec.network.plugin == *plugin;
+        if is_installed
+            && given.is_some()
+            && given != draft.env.home.cluster(name).secrets::<Secrets>()?.plugin_password.as_ref()
+        {
+            return Err(Error::refused(
+                format!("cluster {name} has {plugin} with another password, and nodes that differ in it cannot talk"),
+                "change Secret weave-passwd in kube-system, and then delete all of Weave's pods at once",
+            ));
+        }
+        let install = |spec: &mut Cluster| {
+            parameters.clone().apply(*plugin, &mut spec.network);
+            Ok(())
+        };
+        make::edit(draft, install).await.map(Some)
+    }
+}
+
+pub struct InstallAddon {
+    pub addon: &'static dyn Addon,
+    pub flags: AddonFlags,
+}
+
+#[async_trait(?Send)]
+impl Workflow for InstallAddon {
+    fn command(&self) -> &'static str {
+        "install addon"
+    }
+
+    async fn prepare(&self, draft: &mut Draft) -> Prepared {
+        let context = make::edit(draft, |spec| self.addon.enable(&mut spec.addons, &self.flags)).await?;
+        self.addon.check(&context, &self.flags).await.map(|()| Some(context))
+    }
+
+    fn summary(&self, record: &ClusterState, took: &str) -> String {
+        self.addon.summary(took).unwrap_or_else(|| workflow::state_of(record, took))
+    }
+}
+
+pub struct ChangeAuditLog(pub bool);
+
+#[async_trait(?Send)]
+impl Workflow for ChangeAuditLog {
+    fn command(&self) -> &'static str {
+        "change auditlog"
+    }
+
+    async fn prepare(&self, draft: &mut Draft) -> Prepared {
+        let context = draft.open().await?;
+        context.record().check_finished()?;
+        let policy = if self.0 { audit::read_policy(&context.env)? } else { None };
+        context.amend(|record| (record.spec.api.audit_log, record.audit_policy) = (self.0, policy))?;
+        make::converge(draft, &context, Scope::ControlPlanes).await?;
+        draft.plan.notices.extend(context.record().unfinished_rollout());
+        observe::check_started(&context, |node| node.role == Role::ControlPlane).await.map(|()| Some(context))
+    }
+
+    fn summary(&self, record: &ClusterState, took: &str) -> String {
+        format!("the audit log of {} is {} ({took})", record.spec.name, if self.0 { "on" } else { "off" })
+    }
+}

@@ -1,0 +1,229 @@
+//! The phases that all workflows share which make a cluster what a file says.
+
+use std::fmt::Debug;
+
+use kw_cluster::secrets::random_word;
+use kw_cluster::state::{Containers, Infrastructure, host_folders};
+use kw_cluster::{ClusterState, Context, Environment, Error, Profile, Result, Secrets, Stage, state};
+use kw_features::{addons, audit, cni, endpoint, kubeadm, kubeconfig, machines, node, preflight, runtime, storage};
+use kw_host::Owner;
+use kw_packages::Upstream;
+use kw_spec::{Cluster, ClusterName, Plugin, Runtime};
+
+use crate::observe::Observed;
+use crate::scope::Scope;
+use crate::workflow::{Commit, Draft};
+use crate::{changes, converge, notices, observe};
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Mode {
+    Create,
+    Apply,
+    /// The cluster's own file, which the command has edited.
+    Edit(Scope),
+}
+
+/// At the version and the runtime that the cluster has, if it exists.
+pub async fn make(draft: &mut Draft, mut spec: Cluster, mode: Mode) -> Result<(Context, Observed)> {
+    let existing = draft.env.whole_record(&spec.name)?;
+    check_support(&spec)?;
+    let (secrets, has_new_logins) = take_secrets(&draft.env, &mut spec, existing.as_ref())?;
+    existing.iter().try_for_each(|record| reconcile(record, &mut spec, mode))?;
+    let context = place(draft, spec, existing.clone(), secrets).await?;
+    resolve(draft, &context, existing.as_ref(), mode, has_new_logins)?;
+    let observed = converge(draft, &context, if let Mode::Edit(scope) = mode { scope } else { Scope::All }).await?;
+    if mode != Mode::Apply {
+        draft.plan.notices.extend(context.record().unfinished_rollout());
+    }
+    check_on_nodes(&context, existing.as_ref()).await.map(|()| (context, observed))
+}
+
+/// Makes the cluster what its own file says, once `edit` has changed that.
+pub async fn edit(draft: &mut Draft, edit: impl FnOnce(&mut Cluster) -> Result<()>) -> Result<Context> {
+    let mut spec = draft.finished()?.spec;
+    edit(&mut spec)?;
+    Ok(make(draft, spec, Mode::Edit(Scope::All)).await?.0)
+}
+
+/// What a file names is never passed over, or replaced with something else.
+pub fn check_support(spec: &Cluster) -> Result<()> {
+    Upstream::builtin().check(spec.kubernetes_version)?;
+    endpoint::check_template(spec)
+}
+
+/// Moves the file's passwords to the secrets. Also returns whether a registry's password has changed.
+fn take_secrets(env: &Environment, spec: &mut Cluster, existing: Option<&ClusterState>) -> Result<(Secrets, bool)> {
+    let mut secrets: Secrets = match existing {
+        Some(_) => env.home.cluster(&spec.name).secrets()?,
+        None => kubeconfig::check(env).and_then(|()| Secrets::generate(Profile::of(spec).encrypts_secrets))?,
+    };
+    let logins = secrets.registry_passwords.clone();
+    secrets.take_passwords(spec);
+    state::unmask(spec, existing, &secrets)?;
+    let has_new_logins = secrets.registry_passwords != logins;
+    Ok((secrets, has_new_logins))
+}
+
+/// Refuses a change that cannot be carried out.
+fn reconcile(record: &ClusterState, spec: &mut Cluster, mode: Mode) -> Result<()> {
+    changes::carry_over(record, spec);
+    if record.stage == Stage::Created {
+        (spec.kubernetes_version, spec.runtime) = (record.spec.kubernetes_version, record.spec.runtime);
+    }
+
+    let name = &spec.name;
+    let (message, hint) = match (record.stage, mode) {
+        (Stage::Deleting | Stage::Restoring, _) => return Err(record.unfinished()),
+        (Stage::Created, Mode::Create) => (
+            format!("cluster {name} already exists"),
+            format!(
+                "change it with `kubewright apply -f FILE`, start it with `kubewright start {name}`, or choose another name"
+            ),
+        ),
+        (Stage::Creating, Mode::Create) if record.spec != *spec => (
+            format!("an unfinished cluster {name} exists, with other settings"),
+            format!(
+                "finish that one with `kubewright start {name}`, change it with `kubewright apply -f FILE`, or run `kubewright delete cluster {name}`"
+            ),
+        ),
+        _ => return changes::check_change(record, spec),
+    };
+    Err(Error::failed(message, hint))
+}
+
+/// Gives each new node its address and its pod CIDR.
+pub async fn place(
+    draft: &mut Draft,
+    spec: Cluster,
+    existing: Option<ClusterState>,
+    secrets: Secrets,
+) -> Result<Context> {
+    let env = draft.env.clone();
+    if !spec.is_local() {
+        return preflight::admit(env, spec, existing, secrets).await;
+    }
+
+    let made_on = existing.as_ref().map(|record| record.local().endpoint.as_str());
+    let (name, engine) = (&spec.name, env.connector.engine(made_on, &host_folders(&spec)).await?);
+    let owner = existing.as_ref().map_or_else(|| default_owner(&env, name), |record| record.local().owner.clone());
+    if existing.is_none() {
+        machines::check_for_lost_state(&spec, &engine.provider.inventory(&owner).await?)?;
+    }
+    let chooses =
+        existing.as_ref().is_none_or(|record| spec.control_planes().count() > record.spec.control_planes().count());
+    draft.allocations = if chooses && !draft.is_preview { Some(env.home.lock_allocations()?) } else { None };
+    let taken = machines::taken(&env, &*engine.provider, &owner).await?;
+    machines::check_host(existing.as_ref(), &spec, engine.provider.endpoint(), taken.survey.is_apart)?;
+    let record = match existing {
+        Some(mut record) => {
+            record.spec = spec;
+            machines::place_nodes(&mut record, &taken).map(|()| record)?
+        }
+        None => machines::new_record(spec, owner, engine.provider.endpoint(), &taken)?,
+    };
+    Ok(Context::on_engine(env, record, engine).with_secrets(secrets))
+}
+
+/// Reads what the file points to on this machine, and makes the choices that must never be made twice.
+fn resolve(
+    draft: &mut Draft,
+    context: &Context,
+    existing: Option<&ClusterState>,
+    mode: Mode,
+    has_new_logins: bool,
+) -> Result<()> {
+    let (mut record, mut secrets) = (ClusterState::clone(&context.record()), Secrets::clone(&*context.secrets()?));
+    let notices = &mut draft.plan.notices;
+    match existing {
+        Some(former) => changes::keep_names(&mut record, &former.spec.api),
+        None if record.spec.runtime == Runtime::Auto => {
+            notices.extend(runtime::choose_runtime(&mut record, &context.env.store))
+        }
+        None => {}
+    }
+    if matches!(mode, Mode::Create | Mode::Apply) {
+        if record.spec.api.audit_log {
+            record.audit_policy = audit::read_policy(&context.env)?.or(record.audit_policy);
+        }
+        runtime::read_authorities(&mut record)?;
+        runtime::read_trusted(&mut record)?;
+        notices.extend(runtime::read_proxy(&mut record, &mut secrets));
+        notices.extend(node::review_patches(&record)?);
+        changes::check_etcd_flags(&record, &existing.map(kubeadm::etcd_directory_flags).unwrap_or_default())?;
+    }
+    if has_new_logins {
+        record.registries.logins_revision = random_word();
+    }
+    if record.payload.is_none() {
+        record.registries.site = record.spec.image_registry.clone();
+    }
+    runtime::check_logins(&record, &secrets)?;
+    resolve_addons(context, record, secrets)
+}
+
+pub fn resolve_addons(context: &Context, mut record: ClusterState, mut secrets: Secrets) -> Result<()> {
+    addons::ALL.iter().try_for_each(|addon| addon.resolve(&mut record, &mut secrets, &context.env))?;
+    context.replace_secrets(secrets)?;
+    context.amend(|kept| *kept = record)
+}
+
+/// Observes the cluster, and plans the way from there to its state.
+pub async fn converge(draft: &mut Draft, context: &Context, scope: Scope) -> Result<Observed> {
+    if matches!(context.record().stage, Stage::Deleting | Stage::Restoring) {
+        return Err(context.record().unfinished());
+    }
+    place_exports(draft, context).await?;
+    let observed = observe::everything(context, None).await?;
+    let mut record = ClusterState::clone(&context.record());
+    if record.is_local() && scope == Scope::All {
+        draft.plan.notices.extend(machines::account_for_losses(&mut record, &observed.inventory)?);
+    }
+    draft.plan.notices.extend(observed.check_reach(&record, |node| scope.passes_by(&record, node))?);
+    if scope == Scope::Newcomers {
+        observed.check_api(&record)?;
+    }
+    plan(draft, context, record, &observed, scope).map(|()| observed)
+}
+
+pub async fn place_exports(draft: &mut Draft, context: &Context) -> Result<()> {
+    context.secrets()?;
+    let mut record = ClusterState::clone(&context.record());
+    draft.plan.notices.extend(storage::place_exports(&mut record, context).await?);
+    context.amend(|kept| *kept = record)
+}
+
+pub fn plan(
+    draft: &mut Draft,
+    context: &Context,
+    mut record: ClusterState,
+    observed: &Observed,
+    scope: Scope,
+) -> Result<()> {
+    storage::claim_classes(&mut record, observed.api.as_ref().ok().map(|view| &view.addons))?;
+    draft.plan.notices.extend(notices::of(&record));
+    draft.plan.then(converge::plan(&record, observed, scope, draft.restoring.as_ref()));
+    draft.commit = Commit::Converge(scope);
+    // The context has no writer yet, so this stays in memory until the plan is applied.
+    context.amend(|kept| *kept = record)
+}
+
+/// What only the nodes can tell of a new CNI plugin or a new HAProxy template.
+async fn check_on_nodes(context: &Context, existing: Option<&ClusterState>) -> Result<()> {
+    let (Some(former), spec) = (existing.map(|record| &record.spec), &context.record().spec) else { return Ok(()) };
+    if former.network.plugin == Plugin::None && spec.network.plugin != Plugin::None {
+        cni::check_for_a_network(context).await?;
+    }
+    if former.api.proxy_template != spec.api.proxy_template {
+        endpoint::check_proxy(context).await?;
+    }
+    Ok(())
+}
+
+/// For a record that only stands in for a local cluster's.
+pub fn nowhere(env: &Environment, name: &ClusterName) -> Infrastructure {
+    Infrastructure::Containers(Containers::new("", default_owner(env, name), Default::default()))
+}
+
+fn default_owner(env: &Environment, name: &ClusterName) -> Owner {
+    Owner { cluster: name.to_string(), keeper: env.keeper() }
+}

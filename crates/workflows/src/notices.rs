@@ -1,0 +1,64 @@
+//! What the user should know before a cluster is changed.
+
+use kw_cluster::{ClusterState, Stage, release};
+use kw_features::etcd::DataDir;
+use kw_features::{kubeadm, kubelet};
+use kw_spec::{Plugin, Source};
+
+pub fn of(record: &ClusterState) -> Vec<String> {
+    let spec = &record.spec;
+    let mut notices = Vec::new();
+    if spec.control_planes().any(|node| !record.placement(node).has_joined()) {
+        notices.extend(even_count(record));
+    }
+    if record.stage == Stage::Creating {
+        notices.extend(release::end_of_life(spec.kubernetes_version));
+    }
+    for node in &record.leaving {
+        notices.push(format!(
+            "the removal of {} is unfinished: run `kubewright delete -n {} {}`",
+            node.title(),
+            node.name,
+            spec.name
+        ));
+    }
+    if record.stage == Stage::Creating && !record.is_local() && record.source() == Source::Catalog {
+        let version = spec.kubernetes_version;
+        notices.push(format!(
+            "the catalog's etcd and CoreDNS are not those that kubeadm would choose for Kubernetes {version}"
+        ));
+    }
+    if record.stage == Stage::Creating {
+        notices.extend(spec.control_planes().find_map(|node| {
+            let directory = DataDir::of(record, node).redirected()?.to_owned();
+            Some(format!(
+                "etcd's dataDir {directory} would not outlast a restart, so it leads to {}",
+                kubeadm::ETCD_DIRECTORY
+            ))
+        }));
+        if spec.nodes.iter().any(|node| kubelet::awaits_a_cloud(record, node)) {
+            notices.push("with `cloud-provider: external`, nodes take no workloads until a cloud controller has taken their taint off".to_owned());
+        }
+    }
+    if record.overlay.is_none() {
+        let has_firewalld = spec.nodes.iter().any(|node| node.system.firewall == Some(kw_spec::Firewall::Firewalld));
+        notices.extend(match spec.network.plugin {
+            Plugin::Weave => Some(
+                "Weave Net's makers have ended it: it gets no security fixes, and its old iptables may not read this cluster's rules"
+                    .to_owned(),
+            ),
+            Plugin::Calico | Plugin::Multus if has_firewalld => {
+                Some("Calico's makers ask for firewalld to be off".to_owned())
+            }
+            _ => None,
+        });
+    }
+    notices
+}
+
+pub fn even_count(record: &ClusterState) -> Option<String> {
+    let count = record.spec.control_planes().count();
+    count
+        .is_multiple_of(2)
+        .then(|| format!("{count} control planes survive no more failures than {}: etcd needs a majority", count - 1))
+}

@@ -1,0 +1,293 @@
+//! Finding out how a cluster stands. Nothing here changes anything.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fmt::Debug;
+use std::sync::Arc;
+
+use futures::future::{join_all, select_ok, try_join_all};
+use futures::{FutureExt, TryFutureExt};
+use k8s_openapi::api::core::v1::Node as NodeObject;
+use kube::{Api, ResourceExt};
+use kw_cluster::api::Answer;
+use kw_cluster::applied::phases;
+use kw_cluster::render::NodeView;
+use kw_cluster::state::{is_running, network_name, volume_name};
+use kw_cluster::{ClusterState, Context, Error, Facts, NotReady, Result, Stage, api, with_causes};
+use kw_features::kubeadm::ApiPhase;
+use kw_features::kubelet::node_readiness;
+use kw_features::system::Gap;
+use kw_features::{addons, cni, kubelet, machines, node, packages, pki, storage, system};
+use kw_host::{Inventory, Machine};
+use kw_spec::{Node, NodeName, Plugin};
+use serde_json::json;
+
+#[derive(Debug, Clone)]
+pub struct Observed {
+    pub inventory: Inventory,
+    pub has_node_image: bool,
+    /// For each node that runs: its facts, or why they could not be had.
+    pub nodes: BTreeMap<NodeName, Result<Arc<Facts>, NotReady>>,
+    /// The hosts that answered and would not have us, with the fix for each.
+    pub refusals: BTreeMap<NodeName, String>,
+    /// The nodes on which a certificate, a key or a manifest is missing or unreadable, where that was looked for.
+    pub damaged: BTreeSet<NodeName>,
+    /// What the API says, or why it says nothing.
+    pub api: Result<ApiView, NotReady>,
+}
+
+#[derive(Debug, Clone, Default)]
+pub struct ApiView {
+    pub nodes: BTreeMap<String, NodeObject>,
+    pub phases: BTreeMap<String, String>,
+    /// For each of our add-ons' objects, by title, the digest that it was last applied with.
+    pub addons: BTreeMap<String, String>,
+    pub gaps: Vec<Gap>,
+}
+
+impl ApiView {
+    /// Whether a phase was last done with this input.
+    pub fn has(&self, mark: Option<(String, String)>) -> bool {
+        mark.is_some_and(|(key, digest)| self.phases.get(&key) == Some(&digest))
+    }
+
+    pub fn lacks_addons(&self, record: &ClusterState) -> bool {
+        system::objects(record).iter().any(|object| self.addons.get(&object.title()) != Some(object.digest()))
+    }
+}
+
+impl Observed {
+    /// Of a cluster that has nothing yet.
+    pub fn nothing() -> Self {
+        let (nodes, refusals, api) = (BTreeMap::new(), BTreeMap::new(), Err("there is none".to_owned()));
+        Self { inventory: Inventory::default(), has_node_image: false, nodes, refusals, damaged: BTreeSet::new(), api }
+    }
+
+    pub fn facts(&self, node: &Node) -> Option<&Facts> {
+        self.nodes.get(&node.name)?.as_deref().ok()
+    }
+
+    /// `None` for a node that has not answered.
+    pub fn view<'a>(&'a self, record: &'a ClusterState, node: &'a Node) -> Option<NodeView<'a>> {
+        Some(NodeView { record, payload: record.payload_of(node).ok()?, node, facts: self.facts(node)? })
+    }
+
+    pub fn is_ready(&self, node: &Node) -> bool {
+        self.api.as_ref().is_ok_and(|api| node_readiness(api.nodes.get(node.name.as_str())).is_ok())
+    }
+
+    /// A host that did not answer. A container that is down can be started.
+    pub fn is_down(&self, node: &Node) -> bool {
+        node.host.is_some() && self.facts(node).is_none()
+    }
+
+    pub fn check_api(&self, record: &ClusterState) -> Result<&ApiView> {
+        self.api.as_ref().map_err(|reason| {
+            let hint = format!(
+                "`kubewright status {0}` says why, and `kubewright start {0}` starts what is stopped",
+                record.spec.name
+            );
+            Error::failed(format!("the API does not answer: {reason}"), hint)
+        })
+    }
+
+    /// Stops a command, before any change, over hosts that cannot be worked on. One that is merely
+    /// down, and that `may_be_down`, gets a notice instead.
+    pub fn check_reach(&self, record: &ClusterState, may_be_down: impl Fn(&Node) -> bool) -> Result<Vec<String>> {
+        let (mut notices, mut faults) = (Vec::new(), Vec::new());
+        for node in record.spec.nodes.iter().chain(&record.leaving).filter(|node| self.facts(node).is_none()) {
+            let reason = self
+                .nodes
+                .get(&node.name)
+                .and_then(|facts| facts.clone().err())
+                .unwrap_or_else(|| format!("{} is not running", node.name));
+            if may_be_down(node) && !self.refusals.contains_key(&node.name) {
+                notices.push(format!("{reason}; it is left as it is"));
+            } else if node.host.is_some() {
+                faults.push(reason);
+            }
+        }
+        if faults.is_empty() {
+            return Ok(notices);
+        }
+        let give_up = format!("bring it back, or give it up with `kubewright delete -n HOST {}`", record.spec.name);
+        let hint = self.refusals.values().next().cloned().unwrap_or(give_up);
+        Err(Error::failed(format!("nothing was changed, because of these hosts:\n{}", faults.join("\n")), hint))
+    }
+}
+
+fn may_run(inventory: &Inventory, record: &ClusterState, node: &Node) -> bool {
+    node.host.is_some() || is_running(inventory, record, node)
+}
+
+/// The machines and their facts, without the API.
+pub async fn nodes(context: &Context) -> Result<Observed> {
+    facts_of(context, context.inventory().await?).await
+}
+
+async fn facts_of(context: &Context, inventory: Inventory) -> Result<Observed> {
+    let record = context.record();
+    let has_node_image = match record.containers().and_then(|local| local.node_image.as_ref()) {
+        Some(image) => context.provider().has_image(image).await?,
+        None => false,
+    };
+    let running = record.spec.nodes.iter().chain(&record.leaving).filter(|node| may_run(&inventory, &record, node));
+    let all = join_all(running.map(async |node| {
+        let seconds = context.login_seconds(node);
+        (
+            node,
+            context.env.wait(format!("the facts of {}", node.title()), seconds).on(context.facts(node)).await.flatten(),
+        )
+    }))
+    .await;
+    let refusal = |(node, facts): &(&Node, Result<_>)| match facts {
+        Err(Error::Host(kw_host::Error::Login { hint, .. })) => Some((node.name.clone(), hint.clone())),
+        _ => None,
+    };
+    let refusals = all.iter().filter_map(refusal).collect();
+    let nodes =
+        all.into_iter().map(|(node, facts)| (node.name.clone(), facts.map_err(|error| with_causes(&error)))).collect();
+    Ok(Observed {
+        inventory,
+        has_node_image,
+        nodes,
+        refusals,
+        damaged: BTreeSet::new(),
+        api: Err("it was not asked".to_owned()),
+    })
+}
+
+/// The API is asked through any control plane but `leaving`.
+pub async fn everything(context: &Context, leaving: Option<&Node>) -> Result<Observed> {
+    let mut observed = nodes_and_api(context, leaving).await?;
+    if let Ok(view) = &mut observed.api
+        && let Err(error) = context.env.wait("the API", 60).on(add_what_is_applied(context, view)).await.flatten()
+    {
+        observed.api = Err(with_causes(&error));
+    }
+    add_damage(context, &mut observed).await?;
+    Ok(observed)
+}
+
+pub async fn add_damage(context: &Context, observed: &mut Observed) -> Result<()> {
+    let record = context.record();
+    let members =
+        record.spec.nodes.iter().filter(|node| observed.facts(node).is_some() && record.placement(node).has_joined());
+    let members: Vec<&Node> = members.collect();
+    if members.is_empty() {
+        return Ok(());
+    }
+    let found = pki::certificates_of(context, members.into_iter()).await?;
+    observed.damaged = found.damaged.into_iter().map(|file| file.node).collect();
+    Ok(())
+}
+
+async fn add_what_is_applied(context: &Context, view: &mut ApiView) -> Result<()> {
+    let (record, client) = (context.record(), context.api()?);
+    let objects = system::objects(&record);
+    let applied = try_join_all(objects.iter().map(|object| object.applied(&client)));
+    let (phases, applied) = futures::try_join!(phases(&client), applied)?;
+    view.phases = phases;
+    if record.stage == Stage::Created {
+        view.gaps = system::gaps(&client, &record, view.nodes.len()).await?;
+    }
+    view.addons =
+        objects.iter().zip(applied).filter_map(|(object, applied)| Some((object.title(), applied?))).collect();
+    Ok(())
+}
+
+/// As [`everything`], but of the API's objects only the Nodes.
+pub async fn nodes_and_api(context: &Context, leaving: Option<&Node>) -> Result<Observed> {
+    let (record, inventory) = (context.record(), context.inventory().await?);
+    let serves =
+        |node: &&Node| may_run(&inventory, &record, node) && record.is_etcd_member(node) && Some(*node) != leaving;
+    let control_planes: Vec<&Node> =
+        record.spec.control_planes().filter(|_| record.payload.is_some()).filter(serves).collect();
+    if !control_planes.is_empty() {
+        // A key that is missing is our own fault to report, and not one of the cluster's.
+        context.secrets()?;
+    }
+    let observed = facts_of(context, inventory).await?;
+    let reached: Vec<&Node> = control_planes.into_iter().filter(|node| observed.facts(node).is_some()).collect();
+    Ok(Observed { api: api_view(context, &reached).await, ..observed })
+}
+
+async fn api_view(context: &Context, control_planes: &[&Node]) -> Result<ApiView, NotReady> {
+    if control_planes.is_empty() {
+        return Err("no control plane is running".to_owned());
+    }
+    let attempts = control_planes.iter().map(|&node| {
+        async move {
+            let client = context.api_on(node).map_err(|error| with_causes(&error))?;
+            api::readiness(&client).await.map(|()| (node, client))
+        }
+        .boxed()
+    });
+    let wait = context.env.wait("an answer", 10);
+    let first_ready = select_ok(attempts).map_ok(|(ready, _others)| ready);
+    let (node, client) = wait.on(first_ready).await.map_err(|_| format!("no answer in {} s", wait.seconds()))??;
+    context.set_serving(node);
+    let view = async {
+        let nodes = Api::<NodeObject>::all(client).list(&Default::default()).await.doing("list nodes")?;
+        Ok(ApiView { nodes: nodes.into_iter().map(|node| (node.name_any(), node)).collect(), ..ApiView::default() })
+    };
+    context.env.wait("the API", 60).on(view).await.flatten().map_err(|error| with_causes(&error))
+}
+
+/// What will be seen of a cluster once a plan has made it what `record` says, for planning what follows that plan.
+pub fn expected(record: &ClusterState, before: &Observed) -> Result<Observed> {
+    let (name, mut observed) =
+        (&record.spec.name, Observed { has_node_image: before.has_node_image, ..Observed::nothing() });
+    let payload = record.payload()?;
+    let phases = ApiPhase::all(record).map(|phase| phase.mark(record, payload));
+    let mut api = ApiView {
+        phases: phases
+            .chain(addons::enabled(record).map(|addon| addon.mark(record)))
+            .chain(cni::manifests_mark(record))
+            .collect(),
+        addons: system::objects(record).iter().map(|object| (object.title(), object.digest().clone())).collect(),
+        ..ApiView::default()
+    };
+    let is_ready = |node: &Node| record.spec.network.plugin != Plugin::None || before.is_ready(node);
+    for node in &record.spec.nodes {
+        if let Some(local) = record.containers() {
+            let spec = machines::machine(record, node, local.node_image.as_deref().unwrap_or_default());
+            let (fingerprint, inventory) = (spec.fingerprint(), &mut observed.inventory);
+            inventory
+                .machines
+                .insert(spec.name, Machine { running: true, image: spec.image, fingerprint, stranded: false });
+            inventory.networks.insert(network_name(name));
+            inventory
+                .volumes
+                .extend([volume_name(name, &node.name)].into_iter().chain(storage::shared_volume_name(&record.spec)));
+        }
+        observed.nodes.insert(node.name.clone(), Ok(expected_facts(record, node, before)?.into()));
+        let status =
+            json!({ "conditions": [{ "type": "Ready", "status": if is_ready(node) { "True" } else { "False" } }] });
+        let object = kubelet::updated_node(record, node, None).unwrap_or_default();
+        api.nodes.insert(node.name.to_string(), NodeObject { status: serde_json::from_value(status).ok(), ..object });
+    }
+    Ok(Observed { api: Ok(api), ..observed })
+}
+
+fn expected_facts(record: &ClusterState, node: &Node, before: &Observed) -> Result<Facts> {
+    let (payload, facts) = (record.payload_of(node)?, &before.facts(node).cloned().unwrap_or_default());
+    let view = NodeView { record, payload, node, facts };
+    let mut facts = Facts {
+        installed: payload.folders().into_iter().collect(),
+        member_of: node.host.as_ref().map(|_| record.membership()),
+        images: Some(packages::images(&view).flat_map(|image| image.names).collect()),
+        serves_nfs: true,
+        ..facts.clone()
+    };
+    for component in node::components(&view) {
+        facts.files.extend(component.paths().map(str::to_owned));
+        facts.active_units.extend(component.unit.map(str::to_owned));
+        facts.marks.insert(component.name.to_owned(), component.mark_lines());
+    }
+    Ok(facts)
+}
+/// Hosts that are down have been refused by now. This is for containers.
+pub async fn check_started(context: &Context, needed: impl Fn(&Node) -> bool) -> Result<()> {
+    let record = context.record();
+    try_join_all(record.spec.nodes.iter().filter(|node| needed(node)).map(|node| context.reach(node))).await.map(drop)
+}

@@ -1,0 +1,157 @@
+//! What `doctor` needs to know of one of our own clusters, beyond what its API tells.
+
+use std::net::{Ipv4Addr, SocketAddr};
+use std::sync::Arc;
+
+use futures::future::join_all;
+use ipnet::Ipv4Net;
+use kw_cluster::{ClusterState, Context, Result, state};
+use kw_engine::PlannedStep;
+use kw_features::control_plane::Manifests;
+use kw_features::node::RepairFiles;
+use kw_features::pki::Certificates;
+use kw_features::system::{Gap, RestoreWorkload};
+use kw_features::{etcd, kubeconfig, node, pki};
+use kw_host::Host;
+use kw_host::docker::Engine;
+use kw_packages::ImageRole;
+use kw_spec::{Node, Protocol, Secret};
+use miette::Diagnostic;
+use serde_json::Value;
+
+use crate::observe::Observed;
+use crate::scope::Scope;
+use crate::{converge, observe};
+
+pub struct Diagnostics {
+    pub record: Arc<ClusterState>,
+    pub nodes: Vec<NodeDiagnostics>,
+    /// A client, or why there is none.
+    pub api: std::result::Result<kube::Client, String>,
+    pub api_port: u16,
+    pub certificates: Certificates,
+    pub gaps: Vec<Gap>,
+    /// The other changes that `start` would make, if the API answers.
+    pub repairs: Vec<String>,
+    /// The ClusterRoleBinding that gives admin kubeconfigs their rights is gone.
+    pub admins_are_revoked: bool,
+    /// A command that has not ended, and how to go on.
+    pub unfinished: Option<(String, String)>,
+    /// A busybox that every node has.
+    pub probe_image: Option<String>,
+    pub engine: Option<Engine>,
+    /// The nodes' network, where that is one of this machine's own.
+    pub subnet: Option<Ipv4Net>,
+}
+
+pub struct NodeDiagnostics {
+    pub node: Node,
+    pub address: Ipv4Addr,
+    pub is_etcd_member: bool,
+    /// The TCP ports of this machine that its container needs.
+    pub published: Vec<SocketAddr>,
+    pub presence: Presence,
+}
+
+pub enum Presence {
+    /// Its container is stopped, or gone.
+    Stopped,
+    Unreachable(String),
+    Running(Running),
+}
+
+pub struct Running {
+    pub host: Arc<dyn Host>,
+    pub agent: kw_packages::NodeAgent,
+    pub stopped_units: Vec<&'static str>,
+    /// Each static pod that two files define, with those files.
+    pub twins: Vec<(String, [String; 2])>,
+    /// Its payload's folder, which has an iptables.
+    pub payload: String,
+    /// The command line of etcd's client.
+    pub etcdctl: Vec<String>,
+}
+
+pub async fn diagnostics(context: &Context) -> Result<Diagnostics> {
+    let (record, observed) = (context.record(), observe::everything(context, None).await?);
+    let nodes = join_all(record.spec.nodes.iter().map(|node| of_node(context, &record, &observed, node)));
+    let running = record.spec.nodes.iter().filter(|node| observed.facts(node).is_some());
+    let (nodes, certificates) = futures::join!(nodes, pki::certificates_of(context, running));
+    let steps = observed.api.is_ok().then(|| converge::plan(&record, &observed, Scope::All, None).steps);
+    let is_other = |step: &PlannedStep| !step.is::<RestoreWorkload>() && !step.is::<RepairFiles>();
+    let changes = steps.into_iter().flatten().filter(PlannedStep::is_a_change).filter(is_other);
+    let stage =
+        record.check_finished().err().map(|error| (error.to_string(), error.help().map(|hint| hint.to_string())));
+    let unfinished = stage.or_else(|| Some((record.unfinished_rollout()?, None)));
+    let busybox = record.payload.as_ref().map(|payload| payload.image(ImageRole::Busybox));
+    let admins_are_revoked = match observed.api.is_ok() && record.check_finished().is_ok() {
+        true => context.env.wait("the API", 60).on(kubeconfig::admins_are_revoked(&context.api()?)).await??,
+        false => false,
+    };
+    Ok(Diagnostics {
+        admins_are_revoked,
+        gaps: observed.api.as_ref().map(|view| view.gaps.clone()).unwrap_or_default(),
+        nodes,
+        api: observed
+            .api
+            .as_ref()
+            .map_err(String::clone)
+            .and_then(|_| context.api().map_err(|error| error.to_string())),
+        api_port: record.spec.api_server_port(),
+        certificates: certificates?,
+        repairs: changes.map(|step| step.description).collect(),
+        unfinished: unfinished
+            .map(|(what, hint)| (what, hint.unwrap_or("unless it is still running, run it again".to_owned()))),
+        probe_image: busybox.map(|image| image.reference()),
+        engine: context.engine.clone(),
+        subnet: record.containers().filter(|local| !local.is_apart).map(|local| local.subnet),
+        record,
+    })
+}
+
+async fn of_node(context: &Context, record: &ClusterState, observed: &Observed, node: &Node) -> NodeDiagnostics {
+    let presence = match observed.nodes.get(&node.name) {
+        None => Presence::Stopped,
+        Some(Err(reason)) => Presence::Unreachable(reason.clone()),
+        Some(Ok(facts)) => {
+            let host = context.host(node);
+            let manifests = context.env.wait("its static pods", 20).on(Manifests::read(&*host, &[])).await.flatten();
+            Presence::Running(Running {
+                agent: context.agent(node),
+                stopped_units: node::stopped_units(record, node, facts),
+                twins: manifests.map(|manifests| manifests.twins()).unwrap_or_default(),
+                payload: record.payload_of(node).map(|payload| payload.folder()).unwrap_or_default(),
+                etcdctl: etcd::client(context, node).map(Vec::from).unwrap_or_default(),
+                host,
+            })
+        }
+    };
+    let (placement, ports) = (record.placement(node), node.ports.iter().filter(|port| port.protocol == Protocol::Tcp));
+    let own = ports.filter_map(|port| Some(SocketAddr::new(port.address, port.host_port?.get())));
+    let api = placement.api_port.map(|port| SocketAddr::new(record.spec.network.api_address(), port));
+    let is_here = record.containers().is_some_and(|local| local.endpoint.starts_with("unix://"));
+    NodeDiagnostics {
+        node: node.clone(),
+        address: placement.address,
+        is_etcd_member: record.is_etcd_member(node),
+        published: own.chain(api).filter(|_| is_here).collect(),
+        presence,
+    }
+}
+
+/// Every key and password that is kept for the cluster, so that they can be looked for.
+pub fn secret_texts(context: &Context) -> Result<Vec<Secret>> {
+    fn texts(value: &Value) -> Vec<Secret> {
+        let fields = value
+            .as_object()
+            .into_iter()
+            .flatten()
+            .filter(|(key, _)| !["certificate", "NO_PROXY"].contains(&key.as_str()));
+        fields
+            .flat_map(|(_, field)| texts(field))
+            .chain(value.as_str().map(|text| Secret::new(text.to_owned())))
+            .collect()
+    }
+    let kept = texts(&serde_json::json!(*context.secrets()?));
+    Ok(kept.into_iter().chain(state::secret_settings(&context.record().spec).into_iter().map(Secret::new)).collect())
+}

@@ -1,0 +1,23 @@
+//! Commands that only look. Their field names are a public interface.
+
+mod diagnostics;
+mod logs;
+mod status;
+mod upgrade_plan;
+
+use kw_cluster::Context;
+use kw_features::storage;
+use kw_features::storage::NfsClients;
+
+use crate::observe;
+
+pub use self::diagnostics::{Diagnostics, NodeDiagnostics, Presence, Running, diagnostics, secret_texts};
+pub use self::logs::export_logs;
+pub use self::status::{Health, NodeStatus, Status, status};
+pub use self::upgrade_plan::{UpgradePlan, upgrade_plan};
+
+/// Asks the nodes that are up.
+pub async fn nfs_clients(context: &Context) -> NfsClients {
+    let _ = observe::nodes(context).await;
+    storage::nfs_clients(context).await
+}

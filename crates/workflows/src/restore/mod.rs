@@ -1,0 +1,253 @@
+//! Restoring a backup: whose it is, and which nodes there still are to put it on.
+
+pub mod roll_back;
+
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use futures::future::join_all;
+use kw_cluster::state::{Phase, volume_name};
+use kw_cluster::{ClusterState, Context, Error, Result, Secrets, Stage, state};
+use kw_engine::Reporter;
+use kw_features::backup::{Backup, Restoring};
+use kw_features::control_plane::{ETCD, Texts};
+use kw_features::{control_plane, etcd, kubeadm, kubeconfig};
+use kw_spec::{Cluster, Node, Role};
+
+use crate::scope::Scope;
+use crate::workflow::{Draft, Failure, Prepared, Workflow};
+use crate::{changes, make, observe};
+
+pub struct Restore {
+    pub backup: Arc<Backup>,
+    /// With none, onto the nodes that the cluster has.
+    pub onto: Option<Cluster>,
+    /// The backup is what an earlier restore replaced.
+    pub is_undo: bool,
+}
+
+#[async_trait(?Send)]
+impl Workflow for Restore {
+    fn command(&self) -> &'static str {
+        "restore"
+    }
+
+    async fn recover(&self, failure: Failure, reporter: &Reporter) -> Error {
+        roll_back::run(failure, reporter).await
+    }
+
+    async fn prepare(&self, draft: &mut Draft) -> Prepared {
+        let (mut record, mut secrets) = self.starting_point(draft)?;
+        check_data_directory(&record, &self.backup)?;
+        let spec = self.wanted_spec(&record, &mut secrets)?;
+        self.drop_other_nodes(draft, &mut record, &spec);
+        let context = match spec.is_local() {
+            true => place_on_engine(draft, spec, record, secrets).await?,
+            false => place_on_hosts(draft, spec, record, secrets).await?,
+        };
+        let record = ClusterState { exported_server: None, ..ClusterState::clone(&context.record()) };
+        make::resolve_addons(&context, record, Secrets::clone(&*context.secrets()?))?;
+        draft.notice(format!(
+            "the objects are those of {}; volumes' data is not in a backup, and stays as it is",
+            self.backup.time()
+        ));
+        make::place_exports(draft, &context).await?;
+
+        let (observed, record) = (observe::nodes(&context).await?, ClusterState::clone(&context.record()));
+        draft
+            .plan
+            .notices
+            .extend(observed.check_reach(&record, |node| node.host.is_some() && node.role == Role::Worker)?);
+        draft.plan.notices.extend(record.unfinished_rollout());
+        draft.restoring = Some(Arc::new(self.restoring(&context).await));
+        make::plan(draft, &context, record, &observed, Scope::All).map(|()| Some(context))
+    }
+}
+
+impl Restore {
+    /// This machine's state of the cluster if it has one, and otherwise the backup's.
+    fn starting_point(&self, draft: &mut Draft) -> Result<(ClusterState, Secrets)> {
+        let (env, backup) = (&draft.env, &self.backup);
+
+        let folder = env.home.cluster(backup.cluster());
+        let existing: Option<ClusterState> = folder.record()?;
+        let is_known = existing.is_some();
+        let mut record = match existing {
+            Some(record) => check_identity(&record, &backup.contents.record).map(|()| record)?,
+            None => kubeconfig::check(env).map(|()| from_backup(backup))?,
+        };
+        // The record stays this machine's, and so do the passwords and proxy settings that go with it.
+        let saved = backup.contents.secrets.clone();
+        let own = folder.secrets::<Secrets>().ok().filter(|_| is_known);
+        let secrets = own.map_or(saved.clone(), |own| own.or(saved)).with_new_admin()?;
+        record.unseal(|| Ok(&secrets))?;
+        draft.before = is_known.then(|| record.clone());
+
+        Ok((record, secrets))
+    }
+
+    fn wanted_spec(&self, record: &ClusterState, secrets: &mut Secrets) -> Result<Cluster> {
+        let Some(mut wanted) = self.onto.clone() else { return Ok(record.spec.clone()) };
+        secrets.take_passwords(&mut wanted);
+        state::unmask(&mut wanted, Some(record), secrets)?;
+        changes::carry_over(record, &mut wanted);
+        (wanted.kubernetes_version, wanted.runtime) = (record.spec.kubernetes_version, record.spec.runtime);
+        make::check_support(&wanted)?;
+        changes::check_fixed(&record.spec, &wanted)?;
+        changes::check_etcd_stays(record, &wanted).map(|()| wanted)
+    }
+
+    fn drop_other_nodes(&self, draft: &mut Draft, record: &mut ClusterState, spec: &Cluster) {
+        // What the file says of a node that stays counts, but the node must be the same one.
+        let stays = |node: &Node| {
+            spec.node(&node.name).filter(|new| !new.unnamed && (&new.host, new.role) == (&node.host, node.role))
+        };
+        for gone in
+            record.spec.nodes.iter().chain(&record.leaving).filter(|node| stays(node).is_none() && node.host.is_some())
+        {
+            draft.notice(format!("{} is no longer part of the cluster: keep it off, or reinstall it", gone.title()));
+        }
+        record.spec.nodes = record.spec.nodes.iter().filter_map(stays).cloned().collect();
+        record.leaving.clear();
+        record.nodes.retain(|name, _| record.spec.node(name).is_some());
+        // An undo goes back to what is saved, and a second run to what the first one saved.
+        record.undo_is_saved = self.is_undo || record.undo_is_saved && record.stage == Stage::Restoring;
+        record.stage = Stage::Restoring;
+    }
+
+    async fn restoring(&self, context: &Context) -> Restoring {
+        let members = context.reached_control_planes();
+        Restoring {
+            backup: self.backup.clone(),
+            is_undo: self.is_undo,
+            api_worked: join_all(members.iter().map(|node| context.api_is_ready_on(node))).await.contains(&true),
+            replaced: Default::default(),
+            earlier_undo: std::fs::File::open(context.env.home.cluster(self.backup.cluster()).undo_backup())
+                .ok()
+                .map(Arc::new),
+        }
+    }
+}
+
+async fn place_on_engine(
+    draft: &mut Draft,
+    spec: Cluster,
+    mut record: ClusterState,
+    secrets: Secrets,
+) -> Result<Context> {
+    let (connector, is_known) = (draft.env.connector.clone(), draft.before.is_some());
+
+    // A backup may have come from another machine, whose engine this one lacks.
+    let engine = match connector.engine(Some(&record.local().endpoint), &[]).await {
+        Err(_) if !is_known => connector.engine(None, &[]).await?,
+        engine => engine?,
+    };
+    let inventory = engine.provider.inventory(&record.local().owner).await?;
+    if !is_known {
+        record.local_mut().endpoint = engine.provider.endpoint().to_owned();
+    }
+    if is_known || !inventory.is_empty() {
+        for node in record.spec.nodes.clone() {
+            if !inventory.volumes.contains(&volume_name(&spec.name, &node.name)) {
+                record.place(&node).phase = Phase::New;
+            }
+        }
+        return make::place(draft, spec, Some(record), secrets).await;
+    }
+    // Nothing of it is here, so its subnet and ports are chosen afresh.
+    let context = make::place(draft, spec, None, secrets).await?;
+
+    context.amend(|fresh| *fresh = record.with_allocations_of(fresh.clone())).map(|()| context)
+}
+
+/// A control plane that is dead leaves the cluster. Were two to come back, they would have a quorum of the old data.
+async fn place_on_hosts(
+    draft: &mut Draft,
+    mut spec: Cluster,
+    mut record: ClusterState,
+    secrets: Secrets,
+) -> Result<Context> {
+    let known = Context::detached(draft.env.clone(), record.clone()).with_secrets(secrets.clone());
+    let observed = observe::nodes(&known).await?;
+    observed.check_reach(&record, |_| true)?;
+    record.host_keys = known.keyring.known();
+
+    let is_dead = |node: &Node| {
+        node.role == Role::ControlPlane && observed.nodes.contains_key(&node.name) && observed.is_down(node)
+    };
+    let dead: Vec<Node> = spec.nodes.extract_if(.., |node| is_dead(node)).collect();
+    let Some(heir) = spec.control_planes().next().cloned() else {
+        let hosts: Vec<_> = dead.iter().map(Node::title).collect();
+        return Err(Error::failed(
+            format!("no control plane answers: {}", hosts.join(", ")),
+            "bring one back, or list fresh hosts in a cluster file, for `restore --from BACKUP -f FILE`",
+        ));
+    };
+    for node in &dead {
+        draft.notice(format!("{} does not answer, and leaves the cluster; adding it back resets it", node.title()));
+        if let Some(endpoint) = spec.api.endpoint.as_mut().filter(|endpoint| record.is_at(node, endpoint.host.as_str()))
+        {
+            endpoint.host = heir.host.clone().expect("every node of this cluster is a host");
+        }
+    }
+    // A host that was installed afresh is checked as any new one is.
+    let is_ours = |node: &Node| observed.facts(node).is_none_or(|facts| facts.member_of == Some(record.membership()));
+    let fresh = record.spec.nodes.iter().filter(|node| !is_ours(node));
+    for name in fresh.chain(&dead).map(|node| node.name.clone()).collect::<Vec<_>>() {
+        record.nodes.remove(&name);
+    }
+    make::place(draft, spec, Some(record), secrets).await
+}
+
+/// etcd would otherwise start on its present data, as if that were the backup's.
+fn check_data_directory(record: &ClusterState, backup: &Backup) -> Result<()> {
+    let customs = &backup.contents.customs;
+    let places = |texts: &Texts| {
+        let mut pod = control_plane::parse_pod(ETCD, texts.get(ETCD)?).ok()?;
+        let words = pod.pointer("/spec/containers/0/command")?.as_array()?.iter().filter_map(|word| word.as_str());
+        let flags: Vec<_> = words
+            .filter(|word| word.starts_with("--data-dir") || word.starts_with("--wal-dir"))
+            .map(str::to_owned)
+            .collect();
+        Some((flags, etcd::host_path(&mut pod).cloned()))
+    };
+    let is_edited = places(&customs.base).zip(places(&customs.live)).is_some_and(|(base, live)| base != live);
+    if is_edited || !kubeadm::etcd_directory_flags(record).is_empty() {
+        return Err(Error::refused(
+            "an edit of etcd's manifest, or a patch of its flags, has moved its data to where a restore cannot put it",
+            "open the backup with `age -d` and `tar`, and restore its etcd.db with etcdutl",
+        ));
+    }
+    Ok(())
+}
+
+fn check_identity(record: &ClusterState, saved: &ClusterState) -> Result<()> {
+    let (name, ours, theirs) = (&record.spec.name, record.spec.kubernetes_version, saved.spec.kubernetes_version);
+    if record.id != saved.id {
+        return Err(Error::refused(
+            format!("the backup is of another cluster that was named {name}"),
+            "to bring that one back beside this one, use another KUBEWRIGHT_HOME",
+        ));
+    }
+    if record.stage == Stage::Deleting {
+        return Err(record.unfinished());
+    }
+    if !(0..=1).contains(&ours.minors_past(theirs)) {
+        return Err(Error::refused(
+            format!("the backup is of Kubernetes {theirs}, whose data {ours} may be unable to read"),
+            format!("run `kubewright delete cluster {name}` first; the restored cluster then has the backup's version"),
+        ));
+    }
+    Ok(())
+}
+
+fn from_backup(backup: &Backup) -> ClusterState {
+    let mut record = backup.contents.record.clone();
+    record.revision.adopt();
+    // Taken halfway through an upgrade, its data may already be the newer version's.
+    if record.is_mixed() {
+        record.adopt_target();
+    }
+    record.target = None;
+    record
+}

@@ -1,0 +1,146 @@
+//! A workflow is what one command does to a cluster: a list of phases that makes one plan.
+
+use std::fmt::Debug;
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use kw_cluster::ClusterState;
+use kw_cluster::{Context, Environment, Error, Result};
+use kw_engine::{Lease, Loss, Plan, PlannedStep, Reporter};
+use kw_features::addons::registry;
+use kw_features::backup::Restoring;
+use kw_spec::{Cluster, ClusterName, Plugin};
+use kw_state::Lock;
+
+use crate::scope::Scope;
+
+#[async_trait(?Send)]
+pub trait Workflow {
+    /// As the user types it, for the lock and the journal.
+    fn command(&self) -> &'static str;
+
+    fn locks(&self) -> Locks {
+        Locks::Cluster
+    }
+
+    /// The cluster file that the user has given.
+    fn file(&self) -> Option<&Cluster> {
+        None
+    }
+
+    /// Observes, resolves and plans, and changes nothing.
+    async fn prepare(&self, draft: &mut Draft) -> Prepared;
+
+    /// The last words of a command that has succeeded.
+    fn summary(&self, record: &ClusterState, took: &str) -> String {
+        state_of(record, took)
+    }
+
+    /// Returns the error to report.
+    async fn recover(&self, failure: Failure, _: &Reporter) -> Error {
+        // Even after a failure, the control planes get the state as it now is.
+        let _ = failure.lease.check().await;
+        failure.lease.release().await;
+        failure.error
+    }
+}
+
+/// `None` when there is no such cluster, and so nothing to delete.
+pub type Prepared = Result<Option<Context>>;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Locks {
+    /// It changes nothing that kubewright keeps. Scripts run several loads at once, and backups by the clock.
+    None,
+    ThisMachine,
+    /// The lease on the control planes too.
+    Cluster,
+}
+
+/// A command that is being prepared.
+pub struct Draft {
+    pub env: Environment,
+    pub name: ClusterName,
+    /// A preview holds no lock, and is not to be applied.
+    pub is_preview: bool,
+    /// The state as it was stored, if it could be read.
+    pub before: Option<ClusterState>,
+    pub plan: Plan,
+    pub commit: Commit,
+    /// The plan makes the admins' ClusterRoleBinding again if that is gone, as kubeadm would.
+    pub repairs_admin_access: bool,
+    /// The plan leaves the API down.
+    pub stops_cluster: bool,
+    pub restoring: Option<Arc<Restoring>>,
+    /// Held from choosing a subnet and ports until the choice is on disk.
+    pub allocations: Option<Lock>,
+    pub scratch: Option<tempfile::NamedTempFile>,
+}
+
+/// What is written to the state before and after the plan runs, besides what its steps write.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Commit {
+    Nothing,
+    State,
+    Deleting,
+    /// The state and the secrets before, and afterwards that these nodes have joined.
+    Converge(Scope),
+}
+
+pub struct Failure {
+    pub error: Error,
+    pub lease: Lease,
+    pub draft: Draft,
+    pub losses: Vec<Loss>,
+    /// The steps that were started, whether or not they ended.
+    pub begun: Vec<PlannedStep>,
+}
+
+impl Draft {
+    pub async fn open(&self) -> Result<Context> {
+        Context::open(self.env.clone(), &self.name).await
+    }
+
+    /// The state of a cluster whose creation is finished.
+    pub fn finished(&self) -> Result<ClusterState> {
+        let record = self.env.whole_record(&self.name)?.ok_or_else(|| Error::NoCluster(self.name.clone()))?;
+        record.check_finished().map(|()| record)
+    }
+
+    pub fn notice(&mut self, notice: String) {
+        self.plan.notices.push(notice);
+    }
+}
+
+pub fn state_of(record: &ClusterState, took: &str) -> String {
+    let (spec, name) = (&record.spec, &record.spec.name);
+    let (state, nodes) = (
+        if spec.network.plugin == Plugin::None { "up" } else { "ready" },
+        format!("{} node{}", spec.nodes.len(), if spec.nodes.len() == 1 { "" } else { "s" }),
+    );
+    let mut lines = vec![format!(
+        "cluster {name} is {state} ({took}): Kubernetes {}, {nodes}, kubectl context {}",
+        spec.kubernetes_version,
+        record.context_name()
+    )];
+    if !spec.is_local() {
+        let capacity = spec.pod_capacity();
+        lines.push(format!(
+            "its pod subnet has room for {} nodes of {} pods",
+            capacity.nodes(),
+            capacity.pods_per_node()
+        ));
+    }
+    if spec.network.plugin == Plugin::None {
+        lines.push(format!("it has no pod network, so its nodes are NotReady: `kubewright install overlay {name} -c builtin` installs ours, and `get overlay` lists others"));
+    }
+    if let Some(address) = registry::address(record) {
+        let login = if spec.is_local() {
+            ""
+        } else {
+            "; its login and its authority are in Secret kubewright-registry of kube-system"
+        };
+        lines.push(format!("push images to {address}/NAME, and pods can use the same name{login}"));
+    }
+    lines.join("\n")
+}
