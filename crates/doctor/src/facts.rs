@@ -7,6 +7,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use ipnet::Ipv4Net;
+use kw_agent::node::{Location, NodeHealth};
 use kw_features::nomad::NomadHealth;
 use kw_spec::Version;
 use kw_workflows::reports::{Diagnostics, NodeDiagnostics, Presence, Running};
@@ -39,6 +40,8 @@ pub struct Facts {
     pub(crate) managed: Option<Diagnostics>,
     /// By node.
     pub(crate) health: BTreeMap<String, NodeHealth>,
+    /// By node: how many seconds its clock is ahead of this machine's.
+    pub(crate) clock_skew: BTreeMap<String, i64>,
     /// By node: the status of its etcd member, if that answers.
     pub(crate) etcd: BTreeMap<String, Value>,
     /// By node and path: where each volume's directory is stored in a local cluster.
@@ -84,38 +87,11 @@ pub struct Machine {
 /// A path in a node's container.
 #[derive(Debug)]
 pub struct Place {
-    /// Without links.
-    pub real: String,
-    /// What holds it, or would if it were made.
-    pub medium: Medium,
-    pub is_directory: bool,
-    pub has_files: bool,
-}
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Medium {
-    /// It outlasts the container.
-    Durable,
-    /// The container's writable layer.
-    Layer,
-    Memory,
-}
-
-/// What a managed node reports about itself.
-#[derive(Debug, Default)]
-pub struct NodeHealth {
-    pub seconds_up: Option<i64>,
-    pub seconds_ahead: i64,
-    /// In bytes.
-    pub free_disk: Option<u64>,
-    pub free_memory: Option<u64>,
-    pub inotify_used: u64,
-    pub inotify_limit: Option<u64>,
-    pub has_forwarding_off: bool,
-    /// Whether the node could connect to each.
-    pub ports: BTreeMap<SocketAddr, bool>,
-    /// The last lines of its static pods' logs, by pod.
-    pub log_tails: BTreeMap<String, Vec<String>>,
+    pub location: Location,
+    /// Whether it outlasts the container, or would if it were created.
+    pub is_durable: bool,
+    /// The path of the node's agent, which can move it.
+    pub agent: String,
 }
 
 /// A container that keeps crashing.

@@ -29,6 +29,17 @@ pub struct Location {
     pub has_data: bool,
 }
 
+impl Location {
+    pub fn is_in_memory(&self) -> bool {
+        ["tmpfs", "ramfs"].contains(&&*self.file_system)
+    }
+
+    /// In a container, the root file system is its writable layer.
+    pub fn is_on_root(&self) -> bool {
+        self.mount_point.as_os_str() == "/"
+    }
+}
+
 impl Request for Locate {
     const NAME: &'static str = "locate";
     type Response = Vec<Location>;

@@ -6,6 +6,8 @@
 mod certificates;
 mod etcd;
 pub(crate) mod firewall;
+mod health;
+mod keep;
 mod kubelet;
 mod lease;
 mod locate;
@@ -29,6 +31,8 @@ use serde::{Deserialize, Serialize};
 
 pub use self::certificates::*;
 pub use self::etcd::*;
+pub use self::health::*;
+pub use self::keep::*;
 pub use self::kubelet::*;
 pub use self::lease::*;
 pub use self::locate::*;
@@ -62,11 +66,13 @@ const ALL: &[Handler] = &[
     handler::<ActivateServices>(),
     handler::<AwaitNetwork>(),
     handler::<ChangeNfs>(),
+    handler::<CheckHealth>(),
     handler::<EmptyRuntime>(),
     handler::<FinishInstall>(),
     handler::<GatherEvidence>(),
     handler::<InstallPackage>(),
     handler::<IssueCertificates>(),
+    handler::<KeepDirectory>(),
     handler::<Lease>(),
     handler::<Locate>(),
     handler::<MoveEtcd>(),

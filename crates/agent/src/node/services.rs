@@ -85,7 +85,7 @@ impl Request for StopControlPlane {
     }
 }
 
-fn remove_pods(socket: PathBuf, control_plane: bool, grace: i64) -> Result<()> {
+pub(super) fn remove_pods(socket: PathBuf, control_plane: bool, grace: i64) -> Result<()> {
     block_on(crate::pods::remove(crate::pods::Settings { socket, control_plane, grace }))
 }
 

@@ -6,13 +6,12 @@ use crate::{Facts, Report, Subject};
 const MAX_SECONDS: i64 = 10;
 
 pub fn check(facts: &Facts, report: &mut Report) {
-    let mut skewed = Vec::from_iter(facts.health.iter().map(|(node, health)| (node, health.seconds_ahead)));
-    skewed.retain(|(_, ahead)| ahead.abs() > MAX_SECONDS);
+    let skewed = Vec::from_iter(facts.clock_skew.iter().filter(|(_, ahead)| ahead.abs() > MAX_SECONDS));
     let skew =
-        |ahead: i64| format!("{} s {} this machine's", ahead.abs(), if ahead > 0 { "ahead of" } else { "behind" });
+        |&ahead: &i64| format!("{} s {} this machine's", ahead.abs(), if ahead > 0 { "ahead of" } else { "behind" });
     let nodes_agree = skewed.windows(2).all(|pair| (pair[0].1 - pair[1].1).abs() <= MAX_SECONDS);
-    if let Some((_, ahead)) = skewed.first().filter(|_| skewed.len() == facts.health.len() && nodes_agree) {
-        let cause = format!("the nodes' clocks are all {}", skew(*ahead));
+    if let Some((_, ahead)) = skewed.first().filter(|_| skewed.len() == facts.clock_skew.len() && nodes_agree) {
+        let cause = format!("the nodes' clocks are all {}", skew(ahead));
         let advice = match facts.is_local() {
             true => "restart the container engine's virtual machine, whose clock stops while its host sleeps",
             false => "set this machine's clock, or configure NTP on the hosts",

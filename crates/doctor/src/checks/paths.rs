@@ -8,7 +8,6 @@ use serde_json::json;
 
 use super::durability;
 use crate::commands::shell;
-use crate::facts::Medium;
 use crate::fields::Fields;
 use crate::finding::{Finding, Fix};
 use crate::k8s::storage;
@@ -39,7 +38,7 @@ fn create(facts: &Facts, node: &str, path: &str) -> Vec<Fix> {
         return vec![Fix::advice(format!("mount a directory of this machine at {path}, with kind's `extraMounts`"))];
     }
     let place = facts.place(node, path);
-    if !facts.is_local() || place.is_some_and(|place| place.medium == Medium::Durable) {
+    if !facts.is_local() || place.is_some_and(|place| place.is_durable) {
         return vec![facts.commands.on_node("create the directory", node, &shell(&["mkdir", "-p", path]))];
     }
     let from_here = facts.machine.volumes_directory.as_ref().and_then(|parent| {

@@ -3,11 +3,12 @@
 use std::collections::BTreeSet;
 
 use insta::assert_snapshot;
+use kw_agent::node::NodeHealth;
 use serde_json::json;
 
 use super::ALL;
 use crate::commands::Commands;
-use crate::facts::{Connectivity, Crash, NodeHealth};
+use crate::facts::{Connectivity, Crash};
 use crate::k8s::{Kind, Object};
 use crate::nfs::{Access, Server, ShareStatus, Unreachable};
 use crate::{Facts, Subject};
@@ -33,7 +34,8 @@ fn the_manual_lists_every_finding_and_no_other() {
 #[test]
 fn a_healthy_cluster() {
     let mut facts = cluster("");
-    facts.health.insert("a".into(), NodeHealth { seconds_ahead: 3, inotify_used: 60, ..healthy_node() });
+    facts.health.insert("a".into(), NodeHealth { inotify_used: 60, ..healthy_node() });
+    facts.clock_skew.insert("a".into(), 3);
     facts.connectivity.insert("a".into(), Connectivity::default());
     assert_eq!(facts.report().to_string(), "no fault found\n");
 }
@@ -106,13 +108,13 @@ fn healthy_node() -> NodeHealth {
 fn node_health() {
     let nodes = [
         ("healthy", healthy_node()),
-        ("late", NodeHealth { seconds_ahead: -90, ..healthy_node() }),
         ("full", NodeHealth { free_disk: Some(1 << 20), ..healthy_node() }),
         ("crowded", NodeHealth { free_memory: Some(1 << 20), ..healthy_node() }),
         ("watchful", NodeHealth { inotify_used: 127, ..healthy_node() }),
     ];
     let health = nodes.map(|(name, health)| (name.to_owned(), health)).into();
-    assert_snapshot!(Facts { health, ..cluster("") }.report());
+    let clock_skew = [("healthy".into(), 0), ("late".into(), -90)].into();
+    assert_snapshot!(Facts { health, clock_skew, ..cluster("") }.report());
 }
 
 #[test]

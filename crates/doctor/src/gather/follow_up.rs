@@ -32,7 +32,7 @@ pub async fn run(facts: &mut Facts, api: Api<'_>) {
         facts.machine.directories = missing.filter_map(|(_, path, _)| Some((path.into(), find_here(path)?))).collect();
         let home = std::env::home_dir().filter(|_| engine.is_some_and(|it| it.endpoint().starts_with("unix://")));
         facts.machine.volumes_directory = home.map(|home| home.join("kubewright-volumes").join(facts.cluster().name));
-        super::places::look(facts, api.timeout).await;
+        super::places::locate(facts, api.timeout).await;
     }
 }
 

@@ -5,6 +5,8 @@ use std::net::{SocketAddr, TcpListener};
 use std::time::Duration;
 
 use futures::StreamExt;
+use futures::future::OptionFuture;
+use kw_agent::node::CheckHealth;
 use kw_cluster::{Context, Environment, Error, with_causes};
 use kw_features::kubeconfig::{Reach, document};
 use kw_host::Command;
@@ -14,7 +16,7 @@ use serde_json::Value;
 use time::OffsetDateTime;
 
 use super::kubeconfig;
-use crate::facts::{Facts, NodeHealth};
+use crate::facts::Facts;
 
 const KUBELET_PORT: u16 = 10250;
 const ETCD_PEER_PORT: u16 = 2380;
@@ -75,16 +77,24 @@ fn ports(facts: &Facts, node: &NodeDiagnostics, api_port: u16) -> Vec<SocketAddr
 pub async fn examine_nodes(facts: &mut Facts, timeout: Duration) {
     let Some(managed) = &facts.managed else { return };
     let examine = async |(node, running): (&NodeDiagnostics, &Running)| {
-        let health = health(running, ports(facts, node, managed.api_port));
-        let etcd = async { if node.is_etcd_member { etcd_status(running).await } else { None } };
-        let both = tokio::time::timeout(timeout, futures::future::join(health, etcd)).await;
-        (node.node.name.to_string(), both.unwrap_or((Err("the node did not answer in time".to_owned()), None)))
+        let request = CheckHealth { connect_to: ports(facts, node, managed.api_port) };
+        let before = OffsetDateTime::now_utc().unix_timestamp();
+        let answers = ask(timeout, async {
+            let etcd = OptionFuture::from(node.is_etcd_member.then(|| etcd_status(running)));
+            let (health, etcd) = futures::join!(running.agent.call(&request), etcd);
+            let (health, after) = (health?, OffsetDateTime::now_utc().unix_timestamp().max(before));
+            // The node read its clock at some time between `before` and `after`.
+            Ok((health.clock - health.clock.clamp(before, after), health, etcd.flatten()))
+        });
+        (node.node.name.to_string(), answers.await)
     };
     let answers = futures::stream::iter(Vec::from_iter(facts.running_nodes().map(examine))).buffered(CONCURRENCY);
-    for (node, (health, etcd)) in answers.collect::<Vec<_>>().await {
-        let Some(health) = facts.or_skip(format!("the clock, disk and ports of {node}"), health) else { continue };
-        facts.etcd.extend(etcd.map(|status| (node.clone(), status)));
-        facts.health.insert(node, health);
+    for (node, answer) in answers.collect::<Vec<_>>().await {
+        if let Some((skew, health, etcd)) = facts.or_skip(format!("the clock, disk and ports of {node}"), answer) {
+            facts.clock_skew.insert(node.clone(), skew);
+            facts.etcd.extend(etcd.map(|status| (node.clone(), status)));
+            facts.health.insert(node, health);
+        }
     }
 }
 
@@ -95,27 +105,8 @@ async fn etcd_status(running: &Running) -> Option<Value> {
     serde_json::from_slice::<Value>(&output.stdout).ok()?.get(0)?.get("Status").cloned()
 }
 
-async fn health(running: &Running, ports: Vec<SocketAddr>) -> Result<NodeHealth, String> {
-    let before = OffsetDateTime::now_utc().unix_timestamp();
-    let command = Command::script("examine-node", include_str!("node.sh")).args(ports);
-    let text = running.host.run(&command).await.map_err(|error| with_causes(&error))?;
-    let after = OffsetDateTime::now_utc().unix_timestamp().max(before);
-    let mut health = NodeHealth::default();
-    for (key, value) in text.lines().filter_map(|line| line.split_once(' ')) {
-        let product = || value.split_whitespace().map(|word| word.parse::<u64>().ok()).product::<Option<u64>>();
-        match key {
-            // The node read its clock at some time between `before` and `after`.
-            "now" => health.seconds_ahead = value.parse().map_or(0, |now: i64| now - now.clamp(before, after)),
-            "up" => health.seconds_up = value.parse().ok(),
-            "disk" => health.free_disk = product(),
-            "memory" => health.free_memory = product(),
-            "inotify-limit" => health.inotify_limit = product(),
-            "inotify-used" => health.inotify_used = product().unwrap_or_default(),
-            "forwarding" => health.has_forwarding_off = value == "0",
-            "open" | "shut" => health.ports.extend(value.parse().map(|address| (address, key == "open"))),
-            "etcd" | "kube-apiserver" => health.log_tails.entry(key.to_owned()).or_default().push(value.to_owned()),
-            _ => {}
-        }
-    }
-    Ok(health)
+/// Waits for a node's agent. The error is the reason to give for what was not checked.
+pub async fn ask<T>(timeout: Duration, call: impl Future<Output = kw_packages::Result<T>>) -> Result<T, String> {
+    let answer = tokio::time::timeout(timeout, call).await.map_err(|_| "the node did not answer in time")?;
+    answer.map_err(|error| with_causes(&error))
 }
