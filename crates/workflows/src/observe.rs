@@ -158,13 +158,19 @@ async fn facts_of(context: &Context, inventory: Inventory) -> Result<Observed> {
 
 /// The API is asked through any control plane but `leaving`.
 pub async fn everything(context: &Context, leaving: Option<&Node>) -> Result<Observed> {
+    let mut observed = all_but_damage(context, leaving).await?;
+    add_damage(context, &mut observed).await?;
+    Ok(observed)
+}
+
+/// For a caller that reads the nodes' certificates itself.
+pub async fn all_but_damage(context: &Context, leaving: Option<&Node>) -> Result<Observed> {
     let mut observed = nodes_and_api(context, leaving).await?;
     if let Ok(view) = &mut observed.api
         && let Err(error) = context.env.wait("the API", 60).on(add_what_is_applied(context, view)).await.flatten()
     {
         observed.api = Err(with_causes(&error));
     }
-    add_damage(context, &mut observed).await?;
     Ok(observed)
 }
 

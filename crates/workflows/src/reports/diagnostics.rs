@@ -1,4 +1,4 @@
-//! What `doctor` needs to know of one of our own clusters, beyond what its API tells.
+//! What `doctor` needs to know of a cluster that kubewright manages, beyond what its API tells.
 
 use std::net::{Ipv4Addr, SocketAddr};
 use std::sync::Arc;
@@ -8,7 +8,6 @@ use ipnet::Ipv4Net;
 use kw_cluster::{ClusterState, Context, Result, state};
 use kw_engine::PlannedStep;
 use kw_features::control_plane::Manifests;
-use kw_features::node::RepairFiles;
 use kw_features::pki::Certificates;
 use kw_features::system::{Gap, RestoreWorkload};
 use kw_features::{etcd, kubeconfig, node, pki};
@@ -73,12 +72,12 @@ pub struct Running {
 }
 
 pub async fn diagnostics(context: &Context) -> Result<Diagnostics> {
-    let (record, observed) = (context.record(), observe::everything(context, None).await?);
+    let (record, observed) = (context.record(), observe::all_but_damage(context, None).await?);
     let nodes = join_all(record.spec.nodes.iter().map(|node| of_node(context, &record, &observed, node)));
     let running = record.spec.nodes.iter().filter(|node| observed.facts(node).is_some());
     let (nodes, certificates) = futures::join!(nodes, pki::certificates_of(context, running));
     let steps = observed.api.is_ok().then(|| converge::plan(&record, &observed, Scope::All, None).steps);
-    let is_other = |step: &PlannedStep| !step.is::<RestoreWorkload>() && !step.is::<RepairFiles>();
+    let is_other = |step: &PlannedStep| !step.is::<RestoreWorkload>();
     let changes = steps.into_iter().flatten().filter(PlannedStep::is_a_change).filter(is_other);
     let stage =
         record.check_finished().err().map(|error| (error.to_string(), error.help().map(|hint| hint.to_string())));
