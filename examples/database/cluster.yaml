@@ -1,4 +1,4 @@
-# A database whose files are in ./data on your machine. Make that folder first.
+# A database whose files are in ./data on your machine. Create that directory first.
 apiVersion: kubewright/v1
 kind: Cluster
 name: shop

@@ -1,4 +1,4 @@
-# An application that serves a folder of the host, and in another namespace the Ingress that leads to it.
+# An application that serves a directory of the host, and in another namespace the Ingress that leads to it.
 apiVersion: v1
 kind: Namespace
 metadata: {name: apps}

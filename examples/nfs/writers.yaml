@@ -1,4 +1,4 @@
-# Two pods, on two different nodes, each append five lines to one file in the claim `notes`.
+# Two pods, on two different nodes, each append five lines to one file in the PVC `notes`.
 # Two NFS clients that append at once overwrite each other, so each takes a lock first.
 apiVersion: batch/v1
 kind: Job

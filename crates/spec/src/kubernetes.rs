@@ -28,6 +28,7 @@ checked_text!(
 #[serde(deny_unknown_fields)]
 pub struct Taint {
     pub key: LabelKey,
+    /// The taint's value. Default: none.
     #[serde(default, skip_serializing_if = "crate::model::is_default")]
     pub value: LabelValue,
     pub effect: TaintEffect,

@@ -61,6 +61,7 @@ pub struct Mount {
     pub host_path: PathBuf,
     /// The absolute path in the node.
     pub node_path: PathBuf,
+    /// Mount it read-only. Default: `false`.
     #[serde(default, skip_serializing_if = "is_default", deserialize_with = "flag")]
     pub read_only: bool,
     /// Mount propagation, as in a pod's `volumeMounts`. Default: `None`.

@@ -250,7 +250,7 @@ impl fmt::Display for Runtime {
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields, default)]
 pub struct Api {
-    /// For hosts: clients' `HOST:PORT` for the API, such as your load balancer. Default: the first control plane.
+    /// The `HOST:PORT` that clients use, such as your load balancer (hosts only). Default: the first control plane.
     #[serde(skip_serializing_if = "is_default")]
     pub endpoint: Option<Endpoint>,
     /// The port that the API servers listen on. Fixed at creation. Default: 6443.

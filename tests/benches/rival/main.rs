@@ -1,5 +1,5 @@
 //! kubewright and kind, in turns, on one sealed engine. `scripts/bench` prepares and runs this, and
-//! `docs/speed.md` has the method.
+//! `docs/reference/speed.md` has the method.
 
 mod contestant;
 mod measures;

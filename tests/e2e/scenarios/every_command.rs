@@ -167,7 +167,27 @@ pub fn without_an_engine() -> Result<()> {
     user.set("KUBEWRIGHT_CONDA_MIRROR", "http://127.0.0.1:1");
     let subject =
         Subject { user, name: "sample", worker: "worker1".to_owned(), origin: "--container sample-cp1".to_owned() };
-    subject.none_panics(NO_ENGINE)
+    subject.none_panics(NO_ENGINE)?;
+    for line in unlisted()? {
+        let output = subject.command(&line).envs(NO_ENGINE.map(|engine| ("DOCKER_HOST", engine))).finish(b"")?;
+        ensure!(matches!(output.status.code(), Some(0..=4)), "`{line}`: {output:?}");
+    }
+    Ok(())
+}
+
+/// The commands of the generated reference that no list above has, with a missing file for each value that they require.
+fn unlisted() -> Result<Vec<String>> {
+    let reference = std::fs::read_to_string(crate::lab::repository().join("docs/reference/commands.md"))?;
+    let usages: Vec<_> =
+        reference.split("```text\nkubewright ").skip(1).filter_map(|rest| rest.lines().next()).collect();
+    ensure!(!usages.is_empty(), "the reference shows no command");
+    let listed = || CHANGES.iter().map(|(line, _)| line).chain(OTHERS).chain(LOCAL_CHANGES);
+    let is_new = |usage: &&str| !listed().any(|line| line.starts_with(usage.split(" [").next().unwrap_or(usage)));
+    let filled = |usage: &str| {
+        let required = usage.split(' ').filter(|word| !word.starts_with('['));
+        required.map(|word| if word.starts_with('<') { "./absent" } else { word }).collect::<Vec<_>>().join(" ")
+    };
+    Ok(usages.into_iter().filter(is_new).map(filled).collect())
 }
 
 fn with_an_image(subject: Subject) -> Result<Subject> {

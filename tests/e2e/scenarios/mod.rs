@@ -38,6 +38,7 @@ mod sources;
 mod ssh;
 mod storage;
 mod sweep;
+mod tutorials;
 mod updates;
 mod upgrades;
 
@@ -139,6 +140,8 @@ const ALL: &[(&str, &[Need], Body)] = &[
     ("unnamed-delete", &[], consent::unnamed_delete),
     ("corrupt-download", &[], faults::corrupt_download),
     // These are slow.
+    ("tutorial-laptop", &[Slow], tutorials::laptop),
+    ("tutorial-three-servers", &[Slow, Hosts], tutorials::three_servers),
     ("released-program", &[Slow, Released, PREVIOUS], released::local),
     ("released-program-on-hosts", &[Slow, Released, Hosts, PREVIOUS], released::on_hosts),
     ("bundle-through-registries", &[Slow], bundles::through_registries),

@@ -26,7 +26,8 @@ fn cluster(objects: &str) -> Facts {
 
 #[test]
 fn the_manual_lists_every_finding_and_no_other() {
-    let rows = include_str!("../../../../docs/doctor.md").split("## The checks").nth(1).unwrap().lines();
+    let rows =
+        include_str!("../../../../docs/reference/doctor-checks.md").split("## The checks").nth(1).unwrap().lines();
     let listed: BTreeSet<&str> = rows.filter_map(|row| row.strip_prefix("| `")?.split('`').next()).collect();
     assert_eq!(listed, ALL.iter().flat_map(|(_, ids)| ids.split(' ')).collect());
 }

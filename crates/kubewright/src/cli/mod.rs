@@ -2,11 +2,11 @@
 
 mod clusters;
 mod doctor;
-#[cfg(test)]
-mod documented;
 pub mod kind;
 mod storage;
 mod supply;
+#[cfg(test)]
+mod tests;
 mod upkeep;
 mod words;
 
@@ -129,7 +129,10 @@ pub enum Command {
     #[command(subcommand)]
     Export(Export),
     /// Make a cluster the default for kubewright, and the current context for kubectl.
-    Use { cluster: ClusterName },
+    Use {
+        /// The cluster's name, as `get clusters` lists it.
+        cluster: ClusterName,
+    },
     /// Run kubectl against a cluster, in the version that matches the cluster.
     #[command(disable_help_flag = true)]
     Kubectl {
@@ -260,14 +263,4 @@ pub struct How {
 /// For a command that destroys nothing, so that its help does not suggest otherwise.
 fn hide_consent(argument: clap::Arg) -> clap::Arg {
     if ["yes", "delete_data"].contains(&argument.get_id().as_str()) { argument.hide(true) } else { argument }
-}
-
-#[cfg(test)]
-mod tests {
-    use clap::CommandFactory;
-
-    #[test]
-    fn no_two_flags_collide() {
-        super::Cli::command().debug_assert();
-    }
 }

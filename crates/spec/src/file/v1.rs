@@ -30,7 +30,7 @@ struct Document {
     /// The cluster's name: up to 48 letters, digits, `-`, `_` and `.`. `--name` overrides it. Default: `dev`.
     #[serde(skip_serializing_if = "Option::is_none")]
     name: Option<ClusterName>,
-    /// `kind` gives a local cluster kind's names and network. Fixed at creation. Default: `kubewright`.
+    /// Whose names a local cluster's nodes and context get. Fixed at creation. Default: `kubewright`.
     #[serde(default, deserialize_with = "or_default", skip_serializing_if = "is_default")]
     naming: Option<Naming>,
     /// Labels for `--selector` to match. A file without any leaves an existing cluster's labels as they are.
@@ -45,19 +45,22 @@ struct Document {
     /// The nodes: all local containers, or all hosts. Default: one control plane.
     #[serde(default, deserialize_with = "or_default")]
     nodes: Vec<NodeEntry>,
+    /// The CIDRs, the CNI plugin, kube-proxy and DNS.
     #[serde(default, deserialize_with = "or_default")]
     network: Network,
+    /// Shared storage, NFS exports and NFS StorageClasses.
     #[serde(default, deserialize_with = "or_default", skip_serializing_if = "is_default")]
     storage: Storage,
     /// Image registries that need a login, a CA or plain HTTP. Others are reached over HTTPS.
     #[serde(default, deserialize_with = "or_default", skip_serializing_if = "is_default")]
     registries: Vec<Registry>,
+    /// The API server's endpoint, certificate, flags and audit log.
     #[serde(default, deserialize_with = "or_default", skip_serializing_if = "is_default")]
     api: Api,
     /// The container runtime. Default: `containerd`, or an existing cluster's runtime.
     #[serde(default, deserialize_with = "or_default", skip_serializing_if = "is_default")]
     runtime: Option<Runtime>,
-    /// Your own registry with Kubernetes' images. It supplies those not in the cache, and names a new cluster's.
+    /// A private registry that mirrors Kubernetes' images. A new cluster's image names point to it.
     #[serde(default, deserialize_with = "or_default", skip_serializing_if = "is_default")]
     image_registry: Option<RegistryPath>,
     #[serde(default, deserialize_with = "or_default", skip_serializing_if = "is_default")]

@@ -23,7 +23,7 @@ const TRAEFIK: AddonImage =
     AddonImage { program: "traefik", version: Version::new(3, 7, 1), upstream_repository: "docker.io/library" };
 const ANNOTATIONS: &str = "it serves the classes traefik and nginx. An Ingress whose access control it cannot apply is not served, and \
     `kubewright doctor` says why. ingress-nginx's annotations for mirroring, tracing, ciphers, bandwidth limits and rewriting \
-    back ends' cookies and redirects have no effect: docs/ingress.md lists them";
+    back ends' cookies and redirects have no effect: docs/guides/ingress.md lists them";
 
 pub struct Ingress;
 

@@ -1,25 +1,8 @@
-//! The commands that the docs, the examples and our own hints show, checked against the real command line.
+//! The commands that the docs, the examples and kubewright's own hints show, checked against the real command line.
 
-use std::path::{Path, PathBuf};
+use clap::Command;
 
-use clap::{Command, CommandFactory};
-
-fn repository() -> PathBuf {
-    Path::new(env!("CARGO_MANIFEST_DIR")).join("../..")
-}
-
-fn command_line() -> Command {
-    let mut root = super::Cli::command();
-    root.build();
-    root
-}
-
-fn files_in(path: &Path) -> Vec<PathBuf> {
-    match path.read_dir() {
-        Ok(entries) => entries.flat_map(|entry| files_in(&entry.unwrap().path())).collect(),
-        Err(_) => vec![path.to_owned()],
-    }
-}
+use super::{command_line, text_files};
 
 /// Values are passed over, since most are placeholders.
 fn check(mut command: &Command, line: &str) -> Result<(), String> {
@@ -81,8 +64,7 @@ fn a_wrong_command_is_noticed() {
 fn every_command_shown_exists() {
     let (root, mut checked, mut faults) = (command_line(), 0, Vec::new());
     let places = ["README.md", "ARCHITECTURE.md", "CONTRIBUTING.md", "docs", "examples", "crates"];
-    for path in places.iter().flat_map(|place| files_in(&repository().join(place))) {
-        let text = std::fs::read_to_string(&path).unwrap_or_default();
+    for (path, text) in text_files(&places) {
         // The manual's pages often leave out the program's name.
         let is_manual = path.extension().is_some_and(|kind| kind == "md");
         for line in quoted(&text) {
@@ -96,18 +78,4 @@ fn every_command_shown_exists() {
         }
     }
     assert!(checked > 200 && faults.is_empty(), "of {checked} commands:\n{}", faults.join("\n"));
-}
-
-#[test]
-fn every_command_is_in_the_table() {
-    fn leaves(command: &Command, before: &str) -> Vec<String> {
-        let own = command.get_subcommands().filter(|own| own.get_name() != "help");
-        let named = |own: &Command| format!("{before}{}", own.get_name());
-        own.flat_map(|own| if own.has_subcommands() { leaves(own, &(named(own) + " ")) } else { vec![named(own)] })
-            .collect()
-    }
-    let table = std::fs::read_to_string(repository().join("docs/commands.md")).unwrap();
-    let mut missing = leaves(&command_line(), "");
-    missing.retain(|words| !table.contains(&format!("`{words}")));
-    assert_eq!(missing, [""; 0]);
 }
