@@ -12,6 +12,7 @@ use super::{
 };
 
 #[derive(Debug, Args)]
+#[command(mut_arg("name", |name| name.help("The cluster's name, in place of the one in the file")))]
 pub struct Apply {
     /// The cluster file, or - for standard input.
     #[arg(short, long, visible_alias = "config")]
@@ -87,6 +88,7 @@ pub enum Edit {
 
 #[derive(Debug, Default, Args)]
 #[command(mut_args = super::hide_consent)]
+#[command(mut_arg("name", |name| name.help("The cluster's name [default: the one in the file, or dev]")))]
 pub struct CreateCluster {
     #[command(flatten)]
     pub which: Which,
@@ -227,7 +229,7 @@ pub struct Destination {
 
 #[derive(Debug, Subcommand)]
 pub enum Pull {
-    /// Download packages into the cache, so that creating a cluster later needs no network.
+    /// Download Kubernetes or other packages into the cache, so that creating a cluster later needs no network.
     Maintenance(PullMaintenance),
 }
 

@@ -25,9 +25,12 @@ pub use upkeep::{
 };
 pub use words::disambiguate;
 
+const TERMS: &str = "kubewright keeps each cluster's settings and keys in its state ($KUBEWRIGHT_HOME), and downloaded \
+    packages in its cache ($KUBEWRIGHT_CACHE). To begin, run `kubewright create cluster`.";
+
 /// Creates and maintains multi-node Kubernetes clusters, in local containers or on hosts over SSH.
 #[derive(Debug, Parser)]
-#[command(version, max_term_width = 110)]
+#[command(version, max_term_width = 110, after_help = TERMS)]
 pub struct Cli {
     #[command(flatten)]
     pub global: Global,
@@ -65,6 +68,7 @@ fn factor(text: &str) -> Result<f64, &'static str> {
 #[derive(Debug, Subcommand)]
 pub enum Command {
     /// Print a sample cluster file.
+    #[command(mut_arg("name", |name| name.help("The cluster's name [default: dev]")))]
     Init(Which),
     /// Check a cluster file for errors, without contacting any cluster.
     Validate {

@@ -47,6 +47,7 @@ pub struct DeleteExport {
 }
 
 #[derive(Debug, Args)]
+#[command(mut_arg("name", |name| name.help("List only this cluster's exports")))]
 pub struct GetExports {
     #[command(flatten)]
     pub which: super::Which,

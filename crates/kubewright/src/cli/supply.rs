@@ -42,7 +42,7 @@ pub enum Install {
         /// The port of the registry add-on [default: 5000, or in a local cluster the first free port from 5000]
         #[arg(long)]
         port: Option<NonZeroU16>,
-        /// The labels of the nodes that serve ports 80 and 443 [default: the nodes that publish either port, or all]
+        /// Labels of the nodes on which the add-on serves ports 80 and 443 [default: those that publish either, or all]
         #[arg(long, value_name = "KEY=VALUE", value_delimiter = ',')]
         node_selector: Vec<kw_spec::LabelEdit>,
         #[command(flatten)]

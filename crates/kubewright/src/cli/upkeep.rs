@@ -116,6 +116,7 @@ pub struct Backup {
 }
 
 #[derive(Debug, Args)]
+#[command(mut_arg("name", |name| name.help("The cluster [default: the backup's, or with --undo the default cluster]")))]
 pub struct Restore {
     /// The backup file to restore.
     #[arg(long, value_name = "FILE", required_unless_present = "undo")]
