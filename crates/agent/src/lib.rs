@@ -25,7 +25,6 @@ mod volumes;
 mod watch;
 
 use std::net::SocketAddr;
-use std::time::Duration;
 
 pub use ingress::NOT_SERVED;
 pub use share::Share;
@@ -80,13 +79,6 @@ pub enum Role {
     RemovePods(pods::Settings),
     /// Gives up the leaders' leases that this control plane held before it booted.
     ReleaseLeases { node: String },
-    /// Waits until a DNS server gives an address for a name.
-    AwaitDns {
-        server: SocketAddr,
-        name: String,
-        #[arg(long)]
-        seconds: u64,
-    },
 }
 
 impl Role {
@@ -131,9 +123,6 @@ impl Role {
                 Self::RemovePods(settings) => pods::remove(settings).await,
                 Self::ReleaseLeases { node } => leases::release(&node).await,
                 Self::DnsRelay { listen } => dns::relay(listen).await,
-                Self::AwaitDns { server, name, seconds } => {
-                    dns::await_answer(server, &name, Duration::from_secs(seconds)).await
-                }
             }
         };
         tokio::select! {

@@ -216,6 +216,13 @@ impl Context {
         }
     }
 
+    /// For calls whose deadlines leave no time to send the agent first. If that fails, so will they, and say why.
+    pub async fn ready_agent(&self, node: &Node) -> NodeAgent {
+        let agent = self.agent(node);
+        let _ = self.env.wait("the agent", 300).on(agent.prepare()).await;
+        agent
+    }
+
     /// How long a node's first answer may take. Logging in may wait for the user to type something.
     pub fn login_seconds(&self, node: &Node) -> u64 {
         match (self.env.glance, &node.host) {

@@ -75,7 +75,17 @@ pub enum Error {
 
     #[error(transparent)]
     #[diagnostic(transparent)]
-    Packages(#[from] kw_packages::Error),
+    Packages(kw_packages::Error),
+}
+
+/// A host's failure is the same whether it was asked directly or through its agent.
+impl From<kw_packages::Error> for Error {
+    fn from(error: kw_packages::Error) -> Self {
+        match error {
+            kw_packages::Error::Host(error) => Self::Host(error),
+            other => Self::Packages(other),
+        }
+    }
 }
 
 impl Error {

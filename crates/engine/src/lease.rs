@@ -7,10 +7,10 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, SystemTime};
 
 use futures::future::join_all;
+use kw_agent::node::{self, LeaseAction, LeaseAnswer};
 use kw_cluster::secrets::random_word;
 use kw_cluster::state::{Revision, Stamp, container_name};
 use kw_cluster::{ClusterState, Context, Error, Result, Stage, with_causes};
-use kw_host::Command;
 use kw_packages::Digest;
 use kw_spec::{Node, NodeName};
 use tokio::sync::Mutex;
@@ -34,7 +34,7 @@ enum Answer {
 }
 
 struct Held {
-    /// The arguments that say who we are.
+    /// This machine, this command, and how others are told of it.
     identity: [String; 3],
     /// Where we have the lock.
     on: BTreeMap<NodeName, Stamp>,
@@ -78,7 +78,7 @@ impl Lease {
         let mut held = self.held.lock().await;
         let Some(held) = held.as_mut() else { return Ok(()) };
         if !held.renewed.elapsed().is_ok_and(|age| age < RENEW_AFTER) {
-            self.ask_holders(held, "renew", |_| true, &[]).await?;
+            self.ask_holders(held, LeaseAction::Renew, |_| true).await?;
             held.renewed = SystemTime::now();
         }
         let publishes = self.context.take_change() && self.context.record().stage == Stage::Created;
@@ -102,7 +102,7 @@ impl Lease {
 
     pub async fn release(&self) {
         if let Some(mut held) = self.held.lock().await.take() {
-            let _ = self.ask_holders(&mut held, "release", |_| true, &[]).await;
+            let _ = self.ask_holders(&mut held, LeaseAction::Release, |_| true).await;
         }
     }
 
@@ -111,7 +111,8 @@ impl Lease {
         let (record, mut nodes) = (self.context.record(), self.context.reached_control_planes());
         nodes.retain(|node| record.stage != Stage::Creating && held.asked.insert(node.name.clone()));
         let name = &record.spec.name;
-        match self.ask(held, "take", &nodes, &[]).await {
+        join_all(nodes.iter().map(|node| self.context.ready_agent(node))).await;
+        match self.ask(held, &LeaseAction::Take, &nodes).await {
             Answer::HeldBy(holder) => return Err(kw_state::Error::Busy { cluster: name.clone(), holder }.into()),
             Answer::None(reason) if held.on.is_empty() && record.stage == Stage::Created => {
                 let hint = "see that the control planes answer, and that their /run is not full";
@@ -149,20 +150,16 @@ impl Lease {
         }
         let record = ClusterState { revision: self.context.record().revision.clone(), ..carried };
         let lags = |stamp: &Stamp| stamp.number < record.revision.number;
-        self.ask_holders(held, "publish", lags, &kw_state::encode_record(&record)).await
+        let revision = Stamp { number: record.revision.number, writer: record.revision.writer.clone() };
+        let state = String::from_utf8_lossy(&kw_state::encode_record(&record)).into_owned();
+        self.ask_holders(held, LeaseAction::Publish { revision, state }, lags).await
     }
 
-    async fn ask_holders(
-        &self,
-        held: &mut Held,
-        verb: &str,
-        chosen: impl Fn(&Stamp) -> bool,
-        input: &[u8],
-    ) -> Result<()> {
+    async fn ask_holders(&self, held: &mut Held, action: LeaseAction, chosen: impl Fn(&Stamp) -> bool) -> Result<()> {
         let record = self.context.record();
         let nodes = record.spec.control_planes().filter(|node| held.on.get(&node.name).is_some_and(&chosen));
-        match self.ask(held, verb, &nodes.cloned().collect::<Vec<_>>(), input).await {
-            Answer::None(reason) if verb == "publish" && held.on.values().all(&chosen) => {
+        match self.ask(held, &action, &nodes.cloned().collect::<Vec<_>>()).await {
+            Answer::None(reason) if matches!(action, LeaseAction::Publish { .. }) && held.on.values().all(&chosen) => {
                 tracing::warn!(target: "plan", "no control plane has the newest record: {reason}");
                 Ok(())
             }
@@ -175,21 +172,24 @@ impl Lease {
     }
 
     /// A control plane that does not answer is passed over, if another does.
-    async fn ask(&self, held: &mut Held, verb: &str, nodes: &[Node], input: &[u8]) -> Answer {
-        let record = self.context.record();
-        let command = Command::script("cluster-lock", include_str!("lease.sh"))
-            .args([verb, &record.id])
-            .args(&held.identity)
-            .arg(self.context.env.wait("the lock", LASTS_SECONDS).seconds().max(3 * RENEW_AFTER.as_secs()))
-            .arg(format!("{} {}", record.revision.number, record.revision.writer));
+    async fn ask(&self, held: &mut Held, action: &LeaseAction, nodes: &[Node]) -> Answer {
+        let (context, [admin_machine, command_id, holder]) = (&self.context, held.identity.clone());
+        let seconds = context.env.wait("the lock", LASTS_SECONDS).seconds().max(3 * RENEW_AFTER.as_secs());
+        let (action, cluster_id) = (action.clone(), context.record().id.clone());
+        let request = node::Lease { action, cluster_id, admin_machine, command_id, holder, seconds };
         let answers = join_all(nodes.iter().map(async |node| {
-            let answer = self
-                .context
-                .env
-                .wait(format!("the lock on {}", node.name), 10)
-                .on(async { self.context.host(node).feed(&command, &mut &input[..]).await })
-                .await;
-            answer.and_then(|answer| Ok(answer?))
+            let agent = context.agent(node);
+            let asked = async {
+                match context.record().placement(node).has_joined() {
+                    true => agent.call(&request).await,
+                    // It is about to get its packages, and needs no agent sent.
+                    false => agent.try_call(&request, &mut tokio::io::empty()).await,
+                }
+            };
+            match context.env.wait(format!("the lock on {}", node.name), 10).on(asked).await? {
+                Err(kw_packages::Error::NotAMember { .. }) => Ok(None),
+                answer => Ok::<_, Error>(answer?),
+            }
         }))
         .await;
         let mut outcome = match answers.first() {
@@ -197,16 +197,9 @@ impl Lease {
             _ => Answer::Fine,
         };
         for (node, answer) in nodes.iter().zip(answers) {
-            match answer.as_deref().ok().and_then(|text| text.lines().last()?.split_once(' ')) {
-                Some(("held", holder)) => outcome = Answer::HeldBy(holder.to_owned()),
-                Some(("ours", carried)) => {
-                    let mut words = carried.split(' ').skip(1);
-                    let number = words.next().and_then(|number| number.parse().ok()).unwrap_or(0);
-                    held.on.insert(
-                        node.name.clone(),
-                        Stamp { number, writer: words.next().unwrap_or_default().to_owned() },
-                    );
-                }
+            match answer {
+                Ok(Some(LeaseAnswer::HeldBy(holder))) => outcome = Answer::HeldBy(holder),
+                Ok(Some(LeaseAnswer::Granted(stamp))) => drop(held.on.insert(node.name.clone(), stamp)),
                 _ => tracing::debug!(target: "plan", "{} has no part in the lock", node.name),
             }
         }

@@ -6,10 +6,11 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures::future::try_join_all;
+use kw_agent::node::ActivateServices;
 use kw_cluster::render::{Change, Component, NodeView};
 use kw_cluster::{ClusterState, Context, Facts, Result};
-use kw_host::{Command, File, Host};
-use kw_packages::{Builder, NodeImage, PackageSet, Progress, Supply};
+use kw_host::{File, Host};
+use kw_packages::{Builder, NodeAgent, NodeImage, PackageSet, Progress, Supply};
 use kw_spec::Node;
 
 #[derive(Debug, Clone)]
@@ -37,6 +38,7 @@ pub struct NodeSession<'a> {
     pub node: Node,
     pub facts: Arc<Facts>,
     pub host: Arc<dyn Host>,
+    pub agent: NodeAgent,
 }
 
 impl Task<'_> {
@@ -61,6 +63,7 @@ impl Task<'_> {
             node: node.clone(),
             facts,
             host: context.host(node),
+            agent: context.agent(node),
         })
     }
 
@@ -96,14 +99,13 @@ impl NodeSession<'_> {
 
     /// Enables the services and starts them. Those whose files changed take them up.
     pub async fn activate(&self, components: &[&Component]) -> Result<()> {
-        let mut command = Command::script("activate-services", include_str!("activate.sh"));
+        let mut request = ActivateServices::default();
         for component in components {
-            let verb = if self.needs(component) { "renew" } else { "start" };
-            command = command.args(component.unit.map(|unit| format!("{verb}:{unit}.service")));
-            command = command.args(component.obsolete(&self.facts).iter().map(|path| format!("remove:{path}")));
+            let units = if self.needs(component) { &mut request.renew } else { &mut request.start };
+            units.extend(component.unit.map(|unit| format!("{unit}.service")));
+            request.obsolete.extend(component.obsolete(&self.facts).into_iter().map(str::to_owned));
         }
-        self.host.run(&command).await?;
-        Ok(())
+        Ok(self.agent.call(&request).await?)
     }
 
     pub async fn mark(&self, components: &[&Component]) -> Result<()> {

@@ -24,8 +24,7 @@ pub struct NfsServer {
 }
 
 impl NfsServer {
-    /// All that we keep on an NFS server. It is apart from a node's folders, since it outlasts a reset.
-    pub const HOME: &str = "/var/lib/kubewright-nfs";
+    pub const HOME: &str = kw_agent::node::NFS_HOME;
 
     pub(crate) fn key(architecture: Architecture) -> Digest {
         Digest::of_value(&("nfs-server", architecture))

@@ -1,7 +1,9 @@
 //! A payload on a host: its programs, and images in either runtime.
 
 use std::collections::{BTreeSet, HashSet};
+use std::sync::Arc;
 
+use kw_agent::node::FinishInstall;
 use kw_host::{Command, File, Host};
 use kw_spec::RegistryPath;
 use tokio::io::AsyncRead;
@@ -51,12 +53,14 @@ impl PackageSet {
     }
 
     /// Unpacks those of its folders that the host lacks.
-    pub async fn install(&self, store: &Cache, host: &dyn Host, installed: &BTreeSet<String>) -> Result<()> {
-        let crio = self.crio.iter().map(|crio| (crio.folder(), crio.programs, crio.version.to_string()));
-        for (folder, archive, version) in [(self.folder(), self.programs, String::new())].into_iter().chain(crio) {
-            if !installed.contains(&folder) {
+    pub async fn install(&self, cache: &Cache, host: Arc<dyn Host>, installed: &BTreeSet<String>) -> Result<()> {
+        let crio = self.crio.iter().map(|crio| (crio.folder(), crio.programs, Some(crio.version.to_string())));
+        for (directory, archive, crio) in [(self.folder(), self.programs, None)].into_iter().chain(crio) {
+            if !installed.contains(&directory) {
                 let command = Command::script("install-programs", include_str!("install-programs.sh"));
-                host.feed(&command.args([folder, version]), &mut store.open(archive).await?).await?;
+                host.feed(&command.arg(&directory), &mut cache.open(archive).await?).await?;
+                let finish = FinishInstall { directory: directory.into(), crio };
+                crate::NodeAgent::new(host.clone(), cache, self).call(&finish).await?;
             }
         }
         Ok(())

@@ -39,10 +39,10 @@ pub fn approved(plan: Plan) -> ApprovedPlan {
     ApprovedPlan::new(plan, &[], &Consent::default(), &|| None).unwrap()
 }
 
-/// What `manifests.sh` prints on a node that has no manifests yet.
+/// What the agent answers on a node that has no manifests yet.
 pub fn generated_manifests() -> String {
-    // `kind: Pod`
-    "new kube-apiserver.yaml a2luZDogUG9k\n".to_owned()
+    let new = [("kube-apiserver.yaml".to_owned(), "kind: Pod".to_owned())].into();
+    serde_json::to_string(&kw_agent::node::Manifests { new, ..Default::default() }).unwrap()
 }
 
 pub fn ancestors<'a>(plan: &'a Plan, step: &PlannedStep) -> Vec<&'a PlannedStep> {

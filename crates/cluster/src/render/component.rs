@@ -20,6 +20,8 @@ pub struct Component {
     /// Files that a program makes on the node, and what it makes them from.
     pub made: &'static [&'static str],
     pub inputs: serde_json::Value,
+    /// A file, and the version that the checksum covers in place of its content.
+    pub versioned: Option<(&'static str, &'static str)>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -32,7 +34,7 @@ pub enum Change {
 
 impl Component {
     pub fn new(name: &'static str, files: Vec<File>) -> Self {
-        Self { name, files, unit: None, made: &[], inputs: serde_json::Value::Null }
+        Self { name, files, unit: None, made: &[], inputs: serde_json::Value::Null, versioned: None }
     }
 
     /// With a service of this name, whose unit file is `text`.
@@ -43,7 +45,9 @@ impl Component {
     }
 
     pub fn mark_lines(&self) -> Vec<String> {
-        let contents: Vec<_> = self.files.iter().map(|file| (&file.path, file.sha256())).collect();
+        let sum =
+            |file: &File| self.versioned.filter(|own| own.0 == file.path).map_or(file.sha256(), |own| own.1.to_owned());
+        let contents: Vec<_> = self.files.iter().map(|file| (&file.path, sum(file))).collect();
         let digest = Digest::of_value(&(contents, &self.inputs)).short();
         std::iter::once(digest).chain(self.paths().map(str::to_owned)).collect()
     }

@@ -2,6 +2,7 @@
 
 use std::fmt::Debug;
 
+pub use kw_agent::node::StateRevision as Stamp;
 use serde::{Deserialize, Serialize};
 
 /// Which edition of the record this is.
@@ -25,13 +26,6 @@ impl Revision {
     pub fn is_behind(&self, Stamp { number, writer }: &Stamp) -> bool {
         *number > self.number || *writer != self.writer && *number > self.adopted
     }
-}
-
-/// The revision that a control plane has.
-#[derive(Debug, Default)]
-pub struct Stamp {
-    pub number: u64,
-    pub writer: String,
 }
 
 #[cfg(test)]

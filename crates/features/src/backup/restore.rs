@@ -7,6 +7,7 @@ use futures::future::try_join_all;
 use k8s_openapi::api::core::v1::{Node as NodeObject, Pod};
 use kube::api::{DeleteParams, ListParams};
 use kube::{Api, ResourceExt};
+use kw_agent::node::{self, RestoreStage};
 use kw_cluster::api::{Answer, unless_gone};
 use kw_cluster::state::Phase;
 use kw_cluster::{ClusterState, Result, Stage};
@@ -37,13 +38,9 @@ pub struct Restoring {
 /// less than a restore takes, so restores in a row never get ahead of the clock.
 const MARGIN: u64 = 5_000_000;
 
-fn script(site: &NodeSession<'_>, verb: &str) -> Command {
-    let directory = DataDir::of(&site.record, &site.node);
-    Command::script("restore-etcd", include_str!("restore-etcd.sh")).args([
-        verb,
-        directory.on_node(),
-        &site.context.command_id,
-    ])
+fn request(site: &NodeSession<'_>, stage: RestoreStage) -> node::RestoreEtcd {
+    let data = DataDir::of(&site.record, &site.node).on_node().into();
+    node::RestoreEtcd { stage, data, command_id: site.context.command_id.clone() }
 }
 
 async fn members<'a>(task: &'a Task<'a>) -> Result<Vec<NodeSession<'a>>> {
@@ -92,14 +89,16 @@ impl Step for StageSnapshot {
             .control_planes()
             .map(|node| format!("{}={}", node.name, etcd::peer_url(context, node)))
             .collect();
-        let command = script(site, "stage")
-            .arg(site.record.restored_revision.expect("the plan chooses the revision first"))
-            .arg(site.view()?.payload.program("etcdutl"))
-            .args(["--name", site.node.name.as_str(), "--initial-cluster", &members.join(",")])
-            .args(["--initial-advertise-peer-urls", &etcd::peer_url(context, &site.node)])
+        let flags = vec![
+            format!("--name={}", site.node.name),
+            format!("--initial-cluster={}", members.join(",")),
+            format!("--initial-advertise-peer-urls={}", etcd::peer_url(context, &site.node)),
             // A member from before that comes back is then another cluster's, and is turned away.
-            .args(["--initial-cluster-token", &context.command_id]);
-        site.host.feed(&command, &mut self.0.backup.snapshot()).await?;
+            format!("--initial-cluster-token={}", context.command_id),
+        ];
+        let least_revision = site.record.restored_revision.expect("the plan chooses the revision first");
+        let stage = RestoreStage::Prepare { least_revision, etcdutl: site.view()?.payload.program("etcdutl"), flags };
+        site.agent.feed(&request(site, stage), &mut self.0.backup.snapshot()).await?;
         Ok(())
     }
 }
@@ -172,7 +171,7 @@ impl Step for RestoreEtcd {
 
     async fn run(&self, task: &Task<'_>) -> Result<()> {
         let site = &task.session().await?;
-        site.host.run(&script(site, "swap")).await?;
+        site.agent.call(&request(site, RestoreStage::Swap)).await?;
         site.context.forget_facts(&site.node);
         Ok(())
     }
@@ -187,7 +186,7 @@ impl Step for PutEtcdBack {
 
     async fn run(&self, task: &Task<'_>) -> Result<()> {
         let site = &task.session().await?;
-        site.host.run(&script(site, "back")).await?;
+        site.agent.call(&request(site, RestoreStage::PutBack)).await?;
         Ok(())
     }
 }

@@ -4,10 +4,10 @@ mod builtin;
 mod enforcement;
 mod third_party;
 
+use kw_agent::node;
 use kw_cluster::evidence::with_evidence;
 use kw_cluster::{Context, Error, Result};
 use kw_engine::{Info, Step, Task};
-use kw_host::Command;
 use kw_spec::{Plugin, PortRange};
 
 pub use self::builtin::{NETWORK_HEALTH_PORT, network_component, objects, plugin_component};
@@ -63,15 +63,15 @@ impl Step for AwaitNetwork {
                 - 1;
         // Only our own network's routes can be told from others.
         let peers = if record.spec.network.plugin == Plugin::Builtin { peers } else { 0 };
-        let command = Command::script("await-network", include_str!("await-network.sh"))
-            .arg(record.payload_of(node)?.folder())
-            .arg(std::net::SocketAddr::new(record.spec.network.dns_address(), 53))
-            .arg(peers)
-            .arg(wait.seconds())
-            .arg(record.spec.network.domain())
-            .args(record.spec.network.ip_family.pick::<&str>("-4", "-6"));
-        let output = context.host(node).output(&command, &mut tokio::io::empty()).await?;
-        let answered = if output.status == 0 { Ok(()) } else { Err(wait.expired(output.last_words())) };
+        let request = node::AwaitNetwork {
+            dns: std::net::SocketAddr::new(record.spec.network.dns_address(), 53),
+            name: format!("kubernetes.default.svc.{}", record.spec.network.domain()),
+            ip: record.payload_of(node)?.program("ip"),
+            families: record.spec.network.ip_family.pick("-4", "-6"),
+            peers,
+            seconds: wait.seconds(),
+        };
+        let answered = context.agent(node).call(&request).await?.map_or(Ok(()), |wrong| Err(wait.expired(wrong)));
         with_evidence(context, node, answered).await?;
         if record.spec.network.plugin == Plugin::Builtin {
             enforcement::await_enforcement(context, node).await

@@ -1,12 +1,10 @@
 //! A control plane's static pods, as files.
 
 use std::collections::BTreeMap;
-use std::fmt::Debug;
 
-use base64::Engine as _;
-use base64::engine::general_purpose::STANDARD;
+use kw_agent::node::{self, ReadManifests};
 use kw_cluster::{Error, Result};
-use kw_host::{Command, Host};
+use kw_packages::NodeAgent;
 use kw_spec::yaml::Source;
 use serde_json::Value;
 
@@ -19,39 +17,20 @@ pub const ETCD: &str = "etcd.yaml";
 /// By file name.
 pub type Texts = BTreeMap<String, String>;
 
-#[derive(Debug, Default)]
-pub struct Manifests {
-    pub live: Texts,
-    pub base: Texts,
-    /// What kubeadm would write now.
-    pub new: Texts,
-    /// What to go back to, should a change that is under way fail.
-    pub previous: Texts,
-    /// Pods whose restart was begun, and not seen through.
-    pub pending: Texts,
+pub struct Manifests(pub node::Manifests);
+
+impl std::ops::Deref for Manifests {
+    type Target = node::Manifests;
+
+    fn deref(&self) -> &node::Manifests {
+        &self.0
+    }
 }
 
 impl Manifests {
     /// `kubeadm` is a command line whose manifests are wanted, or empty.
-    pub async fn read(host: &dyn Host, kubeadm: &[String]) -> Result<Self> {
-        let text = host.run(&Command::script("read-manifests", include_str!("manifests.sh")).args(kubeadm)).await?;
-        let mut all = Self::default();
-        for line in text.lines() {
-            let [kind, name, content] = line.split(' ').collect::<Vec<_>>()[..] else { continue };
-            let texts = match kind {
-                "live" => &mut all.live,
-                "base" => &mut all.base,
-                "new" => &mut all.new,
-                "previous" => &mut all.previous,
-                "pending" => &mut all.pending,
-                _ => continue,
-            };
-            texts.insert(
-                name.to_owned(),
-                String::from_utf8_lossy(&STANDARD.decode(content).unwrap_or_default()).into_owned(),
-            );
-        }
-        Ok(all)
+    pub async fn read(agent: &NodeAgent, kubeadm: &[String]) -> Result<Self> {
+        Ok(Self(agent.call(&ReadManifests { kubeadm: kubeadm.to_vec() }).await?))
     }
 
     /// Each pod that two files define, with those files.

@@ -5,6 +5,7 @@ mod overrides;
 mod readiness;
 mod static_pods;
 
+use kw_agent::node::StopControlPlane;
 use kw_cluster::render::{Component, NodeView};
 use kw_cluster::{Result, template};
 use kw_engine::{Info, NodeSession, Step, Task};
@@ -53,7 +54,7 @@ impl Step for WriteControlPlane {
         if !site.needs(&component) {
             return Ok(());
         }
-        let found = Manifests::read(&*site.host, &kubeadm::phase(view.payload, &["control-plane", "all"])).await?;
+        let found = Manifests::read(&site.agent, &kubeadm::phase(view.payload, &["control-plane", "all"])).await?;
         let wanted = static_pods::merge_manifests(&found, &self.0.for_node(site).await?, site)?;
         // Until the new mark is written, the old one would stand for manifests that are no longer there.
         let unfinished = site.facts.marks.contains_key(component.name).then(|| component.unfinished_mark(&site.facts));
@@ -88,16 +89,7 @@ impl Step for RestartControlPlane {
 
 /// With etcd and the kubelet. Pods that are removed, unlike ones that are killed, have no back-off to wait out.
 pub async fn stop(site: &NodeSession<'_>) -> Result<()> {
-    const STOP: &str =
-        r#"systemctl stop kubelet.service 2>/dev/null; "$1" remove-pods "$2" --control-plane --grace 10"#;
-    let payload = site.view()?.payload;
-    site.host
-        .run(
-            &Command::script("stop-control-plane", STOP)
-                .args([payload.program("kubewright-agent"), payload.runtime_socket()]),
-        )
-        .await?;
-    Ok(())
+    Ok(site.agent.call(&StopControlPlane { runtime_socket: site.view()?.payload.runtime_socket().into() }).await?)
 }
 
 pub async fn start(site: &NodeSession<'_>) -> Result<()> {

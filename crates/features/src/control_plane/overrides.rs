@@ -7,10 +7,11 @@ use std::sync::Arc;
 
 use base64::Engine as _;
 use base64::engine::general_purpose::STANDARD;
+use kw_agent::node::{self, ReadFiles};
 use kw_cluster::render::edits;
 use kw_cluster::{Context, Result};
 use kw_engine::NodeSession;
-use kw_host::{Command, File};
+use kw_host::File;
 use kw_spec::{Node, Secret};
 use serde::{Deserialize, Serialize};
 
@@ -40,8 +41,8 @@ pub struct ControlPlaneOverrides {
 
 impl ControlPlaneOverrides {
     pub async fn gather(context: &Context, node: &Node) -> Result<Self> {
-        let host = context.host(node);
-        let Manifests { mut base, mut live, .. } = Manifests::read(&*host, &[]).await?;
+        let agent = context.agent(node);
+        let node::Manifests { mut base, mut live, .. } = Manifests::read(&agent, &[]).await?.0;
         base.retain(|name, _| name.ends_with(".yaml"));
         live.retain(|name, _| base.contains_key(name) || name == API_SERVER);
 
@@ -52,9 +53,7 @@ impl ControlPlaneOverrides {
             !path.starts_with(audit::POLICY_STEM)
                 && !in_pki.and_then(|name| name.rsplit_once('.')).is_some_and(|(stem, _)| ISSUED.contains(&stem))
         });
-        const READ: &str = r#"for file; do [ ! -f "$file" ] || head -c 4194304 -- "$file" | base64 -w 0; echo; done"#;
-        let contents = host.run(&Command::script("read-files", READ).args(&paths)).await?;
-        let files = paths.into_iter().zip(contents.lines()).filter(|(_, content)| !content.is_empty());
+        let files = agent.call(&ReadFiles { paths: paths.into_iter().collect() }).await?.into_iter();
         Ok(Self { base, live, files: files.map(|(path, content)| (path, Secret::new(content))).collect() })
     }
 

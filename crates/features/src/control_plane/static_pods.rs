@@ -4,11 +4,12 @@
 
 use std::time::Duration;
 
+use kw_agent::node::WatchStaticPods;
 use kw_cluster::evidence::with_evidence;
 use kw_cluster::render::{Merged, drops_encryption, merge_pod};
 use kw_cluster::{Error, Result};
 use kw_engine::NodeSession;
-use kw_host::{Command, File};
+use kw_host::File;
 use kw_spec::yaml;
 use serde_json::Value;
 
@@ -91,7 +92,7 @@ pub async fn install_manifests(
         files.extend(previous.iter().map(|(name, text)| at(PREVIOUS, name, text)));
     }
     if !replaced.is_empty() {
-        site.host.run(&script("begin").args(&replaced)).await?;
+        site.agent.call(&WatchStaticPods::Begin(replaced.into_iter().cloned().collect())).await?;
     }
     files.extend(changed.iter().map(|name| at(LIVE, name, &wanted[*name])));
     files.extend(found.new.iter().map(|(name, text)| at(BASE, name, text)));
@@ -109,25 +110,22 @@ pub async fn install_manifests(
         Some(name) => at(BASE, name, text),
         None => at(LIVE, name, text),
     });
-    site.host.run(&script("begin").args(previous.keys().filter(|name| !name.starts_with(OF_BASE)))).await?;
+    let manifests = previous.keys().filter(|name| !name.starts_with(OF_BASE));
+    site.agent.call(&WatchStaticPods::Begin(manifests.cloned().collect())).await?;
     site.host.write(&back.collect::<Vec<_>>()).await?;
     see_through(site, true).await?;
     Err(Error::RolledBack(format!("the change was rolled back, because {failure}")))
 }
 
-fn script(verb: &str) -> Command {
-    Command::script("watch-static-pods", include_str!("static-pods.sh")).arg(verb)
-}
-
 async fn see_through(site: &NodeSession<'_>, must_work: bool) -> Result<()> {
     let wait = site.context.env.wait("the kubelet to take up the new manifests", 180);
-    let started = wait.on(site.host.run(&script("started"))).await;
-    let kubelet_runs = with_evidence(site.context, &site.node, started).await??.is_empty();
+    let started = wait.on(site.agent.call(&WatchStaticPods::AwaitStart)).await;
+    let kubelet_runs = with_evidence(site.context, &site.node, started).await??.is_none();
     if must_work && kubelet_runs {
         let crashed = async {
             loop {
                 tokio::time::sleep(Duration::from_secs(1)).await;
-                if let Some(said) = site.host.run(&script("crashed")).await.ok().filter(|said| !said.is_empty()) {
+                if let Ok(Some(said)) = site.agent.call(&WatchStaticPods::FindCrash).await {
                     return Error::failed(said.trim_end(), "");
                 }
             }
@@ -137,6 +135,6 @@ async fn see_through(site: &NodeSession<'_>, must_work: bool) -> Result<()> {
             crashed = crashed => return Err(crashed),
         }
     }
-    site.host.run(&script("done")).await?;
+    site.agent.call(&WatchStaticPods::Done).await?;
     Ok(())
 }

@@ -67,9 +67,9 @@ impl Step for WriteEtcd {
 /// `flags` then count as edits, and so stay when the manifest is made again.
 async fn write_manifest(site: &NodeSession<'_>, inheritance: &Inheritance, flags: &[(&str, &str)]) -> Result<()> {
     let view = site.view()?;
-    let mut found = Manifests::read(&*site.host, &kubeadm::phase(view.payload, &["etcd", "local"])).await?;
+    let mut found = Manifests::read(&site.agent, &kubeadm::phase(view.payload, &["etcd", "local"])).await?;
     let directory = DataDir::of(&site.record, &site.node);
-    found.new.values_mut().try_for_each(|manifest| relocation::redirect(&directory, manifest))?;
+    found.0.new.values_mut().try_for_each(|manifest| relocation::redirect(&directory, manifest))?;
     let mut wanted = control_plane::merge_manifests(&found, &inheritance.for_node(site).await?, site)?;
     for (name, text) in &mut wanted {
         control_plane::edit_manifest(name, text, |pod| {

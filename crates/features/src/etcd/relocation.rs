@@ -1,5 +1,6 @@
 //! Moving etcd's data out of a directory that would not outlast a restart.
 
+use kw_agent::node::MoveEtcd;
 use kw_cluster::Result;
 use kw_engine::{Info, NodeSession, Step, Task};
 use kw_host::{Command, File};
@@ -37,7 +38,7 @@ impl Step for MoveEtcdData {
         if is_in(site, kubeadm::ETCD_DIRECTORY).await? || !is_in(site, from).await? {
             return Ok(());
         }
-        let (mut found, mut files) = (Manifests::read(&*site.host, &[]).await?, Vec::new());
+        let (mut found, mut files) = (Manifests::read(&site.agent, &[]).await?.0, Vec::new());
         let live = found.live.remove(ETCD).or(found.base.get(ETCD).cloned());
         for (name, manifest) in [("live", live), ("base", found.base.remove(ETCD))] {
             if let Some(mut manifest) = manifest {
@@ -48,7 +49,7 @@ impl Step for MoveEtcdData {
         site.host.write(&files).await?;
         let moved = async {
             control_plane::stop(site).await?;
-            Ok(site.host.run(&Command::script("move-etcd", include_str!("move-etcd.sh")).arg(from)).await.map(drop)?)
+            Ok(site.agent.call(&MoveEtcd { from: from.into() }).await?)
         };
         let moved = moved.await;
         control_plane::start(site).await?;

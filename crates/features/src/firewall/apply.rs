@@ -54,7 +54,13 @@ async fn set_up(site: &NodeSession<'_>) -> Result<()> {
     if changed.is_empty() {
         return Ok(());
     }
-    let files: Vec<File> = components.iter().flat_map(|component| component.files.clone()).collect();
+    let mut files: Vec<File> = components.iter().flat_map(|component| component.files.clone()).collect();
+    // A script that works is left alone. A new one needs an agent that knows the firewall.
+    if site.needs(&components[0]) {
+        site.agent.prepare().await?;
+    } else {
+        files.retain(|file| file.path != SCRIPT);
+    }
     site.host.write(&files).await?;
     // Only new rules can lock us out. A change of members opens and closes nothing that we use.
     if !site.needs(&components[0]) {
@@ -75,7 +81,7 @@ async fn apply_guarded(site: &NodeSession<'_>, install_firewalld: bool) -> Resul
     if install_firewalld {
         // Some packages start it at once, so the way in for SSH must be there first.
         site.host.run(&script("stage")).await?;
-        hosts::install_package(&*site.host, &site.context.env.store, site.record.architecture, "firewalld").await?;
+        hosts::install_package(&site.agent, "firewalld").await?;
     }
     let disarm = Command::new("systemctl").args(["stop", &format!("{UNDO_TIMER}.timer")]);
     let _ = site.host.run(&disarm).await;

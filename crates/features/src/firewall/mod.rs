@@ -1,4 +1,4 @@
-//! Which ports a host opens, and to whom. `templates/firewall.sh` turns this into rules.
+//! Which ports a host opens, and to whom. The agent turns this into rules.
 
 mod apply;
 
@@ -12,6 +12,9 @@ use crate::{addons, cni, dns};
 pub use self::apply::{SetUpFirewall, script};
 
 pub const SCRIPT: &str = "/etc/kubewright/firewall.sh";
+/// Stands for the script in the firewall's checksum. The first release's script made the same rules by itself, and a
+/// host that has it needs no change. Any other value has every host's rules applied again.
+const RULES_VERSION: &str = "8c2310a1192b1ae74e10873a58e3ad2c870d8db39ad7a59ad7cac3d6dad24b40";
 const NFS: PortRange = PortRange::tcp(2049, 2049);
 const KUBELET: PortRange = PortRange::tcp(10250, 10250);
 
@@ -68,7 +71,7 @@ pub fn rules(view: &NodeView) -> Component {
         File::executable(SCRIPT, include_str!("firewall.sh")),
         File::public("/etc/kubewright/firewall.conf", settings),
     ];
-    Component::new("firewall", files)
+    Component { versioned: Some((SCRIPT, RULES_VERSION)), ..Component::new("firewall", files) }
         .service("kubewright-firewall", template!("firewall.service", &serde_json::json!({})))
 }
 

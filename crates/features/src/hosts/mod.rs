@@ -4,11 +4,12 @@ mod os_packages;
 
 use std::fmt::Debug;
 
+use kw_agent::node::{self, ResetData};
 use kw_cluster::render::{Component, NodeView};
 use kw_cluster::state::Phase;
 use kw_cluster::{Error, Result, template};
 use kw_engine::{Damage, Effect, Info, Step, Task};
-use kw_host::{Command, File};
+use kw_host::File;
 use kw_spec::ProxyMode;
 use serde_json::json;
 
@@ -82,17 +83,20 @@ impl Step for ResetHost {
     async fn run(&self, task: &Task<'_>) -> Result<()> {
         let (context, node) = (task.context, task.node());
         let record = context.record();
-        let command = Command::script("reset-host", include_str!("reset.sh"))
-            .arg(record.membership())
-            .args([record.spec.network.pod_subnet, record.spec.network.service_subnet])
-            .arg(match self.0 {
-                Reset::ToRejoin => "rejoin",
-                Reset::KeepingVolumes => "keep-data",
-                Reset::WithVolumes => "delete-data",
-            })
-            .arg(DataDir::of(&record, node).on_node());
-        match context.host(node).run(&command).await {
-            Err(dead @ kw_host::Error::Unreachable { .. }) => {
+        let request = node::ResetHost {
+            data: match self.0 {
+                Reset::ToRejoin => ResetData::Rejoin,
+                Reset::KeepingVolumes => ResetData::Keep,
+                Reset::WithVolumes => ResetData::Delete,
+            },
+            membership: record.membership(),
+            pod_cidr: record.spec.network.pod_subnet.to_string(),
+            service_cidr: record.spec.network.service_subnet.to_string(),
+            etcd_directory: DataDir::of(&record, node).on_node().into(),
+        };
+        match context.agent(node).call(&request).await {
+            Err(kw_packages::Error::NotAMember { .. }) => {}
+            Err(kw_packages::Error::Host(dead @ kw_host::Error::Unreachable { .. })) => {
                 let hint = format!(
                     "bring it back and run the same command again, or give it up with `kubewright delete cluster {} --forget`",
                     record.spec.name

@@ -2,24 +2,24 @@
 
 use std::time::Duration;
 
+use kw_agent::node::{self, InstallPackage, NeedsReboot};
 use kw_cluster::{Context, Result, with_causes};
 use kw_engine::{Info, Step, Task};
-use kw_host::{Command, Host};
-use kw_packages::{Architecture, Cache};
+use kw_host::Command;
+use kw_packages::NodeAgent;
 use kw_spec::Node;
 
 /// From what a bundle brought for the host's release, and otherwise from the host's own repositories.
-pub async fn install_package(host: &dyn Host, store: &Cache, architecture: Architecture, name: &str) -> Result<()> {
+pub async fn install_package(agent: &NodeAgent, name: &str) -> Result<()> {
     const RELEASE: &str = r#". /etc/os-release; [ "${ID-}" != debian ] || echo "${VERSION_CODENAME-}""#;
-    let command = Command::script("install-package", include_str!("install-package.sh")).arg(name);
-    let release = host.run(&Command::script("find-release", RELEASE)).await?;
-    if let Some(mut repository) = store.host_packages(release.trim(), architecture).await?
-        && host.feed(&command.clone().arg("from-input"), &mut repository).await.is_ok()
+    let request = |from_stream| InstallPackage { name: name.to_owned(), from_stream };
+    let release = agent.host.run(&Command::script("find-release", RELEASE)).await?;
+    if let Some(mut repository) = agent.cache.host_packages(release.trim(), agent.architecture).await?
+        && agent.feed(&request(true), &mut repository).await.is_ok()
     {
         return Ok(());
     }
-    host.run(&command).await?;
-    Ok(())
+    Ok(agent.call(&request(false)).await?)
 }
 
 pub struct UpdatePackages {
@@ -33,7 +33,7 @@ impl Step for UpdatePackages {
 
     async fn run(&self, task: &Task<'_>) -> Result<()> {
         let (context, node) = (task.context, task.node());
-        context.host(node).run(&Command::script("update-packages", include_str!("update.sh"))).await?;
+        context.agent(node).call(&node::UpdatePackages).await?;
         if let Some(reason) = reason_to_reboot(context, node).await?.filter(|_| !self.will_reboot) {
             task.warn(format!("{} needs a reboot, since {reason}; `update --reboot` drains it first", node.title()));
         }
@@ -42,8 +42,7 @@ impl Step for UpdatePackages {
 }
 
 pub async fn reason_to_reboot(context: &Context, node: &Node) -> Result<Option<String>> {
-    let said = context.host(node).run(&Command::script("needs-reboot", include_str!("needs-reboot.sh"))).await?;
-    Ok(said.lines().last().map(str::to_owned))
+    Ok(context.agent(node).call(&NeedsReboot).await?)
 }
 
 pub async fn reboot_host(context: &Context, node: &Node) -> Result<()> {

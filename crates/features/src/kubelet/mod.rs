@@ -3,10 +3,11 @@
 mod readiness;
 mod registration;
 
+use kw_agent::node::{self, FIRST_KUBELET_CERTIFICATE};
 use kw_cluster::render::{Change, Component, NodeView};
 use kw_cluster::{Result, template};
 use kw_engine::{Info, Step, Task};
-use kw_host::{Command, File};
+use kw_host::File;
 use kw_spec::{PROXY_PORT, Role};
 use serde_json::json;
 
@@ -15,8 +16,6 @@ use crate::{control_plane, kubeadm, pki};
 
 pub use self::readiness::{AwaitKubelets, AwaitNode, node_readiness, node_settled};
 pub use self::registration::{RegisterNode, awaits_a_cloud, labels, updated_node};
-
-const FIRST_CERTIFICATE: &str = "/var/lib/kubelet/pki/kubelet-client-first.pem";
 
 pub fn component(view: &NodeView) -> Component {
     let values = json!({
@@ -67,7 +66,7 @@ impl Step for StartKubelet {
         if !site.facts.files.contains(KUBELET_CERTIFICATE) {
             // Signing it here spares the node a token and a round of approvals.
             let credential = secrets.kubelet(&site.node.name)?;
-            files.push(File::private(FIRST_CERTIFICATE, credential.certificate + credential.key.expose()));
+            files.push(File::private(FIRST_KUBELET_CERTIFICATE, credential.certificate + credential.key.expose()));
         }
         site.host.write(&files).await?;
         // A kubelet of another version takes the static pods for new ones, and would start them beside the
@@ -75,14 +74,8 @@ impl Step for StartKubelet {
         if site.node.role == Role::ControlPlane && site.record.placement(&site.node).is_moving() {
             control_plane::stop(site).await?;
         }
-        let command = Command::script("start-kubelet", include_str!("kubelet.sh"));
-        site.host
-            .run(&command.args([
-                &view.payload.program("kubeadm"),
-                kubeadm::CONFIG,
-                FIRST_CERTIFICATE,
-                KUBELET_CERTIFICATE,
-            ]))
+        site.agent
+            .call(&node::StartKubelet { kubeadm: view.payload.program("kubeadm"), config: kubeadm::CONFIG.to_owned() })
             .await?;
         site.mark(&[&component]).await
     }
@@ -108,11 +101,11 @@ impl Step for RenewKubelet {
         if !self.even_if_not_due && own.is_some_and(|own| !own.is_due()) {
             return Ok(());
         }
-        const RENEW: &str = r#"set -eu; umask 077; cat >"$1.new"; grep -q 'END PRIVATE KEY' "$1.new"; mv "$1.new" "$1"
-        rm -f /var/lib/kubelet/pki/kubelet.crt /var/lib/kubelet/pki/kubelet.key; ln -sfn "$1" "$2"; systemctl restart kubelet.service"#;
         let credential = context.secrets()?.kubelet(&node.name)?;
-        let command = Command::script("renew-kubelet", RENEW).args([FIRST_CERTIFICATE, KUBELET_CERTIFICATE]);
-        context.host(node).feed(&command, &mut (credential.certificate + credential.key.expose()).as_bytes()).await?;
+        context
+            .agent(node)
+            .call(&node::RenewKubelet { certificate_and_key: credential.certificate + credential.key.expose() })
+            .await?;
         Ok(())
     }
 }

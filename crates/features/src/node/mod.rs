@@ -4,10 +4,11 @@ mod patches;
 mod reboot;
 mod repair;
 
+use kw_agent::node::ReloadCrio;
 use kw_cluster::render::{Change, Component, NodeView};
 use kw_cluster::{ClusterState, Facts, Result};
 use kw_engine::{Info, NodeSession, Step, Task};
-use kw_host::{Command, File};
+use kw_host::File;
 use kw_spec::{Node, Role};
 
 use crate::runtime::{CONTAINERD_BASE, CONTAINERD_CONFIG, LOGINS, PROXY_FILE};
@@ -121,8 +122,7 @@ async fn apply(site: &NodeSession<'_>, components: &[Component], files: &[File])
     site.activate(&components).await?;
     // containerd reads its registries' files for each pull, and CRI-O only when it is told to.
     if site.facts.active_units.contains("crio") && components.iter().any(|component| component.name == "registries") {
-        const RELOAD: &str = r#"process=$(systemctl show --property MainPID --value crio.service); [ "$process" = 0 ] || kill -s HUP "$process""#;
-        site.host.run(&Command::script("reload-crio", RELOAD)).await?;
+        site.agent.call(&ReloadCrio).await?;
     }
     site.mark(&components).await
 }

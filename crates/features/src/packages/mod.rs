@@ -61,9 +61,9 @@ pub fn images(view: &NodeView) -> impl Iterator<Item = NodeImage> {
 pub async fn unpack(site: &NodeSession<'_>, payload: &PackageSet) -> Result<()> {
     let store = &site.context.env.store;
     if !site.facts.has_tar && !payload.lend_tar(store, &*site.host).await? {
-        hosts::install_package(&*site.host, store, site.record.architecture, "tar").await?;
+        hosts::install_package(&site.agent, "tar").await?;
     }
-    payload.install(store, &*site.host, &site.facts.installed).await?;
+    payload.install(store, site.host.clone(), &site.facts.installed).await?;
     // Some facts are found with the payload's own programs.
     site.context.forget_facts(&site.node);
     Ok(())

@@ -5,8 +5,8 @@ use std::fmt::Debug;
 use base64::Engine as _;
 use base64::engine::general_purpose::STANDARD;
 use futures::future::join_all;
+use kw_agent::node::{Damage, LEAF_CERTIFICATES, NodeCertificates, ReadCertificates};
 use kw_cluster::{Context, Result, Stage, with_causes};
-use kw_host::Command;
 use kw_spec::{Node, NodeName, Role};
 use serde::Serialize;
 use time::{Duration, OffsetDateTime};
@@ -18,15 +18,6 @@ use crate::kubeadm::ENCRYPTION_CONFIG;
 const WARNING: Duration = Duration::days(30);
 pub const PKI: &str = "/etc/kubernetes/pki";
 pub const AUTHORITIES: [&str; 3] = ["ca", "etcd/ca", "front-proxy-ca"];
-const LEAVES: [&str; 7] = [
-    "apiserver",
-    "apiserver-etcd-client",
-    "apiserver-kubelet-client",
-    "front-proxy-client",
-    "etcd/server",
-    "etcd/peer",
-    "etcd/healthcheck-client",
-];
 
 /// The files without which a node does not come back from its next restart.
 fn vital_files(role: Role, encrypts_secrets: bool) -> Vec<String> {
@@ -36,8 +27,10 @@ fn vital_files(role: Role, encrypts_secrets: bool) -> Vec<String> {
         files.push(format!("{PKI}/ca.crt"));
         return files;
     }
-    let pairs =
-        AUTHORITIES.iter().chain(&LEAVES).flat_map(|name| ["crt", "key"].map(|end| format!("{PKI}/{name}.{end}")));
+    let pairs = AUTHORITIES
+        .iter()
+        .chain(&LEAF_CERTIFICATES)
+        .flat_map(|name| ["crt", "key"].map(|end| format!("{PKI}/{name}.{end}")));
     files.extend(pairs.chain(["sa.key", "sa.pub"].map(|name| format!("{PKI}/{name}"))));
     files.extend(["admin", "controller-manager", "scheduler"].map(|name| format!("/etc/kubernetes/{name}.conf")));
     files.extend(
@@ -151,30 +144,30 @@ pub async fn certificates_on(context: &Context, node: &Node) -> Result<Certifica
     let is_settled = record.stage == Stage::Created && record.placement(node).has_joined();
     let vital =
         if is_settled { vital_files(node.role, context.secrets()?.encryption_key.is_some()) } else { Vec::new() };
-    let command = Command::script("read-certificates", include_str!("certificates.sh")).arg(KUBELET_CERTIFICATE);
-    let (host, command) = (context.host(node), command.args(&vital));
-    let text = context.env.wait("its certificates", context.login_seconds(node)).on(host.run(&command)).await??;
-    Ok(parse(node, &text, &vital))
+    let (agent, request) = (context.agent(node), ReadCertificates { vital });
+    match context.env.wait("its certificates", context.login_seconds(node)).on(agent.call(&request)).await? {
+        Err(kw_packages::Error::NotAMember { .. }) if !is_settled => Ok(Certificates::default()),
+        answer => Ok(examine(node, answer?, &request.vital)),
+    }
 }
 
-fn parse(node: &Node, text: &str, vital: &[String]) -> Certificates {
-    let (mut certificates, mut states) = (Vec::new(), std::collections::BTreeMap::new());
-    for (name, rest) in text.lines().filter_map(|line| line.split_once(' ')) {
-        let (path, state) = match (name, Certificate::parse(Some(node), name, rest)) {
-            (_, Some(found)) => {
-                certificates.extend((node.role == Role::ControlPlane || !found.authority).then_some(found));
-                continue;
-            }
-            ("!missing", _) => (rest.to_owned(), "missing"),
-            ("!empty", _) => (rest.to_owned(), "empty"),
-            ("!cut", _) => (rest.to_owned(), "unreadable"),
-            _ => (file_of(name), "unreadable"),
-        };
-        states.insert(path, state);
+fn examine(node: &Node, answer: NodeCertificates, vital: &[String]) -> Certificates {
+    let (mut certificates, mut states) = (Vec::new(), answer.damaged);
+    for (name, body) in &answer.certificates {
+        match Certificate::parse(Some(node), name, body) {
+            Some(found) => certificates.extend((node.role == Role::ControlPlane || !found.authority).then_some(found)),
+            None => drop(states.entry(file_of(name)).or_insert(Damage::Unreadable)),
+        }
     }
     // super-admin.conf may be removed, but one that is there must not stop a renewal.
     states.retain(|path, _| vital.contains(path) || !vital.is_empty() && *path == file_of("super-admin.conf"));
-    let damaged = states.into_iter().map(|(path, state)| DamagedFile { node: node.name.clone(), path, state });
+    let word = |damage| match damage {
+        Damage::Missing => "missing",
+        Damage::Empty => "empty",
+        Damage::Unreadable => "unreadable",
+    };
+    let damaged =
+        states.into_iter().map(|(path, damage)| DamagedFile { node: node.name.clone(), path, state: word(damage) });
     Certificates { certificates, faults: Vec::new(), damaged: damaged.collect() }
 }
 
@@ -186,10 +179,13 @@ mod tests {
     #[test]
     fn a_certificate_that_cannot_be_read_is_a_fault_and_not_a_missing_row() {
         let node = &testing::spec(1, 0).nodes[0];
-        let text = format!(
-            "front-proxy-client \napiserver AAAA\nsomeone-elses \n!empty {PKI}/front-proxy-client.crt\n!missing {PKI}/sa.key\n"
-        );
-        let found = parse(node, &text, &vital_files(node.role, false)).damaged;
+        let bodies = [("front-proxy-client", ""), ("apiserver", "AAAA"), ("someone-elses", "")];
+        let damaged = [("front-proxy-client.crt", Damage::Empty), ("sa.key", Damage::Missing)];
+        let answer = NodeCertificates {
+            certificates: bodies.map(|(name, body)| (name.to_owned(), body.to_owned())).into(),
+            damaged: damaged.map(|(name, damage)| (format!("{PKI}/{name}"), damage)).into(),
+        };
+        let found = examine(node, answer, &vital_files(node.role, false)).damaged;
         assert_eq!(
             found.iter().map(|file| (&file.path[PKI.len()..], file.state)).collect::<Vec<_>>(),
             [("/apiserver.crt", "unreadable"), ("/front-proxy-client.crt", "empty"), ("/sa.key", "missing")]

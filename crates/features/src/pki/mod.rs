@@ -3,6 +3,7 @@
 mod inspection;
 mod shared_keys;
 
+use kw_agent::node;
 use kw_cluster::Result;
 use kw_cluster::render::{Component, NodeView};
 use kw_engine::{Info, Step, Task};
@@ -18,7 +19,7 @@ pub use self::inspection::{
 };
 pub use self::shared_keys::recover_secrets;
 
-pub const KUBELET_CERTIFICATE: &str = "/var/lib/kubelet/pki/kubelet-client-current.pem";
+pub const KUBELET_CERTIFICATE: &str = kw_agent::node::KUBELET_CERTIFICATE;
 
 pub fn component(view: &NodeView) -> Component {
     Component {
@@ -55,10 +56,10 @@ impl Step for IssueCertificates {
         files.retain(|file| file.path != ENCRYPTION_CONFIG || !site.facts.files.contains(ENCRYPTION_CONFIG));
         files.extend(self.0.for_node(site).await?.files());
         site.host.write(&files).await?;
-        let command = Command::script("issue-certificates", include_str!("certificates.sh"));
-        let arguments =
-            [&view.payload.program("kubeadm"), kubeadm::CONFIG, &kubeadm::all_but_certificates(view.payload)];
-        site.host.run(&command.args(arguments)).await?;
+        let (config, skip_phases) = (kubeadm::CONFIG.to_owned(), kubeadm::all_but_certificates(view.payload));
+        site.agent
+            .call(&node::IssueCertificates { kubeadm: view.payload.program("kubeadm"), config, skip_phases })
+            .await?;
         site.mark(&[&component]).await
     }
 }

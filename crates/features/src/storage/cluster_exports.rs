@@ -145,7 +145,9 @@ impl Step for SetExports {
         let (host, wanted) =
             (context.host(&node), if *how == Serving::End { Vec::new() } else { wanted_on(&record, name) });
         let seconds = context.env.wait("the NFS server", 60).seconds();
-        let server = Server { host: &*host, supply: &supply, is_node: known.ssh.is_none(), seconds };
+        let is_node = known.ssh.is_none();
+        let packages = is_node.then(|| context.agent(&node).packages).flatten();
+        let server = Server { host, packages, supply: &supply, is_node, seconds };
         if let Err(error) = server.serve(&record.membership(), &wanted, |text| task.warn(text)).await {
             let has_new = wanted.iter().any(|(path, _)| known.served.iter().all(|old| old.path != *path));
             if *how == Serving::Insist || has_new && record.stage != Stage::Restoring {

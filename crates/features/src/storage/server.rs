@@ -6,10 +6,12 @@ use std::collections::BTreeSet;
 use std::fmt::Debug;
 use std::net::Ipv4Addr;
 use std::path::Path;
+use std::sync::Arc;
 
+use kw_agent::node::{ChangeNfs, NfsSurvey, PrepareExport, SurveyNfs};
 use kw_cluster::{Error, Result, with_causes};
 use kw_host::{Command, File, Host};
-use kw_packages::{Architecture, NfsServer, Supply};
+use kw_packages::{Architecture, NfsServer, NodeAgent, PackageSet, Supply};
 use kw_spec::{Clients, ClusterName, HostName, ServerPath};
 use serde::Serialize;
 
@@ -34,21 +36,23 @@ pub struct Listed {
 pub type Wanted = (ServerPath, BTreeSet<Clients>);
 
 pub struct Server<'a> {
-    pub host: &'a dyn Host,
+    pub host: Arc<dyn Host>,
+    /// What it runs, if it is a node.
+    pub packages: Option<Arc<PackageSet>>,
     pub supply: &'a Supply,
     /// A node's ports are opened with the rest of its firewall.
     pub is_node: bool,
     pub seconds: u64,
 }
 
-fn script(verb: &'static str) -> Command {
-    Command::script(verb, include_str!("server.sh")).args([verb, NfsServer::HOME])
+fn ledger_file() -> String {
+    format!("{}/exports.json", NfsServer::HOME)
 }
 
 /// Where clients reach a host that is no node. Its name may mean something only to our SSH.
 pub async fn address_of(name: &HostName, host: &dyn Host) -> Result<Ipv4Addr> {
-    let said = host.run(&script("find-address")).await?;
-    name.as_str().parse().or(said.trim().parse()).map_err(|_| {
+    let said = host.output(&Command::new("printenv").arg("SSH_CONNECTION"), &mut tokio::io::empty()).await?.text();
+    name.as_str().parse().or(said.split(' ').nth(2).unwrap_or_default().parse()).map_err(|_| {
         Error::failed(
             format!("{name} is not reached by IPv4, so its address is not known"),
             "name it by its IPv4 address",
@@ -74,7 +78,7 @@ impl Server<'_> {
         wanted: &[Wanted],
         warn: impl Fn(String),
     ) -> Result<()> {
-        let ledger_file = format!("{}/exports.json", NfsServer::HOME);
+        let ledger_file = ledger_file();
         let before: Option<Ledger> = self
             .host
             .read(&ledger_file)
@@ -84,13 +88,30 @@ impl Server<'_> {
         if before.is_none() && wanted.is_empty() {
             return Ok(());
         }
-        let survey = self.host.run(&script("survey")).await?;
-        let told =
-            |key: &str| Vec::from_iter(survey.lines().filter_map(|line| line.strip_prefix(key)?.strip_prefix(' ')));
-        let architecture = Architecture::of_machine(told("machine").first().unwrap_or(&""))?;
+        let architecture = Architecture::of_machine(self.host.run(&Command::new("uname").arg("-m")).await?.trim())?;
+        let (host, cache, packages) = (self.host.clone(), self.supply.store.clone(), self.packages.clone());
+        let agent = NodeAgent { host, cache, architecture, packages, membership: None };
+        let outcome = self.change(&agent, before, is_replaced, owner, wanted, warn).await;
+        // A host whose first export is refused does not keep the agent that it was sent.
+        if outcome.is_err() && matches!(self.host.read(&ledger_file).await, Ok(None)) {
+            let _ = agent.try_call(&ChangeNfs::Leave, &mut tokio::io::empty()).await;
+        }
+        outcome
+    }
+
+    async fn change(
+        &self,
+        agent: &NodeAgent,
+        before: Option<Ledger>,
+        is_replaced: impl Fn(&Entry) -> bool,
+        owner: &str,
+        wanted: &[Wanted],
+        warn: impl Fn(String),
+    ) -> Result<()> {
+        let survey = agent.call(&SurveyNfs).await?;
         let before = match before {
             Some(ledger) => ledger,
-            None => Ledger { kind: self.choose(&told("has"), architecture, &warn).await?, exports: Vec::new() },
+            None => Ledger { kind: self.choose(agent, &survey, &warn).await?, exports: Vec::new() },
         };
 
         let mut after = before.clone();
@@ -98,7 +119,7 @@ impl Server<'_> {
         for (path, clients) in wanted {
             let own = before.exports.iter().find(|entry| entry.path == *path);
             let is_the_operators =
-                own.is_none() && told("exported").iter().any(|line| ledger::unescape(line) == path.as_str());
+                own.is_none() && survey.exported.iter().any(|line| ledger::unescape(line) == path.as_str());
             if is_the_operators || own.is_some_and(|entry| entry.owner != owner) {
                 let (whose, hint) = match is_the_operators {
                     true => ("by the host's own settings", "use it with `kubewright install csi`"),
@@ -110,7 +131,7 @@ impl Server<'_> {
                 let hint = format!("export another folder, or {hint}");
                 return Err(Error::refused(format!("{} exports {path} already, {whose}", self.host.name()), hint));
             }
-            let [uid, gid] = self.prepare(path, own.is_none(), &warn).await?;
+            let [uid, gid] = self.prepare(agent, path, own.is_none(), &warn).await?;
             let unused = before.exports.iter().chain(&after.exports).map(|entry| entry.id).max().unwrap_or(0) + 1;
             let id = own.map_or(unused, |entry| entry.id);
             after.exports.push(Entry {
@@ -127,49 +148,49 @@ impl Server<'_> {
         let mut both = after.clone();
         both.exports
             .extend(before.exports.iter().filter(|old| after.exports.iter().all(|new| new.path != old.path)).cloned());
-        self.keep(&ledger_file, &both).await?;
-        if let Err(error) = self.put_into_effect(&before, &after, architecture).await {
-            let _ = self.put_into_effect(&both, &before, architecture).await;
-            let _ = self.keep(&ledger_file, &before).await;
+        self.keep(agent, &both).await?;
+        if let Err(error) = self.put_into_effect(agent, &before, &after).await {
+            let _ = self.put_into_effect(agent, &both, &before).await;
+            let _ = self.keep(agent, &before).await;
             return Err(error);
         }
         if !self.is_node {
             let clients: BTreeSet<_> = after.exports.iter().flat_map(|entry| &entry.clients).collect();
-            self.host.run(&script("open-firewall").args(clients)).await?;
+            agent.call(&ChangeNfs::OpenFirewall(clients.iter().map(ToString::to_string).collect())).await?;
         }
-        self.keep(&ledger_file, &after).await
+        self.keep(agent, &after).await
     }
 
-    async fn keep(&self, path: &str, ledger: &Ledger) -> Result<()> {
+    async fn keep(&self, agent: &NodeAgent, ledger: &Ledger) -> Result<()> {
         match ledger.exports.is_empty() {
-            true => self.host.run(&script("leave")).await.map(drop)?,
-            false => self.host.write(&[File::public(path, kw_state::encode(ledger))]).await?,
+            true => agent.call(&ChangeNfs::Leave).await?,
+            false => self.host.write(&[File::public(ledger_file(), kw_state::encode(ledger))]).await?,
         }
         Ok(())
     }
 
     /// Once, since a file handle means something to one server only.
-    async fn choose(&self, has: &[&str], architecture: Architecture, warn: impl Fn(String)) -> Result<Kind> {
+    async fn choose(&self, agent: &NodeAgent, survey: &NfsSurvey, warn: impl Fn(String)) -> Result<Kind> {
         let name = self.host.name();
-        if has.contains(&"another-server") {
+        if survey.has_other_server {
             let hint = "add the export to that server yourself, and use it with `kubewright install csi`";
             return Err(Error::refused(
                 format!("{name} runs an NFS server that is neither the kernel's nor ours"),
                 hint,
             ));
         }
-        if has.contains(&"nfsd") && has.contains(&"dormant-exports") {
+        if survey.has_nfsd && survey.has_dormant_exports {
             let hint = "start it yourself, with `systemctl enable --now nfs-server`, or empty /etc/exports";
             return Err(Error::refused(
                 format!("{name} has exports of its own that starting its NFS server would publish"),
                 hint,
             ));
         }
-        if !has.contains(&"nfsd") {
+        if !survey.has_nfsd {
             return Ok(Kind::Ganesha);
         }
-        if !has.contains(&"exportfs")
-            && let Err(error) = hosts::install_package(self.host, &self.supply.store, architecture, "nfs-server").await
+        if !survey.has_exportfs
+            && let Err(error) = hosts::install_package(agent, "nfs-server").await
         {
             warn(format!(
                 "{name} gets NFS-Ganesha, since the kernel's server could not be installed: {}",
@@ -181,10 +202,15 @@ impl Server<'_> {
     }
 
     /// Sees that the folder is there, and returns the user and the group that root is squashed to.
-    async fn prepare(&self, path: &ServerPath, is_new: bool, warn: impl Fn(String)) -> Result<[u32; 2]> {
-        let said = self.host.run(&script("prepare-folder").arg(path).arg(NOBODY).args(is_new.then_some("new"))).await?;
-        let mut numbers = said.split_whitespace().map(|word| word.parse().unwrap_or(0));
-        let [uid, gid] = [(); 2].map(|()| numbers.next().unwrap_or(0));
+    async fn prepare(
+        &self,
+        agent: &NodeAgent,
+        path: &ServerPath,
+        is_new: bool,
+        warn: impl Fn(String),
+    ) -> Result<[u32; 2]> {
+        let [uid, gid] =
+            agent.call(&PrepareExport { path: path.to_string(), new_owner: is_new.then_some(NOBODY) }).await?;
         if uid == 0 && is_new {
             warn(format!(
                 "{path} belongs to root, whom clients are never taken for; to let volumes be made in it, run `chown {NOBODY}:{NOBODY}` on it"
@@ -193,21 +219,23 @@ impl Server<'_> {
         Ok([uid, gid].map(|id| if id == 0 { NOBODY } else { id }))
     }
 
-    async fn put_into_effect(&self, before: &Ledger, after: &Ledger, architecture: Architecture) -> Result<()> {
+    async fn put_into_effect(&self, agent: &NodeAgent, before: &Ledger, after: &Ledger) -> Result<()> {
         match after.kind {
-            Kind::Kernel => self.kernel(before, after).await,
-            Kind::Ganesha if after.exports.is_empty() => Ok(self.host.run(&script("stop-ganesha")).await.map(drop)?),
+            Kind::Kernel => self.kernel(agent, before, after).await,
+            Kind::Ganesha if after.exports.is_empty() => Ok(agent.call(&ChangeNfs::StopGanesha).await?),
             Kind::Ganesha => {
-                let programs = self.supply.nfs_server(architecture).await?;
-                programs.install(&self.supply.store, self.host).await?;
+                let programs = self.supply.nfs_server(agent.architecture).await?;
+                programs.install(&self.supply.store, &*self.host).await?;
                 self.host.write(&ledger::ganesha(after, &programs)).await?;
-                Ok(self.host.run(&script("start-ganesha").arg(programs.folder()).arg(self.seconds)).await.map(drop)?)
+                Ok(agent
+                    .call(&ChangeNfs::StartGanesha { programs: programs.folder().into(), seconds: self.seconds })
+                    .await?)
             }
         }
     }
 
     /// The file is for the next boot. `exportfs -r` would also drop and change the operator's own exports.
-    async fn kernel(&self, before: &Ledger, after: &Ledger) -> Result<()> {
+    async fn kernel(&self, agent: &NodeAgent, before: &Ledger, after: &Ledger) -> Result<()> {
         let kept: BTreeSet<String> = after.exports.iter().flat_map(Entry::targets).collect();
         let ended = before.exports.iter().flat_map(Entry::targets).filter(|target| !kept.contains(target));
         if !after.exports.is_empty() {
@@ -216,7 +244,7 @@ impl Server<'_> {
                 .run(&Command::new("systemctl").args(["enable", "--quiet", "--now", "nfs-server.service"]))
                 .await?;
         }
-        self.host.run(&script("unexport").args(ended)).await?;
+        agent.call(&ChangeNfs::Unexport(ended.collect())).await?;
         for entry in &after.exports {
             self.host.run(&Command::new("exportfs").args(["-i", "-o", &entry.options()]).args(entry.targets())).await?;
         }

@@ -8,9 +8,9 @@ use k8s_openapi::api::core::v1::{
 };
 use kube::api::ObjectMeta;
 use kube::{Api, Client, ResourceExt};
+use kw_agent::node::Locate;
 use kw_cluster::api::Answer;
 use kw_cluster::{Context, Result};
-use kw_host::Command;
 use kw_spec::Node;
 use serde::{Deserialize, Serialize};
 
@@ -119,20 +119,17 @@ impl Volumes {
                 _ => held.extend(only_here.then(|| (volume_title(volume), Place::Disk))),
             }
         }
-        let mut said = String::new();
+        let mut answers = Vec::new().into_iter();
         if context.has_reached(node) && !doubtful.is_empty() {
-            let paths: String = doubtful.iter().map(|(_, path, _)| format!("{}\n", path.replace('\n', " "))).collect();
-            let command = Command::script("locate-volumes", include_str!("volumes.sh"));
-            said = context.host(node).feed(&command, &mut paths.as_bytes()).await?;
+            let paths = doubtful.iter().map(|(_, path, _)| (*path).to_owned()).collect();
+            answers = context.agent(node).call(&Locate { paths }).await?.into_iter();
         }
-        let mut answers = said.lines();
         for (volume, path, only_here) in doubtful {
-            let place = match answers.next().map(|line| line.split_whitespace().collect::<Vec<_>>()).as_deref() {
+            let place = match answers.next() {
                 None if layer.iter().any(|file| file.starts_with(path)) => Some(Place::Layer),
-                Some(["nothing"]) => None,
-                Some([kind, ..]) if REMOTE.iter().any(|remote| kind.starts_with(remote)) => None,
-                Some(["tmpfs" | "ramfs", ..]) => Some(Place::Memory),
-                Some([_, "/"]) if node.host.is_none() => Some(Place::Layer),
+                Some(found) if !found.has_data || REMOTE.iter().any(|kind| found.file_system.starts_with(kind)) => None,
+                Some(found) if ["tmpfs", "ramfs"].contains(&&*found.file_system) => Some(Place::Memory),
+                Some(found) if found.mount_point == Path::new("/") && node.host.is_none() => Some(Place::Layer),
                 _ => Some(Place::Disk),
             };
             held.extend(place.or(only_here.then_some(Place::Disk)).map(|place| (volume_title(volume), place)));
@@ -172,6 +169,7 @@ pub async fn volumes_in(context: &Context, export: &Listed) -> Result<Vec<String
 
 #[cfg(test)]
 mod tests {
+    use kw_agent::node::{Location, Request};
     use kw_host::fake::Fake;
     use serde_json::{Value, json};
 
@@ -202,7 +200,14 @@ mod tests {
         let volumes = Volumes { all: specs.map(volume).into(), nodes: nodes.into() }.locations();
 
         let (fake, record) = (Fake::default(), testing::healthy(1, 2));
-        fake.reply("locate-volumes", "ext4 /var\noverlay /\ntmpfs /tmp\nnothing\nnfs4 /nas\n");
+        fake.serve(Locate::NAME, |_, request: Locate, _| {
+            let mounts = [("/var", "ext4"), ("/tmp", "tmpfs"), ("/nas", "nfs4"), ("/", "overlay")];
+            Vec::from_iter(request.paths.iter().map(|path| {
+                let (point, kind) = mounts.into_iter().find(|own| path.starts_with(own.0)).unwrap();
+                let (file_system, mount_point) = (kind.into(), point.into());
+                Location { file_system, mount_point, has_data: path != "/var/b", ..Location::default() }
+            }))
+        });
         let (context, node) = (testing::context(record.clone(), &fake), &record.spec.nodes[1]);
         let held = async |layer: &[PathBuf]| {
             let held = volumes.held_by(&context, node, layer).await.unwrap();

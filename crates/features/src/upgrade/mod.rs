@@ -3,11 +3,11 @@
 mod removed_apis;
 mod versions;
 
+use kw_agent::node::{self, EmptyRuntime, RemoveRuntime};
 use kw_cluster::render::NodeView;
 use kw_cluster::state::{Goal, Target};
 use kw_cluster::{ClusterState, Context, Error, Result};
 use kw_engine::{Info, Step, Task};
-use kw_host::Command;
 use kw_packages::PackageSet;
 use kw_spec::Runtime;
 
@@ -93,15 +93,9 @@ impl Step for RetireRuntime {
         let site = &task.session().await?;
         let old = site.view()?.payload;
         site.context.amend(|record| record.place(&site.node).set_moving(true))?;
-        let script = |verb| {
-            Command::script("retire-runtime", include_str!("retire-runtime.sh")).args([
-                verb,
-                old.runtime_unit(),
-                &old.runtime_socket(),
-                &old.program("kubewright-agent"),
-            ])
-        };
-        let answers = site.host.run(&script("empty")).await?.contains("emptied");
+        let runtime = || old.runtime_unit().to_owned();
+        let answers =
+            site.agent.call(&EmptyRuntime { runtime: runtime(), socket: old.runtime_socket().into() }).await?.is_none();
         if answers || old.crio.is_some() {
             for image in old.pack_images(&*site.host).await?.lines() {
                 task.warn(format!(
@@ -110,7 +104,7 @@ impl Step for RetireRuntime {
                 ));
             }
         }
-        site.host.run(&script("remove")).await?;
+        site.agent.call(&RemoveRuntime { runtime: runtime() }).await?;
         Ok(())
     }
 }
@@ -174,7 +168,9 @@ impl Step for Tidy {
         drain::uncordon(site.context, &site.node).await?;
         let own = payload.images.iter().map(|image| image.on_node(site.record.registries.site.as_ref()));
         payload.prune_images(&*site.host, &own.chain(packages::extra_images(&site.record)).collect::<Vec<_>>()).await?;
-        site.host.run(&Command::script("remove-old-payloads", include_str!("tidy.sh")).args(payload.folders())).await?;
+        site.agent
+            .call(&node::RemoveOldPackages { current: payload.folders().into_iter().map(Into::into).collect() })
+            .await?;
         site.context.forget_facts(&site.node);
         Ok(())
     }

@@ -55,7 +55,7 @@ impl NodeAgent {
 
     /// For a request without fields, whose answer is a stream.
     pub async fn draw<R: Request<Response = ()>>(&self, into: &mut (dyn AsyncWrite + Send + Unpin)) -> Result<()> {
-        self.prepare().await?;
+        self.call(&Ping).await?;
         Ok(self.host.draw(&self.command(R::NAME).await, into).await?)
     }
 
@@ -68,7 +68,8 @@ impl NodeAgent {
         Ok(format!("{SENT_AGENTS}/{}/run", self.checksum().await.unwrap_or_default()))
     }
 
-    async fn try_call<R: Request>(
+    /// Never sends the agent.
+    pub async fn try_call<R: Request>(
         &self,
         request: &R,
         stream: &mut (dyn AsyncRead + Send + Unpin),

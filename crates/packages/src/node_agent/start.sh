@@ -3,7 +3,7 @@
 # or with 45 on a host that does not belong to the cluster $3.
 installed=$1 checksum=$2 member=$3
 shift 4
-[ ! -e "$installed/installed" ] && [ ! -e "$installed/whole" ] || exec "$installed/bin/kubewright-agent" "$@"
+if [ -e "$installed/installed" ] || [ -e "$installed/whole" ]; then exec "$installed/bin/kubewright-agent" "$@"; fi
 for home in /var/lib/kubewright-agent /run/kubewright-agent; do
     [ ! -e "$home/$checksum/run" ] || exec "$home/$checksum/run" "$@"
 done

@@ -51,7 +51,7 @@ impl Supply {
         let host = container.host();
         // Whatever a cluster's runtime is, the image is containerd's.
         let payload = &PackageSet { crio: None, ..payload.clone() };
-        payload.install(&self.store, &*host, &Default::default()).await?;
+        payload.install(&self.store, host.clone(), &Default::default()).await?;
         host.write(&[File::executable(ENTRYPOINT, BOOT)]).await?;
         host.run(&Command::script("tame-systemd", TAME)).await?;
         host.run(&Command::script("prepare-node-image", PREPARE).arg(payload.folder())).await?;

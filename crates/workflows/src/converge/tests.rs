@@ -253,7 +253,7 @@ async fn bring_up(fake: &Fake) -> Result<()> {
 #[tokio::test]
 async fn a_failed_step_says_where_and_why_and_leaves_no_mark() {
     let fake = Fake::default();
-    fake.fail_once("dev-cp1: activate-services", "Unit containerd.service is masked.");
+    fake.fail_once("dev-cp1: kubewright-agent node activate-services", "Unit containerd.service is masked.");
     let error = bring_up(&fake).await.unwrap_err();
     let said = with_causes(&error);
     assert!(

@@ -120,7 +120,7 @@ fn losses_of(plan: &Plan, record: &ClusterState) -> Vec<Loss> {
 /// Each call that the steps made, with its step's number. A step that fails does not stop the rest.
 async fn calls_of(plan: &Plan, record: &ClusterState) -> Vec<(usize, String)> {
     let fake = Fake::default();
-    fake.reply("needs-reboot", "a new kernel");
+    fake.reply("needs-reboot", r#""a new kernel""#);
     let mut context = testing::context(record.clone(), &fake);
     context.env.timeout_factor = 0.001;
     context.set_serving(&record.spec.nodes[0]);
@@ -162,9 +162,11 @@ fn destroyed(call: &str, node: &Node) -> Option<(&'static str, Vec<(LossKind, St
             ("container", volumes(Place::Layer).chain([(LossKind::Files, format!("/srv/{name}"))]).collect())
         }
         _ if call == format!("remove volume {}", volume_name(&Default::default(), &node.name)) => ("volume", whole()),
-        _ if on_it("reset-host") && !call.contains(" rejoin ") => ("host", whole()),
+        _ if on_it("kubewright-agent node reset-host") && !call.contains("Rejoin") => ("host", whole()),
         _ if call == format!("DELETE /api/v1/nodes/{name}") => ("node", whole()),
-        _ if on_it("restore-etcd swap") => ("etcd", vec![(LossKind::Etcd, "every object".to_owned())]),
+        _ if on_it(r#"kubewright-agent node restore-etcd {"stage":"Swap""#) => {
+            ("etcd", vec![(LossKind::Etcd, "every object".to_owned())])
+        }
         _ => return None,
     })
 }

@@ -114,9 +114,10 @@ async fn of_node(context: &Context, record: &ClusterState, observed: &Observed, 
         Some(Err(reason)) => Presence::Unreachable(reason.clone()),
         Some(Ok(facts)) => {
             let host = context.host(node);
-            let manifests = context.env.wait("its static pods", 20).on(Manifests::read(&*host, &[])).await.flatten();
+            let agent = context.ready_agent(node).await;
+            let manifests = context.env.wait("its static pods", 20).on(Manifests::read(&agent, &[])).await.flatten();
             Presence::Running(Running {
-                agent: context.agent(node),
+                agent,
                 stopped_units: node::stopped_units(record, node, facts),
                 twins: manifests.map(|manifests| manifests.twins()).unwrap_or_default(),
                 payload: record.payload_of(node).map(|payload| payload.folder()).unwrap_or_default(),

@@ -4,9 +4,9 @@ use std::io::Seek;
 use std::path::Path;
 
 use futures::future::join_all;
+use kw_agent::node::PackLogs;
 use kw_cluster::state::container_name;
 use kw_cluster::{Context, Result, with_causes};
-use kw_host::Command;
 use kw_spec::Node;
 
 /// Each node's go in a folder of its name. Returns what could not be had: a broken node is when logs are wanted.
@@ -29,7 +29,8 @@ async fn copy_logs(context: &Context, node: &Node, folder: &Path) -> Result<()> 
         std::fs::write(folder.join("serial.log"), console).map_err(failed())?;
     }
     let mut archive = tokio::fs::File::from_std(tempfile::tempfile_in(folder).map_err(failed())?);
-    context.reach(node).await?.draw(&Command::script("pack-logs", include_str!("logs.sh")), &mut archive).await?;
+    context.reach(node).await?;
+    context.agent(node).draw::<PackLogs>(&mut archive).await?;
     let mut archive = archive.into_std().await;
     // Unpacking writes nothing outside the folder, whatever the names are.
     Ok(archive.rewind().and_then(|()| tar::Archive::new(archive).unpack(folder)).map_err(failed())?)

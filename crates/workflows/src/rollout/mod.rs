@@ -111,7 +111,7 @@ pub async fn checked_plan(context: &Context, observed: &Observed, hops: &[Goal])
     try_join_all(
         control_planes
             .iter()
-            .map(async |node| Manifests::read(&*context.host(node), &[]).await?.check_for_twins(&node.title())),
+            .map(async |node| Manifests::read(&context.agent(node), &[]).await?.check_for_twins(&node.title())),
     )
     .await?;
 
