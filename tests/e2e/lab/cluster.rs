@@ -26,7 +26,9 @@ pub fn common_cluster() -> Result<Cluster> {
         return Ok(cluster.clone());
     }
     outside::watch_for_leaks()?;
-    let user = User::new()?;
+    let mut user = User::new()?;
+    // Its scenarios run kubectl hundreds of times, and `kubewright kubectl` checks the whole program before each run.
+    user.own_kubectl = Some(super::user::cached_kubectl("1.34.3")?);
     user.write("site/index.html", "from the host\n")?;
     user.write("cluster.yaml", include_str!("common-cluster.yaml"))?;
     user.kubewright("create cluster -f cluster.yaml").ok()?;
@@ -58,7 +60,10 @@ impl Cluster {
     }
 
     pub fn kubectl(&self, arguments: &str) -> Command {
-        self.user.kubewright(&format!("kubectl -n {} -- {arguments}", self.name))
+        match &self.user.own_kubectl {
+            Some(kubectl) => self.user.command(kubectl, &format!("--context kubewright-{} {arguments}", self.name)),
+            None => self.user.kubewright(&format!("kubectl -n {} -- {arguments}", self.name)),
+        }
     }
 
     pub fn on_node(&self, node: &str, script: &str) -> Command {

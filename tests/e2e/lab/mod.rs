@@ -72,6 +72,24 @@ pub fn restart_engine() -> Result<()> {
     Ok(())
 }
 
+/// Runs `work` with this lab's containers ahead of other labs' in the queue for the processors.
+pub fn with_priority<T>(work: impl FnOnce() -> Result<T>) -> Result<T> {
+    anyhow::ensure!(is_sealed(), "only a lab has a cgroup of its own");
+    let name = scratch().file_name().context("the lab has no name")?.to_string_lossy().into_owned();
+    let weigh = |factor: u32| {
+        // In cgroup v1 and in v2, with the default of each.
+        [(format!("cpu/{name}/cpu.shares"), 1024), (format!("{name}/cpu.weight"), 100)]
+            .map(|(file, default)| (PathBuf::from("/sys/fs/cgroup").join(file), default))
+            .into_iter()
+            .filter(|(path, _)| path.exists())
+            .try_for_each(|(path, default)| std::fs::write(path, (default * factor).to_string()))
+    };
+    weigh(8)?;
+    let outcome = work();
+    weigh(1)?;
+    outcome
+}
+
 /// Removes whatever scenarios have left on the lab's engine, but for images.
 pub fn clear() -> Result<()> {
     anyhow::ensure!(is_sealed(), "this is not the lab's engine");

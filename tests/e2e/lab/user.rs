@@ -14,6 +14,7 @@ pub struct User {
     home: Arc<TempDir>,
     variables: Vec<(&'static str, String)>,
     program: PathBuf,
+    pub(super) own_kubectl: Option<PathBuf>,
 }
 
 /// A copy of the filled cache, so that the lab's root leaves nothing in the real one. No file in a cache is
@@ -36,6 +37,15 @@ pub fn static_busybox() -> Result<PathBuf> {
         .context("the store has no payload")
 }
 
+/// The cache's kubectl of this version. It is the only kind of file there that can be run.
+pub(super) fn cached_kubectl(version: &str) -> Result<PathBuf> {
+    let programs = tool("find -type f -perm -u+x").current_dir(STORE.join("blobs")).ok()?;
+    let is_wanted = |path: &PathBuf| {
+        Command::new(path).args(["version", "--client"]).ok().is_ok_and(|said| said.contains(&format!(" v{version}")))
+    };
+    programs.lines().map(|name| STORE.join("blobs").join(name)).find(is_wanted).context("the cache has no such kubectl")
+}
+
 pub fn program() -> PathBuf {
     let scenarios = std::env::current_exe().expect("our own path");
     scenarios.ancestors().nth(2).expect("a test is in the target folder's deps").join("kubewright")
@@ -43,7 +53,12 @@ pub fn program() -> PathBuf {
 
 impl User {
     pub fn new() -> Result<Self> {
-        Ok(Self { home: Arc::new(tempfile::tempdir_in(scratch())?), variables: Vec::new(), program: program() })
+        Ok(Self {
+            home: Arc::new(tempfile::tempdir_in(scratch())?),
+            variables: Vec::new(),
+            program: program(),
+            own_kubectl: None,
+        })
     }
 
     /// In place of the one that was built beside the tests.

@@ -19,11 +19,11 @@ pub fn reports() -> Result<()> {
 
     // Without `--`, -n is kubectl's own.
     mentions!(user.kubewright("kubectl -n kube-system get pods").ok()?, "coredns");
-    same!(cluster.kubectl("version -o json").json()?["clientVersion"]["minor"], json!("34"));
+    same!(user.kubewright("kubectl -n main -- version -o json").json()?["clientVersion"]["minor"], json!("34"));
     user.write("printed", user.kubewright("get kubeconfig").ok()?)?;
     user.kubewright("export kubeconfig --kubeconfig exported").ok()?;
     for file in ["printed", "exported", ".kube/config"] {
-        mentions!(cluster.kubectl(&format!("--kubeconfig {file} get nodes")).ok()?, "main-cp1");
+        mentions!(user.kubewright(&format!("kubectl -n main -- --kubeconfig {file} get nodes")).ok()?, "main-cp1");
     }
 
     for file in ["cluster.json", "journal.jsonl", "secrets.age"] {

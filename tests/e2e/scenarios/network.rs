@@ -46,10 +46,11 @@ pub fn pod_network() -> Result<()> {
 pub fn kubectl_streams() -> Result<()> {
     let cluster = common_cluster()?;
     cluster.start_pod_on("back", "main-worker2")?;
-    same!(cluster.kubectl("logs back").ok()?, "serving\n");
-    same!(cluster.kubectl("exec -i back -- tr a-z A-Z").given("quiet")?, "QUIET");
+    let kubectl = |arguments: &str| cluster.user.kubewright(&format!("kubectl -n main -- {arguments}"));
+    same!(kubectl("logs back").ok()?, "serving\n");
+    same!(kubectl("exec -i back -- tr a-z A-Z").given("quiet")?, "QUIET");
 
-    let forward = cluster.kubectl("port-forward pod/back :8080").background()?;
+    let forward = kubectl("port-forward pod/back :8080").background()?;
     let line = forward.line_with("Forwarding from 127.0.0.1")?;
     same!(outside::get(line.split(' ').nth(2).context("no address")?, "/")?, "back\n");
     Ok(())

@@ -6,7 +6,7 @@ use anyhow::{Context, Result, ensure};
 use serde_json::json;
 
 use crate::lab::site::{Site, site};
-use crate::lab::{Cluster, Run, User, docker, eventually};
+use crate::lab::{Cluster, Run, User, docker, eventually, with_priority};
 use crate::{mentions, same};
 
 pub fn under_load() -> Result<()> {
@@ -32,7 +32,8 @@ pub fn under_load() -> Result<()> {
     cluster.in_pod("client", &format!("({service}) >/dev/null 2>&1 </dev/null &")).ok()?;
     last.console("cat >/root/call; systemd-run --unit caller --setenv HOME=/root bash /root/call").given(api)?;
 
-    user.kubewright("upgrade apply -v 1.34.3 site").ok()?;
+    // A request that times out must be the upgrade's fault, and not that of a busy neighbour.
+    with_priority(|| user.kubewright("upgrade apply -v 1.34.3 site").ok())?;
 
     let (calls, asked) = (
         cluster.in_pod("client", "cat /tmp/calls").ok()?,
