@@ -56,9 +56,9 @@ need_docker() {
     need docker=docker-cli
 }
 
-# Installs conda-forge's packages, from $2 on, into the folder $1 of target/tools, if it is not there yet.
+# Installs conda-forge's packages, from $2 on, into the directory $1 of target/tools, if it is not there yet.
 need_conda() {
-    local folder=${CARGO_TARGET_DIR:-target}/tools/$1
+    local directory=${CARGO_TARGET_DIR:-target}/tools/$1
     command -v micromamba >/dev/null || die "this needs micromamba, to install $2 from conda-forge"
-    [[ -d $folder/bin ]] || micromamba create --quiet --yes --prefix "$(realpath -m "$folder")" --channel conda-forge "${@:2}"
+    [[ -d $directory/bin ]] || micromamba create --quiet --yes --prefix "$(realpath -m "$directory")" --channel conda-forge "${@:2}"
 }

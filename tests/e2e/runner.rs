@@ -11,7 +11,7 @@ use std::time::Instant;
 
 use anyhow::{Context, Result, anyhow};
 
-use crate::lab;
+use crate::lab::{self, transcript};
 use crate::needs::Need;
 use crate::scenarios::{SETTINGS_AT_START, Scenario};
 
@@ -62,7 +62,9 @@ pub fn work(scenarios: &[Scenario], results: &Path) -> Result<()> {
         };
         for scenario in group {
             let start = Instant::now();
-            let outcome = std::panic::catch_unwind(scenario.run).unwrap_or_else(|_| Err(anyhow!("it panicked")));
+            let outcome = std::panic::catch_unwind(|| (scenario.run)().map(|()| transcript::check(scenario.name)))
+                .unwrap_or_else(|_| Err(anyhow!("it panicked, or its transcript differs: see above")));
+            transcript::take();
             let (verdict, details) =
                 outcome.map_or_else(|error| ("FAILED", format!("\n{error:#}\n")), |()| (PASSED, String::new()));
             println!("{verdict:<7} {:>4} s {}{details}", start.elapsed().as_secs(), scenario.name);

@@ -19,7 +19,7 @@ pub struct Cluster {
 
 static COMMON: Mutex<Option<Cluster>> = Mutex::new(None);
 
-/// Three nodes, made from the user's `cluster.yaml`, sharing their folder `shared $(dir)`.
+/// Three nodes, made from the user's `cluster.yaml`, sharing their directory `shared $(dir)`.
 pub fn common_cluster() -> Result<Cluster> {
     let mut common = COMMON.lock().unwrap_or_else(|poisoned| poisoned.into_inner());
     if let Some(cluster) = &*common {
@@ -60,7 +60,7 @@ impl Cluster {
     }
 
     pub fn kubectl(&self, arguments: &str) -> Command {
-        match &self.user.own_kubectl {
+        match self.user.own_kubectl.as_ref().filter(|_| self.name == "main") {
             Some(kubectl) => self.user.command(kubectl, &format!("--context kubewright-{} {arguments}", self.name)),
             None => self.user.kubewright(&format!("kubectl -n {} -- {arguments}", self.name)),
         }
@@ -131,18 +131,18 @@ impl Cluster {
         self.kubectl(&format!("exec {pod} -- /bin/busybox cat /mark")).ok()
     }
 
-    pub fn claim(&self, name: &str, class: Option<&str>, mode: &str) -> Result<()> {
+    pub fn create_pvc(&self, name: &str, class: Option<&str>, mode: &str) -> Result<()> {
         let spec = json!({ "storageClassName": class, "accessModes": [mode], "resources": { "requests": { "storage": "1Mi" } } });
         self.apply(
             &json!({ "apiVersion": "v1", "kind": "PersistentVolumeClaim", "metadata": { "name": name }, "spec": spec }),
         )
     }
 
-    /// Starts a pod that is not root, with a claim at `/data`.
-    pub fn start_pod_with_claim(&self, name: &str, claim: &str, node: Option<&str>) -> Result<()> {
+    /// Starts a pod that is not root, with a PVC at `/data`.
+    pub fn start_pod_with_pvc(&self, name: &str, pvc: &str, node: Option<&str>) -> Result<()> {
         self.start_pod(name, |spec| {
             spec["securityContext"] = json!({ "runAsUser": 1234, "runAsGroup": 1234 });
-            spec["volumes"] = json!([{ "name": "data", "persistentVolumeClaim": { "claimName": claim } }]);
+            spec["volumes"] = json!([{ "name": "data", "persistentVolumeClaim": { "claimName": pvc } }]);
             spec["containers"][0]["volumeMounts"] = json!([{ "name": "data", "mountPath": "/data" }]);
             spec["nodeSelector"] = json!(node.map(|node| json!({ "kubernetes.io/hostname": node })));
         })

@@ -7,6 +7,7 @@ pub mod outside;
 mod process;
 pub mod registry;
 pub mod site;
+pub mod transcript;
 pub mod upstream;
 mod user;
 
@@ -18,6 +19,7 @@ use anyhow::{Context, Result};
 
 pub use cluster::{BUSYBOX, Cluster, common_cluster};
 pub use process::{Background, Run};
+pub use transcript::Show;
 pub use user::{User, program, static_busybox};
 
 pub fn is_sealed() -> bool {

@@ -72,13 +72,13 @@ pub fn serve_tls(
     )
 }
 
-/// Returns its URL. As the real ones may, it is busy when first asked for a file, and then sends us elsewhere.
+/// Returns its URL. As the real ones may, it is busy when first asked for a file, and then redirects.
 /// It is nobody's registry, so it refuses a request that carries credentials.
-pub fn serve_folder(folder: PathBuf) -> Result<String> {
+pub fn serve_directory(directory: PathBuf) -> Result<String> {
     let asked = Mutex::new(HashSet::new());
     let port = listen(ADDRESS, Ok, move |request| {
         let target = request.split(' ').nth(1).unwrap_or_default();
-        let path = folder.join(target.trim_start_matches('/').trim_end_matches("?moved"));
+        let path = directory.join(target.trim_start_matches('/').trim_end_matches("?moved"));
         match () {
             () if request.to_lowercase().contains("authorization:") => Reply::Status("400 Bad Request"),
             () if !path.is_file() => Reply::Status("404 Not Found"),

@@ -77,7 +77,7 @@ impl Run for Command {
         let (reader, writer) = std::io::pipe()?;
         let child =
             self.stdin(Stdio::null()).stdout(writer.try_clone()?).stderr(writer).spawn().context(title(self))?;
-        // Our own copies of the pipe would keep it open.
+        // This process's copies of the pipe would keep it open.
         self.stdout(Stdio::null()).stderr(Stdio::null());
         let (sender, lines) = channel();
         std::thread::spawn(move || {

@@ -16,16 +16,16 @@ pub const PASSWORD: &str = "lab secret";
 const BCRYPT: &str = "$2b$04$FJrIeMrrAo97fkJKqPuIoO9ZuVcgqgTHRklWAPT84G1zIc.V9lsAy";
 const MANIFEST: &str = "application/vnd.oci.image.manifest.v1+json";
 
-/// The same images are served on `open`, for the scenario's own use, and through any [`Self::door`].
+/// The same images are served on `open`, for the scenario's own use, and through any [`Self::guarded`].
 pub struct Registry {
-    folder: tempfile::TempDir,
+    directory: tempfile::TempDir,
     /// `127.0.0.1:PORT`.
     pub open: String,
     servers: Vec<Background>,
 }
 
-pub enum Door {
-    /// TLS under a private authority, and a password.
+pub enum Login {
+    /// TLS under a private CA, and a password.
     Password,
     /// The same, but by way of a token for this repository, and with blobs on another server, which is often busy.
     Token(&'static str),
@@ -41,13 +41,14 @@ impl Registry {
     }
 
     pub fn on_port(port: u16) -> Result<Self> {
-        let mut registry = Self { folder: tempfile::tempdir_in(scratch())?, open: String::new(), servers: Vec::new() };
+        let mut registry =
+            Self { directory: tempfile::tempdir_in(scratch())?, open: String::new(), servers: Vec::new() };
         registry.open = format!("127.0.0.1:{}", registry.serve(port, json!({}))?);
         Ok(registry)
     }
 
     pub fn path(&self, name: &str) -> PathBuf {
-        self.folder.path().join(name)
+        self.directory.path().join(name)
     }
 
     fn serve(&mut self, port: u16, mut config: Value) -> Result<u16> {
@@ -59,21 +60,21 @@ impl Registry {
         eventually("the registry listens", || Ok(std::net::TcpStream::connect(("127.0.0.1", port))?)).map(|_| port)
     }
 
-    /// Returns its name. Its authority is the file `ca.crt`.
-    pub fn door(&mut self, door: Door) -> Result<String> {
-        let openssl = |words: &str| tool(&format!("openssl {words}")).current_dir(self.folder.path()).ok();
+    /// Returns its name. Its CA is the file `ca.crt`.
+    pub fn guarded(&mut self, login: Login) -> Result<String> {
+        let openssl = |words: &str| tool(&format!("openssl {words}")).current_dir(self.directory.path()).ok();
         let new = "req -x509 -newkey rsa:2048 -nodes -days 2";
         openssl(&format!("{new} -subj /CN=lab -keyout ca.key -out ca.crt"))?;
         let uses = "-addext basicConstraints=CA:FALSE -addext subjectAltName=DNS:registry.outside.test,IP:198.51.100.1";
         openssl(&format!("{new} -subj /CN=registry -CA ca.crt -CAkey ca.key {uses} -keyout tls.key -out tls.crt"))?;
         let mut config =
             json!({ "http": { "tls": { "certificate": self.path("tls.crt"), "key": self.path("tls.key") } } });
-        match door {
-            Door::Password => {
+        match login {
+            Login::Password => {
                 std::fs::write(self.path("users"), format!("{USER}:{BCRYPT}\n"))?;
                 config["auth"] = json!({ "htpasswd": { "realm": "lab", "path": self.path("users") } });
             }
-            Door::Token(repository) => {
+            Login::Token(repository) => {
                 let (token, login) = (self.token(repository)?, STANDARD.encode(format!("{USER}:{PASSWORD}")));
                 let scope = format!("scope=repository%3A{}%3Apull", repository.replace('/', "%2F"));
                 let port =
@@ -85,7 +86,7 @@ impl Registry {
                     })?;
                 let realm = format!("https://{}:{port}/token", outside::ADDRESS);
                 config["auth"] = json!({ "token": { "realm": realm, "service": "lab", "issuer": "lab", "rootcertbundle": self.path("ca.crt") } });
-                let blobs = outside::serve_folder(self.path("storage"))?;
+                let blobs = outside::serve_directory(self.path("storage"))?;
                 config["middleware"] = json!({ "storage": [{ "name": "redirect", "options": { "baseurl": blobs } }] });
             }
         }
@@ -153,7 +154,7 @@ impl Registry {
         tool("sh -ec")
             .args([script, "layer", mark])
             .arg(super::user::static_busybox()?)
-            .current_dir(self.folder.path())
+            .current_dir(self.directory.path())
             .ok()?;
         Ok(self.path(&format!("layer-{mark}.tar")))
     }

@@ -20,7 +20,7 @@ fn kept() -> std::sync::MutexGuard<'static, Option<Site>> {
     SITE.lock().unwrap_or_else(|poisoned| poisoned.into_inner())
 }
 
-/// A file of our own, which names no version.
+/// A kubewright cluster file, which names no version.
 pub fn file(control_planes: &[Host], workers: &[Host]) -> String {
     let entry = |role: &str, host: &Host| format!("- {{role: {role}, host: {}}}\n", host.address);
     let nodes = control_planes

@@ -5,6 +5,7 @@ use std::process::Command;
 use std::sync::Mutex;
 
 use anyhow::Result;
+use regex::Regex;
 
 use super::Run;
 
@@ -34,6 +35,9 @@ impl Show for Command {
         if let Some(home) = self.get_current_dir() {
             entry = entry.replace(&*home.to_string_lossy(), "[HOME]");
         }
+        // The times of progress lines and of log lines.
+        let entry = Regex::new(r" *\d+\.\d s([\])])")?.replace_all(&entry, "N s$1");
+        let entry = Regex::new(r"\d{4}-\d\d-\d\dT[\d:.]+Z")?.replace_all(&entry, "[TIME]");
         writeln!(TRANSCRIPT.lock().expect("never held across a panic"), "{entry}")?;
         Ok(printed + &said)
     }

@@ -16,13 +16,13 @@ pub struct Upstream {
 
 /// Other projects' real manifests, which are not part of the repository.
 pub fn corpus() -> Option<PathBuf> {
-    std::env::var_os("KUBEWRIGHT_TEST_MANIFESTS").map(PathBuf::from).filter(|folder| folder.is_dir())
+    std::env::var_os("KUBEWRIGHT_TEST_MANIFESTS").map(PathBuf::from).filter(|directory| directory.is_dir())
 }
 
 impl Upstream {
     pub fn start() -> Result<Self> {
         let registry = Registry::start()?;
-        let files = outside::serve_folder(registry.path("files"))?;
+        let files = outside::serve_directory(registry.path("files"))?;
         let hosts = ["dl.k8s.io", "github.com", "storage.googleapis.com", "raw.githubusercontent.com"];
         let mirrors =
             hosts.map(|host| format!("{host}={files}/{host},")).concat() + &format!("*=http://{}", registry.open);
@@ -50,17 +50,17 @@ impl Upstream {
         inside("tar -xf b.tar")?;
         let index: Value = serde_json::from_str(&maker.read("kubewright-bundle.json")?)?;
         let blob = |digest: &Value| format!("blobs/{}", digest.as_str().unwrap_or_default());
-        let payload = &index["payloads"][0];
-        // A payload's programs are tied to its folder, so these come from what it was made of.
+        let package_set = &index["payloads"][0];
+        // A package set's programs are tied to its directory, so these come from what it was made of.
         let catalog: Value =
             serde_json::from_slice(&std::fs::read(repository().join("crates/packages/catalog.json"))?)?;
         let is_meant = |package: &&Value| {
             package["platform"] == "linux-64" && (package["version"] == "1.34.3" || package["name"] == "cni-plugins")
         };
         let packages = catalog["packages"].as_array().into_iter().flatten().filter(is_meant);
-        let unpack = r#"store=$KUBEWRIGHT_CACHE/blobs
-            for package; do unzip -p "$store/$package" 'pkg-*' | tar -x --zstd; done
-            for file in "$store"/*; do [ -e bin/ctr ] || tar -xf "$file" --strip-components 2 --wildcards './usr/bin/containerd*' ./usr/bin/ctr || true; done
+        let unpack = r#"blobs=$KUBEWRIGHT_CACHE/blobs
+            for package; do unzip -p "$blobs/$package" 'pkg-*' | tar -x --zstd; done
+            for file in "$blobs"/*; do [ -e bin/ctr ] || tar -xf "$file" --strip-components 2 --wildcards './usr/bin/containerd*' ./usr/bin/ctr || true; done
             tar -czf containerd.tgz bin/containerd bin/containerd-shim-runc-v2 bin/ctr
             tar -czf cni.tgz -C "$(dirname "$(find . -name portmap -type f)")" host-local loopback portmap ptp tuning"#;
         let mut shell = maker.command("sh".as_ref(), "-ec");
@@ -102,8 +102,12 @@ impl Upstream {
             images.extend(parts.map(|(role, name)| (role, name, format!("v{version}"))));
         }
         for (role, name, tag) in images {
-            let image =
-                payload["images"].as_array().into_iter().flatten().find(|image| image["role"] == role).context(role)?;
+            let image = package_set["images"]
+                .as_array()
+                .into_iter()
+                .flatten()
+                .find(|image| image["role"] == role)
+                .context(role)?;
             let (archive, name) = (blob(&image["archive"]), format!("registry.k8s.io/{name}"));
             inside(&format!(
                 "skopeo --insecure-policy copy --dest-tls-verify=false oci-archive:{archive} docker://{}/{name}:{tag}",

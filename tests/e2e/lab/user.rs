@@ -1,4 +1,4 @@
-//! Someone who runs kubewright, with a home folder of their own.
+//! Someone who runs kubewright, with a home directory of their own.
 
 use std::path::{Path, PathBuf};
 use std::process::Command;
@@ -19,36 +19,36 @@ pub struct User {
 
 /// A copy of the filled cache, so that the lab's root leaves nothing in the real one. No file in a cache is
 /// changed in place, so hard links will do, but for the locks in `work`.
-static STORE: LazyLock<PathBuf> = LazyLock::new(|| {
-    let copy = scratch().join("store");
-    let filled = std::env::var_os("KUBEWRIGHT_CACHE").expect("scripts/test names the store that it filled");
+static CACHE: LazyLock<PathBuf> = LazyLock::new(|| {
+    let copy = scratch().join("cache");
+    let filled = std::env::var_os("KUBEWRIGHT_CACHE").expect("scripts/test names the cache that it filled");
     let script = r#"[ ! -e "$2" ] || exit 0; mkdir -p "$1"
         cp -rl "$1" "$2" || { rm -rf "$2"; cp -r --reflink=auto --preserve=mode "$1" "$2"; }; rm -rf "$2/work""#;
     tool("sh -ec").args([script, "copy"]).arg(filled).arg(&copy).ok().expect("copying the cache");
     copy
 });
 
-/// One that needs no libraries, from a payload in the store.
+/// One that needs no libraries, from a package set in the cache.
 pub fn static_busybox() -> Result<PathBuf> {
-    let notes = std::fs::read_dir(STORE.join("made"))?.flatten().filter_map(|note| std::fs::read(note.path()).ok());
+    let notes = std::fs::read_dir(CACHE.join("made"))?.flatten().filter_map(|note| std::fs::read(note.path()).ok());
     let mut notes = notes.filter_map(|bytes| serde_json::from_slice::<serde_json::Value>(&bytes).ok());
     notes
-        .find_map(|note| Some(STORE.join("blobs").join(note["unpacker"].as_str()?)))
-        .context("the store has no payload")
+        .find_map(|note| Some(CACHE.join("blobs").join(note["unpacker"].as_str()?)))
+        .context("the cache has no package set")
 }
 
 /// The cache's kubectl of this version. It is the only kind of file there that can be run.
 pub(super) fn cached_kubectl(version: &str) -> Result<PathBuf> {
-    let programs = tool("find -type f -perm -u+x").current_dir(STORE.join("blobs")).ok()?;
+    let programs = tool("find -type f -perm -u+x").current_dir(CACHE.join("blobs")).ok()?;
     let is_wanted = |path: &PathBuf| {
         Command::new(path).args(["version", "--client"]).ok().is_ok_and(|said| said.contains(&format!(" v{version}")))
     };
-    programs.lines().map(|name| STORE.join("blobs").join(name)).find(is_wanted).context("the cache has no such kubectl")
+    programs.lines().map(|name| CACHE.join("blobs").join(name)).find(is_wanted).context("the cache has no such kubectl")
 }
 
 pub fn program() -> PathBuf {
     let scenarios = std::env::current_exe().expect("our own path");
-    scenarios.ancestors().nth(2).expect("a test is in the target folder's deps").join("kubewright")
+    scenarios.ancestors().nth(2).expect("a test is in the target directory's deps").join("kubewright")
 }
 
 impl User {
@@ -71,18 +71,18 @@ impl User {
         self.variables.push((variable, value.to_string()));
     }
 
-    pub fn with_empty_store() -> Result<Self> {
+    pub fn with_empty_cache() -> Result<Self> {
         let mut user = Self::new()?;
-        std::fs::create_dir(user.path("own-store"))?;
-        user.set("KUBEWRIGHT_CACHE", user.path("own-store").display());
+        std::fs::create_dir(user.path("own-cache"))?;
+        user.set("KUBEWRIGHT_CACHE", user.path("own-cache").display());
         Ok(user)
     }
 
-    /// A user with a store of their own, of links to the lab's, and to what `scripts/test` fetched for CRI-O.
-    pub fn with_own_store() -> Result<Self> {
-        let user = Self::with_empty_store()?;
-        for store in [STORE.clone(), STORE.join("with-crio")].into_iter().filter(|store| store.exists()) {
-            tool("cp -alf").arg(store.join("blobs")).arg(store.join("made")).arg(user.path("own-store")).ok()?;
+    /// A user with a cache of their own, of links to the lab's, and to what `scripts/test` fetched for CRI-O.
+    pub fn with_own_cache() -> Result<Self> {
+        let user = Self::with_empty_cache()?;
+        for cache in [CACHE.clone(), CACHE.join("with-crio")].into_iter().filter(|cache| cache.exists()) {
+            tool("cp -alf").arg(cache.join("blobs")).arg(cache.join("made")).arg(user.path("own-cache")).ok()?;
         }
         Ok(user)
     }
@@ -125,7 +125,7 @@ impl User {
         );
         command.env("HOME", self.home()).env("KUBEWRIGHT_HOME", self.path("state"));
         match std::env::var_os("DOCKER_HOST").filter(|_| is_sealed()) {
-            Some(engine) => command.env("DOCKER_HOST", engine).env("KUBEWRIGHT_CACHE", &*STORE),
+            Some(engine) => command.env("DOCKER_HOST", engine).env("KUBEWRIGHT_CACHE", &*CACHE),
             // Outside the lab, no scenario may reach the machine's own engine, or upstream.
             None => command
                 .env("DOCKER_HOST", "unix:///nonexistent/docker.sock")

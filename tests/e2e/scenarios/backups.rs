@@ -9,7 +9,7 @@ use anyhow::{Result, ensure};
 use super::files::user_with_released_state;
 use super::lima::ETCDCTL;
 use crate::lab::site::{self, Site, site};
-use crate::lab::{Cluster, Run, User, docker, hosts, repository};
+use crate::lab::{Cluster, Run, Show, User, docker, hosts, repository};
 use crate::{mentions, same};
 
 /// The sample opens, and is then refused as another cluster's, so no engine or host is reached.
@@ -22,12 +22,12 @@ pub fn released_backup() -> Result<()> {
         command.env("KUBEWRIGHT_PASSPHRASE", passphrase);
         anyhow::Ok(command)
     };
-    mentions!(restore(&whole, "sample")?.says(3)?, "another cluster that was named sample");
-    mentions!(restore(&whole, "sample")?.arg("hosts").says(3)?, "of cluster sample, and not of hosts");
-    mentions!(restore(&whole, "wrong")?.says(1)?, "the passphrase is wrong");
-    mentions!(restore(&whole, "")?.says(1)?, "needs a passphrase");
-    mentions!(restore(&whole[..whole.len() - 1], "sample")?.says(1)?, "cut short or altered");
-    mentions!(restore(b"kind: Cluster", "sample")?.says(1)?, "does not start as a backup does");
+    restore(&whole, "sample")?.shows(3)?;
+    restore(&whole, "sample")?.arg("hosts").shows(3)?;
+    restore(&whole, "wrong")?.shows(1)?;
+    restore(&whole, "")?.shows(1)?;
+    restore(&whole[..whole.len() - 1], "sample")?.shows(1)?;
+    restore(b"kind: Cluster", "sample")?.shows(1)?;
 
     // What a login script's greeting made of a backup: the file is whole, and etcd's snapshot in it is not.
     let (mut plain, key) = (Vec::new(), age::pq::Identity::generate());
@@ -44,21 +44,18 @@ pub fn released_backup() -> Result<()> {
     }
     user.write("key.txt", key.to_string().expose_secret())?;
     let greeted = age::encrypt(&key.to_public(), &greeted.into_inner()?)?;
-    mentions!(restore(&greeted, "")?.args(["-i", "key.txt", "--dry-run"]).says(1)?, "does not match its own checksum");
+    restore(&greeted, "")?.args(["-i", "key.txt", "--dry-run"]).shows(1)?;
 
-    mentions!(user.kubewright("backup hosts --to new").says(2)?, "must be encrypted");
-    mentions!(
-        user.kubewright("backup hosts --to hosts.yaml").env("KUBEWRIGHT_PASSPHRASE", "x").says(3)?,
-        "is not a backup"
-    );
+    user.kubewright("backup hosts --to new").shows(2)?;
+    user.kubewright("backup hosts --to hosts.yaml").env("KUBEWRIGHT_PASSPHRASE", "x").shows(3)?;
     Ok(())
 }
 
 /// Root on a control plane names one of the admin's variables as the hosts' password.
 pub fn import_trusts_no_node() -> Result<()> {
     let Site { control_planes: [first, ..], .. } = site()?;
-    let record = first.console("cat /etc/kubewright/cluster.json").ok()?;
-    let mut forged: serde_json::Value = serde_json::from_str(&record)?;
+    let state = first.console("cat /etc/kubewright/cluster.json").ok()?;
+    let mut forged: serde_json::Value = serde_json::from_str(&state)?;
     for node in forged["spec"]["nodes"].as_array_mut().into_iter().flatten() {
         node["ssh"]["passwordEnv"] = "CLOUD_KEY".into();
     }
@@ -68,10 +65,10 @@ pub fn import_trusts_no_node() -> Result<()> {
     admin.set("CLOUD_KEY", "not for any host");
     let said =
         admin.kubewright(&format!("import cluster {}", first.address)).env("KUBEWRIGHT_SSH_PASSWORD", "lab").says(0);
-    put(&record)?;
+    put(&state)?;
     mentions!(said?, "cluster site is imported");
     ensure!(!admin.read("state/site/cluster.json")?.contains("CLOUD_KEY"), "the variable's name was imported");
-    // With the variable for a password, no host would let us in.
+    // With the variable for a password, no host would let kubewright in.
     admin.kubewright("get certs").ok().map(drop)
 }
 

@@ -6,15 +6,15 @@ use anyhow::{Context, Result, ensure};
 use serde_json::json;
 
 use super::registries;
-use crate::lab::registry::{Door, PASSWORD, Registry, USER};
-use crate::lab::{Cluster, Run, User, docker, hosts, repository, site, tool};
+use crate::lab::registry::{Login, PASSWORD, Registry, USER};
+use crate::lab::{Cluster, Run, Show, User, docker, hosts, repository, site, tool};
 use crate::{mentions, same};
 
 const LOCAL: &str = "apiVersion: kubewright/v1\nkind: Cluster\nnodes: [{role: control-plane}, {role: worker}]\n";
 
 /// The sample opens whole. Nothing is written for one that was damaged, or made to do harm.
 pub fn released_and_damaged() -> Result<()> {
-    let user = User::with_empty_store()?;
+    let user = User::with_empty_cache()?;
     let whole = std::fs::read(repository().join("tests/fixtures/format-1/sample.bundle"))?;
     let first_blob = whole.windows(6).position(|start| start == b"blobs/").context("no blob")?;
     let altered = |at: usize, bytes: &[u8]| [&whole[..at], bytes, &whole[at + bytes.len()..]].concat();
@@ -22,21 +22,21 @@ pub fn released_and_damaged() -> Result<()> {
     user.write("climbing/evil", "evil")?;
     let (climber, _) =
         tool("tar -cP --transform s|^|../../| -C").arg(user.path("climbing")).arg("evil").ends(0, b"")?;
-    for (bytes, words) in [
-        (whole[..whole.len() / 2].to_vec(), "cut short"),
-        (whole[..whole.len() - 1].to_vec(), "cut short"),
-        (altered(first_blob + 512, b"?"), "was altered"),
-        (altered(first_blob + 100, b"1"), "own checksum does not match"),
-        (altered(format + 10, b"2"), "its format is 2"),
-        ([&whole[..first_blob], &climber].concat(), "an entry \"../../evil\""),
-        (climber.clone(), "or one of kubewright's"),
+    for bytes in [
+        whole[..whole.len() / 2].to_vec(),
+        whole[..whole.len() - 1].to_vec(),
+        altered(first_blob + 512, b"?"),
+        altered(first_blob + 100, b"1"),
+        altered(format + 10, b"2"),
+        [&whole[..first_blob], &climber].concat(),
+        climber.clone(),
     ] {
         user.write("b.tar", bytes)?;
-        mentions!(user.kubewright("import b.tar").says(2)?, words);
+        user.kubewright("import b.tar").shows(2)?;
     }
     user.write("b.tar", &whole)?;
     let listed = user.kubewright("import b.tar --dry-run -o json").json()?;
-    same!(tool("find -name evil -o -path ./own-store/*").current_dir(user.home()).ok()?, "./climbing/evil\n");
+    same!(tool("find -name evil -o -path ./own-cache/*").current_dir(user.home()).ok()?, "./climbing/evil\n");
 
     same!(user.kubewright("import b.tar -o json").json()?, listed);
     let held = user.kubewright("get maintenance --verify").ok()?;
@@ -59,10 +59,10 @@ pub fn released_and_damaged() -> Result<()> {
 
 /// An image from a registry as guarded as the public ones are, by way of a bundle, to a site's own.
 pub fn through_registries() -> Result<()> {
-    let (user, mut outer) = (User::with_own_store()?, Registry::start()?);
+    let (user, mut outer) = (User::with_own_cache()?, Registry::start()?);
     let own = outer.put("team/app", "1", "amd64", &[outer.layer("base")?, outer.layer("amd64")?])?;
     let index = outer.make_multi_platform("team/app", "1")?;
-    let hub = outer.door(Door::Token("team/app"))?;
+    let hub = outer.guarded(Login::Token("team/app"))?;
     user.write("c.yaml", LOCAL)?;
     let export = || user.kubewright(&format!("export bundle -f c.yaml --to site.tar --image {hub}/team/app:1"));
     mentions!(export().says(1)?, "certificate", "caFile");
@@ -88,7 +88,7 @@ pub fn through_registries() -> Result<()> {
     mentions!(by_digest(&index).says(2)?, "a list of platforms", own);
     by_digest(own).ok()?;
 
-    let (inside, inner) = (User::with_empty_store()?, Registry::start()?);
+    let (inside, inner) = (User::with_empty_cache()?, Registry::start()?);
     let push = |flags: &str| {
         inside.kubewright(&format!("import {} --push {}/lima {flags}", user.path("site.tar").display(), inner.open))
     };
@@ -104,9 +104,9 @@ pub fn through_registries() -> Result<()> {
     Ok(())
 }
 
-/// A user whose store is empty but for the bundle of `file`.
+/// A user whose cache is empty but for the bundle of `file`.
 fn at_the_site(file: &str, flags: &str) -> Result<User> {
-    let (outside, inside) = (User::with_own_store()?, User::with_empty_store()?);
+    let (outside, inside) = (User::with_own_cache()?, User::with_empty_cache()?);
     outside.kubewright(&format!("export bundle -f - {flags} --to")).arg(inside.path("site.tar")).given(file)?;
     inside.write("site.yaml", file)?;
     inside.kubewright("import site.tar").ok().map(|_| inside)
@@ -154,9 +154,9 @@ pub fn air_gapped_hosts() -> Result<()> {
     Ok(())
 }
 
-/// With images that make it ten times the size of one without, and a store that has yet to assemble anything.
+/// With images that make it ten times the size of one without, and a cache that has yet to assemble anything.
 pub fn memory() -> Result<()> {
-    let (outside, inside, registry) = (User::with_own_store()?, User::with_empty_store()?, Registry::start()?);
+    let (outside, inside, registry) = (User::with_own_cache()?, User::with_empty_cache()?, Registry::start()?);
     outside.write("c.yaml", LOCAL)?;
     let peak = |user: &User, arguments: &str| {
         let mut timed = user.command("/usr/bin/time".as_ref(), "-o peak -f %M");
@@ -166,7 +166,7 @@ pub fn memory() -> Result<()> {
         ensure!(mebibytes < 150, "`{arguments}` took {mebibytes} MiB");
         Ok(())
     };
-    tool("sh -c").arg("rm $(grep -l '\"programs\"' own-store/made/*)").current_dir(outside.home()).ok()?;
+    tool("sh -c").arg("rm $(grep -l '\"programs\"' own-cache/made/*)").current_dir(outside.home()).ok()?;
     peak(&outside, "export bundle -f c.yaml --to usual.tar")?;
     let usual = outside.path("usual.tar").metadata()?.len();
 

@@ -49,13 +49,13 @@ pub fn node_shell() -> Result<()> {
     Ok(())
 }
 
-/// The second is of the other version, has two nodes, shares no folder, and is offline.
+/// The second is of the other version, has two nodes, shares no directory, and is offline.
 pub fn two_clusters() -> Result<()> {
     let first = common_cluster()?;
     let (user, before) = (&first.user, engine_contents()?);
     user.kubewright("use main").ok()?;
     let second = Cluster::create(user, "Other_2", "--nodes 2 --kubernetes-version 1.33.4 --offline")?;
-    // Our default has moved with kubectl's context, and is still not enough to delete by.
+    // kubewright's default cluster has moved with kubectl's context, and is still not enough to delete by.
     same!(user.kubewright("status -o json").json()?["name"], json!("Other_2"));
     mentions!(user.kubewright("delete cluster").says(3)?, "cluster Other_2 is deleted", "--yes");
     std::fs::remove_file(user.path("state/.current"))?;
@@ -73,9 +73,9 @@ pub fn two_clusters() -> Result<()> {
     user.kubewright("use main").ok()?;
     mentions!(user.read(".kube/config")?, "current-context: kubewright-main", "name: kubewright-Other_2");
 
-    second.claim("both", Some("shared"), "ReadWriteMany")?;
-    second.start_pod_with_claim("one", "both", Some("other-2-cp1"))?;
-    second.start_pod_with_claim("two", "both", Some("other-2-worker1"))?;
+    second.create_pvc("both", Some("shared"), "ReadWriteMany")?;
+    second.start_pod_with_pvc("one", "both", Some("other-2-cp1"))?;
+    second.start_pod_with_pvc("two", "both", Some("other-2-worker1"))?;
     second.in_pod("one", "echo hello >/data/file").ok()?;
     same!(second.in_pod("two", "cat /data/file").ok()?, "hello\n");
     second.call_service("one", "two")?;

@@ -1,4 +1,4 @@
-//! A company's network: registries behind a web proxy, with certificates from the company's own authority.
+//! A company's network: registries behind a web proxy, with certificates from the company's own CA.
 
 use std::io::{BufRead, BufReader, Write};
 use std::net::{TcpListener, TcpStream};
@@ -7,7 +7,7 @@ use std::sync::{Arc, Mutex};
 use anyhow::{Result, ensure};
 use serde_json::json;
 
-use crate::lab::registry::{Door, PASSWORD, Registry, USER};
+use crate::lab::registry::{Login, PASSWORD, Registry, USER};
 use crate::lab::{Cluster, Run, User, outside};
 use crate::{mentions, same};
 
@@ -29,11 +29,11 @@ fn web_proxy(target: String, heads: Arc<Mutex<String>>) -> Result<u16> {
     Ok(port)
 }
 
-pub fn proxy_and_authority() -> Result<()> {
+pub fn proxy_and_ca() -> Result<()> {
     let (mut user, mut registry, heads) = (User::new()?, Registry::start()?, Arc::default());
     registry.put("app", "1", "amd64", &[registry.layer("inside")?])?;
-    let door = registry.door(Door::Password)?;
-    let port = web_proxy(door.replace("registry.outside.test", outside::ADDRESS), Arc::clone(&heads))?;
+    let guarded = registry.guarded(Login::Password)?;
+    let port = web_proxy(guarded.replace("registry.outside.test", outside::ADDRESS), Arc::clone(&heads))?;
     user.set("https_proxy", format!("http://me:wo%22rd$HOME@{}:{port}", outside::ADDRESS));
     user.set("no_proxy", "intranet.test");
     // Nothing listens on this port, so only the proxy leads there.

@@ -5,7 +5,7 @@ use std::process::Command;
 use anyhow::Result;
 use serde_json::json;
 
-use crate::lab::{Cluster, Run, User, common_cluster, docker};
+use crate::lab::{Cluster, Run, Show, User, common_cluster, docker};
 use crate::{mentions, same};
 
 /// Runs kubewright on a terminal, where what is given as input is typed.
@@ -23,9 +23,9 @@ fn hand_made_volume(cluster: &Cluster, name: &str, path: &str, node: &str) -> Re
     cluster.apply(
         &json!({ "apiVersion": "v1", "kind": "PersistentVolume", "metadata": { "name": name }, "spec": spec }),
     )?;
-    cluster.claim(name, Some(name), "ReadWriteOnce")?;
+    cluster.create_pvc(name, Some(name), "ReadWriteOnce")?;
     cluster.on_node(node, &format!("mkdir -p {path}; chmod 777 {path}")).ok()?;
-    cluster.start_pod_with_claim(name, name, Some(node))?;
+    cluster.start_pod_with_pvc(name, name, Some(node))?;
     cluster.in_pod(name, "echo row >/data/table").ok().map(drop)
 }
 
@@ -33,7 +33,7 @@ pub fn losses() -> Result<()> {
     let cluster = common_cluster()?;
     let (user, started) =
         (&cluster.user, || docker("inspect -f {{.State.StartedAt}} main-cp1 main-worker1 main-worker2"));
-    let (before, record, file) = (started()?, user.read("state/main/cluster.json")?, user.read("cluster.yaml")?);
+    let (before, state, file) = (started()?, user.read("state/main/cluster.json")?, user.read("cluster.yaml")?);
     let refused = |arguments: &str, input: &str| anyhow::Ok(user.kubewright(arguments).ends(3, input.as_bytes())?.1);
 
     let without_last = file.replace("- role: worker\nstorage:", "storage:");
@@ -85,7 +85,7 @@ pub fn losses() -> Result<()> {
         "--delete-data"
     );
 
-    same!((started()?, user.read("state/main/cluster.json")?), (before, record));
+    same!((started()?, user.read("state/main/cluster.json")?), (before, state));
     cluster.kubectl("delete pod,pvc,pv on-disk on-layer in-memory").ok()?;
     cluster.on_node("worker2", "rm -r /opt/notes /mnt/db /tmp/db /var/data").ok().map(drop)
 }
@@ -97,8 +97,8 @@ pub fn unnamed_delete() -> Result<()> {
     user.kubewright("use sample").ok()?;
     // The admin's key has gone into a file that everyone could read.
     same!(crate::lab::tool("stat -c %a").arg(user.path(".kube/config")).ok()?, "600\n");
-    mentions!(user.kubewright("delete cluster --forget").says(3)?, "forgets cluster sample", "--yes");
-    mentions!(user.kubewright("delete cluster hosts --forget").says(3)?, "forgets cluster hosts", "--yes");
+    user.kubewright("delete cluster --forget").shows(3)?;
+    user.kubewright("delete cluster hosts --forget").shows(3)?;
     on_a_terminal(&user, "delete cluster hosts --forget").ends(3, b"y\n")?;
     same!(user.kubewright("get clusters").ok()?, "hosts\nsample\n");
     on_a_terminal(&user, "delete cluster --forget").given("y\n")?;

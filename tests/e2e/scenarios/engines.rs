@@ -22,10 +22,10 @@ pub fn found() -> Result<()> {
     mentions!(said, ".colima/work/docker.sock", &start);
 
     user.write(".docker/config.json", r#"{"currentContext": "desktop"}"#)?;
-    let folder = tool("sha256sum").given("desktop")?[..64].to_owned();
+    let directory = tool("sha256sum").given("desktop")?[..64].to_owned();
     let socket = format!("unix://{}", user.path("desktop.sock").display());
     let context = json!({ "Name": "desktop", "Endpoints": { "docker": { "Host": socket } } });
-    user.write(&format!(".docker/contexts/meta/{folder}/meta.json"), context.to_string())?;
+    user.write(&format!(".docker/contexts/meta/{directory}/meta.json"), context.to_string())?;
     mentions!(user.kubewright("create cluster").env_remove("DOCKER_HOST").says(1)?, &socket);
     Ok(())
 }
@@ -75,27 +75,27 @@ pub fn podman() -> Result<()> {
     clear.ok().map(drop)
 }
 
-/// As in a virtual machine, it has a network, a name and a home folder of its own, and only its socket is ours too.
+/// As in a virtual machine, it has a network, a name and a home directory of its own, and shares only its socket.
 pub fn apart() -> Result<()> {
     let mut user = User::new()?;
     user.write("data/mine", "")?;
     std::fs::create_dir(user.path("empty"))?;
-    let folder = tempfile::tempdir_in(scratch())?;
+    let directory = tempfile::tempdir_in(scratch())?;
     let script = r#"hostname colima; ip link set lo up; mount -t tmpfs apart /run; mount -t tmpfs apart "$2"; mkdir "$2/empty"
         echo {} >"$1/daemon.json"; echo $$ >"$1/process"
         exec dockerd --config-file "$1/daemon.json" --host "unix://$1/docker.sock" --data-root "$1/data" \
             --exec-opt native.cgroupdriver=cgroupfs --cgroup-parent "/$3/apart""#;
     let engine = tool("unshare --uts --net --mount sh -ec")
         .args([script, "apart"])
-        .arg(folder.path())
+        .arg(directory.path())
         .arg(user.home())
         .arg(lab_name())
         .background()?;
-    let socket = format!("unix://{}/docker.sock", folder.path().display());
+    let socket = format!("unix://{}/docker.sock", directory.path().display());
     eventually("the engine answers", || tool(&format!("docker -H {socket} version")).ok())?;
     user.set("DOCKER_HOST", &socket);
 
-    // Its machine lacks the first, and has another folder at the path of the second.
+    // Its machine lacks the first, and has another directory at the path of the second.
     for share in ["data", "empty"] {
         let mount = format!("colima start --mount {}:w", user.home().display());
         mentions!(user.kubewright(&format!("create cluster --share {share}")).says(1)?, "does not share", &mount);
@@ -106,10 +106,10 @@ pub fn apart() -> Result<()> {
     let cluster = Cluster::create(&user, "dev", "--nodes 3")?;
     main_job(&cluster, || cluster.on_node("cp1", "cat /var/lib/kubewright/shared/default/notes/lines.txt").ok())?;
 
-    // A virtual machine passes its published ports on to its host's localhost. Here we look on its own.
+    // A virtual machine passes its published ports on to its host's localhost. This looks on the engine's own.
     let given = balance(&cluster, "default", "two", 80)?;
     same!(given[0]["hostname"], json!("localhost"));
-    let (process, port) = (std::fs::read_to_string(folder.path().join("process"))?, &given[0]["ports"][0]["port"]);
+    let (process, port) = (std::fs::read_to_string(directory.path().join("process"))?, &given[0]["ports"][0]["port"]);
     let curl = format!("nsenter --net --target {process} curl -fsS --max-time 3 http://127.0.0.1:{port}");
     same!(eventually("the port answers", || tool(&curl).ok())?, "two\n");
     cluster.delete()?;
@@ -130,8 +130,8 @@ pub fn cgroup_v2() -> Result<()> {
     user.set("KUBEWRIGHT_TIMEOUT_FACTOR", 6);
 
     let cluster = Cluster::create(&user, "dev", "")?;
-    cluster.claim("notes", Some("shared"), "ReadWriteMany")?;
-    cluster.start_pod_with_claim("writer", "notes", None)?;
+    cluster.create_pvc("notes", Some("shared"), "ReadWriteMany")?;
+    cluster.start_pod_with_pvc("writer", "notes", None)?;
     mentions!(cluster.in_pod("writer", "echo row >/data/table; cat /proc/self/cgroup").ok()?, "0::/");
     same!(cluster.on_node("cp1", "cat /var/lib/kubewright/shared/default/notes/table").ok()?, "row\n");
     Ok(())

@@ -127,13 +127,13 @@ impl Subject {
         Ok(())
     }
 
-    /// The record, the kubeconfig, and which processes and images the first node has.
+    /// The state, the kubeconfig, and which processes and images the first node has.
     fn state(&self) -> Result<[String; 3]> {
-        let mut record: Value = serde_json::from_str(&self.user.read("state/dev/cluster.json")?)?;
-        let node = record["spec"]["nodes"][0]["name"].take();
+        let mut state: Value = serde_json::from_str(&self.user.read("state/dev/cluster.json")?)?;
+        let node = state["spec"]["nodes"][0]["name"].take();
         let mut look = self.command(&format!("ssh -n dev {} --", node.as_str().unwrap_or_default()));
         look.arg("pgrep -x 'kubelet|containerd|etcd|kube-apiserver'; ctr -n k8s.io images list | sort");
-        Ok([record.to_string(), self.user.read(".kube/config")?, look.ok()?])
+        Ok([state.to_string(), self.user.read(".kube/config")?, look.ok()?])
     }
 
     fn twice(&self, line: &str, again: Again) -> Result<()> {
@@ -164,7 +164,9 @@ pub fn without_an_engine() -> Result<()> {
     let mut user = user_with_released_state()?;
     std::fs::remove_dir_all(user.path("state/hosts"))?;
     user.write("c.yaml", user.read("sample.yaml")?)?;
-    user.set("KUBEWRIGHT_CONDA_MIRROR", "http://127.0.0.1:1");
+    for variable in ["KUBEWRIGHT_CONDA_MIRROR", "KUBEWRIGHT_DEBIAN_MIRROR"] {
+        user.set(variable, "http://127.0.0.1:1");
+    }
     let subject =
         Subject { user, name: "sample", worker: "worker1".to_owned(), origin: "--container sample-cp1".to_owned() };
     subject.none_panics(NO_ENGINE)?;

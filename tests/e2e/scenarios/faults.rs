@@ -6,13 +6,12 @@ use std::os::unix::process::CommandExt;
 use anyhow::Result;
 
 use super::files::user_with_released_state;
-use crate::lab::{Run, User, docker, engine_contents, hosts, outside, site, tool};
+use crate::lab::{Run, Show, User, docker, engine_contents, hosts, outside, site, tool};
 use crate::{mentions, same};
 
 pub fn no_engine() -> Result<()> {
     let user = User::new()?;
-    let said = user.kubewright("create cluster").env("DOCKER_HOST", "unix:///nonexistent/docker.sock").says(1)?;
-    mentions!(said, "unix:///nonexistent/docker.sock", "No such file", "hint: start the engine");
+    user.kubewright("create cluster").env("DOCKER_HOST", "unix:///nonexistent/docker.sock").shows(1)?;
     same!(user.kubewright("get clusters").ok()?, "");
     Ok(())
 }
@@ -35,9 +34,9 @@ pub fn corrupt_download() -> Result<()> {
     let user = user_with_released_state()?;
     let mirror = format!("http://127.0.0.1:{}", outside::serve("127.0.0.1", b"not the package")?);
     let mut kubectl = user.kubewright("kubectl -n sample -- version");
-    let said = kubectl.env("KUBEWRIGHT_CONDA_MIRROR", mirror).env("KUBEWRIGHT_CACHE", user.path("store")).says(1)?;
+    let said = kubectl.env("KUBEWRIGHT_CONDA_MIRROR", mirror).env("KUBEWRIGHT_CACHE", user.path("cache")).says(1)?;
     mentions!(said, "kubernetes-client", "is corrupt", "nothing of it was kept");
-    same!(tool("find").arg(user.path("store")).args(["-type", "f", "-size", "+0"]).ok()?, "");
+    same!(tool("find").arg(user.path("cache")).args(["-type", "f", "-size", "+0"]).ok()?, "");
     Ok(())
 }
 
@@ -80,13 +79,13 @@ pub fn name_taken() -> Result<()> {
     );
     same!(user.kubewright("get clusters").ok()?, "");
     user.kubewright("delete cluster taken").ok()?;
-    // It is not ours, so it is still there to be removed.
+    // kubewright did not make it, so it is still there to be removed.
     docker("volume rm kubewright-taken-cp1").map(drop)
 }
 
 /// Nothing can be downloaded, so the host must stay bare.
-pub fn empty_store() -> Result<()> {
-    let (mut user, [host]) = (User::with_empty_store()?, hosts::start("")?);
+pub fn empty_cache() -> Result<()> {
+    let (mut user, [host]) = (User::with_empty_cache()?, hosts::start("")?);
     for variable in ["KUBEWRIGHT_CONDA_MIRROR", "KUBEWRIGHT_DEBIAN_MIRROR"] {
         user.set(variable, "http://127.0.0.1:1");
     }

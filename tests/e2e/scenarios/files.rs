@@ -1,9 +1,9 @@
-//! What needs no engine: files, flags and records.
+//! What needs no engine: files, flags and state.
 
 use anyhow::{Result, ensure};
 use serde_json::json;
 
-use crate::lab::{Run, User, repository, tool};
+use crate::lab::{Run, Show, User, repository, tool};
 use crate::{mentions, same};
 
 pub fn cluster_files() -> Result<()> {
@@ -35,28 +35,28 @@ fn refusals(user: &User) -> Result<()> {
     let template = |text: &str| format!("api: {{proxyTemplate: {}}}", json!(text));
     let doubling = "{% set own = namespace(text='a') %}{% for _ in range(60) %}{% set own.text = own.text ~ own.text %}{% endfor %}";
     let endless = "{% for a in range(100000) %}{% for b in range(100000) %}{% endfor %}{% endfor %}";
-    for (body, words) in [
-        (patch("{op: remove, path: /nope}"), "operation 1 fails at /nope"),
-        (patch("{op: test, path: /kind, value: SESAME}"), "value did not match"),
-        (patch("{op: SESAME, path: /a}"), "operation 1 is malformed"),
-        (patch(&format!("{{op: add, path: /a, value: {{x: 1}}}}{copies}")), "larger than 1 MiB"),
-        (template(endless), "loops too long"),
-        (template(doubling), "too much text"),
-        (template("{{ 'a' * 99000000 }}"), "too much text"),
-        (template("bind :7443\nstats auth a:b{{SESAME}}"), "undefined value on its line 2"),
-        (template("bind :6443"), "does not listen on port 7443"),
-        ("registries: [{name: r.example, username: u}]".into(), "no password"),
-        ("registries: [{name: r.example, username: u, password: a,SESAME}]".into(), "single quotes"),
-        ("registries: [{name: 'https://u:SESAME@r.example'}]".into(), "not a valid registry"),
-        ("storage: {exports: [{host: nas, path: /var/a}]}".into(), "has no node nas"),
-        ("network: {ipFamily: ipv6}\naddons: {registry: {}}".into(), "needs IPv4"),
+    for body in [
+        patch("{op: remove, path: /nope}"),
+        patch("{op: test, path: /kind, value: SESAME}"),
+        patch("{op: SESAME, path: /a}"),
+        patch(&format!("{{op: add, path: /a, value: {{x: 1}}}}{copies}")),
+        template(endless),
+        template(doubling),
+        template("{{ 'a' * 99000000 }}"),
+        template("bind :7443\nstats auth a:b{{SESAME}}"),
+        template("bind :6443"),
+        "registries: [{name: r.example, username: u}]".into(),
+        "registries: [{name: r.example, username: u, password: a,SESAME}]".into(),
+        "registries: [{name: 'https://u:SESAME@r.example'}]".into(),
+        "storage: {exports: [{host: nas, path: /var/a}]}".into(),
+        "network: {ipFamily: ipv6}\naddons: {registry: {}}".into(),
     ] {
         let file = format!("apiVersion: kubewright/v1\nkind: Cluster\n{body}\n");
-        let said = user.kubewright("validate -v 3 -f -").ends(2, file.as_bytes())?.1;
-        ensure!(said.contains(words) && !said.contains("SESAME"), "{body}: {said}");
+        let said = user.kubewright("validate -v 3 -f -").shows_given(2, file)?;
+        ensure!(!said.contains("SESAME"), "{body}: {said}");
     }
     user.write("endless.j2", endless)?;
-    mentions!(user.kubewright("create cluster -t endless.j2").says(2)?, "loops too long");
+    user.kubewright("create cluster -t endless.j2").shows(2)?;
 
     for login in ["u:SESAME", "u:12/SESAME", "u:SESAME SESAME@#"] {
         let url = format!("https://{login}@127.0.0.1:1");
@@ -77,20 +77,20 @@ fn refusals(user: &User) -> Result<()> {
 pub fn bad_usage() -> Result<()> {
     let user = User::new()?;
     user.write("typo.yaml", "apiVersion: kubewright/v1\nkind: Cluster\nnode: []\n")?;
-    for (arguments, words) in [
-        ("apply -f typo.yaml", "error: typo.yaml:3: unknown field `node`\nhint: did you mean `nodes`?"),
-        ("apply -f absent.yaml", "could not read absent.yaml"),
-        ("validate -f /dev/zero", "larger than 8 MiB"),
-        ("create cluster --kubernetes-version 1.99.0", "1.33.4, 1.34.3"),
-        ("create cluster ../up", "not a valid cluster name"),
-        ("create cluster --nodes 2 --control-planes 3", "counts the control planes"),
-        ("create cluster --share /etc", "would hide"),
-        ("pull maintenance emacs", "no package emacs"),
+    for arguments in [
+        "apply -f typo.yaml",
+        "apply -f absent.yaml",
+        "validate -f /dev/zero",
+        "create cluster --kubernetes-version 1.99.0",
+        "create cluster ../up",
+        "create cluster --nodes 2 --control-planes 3",
+        "create cluster --share /etc",
+        "pull maintenance emacs",
     ] {
-        mentions!(user.kubewright(arguments).says(2)?, words);
+        user.kubewright(arguments).shows(2)?;
     }
-    mentions!(user.kubewright("status absent").says(1)?, "no cluster named absent");
-    mentions!(user.kubewright("delete cluster -v 1").says(0)?, "no cluster named dev");
+    user.kubewright("status absent").shows(1)?;
+    user.kubewright("delete cluster -v 1").shows(0)?;
     same!(user.kubewright("get clusters").ok()?, "");
     Ok(())
 }
@@ -108,7 +108,7 @@ pub fn released_state() -> Result<()> {
     same!(user.kubewright("get cluster sample -o yaml").ok()?, user.read("sample.yaml")?);
     same!(user.kubewright("get cluster hosts -o yaml").ok()?, user.read("hosts.yaml")?);
     same!(user.kubewright("change config hosts --dry-run").ok()?, user.read("state/hosts/clusterStorage.yaml")?);
-    mentions!(user.kubewright("upgrade apply -v 1.33.4 hosts").says(3)?, "cannot go down");
+    user.kubewright("upgrade apply -v 1.33.4 hosts").shows(3)?;
     same!(user.kubewright("upgrade apply -v1.34.3 hosts -o json").json()?["steps"], json!([]));
     user.kubewright("change config hosts --sudo false").ok()?;
     mentions!(user.read("state/hosts/clusterStorage.yaml")?, "sudo: false");
@@ -122,15 +122,15 @@ pub fn released_state() -> Result<()> {
 
     user.kubewright("export kubeconfig").ok()?;
     std::fs::remove_file(user.path(".config/kubewright/key"))?;
-    mentions!(user.kubewright("get kubeconfig sample").says(1)?, "KUBEWRIGHT_KEY_FILE");
-    let record = user.read("state/sample/cluster.json")?;
-    user.write("state/sample/cluster.json", record.replace("\"formatVersion\": 1", "\"formatVersion\": 99"))?;
-    mentions!(user.kubewright("get cluster sample").says(1)?, "format version 99", "newer kubewright");
+    user.kubewright("get kubeconfig sample").shows(1)?;
+    let state = user.read("state/sample/cluster.json")?;
+    user.write("state/sample/cluster.json", state.replace("\"formatVersion\": 1", "\"formatVersion\": 99"))?;
+    user.kubewright("get cluster sample").shows(1)?;
 
     // Neither a lost key nor a broken kubeconfig stands in the way of removal.
-    user.write("state/sample/cluster.json", record)?;
+    user.write("state/sample/cluster.json", state)?;
     user.write(".kube/config", "clusters: [")?;
-    mentions!(user.kubewright("delete cluster sample --forget").says(0)?, "may remain in a kubeconfig");
+    user.kubewright("delete cluster sample --forget").shows(0)?;
     same!(user.kubewright("get clusters").ok()?, "");
     Ok(())
 }

@@ -5,12 +5,12 @@ use rustix::process::Signal;
 use serde_json::json;
 
 use super::files::user_with_released_state;
-use crate::lab::{Run, User, common_cluster, eventually};
+use crate::lab::{Run, Show, User, common_cluster, eventually};
 use crate::{mentions, same};
 
 /// The clusters are copies of a local one whose engine is not there, so every look at one fails.
-pub fn records() -> Result<()> {
-    let user = user_with_released_state()?;
+pub fn without_an_engine() -> Result<()> {
+    let mut user = user_with_released_state()?;
     std::fs::remove_dir_all(user.path("state/hosts"))?;
     for name in ["a", "b"] {
         user.write(
@@ -23,17 +23,14 @@ pub fn records() -> Result<()> {
     same!(user.kubewright("get clusters --selector site=x,tier!=test").ok()?, "b\n");
     mentions!(user.kubewright("get cluster a -o yaml").ok()?, "labels:\n  site: x");
 
-    let failing =
-        |arguments: &str| user.kubewright(arguments).env("DOCKER_HOST", "unix:///nonexistent/docker.sock").ends(1, b"");
-    let (table, said) = failing("status --selector site")?;
-    mentions!(String::from_utf8(table)?, "CLUSTER   RESULT", "\na         failed   cannot use the container engine");
-    mentions!(said, "2 clusters, 2 failed");
-    let (rows, _) = failing("renew cert --all --parallel 1 --max-failures 2 -o json")?;
+    user.set("DOCKER_HOST", "unix:///nonexistent/docker.sock");
+    user.kubewright("status --selector site").shows(1)?;
+    let (rows, _) = user.kubewright("renew cert --all --parallel 1 --max-failures 2 -o json").ends(1, b"")?;
     let rows: Vec<serde_json::Value> = serde_json::from_slice(&rows)?;
     same!(json!(rows.iter().map(|row| &row["result"]).collect::<Vec<_>>()), json!(["failed", "failed", "skipped"]));
 
-    mentions!(user.kubewright("update --selector site=nowhere").says(2)?, "no cluster matches");
-    mentions!(user.kubewright("status --all a").says(2)?, "cannot be used with");
+    user.kubewright("update --selector site=nowhere").shows(2)?;
+    user.kubewright("status --all a").shows(2)?;
     Ok(())
 }
 

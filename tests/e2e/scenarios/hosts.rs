@@ -6,7 +6,7 @@ use crate::lab::hosts::{self, Host, cluster_file, node_file};
 use crate::lab::{Cluster, Run, User, eventually, tool};
 use crate::{mentions, same};
 
-/// A cluster file of our own, whose nodes are these entries. The first is its control plane.
+/// A kubewright cluster file, whose nodes are these entries. The first is its control plane.
 fn own_file(entries: &[String]) -> String {
     let node =
         |(index, entry)| format!("- {{role: {}, {entry}}}\n", if index == 0 { "control-plane" } else { "worker" });
@@ -48,7 +48,7 @@ pub fn logins_and_checks() -> Result<()> {
     mentions!(plan(&["host: inner".to_owned()])?.env("SSH_AUTH_SOCK", &socket).ok()?, &format!("claim {}", two.name));
     mentions!(two.console("journalctl -u ssh").ok()?, &format!("from {}", one.address));
 
-    // By a certificate in the agent, on a host that knows only its authority.
+    // By a certificate in the agent, on a host that knows only its CA.
     tool("ssh-keygen -q -t ed25519 -N").arg("").arg("-f").arg(user.path("authority")).ok()?;
     tool("ssh-keygen -q -I ops -n root -s").args([user.path("authority"), user.path("locked.pub")]).ok()?;
     tool("ssh-add").arg(user.path("locked")).env("SSH_AUTH_SOCK", &socket).ok()?;
@@ -165,7 +165,7 @@ pub fn firewalls() -> Result<()> {
     user.kubewright(&format!("delete cluster walled --yes --accept-host-key {}", worker.address)).ok()?;
     ensure!(master.accepts(9999) && worker.accepts(9999), "a firewall of ours was left behind");
 
-    // Rules that would lock us out are undone. Here the operator's own zone drops SSH from this machine.
+    // Rules that would lock kubewright out are undone. Here the operator's own zone drops SSH from this machine.
     let zone = "firewall-offline-cmd --new-policy=mine; firewall-offline-cmd --policy=mine --add-ingress-zone=ANY; \
                 firewall-offline-cmd --policy=mine --add-egress-zone=HOST; firewall-offline-cmd --policy=mine --set-priority=-100; \
                 firewall-offline-cmd --policy=mine --add-rich-rule='rule service name=ssh reject'";

@@ -1,4 +1,4 @@
-//! Users' images, and our own.
+//! Users' images, and the node image.
 
 use anyhow::{Context, Result, ensure};
 use serde_json::json;
@@ -31,15 +31,15 @@ pub fn load() -> Result<()> {
     same!(run("changed", "main-worker1")?, "changed\n");
 
     // What the nodes have already: the image, its content under a new tag, and its layers under new settings.
-    let holdings =
+    let images =
         || cluster.on_node("worker1", "ctr -n k8s.io images list name~=docker.io | tr -s ' ' | cut -d ' ' -f 1,3").ok();
     let load_again = |arguments: &str| {
-        let before = holdings()?;
+        let before = images()?;
         mentions!(
             cluster.kubewright(&format!("load {arguments} -v")).says(0)?,
             "main-worker1 has these images already"
         );
-        same!(holdings()?, before);
+        same!(images()?, before);
         Ok(())
     };
     load_again("docker-image built:1")?;
@@ -112,18 +112,18 @@ pub fn load_onto_hosts(cluster: &Cluster, node: &str) -> Result<()> {
 pub fn debian_root_on_the_engine() -> Result<()> {
     tool("docker import").arg(built("debian-stand-in.tar")).arg("debian:trixie-slim").ok()?;
 
-    // A store that has the downloads, and has made nothing from them.
+    // A cache that has the downloads, and has made nothing from them.
     let user = User::new()?;
-    std::fs::create_dir(user.path("store"))?;
+    std::fs::create_dir(user.path("cache"))?;
     let mut create = user.kubewright("create cluster");
     let filled = create
         .get_envs()
         .find(|(name, _)| *name == "KUBEWRIGHT_CACHE")
         .and_then(|(_, path)| path)
-        .context("no store")?;
-    tool("cp -al").arg(std::path::Path::new(filled).join("blobs")).arg(user.path("store")).ok()?;
+        .context("no cache")?;
+    tool("cp -al").arg(std::path::Path::new(filled).join("blobs")).arg(user.path("cache")).ok()?;
 
-    let said = create.env("KUBEWRIGHT_CACHE", user.path("store")).env("PATH", "/nonexistent").says(0)?;
+    let said = create.env("KUBEWRIGHT_CACHE", user.path("cache")).env("PATH", "/nonexistent").says(0)?;
     mentions!(said, "(programs) on the engine", "(base) on the engine");
     let cluster = Cluster { user, name: "dev" };
     cluster.start_pod("web", |_| ())?;

@@ -84,12 +84,12 @@ pub fn on_hosts() -> Result<()> {
 }
 
 /// A node with the add-on, and an application that every Ingress leads to.
-struct Door {
+struct Controller {
     cluster: Cluster,
     address: String,
 }
 
-impl Door {
+impl Controller {
     /// For `NAME.example`, or with a `path` in its name for that of `open.example`. `annotations` are ingress-nginx's.
     fn add(&self, name: &str, class: &str, annotations: &[(&str, &str)]) -> Result<()> {
         let (host, path) = name.strip_prefix("path-").map_or((name, ""), |path| ("open", path));
@@ -154,7 +154,7 @@ fn access_control_on(flags: &str) -> Result<()> {
     // The password is `test`.
     const MAKE_USERS: &str = "create secret generic users --from-literal=auth=ann:{SHA}qUqP5cyxm6YcTAhz05Hph5gvu9M=";
     let cluster = Cluster::create(&User::new()?, "dev", flags)?;
-    let door = Door { address: cluster.node_address("dev-cp1")?, cluster: cluster.clone() };
+    let controller = Controller { address: cluster.node_address("dev-cp1")?, cluster: cluster.clone() };
     cluster.start_pod("app", |_| ())?;
     cluster.kubectl("expose pod app --port 80 --target-port 8080").ok()?;
     let certificate = "openssl req -x509 -newkey ed25519 -nodes -days 2 -subj /CN=ann -keyout ann.key -out ann.crt";
@@ -165,34 +165,34 @@ fn access_control_on(flags: &str) -> Result<()> {
     let deny = [("denylist-source-range", "0.0.0.0/0")];
     let password = [("auth-type", "basic"), ("auth-secret", "users")];
     let certified = [("auth-tls-secret", "default/ca"), ("force-ssl-redirect", "true")];
-    door.add("open", "nginx", &[])?;
-    door.add("plain", "traefik", &[])?;
-    door.add("path-index.html", "nginx", &deny)?;
-    door.add("password", "nginx", &password)?;
-    door.add("certified", "nginx", &certified)?;
-    door.add("typo", "nginx", &[("allowlist-source-range", "10.0.0.0/33")])?;
-    door.add("allowed", "nginx", &[("allowlist-source-range", "192.0.2.0/24")])?;
-    door.add("mistaken", "traefik", &password)?;
-    door.add("internal", "internal", &deny)?;
+    controller.add("open", "nginx", &[])?;
+    controller.add("plain", "traefik", &[])?;
+    controller.add("path-index.html", "nginx", &deny)?;
+    controller.add("password", "nginx", &password)?;
+    controller.add("certified", "nginx", &certified)?;
+    controller.add("typo", "nginx", &[("allowlist-source-range", "10.0.0.0/33")])?;
+    controller.add("allowed", "nginx", &[("allowlist-source-range", "192.0.2.0/24")])?;
+    controller.add("mistaken", "traefik", &password)?;
+    controller.add("internal", "internal", &deny)?;
     cluster.kubewright("install addon ingress").ok()?;
-    door.await_status("http://open.example", "200")?;
-    door.await_status("http://plain.example", "200")?;
+    controller.await_status("http://open.example", "200")?;
+    controller.await_status("http://plain.example", "200")?;
     for (name, request, reason) in [
         ("path-index.html", "http://open.example/index.html", "denylist-source-range"),
         ("password", "http://password.example", "Secret \"users\", does not exist"),
         ("typo", "http://typo.example", "10.0.0.0/33"),
         ("mistaken", "http://mistaken.example", "use the class nginx"),
     ] {
-        door.await_shut(request, "503")?;
-        door.await_reason(name, reason)?;
+        controller.await_shut(request, "503")?;
+        controller.await_reason(name, reason)?;
     }
-    door.await_shut("http://allowed.example", "403")?;
+    controller.await_shut("http://allowed.example", "403")?;
     let findings = String::from_utf8(cluster.kubewright("doctor -o json").finish(b"")?.stdout)?;
     mentions!(findings, "ingress-refused", "denylist-source-range");
 
     cluster.kubectl(MAKE_USERS).ok()?;
-    door.await_shut("http://password.example", "401")?;
-    same!(door.ask("-u ann:test http://password.example")?, "200");
+    controller.await_shut("http://password.example", "401")?;
+    same!(controller.ask("-u ann:test http://password.example")?, "200");
     eventually("it has an address, and no reason", || {
         let found = cluster.kubectl("get ingress password -o json").json()?;
         same!(found["status"]["loadBalancer"]["ingress"], json!([{ "hostname": "localhost" }]));
@@ -200,20 +200,20 @@ fn access_control_on(flags: &str) -> Result<()> {
         Ok(())
     })?;
     cluster.kubectl("delete secret users").ok()?;
-    door.await_shut("http://password.example", "503")?;
+    controller.await_shut("http://password.example", "503")?;
 
     let as_ann =
         format!("--cert {0}/ann.crt --key {0}/ann.key https://certified.example", cluster.user.home().display());
-    same!([door.ask(&as_ann)?, door.ask("https://certified.example")?], ["200", "000"]);
+    same!([controller.ask(&as_ann)?, controller.ask("https://certified.example")?], ["200", "000"]);
     cluster.kubectl("delete secret ca").ok()?;
-    door.await_shut("https://certified.example", "503")?;
+    controller.await_shut("https://certified.example", "503")?;
 
     // Only Traefik may read from the filter.
     mentions!(cluster.on_node("cp1", "kubectl -s https://127.0.0.1:10253/nginx --insecure-skip-tls-verify --token guess get --raw /nginx/api/v1/secrets 2>&1 || true").ok()?, "own Traefik");
 
     cluster.kubectl("delete ingressclass nginx").ok()?;
-    door.await_status("http://open.example", "404")?;
-    same!([door.ask("http://internal.example")?, door.ask("http://plain.example")?], ["404", "200"]);
+    controller.await_status("http://open.example", "404")?;
+    same!([controller.ask("http://internal.example")?, controller.ask("http://plain.example")?], ["404", "200"]);
     same!(cluster.field("ingress internal", ".metadata.generation}{.status.loadBalancer.ingress")?, "1");
     ensure!(!cluster.field("ingress internal", ".metadata.annotations")?.contains("not-served"));
     cluster.delete()

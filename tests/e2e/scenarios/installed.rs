@@ -5,13 +5,13 @@ use std::path::PathBuf;
 use anyhow::{Context, Result, ensure};
 
 use super::engines::main_job;
-use crate::lab::{Cluster, Run, User, built, hosts, program, tool};
+use crate::lab::{Cluster, Run, Show, User, built, hosts, program, tool};
 use crate::{mentions, same};
 
 pub fn links_and_completions() -> Result<()> {
     let user = User::new()?;
     user.write("bin/lima", "another program")?;
-    mentions!(user.kubewright("install links bin").says(3)?, "bin/lima is another program");
+    user.kubewright("install links bin").shows(3)?;
     same!((user.read("bin/lima")?.as_str(), user.path("bin/kind").exists()), ("another program", false));
 
     std::fs::remove_file(user.path("bin/lima"))?;
@@ -38,8 +38,8 @@ fn made(ending: &str) -> Result<PathBuf> {
 pub fn every_way() -> Result<()> {
     let user = User::new()?;
     let at_home = |line: &str, file: PathBuf| tool(line).arg(file).current_dir(user.home()).ok();
-    for folder in ["archive", "deb", "rpm"] {
-        std::fs::create_dir(user.path(folder))?;
+    for directory in ["archive", "deb", "rpm"] {
+        std::fs::create_dir(user.path(directory))?;
     }
     at_home("tar -x --strip-components 1 -C archive -f", made(".tar.gz")?)?;
     at_home("dpkg --root deb --log /dev/null --force-depends --install", made(".deb")?)?;

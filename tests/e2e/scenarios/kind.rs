@@ -1,4 +1,4 @@
-//! A user of kind, who has linked that name to our program.
+//! A user of kind, who has linked that name to kubewright.
 
 use std::time::Instant;
 
@@ -12,7 +12,7 @@ use crate::{mentions, same};
 const GUIDE: &str = include_str!("../../../examples/kind-ingress/kind.yaml");
 const PAGE: &str = "from the host";
 
-/// A controller on the ingress node, and an application on the apps node that reads a folder of the host.
+/// A controller on the ingress node, and an application on the apps node that reads a directory of the host.
 fn shop(file: &str) -> Result<Cluster> {
     let cluster = Cluster { user: User::new()?, name: "kind" };
     cluster.user.write("stores/cookies/index.html", PAGE)?;
@@ -59,9 +59,9 @@ pub fn guide() -> Result<()> {
     ensure!(!present.is_empty() && former.split(' ').all(|address| address != present), "{present} is one of {former}");
     same!(user.kind("get kubeconfig").ok()?, kubeconfig);
 
-    // The apps node goes, and the other takes over its label and its folder, and gets another port.
-    cluster.claim("kept", None, "ReadWriteOnce")?;
-    cluster.start_pod_with_claim("db", "kept", Some("kind-worker"))?;
+    // The apps node goes, and the other takes over its label and its directory, and gets another port.
+    cluster.create_pvc("kept", None, "ReadWriteOnce")?;
+    cluster.start_pod_with_pvc("db", "kept", Some("kind-worker"))?;
     cluster.in_pod("db", "echo row >/data/table").ok()?;
     cluster.on_node("worker", "echo mine >/root/notes").ok()?;
     let merged = GUIDE.replace("- role: worker\n  labels: {apps-node: \"true\"}\n", "");
@@ -162,9 +162,9 @@ pub fn habits() -> Result<()> {
         .given([start, patches].concat())?;
     mentions!(user.read("own.conf")?, "current-context: kind-ci");
     for node in user.kind("get nodes").ok()?.lines() {
-        let folder = "/etc/containerd/certs.d/localhost:5001";
-        docker(&format!("exec {node} mkdir -p {folder}"))?;
-        tool(&format!("docker exec -i {node} cp /dev/stdin {folder}/hosts.toml"))
+        let directory = "/etc/containerd/certs.d/localhost:5001";
+        docker(&format!("exec {node} mkdir -p {directory}"))?;
+        tool(&format!("docker exec -i {node} cp /dev/stdin {directory}/hosts.toml"))
             .given("[host.\"http://kind-registry:5000\"]\n")?;
     }
     docker("network connect kind kind-registry")?;
@@ -274,9 +274,9 @@ pub fn choices_taken() -> Result<()> {
             docker(&format!("{kind} rm --force {name}").replace("network rm --force", "network rm"))?;
         }
     }
-    let record: Value = serde_json::from_str(&user.read("state/late/cluster.json")?)?;
-    docker(&format!("network create --subnet {} rival", record["local"]["subnet"].as_str().context("no subnet")?))?;
-    let port = &record["nodes"]["late-cp1"]["apiPort"];
+    let state: Value = serde_json::from_str(&user.read("state/late/cluster.json")?)?;
+    docker(&format!("network create --subnet {} rival", state["local"]["subnet"].as_str().context("no subnet")?))?;
+    let port = &state["nodes"]["late-cp1"]["apiPort"];
     let _listener = std::net::TcpListener::bind(format!("127.0.0.1:{port}"))?;
 
     user.kubewright("create cluster late").ok()?;

@@ -6,12 +6,12 @@ use anyhow::{Context, Result, ensure};
 use serde_json::{Value, json};
 
 use super::ingress::{await_page, balance};
-use crate::lab::{Cluster, Run, User, docker, eventually, is_chosen, tool};
+use crate::lab::{Cluster, Run, Show, User, docker, eventually, is_chosen, tool};
 use crate::{mentions, same};
 
 /// It has an `EXPECTED.tsv` with kind's own verdict on each file, and the numbers of control planes and workers.
 pub fn corpus() -> Option<PathBuf> {
-    std::env::var_os("KUBEWRIGHT_TEST_KIND_FILES").map(PathBuf::from).filter(|folder| folder.is_dir())
+    std::env::var_os("KUBEWRIGHT_TEST_KIND_FILES").map(PathBuf::from).filter(|directory| directory.is_dir())
 }
 
 const GUIDE: &str = include_str!("../../../examples/kind-ingress/kind.yaml");
@@ -30,13 +30,9 @@ pub fn as_people_save_them() -> Result<()> {
         for saved in wide.iter().chain(&narrow) {
             same!(model(saved)?, wanted);
         }
-        let refusal = |text: String| user.kubewright("validate -f -").ends(2, text.as_bytes()).map(|said| said.1);
-        mentions!(refusal(clean.replacen("\n  ", "\n\t", 1))?, "tab", "standard input:");
-        mentions!(
-            refusal(clean.replace(key, &key.to_uppercase()))?,
-            &key.to_uppercase()[..key.len() - 1],
-            &key[..key.len() - 1]
-        );
+        let refusal = |text: String| user.kubewright("validate -f -").shows_given(2, text);
+        refusal(clean.replacen("\n  ", "\n\t", 1))?;
+        refusal(clean.replace(key, &key.to_uppercase()))?;
     }
 
     let mounted = GUIDE.replace("./stores", r"'C:\k\share'");
@@ -47,9 +43,9 @@ pub fn as_people_save_them() -> Result<()> {
         kubeadmConfigPatches: ['{kind: KubeletConfiguration, serverTLSBootstrap: yes}']";
     let model: Value = serde_json::from_str(&user.kind("validate -f - -o json").given(templated)?)?;
     same!(model["patches"][0]["merge"], json!({ "serverTLSBootstrap": true }));
-    mentions!(user.kind("create cluster --image kindest/node:latest").says(2)?, "must be a Kubernetes version");
-    mentions!(user.kind("create cluster --wait soon").says(2)?, "such as 90s");
-    mentions!(user.kind("delete cluster").says(0)?, "no cluster named kind");
+    user.kind("create cluster --image kindest/node:latest").shows(2)?;
+    user.kind("create cluster --wait soon").shows(2)?;
+    user.kind("delete cluster").shows(0)?;
     Ok(())
 }
 

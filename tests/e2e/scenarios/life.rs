@@ -38,7 +38,7 @@ pub fn killed_and_resumed() -> Result<()> {
     cluster.call_service("one", "two")?;
     same!(user.kubewright("start -o json").json()?["steps"], json!([]));
 
-    // With its record lost too, its name is not reused by accident, and it can still be deleted.
+    // With its state lost too, its name is not reused by accident, and it can still be deleted.
     std::fs::remove_dir_all(user.path("state"))?;
     mentions!(create().says(1)?, "whose record is gone", "kubewright import cluster --container dev-cp1");
     cluster.delete()?;
@@ -79,10 +79,10 @@ pub fn stop_prune_start_delete() -> Result<()> {
     let theirs = "apiVersion: v1\nkind: Config\ncontexts:\n- name: work\n  context:\n    cluster: work\n";
     user.write(".kube/config", theirs)?;
     let cluster = Cluster::create(&user, "dev", "--nodes 2 --share shared")?;
-    cluster.claim("local", None, "ReadWriteOnce")?;
-    cluster.claim("common", Some("shared"), "ReadWriteMany")?;
-    cluster.start_pod_with_claim("db", "local", Some("dev-cp1"))?;
-    cluster.start_pod_with_claim("web", "common", Some("dev-worker1"))?;
+    cluster.create_pvc("local", None, "ReadWriteOnce")?;
+    cluster.create_pvc("common", Some("shared"), "ReadWriteMany")?;
+    cluster.start_pod_with_pvc("db", "local", Some("dev-cp1"))?;
+    cluster.start_pod_with_pvc("web", "common", Some("dev-worker1"))?;
     cluster.in_pod("db", "echo row >/data/table").ok()?;
     cluster.in_pod("web", "echo page >/data/page").ok()?;
     let identity = || {

@@ -94,7 +94,7 @@ pub fn highly_available() -> Result<()> {
 
 pub const ETCDCTL: &str = "etcdctl --cacert /etc/kubernetes/pki/etcd/ca.crt --cert /etc/kubernetes/pki/etcd/peer.crt --key /etc/kubernetes/pki/etcd/peer.key";
 
-/// What we may have left on a host.
+/// What kubewright may have left on a host.
 pub fn files_of(host: &Host) -> Result<String> {
     let list = "find /etc /opt /usr/local /var/lib/{kube*,etcd,contain*,cni,crio} /root/.kube 2>/dev/null | sort; ip -o route; ps -eo comm | grep -E 'kube|shim|conmon|crio|pause|haproxy' || true";
     host.console(list).ok()
@@ -156,8 +156,8 @@ fn lose_the_first(cluster: &Cluster, [first, second, third]: [&Host; 3], late: &
 
 fn remove_a_worker(cluster: &Cluster, worker: &Host) -> Result<()> {
     let remove = |flags: &str| cluster.user.kubewright(&format!("delete -n {} Prod_1 {flags}", worker.address));
-    cluster.claim("db", None, "ReadWriteOnce")?;
-    cluster.start_pod_with_claim("db", "db", Some(&worker.name))?;
+    cluster.create_pvc("db", None, "ReadWriteOnce")?;
+    cluster.start_pod_with_pvc("db", "db", Some(&worker.name))?;
     mentions!(remove("").says(3)?, "claim default/db", "--delete-data");
 
     let spec = json!({ "minAvailable": 1, "selector": { "matchLabels": { "app": "near" } } });

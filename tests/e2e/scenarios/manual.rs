@@ -7,7 +7,7 @@ use crate::lab::{Cluster, Run, User, tool};
 use crate::{mentions, same};
 
 pub fn walk_through() -> Result<()> {
-    let mut user = User::with_own_store()?;
+    let mut user = User::with_own_cache()?;
     user.set("LIMAROOT", user.path("state").display());
     std::os::unix::fs::symlink(user.kubewright("").get_program(), user.path("lima"))?;
     let lima = |line: &str| {

@@ -8,11 +8,11 @@ use crate::lab::hosts::{self, Host};
 use crate::lab::{Cluster, Run, User, eventually, repository, site};
 use crate::{mentions, same};
 
-/// Two pods, one on each worker, write five lines each to the claim `notes`.
-fn ten_lines(cluster: &Cluster, claim: &Value, server: &Host, file: &str) -> Result<()> {
+/// Two pods, one on each worker, write five lines each to the PVC `notes`.
+fn ten_lines(cluster: &Cluster, pvc: &Value, server: &Host, file: &str) -> Result<()> {
     let test = |arguments: &str| cluster.kubectl(&format!("-n test {arguments}"));
     test("apply -f -").given(
-        json!({ "apiVersion": "v1", "kind": "PersistentVolumeClaim", "metadata": { "name": "notes" }, "spec": claim })
+        json!({ "apiVersion": "v1", "kind": "PersistentVolumeClaim", "metadata": { "name": "notes" }, "spec": pvc })
             .to_string(),
     )?;
     test("apply -f").arg(repository().join("examples/nfs/writers.yaml")).ok()?;
@@ -26,7 +26,7 @@ fn ten_lines(cluster: &Cluster, claim: &Value, server: &Host, file: &str) -> Res
     test("delete --cascade=foreground job/writers pvc/notes").ok().map(drop)
 }
 
-fn claim(class: &str) -> Value {
+fn pvc(class: &str) -> Value {
     json!({ "storageClassName": class, "accessModes": ["ReadWriteMany"], "resources": { "requests": { "storage": "1Gi" } } })
 }
 
@@ -56,9 +56,9 @@ pub fn pods() -> Result<()> {
         &json!({ "apiVersion": "v1", "kind": "PersistentVolume", "metadata": { "name": "by-hand" }, "spec": spec }),
     )?;
     cluster.kubectl("create namespace test").ok()?;
-    ten_lines(&cluster, &claim("manual"), &master, "/var/shared/lines.txt")?;
-    ten_lines(&cluster, &claim("shared"), &master, "/var/shared/test/notes-pvc-*/lines.txt")?;
-    eventually("the claim's folder is gone", || master.console("test -z \"$(ls /var/shared/test)\"").ok())?;
+    ten_lines(&cluster, &pvc("manual"), &master, "/var/shared/lines.txt")?;
+    ten_lines(&cluster, &pvc("shared"), &master, "/var/shared/test/notes-pvc-*/lines.txt")?;
+    eventually("the PVC's directory is gone", || master.console("test -z \"$(ls /var/shared/test)\"").ok())?;
 
     kernel_server(&cluster, &first, &second)?;
     mentions!(user.kubewright(&format!("delete -n {} site", first.address)).says(3)?, "the export /srv/kernel");
@@ -79,7 +79,7 @@ fn kernel_server(cluster: &Cluster, server: &Host, client: &Host) -> Result<()> 
     mentions!(install("/srv/absent").says(1)?, "no such export");
     install("/srv/kernel").ok()?;
 
-    cluster.claim("data", Some("nfs"), "ReadWriteMany")?;
+    cluster.create_pvc("data", Some("nfs"), "ReadWriteMany")?;
     let start = |script: &str| {
         cluster.start_pod("app", |spec| {
             spec["nodeName"] = json!(client.name);
@@ -105,7 +105,7 @@ fn kernel_server(cluster: &Cluster, server: &Host, client: &Host) -> Result<()> 
         },
     )?;
 
-    // The node's own client, on NFS 3. Our firewall opens only NFS 4's port.
+    // The node's own client, on NFS 3. kubewright's firewall opens only NFS 4's port.
     server.console("export PATH=$PATH:$(echo /opt/kubewright/v*)/bin; XTABLES_LIBDIR=$(echo /opt/kubewright/v*)/lib/xtables iptables -I INPUT -j ACCEPT").ok()?;
     let lock = format!(
         "mount -t nfs -o vers=3 {}:/srv/kernel /mnt; flock /mnt/lock findmnt -no OPTIONS /mnt; rm /mnt/lock; umount /mnt",

@@ -4,7 +4,7 @@ use anyhow::{Context, Result, ensure};
 use serde_json::Value;
 
 use crate::lab::upstream::{Upstream, corpus};
-use crate::lab::{Cluster, Run, User};
+use crate::lab::{Cluster, Run, Show, User};
 use crate::{mentions, same};
 
 const WEAVE: &str = "lima/weavenetinstaller:0.0.2";
@@ -22,9 +22,9 @@ pub fn listed() -> Result<()> {
     same!(schema["apiVersion"]["pattern"], "^lima/weave/v1alpha1$");
     same!(schema["parameters"]["properties"]["weavePassword"]["pattern"], "^([a-zA-Z0-9_]){9,128}$|^$");
     user.write("p.yaml", "apiVersion: lima/weave/v1alpha1\nparameters:\n  weavePassword: short\n")?;
-    mentions!(user.kubewright(&format!("install overlay a -c {WEAVE} -f p.yaml")).says(2)?, "p.yaml:3", "9 to 128");
-    mentions!(user.kubewright("install overlay a -c calico -f p.yaml").says(2)?, "not parameters of Calico");
-    mentions!(user.kubewright("install overlay a -c flannel").says(2)?, "get overlay");
+    user.kubewright(&format!("install overlay a -c {WEAVE} -f p.yaml")).shows(2)?;
+    user.kubewright("install overlay a -c calico -f p.yaml").shows(2)?;
+    user.kubewright("install overlay a -c flannel").shows(2)?;
     Ok(())
 }
 
@@ -109,7 +109,7 @@ fn setting(cluster: &Cluster, daemons: &str, name: &str) -> Result<Value> {
 }
 
 pub fn accepted() -> Result<()> {
-    let (mut user, upstream) = (User::with_own_store()?, Upstream::start()?);
+    let (mut user, upstream) = (User::with_own_cache()?, Upstream::start()?);
     publish(&upstream)?;
     user.set("KUBEWRIGHT_MIRRORS", &upstream.mirrors);
 

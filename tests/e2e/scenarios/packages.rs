@@ -1,4 +1,4 @@
-//! The store.
+//! The cache.
 
 use anyhow::{Context, Result, ensure};
 use serde_json::Value;
@@ -8,7 +8,7 @@ use crate::{mentions, same};
 
 pub fn list_prune_and_verify() -> Result<()> {
     let cluster = common_cluster()?;
-    let user = User::with_own_store()?;
+    let user = User::with_own_cache()?;
     user.write("state/main/cluster.json", cluster.user.read("state/main/cluster.json")?)?;
     let downloaded = || {
         let listed: Vec<Value> = serde_json::from_value(user.kubewright("get maintenance -o json").json()?)?;
@@ -20,14 +20,14 @@ pub fn list_prune_and_verify() -> Result<()> {
     mentions!(said, "the store has Kubernetes 1.33.4", "lima/dockerEL7:18.09.1 is skipped: nodes run containerd");
 
     let foreseen = user.kubewright("delete maintenance --unused --dry-run -o json").json()?;
-    user.write("own-store/blobs/notes.txt", "mine")?;
+    user.write("own-cache/blobs/notes.txt", "mine")?;
     same!(user.kubewright("delete maintenance --unused -o json").json()?, foreseen);
-    same!((downloaded()?.as_str(), user.read("own-store/blobs/notes.txt")?.as_str()), ("kubernetes:1.34.3", "mine"));
+    same!((downloaded()?.as_str(), user.read("own-cache/blobs/notes.txt")?.as_str()), ("kubernetes:1.34.3", "mine"));
     user.kubewright("get maintenance --verify").ok()?;
 
     // The lab has no network, so a file can be made again only from what the prune has kept.
-    let record: Value = serde_json::from_str(&user.read("state/main/cluster.json")?)?;
-    let programs = format!("own-store/blobs/{}", record["payload"]["programs"].as_str().context("no payload")?);
+    let state: Value = serde_json::from_str(&user.read("state/main/cluster.json")?)?;
+    let programs = format!("own-cache/blobs/{}", state["payload"]["programs"].as_str().context("no payload")?);
     std::fs::remove_file(user.path(&programs))?;
     user.write(&programs, "rotten")?;
     mentions!(user.kubewright("get maintenance --verify").says(4)?, "was damaged");

@@ -64,7 +64,7 @@ fn with_passwords(mut user: User) -> User {
 
 /// The released program leaves a cluster with data, `old.backup` and `old.tar`. Then its user installs this one.
 fn made_by_the_release(file: &str, worker: &str) -> Result<Cluster> {
-    let mut user = with_passwords(User::with_own_store()?);
+    let mut user = with_passwords(User::with_own_cache()?);
     user.use_program(released_program());
     user.write("c.yaml", [file, VERSION].concat())?;
     user.kubewright("create cluster -f c.yaml").ok()?;
@@ -115,7 +115,7 @@ fn looking_changes_nothing(cluster: &Cluster, origin: &str) -> Result<()> {
         user.kubewright("export logs logs").ok()?;
         user.kubewright("backup --to new.backup").ok()?;
 
-        let colleague = with_passwords(User::with_own_store()?);
+        let colleague = with_passwords(User::with_own_cache()?);
         colleague.kubewright(&format!("import cluster {origin}")).ok()?;
         same!(colleague.kubewright("get cluster -o yaml").ok()?, user.kubewright("get cluster -o yaml").ok()?);
         same!(colleague.kubewright("start --dry-run").ok()?, "");
@@ -156,7 +156,7 @@ fn restored_and_upgraded(cluster: &Cluster) -> Result<()> {
 
 /// On an admin machine that has nothing but the bundle and the backup.
 fn restored_from_the_bundle(former: &User, file: &str) -> Result<()> {
-    let user = with_passwords(User::with_empty_store()?);
+    let user = with_passwords(User::with_empty_cache()?);
     user.kubewright("import").arg(former.path("old.tar")).ok()?;
     user.write("c.yaml", [file, VERSION].concat())?;
     user.kubewright("restore -f c.yaml --from").arg(former.path("old.backup")).ok()?;

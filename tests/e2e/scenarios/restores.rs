@@ -5,7 +5,7 @@ use std::process::Command;
 use anyhow::{Context, Result, ensure};
 use serde_json::json;
 
-use crate::lab::{Cluster, Run, User, docker, repository, tool};
+use crate::lab::{Cluster, Run, Show, User, docker, repository, tool};
 use crate::{mentions, same};
 
 const FILE: &str = r#"apiVersion: kubewright/v1
@@ -111,10 +111,10 @@ pub fn nothing_is_lost() -> Result<()> {
 
 fn passwords_stay_secret(cluster: &Cluster) -> Result<()> {
     let user = &cluster.user;
-    for record in
+    for state in
         [user.read("state/dev/cluster.json")?, cluster.on_node("cp1", "cat /etc/kubewright/cluster.json").ok()?]
     {
-        ensure!(record.contains("dev-cp1") && !record.contains("SEKRET"), "a password is in clear:\n{record}");
+        ensure!(state.contains("dev-cp1") && !state.contains("SEKRET"), "a password is in clear:\n{state}");
     }
     mentions!(cluster.on_node("cp1", "cat /etc/containerd/config.toml").ok()?, "SEKRET-password");
     let file = user.kubewright("get cluster -o yaml").ok()?;
@@ -123,7 +123,7 @@ fn passwords_stay_secret(cluster: &Cluster) -> Result<()> {
     Ok(())
 }
 
-/// With the key damaged, the record damaged, and then all of it lost.
+/// With the key damaged, the state damaged, and then all of it lost.
 fn state_is_rebuilt(cluster: &Cluster) -> Result<()> {
     let user = &cluster.user;
     let import = || user.kubewright("import cluster --container dev-cp1").ok();
@@ -154,12 +154,12 @@ pub fn failures_are_taken_back() -> Result<()> {
         last = revision;
         crate::lab::eventually("it is healthy", || user.kubewright("status").ok()).map(drop)
     };
-    let payload = cluster.on_node("cp1", "dirname $(readlink /usr/local/bin/kubeadm)").ok()?;
+    let packages = cluster.on_node("cp1", "dirname $(readlink /usr/local/bin/kubeadm)").ok()?;
     let fail_once = |program: &str, words: &str| {
         let script = format!(
             "cd {}; mv {program} {program}.real; printf '%s\\n' '#!/bin/sh' \
              'case \"$*\" in *{words}*) mv \"$0.real\" \"$0\"; echo a mishap >&2; exit 1 ;; esac' 'exec \"$0.real\" \"$@\"' >{program}; chmod +x {program}",
-            payload.trim()
+            packages.trim()
         );
         cluster.on_node("cp1", &script).ok()
     };
@@ -196,7 +196,7 @@ pub fn failures_are_taken_back() -> Result<()> {
     sealed(user, "restore --from b").ok()?;
     check("", "twice")?;
 
-    // Only the record says which engine it is on.
+    // Only the state says which engine it is on.
     let engine = std::env::var("DOCKER_HOST").context("the lab names its engine")?;
     mentions!(user.read("state/dev/cluster.json")?, &engine);
     mentions!(sealed(user, "restore --from b").env_remove("DOCKER_HOST").says(3)?, "every object goes back to");
@@ -207,17 +207,17 @@ pub fn failures_are_taken_back() -> Result<()> {
 pub fn sealed_state() -> Result<()> {
     let mut user = User::new()?;
     tool("cp -r").arg(repository().join("tests/fixtures/format-2/.")).arg(user.home()).ok()?;
-    mentions!(user.kubewright("get cluster sample -o yaml").says(1)?, "KUBEWRIGHT_KEY_FILE");
+    user.kubewright("get cluster sample -o yaml").shows(1)?;
     same!(user.kubewright("get nodes sample").ok()?, "sample-cp1\nsample-worker1\n");
     user.set("KUBEWRIGHT_KEY_FILE", repository().join("tests/fixtures/format-1/key").display());
     user.kubewright("change labels -n sample a=b a-").ok()?;
     same!(user.kubewright("get cluster sample -o yaml").ok()?, user.read("sample.yaml")?);
 
-    // Version 1 has them in clear, until the record is next written.
+    // Version 1 has them in clear, until the state is next written.
     let user = super::files::user_with_released_state()?;
-    let mut record: serde_json::Value = serde_json::from_str(&user.read("state/sample/cluster.json")?)?;
-    record["spec"]["api"] = json!({ "args": { "any": "SEKRET" } });
-    user.write("state/sample/cluster.json", record.to_string())?;
+    let mut state: serde_json::Value = serde_json::from_str(&user.read("state/sample/cluster.json")?)?;
+    state["spec"]["api"] = json!({ "args": { "any": "SEKRET" } });
+    user.write("state/sample/cluster.json", state.to_string())?;
     user.kubewright("use sample").ok()?;
     ensure!(!user.read("state/sample/cluster.json")?.contains("SEKRET"), "the flag is still in clear");
     mentions!(user.kubewright("get cluster sample -o yaml").ok()?, "any: SEKRET");

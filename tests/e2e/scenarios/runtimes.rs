@@ -6,7 +6,7 @@ use serde_json::json;
 
 use super::lima::{check_reset, files_of};
 use crate::lab::hosts::{self, cluster_file, node_file};
-use crate::lab::{Cluster, Run, User, docker, eventually, tool};
+use crate::lab::{Cluster, Run, Show, User, docker, eventually, tool};
 use crate::{mentions, same};
 
 pub fn bad_bundles() -> Result<()> {
@@ -14,19 +14,19 @@ pub fn bad_bundles() -> Result<()> {
     user.write("cri-o/bin/crio", "#!/bin/sh\n")?;
     let refusal = |name: &str| {
         tool("tar -czf").arg(user.path(name)).arg("-C").arg(user.home()).arg("cri-o").ok()?;
-        user.kubewright(&format!("import {name}")).says(2)
+        user.kubewright(&format!("import {name}")).shows(2)
     };
-    mentions!(refusal("cri-o.amd64.v1.34.3.tar.gz")?, "has no bin/pinns");
+    refusal("cri-o.amd64.v1.34.3.tar.gz")?;
     user.write("cri-o/bin/pinns", "")?;
-    mentions!(refusal("cri-o.tar.gz")?, "holds no version");
-    mentions!(refusal("cri-o.amd64.v1.34.3.tar.gz")?, "not a 64-bit Linux program");
-    mentions!(user.kubewright("import cri-o/bin/crio").says(2)?, "is not a CRI-O bundle");
+    refusal("cri-o.tar.gz")?;
+    refusal("cri-o.amd64.v1.34.3.tar.gz")?;
+    user.kubewright("import cri-o/bin/crio").shows(2)?;
     Ok(())
 }
 
 /// A user who has imported the bundle, which must be of the default version's minor.
 fn user_with_crio() -> Result<User> {
-    let user = User::with_own_store()?;
+    let user = User::with_own_cache()?;
     user.kubewright("import").arg(std::env::var_os("KUBEWRIGHT_TEST_CRIO").context("no bundle")?).ok()?;
     Ok(user)
 }
@@ -74,7 +74,7 @@ pub fn there_and_back() -> Result<()> {
     cluster.delete()
 }
 
-/// A LIMA file that names no runtime gets CRI-O where the store has it.
+/// A LIMA file that names no runtime gets CRI-O where the cache has it.
 pub fn on_hosts() -> Result<()> {
     let user = user_with_crio()?;
     let [master, worker] = hosts::start("")?;

@@ -2,14 +2,14 @@
 
 use anyhow::{Result, ensure};
 
-use crate::lab::registry::{Door, PASSWORD, USER};
+use crate::lab::registry::{Login, PASSWORD, USER};
 use crate::lab::upstream::Upstream;
 use crate::lab::{Cluster, Run, User, hosts, site, tool};
 use crate::{mentions, same};
 
 /// Nothing is begun, and nothing else is put in the place of what was named.
 pub fn no_network() -> Result<()> {
-    let user = User::with_empty_store()?;
+    let user = User::with_empty_cache()?;
     user.write("weave.yaml", "apiVersion: kubewright/v1\nkind: Cluster\nnetwork: {plugin: weave}\n")?;
     for (arguments, words) in [
         ("create cluster --kubernetes-version 1.27.3", "the nearest in the catalog, for amd64: 1.25.3 and 1.29.4"),
@@ -26,7 +26,7 @@ pub fn no_network() -> Result<()> {
 
 /// A patch that the catalog lacks, and from there one that it has.
 pub fn upstream() -> Result<()> {
-    let (mut user, upstream) = (User::with_own_store()?, Upstream::start()?);
+    let (mut user, upstream) = (User::with_own_cache()?, Upstream::start()?);
     upstream.publish_kubernetes(&["1.34.2", "1.34.3"])?;
     user.set("KUBEWRIGHT_MIRRORS", &upstream.mirrors);
     mentions!(user.kubewright("create cluster --kubernetes-version 1.34.1").says(1)?, "404", "1.33.4 and 1.34.3");
@@ -61,13 +61,14 @@ pub fn upstream() -> Result<()> {
     cluster.delete()
 }
 
-/// Kubernetes' images come from it to the store. A node that has lost one, or needs another, pulls for itself.
+/// Kubernetes' images come from it to the cache. A node that has lost one, or needs another, pulls for itself.
 pub fn private_registry() -> Result<()> {
-    let (mut user, mut upstream) = (User::with_own_store()?, Upstream::start()?);
+    let (mut user, mut upstream) = (User::with_own_cache()?, Upstream::start()?);
     upstream.publish_kubernetes(&["1.34.3"])?;
     upstream.registry.put("team/app", "1", "amd64", &[upstream.registry.layer("private")?])?;
     // Hosts have no resolver.
-    let name = upstream.registry.door(Door::Password)?.replace("registry.outside.test", crate::lab::outside::ADDRESS);
+    let name =
+        upstream.registry.guarded(Login::Password)?.replace("registry.outside.test", crate::lab::outside::ADDRESS);
     user.set("KUBEWRIGHT_MIRRORS", upstream.mirrors.split(",*=").next().unwrap_or_default());
     user.write("ca.crt", std::fs::read(upstream.registry.path("ca.crt"))?)?;
     let [master, worker] = hosts::start("")?;

@@ -36,7 +36,7 @@ fn write_config(user: &User, name: &str, text: &str) -> Result<()> {
 pub fn config() -> Result<()> {
     let mut user = User::new()?;
     write_script(&user, "tell", r#"echo "would reach <$*>" >&2"#)?;
-    // Root is ssh's own default for root, so someone else must show that it is ours for everyone.
+    // Root is ssh's own default for root, so someone else must show that it is kubewright's default for everyone.
     let is_root = rustix::process::geteuid().is_root();
     if is_sealed() {
         tool("chmod o+x").arg(scratch()).ok()?;
@@ -49,7 +49,7 @@ pub fn config() -> Result<()> {
     let run = |command: &mut Command| {
         if is_root {
             tool(&format!("chown -R {NOBODY}")).arg(user.home()).ok()?;
-            command.uid(NOBODY).gid(NOBODY).env("TMPDIR", user.home()).env("KUBEWRIGHT_CACHE", user.path("store"));
+            command.uid(NOBODY).gid(NOBODY).env("TMPDIR", user.home()).env("KUBEWRIGHT_CACHE", user.path("cache"));
         }
         command.says(1)
     };

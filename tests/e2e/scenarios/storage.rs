@@ -1,4 +1,4 @@
-//! The two storage classes.
+//! The two StorageClasses.
 
 use std::collections::BTreeMap;
 
@@ -26,20 +26,20 @@ pub fn shared_volume() -> Result<()> {
 
 pub fn standard_class() -> Result<()> {
     let cluster = common_cluster()?;
-    cluster.claim("db", None, "ReadWriteOnce")?;
-    cluster.start_pod_with_claim("db", "db", Some("main-worker2"))?;
+    cluster.create_pvc("db", None, "ReadWriteOnce")?;
+    cluster.start_pod_with_pvc("db", "db", Some("main-worker2"))?;
     same!(cluster.in_pod("db", "ls -A /data; echo row >/data/table").ok()?, "");
     cluster.kubectl("delete pod db").ok()?;
 
-    cluster.start_pod_with_claim("db", "db", None)?;
+    cluster.start_pod_with_pvc("db", "db", None)?;
     same!(cluster.field("pod db", ".spec.nodeName")?, "main-worker2");
     same!(cluster.in_pod("db", "cat /data/table").ok()?, "row\n");
     cluster.kubectl("delete pod/db pvc/db").ok()?;
-    eventually("its folder is gone", || {
+    eventually("its directory is gone", || {
         cluster.on_node("worker2", "test ! -e /var/lib/kubewright/volumes/default/db").ok()
     })?;
 
-    cluster.claim("many", None, "ReadWriteMany")?;
+    cluster.create_pvc("many", None, "ReadWriteMany")?;
     cluster.kubectl("annotate pvc many volume.kubernetes.io/selected-node=main-worker1").ok()?;
     await_event(&cluster, "pvc many", "set `storageClassName: shared`")?;
     cluster.kubectl("delete pvc many").ok().map(drop)
@@ -56,10 +56,10 @@ pub fn reclaim_policies() -> Result<()> {
         "reclaimPolicy": "Retain",
     });
     cluster.apply(&class)?;
-    let bind = |claim: &str, class| {
-        cluster.claim(claim, Some(class), "ReadWriteMany")?;
-        cluster.kubectl(&format!("wait --for=jsonpath={{.status.phase}}=Bound --timeout=150s pvc/{claim}")).ok()?;
-        let volume = format!("pv {}", cluster.field(&format!("pvc {claim}"), ".spec.volumeName")?);
+    let bind = |pvc: &str, class| {
+        cluster.create_pvc(pvc, Some(class), "ReadWriteMany")?;
+        cluster.kubectl(&format!("wait --for=jsonpath={{.status.phase}}=Bound --timeout=150s pvc/{pvc}")).ok()?;
+        let volume = format!("pv {}", cluster.field(&format!("pvc {pvc}"), ".spec.volumeName")?);
         anyhow::Ok((std::path::PathBuf::from(cluster.field(&volume, ".spec.hostPath.path")?), volume))
     };
     let await_removal = |volume: &str| {
@@ -74,7 +74,7 @@ pub fn reclaim_policies() -> Result<()> {
     std::fs::write(kept.join("precious"), "1")?;
     cluster.kubectl("delete pvc data").ok()?;
 
-    // A claim of the same name gets a folder of its own, and takes only that one with it, even when
+    // A PVC of the same name gets a directory of its own, and takes only that one with it, even when
     // its volume is deleted first.
     let (second, volume) = bind("data", "shared")?;
     ensure!(second != kept && std::fs::read_dir(&second)?.count() == 0, "{second:?} is not new");
@@ -82,15 +82,15 @@ pub fn reclaim_policies() -> Result<()> {
     cluster.kubectl("delete pvc data").ok()?;
     await_removal(&volume)?;
     cluster.kubectl(&format!("delete {kept_volume}")).ok()?;
-    ensure!(!second.exists() && kept.join("precious").exists(), "the wrong folder was removed");
+    ensure!(!second.exists() && kept.join("precious").exists(), "the wrong directory was removed");
 
-    // A folder that the user has put in a volume's place is not the volume's.
+    // A directory that the user has put in a volume's place is not the volume's.
     let (replaced, volume) = bind("replaced", "shared")?;
     std::fs::rename(&replaced, user.path("moved"))?;
     std::fs::create_dir(&replaced)?;
     cluster.kubectl("delete pvc replaced").ok()?;
     await_removal(&volume)?;
-    ensure!(replaced.exists(), "the user's folder was removed");
+    ensure!(replaced.exists(), "the user's directory was removed");
 
     // Nor does a removal cross a mount.
     let (mounted, volume) = bind("mounted", "shared")?;
@@ -103,7 +103,7 @@ pub fn reclaim_policies() -> Result<()> {
     await_removal(&volume)
 }
 
-/// MariaDB, by Helm: on a `local` volume in a folder of this machine, and on the default class.
+/// MariaDB, by Helm: on a `local` volume in a directory of this machine, and on the default StorageClass.
 pub fn database() -> Result<()> {
     let (user, tools, example) = (User::new()?, built("tools"), repository().join("examples/database"));
     user.write("cluster.yaml", std::fs::read(example.join("cluster.yaml"))?)?;
@@ -126,7 +126,7 @@ pub fn database() -> Result<()> {
         cluster.kubectl(&format!("delete pod {release}-0")).ok()?;
         same!(eventually("it is back", || query("select name from shop.items"))?, "tea\njam\n");
     }
-    ensure!(user.path("data/shop/items.ibd").exists(), "the table is not in this machine's folder");
+    ensure!(user.path("data/shop/items.ibd").exists(), "the table is not in this machine's directory");
     cluster.delete()
 }
 

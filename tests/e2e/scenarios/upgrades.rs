@@ -81,8 +81,8 @@ fn lose_the_state(cluster: &Cluster) -> Result<()> {
     let user = &cluster.user;
     let before = cluster.kubewright("get cluster -o yaml").ok()?;
     user.write("storage.yaml", user.read("state/site/clusterStorage.yaml")?)?;
-    for folder in ["state", ".config", ".kube"] {
-        std::fs::remove_dir_all(user.path(folder))?;
+    for directory in ["state", ".config", ".kube"] {
+        std::fs::remove_dir_all(user.path(directory))?;
     }
     mentions!(user.kubewright("import cluster -f storage.yaml").says(1)?, "cannot log in");
     user.kubewright("import cluster -f storage.yaml").env("KUBEWRIGHT_SSH_PASSWORD", "lab").ok()?;
@@ -90,10 +90,10 @@ fn lose_the_state(cluster: &Cluster) -> Result<()> {
     cluster.kubectl("--kubeconfig .kube/config get nodes").ok().map(drop)
 }
 
-/// A claim with a row in it, a pod that has no controller, and a Secret.
+/// A PVC with a row in it, a pod that has no controller, and a Secret.
 pub fn give_data(cluster: &Cluster, node: &str) -> Result<()> {
-    cluster.claim("db", None, "ReadWriteOnce")?;
-    cluster.start_pod_with_claim("db", "db", Some(node))?;
+    cluster.create_pvc("db", None, "ReadWriteOnce")?;
+    cluster.start_pod_with_pvc("db", "db", Some(node))?;
     cluster.in_pod("db", "echo row >/data/table").ok()?;
     cluster.kubectl("create secret generic word --from-literal=word=a").ok()?;
     cluster.deploy("web", 1)
@@ -151,7 +151,7 @@ pub fn killed_and_resumed() -> Result<()> {
     check_data(&cluster, "1.34.3")?;
     same!(cluster.field("nodes", ".items[*].spec.unschedulable")?, "");
 
-    // The new programs are on the nodes' volumes, so neither the containers nor the store are needed.
+    // The new programs are on the nodes' volumes, so neither the containers nor the cache are needed.
     docker("rm -f dev-cp1 dev-worker1")?;
     user.kubewright("start").env("KUBEWRIGHT_CACHE", user.path("empty")).ok()?;
     check_data(&cluster, "1.34.3")?;

@@ -3,7 +3,7 @@
 use anyhow::{Result, ensure};
 use serde_json::json;
 
-use super::{Ward, first, three_nodes};
+use super::{Cases, first, three_nodes};
 use crate::lab::{Run, docker, eventually, tool};
 use crate::scenarios::certificates::SHORT_LIVED;
 use crate::{mentions, same};
@@ -11,7 +11,7 @@ use crate::{mentions, same};
 const ETCD: &str = "etcdctl --cacert /etc/kubernetes/pki/etcd/ca.crt --cert /etc/kubernetes/pki/etcd/server.crt --key /etc/kubernetes/pki/etcd/server.key";
 const QUICK: &str = "--no-probes";
 
-impl Ward {
+impl Cases {
     fn on(&self, node: &str, script: &str) -> Result<()> {
         self.cluster
             .on_node(node, &format!("set -e; p=$(echo /opt/kubewright/*/bin); export PATH=$PATH:$p XTABLES_LIBDIR=$p/../lib/xtables; {script}"))
@@ -20,12 +20,12 @@ impl Ward {
     }
 
     fn heal(&self, id: &str, flags: &str) -> Result<()> {
-        self.cure(id, flags).and_then(|_| self.await_health(flags))
+        self.fix(id, flags).and_then(|_| self.await_health(flags))
     }
 }
 
 pub fn faults() -> Result<()> {
-    let mut ward = Ward { cluster: three_nodes()?, failures: Vec::new() };
+    let mut cases = Cases { cluster: three_nodes()?, failures: Vec::new() };
     println!();
     let short = format!("life=2s; {SHORT_LIVED}; kubeadm certs renew apiserver --config /tmp/short.yaml");
     let quota =
@@ -58,30 +58,30 @@ pub fn faults() -> Result<()> {
         ("etcd-space", QUICK, "cp1", &fill),
         ("certificate-expired", QUICK, "cp1", &short),
     ] {
-        ward.case(id, |ward| ward.on(node, script).and_then(|()| ward.heal(id, flags)));
+        cases.case(id, |cases| cases.on(node, script).and_then(|()| cases.heal(id, flags)));
     }
-    ward.case("mtu", |ward| {
+    cases.case("mtu", |cases| {
         let rule = "FORWARD -t mangle -s 10.244.0.0/16 -d 10.244.0.0/16 -m length --length 1200: -j DROP";
-        ward.on("worker1", &format!("iptables -I {rule}"))?;
-        let finding = ward.name("mtu", "");
-        ward.on("worker1", &format!("iptables -D {rule}"))?;
+        cases.on("worker1", &format!("iptables -I {rule}"))?;
+        let finding = cases.name("mtu", "");
+        cases.on("worker1", &format!("iptables -D {rule}"))?;
         same!(finding?["subject"]["name"], json!("dev-worker1"));
         Ok(())
     });
-    ward.case("subnet-overlap", |ward| {
-        tool(&format!("ip route add blackhole {}/32", ward.cluster.node_address("dev-worker2")?)).ok()?;
-        ward.heal("subnet-overlap", QUICK)
+    cases.case("subnet-overlap", |cases| {
+        tool(&format!("ip route add blackhole {}/32", cases.cluster.node_address("dev-worker2")?)).ok()?;
+        cases.heal("subnet-overlap", QUICK)
     });
-    ward.case("drift from a file", |ward| {
-        let user = &ward.cluster.user;
+    cases.case("drift from a file", |cases| {
+        let user = &cases.cluster.user;
         user.write("edited.yaml", user.read("cluster.yaml")? + "  labels: {tier: back}\n")?;
-        ward.heal("drift", "--no-probes -f edited.yaml")
+        cases.heal("drift", "--no-probes -f edited.yaml")
     });
-    ward.case("proxy-in-the-way", |ward| {
-        let (user, address) = (&ward.cluster.user, ward.cluster.node_address("dev-cp1")?);
+    cases.case("proxy-in-the-way", |cases| {
+        let (user, address) = (&cases.cluster.user, cases.cluster.node_address("dev-cp1")?);
         user.write(
             "inner.conf",
-            ward.cluster.kubewright("get kubeconfig --internal").ok()?.replace("dev-cp1:", &format!("{address}:")),
+            cases.cluster.kubewright("get kubeconfig --internal").ok()?.replace("dev-cp1:", &format!("{address}:")),
         )?;
         let doctor = || {
             let mut doctor = user.kubewright("doctor --no-probes --kubeconfig inner.conf");
@@ -97,34 +97,34 @@ pub fn faults() -> Result<()> {
             .env("HTTPS_PROXY", "http://127.0.0.1:1");
         super::healthy(again).map(drop)
     });
-    ward.case("a start that times out", |ward| {
-        ward.on("cp1", "cp /etc/kubernetes/manifests/etcd.yaml /root; sed -i 's/--data-dir/--no-such-flag/' /etc/kubernetes/manifests/etcd.yaml")?;
-        let finding = ward.name("etcd-quorum", QUICK)?;
+    cases.case("a start that times out", |cases| {
+        cases.on("cp1", "cp /etc/kubernetes/manifests/etcd.yaml /root; sed -i 's/--data-dir/--no-such-flag/' /etc/kubernetes/manifests/etcd.yaml")?;
+        let finding = cases.name("etcd-quorum", QUICK)?;
         same!(finding["symptoms"][0]["id"], json!("api-down"));
-        let said = ward.cluster.kubewright("start --timeout-factor 0.05").says(1);
-        ward.on("cp1", "cp /root/etcd.yaml /etc/kubernetes/manifests")?;
+        let said = cases.cluster.kubewright("start --timeout-factor 0.05").says(1);
+        cases.on("cp1", "cp /root/etcd.yaml /etc/kubernetes/manifests")?;
         mentions!(said?, "doctor finds", "etcd-quorum");
-        ward.await_health(QUICK)
+        cases.await_health(QUICK)
     });
-    ward.case("node-stopped", |ward| {
+    cases.case("node-stopped", |cases| {
         docker("kill dev-worker1")?;
         let holder = std::net::TcpListener::bind("127.0.0.1:18080")?;
-        same!(ward.name("port-in-use", QUICK)?["symptoms"][0]["id"], json!("node-stopped"));
+        same!(cases.name("port-in-use", QUICK)?["symptoms"][0]["id"], json!("node-stopped"));
         drop(holder);
-        ward.heal("node-stopped", QUICK)
+        cases.heal("node-stopped", QUICK)
     });
-    ward.case("a stopped cluster, and one that has just started", |ward| {
-        ward.cluster.kubewright("stop").ok()?;
-        let said = String::from_utf8(ward.cluster.kubewright("doctor").ends(4, b"")?.0)?;
+    cases.case("a stopped cluster, and one that has just started", |cases| {
+        cases.cluster.kubewright("stop").ok()?;
+        let said = String::from_utf8(cases.cluster.kubewright("doctor").ends(4, b"")?.0)?;
         mentions!(said, "1. cluster dev: the cluster is stopped", "not checked: pods");
         ensure!(!said.contains("\n2. "), "a symptom stands alone: {said}");
-        ward.cluster.kubewright("doctor --fix").ok()?;
+        cases.cluster.kubewright("doctor --fix").ok()?;
         crate::lab::restart_engine()?;
         eventually("the engine has started them", || {
             same!(docker("ps --quiet")?.lines().count(), 3);
             Ok(())
         })?;
-        (0..3).try_for_each(|_| ward.cluster.kubewright("doctor").ok().map(drop))
+        (0..3).try_for_each(|_| cases.cluster.kubewright("doctor").ok().map(drop))
     });
-    ward.close()
+    cases.close()
 }

@@ -4,7 +4,7 @@ use anyhow::Result;
 use serde_json::Value;
 
 use super::{first, healthy, paste};
-use crate::lab::{Run, User};
+use crate::lab::{Run, Show, User};
 use crate::{mentions, same};
 
 const MYSQL: &str = "\
@@ -74,12 +74,12 @@ pub fn manifests() -> Result<()> {
     doctor(job)?.args(["--kubernetes-version", "1.24.0"]).ok()?;
     paste(&user, &first(doctor(job)?, "api-removed")?)?;
     healthy(user.kubewright("doctor -f m.yaml"))?;
-    mentions!(doctor(b"kind: Pod\nspec:\n\tx: 1\n")?.says(2)?, "m.yaml:3", "tab");
-    mentions!(doctor(format!("a: {}", "[".repeat(10_000)).as_bytes())?.says(2)?, "m.yaml");
+    doctor(b"kind: Pod\nspec:\n\tx: 1\n")?.shows(2)?;
+    doctor(format!("a: {}", "[".repeat(10_000)).as_bytes())?.shows(2)?;
     let one = |number| format!("---\napiVersion: v1\nkind: ConfigMap\nmetadata: {{name: c{number}}}\n");
     let many = String::from_iter((0..50_000).map(one)) + "---\n" + &MYSQL.replace("1024Mi", "2Gi");
     first(doctor(many.as_bytes())?, "claim-size")?;
-    mentions!(doctor(many.repeat(2).as_bytes())?.says(2)?, "more than 100000 documents");
+    doctor(many.repeat(2).as_bytes())?.shows(2)?;
     for value in ["!SESAME", "{SESAME, SESAME}", "*SESAME", "'a'SESAME"] {
         let said = doctor(format!("kind: Secret\nstringData:\n  a: {value}\n").as_bytes())?.says(2)?;
         anyhow::ensure!(said.contains("m.yaml:3") && !said.contains("SESAME"), "{said}");

@@ -47,22 +47,22 @@ fn command_of(finding: &Value) -> Result<&str> {
 
 /// As someone would who pasted it into a shell.
 fn paste(user: &User, finding: &Value) -> Result<()> {
-    let path = format!("{}:{}", program().parent().context("no folder")?.display(), std::env::var("PATH")?);
+    let path = format!("{}:{}", program().parent().context("no directory")?.display(), std::env::var("PATH")?);
     user.command("sh".as_ref(), "-ec").arg(command_of(finding)?).env("PATH", path).ok().map(drop)
 }
 
 /// One cluster's faults, one after the other. A failure is kept, so that one run tells of all.
-struct Ward {
+struct Cases {
     cluster: Cluster,
     failures: Vec<String>,
 }
 
-impl Ward {
+impl Cases {
     fn name(&self, id: &str, flags: &str) -> Result<Value> {
         eventually(&format!("doctor finds {id}"), || first(self.cluster.kubewright(&format!("doctor {flags}")), id))
     }
 
-    fn cure(&self, id: &str, flags: &str) -> Result<Value> {
+    fn fix(&self, id: &str, flags: &str) -> Result<Value> {
         let finding = self.name(id, flags)?;
         paste(&self.cluster.user, &finding).map(|()| finding)
     }

@@ -3,13 +3,13 @@
 use anyhow::Result;
 use serde_json::{Value, json};
 
-use super::workloads::{QUICK, by_hand, claim, mount};
-use super::{Ward, app, list, paste};
+use super::workloads::{QUICK, by_hand, mount, pvc};
+use super::{Cases, app, list, paste};
 use crate::lab::{Cluster, Run, User, built, docker, eventually};
 use crate::{mentions, same};
 
-fn two_nodes() -> Result<Ward> {
-    Ok(Ward { cluster: Cluster::create(&User::new()?, "dev", "--nodes 2")?, failures: Vec::new() })
+fn two_nodes() -> Result<Cases> {
+    Ok(Cases { cluster: Cluster::create(&User::new()?, "dev", "--nodes 2")?, failures: Vec::new() })
 }
 
 /// What `stop` and `docker container prune` do to it.
@@ -25,8 +25,8 @@ fn on_worker(pod: &mut Value, source: Value) {
 
 pub fn durability() -> Result<()> {
     const ODD: &str = "/srv/it's $(here) 100%";
-    let ward = two_nodes()?;
-    let cluster = &ward.cluster;
+    let cases = two_nodes()?;
+    let cluster = &cases.cluster;
     let run = |name: &str, script: &str| {
         eventually(&format!("{name} runs"), || cluster.in_pod(&format!("deployment/{name}"), script).ok())
     };
@@ -34,19 +34,19 @@ pub fn durability() -> Result<()> {
 
     // The question about MySQL: its directory is not there yet.
     cluster.apply(&list(by_hand("/c/k/share/mysql", "dev-worker1", "")))?;
-    ward.cure("path-missing", QUICK)?;
+    cases.fix("path-missing", QUICK)?;
     run("x", "echo first >/data/table")?;
     same!(cluster.user.read("kubewright-volumes/dev/dev-worker1/c/k/share/mysql/table")?, "first\n");
 
     // Directories that have data already: in the container's layer, in memory, and where it is safe.
     cluster.on_node("worker1", "xargs -0 mkdir").given(ODD)?;
-    let [_, mut own_claim, mut volume, _] = by_hand(ODD, "dev-worker1", "");
-    (own_claim["metadata"]["name"], volume["metadata"]["name"]) = (json!("layer"), json!("layer"));
+    let [_, mut own_pvc, mut volume, _] = by_hand(ODD, "dev-worker1", "");
+    (own_pvc["metadata"]["name"], volume["metadata"]["name"]) = (json!("layer"), json!("layer"));
     let user = app("layer", "", |pod| mount(pod, json!({ "persistentVolumeClaim": { "claimName": "layer" } })));
     let mut reader = on_host_path("reader", "/srv");
     reader["spec"]["template"]["spec"]["containers"][0]["volumeMounts"][0]["readOnly"] = json!(true);
     let others = [on_host_path("memory", "/tmp/db"), on_host_path("safe", "/var/db"), reader];
-    cluster.apply(&list([own_claim, volume, user].into_iter().chain(others)))?;
+    cluster.apply(&list([own_pvc, volume, user].into_iter().chain(others)))?;
     let names = ["x", "layer", "memory", "safe"];
     for name in names {
         run(name, "echo first >/data/table; chown 999:998 /data/table; chmod 640 /data/table")?;
@@ -59,13 +59,13 @@ pub fn durability() -> Result<()> {
         Ok(findings)
     })?;
     mentions!(json!(findings).to_string(), "own layer", "in memory");
-    same!(ward.name("volume-not-durable", "pvc layer --no-probes")?["subject"]["kind"], "pv");
+    same!(cases.name("volume-not-durable", "pvc layer --no-probes")?["subject"]["kind"], "pv");
     // The first is pasted twice.
     findings.iter().chain(&findings[..1]).try_for_each(|finding| paste(&cluster.user, finding))?;
     for name in names {
         run(name, "grep -q second /data/table || echo second >>/data/table")?;
     }
-    ward.await_health(QUICK)?;
+    cases.await_health(QUICK)?;
 
     replace_worker(cluster)?;
     for name in names {
@@ -74,17 +74,17 @@ pub fn durability() -> Result<()> {
             (name, "999:998 640\nfirst\nsecond\n")
         );
     }
-    ward.await_health(QUICK)?;
-    ward.close()
+    cases.await_health(QUICK)?;
+    cases.close()
 }
 
-/// With `fsGroup` on the default class. The kubelet changes the data's modes at each mount unless the pod says otherwise,
-/// and nothing of ours does.
+/// With `fsGroup` on the default StorageClass. The kubelet changes the data's modes at each mount unless the pod says otherwise,
+/// and kubewright does not.
 pub fn postgresql() -> Result<()> {
     const START: &str = "PATH=$PATH:$(echo /usr/lib/postgresql/*/bin); [ -d /data/pg ] || initdb -N -U shop /data/pg; \
         exec postgres -D /data/pg -k /tmp";
-    let ward = two_nodes()?;
-    let cluster = &ward.cluster;
+    let cases = two_nodes()?;
+    let cluster = &cases.cluster;
     docker(&format!("import {} postgresql:1", built("tools/postgresql.tar").display()))?;
     cluster.kubewright("load docker-image postgresql:1 --nodes dev-worker1").ok()?;
     let query = |name: &str, text: &str| {
@@ -101,16 +101,16 @@ pub fn postgresql() -> Result<()> {
             container["readinessProbe"].take();
         });
         server["spec"]["strategy"] = json!({ "type": "Recreate" });
-        cluster.apply(&list([claim(name, "standard", "ReadWriteOnce"), server]))?;
+        cluster.apply(&list([pvc(name, "standard", "ReadWriteOnce"), server]))?;
         query(name, "create table items as select 'tea' as name")?;
     }
 
     replace_worker(cluster)?;
     same!(query("careful", "select name from items")?, "tea\n");
-    mentions!(ward.cure("volume-fs-group", QUICK)?["subject"]["name"].to_string(), "plain");
+    mentions!(cases.fix("volume-fs-group", QUICK)?["subject"]["name"].to_string(), "plain");
     same!(query("plain", "select name from items")?, "tea\n");
     // The fix holds at the next mount too.
     cluster.kubectl("delete pod -l app=plain").ok()?;
     same!(query("plain", "select name from items")?, "tea\n");
-    ward.close()
+    cases.close()
 }

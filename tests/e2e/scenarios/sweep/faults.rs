@@ -16,16 +16,16 @@ pub enum Fault {
 
 pub const FAULTS: [Fault; 4] = [Fault::Kill, Fault::CutOff, Fault::PowerOff, Fault::FullDisk];
 
-/// A folder that was moved into memory, where it can be made full without a byte being written.
+/// A directory that was moved into memory, where it can be made full without a byte being written.
 pub struct Disk(PathBuf);
 
 impl Disk {
     const SIZE: &str = "12g";
 
-    pub fn under(folder: &Path) -> Result<Self> {
+    pub fn under(directory: &Path) -> Result<Self> {
         let script = r#"new=$(mktemp -d); mount -t tmpfs -o size=$2 disk "$new"; cp -a "$1/." "$new"
             mount --bind "$new" "$1"; umount "$new"; rmdir "$new""#;
-        tool("sh -ec").args([script, "disk"]).arg(folder).arg(Self::SIZE).ok().map(|_| Self(folder.to_owned()))
+        tool("sh -ec").args([script, "disk"]).arg(directory).arg(Self::SIZE).ok().map(|_| Self(directory.to_owned()))
     }
 
     fn resize(&self, size: &str) -> Result<()> {
@@ -33,7 +33,7 @@ impl Disk {
     }
 
     pub fn fill(&self) -> Result<()> {
-        // It cannot be made smaller than what it holds, which may have grown since we looked.
+        // It cannot be made smaller than what it holds, which may have grown meanwhile.
         crate::lab::eventually("the disk is full", || {
             let usage = rustix::fs::statvfs(&self.0)?;
             self.resize(&((usage.f_blocks - usage.f_bfree) * usage.f_frsize).to_string())

@@ -26,7 +26,7 @@ const OUTAGE: Duration = Duration::from_secs(8);
 const ATTEMPTS: usize = 3;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-enum Deed {
+enum Operation {
     Create,
     AddWorker,
     RemoveWorker,
@@ -39,24 +39,28 @@ enum Deed {
 
 pub fn sweep() -> Result<()> {
     let seed: u64 = std::env::var("KUBEWRIGHT_TEST_SEED").map_or(Ok(1), |seed| seed.parse())?;
-    let lives = [("local-1", false, 1), ("hosts-1", true, 1), ("hosts-3", true, 3), ("local-3", false, 3)];
-    for (turn, (name, on_hosts, control_planes)) in (seed as usize..).zip(lives).filter(|(_, life)| is_chosen(life.0)) {
-        let mut life = Life::begin(on_hosts, control_planes, fastrand::Rng::with_seed(seed << 32 | turn as u64))?;
-        let mut members = [Deed::AddControlPlane, Deed::RemoveControlPlane];
+    let clusters = [("local-1", false, 1), ("hosts-1", true, 1), ("hosts-3", true, 3), ("local-3", false, 3)];
+    for (turn, (name, on_hosts, control_planes)) in
+        (seed as usize..).zip(clusters).filter(|(_, cluster)| is_chosen(cluster.0))
+    {
+        let mut sweep = Sweep::begin(on_hosts, control_planes, fastrand::Rng::with_seed(seed << 32 | turn as u64))?;
+        let mut members = [Operation::AddControlPlane, Operation::RemoveControlPlane];
         members.rotate_left(usize::from(control_planes > 1));
-        let early = [Deed::Create, Deed::AddWorker, Deed::RemoveWorker, Deed::Renew, Deed::Restore];
-        let deeds = early.into_iter().chain(members).chain([Deed::Upgrade, Deed::Restore, Deed::Renew]);
-        for (deed, fault) in deeds.zip(FAULTS.into_iter().cycle().skip(turn % FAULTS.len())) {
-            let (title, start) = (format!("{name}, seed {seed}: {deed:?} with {fault:?}"), Instant::now());
-            let story = life.trial(deed, fault).with_context(|| title.clone())?;
+        let early =
+            [Operation::Create, Operation::AddWorker, Operation::RemoveWorker, Operation::Renew, Operation::Restore];
+        let operations =
+            early.into_iter().chain(members).chain([Operation::Upgrade, Operation::Restore, Operation::Renew]);
+        for (operation, fault) in operations.zip(FAULTS.into_iter().cycle().skip(turn % FAULTS.len())) {
+            let (title, start) = (format!("{name}, seed {seed}: {operation:?} with {fault:?}"), Instant::now());
+            let story = sweep.trial(operation, fault).with_context(|| title.clone())?;
             println!("{title} {story} ({} s)", start.elapsed().as_secs());
         }
-        life.end(name)?;
+        sweep.end(name)?;
     }
     Ok(())
 }
 
-struct Life {
+struct Sweep {
     cluster: Cluster,
     /// Three for control planes, and then two for workers. None for a local cluster.
     hosts: Vec<Host>,
@@ -69,7 +73,7 @@ struct Life {
     random: fastrand::Rng,
 }
 
-impl Life {
+impl Sweep {
     fn begin(on_hosts: bool, control_planes: usize, random: fastrand::Rng) -> Result<Self> {
         let mut user = User::new()?;
         user.set("KUBEWRIGHT_PASSPHRASE", "sweep");
@@ -86,8 +90,8 @@ impl Life {
             docker(&format!("start {name}"))?;
         }
         let cluster = Cluster { user, name: "site" };
-        let life = Self { cluster, hosts, control_planes, workers: 1, version: "1.33.4", disks, writes: None, random };
-        life.await_hosts().map(|()| life)
+        let sweep = Self { cluster, hosts, control_planes, workers: 1, version: "1.33.4", disks, writes: None, random };
+        sweep.await_hosts().map(|()| sweep)
     }
 
     fn await_hosts(&self) -> Result<()> {
@@ -97,28 +101,28 @@ impl Life {
     }
 
     /// Changes the cluster's file to how things are to be, and returns the command that makes them so.
-    fn command_for(&mut self, deed: Deed) -> Result<String> {
+    fn command_for(&mut self, operation: Operation) -> Result<String> {
         let removal = |host: usize, node: String| {
             format!("delete -n {} site", self.hosts.get(host).map_or(node, |host| host.address.clone()))
         };
-        let command = match deed {
-            Deed::Create => "create cluster -f site.yaml".to_owned(),
-            Deed::AddWorker | Deed::AddControlPlane => "apply -f site.yaml".to_owned(),
-            Deed::RemoveWorker => removal(4, "worker2".to_owned()),
-            Deed::RemoveControlPlane => removal(self.control_planes - 1, format!("cp{}", self.control_planes)),
-            Deed::Renew => "renew cert".to_owned(),
-            Deed::Restore => {
+        let command = match operation {
+            Operation::Create => "create cluster -f site.yaml".to_owned(),
+            Operation::AddWorker | Operation::AddControlPlane => "apply -f site.yaml".to_owned(),
+            Operation::RemoveWorker => removal(4, "worker2".to_owned()),
+            Operation::RemoveControlPlane => removal(self.control_planes - 1, format!("cp{}", self.control_planes)),
+            Operation::Renew => "renew cert".to_owned(),
+            Operation::Restore => {
                 self.cluster.kubewright("backup --to backup").ok().map(|_| "restore --from backup --yes".to_owned())?
             }
-            Deed::Upgrade => "upgrade apply -v 1.34.3".to_owned(),
+            Operation::Upgrade => "upgrade apply -v 1.34.3".to_owned(),
         };
-        match deed {
-            Deed::AddWorker => self.workers += 1,
-            Deed::RemoveWorker => self.workers -= 1,
-            Deed::AddControlPlane => self.control_planes += 1,
-            Deed::RemoveControlPlane => self.control_planes -= 1,
-            Deed::Upgrade => self.version = "1.34.3",
-            Deed::Create | Deed::Renew | Deed::Restore => {}
+        match operation {
+            Operation::AddWorker => self.workers += 1,
+            Operation::RemoveWorker => self.workers -= 1,
+            Operation::AddControlPlane => self.control_planes += 1,
+            Operation::RemoveControlPlane => self.control_planes -= 1,
+            Operation::Upgrade => self.version = "1.34.3",
+            Operation::Create | Operation::Renew | Operation::Restore => {}
         }
         let file = if self.hosts.is_empty() {
             let nodes =
@@ -132,12 +136,12 @@ impl Life {
     }
 
     /// Returns what happened, in words.
-    fn trial(&mut self, deed: Deed, fault: Fault) -> Result<String> {
-        let command = self.command_for(deed)?;
+    fn trial(&mut self, operation: Operation, fault: Fault) -> Result<String> {
+        let command = self.command_for(operation)?;
         let (mut writes, stop) = (self.writes.take(), AtomicBool::new(false));
         let story = std::thread::scope(|scope| {
             // A restore is meant to undo what etcd was told after the backup.
-            scope.spawn(|| writes.iter_mut().for_each(|writes| writes.until(&stop, deed == Deed::Restore)));
+            scope.spawn(|| writes.iter_mut().for_each(|writes| writes.until(&stop, operation == Operation::Restore)));
             let story = self.under_fault(&command, fault).and_then(|story| self.check_converged().map(|()| story));
             stop.store(true, Ordering::Relaxed);
             story

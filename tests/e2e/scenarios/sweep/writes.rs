@@ -29,7 +29,7 @@ pub struct Writes {
 
 impl Writes {
     pub fn prepare(cluster: &Cluster, class: &str, mode: &str) -> Result<Self> {
-        cluster.claim("ledger", Some(class), mode)?;
+        cluster.create_pvc("ledger", Some(class), mode)?;
         let labels = json!({ "app": "ledger" });
         let pod = json!({
             "terminationGracePeriodSeconds": 0,
