@@ -39,7 +39,7 @@ pub async fn apply_stale(context: &Context, objects: &[Object]) -> Result<()> {
     Ok(())
 }
 
-/// Does `work` unless the cluster has its mark, and then leaves that mark.
+/// Does `work` unless the cluster has its annotation, and then sets that annotation.
 pub async fn once(
     context: &Context,
     (key, digest): (String, String),

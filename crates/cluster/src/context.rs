@@ -1,4 +1,4 @@
-//! One cluster, as one command sees it: its record, its secrets, and the ways to reach it.
+//! One cluster, as one command sees it: its state, its secrets, and the ways to reach it.
 
 use std::collections::{HashMap, HashSet};
 use std::net::SocketAddr;
@@ -102,7 +102,7 @@ impl Context {
         held(&self.record).clone()
     }
 
-    /// Changes the record, on disk too.
+    /// Changes the state, on disk too.
     pub fn amend(&self, change: impl FnOnce(&mut ClusterState)) -> Result<()> {
         let mut record = held(&self.record);
         change(Arc::make_mut(&mut record));
@@ -142,7 +142,7 @@ impl Context {
         Ok(())
     }
 
-    /// The store, with the cluster's ways into registries. It builds nothing, and shows no progress.
+    /// The cache, with the cluster's ways into registries. It builds nothing, and shows no progress.
     pub fn supply(&self) -> Result<Supply> {
         let registries = self.record().registry_access(&*self.secrets()?);
         Ok(Supply { store: self.env.store.clone(), builder: None, registries, progress: Arc::new(|_| ()) })
@@ -162,10 +162,7 @@ impl Context {
         let inventory = provider.inventory(&local.owner).await?;
         if inventory.is_empty() && provider.endpoint() != made_on && local.node_image.is_some() {
             return Err(Error::refused(
-                format!(
-                    "cluster {name} is on the engine at {made_on}, and the one at {} has nothing of it",
-                    provider.endpoint()
-                ),
+                format!("cluster {name} is on the engine at {made_on}, and not on the one at {}", provider.endpoint()),
                 format!(
                     "set DOCKER_HOST={made_on}; if that engine is gone for good, run `kubewright delete cluster {name} --forget`"
                 ),
@@ -254,7 +251,7 @@ impl Context {
         held(&self.learnt).reached.contains(&node.name)
     }
 
-    /// A payload that this command has seen to be whole in the store.
+    /// A package set that this command has seen to be whole in the cache.
     pub fn fetched(&self, version: Version) -> Option<PackageSet> {
         held(&self.learnt).fetched.get(&version).cloned()
     }

@@ -7,8 +7,7 @@ use kw_spec::ClusterName;
 pub enum Error {
     #[error("there is no cluster named {0}")]
     #[diagnostic(help(
-        "`kubewright get clusters` lists them, and `kubewright create cluster {0}` makes this one. If it exists and its \
-         state is lost, `kubewright import cluster` rebuilds that"
+        "`kubewright get clusters` lists them, and `kubewright create cluster {0}` makes this one. If it exists and its state is lost, `kubewright import cluster` rebuilds the state"
     ))]
     NoCluster(ClusterName),
 
@@ -89,7 +88,7 @@ impl From<kw_packages::Error> for Error {
 }
 
 impl Error {
-    /// Whether new settings for the API server were turned down, so that the record should not keep them.
+    /// Whether new settings for the API server were turned down, so that the state should not keep them.
     pub fn left_old_settings(&self) -> bool {
         match self {
             Self::Step { source, .. } => source.downcast_ref().is_some_and(Self::left_old_settings),

@@ -1,4 +1,4 @@
-//! What one host is like, and what we have done to it. Steps follow these, never the transport.
+//! What one host is like, and what kubewright has done to it. Steps follow these, never the transport.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::Debug;
@@ -27,7 +27,7 @@ pub struct Facts {
     pub search_domains: Vec<String>,
     /// systemd-resolved keeps the real resolvers in a file of its own.
     pub uses_resolved: bool,
-    /// What its claim file says.
+    /// What its ownership file says.
     pub member_of: Option<String>,
     pub machine_id: Option<String>,
     pub ssh_ports: BTreeSet<u16>,
@@ -37,14 +37,14 @@ pub struct Facts {
     pub serves_nfs: bool,
     /// Its kernel cannot mount NFS, and can load no module that would.
     pub lacks_nfs_client: bool,
-    /// The folders of the payloads that it has.
+    /// The directories of the package sets that it has.
     pub installed: BTreeSet<String>,
     /// `None` when the runtime is not running to be asked.
     pub images: Option<BTreeSet<String>>,
     pub active_units: BTreeSet<String>,
-    /// Those files in the folders that we manage which exist.
+    /// Those files in the directories that we manage which exist.
     pub files: BTreeSet<String>,
-    /// For each component, the lines of the mark that was left when it was last applied.
+    /// For each component, the lines of the checksum file written when it was last applied.
     pub marks: BTreeMap<String, Vec<String>>,
 }
 

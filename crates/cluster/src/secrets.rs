@@ -1,4 +1,4 @@
-//! A cluster's authorities and keys. They are made here, so that no node is special and all can start at once.
+//! A cluster's CAs and keys. They are made here, so that no node is special and all can start at once.
 
 use std::collections::BTreeMap;
 use std::fmt::Debug;
@@ -127,7 +127,7 @@ impl Secrets {
         self.passwords.get(&node.title().to_lowercase()).or(self.passwords.get("*"))
     }
 
-    /// Our own identity for one command. It needs no role binding, and is never written down.
+    /// kubewright's own client identity for one command. It needs no role binding, and is never written down.
     pub fn operator(&self) -> Result<Credential> {
         self.cluster_authority.client("kubewright", "system:masters", Duration::days(2))
     }
@@ -157,7 +157,7 @@ impl Credential {
         self.sign(params, ExtendedKeyUsagePurpose::ClientAuth)
     }
 
-    /// For these names and addresses, for as long as an authority lasts.
+    /// For these names and addresses, for as long as a CA lasts.
     pub fn server(&self, hosts: impl IntoIterator<Item = String>) -> Result<Self> {
         let mut params = subject("registry", AUTHORITY_LIFE);
         params.subject_alt_names = CertificateParams::new(Vec::from_iter(hosts))?.subject_alt_names;

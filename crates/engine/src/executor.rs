@@ -23,7 +23,7 @@ const LONG_STEP_SECONDS: u64 = 2 * 3600;
 pub type Reporter = Arc<dyn Fn(&PlannedStep, Event) + Send + Sync>;
 
 /// After a failure no step is started, those that only wait are dropped, and the rest may finish.
-/// If the cluster's lock is lost, all are dropped at once.
+/// If the cluster's lease is lost, all are dropped at once.
 pub async fn execute(lease: &Lease, approved: &ApprovedPlan, command: &str, reporter: &Reporter) -> Result<()> {
     tokio::select! {
         biased;

@@ -1,7 +1,7 @@
-//! What lets several machines look after one cluster: a lock on its control planes, and a copy of its
-//! record there. Both are files, so they work while the API is down.
+//! What lets several machines look after one cluster: a lease on its control planes, and a copy of its
+//! state there. Both are files, so they work while the API is down.
 //!
-//! The lock is taken on every control plane that answers. It ends by itself unless it is renewed.
+//! The lease is taken on every control plane that answers. It ends by itself unless it is renewed.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, SystemTime};
@@ -36,9 +36,9 @@ enum Answer {
 struct Held {
     /// This machine, this command, and how others are told of it.
     identity: [String; 3],
-    /// Where we have the lock.
+    /// The control planes on which the lease is held.
     on: BTreeMap<NodeName, Stamp>,
-    /// Where we have asked for it.
+    /// The control planes on which the lease was requested.
     asked: BTreeSet<NodeName>,
     /// By the time of day, which unlike the steady clock goes on while a laptop sleeps.
     renewed: SystemTime,
@@ -73,7 +73,7 @@ impl Lease {
         taken
     }
 
-    /// Fails if the lock has passed to another. Also gives the control planes the record, if that has changed.
+    /// Fails if the lease has passed to another command. Also gives the control planes the state, if that has changed.
     pub async fn check(&self) -> Result<()> {
         let mut held = self.held.lock().await;
         let Some(held) = held.as_mut() else { return Ok(()) };
@@ -83,14 +83,14 @@ impl Lease {
         }
         let publishes = self.context.take_change() && self.context.record().stage == Stage::Created;
         if publishes {
-            // One that was no control plane when we asked may be one now.
+            // A node that was no control plane at the first request may be one now.
             held.asked.retain(|name| held.on.contains_key(name));
         }
         self.extend(held).await?;
         if publishes { self.publish(held).await } else { Ok(()) }
     }
 
-    /// Renews the lock for as long as it is ours.
+    /// Renews the lease for as long as this command holds it.
     pub async fn keep(&self) -> Error {
         loop {
             tokio::time::sleep(RENEW_AFTER / 2).await;
@@ -106,7 +106,7 @@ impl Lease {
         }
     }
 
-    /// Takes the lock on those control planes that have answered since it was last taken.
+    /// Takes the lease on those control planes that have answered since it was last taken.
     async fn extend(&self, held: &mut Held) -> Result<()> {
         let (record, mut nodes) = (self.context.record(), self.context.reached_control_planes());
         nodes.retain(|node| record.stage != Stage::Creating && held.asked.insert(node.name.clone()));
@@ -116,7 +116,7 @@ impl Lease {
             Answer::HeldBy(holder) => return Err(kw_state::Error::Busy { cluster: name.clone(), holder }.into()),
             Answer::None(reason) if held.on.is_empty() && record.stage == Stage::Created => {
                 let hint = "see that the control planes answer, and that their /run is not full";
-                return Err(Error::failed(format!("could not take the cluster's lock: {reason}"), hint));
+                return Err(Error::failed(format!("could not take the cluster's lease: {reason}"), hint));
             }
             _ => {}
         }
@@ -131,7 +131,7 @@ impl Lease {
             format!("--container {}", container_name(name, &newer.name))
         };
         Err(Error::refused(
-            format!("cluster {name} has been changed from another machine, so the record here is out of date"),
+            format!("cluster {name} has been changed from another machine, so the state here is out of date"),
             format!("run `kubewright import cluster {whence}`, and then this command again"),
         ))
     }
@@ -160,7 +160,7 @@ impl Lease {
         let nodes = record.spec.control_planes().filter(|node| held.on.get(&node.name).is_some_and(&chosen));
         match self.ask(held, &action, &nodes.cloned().collect::<Vec<_>>()).await {
             Answer::None(reason) if matches!(action, LeaseAction::Publish { .. }) && held.on.values().all(&chosen) => {
-                tracing::warn!(target: "plan", "no control plane has the newest record: {reason}");
+                tracing::warn!(target: "plan", "no control plane has the newest state: {reason}");
                 Ok(())
             }
             Answer::Fine | Answer::None(_) => Ok(()),
@@ -174,7 +174,7 @@ impl Lease {
     /// A control plane that does not answer is passed over, if another does.
     async fn ask(&self, held: &mut Held, action: &LeaseAction, nodes: &[Node]) -> Answer {
         let (context, [admin_machine, command_id, holder]) = (&self.context, held.identity.clone());
-        let seconds = context.env.wait("the lock", LASTS_SECONDS).seconds().max(3 * RENEW_AFTER.as_secs());
+        let seconds = context.env.wait("the lease", LASTS_SECONDS).seconds().max(3 * RENEW_AFTER.as_secs());
         let (action, cluster_id) = (action.clone(), context.record().id.clone());
         let request = node::Lease { action, cluster_id, admin_machine, command_id, holder, seconds };
         let answers = join_all(nodes.iter().map(async |node| {
@@ -186,7 +186,7 @@ impl Lease {
                     false => agent.try_call(&request, &mut tokio::io::empty()).await,
                 }
             };
-            match context.env.wait(format!("the lock on {}", node.name), 10).on(asked).await? {
+            match context.env.wait(format!("the lease on {}", node.name), 10).on(asked).await? {
                 Err(kw_packages::Error::NotAMember { .. }) => Ok(None),
                 answer => Ok::<_, Error>(answer?),
             }
@@ -200,7 +200,7 @@ impl Lease {
             match answer {
                 Ok(Some(LeaseAnswer::HeldBy(holder))) => outcome = Answer::HeldBy(holder),
                 Ok(Some(LeaseAnswer::Granted(stamp))) => drop(held.on.insert(node.name.clone(), stamp)),
-                _ => tracing::debug!(target: "plan", "{} has no part in the lock", node.name),
+                _ => tracing::debug!(target: "plan", "{} takes no part in the lease", node.name),
             }
         }
         outcome

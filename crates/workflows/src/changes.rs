@@ -76,7 +76,7 @@ pub fn check_fixed(current: &Cluster, wanted: &Cluster) -> Result<()> {
         ),
         ("network.kubeProxyMode", &|spec| written(spec.network.kube_proxy_mode), "the old mode's rules would stay"),
         ("network.dnsDomain", &|spec| spec.network.domain().to_owned(), "pods and certificates have it"),
-        ("network.maxNodes", &|spec| spec.network.max_nodes.to_string(), "the nodes' pod ranges were cut to fit it"),
+        ("network.maxNodes", &|spec| spec.network.max_nodes.to_string(), "the nodes' pod CIDRs were sized for it"),
         ("storage.share", &share, "existing volumes point into it"),
     ];
     for (field, value, reason) in fixed {
@@ -132,7 +132,7 @@ pub fn check_change(record: &ClusterState, wanted: &Cluster) -> Result<()> {
     if first != second && (first == Plugin::Builtin || record.overlay.is_some()) {
         return Err(Error::refused(
             format!("cluster {name} has {first}, and {second} cannot be installed over it"),
-            format!("a cluster keeps its pod network; in its file, that is `network.plugin: {}`", first.name()),
+            format!("a cluster keeps its CNI plugin; in its file, that is `network.plugin: {}`", first.name()),
         ));
     }
     for node in &current.nodes {

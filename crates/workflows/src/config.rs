@@ -1,4 +1,4 @@
-//! Edits of the record alone, which reach no host: LIMA's `change config`, and a cluster's labels.
+//! Edits of the state alone, which reach no host: LIMA's `change config`, and a cluster's labels.
 
 use std::fmt::Debug;
 use std::net::Ipv4Addr;
@@ -66,7 +66,7 @@ pub fn change_config(env: &Environment, name: &ClusterName, change: ConfigChange
     Ok(view)
 }
 
-/// Returns the record as it then is. A `preview` keeps nothing.
+/// Returns the state as it then is. A `preview` keeps nothing.
 pub fn change_labels(
     env: &Environment,
     name: &ClusterName,

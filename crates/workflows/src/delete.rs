@@ -66,7 +66,7 @@ impl Workflow for Delete {
                 let inventory = context.inventory().await?;
                 (context, inventory)
             }
-            // The record may be lost while the containers are not.
+            // The state may be lost while the containers are not.
             None => {
                 let (false, Ok(engine)) = (forget, env.connector.engine(None, &[]).await) else { return Ok(None) };
                 let record = stand_in(&env, name);
@@ -118,8 +118,8 @@ pub fn reset_hosts(record: &ClusterState, observed: &Observed, delete_data: bool
     plan
 }
 
-/// Removes what the provider has of a cluster, whether or not the record knows of it. A shared
-/// folder is only ever mounted, so nothing here can reach into it.
+/// Removes what the provider has of a cluster, whether or not the state knows of it. A shared
+/// directory is only ever mounted, so nothing here can reach into it.
 pub fn remove_from_engine(inventory: &Inventory) -> Plan {
     let mut plan = Plan::default();
     let machines: After =
@@ -132,7 +132,7 @@ pub fn remove_from_engine(inventory: &Inventory) -> Plan {
     plan
 }
 
-/// Enough of a record to delete a cluster that has none. It places no node, and is never saved.
+/// Enough of a state to delete a cluster that has none. It places no node, and is never saved.
 fn stand_in(env: &Environment, name: &ClusterName) -> ClusterState {
     let spec = Cluster::plain(name.clone(), Catalog::builtin().default_kubernetes, 1, 0);
     let mut record = ClusterState::new(spec, Architecture::Amd64, make::nowhere(env, name));

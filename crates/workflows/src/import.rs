@@ -76,7 +76,7 @@ pub async fn import_cluster(env: &Environment, origin: Origin, preview: bool) ->
     };
     let mut notices = take_over(&mut record)?;
 
-    // The control plane that was named may have been down when the record last changed.
+    // The control plane that was named may have been down when the state last changed.
     let context = match engine {
         Some(engine) => Context::on_engine(env.clone(), record.clone(), engine),
         None => Context::detached(env.clone(), record.clone()),
@@ -126,7 +126,7 @@ async fn vouch_by_engine(
     let Some(local) = record.containers() else { return Ok(()) };
     let machines = engine.inventory(&local.owner).await?.machines;
     if !machines.contains_key(container) || local.owner.cluster != record.spec.name.as_str() {
-        let message = format!("{container} carries the record of a cluster that it is not part of");
+        let message = format!("{container} carries the state of a cluster that it is not part of");
         return Err(Error::refused(message, "name another control plane"));
     }
     let mut node_image = Some(machines[container].image.clone());

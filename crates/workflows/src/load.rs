@@ -59,7 +59,7 @@ impl Workflow for Load {
     }
 }
 
-/// On the engine, or else in the store, where a bundle has put them.
+/// On the engine, or else in the cache, where a bundle has put them.
 async fn find_images(context: &mut Context, images: &[String]) -> Result<ImageSource> {
     let engine = match context.engine.clone() {
         Some(engine) => Ok(engine),

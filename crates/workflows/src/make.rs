@@ -219,7 +219,7 @@ async fn check_on_nodes(context: &Context, existing: Option<&ClusterState>) -> R
     Ok(())
 }
 
-/// For a record that only stands in for a local cluster's.
+/// For a state that only stands in for a local cluster's.
 pub fn nowhere(env: &Environment, name: &ClusterName) -> Infrastructure {
     Infrastructure::Containers(Containers::new("", default_owner(env, name), Default::default()))
 }

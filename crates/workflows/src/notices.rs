@@ -25,7 +25,7 @@ pub fn of(record: &ClusterState) -> Vec<String> {
     if record.stage == Stage::Creating && !record.is_local() && record.source() == Source::Catalog {
         let version = spec.kubernetes_version;
         notices.push(format!(
-            "the catalog's etcd and CoreDNS are not those that kubeadm would choose for Kubernetes {version}"
+            "the etcd and CoreDNS from the package source `catalog` are not those that kubeadm would choose for Kubernetes {version}"
         ));
     }
     if record.stage == Stage::Creating {
@@ -44,7 +44,7 @@ pub fn of(record: &ClusterState) -> Vec<String> {
         let has_firewalld = spec.nodes.iter().any(|node| node.system.firewall == Some(kw_spec::Firewall::Firewalld));
         notices.extend(match spec.network.plugin {
             Plugin::Weave => Some(
-                "Weave Net's makers have ended it: it gets no security fixes, and its old iptables may not read this cluster's rules"
+                "Weave Net is discontinued: it gets no security fixes, and its old iptables may not read this cluster's rules"
                     .to_owned(),
             ),
             Plugin::Calico | Plugin::Multus if has_firewalld => {

@@ -27,7 +27,7 @@ pub struct Observed {
     pub has_node_image: bool,
     /// For each node that runs: its facts, or why they could not be had.
     pub nodes: BTreeMap<NodeName, Result<Arc<Facts>, NotReady>>,
-    /// The hosts that answered and would not have us, with the fix for each.
+    /// The hosts that answered and refused the login, with the fix for each.
     pub refusals: BTreeMap<NodeName, String>,
     /// The nodes on which a certificate, a key or a manifest is missing or unreadable, where that was looked for.
     pub damaged: BTreeSet<NodeName>,

@@ -142,16 +142,16 @@ impl ApprovedOperation<'_> {
         })
     }
 
-    /// Puts the record on disk before anything is made, so that `delete cluster` can always find it all.
+    /// Puts the state on disk before anything is made, so that `delete cluster` can always find it all.
     fn begin(&self, context: &Context) -> Result<()> {
         let (record, has_file) = (context.record(), self.operation.workflow.file().is_some());
         if let Some(share) = record.spec.storage.share.as_ref().filter(|_| record.stage != Stage::Created) {
-            std::fs::create_dir_all(share).map_err(kw_state::Error::io("create the shared folder", share))?;
+            std::fs::create_dir_all(share).map_err(kw_state::Error::io("create the shared directory", share))?;
         }
         let is_here = record.containers().is_some_and(|local| local.endpoint.starts_with("unix://"));
         let folders = host_folders(&record.spec).into_iter().filter(|folder| !folder.exists());
         for folder in folders.filter(|_| is_here && has_file && record.spec.naming == kw_spec::Naming::Kind) {
-            std::fs::create_dir_all(folder).map_err(kw_state::Error::io("create the mounted folder", folder))?;
+            std::fs::create_dir_all(folder).map_err(kw_state::Error::io("create the mounted directory", folder))?;
         }
         if let Some(writer) = &context.writer {
             if self.operation.draft.restoring.is_some() {

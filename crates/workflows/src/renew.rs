@@ -52,8 +52,8 @@ impl Workflow for Renew {
         nodes.sort_by_cached_key(|node| own(node));
         if let Some(authority) = found.certificates.iter().find(|found| found.authority && found.has_expired()) {
             return Err(Error::refused(
-                format!("the authority {} has expired", authority.title()),
-                "`renew cert` does not replace authorities",
+                format!("the CA {} has expired", authority.title()),
+                "`renew cert` does not replace CAs",
             ));
         }
         draft.plan = Plan { notices, ..plan(&nodes, observed.api.is_ok()) };

@@ -18,7 +18,10 @@ pub fn validate(spec: &Cluster, exists: bool) -> Result<Vec<String>> {
         state::unmask(&mut spec.clone(), None, &secrets)?;
     }
     if spec.addons.registry.is_some() && spec.network.dns_address().is_ipv6() {
-        return Err(Error::usage("`addons.registry` needs IPv4 as the cluster's first family", "use `ipFamily: dual`"));
+        return Err(Error::usage(
+            "`addons.registry` needs IPv4 as the cluster's first IP family",
+            "use `ipFamily: dual`",
+        ));
     }
     for export in spec.storage.exports.iter().filter(|_| spec.is_local()) {
         record.find_node(export.host.as_str())?;

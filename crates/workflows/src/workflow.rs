@@ -132,13 +132,13 @@ pub fn state_of(record: &ClusterState, took: &str) -> String {
         ));
     }
     if spec.network.plugin == Plugin::None {
-        lines.push(format!("it has no pod network, so its nodes are NotReady: `kubewright install overlay {name} -c builtin` installs ours, and `get overlay` lists others"));
+        lines.push(format!("it has no CNI plugin, so its nodes are NotReady: `kubewright install overlay {name} -c builtin` installs kubewright's own, and `get overlay` lists others"));
     }
     if let Some(address) = registry::address(record) {
         let login = if spec.is_local() {
             ""
         } else {
-            "; its login and its authority are in Secret kubewright-registry of kube-system"
+            "; its login and its CA are in Secret kubewright-registry of kube-system"
         };
         lines.push(format!("push images to {address}/NAME, and pods can use the same name{login}"));
     }

@@ -51,7 +51,7 @@ pub fn losses() -> Result<()> {
     hand_made_volume(&cluster, "on-disk", "/var/data/db", "main-worker2")?;
     mentions!(
         refused("apply -f - --yes", &without_last)?,
-        "main-worker2 holds volume on-disk (claim default/on-disk)",
+        "main-worker2 holds volume on-disk (PVC default/on-disk)",
         "--delete-data"
     );
     mentions!(refused("apply -f - --delete-data", &without_last)?, "--yes");
@@ -66,7 +66,7 @@ pub fn losses() -> Result<()> {
     hand_made_volume(&cluster, "on-layer", "/mnt/db", "main-worker2")?;
     mentions!(
         refused("apply -f - --yes", &with_a_port)?,
-        "holds volume on-layer (claim default/on-layer) in its container"
+        "holds volume on-layer (PVC default/on-layer) in its container"
     );
     user.write("without-last.yaml", &without_last)?;
     user.kubewright("backup --to consent.backup").env("KUBEWRIGHT_PASSPHRASE", "open").ok()?;
@@ -79,11 +79,7 @@ pub fn losses() -> Result<()> {
     );
     user.kubewright("stop --dry-run").ok()?;
     hand_made_volume(&cluster, "in-memory", "/tmp/db", "main-worker2")?;
-    mentions!(
-        refused("stop --yes", "")?,
-        "holds volume in-memory (claim default/in-memory) in memory",
-        "--delete-data"
-    );
+    mentions!(refused("stop --yes", "")?, "holds volume in-memory (PVC default/in-memory) in memory", "--delete-data");
 
     same!((started()?, user.read("state/main/cluster.json")?), (before, state));
     cluster.kubectl("delete pod,pvc,pv on-disk on-layer in-memory").ok()?;

@@ -43,13 +43,13 @@ pub fn two_admin_machines() -> Result<()> {
 
     // The first falls silent while it holds the lock, as a laptop that is closed does.
     let silent = first.kubewright("update -b --no-packages").background()?;
-    silent.line_with("settings on main-cp1")?;
+    silent.line_with("configuration on main-cp1")?;
     silent.signal(Signal::STOP)?;
     second.kubewright("change labels keeper=second").ok()?;
     mentions!(second.kubewright("start").says(1)?, "another command is changing cluster main: `update`, process");
     eventually("the lock has ended", || second.kubewright("start").ok())?;
     silent.signal(Signal::CONT)?;
-    silent.line_with("the cluster's lock has passed to `start`")?;
+    silent.line_with("and has passed to `start`")?;
     same!(silent.status()?, Some(3));
 
     mentions!(

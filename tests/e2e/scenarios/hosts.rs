@@ -33,7 +33,7 @@ pub fn logins_and_checks() -> Result<()> {
     mentions!(plan(&[at(&one, "keyFile: locked")])?.says(1)?, "needs its passphrase");
     mentions!(
         plan(&[at(&one, "keyFile: locked")])?.env("KUBEWRIGHT_SSH_PASSPHRASE", "secret").ok()?,
-        &format!("claim {}", one.name)
+        &format!("reserve {}", one.name)
     );
     plan(&[at(&one, "passwordEnv: WORD")])?.env("WORD", "lab").ok()?;
 
@@ -45,7 +45,7 @@ pub fn logins_and_checks() -> Result<()> {
         tool("ssh-add").arg(user.path("locked")).env("SSH_AUTH_SOCK", &socket).ok()
     })?;
     user.write(".ssh/config", format!("Host inner\n  HostName {}\n  ProxyJump root@{}\n", two.address, one.address))?;
-    mentions!(plan(&["host: inner".to_owned()])?.env("SSH_AUTH_SOCK", &socket).ok()?, &format!("claim {}", two.name));
+    mentions!(plan(&["host: inner".to_owned()])?.env("SSH_AUTH_SOCK", &socket).ok()?, &format!("reserve {}", two.name));
     mentions!(two.console("journalctl -u ssh").ok()?, &format!("from {}", one.address));
 
     // By a certificate in the agent, on a host that knows only its CA.

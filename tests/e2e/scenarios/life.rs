@@ -40,7 +40,7 @@ pub fn killed_and_resumed() -> Result<()> {
 
     // With its state lost too, its name is not reused by accident, and it can still be deleted.
     std::fs::remove_dir_all(user.path("state"))?;
-    mentions!(create().says(1)?, "whose record is gone", "kubewright import cluster --container dev-cp1");
+    mentions!(create().says(1)?, "whose state is gone", "kubewright import cluster --container dev-cp1");
     cluster.delete()?;
     same!(engine_contents()?, [""; 0]);
     Ok(())

@@ -158,7 +158,7 @@ fn remove_a_worker(cluster: &Cluster, worker: &Host) -> Result<()> {
     let remove = |flags: &str| cluster.user.kubewright(&format!("delete -n {} Prod_1 {flags}", worker.address));
     cluster.create_pvc("db", None, "ReadWriteOnce")?;
     cluster.start_pod_with_pvc("db", "db", Some(&worker.name))?;
-    mentions!(remove("").says(3)?, "claim default/db", "--delete-data");
+    mentions!(remove("").says(3)?, "PVC default/db", "--delete-data");
 
     let spec = json!({ "minAvailable": 1, "selector": { "matchLabels": { "app": "near" } } });
     cluster.apply(&json!({ "apiVersion": "policy/v1", "kind": "PodDisruptionBudget", "metadata": { "name": "keep-near" }, "spec": spec }))?;

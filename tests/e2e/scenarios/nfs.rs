@@ -57,7 +57,10 @@ pub fn local_export() -> Result<()> {
 
     let theirs = json!({ "apiVersion": "storage.k8s.io/v1", "kind": "StorageClass", "metadata": { "name": "theirs" }, "provisioner": "a.example" });
     cluster.apply(&theirs)?;
-    mentions!(cluster.kubewright("install csi --server nas --share /a --class theirs").says(3)?, "is not ours");
+    mentions!(
+        cluster.kubewright("install csi --server nas --share /a --class theirs").says(3)?,
+        "that kubewright did not create"
+    );
     cluster.kubectl("delete storageclass theirs").ok()?;
 
     let mut volumes = cluster.kubewright("get exports -o yaml").ok()?;

@@ -16,7 +16,7 @@ pub fn listed() -> Result<()> {
         "builtin",
         "lima/calicoinstaller",
         "Calico with Multus",
-        "have ended"
+        "discontinued"
     );
     let schema = user.kubewright("get overlay lima/weavenetinstaller:0.0.4 -o json").json()?;
     same!(schema["apiVersion"]["pattern"], "^lima/weave/v1alpha1$");
@@ -74,13 +74,13 @@ fn install(user: &User, upstream: &Upstream, version: &str, arguments: &str) -> 
     user.write("c.yaml", format!("apiVersion: kubewright/v1\nkind: Cluster\n{file}"))?;
     let cluster = Cluster::create(user, "dev", "-f c.yaml")?;
     cluster.on_node("cp1", "mkdir -p /etc/cni/net.d; touch /etc/cni/net.d/10-theirs.conflist").ok()?;
-    mentions!(cluster.kubewright(&format!("install overlay {arguments}")).says(3)?, "has a pod network already");
+    mentions!(cluster.kubewright(&format!("install overlay {arguments}")).says(3)?, "has a CNI plugin already");
     cluster.on_node("cp1", "rm /etc/cni/net.d/10-theirs.conflist").ok()?;
 
     cluster
         .kubewright(&format!("install overlay {arguments}"))
         .background()?
-        .line_with("s] apply the pod network's manifests")?;
+        .line_with("s] apply the CNI plugin's manifests")?;
     mentions!(cluster.kubewright("install overlay -c builtin").says(3)?, "cannot be installed over it");
     let (held, pods) = (
         cluster.on_node("cp1", "ctr -n k8s.io images list -q").ok()?,
@@ -146,7 +146,7 @@ pub fn accepted() -> Result<()> {
         cluster.delete()?;
     }
     user.write("w.yaml", "apiVersion: kubewright/v1\nkind: Cluster\nnetwork: {plugin: weave}\n")?;
-    mentions!(user.kubewright("create cluster -f w.yaml --dry-run").says(0)?, "makers have ended it");
+    mentions!(user.kubewright("create cluster -f w.yaml --dry-run").says(0)?, "Weave Net is discontinued");
     mentions!(user.kubewright("export bundle -f w.yaml --to w.tar").ok()?, "weave ");
     Ok(())
 }

@@ -17,7 +17,7 @@ pub fn list_prune_and_verify() -> Result<()> {
     };
     mentions!(downloaded()?, "kubernetes:1.33.4 kubernetes:1.34.3");
     let said = user.kubewright("pull maintenance lima/kubernetes:1.33.4 lima/dockerEL7:18.09.1").says(0)?;
-    mentions!(said, "the store has Kubernetes 1.33.4", "lima/dockerEL7:18.09.1 is skipped: nodes run containerd");
+    mentions!(said, "the cache has Kubernetes 1.33.4", "lima/dockerEL7:18.09.1 is skipped: nodes run containerd");
 
     let foreseen = user.kubewright("delete maintenance --unused --dry-run -o json").json()?;
     user.write("own-cache/blobs/notes.txt", "mine")?;

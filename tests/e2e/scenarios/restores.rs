@@ -91,7 +91,7 @@ pub fn nothing_is_lost() -> Result<()> {
     let server = || cluster.on_node("cp1", "pgrep -x kube-apiserver").ok();
     let before = server()?;
     mentions!(sealed(user, "restore --from b").says(3)?, "every object goes back to", "--yes");
-    mentions!(user.kubewright("restore --undo --yes").says(1)?, "no restore of cluster dev to take back");
+    mentions!(user.kubewright("restore --undo --yes").says(1)?, "no restore of cluster dev to undo");
     // The snapshot cannot be unpacked, which is found before anything stops.
     cluster
         .on_node("cp1", "mkdir /var/lib/etcd/.restoring; mount -t tmpfs -o size=4k full /var/lib/etcd/.restoring")
@@ -166,7 +166,7 @@ pub fn failures_are_taken_back() -> Result<()> {
     fail_once("kubeadm", "control-plane?all")?;
     mentions!(sealed(user, "restore --from b --yes").says(1)?, "a mishap", "nothing was restored");
     check("later", "put-back")?;
-    mentions!(user.kubewright("restore --undo --yes").says(1)?, "no restore of cluster dev to take back");
+    mentions!(user.kubewright("restore --undo --yes").says(1)?, "no restore of cluster dev to undo");
     user.write("state/dev/before-restore.backup", "an earlier restore's")?;
 
     // The backup has a Node that cannot be registered, which shows only once its data is being served.

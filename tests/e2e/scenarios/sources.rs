@@ -15,7 +15,7 @@ pub fn no_network() -> Result<()> {
         ("create cluster --kubernetes-version 1.27.3", "the nearest in the catalog, for amd64: 1.25.3 and 1.29.4"),
         ("pull maintenance kubernetes:1.34.9", "https://dl.k8s.io/release/v1.34.9/bin/linux/amd64/kubelet.sha256"),
         ("pull maintenance kubernetes --architecture arm64", "/bin/linux/arm64/kubelet.sha256"),
-        ("create cluster --runtime crio", "the store has no CRI-O 1.34"),
+        ("create cluster --runtime crio", "the cache has no CRI-O 1.34"),
         ("create cluster -f weave.yaml", "weaveworks/weave/v2.8.1"),
     ] {
         mentions!(user.kubewright(arguments).says(1)?, words, "could not reach");
@@ -56,7 +56,7 @@ pub fn upstream() -> Result<()> {
             bundle.as_ref(),
             ".sha256sum",
         )?;
-        mentions!(user.kubewright("pull maintenance cri-o").says(0)?, "the store has CRI-O 1.34.11");
+        mentions!(user.kubewright("pull maintenance cri-o").says(0)?, "the cache has CRI-O 1.34.11");
     }
     cluster.delete()
 }

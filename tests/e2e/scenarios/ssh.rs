@@ -138,7 +138,7 @@ pub fn keys_and_proxies() -> Result<()> {
 
     // On a terminal, a password goes to a new host only after a yes.
     let fingerprint = host.console("ssh-keygen -lf /etc/ssh/ssh_host_ed25519_key.pub | cut -d ' ' -f 2").ok()?;
-    let (question, claim) = ("send it the password? [y/N]", format!("claim {}", host.name));
+    let (question, claim) = ("send it the password? [y/N]", format!("reserve {}", host.name));
     let with_password = || plan("password: lab", address);
     mentions!(with_password()?.typed("n\n", 1)?, fingerprint.trim(), question, "no password was sent");
     ensure!(!host.console("journalctl -u ssh").ok()?.contains(" password for "), "the host got the password");
@@ -174,7 +174,7 @@ pub fn keys_and_proxies() -> Result<()> {
         "ssh -F /dev/null -i spare -o StrictHostKeyChecking=no -o UserKnownHostsFile=/dev/null -W {address}:%p root@{address}"
     );
     write_config(&user, "config", &format!("Host hidden.invalid\nProxyCommand {relay}\n"))?;
-    mentions!(plan("password: lab", "hidden.invalid")?.ok()?, "claim ");
+    mentions!(plan("password: lab", "hidden.invalid")?.ok()?, "reserve ");
     mentions!(
         plan("password: lab, port: 2", "hidden.invalid")?.says(1)?,
         "cannot reach hidden.invalid",

@@ -11,7 +11,7 @@ use super::Answer;
 use crate::Result;
 
 /// Holds the digest of what we last applied. An operator's edits leave it alone, and so stay until
-/// we have something new to say.
+/// kubewright's own version changes.
 const APPLIED: &str = "kubewright/applied";
 
 #[derive(Debug, Clone)]
@@ -85,7 +85,7 @@ impl Object {
     pub async fn apply(&self, client: &Client) -> Result<()> {
         let (api, name, params) = (self.api(client), self.0.name_any(), PatchParams::apply("kubewright").force());
         let mut applied = api.patch(&name, &params, &Patch::Apply(&self.0)).await;
-        // A class's parameters cannot change, and its volumes do not need it.
+        // A StorageClass's parameters cannot change, and its volumes do not need it.
         let is_fixed = matches!(&applied, Err(kube::Error::Api(status)) if status.message.contains("updates to parameters are forbidden"));
         if is_fixed && self.applied(client).await?.is_some_and(|digest| !digest.is_empty()) {
             api.delete(&name, &Default::default()).await.doing(format!("replace {}", self.title()))?;

@@ -1,8 +1,8 @@
 //! A part of a node that we keep as rendered: some files, and perhaps the service that reads them.
 //!
-//! Once a component is applied, a mark on the node records the digest of its rendering and the
+//! Once a component is applied, a checksum file on the node holds the digest of its rendering and the
 //! paths of its files. So an interrupted change is seen as unfinished, files that we no longer want
-//! can be removed, and an operator's edits stay until we have something new to say.
+//! can be removed, and an operator's edits stay until kubewright's own version changes.
 
 use std::fmt::Debug;
 
@@ -56,7 +56,7 @@ impl Component {
         File::public(format!("/etc/kubewright/applied/{}", self.name), self.mark_lines().join("\n") + "\n")
     }
 
-    /// A mark that matches no rendering, and still lists the files that were written.
+    /// A checksum file that matches no rendering, and still lists the files that were written.
     pub fn unfinished_mark(&self, facts: &Facts) -> File {
         let lines = ["unfinished"].into_iter().chain(self.obsolete(facts)).chain(self.paths());
         File { content: lines.map(|line| format!("{line}\n")).collect::<String>().into(), ..self.mark() }

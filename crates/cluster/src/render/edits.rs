@@ -17,7 +17,7 @@ const LISTS: [(&str, &str); 4] = [
     ("/spec/containers", "name"),
 ];
 
-/// Where both sides have changed one value, ours wins, and its place is added to `overruled`.
+/// Where both sides have changed one value, the new one wins, and its place is added to `overruled`.
 fn merge(sides: [Option<&Value>; 3], place: &str, overruled: &mut Vec<String>) -> Option<Value> {
     match sides {
         [base, live, new] if live == base || live == new => new.cloned(),
@@ -36,7 +36,7 @@ fn merge(sides: [Option<&Value>; 3], place: &str, overruled: &mut Vec<String>) -
 
 pub struct Merged<T> {
     pub result: T,
-    /// Others' settings that gave way to ours.
+    /// Others' settings that gave way to kubewright's.
     pub overruled: Vec<String>,
 }
 

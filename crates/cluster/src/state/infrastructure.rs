@@ -120,7 +120,7 @@ pub fn volume_name(cluster: &ClusterName, node: &NodeName) -> String {
     format!("kubewright-{}", container_name(cluster, node))
 }
 
-/// The user's files and folders that nodes mount.
+/// The user's files and directories that nodes mount.
 pub fn host_folders(spec: &Cluster) -> Vec<&Path> {
     let mounts = spec.nodes.iter().flat_map(|node| &node.mounts).filter(|mount| !mount.is_of_the_engine());
     let mut all: Vec<&Path> = mounts.map(|mount| &*mount.host_path).chain(spec.storage.share.as_deref()).collect();

@@ -1,6 +1,6 @@
 //! What is kept of a cluster between commands: what was asked for, and every choice that was made.
 //!
-//! A field that is added needs a default, so that older records still open.
+//! A field that is added needs a default, so that older state files still open.
 
 mod addons;
 mod infrastructure;
@@ -252,7 +252,7 @@ impl ClusterState {
             Stage::Restoring => Error::failed(
                 format!("the restoring of cluster {name} is unfinished"),
                 format!(
-                    "run `kubewright restore --from FILE` again, or take it back with `kubewright restore --undo {name}`"
+                    "run `kubewright restore --from FILE` again, or undo it with `kubewright restore --undo {name}`"
                 ),
             ),
             _ => Error::failed(
@@ -264,7 +264,7 @@ impl ClusterState {
         }
     }
 
-    /// What a host's claim file says.
+    /// What a host's ownership file says.
     pub fn membership(&self) -> String {
         format!("{} {}", self.spec.name, self.id)
     }

@@ -1,4 +1,4 @@
-//! The part of the record that concerns NFS: the hosts that export, and the CSI driver.
+//! The part of the state that concerns NFS: the hosts that export, and the CSI driver.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::Debug;
@@ -14,7 +14,7 @@ use super::ClusterState;
 pub struct Nfs {
     /// By `Export::host`, which for a node is its name. One stays until its last export has ended.
     pub servers: BTreeMap<HostName, NfsHost>,
-    /// It stays when its last class has gone, since volumes may outlast that.
+    /// It stays when its last StorageClass has gone, since volumes may outlast that.
     pub has_driver: bool,
     /// Those that we may have made, and have not removed.
     pub classes: BTreeSet<ClassName>,

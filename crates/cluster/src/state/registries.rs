@@ -1,4 +1,4 @@
-//! The part of the record that concerns image registries: others', and the cluster's own.
+//! The part of the state that concerns image registries: others', and the cluster's own.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::Debug;
@@ -19,7 +19,7 @@ pub struct Registries {
     pub authorities: BTreeMap<RegistryName, String>,
     /// Changes with the passwords, and says nothing of them.
     pub logins_revision: String,
-    /// In PEM: the authorities that are trusted for every registry, such as a company's.
+    /// In PEM: the CAs that are trusted for every registry, such as a company's.
     pub trusted: String,
     /// Changes with the proxy's settings, which may hold a password. `None` where there is no proxy.
     pub proxy_revision: Option<String>,
@@ -39,7 +39,7 @@ pub struct OwnRegistry {
 }
 
 impl ClusterState {
-    /// One of the payload's images, as pods name it.
+    /// One of the package set's images, as pods name it.
     pub fn image_name(&self, image: &Image) -> String {
         image.name_under(self.registries.site.as_ref()).to_string()
     }

@@ -5,11 +5,11 @@ use std::fmt::Debug;
 pub use kw_agent::node::StateRevision as Stamp;
 use serde::{Deserialize, Serialize};
 
-/// Which edition of the record this is.
+/// Which revision of the state this is.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Revision {
     pub number: u64,
-    /// Of the record as it was when it got its number.
+    /// The digest of the state when it got its number.
     pub digest: String,
     /// Tells this copy of the state from other machines' copies.
     pub writer: String,
@@ -18,7 +18,7 @@ pub struct Revision {
 }
 
 impl Revision {
-    /// For a record that has just come from a control plane or a backup.
+    /// For a state that has just come from a control plane or a backup.
     pub fn adopt(&mut self) {
         (self.adopted, self.writer) = (self.number, String::new());
     }
@@ -36,9 +36,9 @@ mod tests {
     fn only_anothers_newer_edition_puts_ours_behind() {
         let ours = Revision { number: 7, writer: "a".to_owned(), adopted: 5, ..Revision::default() };
         let behind = |number, writer: &str| ours.is_behind(&Stamp { number, writer: writer.to_owned() });
-        // None yet, the one that was imported, and our own that a control plane missed.
+        // No revision yet, the imported one, and a local one that a control plane missed.
         assert_eq!([behind(0, ""), behind(5, "b"), behind(6, "a"), behind(7, "a")], [false; 4]);
-        // Another's under a number that we too have used, and one from a copy of our own state.
+        // Another machine's revision under a number also used here, and one from a copy of this state.
         assert_eq!([behind(6, "b"), behind(8, "b"), behind(8, "a")], [true; 3]);
     }
 }

@@ -1,4 +1,4 @@
-//! The part of the record that follows nodes on their way to another payload.
+//! The part of the state that follows nodes on their way to another package set.
 
 use std::fmt::Debug;
 
@@ -40,7 +40,7 @@ impl Goal {
 }
 
 impl ClusterState {
-    /// Upstream's builds are newer in parts than the catalog's, so a cluster that has had them stays with them.
+    /// Some upstream builds are newer than the catalog's, so a cluster that has had them stays with them.
     pub fn source(&self) -> Source {
         let first =
             Order::new(self.spec.kubernetes_version, self.architecture, self.spec.source).map(|order| order.source);
@@ -51,7 +51,7 @@ impl ClusterState {
         held.map(|payload| payload.source).chain(first).max().unwrap_or_default()
     }
 
-    /// The payload that this cluster gets for a version, having come by every minor on the way.
+    /// The package set that this cluster gets for a version, having come by every minor on the way.
     pub fn order(&self, version: Version) -> Result<Order> {
         let listed = Catalog::builtin().kubernetes_versions();
         let mut on_the_way = self.spec.kubernetes_version.minor + 1..version.minor;
@@ -90,7 +90,7 @@ impl ClusterState {
         (self.goal().version, self.goal().runtime)
     }
 
-    /// Whether any node has left the cluster's payload.
+    /// Whether any node has left the cluster's package set.
     pub fn is_mixed(&self) -> bool {
         self.nodes.values().any(|placed| placed.is_moving() || placed.payload.is_some())
     }
@@ -103,7 +103,7 @@ impl ClusterState {
         !self.placement(node).is_moving() && self.payload_of(node).is_ok_and(runs)
     }
 
-    /// Makes the target's payload the cluster's own.
+    /// Makes the target's package set the cluster's current one.
     pub fn adopt_target(&mut self) {
         if let Some(Target { goal, payload, .. }) = self.target.clone() {
             (self.spec.kubernetes_version, self.spec.runtime, self.payload) =

@@ -40,7 +40,7 @@ fn key(secrets: &Secrets) -> LessSafeKey {
     LessSafeKey::new(key.expect("the key has 256 bits"))
 }
 
-/// GCM-SIV is made for this: a nonce that repeats shows only that the settings are unchanged, which the record's
+/// GCM-SIV is made for this: a nonce that repeats shows only that the settings are unchanged, which the state's
 /// revision needs to know.
 fn nonce() -> Nonce {
     Nonce::assume_unique_for_key([0; NONCE_LEN])
@@ -90,8 +90,8 @@ impl ClusterState {
         let plain = key.open_in_place(nonce(), Aad::empty(), &mut bytes).ok();
         let mut settings: Settings = plain.and_then(|plain| serde_json::from_slice(plain).ok()).ok_or_else(|| {
             Error::failed(
-                format!("the patches and flags in the record of cluster {} cannot be decrypted", self.spec.name),
-                "take the record from another control plane with `kubewright import cluster`",
+                format!("the patches and flags in the state of cluster {} cannot be decrypted", self.spec.name),
+                "take the state from another control plane with `kubewright import cluster`",
             )
         })?;
         for node in self.every_node() {

@@ -1,6 +1,6 @@
-//! What a record that was read from a node may say about this machine: nothing.
+//! Checks that state read from a node says nothing about this machine.
 //!
-//! Root on a control plane can write that record. So every field that chooses a variable or a file to read here, a way
+//! Root on a control plane can write that state. So every field that chooses a variable or a file to read here, a way
 //! to a host, or a directory to mount, is taken from what the admin has said.
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -30,7 +30,7 @@ pub struct Vouched {
 }
 
 impl Vouched {
-    /// All that this machine's own record of the cluster says.
+    /// All that this machine's own state of the cluster says.
     pub fn by_record(own: &ClusterState) -> Self {
         let mut vouched =
             Self { local: own.containers().cloned(), host_keys: own.host_keys.clone(), ..Self::default() };
@@ -70,7 +70,7 @@ impl Vouched {
         let exports = record.spec.storage.exports.iter().map(|export| &export.host).chain(record.nfs.servers.keys());
         match nodes.chain(exports).find(|host| !self.logins.contains_key(&host.as_str().to_lowercase())) {
             Some(host) => Err(Error::refused(
-                format!("only the node's record names the host {host}, which would be sent your default password"),
+                format!("only the state on the node names the host {host}, which would be sent your default password"),
                 "if it is the cluster's, list it in a cluster file, and run `kubewright import cluster -f FILE`",
             )),
             None => Ok(()),
@@ -91,7 +91,7 @@ impl Vouched {
             || record.spec.control_planes().next().is_none()
         {
             return Err(Error::failed(
-                format!("the node's record of cluster {name} is damaged"),
+                format!("the node's copy of the state of cluster {name} is damaged"),
                 "name another control plane",
             ));
         }
@@ -116,7 +116,7 @@ impl Vouched {
         if let Some(share) = record.spec.storage.share.as_ref().filter(|share| !self.directories.contains(*share)) {
             return Err(Error::refused(
                 format!(
-                    "the node's record shares {}, and no container of cluster {name} is known to mount that",
+                    "the state on the node shares {}, and no container of cluster {name} is known to mount that",
                     share.display()
                 ),
                 "name another control plane",
@@ -131,7 +131,7 @@ impl Vouched {
         } else {
             "-f FILE, --key-file, --jump and --ask-password say how to log in"
         };
-        let notice = |what: String| format!("the record on the node has {what}, which is not taken from a node: {how}");
+        let notice = |what: String| format!("the state on the node has {what}, which is not taken from a node: {how}");
         Ok(dropped.into_iter().map(|what| notice(what.replace(char::is_control, " "))).collect())
     }
 

@@ -63,7 +63,7 @@ pub trait Addon: Sync {
         None
     }
 
-    /// The key and the value that record it as installed.
+    /// The key and the value that note the installed version.
     fn mark(&self, record: &ClusterState) -> (String, String) {
         let digests: Vec<String> = self.objects(record).iter().map(|object| object.digest().clone()).collect();
         (self.name().to_owned(), Digest::of_value(&digests).short())
@@ -102,6 +102,6 @@ pub fn named(name: &str) -> Option<&'static dyn Addon> {
 fn wrong_flag(addon: &dyn Addon, flag: &str) -> Error {
     Error::usage(
         format!("{flag} is not a flag of the {} add-on", addon.name()),
-        "`kubewright install addon --help` says which is whose",
+        "`kubewright install addon --help` lists each add-on's flags",
     )
 }

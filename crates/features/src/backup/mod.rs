@@ -51,12 +51,12 @@ impl Backup {
         if record.stage == Stage::Restoring && !record.undo_is_saved {
             return Err(Error::failed(
                 format!("the unfinished restore of cluster {name} has saved no data to go back to"),
-                "run `kubewright restore --from FILE` again, and then take that back if need be",
+                "run `kubewright restore --from FILE` again, and then undo it if need be",
             ));
         }
         if !path.exists() {
             return Err(Error::failed(
-                format!("this machine has no restore of cluster {name} to take back"),
+                format!("this machine has no restore of cluster {name} to undo"),
                 "run this on the machine that restored it",
             ));
         }

@@ -50,7 +50,7 @@ async fn members<'a>(task: &'a Task<'a>) -> Result<Vec<NodeSession<'a>>> {
 /// A client that has seen a revision ignores all events up to it, so none may be used twice.
 ///
 /// etcd makes fewer than a million a second, so the time in microseconds is past every revision of every earlier restore,
-/// even with the control planes and the record all lost. What the members and the record know covers a wrong clock.
+/// even with the control planes and the state all lost. What the members and the state know covers a wrong clock.
 fn unused_revision(now: time::OffsetDateTime, known: impl Iterator<Item = u64>) -> u64 {
     let by_the_clock = u64::try_from(now.unix_timestamp_nanos() / 1000).unwrap_or_default();
     known.map(|revision| revision.saturating_add(MARGIN)).fold(by_the_clock, u64::max)
@@ -191,7 +191,7 @@ impl Step for PutEtcdBack {
     }
 }
 
-/// The backup may know nodes that are gone, or that have since come back with another pod range.
+/// The backup may know nodes that are gone, or that have since come back with another pod CIDR.
 pub struct ReconcileNodes;
 
 impl Step for ReconcileNodes {

@@ -138,7 +138,7 @@ mod tests {
     use super::*;
     use crate::testing;
 
-    /// All the files of a record's first node, if it ran this payload.
+    /// All the files of a state's first node, if it ran this package set.
     fn files(record: &ClusterState, payload: &PackageSet) -> String {
         let view = NodeView { record, payload, node: &record.spec.nodes[0], facts: &Facts::default() };
         let files =

@@ -81,7 +81,7 @@ impl Step for AwaitNetwork {
     }
 }
 
-/// For a cluster to which we have given no pod network, since its user may have.
+/// For a cluster where kubewright installed no CNI plugin, since its user may have installed one.
 pub async fn check_for_a_network(context: &Context) -> Result<()> {
     let record = context.record();
     for node in record.spec.nodes.iter().filter(|node| context.has_reached(node)) {
@@ -91,11 +91,11 @@ pub async fn check_for_a_network(context: &Context) -> Result<()> {
         if let Some(path) = context.facts(node).await?.files.iter().find(is_settings) {
             return Err(Error::refused(
                 format!(
-                    "{} has a pod network already ({path}), and {} cannot be installed over it",
+                    "{} has a CNI plugin already ({path}), and {} cannot be installed over it",
                     node.title(),
                     record.spec.network.plugin
                 ),
-                "remove that network first, and its file from every node",
+                "remove that plugin first, and its file from every node",
             ));
         }
     }

@@ -85,7 +85,7 @@ async fn keep_password(context: &Context) -> Result<()> {
 /// The Secret and its key, as Weave Net's own manual names them.
 const WEAVE_SECRET: &str = "weave-passwd";
 
-/// The key and the value that record it as installed.
+/// The key and the value that note the installed version.
 pub fn manifests_mark(record: &ClusterState) -> Option<(String, String)> {
     let (network, manifests) = (&record.spec.network, &record.overlay.as_ref()?.manifests);
     Some(("overlay".to_owned(), Digest::of_value(&(manifests, network.mtu, &record.registries.site)).short()))
@@ -110,7 +110,8 @@ fn fitted(record: &ClusterState, manifest: &Manifest, text: &[u8], mtu: u32) -> 
             document["data"]["veth_mtu"] = json!(mtu.to_string());
         }
         if let Some(pod) = document.pointer_mut("/spec/template/spec") {
-            patch_pod(record, manifest, pod, mtu).ok_or_else(|| unusable("runs an image that we do not know"))?;
+            patch_pod(record, manifest, pod, mtu)
+                .ok_or_else(|| unusable("runs an image that kubewright does not know"))?;
         }
         serde_json::from_value(document).map(Object::new).map_err(|error| unusable(&format!("has no object: {error}")))
     };
@@ -124,7 +125,7 @@ fn push(list: &mut Value, entry: Value) {
 
 fn patch_pod(record: &ClusterState, manifest: &Manifest, pod: &mut Value, mtu: u32) -> Option<()> {
     let subnet = record.spec.network.pod_subnet.to_string();
-    // On a local node, /etc/cni is a link to this folder, which is out of sight of a pod that mounts only /etc.
+    // On a local node, /etc/cni is a link to this directory, which is out of sight of a pod that mounts only /etc.
     let linked = "/var/lib/kubewright/etc/cni";
     let follows_link = manifest.project == Project::Weave && record.is_local();
     if follows_link {

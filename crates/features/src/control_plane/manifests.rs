@@ -45,11 +45,11 @@ impl Manifests {
         self.live.iter().filter_map(twin).collect()
     }
 
-    /// Of two files that define one pod the kubelet runs either, so a change to ours might never take effect.
+    /// Of two files that define one pod the kubelet runs either, so a change to kubewright's might never take effect.
     pub fn check_for_twins(&self, host: &str) -> Result<()> {
         let Some((name, [twin, file])) = self.twins().into_iter().next() else { return Ok(()) };
         let message = format!("on {host}, both {twin} and {file} in {LIVE} define the pod {name}");
-        Err(Error::refused(message, "move the copy out of that folder"))
+        Err(Error::refused(message, "move the copy out of that directory"))
     }
 }
 

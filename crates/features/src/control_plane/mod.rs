@@ -56,7 +56,7 @@ impl Step for WriteControlPlane {
         }
         let found = Manifests::read(&site.agent, &kubeadm::phase(view.payload, &["control-plane", "all"])).await?;
         let wanted = static_pods::merge_manifests(&found, &self.0.for_node(site).await?, site)?;
-        // Until the new mark is written, the old one would stand for manifests that are no longer there.
+        // Until the new checksum is written, the old one would stand for manifests that are no longer there.
         let unfinished = site.facts.marks.contains_key(component.name).then(|| component.unfinished_mark(&site.facts));
         static_pods::install_manifests(
             site,

@@ -18,7 +18,7 @@ use serde::{Deserialize, Serialize};
 use super::manifests::{API_SERVER, Manifests, Texts, parse_pod};
 use crate::audit;
 
-/// Under /etc/kubernetes/pki: what each control plane gets from the record, or makes for itself.
+/// Under /etc/kubernetes/pki: what each control plane gets from the state, or makes for itself.
 const ISSUED: [&str; 8] = [
     "apiserver",
     "apiserver-etcd-client",

@@ -1,6 +1,6 @@
 //! Writing static pods' manifests: with the operator's edits kept, and seen through to the pods' restart.
 //!
-//! Our own copies stay out of the kubelet's folder, where they would be pods too.
+//! Our own copies stay out of the kubelet's directory, where they would be pods too.
 
 use std::time::Duration;
 
@@ -40,7 +40,7 @@ pub fn merge_manifests(found: &Manifests, inherited: &ControlPlaneOverrides, sit
         }
         if !overruled.is_empty() && base.is_some() {
             site.task.warn(format!(
-                "in {name} on {}, our new values replace your edits of {}",
+                "in {name} on {}, kubewright's new values replace your edits of {}",
                 site.node.name,
                 overruled.join(", ")
             ));

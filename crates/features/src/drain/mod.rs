@@ -137,7 +137,7 @@ async fn evict(context: &Context, pod: &Pod, how: Drain, last_eviction: &Cell<In
             Err(other) => Err(other.to_string()),
         }
     };
-    let wait = context.env.wait(format!("leave to evict pod {namespace}/{name}"), 240);
+    let wait = context.env.wait(format!("permission to evict pod {namespace}/{name}"), 240);
     // The pods that go at once are no sign of progress.
     let mut since = Instant::now() + Duration::from_secs(5);
     // A budget may let the node's pods go one by one, so the wait starts again while others are going.
@@ -152,7 +152,11 @@ async fn evict(context: &Context, pod: &Pod, how: Drain, last_eviction: &Cell<In
         return Ok(());
     }
     let gone = |live: Option<&Pod>| {
-        if live.is_some_and(|live| live.uid() == pod.uid()) { Err("it is still ending".to_owned()) } else { Ok(()) }
+        if live.is_some_and(|live| live.uid() == pod.uid()) {
+            Err("it is still terminating".to_owned())
+        } else {
+            Ok(())
+        }
     };
     let grace =
         pod.spec.as_ref().and_then(|spec| u64::try_from(spec.termination_grace_period_seconds?).ok()).unwrap_or(30);

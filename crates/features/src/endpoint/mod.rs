@@ -53,7 +53,7 @@ pub fn check_template(spec: &Cluster) -> Result<()> {
     Ok(())
 }
 
-/// Has a control plane's HAProxy check the record's template, as it would be rendered.
+/// Has a control plane's HAProxy check the state's template, as it would be rendered.
 pub async fn check_proxy(context: &Context) -> Result<()> {
     const CHECK: &str = r#"file=$(mktemp /run/kubewright-haproxy.XXXXXX); cat >"$file"; "$1" -c -f "$file"; set -- $?; rm "$file"; exit "$1""#;
     let record = context.record();
@@ -79,7 +79,7 @@ pub async fn check_proxy(context: &Context) -> Result<()> {
     Ok(())
 }
 
-/// Whatever its mark says, so that this also undoes edits.
+/// Whatever its checksum says, so that this also undoes edits.
 pub struct RenderProxy;
 
 impl Step for RenderProxy {

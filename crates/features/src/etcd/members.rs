@@ -173,6 +173,6 @@ impl Etcd<'_> {
 
     async fn remove(&self, member: &Member) -> Result<Vec<Member>> {
         let is_gone = |members: &[Member]| members.iter().all(|other| other.id != member.id);
-        self.change("etcd to let the member go", &["remove", &format!("{:x}", member.id)], is_gone).await
+        self.change("etcd to remove the member", &["remove", &format!("{:x}", member.id)], is_gone).await
     }
 }

@@ -30,12 +30,12 @@ pub fn kernel_component(view: &NodeView) -> Component {
     Component::new("kernel", files).service("kubewright-kernel", template!("kernel.service", &values))
 }
 
-/// The claim comes before any other change, so that a reset knows that the host is ours to reset.
+/// The ownership file is written first, so that a reset knows that it may reset this host.
 pub struct ClaimHost;
 
 impl Step for ClaimHost {
     fn info(&self) -> Info {
-        Info::changes("claim-host", "claim {node} for the cluster")
+        Info::changes("claim-host", "reserve {node} for the cluster")
     }
 
     async fn run(&self, task: &Task<'_>) -> Result<()> {

@@ -54,7 +54,7 @@ impl ApiPhase {
         }
     }
 
-    /// The key and the value that record this phase as done for this cluster.
+    /// The key and the value that note this phase as done for this cluster.
     pub fn mark(self, record: &ClusterState, payload: &PackageSet) -> (String, String) {
         let input = match self {
             Self::Proxy => json!([documents::patched_proxy(record).document, documents::common(record, payload)]),

@@ -29,7 +29,7 @@ pub fn documents(view: &NodeView) -> Vec<Value> {
             document
         }
         Role::Worker => {
-            // kubeadm takes an authority without its key for a control plane that is half made, so point it elsewhere.
+            // kubeadm takes a CA without its key for a control plane that is half made, so point it elsewhere.
             let mut document = common(view.record, view.payload);
             document["certificatesDir"] = json!("/etc/kubernetes/pki/none");
             // Without this, it refuses a pod subnet that is smaller than its own share for one node.
@@ -143,7 +143,7 @@ pub fn cluster_without_names(record: &ClusterState, payload: &PackageSet) -> Val
     document
 }
 
-/// For what does not depend on the payload.
+/// For what does not depend on the package set.
 fn patched_field(record: &ClusterState, pointer: &str) -> Option<Value> {
     let has_patches = record.spec.patches.iter().any(|patch| patch.target == PatchTarget::ClusterConfiguration);
     let payload = has_patches.then(|| PackageSet::stand_in(record.spec.kubernetes_version, record.architecture))?;
@@ -168,7 +168,7 @@ pub fn etcd_directory_flags(record: &ClusterState) -> Vec<&'static str> {
 pub fn patched_cluster(record: &ClusterState, payload: &PackageSet) -> Patched {
     let (capacity, family) = (record.spec.pod_capacity(), record.spec.network.ip_family);
     let mut manager = vec![
-        // We give each node its range, so that its network is ready before its kubelet starts.
+        // kubewright gives each node its pod CIDR, so that its network is ready before its kubelet starts.
         ("allocate-node-cidrs", "false".to_owned()),
         // At the default of 20 requests a second, it spends five seconds on its own start-up.
         // The API server's own fairness rules still protect it.

@@ -29,7 +29,7 @@ fn has(document: &Document, name: &Value) -> bool {
 pub fn merge(paths: &[PathBuf], ours: &Value) -> Result<()> {
     let name = &ours[CURRENT];
     let Some(default) = paths.iter().find(|path| path.exists()).or(paths.last()) else {
-        return Err(Error::usage("there is no home folder for a kubeconfig", "set KUBECONFIG"));
+        return Err(Error::usage("there is no home directory for a kubeconfig", "set KUBECONFIG"));
     };
     let mut home = default;
     for path in paths.iter().rev() {
@@ -130,7 +130,7 @@ fn edit(path: &Path, change: impl FnOnce(&mut Document)) -> Result<()> {
     Ok(())
 }
 
-/// kubectl's lock is the existence of `FILE.lock`. Ours also says who made it, so that one left by a
+/// kubectl's lock is the existence of `FILE.lock`. kubewright's also says who made it, so that one left by a
 /// killed kubewright can be broken.
 struct KubectlLock(PathBuf);
 

@@ -1,4 +1,4 @@
-//! A node's object in the API: its pod range, labels and taints.
+//! A node's object in the API: its pod CIDR, labels and taints.
 
 use std::collections::BTreeMap;
 

@@ -21,7 +21,7 @@ const FIRST_NODE: usize = 10;
 /// A container's ports are fixed when it is made, so these are published ahead of need.
 const BALANCER_PORTS: usize = 10;
 
-/// What others have taken: on the engine, on this machine, and in other clusters' records.
+/// What others have taken: on the engine, on this machine, and in other clusters' states.
 pub struct Taken<'a> {
     pub survey: Survey,
     pub subnets: Vec<Ipv4Net>,
@@ -63,12 +63,12 @@ fn choose_subnet(spec: &Cluster, owner: &Owner, taken: &Taken) -> Result<Ipv4Net
     candidates.into_iter().find(is_free).ok_or_else(|| {
         Error::failed(
             format!("every subnet in {} overlaps a network of the engine or a route of this machine", POOLS.join(", ")),
-            "remove unused networks with `docker network prune`, or disconnect a VPN that claims those ranges",
+            "remove unused networks with `docker network prune`, or disconnect a VPN that routes those ranges",
         )
     })
 }
 
-/// Gives each node that has none an address, a pod range and, for a control plane, a port.
+/// Gives each node that has none an address, a pod CIDR and, for a control plane, a port.
 pub fn place_nodes(record: &mut ClusterState, taken: &Taken) -> Result<()> {
     check_names(record, &taken.survey)?;
     let local = record.local().clone();

@@ -19,7 +19,7 @@ pub fn check_host(record: Option<&ClusterState>, wanted: &Cluster, endpoint: &st
     }
     let current = || record.into_iter().flat_map(|record| &record.spec.nodes);
     for mount in wanted.nodes.iter().flat_map(|node| &node.mounts) {
-        // As with kind, a folder that is missing is made.
+        // As with kind, a directory that is missing is made.
         let is_excused = if mount.is_of_the_engine() { is_apart } else { wanted.naming == Naming::Kind };
         if !is_excused
             && current().all(|node| !node.mounts.contains(mount))
@@ -55,7 +55,7 @@ pub fn check_host(record: Option<&ClusterState>, wanted: &Cluster, endpoint: &st
     Ok(())
 }
 
-/// A node loads no module, since the kernel is not its own. Where it is not ours either, the node checks as it boots.
+/// A node loads no module, since the kernel is not its own. Where it is not this machine's either, the node checks as it boots.
 fn check_kernel(wanted: &Cluster) -> Result<()> {
     let lacks = |name: &str| !Path::new("/proc/net").join(name).exists();
     if wanted.network.kube_proxy_mode == ProxyMode::Ipvs && lacks("ip_vs") {
@@ -84,11 +84,11 @@ pub fn check_for_lost_state(spec: &Cluster, found: &Inventory) -> Result<()> {
         Some(container) => {
             format!("take it over with `kubewright import cluster --container {container}`, or choose another name")
         }
-        // With no container, there is no way to the record on its volumes.
+        // With no container, there is no way to the state on its volumes.
         None => format!(
             "`kubewright restore --from FILE` brings it back from a backup, with its volumes. Otherwise choose another \
              name, or erase those volumes with `kubewright delete cluster {name}`"
         ),
     };
-    Err(Error::failed(format!("the engine has containers or volumes of a cluster {name} whose record is gone"), hint))
+    Err(Error::failed(format!("the engine has containers or volumes of a cluster {name} whose state is gone"), hint))
 }

@@ -24,7 +24,7 @@ pub fn account_for_losses(record: &mut ClusterState, inventory: &Inventory) -> R
             ),
             format!(
                 "with a backup, run `kubewright restore --from FILE`. Without one, run `kubewright delete cluster {name}`, and \
-                 create it again; a shared folder keeps its files"
+                 create it again; a shared directory keeps its files"
             ),
         ));
     }
@@ -41,7 +41,7 @@ pub fn account_for_losses(record: &mut ClusterState, inventory: &Inventory) -> R
     if let Some(shared) = storage::shared_volume_name(&record.spec)
         .filter(|shared| record.stage == Stage::Created && !inventory.volumes.contains(shared))
     {
-        notices.push(format!("volume {shared} is gone, and with it the data of every `shared` claim"));
+        notices.push(format!("volume {shared} is gone, and with it the data of every `shared` PVC"));
     }
     Ok(notices)
 }

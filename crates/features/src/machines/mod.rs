@@ -155,7 +155,7 @@ async fn not_shared(context: &Context, path: &Path) -> Error {
     }
 }
 
-/// An engine in a virtual machine may have a folder of the same path that is another folder. Returns the first such.
+/// An engine in a virtual machine may have a directory of the same path that is another directory. Returns the first such.
 async fn unshared_folder(context: &Context, node: &Node) -> Result<Option<PathBuf>> {
     let record = context.record();
     let ours = host_folders(&record.spec);

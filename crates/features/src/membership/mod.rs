@@ -18,7 +18,7 @@ pub struct RecordMembers;
 
 impl Step for RecordMembers {
     fn info(&self) -> Info {
-        Info::changes("record-members", "record that the nodes have joined")
+        Info::changes("record-members", "note in the state that the nodes have joined")
     }
 
     async fn run(&self, task: &Task<'_>) -> Result<()> {

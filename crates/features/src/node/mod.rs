@@ -95,7 +95,7 @@ pub struct UpdateMembers;
 
 impl Step for UpdateMembers {
     fn info(&self) -> Info {
-        Info::changes("update-members", "tell {node} the cluster's members")
+        Info::changes("update-members", "update the list of nodes on {node}")
     }
 
     async fn run(&self, task: &Task<'_>) -> Result<()> {

@@ -72,7 +72,7 @@ impl Nomad {
 
     /// `Null` for what does not exist.
     async fn call(&self, method: Method, path: &str, body: Option<&Value>) -> Result<Value> {
-        let hint = "check NOMAD_ADDR, and NOMAD_TOKEN, which needs to read nodes and plug-ins, submit jobs and register a CSI plug-in";
+        let hint = "check NOMAD_ADDR, and NOMAD_TOKEN, which needs to read nodes and plugins, submit jobs and register a CSI plugin";
         let failed = |said: String| Error::failed(format!("Nomad, asked for {path}: {said}"), hint);
         let mut url =
             reqwest::Url::parse(&format!("{}/v1/{path}", self.address)).map_err(|error| failed(error.to_string()))?;

@@ -53,7 +53,7 @@ pub struct Client {
     takes_work: bool,
 }
 
-/// `Err` for one that Docker's driver, or our image, is not for.
+/// `Err` for a client that Docker's driver, or the CSI image, does not support.
 fn client(machine: &Machine) -> std::result::Result<Client, String> {
     let has = |name: &str| machine.attributes.get(name).map_or("", String::as_str);
     if has("kernel.name") != "linux" || has("driver.docker").is_empty() {
@@ -61,7 +61,7 @@ fn client(machine: &Machine) -> std::result::Result<Client, String> {
     }
     let architecture = Architecture::of_machine(has("cpu.arch")).map_err(|_| {
         format!(
-            "it is {}, and the plug-in is for amd64 and arm64 (a Raspberry Pi needs a 64-bit system)",
+            "it is {}, and the CSI plugin is for amd64 and arm64 (a Raspberry Pi needs a 64-bit system)",
             has("cpu.arch")
         )
     })?;
@@ -85,7 +85,7 @@ fn forbidding(usable: &[Machine]) -> Vec<String> {
 }
 
 pub struct NomadHealth {
-    /// The clients that could run a plug-in, if they did not forbid privileged tasks.
+    /// The clients that could run a plugin, if they did not forbid privileged tasks.
     pub forbidding: Vec<String>,
     /// As Nomad lists them.
     pub plugins: Vec<Value>,
@@ -122,14 +122,14 @@ impl NomadPlugin {
         for machine in machines {
             match client(&machine) {
                 Ok(client) => drop((clients.push(client), usable.push(machine))),
-                Err(reason) => notices.push(format!("client {} gets no plug-in: {reason}", machine.name)),
+                Err(reason) => notices.push(format!("client {} gets no CSI plugin: {reason}", machine.name)),
             }
         }
-        // One that is away stays in the jobs, since its tasks need its plug-in to unmount.
+        // One that is away stays in the jobs, since its tasks need its plugin to unmount.
         let away = clients.iter().filter(|client| !client.is_up);
         notices.extend(away.map(|client| format!("client {} is down; run this again when it is back", client.name)));
         if !clients.iter().any(|client| client.takes_work) {
-            let message = ["no client of Nomad's can run the plug-in".to_owned()]
+            let message = ["no client of Nomad's can run the CSI plugin".to_owned()]
                 .into_iter()
                 .chain(notices)
                 .collect::<Vec<_>>()
@@ -140,7 +140,7 @@ impl NomadPlugin {
         if !forbidding.is_empty() {
             return Err(Error::failed(
                 format!(
-                    "a plug-in that mounts is a privileged task, which these clients forbid: {}",
+                    "a CSI plugin that mounts is a privileged task, which these clients forbid: {}",
                     forbidding.join(", ")
                 ),
                 r#"in each one's settings, put `allow_privileged = true` in `plugin "docker" { config { … } }`, and restart Nomad"#,
@@ -148,7 +148,7 @@ impl NomadPlugin {
         }
         let running = nomad.get(&format!("plugin/csi/{}", self.id)).await?;
         if let Some(other) = running["Provider"].as_str().filter(|name| !["", DRIVER].contains(name)) {
-            let message = format!("Nomad has a plug-in {} already, from {other}", self.id);
+            let message = format!("Nomad has a CSI plugin {} already, from {other}", self.id);
             return Err(Error::refused(message, "stop its jobs with -purge first, or choose another --plugin-id"));
         }
         self.render(clients, &usable, notices)
@@ -165,7 +165,7 @@ impl NomadPlugin {
         groups.sort_by_key(|own| std::cmp::Reverse(able(own)));
         let group = |architecture: &Architecture| {
             let image = DriverImage::new(*architecture)?;
-            // Nomad looks for it from the task's own folder, however deep that is.
+            // Nomad looks for it from the task's own directory, however deep that is.
             Ok(
                 json!({ "architecture": architecture, "image": image.name(), "archive": format!("{}{}", "../".repeat(16), &archive(&image)[1..]) }),
             )
@@ -203,7 +203,7 @@ impl NomadPlugin {
         })
     }
 
-    /// Returns once the plug-in is healthy on every client.
+    /// Returns once the plugin is healthy on every client.
     pub async fn install(
         &self,
         env: &Environment,
@@ -241,7 +241,7 @@ impl NomadPlugin {
         tell(format!("submitted {} and {}", self.job_name("controller"), self.job_name("node")));
         let working = plan.clients.iter().filter(|client| client.takes_work).count();
         let check = async || self.health(&nomad, working).await.unwrap_or_else(|error| Err(error.to_string()));
-        env.wait(format!("plug-in {} to be healthy", self.id), 240).poll(Duration::from_secs(1), check).await
+        env.wait(format!("CSI plugin {} to be healthy", self.id), 240).poll(Duration::from_secs(1), check).await
     }
 
     async fn health(&self, nomad: &Nomad, clients: usize) -> Result<Result<(), NotReady>> {

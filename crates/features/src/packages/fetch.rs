@@ -45,7 +45,7 @@ impl Step for FetchPackages {
 
         let payload = supply.node_image(builder, payload).await?;
         if record.nodes.values().any(|placed| placed.has_joined()) && image != Some(&payload.node_image()) {
-            let message = "the engine has lost this cluster's node image, and the very same cannot be made again; \
+            let message = "the engine has lost this cluster's node image, and an identical one cannot be built; \
                        images that were loaded into its nodes must be loaded again";
             task.warn(message.to_owned());
         }
@@ -63,16 +63,19 @@ impl Step for FetchPackages {
 
 fn lost(record: &ClusterState, payload: &PackageSet) -> Error {
     Error::failed(
-        format!("the store lacks {}, which this cluster's nodes run, and cannot make the very same again", payload.id),
         format!(
-            "point KUBEWRIGHT_CACHE at the store that it came from, or give every node today's build with \
+            "the cache lacks {}, which this cluster's nodes run, and an identical build cannot be made",
+            payload.id
+        ),
+        format!(
+            "point KUBEWRIGHT_CACHE at the cache that it came from, or give every node today's build with \
              `kubewright upgrade apply -v {} --reinstall {}`",
             payload.kubernetes, record.spec.name
         ),
     )
 }
 
-/// What the cluster is on its way to already, or for a change of runtime what it has, if the store has that.
+/// What the cluster is on its way to already, or for a change of runtime what it has, if the cache has that.
 pub struct FetchVersion(pub Goal);
 
 impl Step for FetchVersion {

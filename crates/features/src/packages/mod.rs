@@ -57,14 +57,14 @@ pub fn images(view: &NodeView) -> impl Iterator<Item = NodeImage> {
     payload_images(view).chain(extra_images(view.record))
 }
 
-/// Unpacks those of a payload's folders that the host lacks.
+/// Unpacks those of a package set's directories that the host lacks.
 pub async fn unpack(site: &NodeSession<'_>, payload: &PackageSet) -> Result<()> {
     let store = &site.context.env.store;
     if !site.facts.has_tar && !payload.lend_tar(store, &*site.host).await? {
         hosts::install_package(&site.agent, "tar").await?;
     }
     payload.install(store, site.host.clone(), &site.facts.installed).await?;
-    // Some facts are found with the payload's own programs.
+    // Some facts are found with the package set's own programs.
     site.context.forget_facts(&site.node);
     Ok(())
 }

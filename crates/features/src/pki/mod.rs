@@ -1,4 +1,4 @@
-//! A control plane's certificates and kubeconfigs, which kubeadm signs with the cluster's authorities.
+//! A control plane's certificates and kubeconfigs, which kubeadm signs with the cluster's CAs.
 
 mod inspection;
 mod shared_keys;

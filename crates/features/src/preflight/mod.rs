@@ -14,7 +14,7 @@ use miette::Diagnostic;
 use self::survey::Survey;
 use crate::etcd::DataDir;
 
-/// A context whose record has every node of `spec` named and placed.
+/// A context whose state has every node of `spec` named and placed.
 pub async fn admit(
     env: Environment,
     spec: Cluster,
@@ -122,7 +122,7 @@ fn place(record: &mut ClusterState, index: usize, survey: &Survey, all: &[(usize
     }
     let taken: std::collections::HashSet<_> = record.nodes.values().map(|placed| placed.pod_range).collect();
     let Some(pod_range) = record.spec.pod_capacity().ranges().find(|range| !taken.contains(range)) else {
-        faults.push(format!("the pod subnet {} has no range left for it", record.spec.network.pod_subnet));
+        faults.push(format!("the pod subnet {} has no pod CIDR left for it", record.spec.network.pod_subnet));
         return faults;
     };
     if !record.nodes.contains_key(&node.name) {

@@ -17,7 +17,7 @@ pub struct Survey {
     pub cpus: u64,
     pub memory_mib: u64,
     pub free_mib: Vec<(String, u64)>,
-    /// By how many seconds its clock is at least ahead of ours, or behind.
+    /// By how many seconds its clock is at least ahead of this machine's, or behind.
     pub clock_skew: i64,
     pub listening: Vec<u16>,
     pub routes: Vec<Ipv4Net>,

@@ -1,6 +1,6 @@
 //! containerd's settings, with users' patches.
 //!
-//! Patches often name mirrors in the old way, which containerd refuses beside a folder of `hosts.toml` files. Those
+//! Patches often name mirrors in the old way, which containerd refuses beside a directory of `hosts.toml` files. Those
 //! are taken out, and become such files.
 
 use kw_cluster::render::{Merged, NodeView, Patched, merge_toml, patches};
@@ -106,7 +106,7 @@ pub async fn with_others_settings(site: &NodeSession<'_>, ours: &[u8]) -> Result
         })?;
     if !overruled.is_empty() && base.is_some() {
         site.task.warn(format!(
-            "in {CONTAINERD_CONFIG} on {}, our new values replace your edits of {}",
+            "in {CONTAINERD_CONFIG} on {}, kubewright's new values replace your edits of {}",
             site.node.name,
             overruled.join(", ")
         ));

@@ -19,7 +19,7 @@ pub use self::proxy::{PROXY_FILE, proxy_file, proxy_variables};
 pub use self::registries::{LOGINS, check_logins, logins_component, logins_file, registries_component};
 pub use self::trust::{read_authorities, read_authority, read_proxy, read_trusted};
 
-/// Others edit this file too. CRI-O has a folder for their settings, /etc/crio/crio.conf.d.
+/// Others edit this file too. CRI-O has a directory for their settings, /etc/crio/crio.conf.d.
 pub const CONTAINERD_CONFIG: &str = "/etc/containerd/config.toml";
 
 const AUTHORITIES: &str = "/etc/kubewright/authorities";
@@ -30,7 +30,7 @@ const CAPABILITIES: &str = "CHOWN DAC_OVERRIDE DAC_READ_SEARCH FOWNER FSETID KIL
     SYS_PACCT SYS_ADMIN SYS_BOOT SYS_NICE SYS_RESOURCE SYS_TIME SYS_TTY_CONFIG MKNOD LEASE AUDIT_WRITE AUDIT_CONTROL \
     SETFCAP MAC_OVERRIDE MAC_ADMIN SYSLOG WAKE_ALARM BLOCK_SUSPEND AUDIT_READ PERFMON BPF CHECKPOINT_RESTORE";
 
-/// A runtime reads its authorities and its proxy's settings only as it starts, so they are part of it.
+/// A runtime reads its CAs and its proxy's settings only as it starts, so they are part of it.
 pub fn component(view: &NodeView) -> Component {
     let (registries, mut values) = (&view.record.registries, values(view));
     values["authorities"] = json!((!registries.trusted.is_empty()).then_some(AUTHORITIES));
@@ -81,9 +81,9 @@ fn values(view: &NodeView) -> Value {
     })
 }
 
-/// For a new cluster whose file leaves that to us. Returns what to tell the user.
+/// For a new cluster whose file leaves that to kubewright. Returns what to tell the user.
 pub fn choose_runtime(record: &mut ClusterState, store: &Cache) -> Option<String> {
     let has_crio = store.crio(record.spec.kubernetes_version, record.architecture).is_ok();
     record.spec.runtime = if has_crio { Runtime::Crio } else { Runtime::Containerd };
-    (!has_crio).then(|| "no runtime is named and the store has no CRI-O, so the runtime is containerd".to_owned())
+    (!has_crio).then(|| "no runtime is named and the cache has no CRI-O, so the runtime is containerd".to_owned())
 }

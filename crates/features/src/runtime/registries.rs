@@ -80,7 +80,7 @@ pub fn registries_component(view: &NodeView) -> Component {
     Component::new("registries", [files, patched].concat())
 }
 
-/// Its file holds passwords, so it is rendered apart, by [`logins_file`]. A node that never had one needs no mark.
+/// Its file holds passwords, so it is rendered apart, by [`logins_file`]. A node that never had one needs no checksum.
 pub fn logins_component(view: &NodeView) -> Option<Component> {
     const NAME: &str = "registry-logins";
     let users: Vec<_> =

@@ -13,7 +13,7 @@ use rustls::pki_types::pem::PemObject;
 /// Only the certificates, since a file may hold a key beside them.
 pub fn read_authority(path: &std::path::Path) -> Result<String> {
     let refuse = |reason: String| {
-        Error::usage(format!("{} {reason}", path.display()), "name a PEM file with the authority's certificate")
+        Error::usage(format!("{} {reason}", path.display()), "name a PEM file with the CA certificate")
     };
     let bytes = kw_state::read_at_most(path, kw_spec::MAX_FILE_BYTES)
         .map_err(|error| refuse(format!("cannot be read: {error}")))?;
@@ -32,7 +32,7 @@ pub fn read_authorities(record: &mut ClusterState) -> Result<()> {
     Ok(())
 }
 
-/// Where Debian's and Red Hat's administrators put the authorities that they add.
+/// Where Debian's and Red Hat's administrators put the CAs that they add.
 const ADDED: [&str; 2] = ["/usr/local/share/ca-certificates", "/etc/pki/ca-trust/source/anchors"];
 const PROXIES: [&str; 2] = ["HTTP_PROXY", "HTTPS_PROXY"];
 

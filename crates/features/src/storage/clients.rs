@@ -32,8 +32,8 @@ impl NfsClients {
         match self.is_local {
             true => "to share files between pods, use a PVC with `storageClassName: shared`, which needs no NFS",
             false => {
-                "for NFS volumes and the class `shared`, give the nodes a kernel with the module `nfs`; \
-                 until then, use the class `standard`"
+                "for NFS volumes and StorageClass `shared`, give the nodes a kernel with the module `nfs`; \
+                 until then, use StorageClass `standard`"
             }
         }
     }

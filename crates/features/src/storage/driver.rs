@@ -1,4 +1,4 @@
-//! The CSI driver on Kubernetes, and its classes.
+//! The CSI driver on Kubernetes, and its StorageClasses.
 
 use std::collections::BTreeMap;
 
@@ -35,7 +35,7 @@ pub fn values(record: &ClusterState) -> Option<Value> {
     let class = |class: NfsClass| {
         let mut parameters = class.parameters;
         if !parameters.keys().any(|name| name.eq_ignore_ascii_case("subDir")) {
-            // The volume's name keeps a later claim of the same name away from this one's data.
+            // The volume's name keeps a later PVC of the same name away from this one's data.
             parameters
                 .insert("subDir".into(), "${pvc.metadata.namespace}/${pvc.metadata.name}-${pv.metadata.name}".into());
         }
@@ -62,12 +62,12 @@ pub fn values(record: &ClusterState) -> Option<Value> {
     })
 }
 
-/// Notes the classes that are to be ours, unless someone else has one of such a name.
+/// Notes the StorageClasses to create, unless someone else has one of the same name.
 pub fn claim_classes(record: &mut ClusterState, applied: Option<&BTreeMap<String, String>>) -> Result<()> {
     for name in nfs_classes(record).into_iter().map(|class| class.name) {
         let live = applied.and_then(|all| all.get(&format!("StorageClass {name}")));
         if live.is_some_and(String::is_empty) && !record.nfs.classes.contains(&name) {
-            let message = format!("the cluster has a StorageClass {name} that is not ours");
+            let message = format!("the cluster has a StorageClass {name} that kubewright did not create");
             return Err(Error::refused(
                 message,
                 "delete it, which harms no volume, or with `install csi`, choose another --class",

@@ -30,15 +30,15 @@ pub use self::volumes::{Place, Volumes, all_volumes, is_pinned_to, volumes_in};
 pub const LOCAL_CLASS: &str = "standard";
 pub const SHARED_CLASS: &str = "shared";
 
-/// Where nodes have the engine volume that stands in for a shared folder.
+/// Where nodes have the engine volume that stands in for a shared directory.
 const SHARED_VOLUME_PATH: &str = "/var/lib/kubewright/shared";
 
-/// The volume behind the `shared` class, for a cluster that shares no folder.
+/// The volume behind the `shared` StorageClass, for a cluster that shares no directory.
 pub fn shared_volume_name(spec: &Cluster) -> Option<String> {
     spec.storage.share.is_none().then(|| format!("kubewright-{}.shared", spec.name))
 }
 
-/// The folder behind the `shared` class, as nodes see it.
+/// The directory behind the `shared` StorageClass, as nodes see it.
 pub fn shared_path(spec: &Cluster) -> std::path::PathBuf {
     spec.storage.share.clone().unwrap_or_else(|| SHARED_VOLUME_PATH.into())
 }

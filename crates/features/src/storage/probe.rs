@@ -1,4 +1,4 @@
-//! Proving that claims bind, by binding one of each class and taking it away again.
+//! Proving that PVCs bind, by binding one of each StorageClass and taking it away again.
 
 use std::time::Duration;
 
@@ -68,14 +68,14 @@ async fn prove(context: &Context, class: &ClassName) -> Result<()> {
 async fn try_class(context: &Context, class: &str) -> Result<()> {
     let claims = Api::<PersistentVolumeClaim>::namespaced(context.api()?, NAMESPACE);
     let bound = bind(context, &claims, class).await;
-    // By label, so that an interrupted run's claims go too.
+    // By label, so that an interrupted run's PVCs go too.
     let own = ListParams::default().labels(&format!("{LABEL}={class}"));
     let removed = claims.delete_collection(&Default::default(), &own).await;
     let volume = bound?;
-    removed.doing("remove the probing claim")?;
+    removed.doing("remove the test PVC")?;
 
     let api = Api::<PersistentVolume>::all(context.api()?);
-    let wait = context.env.wait("the probing claim's volume to be removed", 60);
+    let wait = context.env.wait("the test PVC's volume to be removed", 60);
     let gone = |volume: Option<&PersistentVolume>| {
         volume.map_or(Ok(()), |volume| Err(format!("{} is still there", volume.name_any())))
     };
@@ -88,21 +88,19 @@ async fn bind(context: &Context, claims: &Api<PersistentVolumeClaim>, class: &st
         "metadata": {
             "generateName": format!("kubewright-probe-{class}-"),
             "labels": { LABEL: class },
-            // What the scheduler would do for the claim's first pod.
+            // What the scheduler would do for the PVC's first pod.
             "annotations": { "volume.kubernetes.io/selected-node": context.serving()?.name },
         },
         "spec": { "storageClassName": class, "accessModes": ["ReadWriteOnce"], "resources": { "requests": { "storage": "1Mi" } } },
     });
     let claim = serde_json::from_value(claim).expect("the claim has the fields of one");
-    let name = claims.create(&Default::default(), &claim).await.doing("make a probing claim")?.name_any();
+    let name = claims.create(&Default::default(), &claim).await.doing("create a test PVC")?.name_any();
     let volume = |claim: Option<&PersistentVolumeClaim>| {
         let bound =
             claim.filter(|claim| claim.status.as_ref().and_then(|status| status.phase.as_deref()) == Some("Bound"));
-        bound
-            .and_then(|claim| claim.spec.as_ref()?.volume_name.clone())
-            .ok_or_else(|| "the claim is pending".to_owned())
+        bound.and_then(|claim| claim.spec.as_ref()?.volume_name.clone()).ok_or_else(|| "the PVC is pending".to_owned())
     };
-    let wait = context.env.wait(format!("a claim of class {class} to bind"), 120);
+    let wait = context.env.wait(format!("a PVC of StorageClass {class} to bind"), 120);
     let about = ListParams::default().fields(&format!("involvedObject.name={name}"));
     let events = Api::<Event>::namespaced(context.api()?, NAMESPACE);
     let said = async || events.list(&about).await.into_iter().flatten();
@@ -129,11 +127,11 @@ async fn bind(context: &Context, claims: &Api<PersistentVolumeClaim>, class: &st
         }
         Err(other) => Err(other),
         Ok(volume) => {
-            // The user may have made the class retain its volumes.
+            // The user may have made the StorageClass retain its volumes.
             let delete = Patch::Merge(json!({ "spec": { "persistentVolumeReclaimPolicy": "Delete" } }));
             let patched =
                 Api::<PersistentVolume>::all(context.api()?).patch(&volume, &Default::default(), &delete).await;
-            patched.doing("mark a probing volume for removal").map(|_| volume)
+            patched.doing("mark a test volume for removal").map(|_| volume)
         }
     }
 }

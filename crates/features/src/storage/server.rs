@@ -32,7 +32,7 @@ pub struct Listed {
     pub clients: Vec<Clients>,
 }
 
-/// A folder, and all who may mount it.
+/// A directory, and all who may mount it.
 pub type Wanted = (ServerPath, BTreeSet<Clients>);
 
 pub struct Server<'a> {
@@ -61,7 +61,7 @@ pub async fn address_of(name: &HostName, host: &dyn Host) -> Result<Ipv4Addr> {
 }
 
 impl Server<'_> {
-    /// Makes `wanted` all that `owner` exports here. No folder is ever removed.
+    /// Makes `wanted` all that `owner` exports here. No directory is ever removed.
     pub async fn serve(&self, owner: &str, wanted: &[Wanted], warn: impl Fn(String)) -> Result<()> {
         self.replace(|entry| entry.owner == owner, owner, wanted, warn).await
     }
@@ -128,7 +128,7 @@ impl Server<'_> {
                         "end that with `kubewright delete export DIR --on HOST --force`",
                     ),
                 };
-                let hint = format!("export another folder, or {hint}");
+                let hint = format!("export another directory, or {hint}");
                 return Err(Error::refused(format!("{} exports {path} already, {whose}", self.host.name()), hint));
             }
             let [uid, gid] = self.prepare(agent, path, own.is_none(), &warn).await?;
@@ -144,7 +144,7 @@ impl Server<'_> {
             });
         }
 
-        // What is about to be exported is ours from now on, and what is about to end stays listed until it has.
+        // What is about to be exported is listed from now on, and what is about to end stays listed until it has.
         let mut both = after.clone();
         both.exports
             .extend(before.exports.iter().filter(|old| after.exports.iter().all(|new| new.path != old.path)).cloned());
@@ -175,7 +175,7 @@ impl Server<'_> {
         if survey.has_other_server {
             let hint = "add the export to that server yourself, and use it with `kubewright install csi`";
             return Err(Error::refused(
-                format!("{name} runs an NFS server that is neither the kernel's nor ours"),
+                format!("{name} runs an NFS server that is neither the kernel's nor kubewright's"),
                 hint,
             ));
         }
@@ -201,7 +201,7 @@ impl Server<'_> {
         Ok(Kind::Kernel)
     }
 
-    /// Sees that the folder is there, and returns the user and the group that root is squashed to.
+    /// Sees that the directory is there, and returns the user and the group that root is squashed to.
     async fn prepare(
         &self,
         agent: &NodeAgent,
@@ -213,7 +213,7 @@ impl Server<'_> {
             agent.call(&PrepareExport { path: path.to_string(), new_owner: is_new.then_some(NOBODY) }).await?;
         if uid == 0 && is_new {
             warn(format!(
-                "{path} belongs to root, whom clients are never taken for; to let volumes be made in it, run `chown {NOBODY}:{NOBODY}` on it"
+                "{path} belongs to root, and clients' root is squashed; to let volumes be made in it, run `chown {NOBODY}:{NOBODY}` on it"
             ));
         }
         Ok([uid, gid].map(|id| if id == 0 { NOBODY } else { id }))

@@ -84,7 +84,7 @@ pub async fn create_standalone(
     export.check("path")?;
     if export.clients.is_empty() {
         return Err(Error::usage(
-            "an export that is no cluster's needs to know its clients",
+            "an export without a cluster needs a list of clients",
             "name them, as in --clients 192.0.2.0/24",
         ));
     }

@@ -140,8 +140,7 @@ impl Volumes {
 
 pub fn volume_title(volume: &PersistentVolume) -> String {
     let claim = volume.spec.as_ref().and_then(|spec| spec.claim_ref.as_ref());
-    let claim =
-        claim.and_then(|claim| Some(format!(" (claim {}/{})", claim.namespace.as_ref()?, claim.name.as_ref()?)));
+    let claim = claim.and_then(|claim| Some(format!(" (PVC {}/{})", claim.namespace.as_ref()?, claim.name.as_ref()?)));
     format!("volume {}{}", volume.name_any(), claim.unwrap_or_default())
 }
 

@@ -49,7 +49,7 @@ impl Step for BeginRollout {
         context.amend(|record| record.target = Some(Target { goal, payload, changes_overlay }))?;
         if plan_is_short {
             return Err(Error::failed(
-                "some nodes have a build of this version that the store lacks, so they too must be given today's",
+                "some nodes have a build of this version that the cache lacks, so they too must be given today's",
                 "run the same command again, which now plans for that",
             ));
         }
@@ -58,7 +58,7 @@ impl Step for BeginRollout {
 }
 
 fn target(context: &Context) -> Result<PackageSet> {
-    let missing = || Error::failed("the record has no upgrade under way", "run the same command again");
+    let missing = || Error::failed("the state has no upgrade under way", "run the same command again");
     context.record().target.as_ref().map(|target| target.payload.clone()).ok_or_else(missing)
 }
 
@@ -146,7 +146,7 @@ pub struct AdoptPackages;
 
 impl Step for AdoptPackages {
     fn info(&self) -> Info {
-        Info::changes("adopt-packages", "record what the nodes now run")
+        Info::changes("adopt-packages", "note in the state what the nodes now run")
     }
 
     async fn run(&self, task: &Task<'_>) -> Result<()> {
@@ -180,7 +180,7 @@ pub struct EndRollout;
 
 impl Step for EndRollout {
     fn info(&self) -> Info {
-        Info::changes("end-rollout", "record the move as finished")
+        Info::changes("end-rollout", "note in the state that the move is finished")
     }
 
     async fn run(&self, task: &Task<'_>) -> Result<()> {

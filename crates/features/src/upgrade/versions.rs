@@ -75,15 +75,15 @@ pub fn next_payload(current: &PackageSet, mut offered: PackageSet) -> Result<(Pa
     let versions = |old: &str, new: &str| version(old).zip(version(new));
     if versions(&current.containerd, &offered.containerd).is_some_and(|(old, new)| new < old) {
         return Err(Error::refused(
-            format!("the store's containerd {} is older than the nodes' {}", offered.containerd, current.containerd),
-            "fill a new store, by pointing KUBEWRIGHT_CACHE at an empty folder",
+            format!("the cache's containerd {} is older than the nodes' {}", offered.containerd, current.containerd),
+            "fill a new cache, by pointing KUBEWRIGHT_CACHE at an empty directory",
         ));
     }
     let mut notices = Vec::new();
     if let Some((old, new)) =
         current.crio.as_ref().zip(offered.crio.as_mut()).filter(|(old, new)| new.version < old.version)
     {
-        notices.push(format!("CRI-O stays at {}, since the store's {} is older", old.version, new.version));
+        notices.push(format!("CRI-O stays at {}, since the cache's {} is older", old.version, new.version));
         *new = old.clone();
     }
     for image in offered.images.iter_mut().filter(|image| matches!(image.role, ImageRole::Etcd | ImageRole::CoreDns)) {

@@ -82,7 +82,7 @@ pub async fn import(ui: &Ui, env: &Environment, arguments: ImportFile) -> Result
     }
     let contents = bundle.keep(&env.store).await?;
     list(ui, arguments.output, &contents.items())?;
-    ui.tell("the store has all of the bundle");
+    ui.tell("the cache has all of the bundle");
     match &arguments.push {
         Some(site) => {
             let access = Access { insecure: arguments.insecure, authority, login: None };
@@ -129,13 +129,13 @@ async fn import_crio(ui: &Ui, env: &Environment, path: &Path, arguments: ImportF
     }
     let (version, architecture) = (bundle.version, bundle.architecture);
     if let Some(newer) = env.store.crio(version, architecture).ok().filter(|kept| kept.version > version) {
-        ui.warn(&format!("this takes the place of CRI-O {} in the store; nodes that have that keep it", newer.version));
+        ui.warn(&format!("this takes the place of CRI-O {} in the cache; nodes that have that keep it", newer.version));
     }
     if !arguments.dry_run {
         env.store.mark_imported(supply(ui, env).await.import_crio(bundle).await?.programs)?;
     }
     ui.tell(&format!(
-        "the store {} CRI-O {version} for {architecture}",
+        "the cache {} CRI-O {version} for {architecture}",
         if arguments.dry_run { "would have" } else { "has" }
     ));
     ui.report(

@@ -56,7 +56,7 @@ impl ClusterFile {
                 "`kubewright init` prints a file to start from",
             )
         })?;
-        // A pipe, such as the shell's <(…), has no folder of its own.
+        // A pipe, such as the shell's <(…), has no directory of its own.
         if let Some(folder) = path.parent().filter(|_| path.is_file() && !path.starts_with("/dev")) {
             surroundings.folder = surroundings.absolute(folder);
         }

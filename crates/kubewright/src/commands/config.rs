@@ -106,6 +106,6 @@ pub fn run(ui: &Ui, env: &Environment, flags: ConfigFlags) -> Result<()> {
     if flags.dry_run {
         return ui.print(&view);
     }
-    ui.tell(&format!("the record of cluster {name} is changed; its nodes are not"));
+    ui.tell(&format!("the state of cluster {name} is changed; its nodes are not"));
     Ok(())
 }

@@ -144,7 +144,7 @@ pub async fn export_logs(ui: &Ui, env: Environment, ExportLogs { folder, cluster
                 .prefix("kubewright-logs-")
                 .permissions(Permissions::from_mode(0o700))
                 .tempdir();
-            fresh.map_err(kw_state::Error::io("create a folder in", &std::env::temp_dir()))?.keep()
+            fresh.map_err(kw_state::Error::io("create a directory in", &std::env::temp_dir()))?.keep()
         }
     };
     let facts = Facts::of_cluster(&env, Target::Managed(name), Options::default()).await?;

@@ -54,7 +54,7 @@ pub fn select(ui: &Ui, env: &Environment, selector: Option<&Selector>) -> Result
     Ok(names)
 }
 
-/// A prompt would hold up every cluster, and the renewing of their locks.
+/// A prompt would hold up every cluster, and the renewing of their leases.
 pub fn without_prompts(env: Environment) -> Environment {
     let decline: kw_host::ssh::Confirm = std::sync::Arc::new(|_| false);
     Environment { ask: std::sync::Arc::new(|_| None), confirm: env.confirm.and(Some(decline)), ..env }

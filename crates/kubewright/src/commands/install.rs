@@ -26,7 +26,7 @@ pub async fn install(ui: &Ui, env: impl Fn() -> Result<Environment>, what: Insta
             change,
         ),
         Install::Overlay { cni: Plugin::None, .. } => {
-            return Err(Error::usage("`none` is no pod network", "`kubewright get overlay` lists them").into());
+            return Err(Error::usage("`none` is not a CNI plugin", "`kubewright get overlay` lists them").into());
         }
         Install::Overlay { change, cni, file } => {
             let parameters = file.map(|path| ClusterFile::open(&path, None)?.parameters(cni)).transpose()?;
@@ -56,7 +56,7 @@ pub fn overlays(ui: &Ui, package: Option<Plugin>, output: Output) -> Result<()> 
         let releases = upstream.kubernetes_versions().filter_map(|version| upstream.manifests(plugin, version).pop());
         let mut versions: Vec<Version> = releases.map(|manifest| manifest.version).collect();
         versions.dedup();
-        let ended = if plugin == Plugin::Weave { ", which its makers have ended" } else { "" };
+        let ended = if plugin == Plugin::Weave { ", which is discontinued" } else { "" };
         Offer {
             package: plugin.name(),
             description: format!("{plugin}{ended}"),

@@ -1,4 +1,4 @@
-//! What kind's commands do beyond ours.
+//! What kind's commands do beyond kubewright's.
 
 use kw_cluster::{Environment, Error};
 use kw_engine::Named;

@@ -1,4 +1,4 @@
-//! kubectl from the store, always against the cluster that was meant.
+//! kubectl from the cache, always against the cluster that was meant.
 
 use std::ffi::OsString;
 use std::io::{Seek, Write};

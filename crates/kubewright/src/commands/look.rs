@@ -1,4 +1,4 @@
-//! The commands that report what the records say.
+//! The commands that report what the state files say.
 
 use kw_cluster::{ClusterState, Context, Environment, Stage};
 use kw_features::kubeconfig;
@@ -40,7 +40,7 @@ struct Summary {
     labels: std::collections::BTreeMap<LabelKey, LabelValue>,
 }
 
-/// From the records alone, so it needs no engine.
+/// From the state files alone, so it needs no engine.
 pub fn clusters(ui: &Ui, env: &Environment, selector: Option<&Selector>, output: Output) -> Result<()> {
     let names = super::fleet::select(ui, env, selector)?;
     if output.format.is_none() && !ui.prints_to_terminal() {
@@ -56,7 +56,7 @@ pub fn clusters(ui: &Ui, env: &Environment, selector: Option<&Selector>, output:
         stage,
         created,
     };
-    // One damaged record must not hide the others.
+    // One damaged state file must not hide the others.
     let records =
         names.iter().filter_map(|name| env.record(name).inspect_err(|error| ui.warn(&error.to_string())).ok());
     let summaries: Vec<Summary> = records.map(summary).collect();

@@ -1,4 +1,4 @@
-//! The store's packages, which LIMA calls maintenance packages.
+//! The cache's packages, which LIMA calls maintenance packages.
 
 use std::collections::BTreeSet;
 
@@ -32,9 +32,7 @@ pub async fn own_architecture(given: Option<Architecture>, supply: &Supply) -> R
 pub async fn list(ui: &Ui, env: &Environment, verify: bool, output: Output) -> Result<i32> {
     let damaged = if verify { env.store.verify().await? } else { Vec::new() };
     for digest in &damaged {
-        ui.warn(&format!(
-            "the store's file {digest} was damaged, and is thrown out; pull or import what lacks it again"
-        ));
+        ui.warn(&format!("the cache's file {digest} was damaged, and was removed; pull or import its package again"));
     }
     let holdings = env.store.artifacts(&Vec::from_iter(addons::ALL.iter().filter_map(|addon| addon.image())));
     let row = |CachedArtifact { software, version, architecture, source, status, package }: &CachedArtifact| {
@@ -53,11 +51,11 @@ pub async fn list(ui: &Ui, env: &Environment, verify: bool, output: Output) -> R
     Ok(if damaged.is_empty() { exit::DONE } else { exit::FAULT_FOUND })
 }
 
-/// A record that cannot be read stops it, since nothing then says what that cluster needs.
+/// A state that cannot be read stops it, since nothing then says what that cluster needs.
 pub fn prune(ui: &Ui, env: &Environment, imported: bool, dry_run: bool, output: Output) -> Result<()> {
     let (mut clusters, mut locks) = (Vec::new(), Vec::new());
     for name in env.home.clusters()? {
-        // A command at work has fetched what its record does not yet name.
+        // A running command may have fetched what its state does not yet name.
         locks.extend((!dry_run).then(|| env.home.cluster(&name).lock("delete maintenance")).transpose()?);
         clusters.push(kw_workflows::in_use(&env.record(&name)?));
     }
@@ -127,7 +125,7 @@ pub async fn pull(
             }
         };
         drop(supply);
-        ui.tell(&format!("the store has {what} for {nodes}"));
+        ui.tell(&format!("the cache has {what} for {nodes}"));
     }
     Ok(())
 }
@@ -138,7 +136,7 @@ enum Wanted {
     Crio(Version),
     Overlay(Vec<Manifest>),
     Addon(AddonImage),
-    /// One that we do not need, and why.
+    /// A package that kubewright does not need, and why.
     Nothing(&'static str),
 }
 

@@ -63,13 +63,14 @@ pub async fn certificates(ui: &Ui, env: Environment, arguments: FleetReport) -> 
     let look = async |context: &Context| {
         let report = kw_features::pki::certificates(context).await?;
         let first = report.certificates.iter().min_by_key(|found| found.expires);
-        let soonest = first.map(|first| format!("the first to end is {}, on {}", first.title(), first.expires.date()));
+        let soonest =
+            first.map(|first| format!("the first to expire is {}, on {}", first.title(), first.expires.date()));
         let is_fault = !report.faults.is_empty() || first.is_some_and(Certificate::has_expired);
         Ok(Finding { is_fault, summary: report.faults.first().cloned().or(soonest).unwrap_or_default(), report })
     };
     let row = |found: &Certificate| {
         let left = if found.has_expired() { "expired".to_owned() } else { found.days_left.to_string() };
-        let name = format!("{}{}", found.name, if found.authority { " (authority)" } else { "" });
+        let name = format!("{}{}", found.name, if found.authority { " (CA)" } else { "" });
         [found.node.as_ref().map_or("-".to_owned(), ToString::to_string), name, found.expires.date().to_string(), left]
     };
     let page = |Certificates { certificates, faults, .. }: &Certificates| {
@@ -88,8 +89,11 @@ pub async fn outlook(ui: &Ui, env: Environment, target: Option<Version>, argumen
             .filter(|offer| offer.obstacle.is_none())
             .map(|offer| offer.version.to_string())
             .collect();
-        let ways =
-            if open.is_empty() { "has nowhere to go".to_owned() } else { format!("can go to {}", open.join(", ")) };
+        let ways = if open.is_empty() {
+            "has no upgrade available".to_owned()
+        } else {
+            format!("can go to {}", open.join(", "))
+        };
         let in_use = report
             .removed_apis
             .iter()

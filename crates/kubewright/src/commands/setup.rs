@@ -33,11 +33,11 @@ pub fn links(ui: &Ui, folder: &Path) -> Result<()> {
     let own = std::env::current_exe().and_then(std::fs::canonicalize);
     let own = own.map_err(kw_state::Error::io("find", Path::new("this program")))?;
     let links = LINKS.map(|name| folder.join(name));
-    // One to another copy of this program is ours too, even if that copy is gone.
+    // A link to another copy of this program may be replaced, even if that copy is gone.
     let is_ours = |link: &Path| link.read_link().is_ok_and(|target| target.file_name() == own.file_name());
     if let Some(taken) = links.iter().find(|link| link.symlink_metadata().is_ok() && !is_ours(link)) {
         let message = format!("{} is another program, so no link was made", taken.display());
-        return Err(Error::refused(message, "move it away, or name a folder that comes earlier in PATH").into());
+        return Err(Error::refused(message, "move it away, or name a directory that comes earlier in PATH").into());
     }
     std::fs::create_dir_all(folder).map_err(kw_state::Error::io("create", folder))?;
     for link in &links {

@@ -20,13 +20,12 @@ use crate::cli::{CreateExport, DeleteExport, Format, GetExports, How, InstallCsi
 use crate::ui::{Ui, count, table};
 
 fn server_path(path: &Path) -> Result<ServerPath> {
-    Ok(path
-        .to_string_lossy()
-        .parse()
-        .map_err(|error: kw_spec::Invalid| Error::usage(error.to_string(), "name the folder as its host has it"))?)
+    Ok(path.to_string_lossy().parse().map_err(|error: kw_spec::Invalid| {
+        Error::usage(error.to_string(), "give the directory's absolute path on its host")
+    })?)
 }
 
-/// A local cluster's shared folder has the same path in its nodes as here.
+/// A local cluster's shared directory has the same path in its nodes as here.
 fn from_here(path: &Path) -> Result<ServerPath> {
     server_path(&super::cluster_file::surroundings(None)?.absolute(path))
 }
@@ -51,7 +50,7 @@ pub async fn create_export(ui: &Ui, env: Environment, arguments: CreateExport) -
             let path = folder.as_deref().map(from_here).transpose()?.or(share.clone());
             let path = path.filter(|path| share.is_some_and(|share| share.holds(path.as_str()))).ok_or_else(|| {
                 Error::usage(
-                    "only a local cluster's --share folder can be exported without its host",
+                    "only a local cluster's --share directory can be exported without its host",
                     "run `kubewright create export DIR --on NODE`",
                 )
             })?;
@@ -87,7 +86,7 @@ fn show(ui: &Ui, output: Output, listed: &Listed, unable: &[NodeName]) -> Result
     }
 }
 
-/// NFS does not enforce a size, but Kubernetes wants one that any claim fits in. Its pods keep off the nodes that are
+/// NFS does not enforce a size, but Kubernetes wants one that any PVC fits in. Its pods keep off the nodes that are
 /// `unable` to mount it.
 fn volume(Listed { server, path, .. }: &Listed, unable: &[NodeName]) -> Value {
     let words = path.as_str().to_lowercase();
@@ -214,7 +213,7 @@ pub async fn install_csi(ui: &Ui, mut env: Environment, arguments: InstallCsi) -
     if !dry_run {
         plugin.install(&env, &supply(ui, &env).await, &plan, |message| ui.tell(&message)).await?;
         ui.tell(&format!(
-            "plug-in {} is healthy on {}; this is a file for `nomad volume create`",
+            "CSI plugin {} is healthy on {}; this is a file for `nomad volume create`",
             plugin.id,
             count(plan.clients.len(), "client")
         ));

@@ -50,8 +50,8 @@ fn new_passphrase() -> Result<Secret> {
 pub async fn backup(ui: &Ui, env: Environment, cli::Backup { to, recipient, change }: cli::Backup) -> Result<i32> {
     if change.clusters.one(&env)?.is_none() && !to.is_dir() {
         return Err(Error::usage(
-            format!("{} is not a folder", to.display()),
-            "several clusters' backups go in a folder that exists",
+            format!("{} is not a directory", to.display()),
+            "several clusters' backups go in a directory that exists",
         )
         .into());
     }

@@ -62,7 +62,7 @@ impl Ui {
         })))
     }
 
-    /// For filling the store outside any plan. It shows nothing until there is something to show.
+    /// For filling the cache outside any plan. It shows nothing until there is something to show.
     pub fn progress_line(&self) -> Arc<dyn Fn(Progress) + Send + Sync> {
         let (mode, bar, plain) = (self.mode, std::sync::OnceLock::new(), Mutex::new(PlainProgress::default()));
         Arc::new(move |progress| match mode {

@@ -83,7 +83,7 @@ pub fn make_room(plan: &mut Plan, record: &ClusterState, observed: &Observed, sc
 /// What a node's container can count on.
 #[derive(Default)]
 pub struct Machines {
-    /// For hosts: the store has all that they are to be given.
+    /// For hosts: the cache has all that they are to be given.
     pub packages: After,
     ready: After,
     /// The nodes whose containers are there, and right.

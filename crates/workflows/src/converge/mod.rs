@@ -1,4 +1,4 @@
-//! The plan that takes a cluster from however it stands to what its record says.
+//! The plan that takes a cluster from however it stands to what its state says.
 //!
 //! Creating, resuming, starting, growing and applying are all this one plan. Nothing is known of a
 //! node that is not running, so it gets every step, and each step looks before it acts.

@@ -20,7 +20,7 @@ const OURS: &str = "/.dockerenv /dev /proc /run /sys /tmp /etc/.updated /etc/hos
     /opt/cni/bin/tuning /opt/cni/bin/kubewright-policy /root/.bash_history /root/.kube/cache /root/.kube/config /usr/lib/modules /usr/libexec/kubernetes \
     /usr/local/bin/ctr /usr/local/bin/etcdctl /usr/local/bin/kubeadm /usr/local/bin/kubectl /usr/sbin/mount.nfs";
 
-/// How the names begin of the plug-ins that other projects' pod networks install each time that their pods start.
+/// Name prefixes of the CNI binaries that third-party CNI plugins install each time that their pods start.
 const OVERLAYS: [&str; 6] = ["bandwidth", "calico", "flannel", "install", "multus", "weave-"];
 
 fn is_written_again(path: &Path, plugin: Plugin) -> bool {

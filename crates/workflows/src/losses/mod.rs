@@ -44,7 +44,7 @@ pub struct Contents {
     pub admins_are_revoked: bool,
 }
 
-/// The record as it is stored, if it is, and as the plan was made from.
+/// The state as it is stored, if it is, and as the plan was made from.
 #[derive(Clone, Copy)]
 pub struct Records<'a> {
     pub before: Option<&'a ClusterState>,
@@ -144,7 +144,7 @@ fn list(plan: &Plan, records: Records, contents: &Contents) -> Vec<Loss> {
         }
     }
     for container in files.keys() {
-        lose(LossKind::Node, container, format!("container {container} is removed, since the record has no such node"));
+        lose(LossKind::Node, container, format!("container {container} is removed, since the state has no such node"));
     }
 
     let holds_data =

@@ -65,7 +65,7 @@ pub struct Running {
     pub stopped_units: Vec<&'static str>,
     /// Each static pod that two files define, with those files.
     pub twins: Vec<(String, [String; 2])>,
-    /// Its payload's folder, which has an iptables.
+    /// Its package set's directory, which has an iptables.
     pub payload: String,
     /// The command line of etcd's client.
     pub etcdctl: Vec<String>,

@@ -1,4 +1,4 @@
-//! A cluster's logs, copied to a folder of this machine.
+//! A cluster's logs, copied to a directory of this machine.
 
 use std::io::Seek;
 use std::path::Path;
@@ -9,7 +9,7 @@ use kw_cluster::state::container_name;
 use kw_cluster::{Context, Result, with_causes};
 use kw_spec::Node;
 
-/// Each node's go in a folder of its name. Returns what could not be had: a broken node is when logs are wanted.
+/// Each node's go in a directory of its name. Returns what could not be had: a broken node is when logs are wanted.
 pub async fn export_logs(context: &Context, folder: &Path) -> Result<Vec<String>> {
     let record = context.record();
     std::fs::create_dir_all(folder).map_err(kw_state::Error::io("create", folder))?;
@@ -32,6 +32,6 @@ async fn copy_logs(context: &Context, node: &Node, folder: &Path) -> Result<()> 
     context.reach(node).await?;
     context.agent(node).draw::<PackLogs>(&mut archive).await?;
     let mut archive = archive.into_std().await;
-    // Unpacking writes nothing outside the folder, whatever the names are.
+    // Unpacking writes nothing outside the directory, whatever the names are.
     Ok(archive.rewind().and_then(|()| tar::Archive::new(archive).unpack(folder)).map_err(failed())?)
 }

@@ -80,7 +80,7 @@ pub async fn status(context: &Context) -> Result<Status> {
         let first = found.iter().min_by_key(|found| found.expires)?;
         let others = if found.len() > 1 { format!(", like {} more", found.len() - 1) } else { String::new() };
         let fix = match first.authority {
-            true => "it is an authority, which `renew cert` does not replace".to_owned(),
+            true => "it is a CA, which `renew cert` does not replace".to_owned(),
             false => format!("run `kubewright renew cert {}`", record.spec.name),
         };
         Some(format!("the certificate {} {verb} on {}{others}: {fix}", first.title(), first.expires.date()))

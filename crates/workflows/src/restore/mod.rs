@@ -76,7 +76,7 @@ impl Restore {
             Some(record) => check_identity(&record, &backup.contents.record).map(|()| record)?,
             None => kubeconfig::check(env).map(|()| from_backup(backup))?,
         };
-        // The record stays this machine's, and so do the passwords and proxy settings that go with it.
+        // The state stays this machine's, and so do the passwords and proxy settings that go with it.
         let saved = backup.contents.secrets.clone();
         let own = folder.secrets::<Secrets>().ok().filter(|_| is_known);
         let secrets = own.map_or(saved.clone(), |own| own.or(saved)).with_new_admin()?;

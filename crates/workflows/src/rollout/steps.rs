@@ -1,4 +1,4 @@
-//! The plan that moves the nodes to another payload, one after another: an upgrade, or a change of runtime.
+//! The plan that moves the nodes to another package set, one after another: an upgrade, or a change of runtime.
 
 use std::path::Path;
 
@@ -48,7 +48,7 @@ pub fn plan(record: &ClusterState, hops: &[Goal], serial: Option<usize>, backup:
 struct Hop<'a> {
     record: &'a ClusterState,
     goal: Goal,
-    /// Where every node will be by then, in place of what the record says.
+    /// Where every node will be by then, in place of what the state says.
     earlier: Option<Goal>,
 }
 

@@ -1,5 +1,5 @@
 //! The ingress add-on: Traefik on its nodes' own ports, which also serves Ingresses that were written for ingress-nginx.
-//! It reads the API through our agent, which keeps from it those that it would serve unprotected.
+//! It reads the API through our agent, which hides the Ingresses that it would serve unprotected.
 
 mod render;
 mod steps;
@@ -21,7 +21,7 @@ use crate::addons::{Addon, AddonFlags, AddonSteps, Coverage};
 /// The add-on's flags, and what its filter refuses, are written for this release.
 const TRAEFIK: AddonImage =
     AddonImage { program: "traefik", version: Version::new(3, 7, 1), upstream_repository: "docker.io/library" };
-const ANNOTATIONS: &str = "it serves the classes traefik and nginx. An Ingress whose access control it cannot apply is not served, and \
+const ANNOTATIONS: &str = "it serves the IngressClasses traefik and nginx. An Ingress whose access control it cannot apply is not served, and \
     `kubewright doctor` says why. ingress-nginx's annotations for mirroring, tracing, ciphers, bandwidth limits and rewriting \
     back ends' cookies and redirects have no effect: docs/guides/ingress.md lists them";
 
@@ -86,7 +86,7 @@ impl Addon for Ingress {
         let labels = selector(flags).iter().map(|(key, value)| format!("{key}={value}")).collect::<Vec<_>>().join(",");
         let chosen = ListParams::default().labels(&labels).limit(1);
         if Api::<NodeObject>::all(client).list_metadata(&chosen).await.doing("list nodes")?.items.is_empty() {
-            let hint = "`kubewright kubectl get nodes --show-labels` shows those that they have";
+            let hint = "`kubewright kubectl get nodes --show-labels` shows the nodes' labels";
             return Err(Error::usage(format!("no node has the labels {labels}"), hint));
         }
         Ok(())

@@ -34,7 +34,7 @@ fn publishers(record: &ClusterState) -> Vec<&Node> {
     record.spec.nodes.iter().filter(|node| publishes(node)).collect()
 }
 
-/// Where it runs, as far as the record tells. A label that was set with kubectl is not known here.
+/// Where it runs, as far as the state tells. A label that was set with kubectl is not known here.
 pub fn runs_on(record: &ClusterState) -> impl Fn(&Node) -> bool {
     let selector = record.spec.addons.ingress.as_ref().map(|addon| &addon.node_selector);
     let is_published = selector.is_some() && record.spec.nodes.iter().any(publishes);
@@ -55,7 +55,7 @@ pub fn nodes(record: &ClusterState) -> Vec<&Node> {
     record.spec.nodes.iter().filter(|node| runs_on(node)).collect()
 }
 
-/// None, where the cluster has no such add-on. The filter sees for itself whose the class `nginx` is.
+/// None, where the cluster has no such add-on. The filter finds out who owns IngressClass `nginx`.
 pub fn objects(record: &ClusterState, with_nginx_class: bool) -> Vec<Object> {
     let Some(addon) = &record.spec.addons.ingress else { return Vec::new() };
     let (name, pinned) = (super::TRAEFIK.name(record.architecture), publishers(record));

@@ -48,7 +48,7 @@ impl Step for Install {
         let context = task.context;
         let record = context.record();
 
-        // Starting a cluster takes nothing from the store.
+        // Starting a cluster takes nothing from the cache.
         if render::filter_image(&record).is_none() {
             let name = &record.spec.name;
             task.warn(format!(
@@ -64,7 +64,7 @@ impl Step for Install {
                 Api::<IngressClass>::all(context.api()?).get_opt("nginx").await.doing("read IngressClass nginx")?;
             let other = class.and_then(|class| class.spec?.controller).filter(|name| name != render::NGINX_CONTROLLER);
             other.iter().for_each(|name| {
-                task.warn(format!("IngressClass nginx is {name}'s, so only the class traefik is served"))
+                task.warn(format!("IngressClass nginx is {name}'s, so only IngressClass traefik is served"))
             });
             apply_stale(context, &render::objects(&record, other.is_none())).await
         };

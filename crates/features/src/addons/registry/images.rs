@@ -44,7 +44,10 @@ impl Step for HandOverImages {
         let (context, node) = (task.context, task.node());
         let request = format!("/kubewright/follow/{}", context.record().placement(node).address);
         on_any(context, Some(node), async |client| Ok(client.ask(&request).await?)).await.map_err(|error| {
-            Error::failed(error.to_string(), "mend the registry, or add --delete-data to lose what only this node has")
+            Error::failed(
+                error.to_string(),
+                "repair the registry, or add --delete-data to lose what only this node has",
+            )
         })
     }
 }

@@ -76,13 +76,13 @@ pub async fn keys(context: &Context) -> Result<BTreeMap<String, String>> {
     Ok(data.into_iter().map(|(key, value)| (key, String::from_utf8_lossy(&value.0).into_owned())).collect())
 }
 
-/// The Secret has the login, which the operator may have changed, and the authority's key for an admin machine that lacks it.
+/// The Secret has the login, which the operator may have changed, and the CA's key for an admin machine that lacks it.
 async fn write_keys(context: &Context, own: &OwnRegistry, certificate: &str) -> Result<()> {
     let mut kept = keys(context).await?;
     let key = context.secrets()?.registry_authority.clone().map(|authority| authority.key);
     let key = key.or(kept.remove("ca.key").map(Secret::new)).ok_or_else(|| {
         Error::failed(
-            format!("Secret {NAME} has lost the registry's authority"),
+            format!("Secret {NAME} has lost the registry's CA"),
             "run this on the machine that installed the registry",
         )
     })?;

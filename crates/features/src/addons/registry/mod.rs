@@ -96,7 +96,7 @@ impl Addon for Registry {
         let Some(addon) = record.spec.addons.registry.clone() else { return Ok(()) };
         if record.spec.network.dns_address().is_ipv6() {
             return Err(Error::refused(
-                "the registry add-on needs a cluster whose first family is IPv4",
+                "the registry add-on needs a cluster whose first IP family is IPv4",
                 "use `ipFamily: dual`",
             ));
         }
@@ -108,7 +108,7 @@ impl Addon for Registry {
         let mut own = match (record.registries.own.take(), addon.port.map(u16::from)) {
             (Some(own), Some(port)) if port != own.port => {
                 let message =
-                    format!("the registry's port cannot change from {} to {port}: images' names hold it", own.port);
+                    format!("the registry's port cannot change from {} to {port}: image names include it", own.port);
                 return Err(Error::refused(message, "leave the port out"));
             }
             (Some(own), _) => own,
@@ -140,7 +140,7 @@ impl Addon for Registry {
 fn loopback_port(addon: &RegistryAddon, env: &Environment) -> Result<u16> {
     let others = env.records()?.into_iter().filter(ClusterState::is_local);
     let taken: Vec<u16> = others.filter_map(|other| other.registries.own).map(|own| own.port).collect();
-    // One that may not be bound by us can still be by the engine.
+    // The engine may be able to bind a port that this process may not.
     let is_free = |port: &u16| {
         let bound = TcpListener::bind((Ipv4Addr::LOCALHOST, *port));
         !taken.contains(port) && !bound.is_err_and(|error| error.kind() == std::io::ErrorKind::AddrInUse)
