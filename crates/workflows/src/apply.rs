@@ -6,7 +6,7 @@ use kw_cluster::state::{Goal, Phase, container_name};
 use kw_cluster::{ClusterState, Context, Environment, Error, Result, Stage};
 use kw_engine::Plan;
 use kw_features::machines::KeepApiPort;
-use kw_features::membership::{AwaitQuorum, RecordMembers};
+use kw_features::membership::{CheckRemoval, RecordMembers};
 use kw_features::{membership, upgrade};
 use kw_spec::{Cluster, Node, Role};
 
@@ -34,6 +34,7 @@ impl Workflow for Apply {
 
     async fn prepare(&self, draft: &mut Draft) -> Prepared {
         let (spec, left_out) = with_left_out(draft.before.as_ref(), &self.spec)?;
+        spec.check()?;
         let goal = Goal { version: spec.kubernetes_version, runtime: spec.runtime, reinstall: false };
         let (context, observed) = make::make(draft, spec, Mode::Apply).await?;
         draft.repairs_admin_access = true;
@@ -81,6 +82,21 @@ fn with_left_out(record: Option<&ClusterState>, wanted: &Cluster) -> Result<(Clu
         let message = format!("the file leaves out {}, and still has it as `api.endpoint`", node.title());
         return Err(Error::usage(message, "name another control plane there"));
     }
+    let is_exporting = |node: &&Node| {
+        wanted
+            .storage
+            .exports
+            .iter()
+            .any(|export| record.find_node(export.host.as_str()).is_ok_and(|host| host.name == node.name))
+    };
+    if let Some(node) = left_out.iter().find(is_exporting) {
+        let message =
+            format!("the file leaves out {}, and still has an export on it in `storage.exports`", node.title());
+        return Err(Error::usage(
+            message,
+            "leave that export out too; once the node has gone, its host can export again",
+        ));
+    }
     Ok((both, left_out))
 }
 
@@ -115,11 +131,9 @@ impl Apply {
         for node in left_out {
             let heir = membership::other_members(&record, node)?[0].clone();
             record.depart(node, &heir);
-            if node.role == Role::ControlPlane {
-                let mut check = Plan::default();
-                check.add(AwaitQuorum, Some(node), &[]);
-                draft.plan.then(check);
-            }
+            let mut check = Plan::default();
+            check.add(CheckRemoval { delete_data: self.delete_data }, Some(node), &[]);
+            draft.plan.then(check);
             draft.plan.then(remove::plan(&record, &expected, node, self.delete_data));
             membership::forget(&mut record, node);
             expected.inventory.machines.remove(&container_name(&record.spec.name, &node.name));
@@ -131,6 +145,7 @@ impl Apply {
         {
             let step = KeepApiPort(port);
             step.amend(&mut record);
+            record.exported_server = None;
             draft.plan.then(Plan::of(step));
         }
         draft

@@ -89,11 +89,8 @@ impl Placement {
         self.phase = self.phase.max(phase);
     }
 
-    /// A node that has not joined has no pods to be moved from.
-    pub fn set_moving(&mut self, is_moving: bool) {
-        if self.has_joined() {
-            self.phase = if is_moving { Phase::Moving } else { Phase::Member };
-        }
+    pub fn end_move(&mut self) {
+        self.phase = self.phase.min(Phase::Member);
     }
 }
 

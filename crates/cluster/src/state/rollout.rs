@@ -110,7 +110,7 @@ impl ClusterState {
                 (goal.version, goal.runtime, Some(payload));
             for placed in self.nodes.values_mut() {
                 placed.payload = None;
-                placed.set_moving(false);
+                placed.end_move();
             }
         }
     }

@@ -8,6 +8,7 @@ use kw_cluster::applied::{apply_stale, once};
 use kw_cluster::secrets::random_password;
 use kw_cluster::{ClusterState, Context, Error, Result};
 use kw_engine::{Downloads, Info, Step, Task};
+use kw_packages::Overlay;
 use kw_packages::{Artifact, Digest, Manifest, Project};
 use kw_spec::yaml::Source;
 use kw_spec::{ImageName, Node};
@@ -32,7 +33,13 @@ impl Step for FetchCni {
 
     async fn run(&self, task: &Task<'_>) -> Result<()> {
         let overlay = task.supply().await?.overlay(self.manifests.clone(), task.context.record().architecture).await?;
-        if self.adopt { task.context.amend(|record| record.overlay = Some(overlay)) } else { Ok(()) }
+        // An earlier part of the same plan may have upgraded it.
+        let is_newer =
+            |own: &Overlay| own.manifests.iter().zip(&self.manifests).any(|(own, other)| own.version > other.version);
+        if !self.adopt || task.context.record().overlay.as_ref().is_some_and(is_newer) {
+            return Ok(());
+        }
+        task.context.amend(|record| record.overlay = Some(overlay))
     }
 }
 

@@ -9,9 +9,11 @@ use kw_cluster::state::Phase;
 use kw_cluster::{ClusterState, Context, Error, Result};
 use kw_engine::{Damage, Info, Step, Task};
 use kw_spec::Node;
+use kw_spec::Role;
 use serde_json::json;
 
 use crate::storage;
+use crate::storage::Volumes;
 
 /// Between growing a cluster and whatever follows, so that a failure there does not leave new nodes unrecorded.
 pub struct RecordMembers;
@@ -55,16 +57,31 @@ pub fn other_members<'a>(record: &'a ClusterState, node: &Node) -> Result<Vec<&'
     Ok(others)
 }
 
-/// For a control plane that leaves after other steps have run. The API is then reached through one that stays.
-pub struct AwaitQuorum;
+/// For a node that leaves after other steps have run, so that what was checked before the plan may no longer hold.
+pub struct CheckRemoval {
+    pub delete_data: bool,
+}
 
-impl Step for AwaitQuorum {
+impl Step for CheckRemoval {
     fn info(&self) -> Info {
-        Info::waits("await-quorum", "check that etcd can do without {node}")
+        Info::waits("check-removal", "check that the cluster can do without {node}")
     }
 
     async fn run(&self, task: &Task<'_>) -> Result<()> {
-        check_quorum(task.context, task.node()).await.map(|other| task.context.set_serving(&other))
+        let (context, node) = (task.context, task.node());
+        if node.role == Role::ControlPlane {
+            context.set_serving(&check_quorum(context, node).await?);
+        }
+        if self.delete_data {
+            return Ok(());
+        }
+        match Volumes::list(&context.api()?).await?.held_by(context, node, &[]).await?.first() {
+            Some((volume, _)) => Err(Error::refused(
+                format!("{} was not removed, because it has come to hold {volume}", node.title()),
+                "move that data first, or add --delete-data to lose it",
+            )),
+            None => Ok(()),
+        }
     }
 }
 

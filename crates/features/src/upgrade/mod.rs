@@ -5,6 +5,7 @@ mod versions;
 
 use kw_agent::node::{self, EmptyRuntime, RemoveRuntime};
 use kw_cluster::render::NodeView;
+use kw_cluster::state::Phase;
 use kw_cluster::state::{Goal, Target};
 use kw_cluster::{ClusterState, Context, Error, Result};
 use kw_engine::{Info, Step, Task};
@@ -92,7 +93,7 @@ impl Step for RetireRuntime {
     async fn run(&self, task: &Task<'_>) -> Result<()> {
         let site = &task.session().await?;
         let old = site.view()?.payload;
-        site.context.amend(|record| record.place(&site.node).set_moving(true))?;
+        site.context.amend(|record| record.place(&site.node).reach(Phase::Moving))?;
         let runtime = || old.runtime_unit().to_owned();
         let answers =
             site.agent.call(&EmptyRuntime { runtime: runtime(), socket: old.runtime_socket().into() }).await?.is_none();
@@ -122,7 +123,7 @@ impl Step for SwitchPackages {
         context.forget_facts(node);
         context.amend(|record| {
             record.place(node).payload = payload;
-            record.place(node).set_moving(true);
+            record.place(node).reach(Phase::Moving);
         })
     }
 }
@@ -138,7 +139,7 @@ impl Step for Uncordon {
         let (context, node) = (task.context, task.node());
         drain::uncordon(context, node).await?;
         context.forget_facts(node);
-        context.amend(|record| record.place(node).set_moving(false))
+        context.amend(|record| record.place(node).end_move())
     }
 }
 

@@ -5,11 +5,13 @@ mod steps;
 use async_trait::async_trait;
 use futures::future::try_join_all;
 use kw_cluster::state::Goal;
+use kw_cluster::state::Phase;
 use kw_cluster::{ClusterState, Context, Error, Result, release};
 use kw_engine::Plan;
 use kw_features::control_plane::Manifests;
 use kw_features::kubelet::node_settled;
 use kw_features::upgrade;
+use kw_spec::Role;
 use kw_spec::{Node, Runtime, Version};
 
 use crate::observe::Observed;
@@ -74,6 +76,7 @@ async fn roll_out(draft: &mut Draft, context: Context, goal: Goal, may_walk: boo
     context.record().check_finished()?;
     let hops = upgrade::hops(&context.record(), goal, may_walk, &context.env.store)?;
     if !hops.is_empty() {
+        check_members(&context.record())?;
         context.secrets()?;
         let mut observed = observe::nodes_and_api(&context, None).await?;
         observed.check_reach(&context.record(), |_| false)?;
@@ -82,6 +85,21 @@ async fn roll_out(draft: &mut Draft, context: Context, goal: Goal, may_walk: boo
         draft.plan.begin_with(repair::repair_files(&context.record(), &observed));
     }
     Ok(Some(context))
+}
+
+/// A control plane that is not in etcd, or a host that is yet to be reset, would fail halfway.
+fn check_members(record: &ClusterState) -> Result<()> {
+    let least = |node: &Node| if node.role == Role::ControlPlane { Phase::Voting } else { Phase::New };
+    let Some(node) = record.spec.nodes.iter().find(|node| record.placement(node).phase < least(node)) else {
+        return Ok(());
+    };
+    Err(Error::refused(
+        format!("nothing was changed, because {} has not finished joining", node.title()),
+        format!(
+            "finish that with `kubewright start {0}`, or run `kubewright delete -n {1} {0}`",
+            record.spec.name, node.name
+        ),
+    ))
 }
 
 pub async fn checked_plan(context: &Context, observed: &Observed, hops: &[Goal]) -> Result<Plan> {
