@@ -11,7 +11,8 @@ use std::path::Path;
 use source::{Crate, ModulePath};
 
 /// The directories in `crates/` that the rule holds for.
-const CRATES: &[&str] = &["cluster", "doctor", "engine", "features", "workflows"];
+const CRATES: &[&str] =
+    &["agent", "cluster", "doctor", "engine", "features", "host", "packages", "spec", "state", "workflows"];
 
 /// For each module, the siblings that it depends on, each with one reference that shows it.
 type Graph = BTreeMap<ModulePath, BTreeMap<ModulePath, String>>;

@@ -1,4 +1,4 @@
-//! Telling users of an object what happened to it.
+//! Publishing Kubernetes events.
 
 use k8s_openapi::api::core::v1::ObjectReference;
 use kube::runtime::events::{Event, EventType, Recorder};

@@ -1,4 +1,4 @@
-//! Files that are whole or absent, even after a power cut.
+//! Atomic writes, which survive a power cut.
 
 use std::io::{self, Write};
 use std::path::Path;
@@ -6,11 +6,11 @@ use std::time::SystemTime;
 
 use tempfile::NamedTempFile;
 
-/// An empty file beside `path`, whose missing folders are made.
+/// An empty file beside `path`, whose missing directories are made.
 pub fn stage(path: &Path) -> io::Result<NamedTempFile> {
-    let folder = path.parent().ok_or(io::ErrorKind::InvalidInput)?;
-    std::fs::create_dir_all(folder)?;
-    NamedTempFile::new_in(folder)
+    let dir = path.parent().ok_or(io::ErrorKind::InvalidInput)?;
+    std::fs::create_dir_all(dir)?;
+    NamedTempFile::new_in(dir)
 }
 
 pub fn commit(staged: NamedTempFile, path: &Path) -> io::Result<()> {

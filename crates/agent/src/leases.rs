@@ -11,7 +11,7 @@ use kube::{Api, Client, Config};
 const MADE_AT_BOOT: &str = "/run/systemd/private";
 const PAUSE: Duration = Duration::from_millis(250);
 /// By then the lease has ended by itself, or the API is not coming.
-const PATIENCE: Duration = Duration::from_secs(120);
+const TIMEOUT: Duration = Duration::from_secs(120);
 
 /// Gives up the leases that this node's controller manager and scheduler held before it booted.
 pub async fn release(node: &str) -> Result<()> {
@@ -19,7 +19,7 @@ pub async fn release(node: &str) -> Result<()> {
     let both = async {
         tokio::try_join!(release_one("controller-manager", node, booted), release_one("scheduler", node, booted))
     };
-    tokio::time::timeout(PATIENCE, both).await.map_or(Ok(()), |released| released.map(drop))
+    tokio::time::timeout(TIMEOUT, both).await.map_or(Ok(()), |released| released.map(drop))
 }
 
 fn is_left_over(lease: &LeaseSpec, node: &str, booted: SystemTime) -> bool {

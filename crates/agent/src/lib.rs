@@ -16,6 +16,7 @@ mod network;
 mod nfs;
 pub mod node;
 mod pods;
+mod protobuf;
 mod registry;
 pub mod rpc;
 mod server;
@@ -53,7 +54,7 @@ pub enum Role {
     IngressKeys(ingress::Keys),
     /// Gives Services of type LoadBalancer their addresses.
     Balancers(balancers::Settings),
-    /// Makes and removes the folders behind volume claims.
+    /// Makes and removes the directories behind volume PVCs.
     #[cfg(target_os = "linux")]
     Volumes(volumes::local::Settings),
     /// Does the same on NFS shares, as the CSI driver's controller.

@@ -1,17 +1,15 @@
 //! Ending pods through the Container Runtime Interface, so that their addresses and ports are given back.
-//!
-//! The messages have only the fields that we use, under the numbers of `runtime.v1`.
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, anyhow};
 use futures::future::try_join_all;
-use http_body_util::{BodyExt, Full};
-use hyper::body::Bytes;
 use hyper::client::conn::http2::{self, SendRequest};
 use hyper_util::rt::{TokioExecutor, TokioIo};
 use prost::Message;
+use tonic::body::Body;
+use tonic_prost::ProstCodec;
 
 #[derive(Debug, clap::Args)]
 pub struct Settings {
@@ -25,40 +23,30 @@ pub struct Settings {
     pub grace: i64,
 }
 
-#[derive(Message)]
-struct Pods {
-    #[prost(message, repeated, tag = "1")]
-    items: Vec<Pod>,
-}
-
-#[derive(Message)]
-struct Pod {
-    #[prost(string, tag = "1")]
-    id: String,
-    #[prost(btree_map = "string, string", tag = "5")]
-    labels: BTreeMap<String, String>,
-}
-
-#[derive(Message)]
-struct Containers {
-    #[prost(message, repeated, tag = "1")]
-    items: Vec<Container>,
-}
-
-#[derive(Message)]
-struct Container {
-    #[prost(string, tag = "1")]
-    id: String,
-    #[prost(string, tag = "2")]
-    pod: String,
-}
-
-#[derive(Message)]
-struct Stop {
-    #[prost(string, tag = "1")]
-    id: String,
-    #[prost(int64, tag = "2")]
-    seconds: i64,
+// The messages of `runtime.v1`, with only the fields that are used here.
+crate::protobuf::messages! {
+    ListPodSandboxResponse {
+        1 (message, repeated) items: Vec<PodSandbox>,
+    }
+    PodSandbox {
+        1 (string) id: String,
+        5 (btree_map = "string, string") labels: BTreeMap<String, String>,
+    }
+    ListContainersResponse {
+        1 (message, repeated) containers: Vec<Container>,
+    }
+    Container {
+        1 (string) id: String,
+        2 (string) pod_sandbox_id: String,
+    }
+    StopContainerRequest {
+        1 (string) container_id: String,
+        2 (int64) timeout: i64,
+    }
+    /// `StopPodSandboxRequest` and `RemovePodSandboxRequest` are alike.
+    PodSandboxRequest {
+        1 (string) pod_sandbox_id: String,
+    }
 }
 
 pub async fn remove(Settings { socket, control_plane, grace }: Settings) -> Result<()> {
@@ -66,24 +54,22 @@ pub async fn remove(Settings { socket, control_plane, grace }: Settings) -> Resu
     let (runtime, connection) = http2::handshake(TokioExecutor::new(), TokioIo::new(stream)).await?;
     tokio::spawn(connection);
 
-    let pods: Pods = call(&runtime, "ListPodSandbox", &()).await?;
-    let containers: Containers = call(&runtime, "ListContainers", &()).await?;
-    let has = |pod: &Pod, key: &str, value: &str| pod.labels.get(key).is_some_and(|found| found == value);
-    let is_meant = |pod: &&Pod| {
+    let pods: ListPodSandboxResponse = call(&runtime, "ListPodSandbox", ()).await?;
+    let ListContainersResponse { containers } = call(&runtime, "ListContainers", ()).await?;
+    let has = |pod: &PodSandbox, key: &str, value: &str| pod.labels.get(key).is_some_and(|found| found == value);
+    let is_meant = |pod: &&PodSandbox| {
         !control_plane || has(pod, "tier", "control-plane") && has(pod, "io.kubernetes.pod.namespace", "kube-system")
     };
-    let remove = async |pod: &Pod| {
-        let own = containers.items.iter().filter(|container| container.pod == pod.id);
-        try_join_all(own.map(async |container| {
-            call::<()>(&runtime, "StopContainer", &Stop { id: container.id.clone(), seconds: grace }).await
-        }))
-        .await?;
-        let named = Stop { id: pod.id.clone(), seconds: 0 };
-        call::<()>(&runtime, "StopPodSandbox", &named).await?;
-        call::<()>(&runtime, "RemovePodSandbox", &named).await
+    let remove = async |pod: &PodSandbox| {
+        let own = containers.iter().filter(|container| container.pod_sandbox_id == pod.id);
+        let stops = own.map(|container| StopContainerRequest { container_id: container.id.clone(), timeout: grace });
+        try_join_all(stops.map(|stop| call::<()>(&runtime, "StopContainer", stop))).await?;
+        let request = PodSandboxRequest { pod_sandbox_id: pod.id.clone() };
+        call::<()>(&runtime, "StopPodSandbox", request.clone()).await?;
+        call::<()>(&runtime, "RemovePodSandbox", request).await
     };
     // An API server that has lost its etcd is slow to stop.
-    let (etcd, others): (Vec<&Pod>, Vec<&Pod>) =
+    let (etcd, others): (Vec<_>, Vec<_>) =
         pods.items.iter().filter(is_meant).partition(|pod| has(pod, "component", "etcd"));
     for group in [others, etcd] {
         try_join_all(group.into_iter().map(&remove)).await?;
@@ -91,24 +77,14 @@ pub async fn remove(Settings { socket, control_plane, grace }: Settings) -> Resu
     Ok(())
 }
 
-/// One gRPC call. Each message follows a flag and its length, and the outcome follows the answer.
-async fn call<T: Message + Default>(
-    runtime: &SendRequest<Full<Bytes>>,
-    method: &str,
-    message: &impl Message,
-) -> Result<T> {
-    let message = message.encode_to_vec();
-    let framed = [&[0][..], &u32::try_from(message.len())?.to_be_bytes(), &message].concat();
-    let request = http::Request::post(format!("http://localhost/runtime.v1.RuntimeService/{method}"))
-        .header("content-type", "application/grpc")
-        .header("te", "trailers")
-        .body(Full::from(framed))?;
-    let (head, body) = runtime.clone().send_request(request).await?.into_parts();
-    let body = body.collect().await?;
-    let outcome = body.trailers().unwrap_or(&head.headers);
-    let said = |name| outcome.get(name).and_then(|value| value.to_str().ok()).unwrap_or_default();
-    if said("grpc-status") != "0" {
-        bail!("the runtime refused {method}: {}", said("grpc-message"));
-    }
-    Ok(T::decode(body.to_bytes().get(5..).unwrap_or_default())?)
+async fn call<T>(runtime: &SendRequest<Body>, method: &str, message: impl Message + 'static) -> Result<T>
+where
+    T: Message + Default + 'static,
+{
+    let connection = tower::service_fn(|request| runtime.clone().send_request(request));
+    let mut client =
+        tonic::client::Grpc::with_origin(connection, "http://localhost".parse()?).max_decoding_message_size(usize::MAX);
+    let path = format!("/runtime.v1.RuntimeService/{method}").parse()?;
+    let answer = client.unary(tonic::Request::new(message), path, ProstCodec::new()).await;
+    Ok(answer.map_err(|status| anyhow!("the runtime refused {method}: {}", status.message()))?.into_inner())
 }

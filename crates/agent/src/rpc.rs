@@ -7,7 +7,7 @@ use std::time::{Duration, UNIX_EPOCH};
 use ipnet::IpNet;
 use socket2::{Domain, Socket, Type};
 
-const PATIENCE: Duration = Duration::from_secs(8);
+const TIMEOUT: Duration = Duration::from_secs(8);
 const MAX_REPLY_BYTES: usize = 4 << 20;
 
 #[derive(Debug, Clone, Copy)]
@@ -89,11 +89,8 @@ impl Words {
         if denied != 0 {
             return Err(ErrorKind::PermissionDenied.into());
         }
-        if self.bytes().and_then(|_verifier| self.number())? != 0 {
-            Err(ErrorKind::Unsupported.into())
-        } else {
-            Ok(self)
-        }
+        let (_verifier, status) = (self.bytes()?, self.number()?);
+        if status == 0 { Ok(self) } else { Err(ErrorKind::Unsupported.into()) }
     }
 
     fn exports(mut self) -> io::Result<Vec<Export>> {
@@ -110,12 +107,12 @@ pub struct Connection {
 
 impl Connection {
     fn new(stream: TcpStream, credential: &'static [u32]) -> io::Result<Self> {
-        stream.set_read_timeout(Some(PATIENCE))?;
+        stream.set_read_timeout(Some(TIMEOUT))?;
         Ok(Self { stream, credential, id: UNIX_EPOCH.elapsed().unwrap_or_default().as_micros() as u32 })
     }
 
     fn as_nobody(to: SocketAddr) -> io::Result<Self> {
-        Self::new(TcpStream::connect_timeout(&to, PATIENCE)?, &[0, 0])
+        Self::new(TcpStream::connect_timeout(&to, TIMEOUT)?, &[0, 0])
     }
 
     /// As the kernel's client calls for root: as user 0, and from a port below 1024 if this process may have one.
@@ -123,7 +120,7 @@ impl Connection {
         let socket = Socket::new(Domain::for_address(to), Type::STREAM, None)?;
         let any: IpAddr = if to.is_ipv4() { Ipv4Addr::UNSPECIFIED.into() } else { Ipv6Addr::UNSPECIFIED.into() };
         (665..1024).any(|port| socket.bind(&SocketAddr::new(any, port).into()).is_ok());
-        socket.connect_timeout(&to.into(), PATIENCE)?;
+        socket.connect_timeout(&to.into(), TIMEOUT)?;
         Self::new(socket.into(), &[1, 20, 0, 0, 0, 0, 0])
     }
 
@@ -165,7 +162,7 @@ impl Connection {
     }
 }
 
-/// Any reply will do, even one that wants another version. Returns our own address, as the server sees it.
+/// Any reply will do, even one that wants another version. Returns this client's address, as the server sees it.
 pub fn ping(to: SocketAddr, program: Program) -> io::Result<IpAddr> {
     let mut connection = Connection::as_nobody(to)?;
     connection.exchange(program, 0, &[])?;
@@ -180,11 +177,8 @@ pub fn has_statd(host: IpAddr) -> bool {
 pub fn find(host: IpAddr, program: Program) -> io::Result<Option<SocketAddr>> {
     const GET_PORT: u32 = 3;
     const TCP: u32 = 6;
-    let mut reply = Connection::as_nobody((host, 111).into())?.call(
-        PORTMAP,
-        GET_PORT,
-        &[program.number, program.version, TCP, 0],
-    )?;
+    let mut rpcbind = Connection::as_nobody((host, 111).into())?;
+    let mut reply = rpcbind.call(PORTMAP, GET_PORT, &[program.number, program.version, TCP, 0])?;
     Ok(u16::try_from(reply.number()?).ok().filter(|port| *port != 0).map(|port| (host, port).into()))
 }
 

@@ -6,8 +6,9 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::Result;
-use http::{Request, Response};
+use anyhow::{Context, Result};
+use http::header::CONTENT_TYPE;
+use http::{Request, StatusCode};
 use hyper::body::Incoming;
 use hyper_util::rt::{TokioIo, TokioTimer};
 use reqwest::Body;
@@ -17,9 +18,20 @@ use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::TcpListener;
 use tokio_rustls::TlsAcceptor;
 
+pub type Response = http::Response<Body>;
+
+pub fn respond(status: StatusCode, content_type: &'static str, body: impl Into<Body>) -> Response {
+    let response = http::Response::builder().status(status).header(CONTENT_TYPE, content_type);
+    response.body(body.into()).expect("the header is plain text")
+}
+
+pub async fn listen(address: SocketAddr) -> Result<TcpListener> {
+    TcpListener::bind(address).await.context(format!("listening on {address}"))
+}
+
 pub trait Handler: Send + Sync + 'static {
     /// The client's `SocketAddr` is among the request's extensions.
-    fn answer(&self, request: Request<Incoming>) -> impl Future<Output = Response<Body>> + Send;
+    fn answer(&self, request: Request<Incoming>) -> impl Future<Output = Response> + Send;
 }
 
 pub async fn serve(listener: TcpListener, tls: Option<TlsAcceptor>, handler: Arc<impl Handler>) -> ! {

@@ -1,4 +1,4 @@
-//! A folder that an NFS server shares.
+//! A directory that an NFS server shares.
 
 use std::fmt;
 use std::str::FromStr;

@@ -22,9 +22,9 @@ impl<K: Resource<DynamicType = ()> + Clone + Debug + DeserializeOwned + Send + S
 
 /// The usual pauses grow to a minute. New pods wait for these watches, so after an outage that is too long.
 #[derive(Default)]
-struct Impatient(DefaultBackoff);
+struct CappedBackoff(DefaultBackoff);
 
-impl Iterator for Impatient {
+impl Iterator for CappedBackoff {
     type Item = Duration;
 
     fn next(&mut self) -> Option<Duration> {
@@ -32,7 +32,7 @@ impl Iterator for Impatient {
     }
 }
 
-impl Backoff for Impatient {
+impl Backoff for CappedBackoff {
     fn reset(&mut self) {
         self.0.reset();
     }
@@ -73,7 +73,7 @@ impl Watches {
         let (store, writer) = reflector::store();
         let changed = self.changed.clone();
         let events = watcher(Api::<K>::all(self.client.clone()), config)
-            .backoff(Impatient::default())
+            .backoff(CappedBackoff::default())
             .modify(|object| object.managed_fields_mut().clear())
             .modify(slim)
             .reflect(writer);

@@ -234,7 +234,7 @@ impl Context {
         if let Some(facts) = held(&self.learnt).facts.get(&node.name) {
             return Ok(facts.clone());
         }
-        let facts = Arc::new(Facts::gather(&*self.host(node), &self.record(), node).await?);
+        let facts = Arc::new(Facts::gather(&self.agent(node), &self.record(), node).await?);
         let mut learnt = held(&self.learnt);
         learnt.facts.insert(node.name.clone(), facts.clone());
         learnt.reached.insert(node.name.clone());

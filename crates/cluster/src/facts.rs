@@ -4,7 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::Debug;
 use std::net::IpAddr;
 
-use kw_host::{Command, Host};
+use kw_host::Command;
+use kw_packages::NodeAgent;
 use kw_spec::Node;
 
 use crate::Result;
@@ -49,16 +50,16 @@ pub struct Facts {
 }
 
 impl Facts {
-    pub async fn gather(host: &dyn Host, record: &ClusterState, node: &Node) -> Result<Self> {
+    pub async fn gather(agent: &NodeAgent, record: &ClusterState, node: &Node) -> Result<Self> {
         let payload = record.payload_of(node).ok();
         let command = Command::script("gather-facts", include_str!("facts.sh"))
             .arg(payload.map(|payload| payload.program("ip")).unwrap_or_default())
             .arg(record.placement(node).address);
-        let mut facts = Self::parse(&host.run(&command).await?);
+        let mut facts = Self::parse(&agent.host.run(&command).await?);
         if let Some(payload) =
             payload.filter(|payload| facts.has(payload) && facts.active_units.contains(payload.runtime_unit()))
         {
-            facts.images = payload.installed_images(host).await.ok();
+            facts.images = payload.installed_images(agent).await.ok();
         }
         Ok(facts)
     }

@@ -107,6 +107,9 @@ impl Connector for FakeConnector {
 
 /// A context on the fake, with nothing on disk.
 pub fn context(record: ClusterState, fake: &Fake) -> Context {
+    for request in ["list-images", "list-blobs", "pack-images", "unpack-images"] {
+        fake.reply(&format!("kubewright-agent node {request} "), "[]");
+    }
     let env = Environment {
         connector: Arc::new(FakeConnector(fake.clone())),
         home: Home::new("/nonexistent".into(), "/nonexistent/key".into()),

@@ -120,13 +120,13 @@ impl NodeSession<'_> {
         images: Vec<NodeImage>,
         installed: Option<BTreeSet<String>>,
     ) -> Result<()> {
+        let agent = &self.agent;
         let installed = match installed {
             Some(installed) => installed,
-            None => payload.installed_images(&*self.host).await?,
+            None => payload.installed_images(agent).await?,
         };
         let missing = images.into_iter().filter(|image| !image.is_among(&installed));
-        let store = &self.context.env.store;
-        try_join_all(missing.map(async |image| payload.install_image(&image, store, &*self.host).await)).await?;
+        try_join_all(missing.map(async |image| payload.install_image(&image, agent).await)).await?;
         Ok(())
     }
 }

@@ -112,7 +112,7 @@ impl Output {
         String::from_utf8_lossy(&self.stdout).into_owned()
     }
 
-    /// The last lines that the program wrote, preferring its complaints.
+    /// The last lines of the program's standard error, or else of its standard output.
     pub fn last_words(&self) -> String {
         let said =
             String::from_utf8_lossy(if self.stderr.trim_ascii().is_empty() { &self.stdout } else { &self.stderr });

@@ -46,7 +46,7 @@ pub enum Error {
     #[diagnostic(help("check that it is on, and that `ssh {host}` works from here"))]
     Unreachable { host: String, reason: String },
 
-    /// It answers, and will not have us, or is not who it was.
+    /// The host answers, but refuses the login, or its key has changed.
     #[error("cannot log in to {host}: {reason}")]
     Login {
         host: String,

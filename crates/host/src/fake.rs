@@ -19,10 +19,10 @@ const AGENT: &str = "kubewright-agent node";
 
 /// One owner's machines. Every command succeeds in silence unless it is given a reply or a failure.
 #[derive(Clone, Default)]
-pub struct Fake(Arc<Mutex<World>>);
+pub struct Fake(Arc<Mutex<Recording>>);
 
 #[derive(Default)]
-struct World {
+struct Recording {
     calls: Vec<String>,
     inventory: Inventory,
     files: BTreeMap<(String, String), Vec<u8>>,
@@ -39,17 +39,17 @@ type Answer = Box<dyn Fn(&str, &BTreeMap<&str, &[u8]>) -> String + Send>;
 impl Fake {
     /// Every change that was asked for, in order: `start dev-cp1`, `dev-cp1: systemctl start kubelet`.
     pub fn calls(&self) -> Vec<String> {
-        self.world().calls.clone()
+        self.recording().calls.clone()
     }
 
     /// Makes every command that contains `pattern` print `stdout`. The latest reply wins.
     pub fn reply(&self, pattern: &str, stdout: &str) {
-        self.world().replies.push((pattern.to_owned(), stdout.to_owned()));
+        self.recording().replies.push((pattern.to_owned(), stdout.to_owned()));
     }
 
     /// As [`Self::reply`], for an answer that depends on what has been done.
     pub fn answer(&self, pattern: &str, answer: impl Fn(&str, &BTreeMap<&str, &[u8]>) -> String + Send + 'static) {
-        self.world().answers.push((pattern.to_owned(), Box::new(answer)));
+        self.recording().answers.push((pattern.to_owned(), Box::new(answer)));
     }
 
     /// Answers one of the agent's requests, given the host's name and files. A call to the agent is recorded as
@@ -69,42 +69,42 @@ impl Fake {
 
     /// Makes every call fail after this many more, as if the caller had been killed. `None` ends that.
     pub fn cut_off_after(&self, calls: Option<usize>) {
-        self.world().calls_left = calls;
+        self.recording().calls_left = calls;
     }
 
     /// Makes the next call that contains `pattern` fail, saying `said`.
     pub fn fail_once(&self, pattern: &str, said: &str) {
-        self.world().failures.push((pattern.to_owned(), said.to_owned()));
+        self.recording().failures.push((pattern.to_owned(), said.to_owned()));
     }
 
-    fn world(&self) -> MutexGuard<'_, World> {
+    fn recording(&self) -> MutexGuard<'_, Recording> {
         self.0.lock().expect("no test panics while it holds the fake")
     }
 
     /// Records a call, and returns the failure that awaited it.
     pub fn record(&self, call: &str) -> Option<String> {
-        let mut world = self.world();
-        match &mut world.calls_left {
+        let mut recording = self.recording();
+        match &mut recording.calls_left {
             Some(0) => return Some("cut off".to_owned()),
             Some(left) => *left -= 1,
             None => {}
         }
-        world.calls.push(call.to_owned());
-        let index = world.failures.iter().position(|(pattern, _)| call.contains(pattern))?;
-        Some(world.failures.remove(index).1)
+        recording.calls.push(call.to_owned());
+        let index = recording.failures.iter().position(|(pattern, _)| call.contains(pattern))?;
+        Some(recording.failures.remove(index).1)
     }
 
-    fn change<T>(&self, action: String, change: impl FnOnce(&mut World) -> T) -> Result<()> {
+    fn change<T>(&self, action: String, change: impl FnOnce(&mut Recording) -> T) -> Result<()> {
         if let Some(said) = self.record(&action) {
             return Err(Error::Engine { action, said, hint: None });
         }
-        change(&mut self.world());
+        change(&mut self.recording());
         Ok(())
     }
 
     fn set_running(&self, verb: &str, name: &str, running: bool) -> Result<()> {
-        self.change(format!("{verb} {name}"), |world| {
-            world.inventory.machines.get_mut(name).map(|machine| machine.running = running)
+        self.change(format!("{verb} {name}"), |recording| {
+            recording.inventory.machines.get_mut(name).map(|machine| machine.running = running)
         })
     }
 }
@@ -120,7 +120,7 @@ impl Provider for Fake {
     }
 
     async fn inventory(&self, _: &Owner) -> Result<Inventory> {
-        Ok(self.world().inventory.clone())
+        Ok(self.recording().inventory.clone())
     }
 
     async fn has_image(&self, _: &str) -> Result<bool> {
@@ -128,26 +128,26 @@ impl Provider for Fake {
     }
 
     async fn create_network(&self, _: &Owner, NetworkSpec { name, .. }: &NetworkSpec) -> Result<()> {
-        self.change(format!("create network {name}"), |world| world.inventory.networks.insert(name.clone()))
+        self.change(format!("create network {name}"), |recording| recording.inventory.networks.insert(name.clone()))
     }
 
     async fn remove_network(&self, name: &str) -> Result<()> {
-        self.change(format!("remove network {name}"), |world| world.inventory.networks.remove(name))
+        self.change(format!("remove network {name}"), |recording| recording.inventory.networks.remove(name))
     }
 
     async fn create_volume(&self, _: &Owner, name: &str) -> Result<()> {
-        self.change(format!("create volume {name}"), |world| world.inventory.volumes.insert(name.to_owned()))
+        self.change(format!("create volume {name}"), |recording| recording.inventory.volumes.insert(name.to_owned()))
     }
 
     async fn remove_volume(&self, name: &str) -> Result<()> {
-        self.change(format!("remove volume {name}"), |world| world.inventory.volumes.remove(name))
+        self.change(format!("remove volume {name}"), |recording| recording.inventory.volumes.remove(name))
     }
 
     async fn create_machine(&self, _: &Owner, spec: &MachineSpec) -> Result<()> {
         let machine =
             Machine { running: false, image: spec.image.clone(), fingerprint: spec.fingerprint(), stranded: false };
-        self.change(format!("create machine {}", spec.name), |world| {
-            world.inventory.machines.entry(spec.name.clone()).or_insert(machine);
+        self.change(format!("create machine {}", spec.name), |recording| {
+            recording.inventory.machines.entry(spec.name.clone()).or_insert(machine);
         })
     }
 
@@ -160,7 +160,7 @@ impl Provider for Fake {
     }
 
     async fn remove_machine(&self, name: &str) -> Result<()> {
-        self.change(format!("remove machine {name}"), |world| world.inventory.machines.remove(name))
+        self.change(format!("remove machine {name}"), |recording| recording.inventory.machines.remove(name))
     }
 
     async fn console(&self, _: &str) -> Result<String> {
@@ -186,11 +186,11 @@ impl FakeHost {
         let (status, chunk) = match self.fake.record(&call) {
             Some(said) => (1, Chunk::Stderr(said.into())),
             None => {
-                let world = self.fake.world();
-                let reply = world.replies.iter().rfind(|(pattern, _)| call.contains(pattern));
-                let own = world.files.iter().filter(|((host, _), _)| *host == self.name);
+                let recording = self.fake.recording();
+                let reply = recording.replies.iter().rfind(|(pattern, _)| call.contains(pattern));
+                let own = recording.files.iter().filter(|((host, _), _)| *host == self.name);
                 let files = own.map(|((_, path), content)| (path.as_str(), content.as_slice())).collect();
-                let answer = world
+                let answer = recording
                     .answers
                     .iter()
                     .rfind(|(pattern, _)| call.contains(pattern))
@@ -224,13 +224,13 @@ impl Host for FakeHost {
     }
 
     async fn read(&self, path: &str) -> Result<Option<Vec<u8>>> {
-        Ok(self.fake.world().files.get(&(self.name.clone(), path.to_owned())).cloned())
+        Ok(self.fake.recording().files.get(&(self.name.clone(), path.to_owned())).cloned())
     }
 
     async fn write(&self, files: &[File]) -> Result<()> {
         files.iter().try_for_each(|file| {
-            self.fake.change(format!("{}: write {}", self.name, file.path), |world| {
-                world.files.insert((self.name.clone(), file.path.clone()), file.content.clone())
+            self.fake.change(format!("{}: write {}", self.name, file.path), |recording| {
+                recording.files.insert((self.name.clone(), file.path.clone()), file.content.clone())
             })
         })
     }

@@ -8,7 +8,7 @@ use crate::Command;
 
 #[derive(Clone, PartialEq, Eq)]
 pub struct File {
-    /// An absolute path. Missing folders are made.
+    /// An absolute path. Missing directories are made.
     pub path: String,
     pub mode: u32,
     pub content: Vec<u8>,

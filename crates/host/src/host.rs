@@ -45,7 +45,7 @@ pub trait Host: Send + Sync {
         dial_through_bash(self, address).await
     }
 
-    /// Shows that the host still lets us in, on a connection other than the one that we have.
+    /// Checks that a new connection to the host can still log in.
     async fn check_way_in(&self) -> Result<()> {
         Ok(())
     }

@@ -45,7 +45,7 @@ pub trait Provider: Send + Sync {
     fn host(&self, machine: &str) -> Arc<dyn Host>;
 }
 
-/// Whose a resource is. Only what carries both parts is ever changed or removed.
+/// The owner of a resource. Only one that has both labels is ever changed or removed.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Owner {
     pub cluster: String,
@@ -53,10 +53,10 @@ pub struct Owner {
     pub keeper: String,
 }
 
-/// What is already there, for a new cluster to keep clear of.
+/// What the provider already has, for a new cluster to avoid.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct Survey {
-    /// The machines' processor, as `uname -m` names it.
+    /// The machines' architecture, as `uname -m` names it.
     pub architecture: String,
     pub subnets: Vec<Ipv4Net>,
     /// Its networks cannot be reached from here, as when it is in a virtual machine.
@@ -106,7 +106,7 @@ pub struct MachineSpec {
     pub network: String,
     pub address: Ipv4Addr,
     pub address_v6: Option<Ipv6Addr>,
-    /// A second network, which is no one's. It is made if it is missing, and never removed.
+    /// A second network, which belongs to no cluster. It is made if it is missing, and never removed.
     pub common_network: Option<&'static str>,
     pub dns_search: Option<Vec<Domain>>,
     pub mounts: Vec<MountSpec>,

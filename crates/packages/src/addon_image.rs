@@ -6,11 +6,11 @@ use kw_spec::{ImageName, Version};
 use serde_json::json;
 
 use crate::archive::Archive;
-use crate::assemble::tree::{Layout, Tree};
+use crate::cache::blocking;
 use crate::catalog::Package;
 use crate::content::Content;
-use crate::oci::Parts;
-use crate::store::blocking;
+use crate::oci::ImageParts;
+use crate::tree::{Layout, Tree};
 use crate::{Architecture, CachedImage, Catalog, IMAGE_REPOSITORY, Progress, Result, Supply, debian};
 
 /// The image is assembled from the catalog's package, or is pulled for an architecture that the catalog lacks.
@@ -38,18 +38,18 @@ impl Supply {
     pub async fn addon_image(&self, addon: AddonImage, architecture: Architecture) -> Result<CachedImage> {
         let (name, program) = (addon.name(architecture), addon.program);
         let Some(package) = addon.package(architecture) else { return self.image(&name, architecture).await };
-        let (store, reference) = (self.store.clone(), name.to_string());
+        let (cache, reference) = (self.store.clone(), name.to_string());
         let make = async move |scratch: PathBuf| {
             let download = self.download(&[package]).await?.remove(0);
             let root = self.debian(debian::PROGRAMS, architecture).await?;
             self.report(Progress::Working(format!("assembling the image of {program}")));
             blocking(move || {
-                let (debian, path) = (Archive::open(&store.blob(root))?, format!("/usr/local/bin/{program}"));
+                let (debian, path) = (Archive::open(&cache.blob(root))?, format!("/usr/local/bin/{program}"));
                 package.unpack(&download, &scratch)?;
                 let mut tree = Tree::new(&debian, architecture, Layout::Debian);
                 tree.program(&path, Content::open(&scratch.join("bin").join(program))?)?;
-                let image = || Parts::of_tree(&tree, architecture, json!({ "Entrypoint": [path] }), &scratch);
-                store.write(&scratch, |out| image()?.write(&reference, out))
+                let image = || ImageParts::of_tree(&tree, architecture, json!({ "Entrypoint": [path] }), &scratch);
+                cache.write(&scratch, |out| image()?.write(&reference, out))
             })
             .await
         };

@@ -54,9 +54,9 @@ impl Archive {
         }
     }
 
-    /// The names of the files and links directly in `folder`.
-    pub fn list(&self, folder: &str) -> Vec<String> {
-        let inside = self.entries.keys().filter(|path| path.parent() == Some(Path::new(folder)));
+    /// The names of the files and links directly in `directory`.
+    pub fn list(&self, dir: &str) -> Vec<String> {
+        let inside = self.entries.keys().filter(|path| path.parent() == Some(Path::new(dir)));
         inside.filter_map(|path| Some(path.file_name()?.to_str()?.to_owned())).collect()
     }
 
@@ -109,7 +109,7 @@ pub fn header(kind: EntryType, mode: u32, size: u64) -> Header {
     header
 }
 
-/// Copies files out of a compressed archive, into files that have no name. `wanted` says what to call one.
+/// Copies files out of a compressed archive into temporary files. `wanted` gives the key of each file to copy.
 /// Entries are only read, so no path in the archive is ever written to.
 pub fn pick<K: Ord>(archive: File, wanted: impl Fn(&Path) -> Option<K>) -> io::Result<BTreeMap<K, Content>> {
     const MAX_BYTES: u64 = 512 << 20;

@@ -1,11 +1,11 @@
-//! The builds that we know by digest. The data is in `catalog.json`.
+//! The catalog: conda-forge packages, pinned by digest. The data is in `catalog.json`.
 
 use std::sync::LazyLock;
 
 use kw_spec::Version;
 use serde::{Deserialize, Serialize};
 
-use crate::{Digest, Error, Result};
+use crate::{Architecture, Digest};
 
 #[derive(Debug, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -25,41 +25,6 @@ pub(crate) struct Package {
     pub sha256: Digest,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, strum::Display)]
-#[serde(rename_all = "lowercase")]
-#[strum(serialize_all = "lowercase")]
-pub enum Architecture {
-    Amd64,
-    Arm64,
-}
-
-impl Architecture {
-    pub const ALL: [Self; 2] = [Self::Amd64, Self::Arm64];
-
-    /// From the name that `uname -m` gives, or Go's.
-    pub fn of_machine(machine: &str) -> Result<Self> {
-        match machine {
-            "x86_64" | "amd64" => Ok(Self::Amd64),
-            "aarch64" | "arm64" => Ok(Self::Arm64),
-            other => Err(Error::UnknownProcessor(other.to_owned())),
-        }
-    }
-
-    pub(crate) fn conda_platform(self) -> &'static str {
-        match self {
-            Self::Amd64 => "linux-64",
-            Self::Arm64 => "linux-aarch64",
-        }
-    }
-
-    pub(crate) fn library_folder(self) -> &'static str {
-        match self {
-            Self::Amd64 => "/usr/lib/x86_64-linux-gnu",
-            Self::Arm64 => "/usr/lib/aarch64-linux-gnu",
-        }
-    }
-}
-
 impl Catalog {
     pub fn builtin() -> &'static Self {
         static CATALOG: LazyLock<Catalog> =
@@ -73,14 +38,14 @@ impl Catalog {
         servers.map(|package| package.version).collect::<std::collections::BTreeSet<_>>().into_iter().collect()
     }
 
-    /// Its versions on either side of `version`.
+    /// The catalog's versions on either side of `version`.
     pub fn nearest(&self, version: Version) -> Vec<Version> {
         let (older, newer): (Vec<_>, Vec<_>) = self.kubernetes_versions().into_iter().partition(|own| *own <= version);
         older.last().into_iter().chain(newer.first()).copied().collect()
     }
 
-    /// `None` where it lacks that version, or that architecture.
-    pub(crate) fn payload_packages(&self, version: Version, architecture: Architecture) -> Option<Vec<&Package>> {
+    /// The packages of one package set. `None` if the catalog lacks that version or that architecture.
+    pub(crate) fn kubernetes_packages(&self, version: Version, architecture: Architecture) -> Option<Vec<&Package>> {
         let kubernetes =
             ["kubernetes-client", "kubernetes-node", "kubernetes-server"].map(|name| (name, Some(version)));
         let wanted = kubernetes.into_iter().chain([("coredns", None), ("cni-plugins", None)]);
@@ -117,7 +82,7 @@ mod tests {
         let catalog = Catalog::builtin();
         assert!(catalog.kubernetes_versions().contains(&catalog.default_kubernetes));
         for version in catalog.kubernetes_versions() {
-            for package in catalog.payload_packages(version, Architecture::Amd64).unwrap() {
+            for package in catalog.kubernetes_packages(version, Architecture::Amd64).unwrap() {
                 assert!(package.file.starts_with(&format!("{}-{}-", package.name, package.version)), "{package:?}");
             }
         }

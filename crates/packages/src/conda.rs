@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use rattler_conda_types::{Channel, ChannelConfig};
 use rattler_package_streaming::{read, seek};
 
-use crate::assemble::Ingredients;
+use crate::assemble::SourceFiles;
 use crate::catalog::Package;
 use crate::content::Content;
 use crate::download::Download;
@@ -37,13 +37,12 @@ impl Package {
     }
 }
 
-/// The programs of a payload's packages, unpacked into `scratch`.
-pub fn ingredients(packages: &[&Package], archives: &[PathBuf], scratch: &Path) -> Result<Ingredients> {
+/// The programs of a package set's packages, unpacked into `scratch`.
+pub fn source_files(packages: &[&Package], archives: &[PathBuf], scratch: &Path) -> Result<SourceFiles> {
     packages.iter().zip(archives).try_for_each(|(package, archive)| package.unpack(archive, scratch))?;
-    let files =
-        ["bin", "lib/cni"].into_iter().flat_map(|folder| std::fs::read_dir(scratch.join(folder))).flatten().flatten();
+    let files = ["bin", "lib/cni"].into_iter().flat_map(|dir| std::fs::read_dir(scratch.join(dir))).flatten().flatten();
     let programs =
         files.map(|file| Ok((file.file_name().to_string_lossy().into_owned(), Content::open(&file.path())?)));
-    let coredns = packages.iter().find(|package| package.name == "coredns").expect("a payload has CoreDNS").version;
-    Ok(Ingredients { programs: programs.collect::<Result<_>>()?, images: Vec::new(), coredns, containerd: None })
+    let coredns = packages.iter().find(|package| package.name == "coredns").expect("a package set has CoreDNS").version;
+    Ok(SourceFiles { programs: programs.collect::<Result<_>>()?, images: Vec::new(), coredns, containerd: None })
 }

@@ -10,9 +10,9 @@ use crate::{Error, Result};
 
 #[derive(Clone, Default)]
 pub struct Content {
-    /// A file, and the start and length of our part of it.
+    /// A file, and the start and length of the part to read.
     region: Option<(Arc<File>, u64, u64)>,
-    /// What is written over that, or after it. Any gap is zeros.
+    /// Bytes that replace or follow the file's. Any gap is zeros.
     patches: Vec<(u64, Vec<u8>)>,
     size: u64,
     position: u64,
@@ -45,7 +45,7 @@ impl Content {
         self.patches.push((at, bytes));
     }
 
-    /// For what is known to be small.
+    /// Reads it into memory, so it must be known to be small.
     pub fn bytes(&self) -> io::Result<Vec<u8>> {
         let mut bytes = Vec::new();
         self.clone().read_to_end(&mut bytes).map(|_| bytes)

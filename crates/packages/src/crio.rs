@@ -1,35 +1,21 @@
-//! CRI-O, from its makers' bundle: one that we fetch, or one that the user gives us. The store keeps one for each minor and architecture.
+//! CRI-O, from its release bundle, downloaded or imported. The cache keeps one for each minor and architecture.
 
 use std::fs::File;
 use std::path::Path;
 
 use kw_spec::Version;
-use serde::{Deserialize, Serialize};
 
 use crate::archive::{self, Archive};
-use crate::assemble::tree::{Layout, Tree};
-use crate::assemble::{self, elf};
+use crate::cache::blocking;
 use crate::content::Content;
-use crate::store::blocking;
-use crate::upstream::files::Release;
-use crate::{Architecture, Cache, Digest, Error, PackageSet, Result, Supply, Upstream, debian};
-
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Crio {
-    pub id: String,
-    pub version: Version,
-    pub architecture: Architecture,
-    /// A tar archive of `bin` and `lib`.
-    pub programs: Digest,
-}
+use crate::tree::{Layout, Tree};
+use crate::upstream::files::ReleasedFile;
+use crate::{Architecture, Cache, Crio, Digest, Error, PackageSet, Result, Supply, Upstream, debian};
+use crate::{assemble, elf};
 
 impl Crio {
-    pub fn folder(&self) -> String {
-        PackageSet::folder_of(&self.id)
-    }
-
-    pub(crate) fn enter(&self, store: &Cache) -> Result<()> {
-        store.remember(key(self.version, self.architecture), self)
+    pub(crate) fn add_to_index(&self, cache: &Cache) -> Result<()> {
+        cache.write_index(key(self.version, self.architecture), self)
     }
 }
 
@@ -40,7 +26,8 @@ fn key(version: Version, architecture: Architecture) -> Digest {
 impl Cache {
     /// The CRI-O that goes with this Kubernetes.
     pub fn crio(&self, kubernetes: Version, architecture: Architecture) -> Result<Crio> {
-        let found = self.recall(key(kubernetes, architecture)).filter(|crio: &Crio| self.blob(crio.programs).exists());
+        let found =
+            self.read_index(key(kubernetes, architecture)).filter(|crio: &Crio| self.blob(crio.programs).exists());
         found.ok_or_else(|| Error::NoCrio { line: kubernetes.line(), architecture })
     }
 }
@@ -78,26 +65,26 @@ impl CrioBundle {
 }
 
 impl Supply {
-    /// The one that goes with this Kubernetes: the store's, or else upstream's.
+    /// The CRI-O that goes with this Kubernetes, from the cache or else from upstream.
     pub async fn crio(&self, kubernetes: Version, architecture: Architecture) -> Result<Crio> {
         if let Ok(crio) = self.store.crio(kubernetes, architecture)
             && self.store.find(crio.programs).await?.is_some()
         {
             return Ok(crio);
         }
-        self.pull_crio(offered(kubernetes, architecture)?, architecture).await
+        self.pull_crio(upstream_version(kubernetes, architecture)?, architecture).await
     }
 
     pub async fn pull_crio(&self, version: Version, architecture: Architecture) -> Result<Crio> {
-        let bundle = self.released(Release::crio(version, architecture)).await;
+        let bundle = self.released_file(ReleasedFile::crio(version, architecture)).await;
         let path = self.store.blob(bundle.map_err(|error| explain(version, architecture, error))?);
         self.import_crio(blocking(move || CrioBundle::read(&path, Some(version))).await?).await
     }
 
     pub(crate) async fn check_crio(&self, kubernetes: Version, architecture: Architecture) -> Result<()> {
-        let version = offered(kubernetes, architecture)?;
-        let release = Release::crio(version, architecture);
-        if self.store.has_made(release.key()) {
+        let version = upstream_version(kubernetes, architecture)?;
+        let release = ReleasedFile::crio(version, architecture);
+        if self.store.has_indexed(release.key()) {
             return Ok(());
         }
         release.published_digest().await.map(drop).map_err(|error| explain(version, architecture, error))
@@ -106,9 +93,9 @@ impl Supply {
     pub async fn import_crio(&self, bundle: CrioBundle) -> Result<Crio> {
         let CrioBundle { version, architecture, crio, pinns, conmon } = bundle;
         let tools = self.debian(debian::CRIO_TOOLS, architecture).await?;
-        let (store, workspace) = (self.store.clone(), self.store.workspace(key(version, architecture)).await?);
+        let (cache, workspace) = (self.store.clone(), self.store.workspace(key(version, architecture)).await?);
         blocking(move || {
-            let debian = Archive::open(&store.blob(tools))?;
+            let debian = Archive::open(&cache.blob(tools))?;
             let conmon = conmon.map_or_else(|| debian.content("/usr/bin/conmon"), Ok)?;
             let programs =
                 [("crio", crio), ("pinns", pinns), ("conmon", conmon), ("skopeo", debian.content("/usr/bin/skopeo")?)];
@@ -118,18 +105,18 @@ impl Supply {
             let digests: Vec<Digest> = digests.collect::<Result<_>>()?;
             let id = format!("crio-v{version}-{}", Digest::of_value(&(assemble::RECIPE, tools, digests)).short());
 
-            let mut tree = Tree::new(&debian, architecture, Layout::Private(PackageSet::folder_of(&id)));
+            let mut tree = Tree::new(&debian, architecture, Layout::Private(PackageSet::dir_of(&id)));
             programs.into_iter().try_for_each(|(name, content)| tree.program(&format!("bin/{name}"), content))?;
             tree.file("whole", Content::default());
-            let programs = store.write(workspace.scratch()?.path(), |out| tree.write(out))?;
+            let programs = cache.write(workspace.scratch()?.path(), |out| tree.write(out))?;
             let crio = Crio { id, version, architecture, programs };
-            crio.enter(&store).map(|()| crio)
+            crio.add_to_index(&cache).map(|()| crio)
         })
         .await
     }
 }
 
-fn offered(kubernetes: Version, architecture: Architecture) -> Result<Version> {
+fn upstream_version(kubernetes: Version, architecture: Architecture) -> Result<Version> {
     Upstream::builtin().crio_for(kubernetes).ok_or_else(|| Error::NoCrio { line: kubernetes.line(), architecture })
 }
 
@@ -138,7 +125,7 @@ fn explain(version: Version, architecture: Architecture, error: Error) -> Error 
         return error;
     }
     Error::NoUpstream {
-        what: format!("the store has no CRI-O {}, so it", version.line()),
+        what: format!("the cache has no CRI-O {}, so it", version.line()),
         hint: format!(
             "name a mirror in KUBEWRIGHT_MIRRORS, or get cri-o.{architecture}.v{version}.tar.gz and `kubewright import` it"
         ),

@@ -1,4 +1,4 @@
-//! SHA-256, by which the store names everything.
+//! SHA-256, by which the cache names everything.
 
 use std::fmt;
 use std::io::{self, Read};
@@ -41,7 +41,7 @@ impl Digest {
         text.as_ref().strip_prefix("sha256:")?.to_owned().try_into().ok()
     }
 
-    /// Enough of it for a name.
+    /// The first 12 hexadecimal digits.
     pub fn short(&self) -> String {
         hex::encode(&self.0[..6])
     }

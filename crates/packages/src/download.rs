@@ -1,4 +1,4 @@
-//! Fetching one pinned file into the store, picking up where an earlier attempt stopped.
+//! Fetching one pinned file into the cache, picking up where an earlier attempt stopped.
 
 use std::path::{Path, PathBuf};
 
@@ -6,10 +6,10 @@ use reqwest::header::{CONTENT_RANGE, HeaderMap, RANGE};
 use reqwest::{Response, StatusCode};
 use tokio::io::AsyncWriteExt;
 
-use crate::store::blocking;
-use crate::{Cache, Digest, Error, Result, web};
+use crate::cache::blocking;
+use crate::{Cache, Digest, Error, Result, http};
 
-/// Where a file's size is not known beforehand.
+/// The limit for a file whose size is not known beforehand.
 const MAX_BYTES: u64 = 2 << 30;
 
 pub struct Download {
@@ -19,20 +19,20 @@ pub struct Download {
 }
 
 impl Download {
-    /// `progress` hears how many bytes are there so far.
-    pub async fn fetch(&self, store: &Cache, progress: &dyn Fn(u64)) -> Result<PathBuf> {
-        let workspace = store.workspace(self.sha256).await?;
-        if let Some(path) = store.find(self.sha256).await? {
+    /// `progress` is called with the number of bytes so far.
+    pub async fn fetch(&self, cache: &Cache, progress: &dyn Fn(u64)) -> Result<PathBuf> {
+        let workspace = cache.workspace(self.sha256).await?;
+        if let Some(path) = cache.find(self.sha256).await? {
             return Ok(path);
         }
-        let (partial, client) = (workspace.folder.join("partial"), web::client(&self.url, web::patiently)?);
+        let (partial, client) = (workspace.dir.join("partial"), http::client(&self.url, http::with_read_timeout)?);
         let get =
-            async |range: HeaderMap| web::send(&self.url, |at| client.get(at.clone()).headers(range.clone())).await;
+            async |range: HeaderMap| http::send(&self.url, |at| client.get(at.clone()).headers(range.clone())).await;
         self.fetch_to(&partial, get, progress).await?;
-        store.keep_as(&partial, self.sha256)
+        cache.keep_as(&partial, self.sha256)
     }
 
-    /// Makes `partial` the whole file, checked. `get` asks for it with some more headers.
+    /// Completes and verifies the file `partial`. `get` sends the request, with the given extra headers.
     pub async fn fetch_to(
         &self,
         partial: &Path,
@@ -43,8 +43,8 @@ impl Download {
         loop {
             let mut attempt = 1;
             while let Some(broken) = self.attempt(partial, &get, progress).await? {
-                if attempt == web::ATTEMPTS {
-                    return Err(web::unreachable(&self.url, &broken));
+                if attempt == http::ATTEMPTS {
+                    return Err(http::unreachable(&self.url, &broken));
                 }
                 attempt += 1;
             }
@@ -56,12 +56,12 @@ impl Download {
             std::fs::remove_file(partial).map_err(Error::io("remove", partial))?;
             // The fault may lie in what an earlier run left, so the server gets one clean chance.
             if !std::mem::take(&mut inherited) {
-                return Err(Error::CorruptDownload { url: web::shown(&self.url), expected: self.sha256, found });
+                return Err(Error::CorruptDownload { url: http::redacted(&self.url), expected: self.sha256, found });
             }
         }
     }
 
-    /// Returns what broke the transfer off, if anything did.
+    /// Returns the error that interrupted the transfer, if any.
     async fn attempt(
         &self,
         partial: &Path,
@@ -78,7 +78,7 @@ impl Download {
         if have > 0 && response.status() == StatusCode::RANGE_NOT_SATISFIABLE {
             return Ok(None);
         }
-        let mut response = web::successful(&self.url, response)?;
+        let mut response = http::successful(&self.url, response)?;
 
         let mut file = tokio::fs::File::options().create(true).append(true).open(partial).await.map_err(disk)?;
         let range = response.headers().get(CONTENT_RANGE).and_then(|range| range.to_str().ok());
@@ -154,6 +154,7 @@ mod tests {
     #[tokio::test]
     async fn other_content_is_refused() {
         let (download, _) = serve(&["200 OK\ncontent-length: 10\n\n0123456780"]);
-        assert!(matches!(fetch(&download).await, Err(Error::CorruptDownload { .. })));
+        let message = fetch(&download).await.unwrap_err().to_string();
+        insta::assert_snapshot!(message.replace(&download.url, "URL"), @"");
     }
 }

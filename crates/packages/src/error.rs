@@ -23,7 +23,7 @@ pub enum Error {
     #[diagnostic(help("nodes can be amd64 or arm64"))]
     UnknownProcessor(String),
 
-    #[error("the store has no CRI-O {line} for {architecture}")]
+    #[error("the cache has no CRI-O {line} for {architecture}")]
     #[diagnostic(
         code(usage),
         help("get CRI-O's bundle, and run `kubewright import cri-o.{architecture}.v{line}.PATCH.tar.gz`")
@@ -34,7 +34,7 @@ pub enum Error {
     #[diagnostic(
         code(usage),
         help(
-            "`export bundle` writes ours; CRI-O's must have the name that it came with, such as cri-o.amd64.v1.34.3.tar.gz"
+            "`export bundle` writes kubewright's; CRI-O's must have the name that it came with, such as cri-o.amd64.v1.34.3.tar.gz"
         )
     )]
     NotCrio { path: PathBuf, reason: String },
@@ -76,7 +76,7 @@ pub enum Error {
     ))]
     CorruptDownload { url: String, expected: Digest, found: Digest },
 
-    #[error("{} is missing from the store, or damaged", path.display())]
+    #[error("{} is missing from the cache, or damaged", path.display())]
     #[diagnostic(help("run the same command again, which makes it anew"))]
     Lost { path: PathBuf },
 
@@ -102,7 +102,7 @@ pub enum Error {
     #[diagnostic(help("pull or build it with `--platform linux/{architecture}`"))]
     WrongPlatform { image: String, architecture: Architecture },
 
-    #[error("there is no home folder in which to keep packages")]
+    #[error("there is no home directory in which to keep packages")]
     #[diagnostic(help("set HOME or KUBEWRIGHT_CACHE"))]
     NoHome,
 
@@ -113,6 +113,17 @@ pub enum Error {
     #[error(transparent)]
     #[diagnostic(transparent)]
     Host(#[from] kw_host::Error),
+}
+
+impl Architecture {
+    /// From the name that `uname -m` gives, or Go's.
+    pub fn of_machine(machine: &str) -> Result<Self, Error> {
+        match machine {
+            "x86_64" | "amd64" => Ok(Self::Amd64),
+            "aarch64" | "arm64" => Ok(Self::Arm64),
+            other => Err(Error::UnknownProcessor(other.to_owned())),
+        }
+    }
 }
 
 impl Error {

@@ -1,12 +1,12 @@
-//! A kubectl for the machine that we run on.
+//! A kubectl for the machine that kubewright runs on.
 
 use std::os::unix::fs::PermissionsExt;
 use std::path::PathBuf;
 
 use kw_spec::{Source, Version};
 
-use crate::store::blocking;
-use crate::upstream::files::Release;
+use crate::cache::blocking;
+use crate::upstream::files::ReleasedFile;
 use crate::{Catalog, Digest, Error, Result, Supply};
 
 /// As upstream names it: `linux/amd64`, `darwin/arm64`.
@@ -20,7 +20,7 @@ pub fn key(version: Version, platform: &str) -> Digest {
 }
 
 impl Supply {
-    /// Its path. One that the store has will do, wherever it came from.
+    /// The path of a kubectl of this version. A cached one is used whatever its source.
     pub async fn kubectl(&self, version: Version, source: Source) -> Result<PathBuf> {
         let path = self.store.blob(self.kubectl_digest(version, source, &own_platform()).await?);
         if path.metadata().is_ok_and(|file| file.permissions().mode() & 0o100 == 0) {
@@ -32,16 +32,16 @@ impl Supply {
     pub(crate) async fn kubectl_digest(&self, version: Version, source: Source, platform: &str) -> Result<Digest> {
         let key = key(version, platform);
         // Without the lock, so that a read-only cache will do.
-        if let Some(digest) = self.store.made(key).await? {
+        if let Some(digest) = self.store.indexed(key).await? {
             return Ok(digest);
         }
         let make = async |scratch: PathBuf| {
             let Some(package) = Catalog::builtin().kubectl(version, platform).filter(|_| source == Source::Catalog)
             else {
-                return self.released(Release::kubernetes("kubectl", version, platform)).await;
+                return self.released_file(ReleasedFile::kubernetes("kubectl", version, platform)).await;
             };
-            let (store, archive) = (self.store.clone(), self.download(&[package]).await?.remove(0));
-            blocking(move || package.unpack(&archive, &scratch).and_then(|()| store.keep(&scratch.join("bin/kubectl"))))
+            let (cache, archive) = (self.store.clone(), self.download(&[package]).await?.remove(0));
+            blocking(move || package.unpack(&archive, &scratch).and_then(|()| cache.keep(&scratch.join("bin/kubectl"))))
                 .await
         };
         self.store.get_or_make(key, make).await

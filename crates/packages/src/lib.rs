@@ -1,11 +1,15 @@
-//! The catalog, the store, and what is assembled from them. Internal to kubewright: no stable interface.
+//! The catalog, the cache, and what is assembled from them. Internal to kubewright: no stable interface.
 //!
-//! [`Supply`] is the way in. It returns what the store has, and makes what the store lacks.
+//! [`Supply`] is the way in. It returns what the cache has, and makes what the cache lacks.
 
 mod addon_image;
+mod agent_file;
+mod architecture;
 mod archive;
+mod artifacts;
 mod assemble;
 mod bundle;
+mod cache;
 mod catalog;
 mod conda;
 mod content;
@@ -13,42 +17,44 @@ mod crio;
 mod debian;
 mod digest;
 mod download;
+mod elf;
 mod error;
-mod holdings;
-mod ingress;
+mod fetcher;
+mod http;
+mod inventory;
 mod kubectl;
 mod new_layers;
 mod nfs;
 mod node_agent;
 mod node_image;
+mod obtain;
 mod oci;
 mod on_host;
-mod payload;
+mod package_set;
 mod registry;
+mod registry_access;
 mod saved;
-mod store;
-mod supply;
+mod tree;
 mod upstream;
-mod wants;
-mod web;
 
 pub use addon_image::AddonImage;
+pub use architecture::Architecture;
+pub use artifacts::Artifact;
 pub use bundle::{Bundle, Contents, Item};
-pub use catalog::{Architecture, Catalog};
-pub use crio::{Crio, CrioBundle};
+pub use cache::Cache;
+pub use catalog::Catalog;
+pub use crio::CrioBundle;
 pub use digest::Digest;
 pub use error::Error;
-pub use holdings::{CachedArtifact, InUse, Keep, Pruned};
-pub use ingress::{TRAEFIK, ingress_image};
+pub use fetcher::{Builder, Progress, Supply};
+pub use inventory::{CachedArtifact, InUse, Keep, Pruned};
 pub use nfs::{DriverImage, NfsServer};
 pub use node_agent::NodeAgent;
 pub use on_host::NodeImage;
-pub use payload::{IMAGE_REPOSITORY, Image, ImageRole, Order, PackageSet};
-pub use registry::{Access, CachedImage, Registries, RegistryClient};
+pub use package_set::{Crio, IMAGE_REPOSITORY, Image, ImageRole, Order, PackageSet};
+pub use registry::{CachedImage, RegistryClient};
+pub use registry_access::{Access, Registries};
 pub use saved::SavedImages;
-pub use store::Cache;
-pub use supply::{Builder, Progress, Supply};
 pub use upstream::{Manifest, Overlay, Project, Upstream};
-pub use wants::Artifact;
 
 pub type Result<T> = std::result::Result<T, Error>;

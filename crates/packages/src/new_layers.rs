@@ -1,6 +1,6 @@
 //! An archive of an engine's images without the layers that the nodes have, made without reading those.
 //!
-//! Docker keeps a layer as its files and a recipe for the tar archive that they came from. A layer that is put
+//! Docker keeps a layer as its files, and tar-split data to rebuild their archive from. A layer that is put
 //! together again counts only if it has the digest that the image names.
 
 use std::collections::HashSet;
@@ -18,12 +18,12 @@ use oci_spec::image::MediaType;
 use serde::Deserialize;
 
 use crate::archive::Archive;
+use crate::cache::blocking;
 use crate::content::Content;
-use crate::oci::{self, Parts};
-use crate::store::blocking;
+use crate::oci::{self, ImageParts};
 use crate::{Builder, Digest, Error, Result};
 
-/// A line of a tar_split: a file's content, or the bytes between two.
+/// A line of tar-split data: a file's content, or the bytes between two files.
 #[derive(Deserialize)]
 struct TarSplitEntry {
     #[serde(rename = "type")]
@@ -62,9 +62,8 @@ impl Builder {
         }
         let mut parts = Vec::new();
         for (name, stored) in found {
-            let folders = Vec::from_iter(stored.layers.iter().map(|(_, own)| &**own).chain([&*stored.records]));
-            let container =
-                self.engine.expose(&self.owner, &self.container_name("layers"), any_image, &folders).await?;
+            let dirs = Vec::from_iter(stored.layers.iter().map(|(_, own)| &**own).chain([&*stored.records]));
+            let container = self.engine.expose(&self.owner, &self.container_name("layers"), any_image, &dirs).await?;
             let read = read_image(&container, &stored, &has).await;
             parts.push((name.to_string(), container.finish(read).await?));
         }
@@ -89,8 +88,8 @@ fn digest(text: &str) -> Result<Digest> {
     Digest::from_oci(text).ok_or_else(|| Error::unusable(text, "it is not a SHA-256"))
 }
 
-/// The container shows the layers' folders in their order, and then the engine's records.
-async fn read_image(container: &ScratchContainer, stored: &StoredLayers, has: &HashSet<Digest>) -> Result<Parts> {
+/// The container has the layers' directories in their order, and then the engine's metadata.
+async fn read_image(container: &ScratchContainer, stored: &StoredLayers, has: &HashSet<Digest>) -> Result<ImageParts> {
     let (records, id) = (stored.layers.len(), digest(&stored.id)?);
     let failed = || Error::io("read", Path::new(&stored.records));
     let config = fetch(container, &format!("/{records}/imagedb/content/sha256/{id}")).await?.content(id.to_string())?;
@@ -112,7 +111,7 @@ async fn read_image(container: &ScratchContainer, stored: &StoredLayers, has: &H
     if Digest::of(&config) != id {
         return Err(Error::unusable(&stored.id, "its configuration has another digest"));
     }
-    Ok(Parts::new(&config, MediaType::ImageLayer, layers))
+    Ok(ImageParts::new(&config, MediaType::ImageLayer, layers))
 }
 
 async fn fetch(container: &ScratchContainer, path: &str) -> Result<Archive> {
@@ -161,7 +160,7 @@ mod tests {
 
     const TAR_SPLIT: &[u8] = br#"{"type":2,"payload":"PA==","position":0}
         {"type":1,"name":"/a","size":2,"payload":"AAAA","position":1}
-        {"type":1,"name":"folder/","payload":null,"position":2}
+        {"type":1,"name":"directory/","payload":null,"position":2}
         {"type":1,"name_raw":"/w==","size":1,"payload":"AAAA","position":3}
         {"type":2,"payload":"Pg==","position":4}"#;
 

@@ -1,4 +1,4 @@
-//! What NFS needs apart from any Kubernetes: a server for hosts whose kernel has none, and the CSI driver's image for Nomad.
+//! NFS outside Kubernetes: a server for hosts whose kernel has none, and the CSI driver's image for Nomad.
 
 use std::io::Write;
 use std::path::PathBuf;
@@ -8,15 +8,15 @@ use kw_host::{Command, Host};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
+use crate::agent_file::read_agent;
 use crate::archive::{Archive, append};
-use crate::assemble::tree::{Layout, Tree};
 use crate::assemble::{IMAGE_PATH, RECIPE};
+use crate::cache::blocking;
 use crate::content::Content;
-use crate::store::blocking;
-use crate::supply::read_agent;
+use crate::tree::{Layout, Tree};
 use crate::{Architecture, Cache, Digest, IMAGE_REPOSITORY, Result, Supply, debian, oci};
 
-/// NFS-Ganesha, as a folder of programs.
+/// NFS-Ganesha, as a directory of programs.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct NfsServer {
     id: String,
@@ -24,6 +24,7 @@ pub struct NfsServer {
 }
 
 impl NfsServer {
+    /// kubewright's directory on an NFS server. It is apart from a node's directories, since it outlasts a reset.
     pub const HOME: &str = kw_agent::node::NFS_HOME;
 
     pub(crate) fn key(architecture: Architecture) -> Digest {
@@ -34,12 +35,12 @@ impl NfsServer {
         format!("{}/programs/{}", Self::HOME, self.id)
     }
 
-    pub async fn install(&self, store: &Cache, host: &dyn Host) -> Result<()> {
+    pub async fn install(&self, cache: &Cache, host: &dyn Host) -> Result<()> {
         const UNPACK: &str =
             r#"PATH=$PATH:/opt/kubewright/tools; mkdir -p "$1" && tar -x -m -f - -C "$1" && test -e "$1/whole""#;
         if host.read(&format!("{}/whole", self.folder())).await?.is_none() {
             let unpack = Command::script("install-nfs-server", UNPACK).arg(self.folder());
-            host.feed(&unpack, &mut store.open(self.archive).await?).await?;
+            host.feed(&unpack, &mut cache.open(self.archive).await?).await?;
         }
         Ok(())
     }
@@ -53,7 +54,7 @@ pub struct DriverImage {
 }
 
 impl DriverImage {
-    /// Of this program's own agent. Nothing is made yet.
+    /// Names the image of this kubewright's agent. It does not build it.
     pub fn new(architecture: Architecture) -> Result<Self> {
         let tag = format!("{architecture}-{}", Digest::of_value(&(read_agent(architecture)?.0, RECIPE)).short());
         Ok(Self { architecture, tag })
@@ -67,15 +68,15 @@ impl DriverImage {
 impl Supply {
     pub async fn nfs_server(&self, architecture: Architecture) -> Result<NfsServer> {
         let key = NfsServer::key(architecture);
-        if let Some(server) = self.store.recall::<NfsServer>(key)
+        if let Some(server) = self.store.read_index::<NfsServer>(key)
             && self.store.find(server.archive).await?.is_some()
         {
             return Ok(server);
         }
         let root = self.debian(debian::PROGRAMS, architecture).await?;
-        let (store, workspace) = (self.store.clone(), self.store.workspace(key).await?);
+        let (cache, workspace) = (self.store.clone(), self.store.workspace(key).await?);
         blocking(move || {
-            let debian = Archive::open(&store.blob(root))?;
+            let debian = Archive::open(&cache.blob(root))?;
             let id =
                 format!("ganesha-{}-{}", debian.version_of("nfs-ganesha")?, Digest::of_value(&(root, RECIPE)).short());
             let mut server = NfsServer { id, archive: root };
@@ -88,8 +89,8 @@ impl Supply {
             tree.rpc_settings()?;
             tree.link("etc/mtab", "/proc/self/mounts");
             tree.file("whole", Content::default());
-            server.archive = store.write(workspace.scratch()?.path(), |out| tree.write(out))?;
-            store.remember(key, &server).map(|()| server)
+            server.archive = cache.write(workspace.scratch()?.path(), |out| tree.write(out))?;
+            cache.write_index(key, &server).map(|()| server)
         })
         .await
     }
@@ -97,15 +98,15 @@ impl Supply {
     /// In the form of `docker save`, since engines before 25 load no other.
     pub async fn driver_archive(&self, image: &DriverImage) -> Result<tokio::fs::File> {
         const AGENT: &str = "/usr/local/bin/kubewright-agent";
-        let (store, name, architecture) = (self.store.clone(), image.name(), image.architecture);
+        let (cache, name, architecture) = (self.store.clone(), image.name(), image.architecture);
         let make = async move |scratch: PathBuf| {
             let root = self.debian(debian::PROGRAMS, architecture).await?;
             blocking(move || {
-                let debian = Archive::open(&store.blob(root))?;
+                let debian = Archive::open(&cache.blob(root))?;
                 let mut tree = Tree::new(&debian, architecture, Layout::Debian);
                 tree.program(AGENT, read_agent(architecture)?.1)?;
                 tree.nfs_client("/usr/local/bin")?;
-                store.write(&scratch, |out| {
+                cache.write(&scratch, |out| {
                     let mut layer = HashWriter::new(tempfile::tempfile_in(&scratch)?);
                     tree.write(&mut layer)?;
                     let config = json!({ "Entrypoint": [AGENT, "csi"], "Env": [IMAGE_PATH] });

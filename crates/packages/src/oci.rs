@@ -1,4 +1,4 @@
-//! One image for one platform, as an OCI archive. The store keeps every image in this form.
+//! One image for one platform, as an OCI archive. The cache keeps every image in this form.
 
 use std::collections::HashSet;
 use std::io::{self, Write};
@@ -9,8 +9,8 @@ use oci_spec::image::{Descriptor, ImageIndex, ImageIndexBuilder, ImageManifest, 
 use serde_json::{Value, json};
 
 use crate::archive::{Archive, append};
-use crate::assemble::tree::Tree;
 use crate::content::Content;
+use crate::tree::Tree;
 use crate::{Architecture, Digest, Error, Result};
 
 /// The fastest level: a third of the size, at about the speed of a disk.
@@ -18,7 +18,7 @@ const COMPRESSION: i32 = 1;
 /// The annotation that holds an image's whole name.
 pub const NAME: &str = "io.containerd.image.name";
 
-pub struct Parts {
+pub struct ImageParts {
     pub media_type: MediaType,
     /// Byte for byte, so that the image keeps its digest.
     pub manifest: Vec<u8>,
@@ -55,7 +55,7 @@ pub fn configuration(architecture: Architecture, config: Value, layer: Digest) -
     json!({ "architecture": architecture, "os": "linux", "config": config, "rootfs": rootfs }).to_string()
 }
 
-impl Parts {
+impl ImageParts {
     /// An image whose one layer is `tree`. It is compressed into a file in `scratch`.
     pub fn of_tree(tree: &Tree, architecture: Architecture, config: Value, scratch: &Path) -> io::Result<Self> {
         let mut plain =
@@ -106,7 +106,7 @@ impl Parts {
 
 /// Each blob once, and no layer that the reader `has`. Manifests and configurations are always there, so that the
 /// archive says what it holds.
-pub fn write_all(images: &[(&str, &Parts)], mut has: HashSet<Digest>, out: impl Write) -> io::Result<()> {
+pub fn write_all(images: &[(&str, &ImageParts)], mut has: HashSet<Digest>, out: impl Write) -> io::Result<()> {
     for (_, parts) in images {
         has.remove(&Digest::of(&parts.manifest));
         has.remove(&parts.config());
@@ -139,12 +139,12 @@ mod tests {
     fn the_documents_in_an_archive_keep_their_bytes() {
         let config = configuration(Architecture::Amd64, json!({ "Cmd": ["sh"], "Env": [] }), Digest::of("layer"));
         let layers = vec![(Digest::of("layer"), b"layer"[..].into())];
-        let parts = Parts::new(config.as_bytes(), MediaType::ImageLayerZstd, layers);
+        let parts = ImageParts::new(config.as_bytes(), MediaType::ImageLayerZstd, layers);
         let file = tempfile::NamedTempFile::new().unwrap();
         parts.write("kubewright.internal/busybox:1", file.as_file()).unwrap();
 
         let index = Archive::open(file.path()).unwrap().content("/index.json").unwrap().bytes().unwrap();
-        let manifest = Parts::read(file.path()).unwrap().manifest;
+        let manifest = ImageParts::read(file.path()).unwrap().manifest;
         let documents = [config.into_bytes(), manifest, index].join(&b'\n');
         insta::assert_snapshot!(String::from_utf8(documents).unwrap(), @r#"
         {"architecture":"amd64","os":"linux","config":{"Cmd":["sh"],"Env":[]},"rootfs":{"type":"layers","diff_ids":["sha256:dac1d7cfa95021764849fd102524e141488c5e3a90f861dbb5a12d9ac8584f85"]}}

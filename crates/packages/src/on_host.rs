@@ -1,16 +1,16 @@
-//! A payload on a host: its programs, and images in either runtime.
+//! A package set on a host: its programs, and images in either runtime.
 
 use std::collections::{BTreeSet, HashSet};
 use std::sync::Arc;
 
 use kw_agent::node::FinishInstall;
+use kw_agent::node::images::{self, Runtime};
 use kw_host::{Command, File, Host};
 use kw_spec::RegistryPath;
-use tokio::io::AsyncRead;
 
-use crate::{Cache, CachedImage, Digest, Error, Image, PackageSet, Result};
+use crate::{Cache, CachedImage, Digest, Error, Image, NodeAgent, PackageSet, Result};
 
-/// An image as a node is to have it.
+/// An image's archive, and the names that it gets on a node.
 #[derive(Debug, Clone)]
 pub struct NodeImage {
     pub archive: Digest,
@@ -43,16 +43,16 @@ impl NodeImage {
 }
 
 impl PackageSet {
-    /// Gives a host that has no tar the one that our scripts fall back on. Returns false if this payload has none.
-    pub async fn lend_tar(&self, store: &Cache, host: &dyn Host) -> Result<bool> {
+    /// Installs busybox as `tar` on a host that has none. Returns false if this package set has no busybox.
+    pub async fn lend_tar(&self, cache: &Cache, host: &dyn Host) -> Result<bool> {
         let Some(unpacker) = self.unpacker else { return Ok(false) };
-        let path = store.checked(unpacker).await?;
+        let path = cache.checked(unpacker).await?;
         let busybox = std::fs::read(&path).map_err(Error::io("read", &path))?;
         host.write(&[File::executable("/opt/kubewright/tools/tar", busybox)]).await?;
         Ok(true)
     }
 
-    /// Unpacks those of its folders that the host lacks.
+    /// Unpacks those of its directories that the host lacks.
     pub async fn install(&self, cache: &Cache, host: Arc<dyn Host>, installed: &BTreeSet<String>) -> Result<()> {
         let crio = self.crio.iter().map(|crio| (crio.folder(), crio.programs, Some(crio.version.to_string())));
         for (directory, archive, crio) in [(self.folder(), self.programs, None)].into_iter().chain(crio) {
@@ -60,57 +60,50 @@ impl PackageSet {
                 let command = Command::script("install-programs", include_str!("install-programs.sh"));
                 host.feed(&command.arg(&directory), &mut cache.open(archive).await?).await?;
                 let finish = FinishInstall { directory: directory.into(), crio };
-                crate::NodeAgent::new(host.clone(), cache, self).call(&finish).await?;
+                NodeAgent::new(host.clone(), cache, self).call(&finish).await?;
             }
         }
         Ok(())
     }
 
-    /// `images.sh`, for this payload's runtime.
-    pub(crate) fn images_command(&self, name: &'static str) -> Command {
-        let crio = self.crio.as_ref().map(|crio| crio.folder());
-        Command::script(name, include_str!("images.sh")).args([name, &self.folder(), &crio.unwrap_or_default()])
+    pub(crate) fn image_runtime(&self) -> Runtime {
+        self.crio.as_ref().map_or_else(|| Runtime::Containerd(self.folder()), |crio| Runtime::Crio(crio.folder()))
     }
 
     /// The kubelet never collects such an image, since it could not be pulled again.
-    pub async fn install_image(&self, image: &NodeImage, store: &Cache, host: &dyn Host) -> Result<()> {
-        let command = self.images_command("install-image").args(&image.names);
-        host.feed(&command, &mut store.open(image.archive).await?).await?;
-        Ok(())
+    pub async fn install_image(&self, image: &NodeImage, agent: &NodeAgent) -> Result<()> {
+        let request = images::InstallImage { runtime: self.image_runtime(), names: image.names.clone() };
+        agent.feed(&request, &mut agent.cache.open(image.archive).await?).await
     }
 
-    /// The references of the images that [`Self::install_image`] has given to a host.
-    pub async fn installed_images(&self, host: &dyn Host) -> Result<BTreeSet<String>> {
-        Ok(host.run(&self.images_command("list-images")).await?.lines().map(str::to_owned).collect())
+    /// The names of the images that [`Self::install_image`] has installed on a node.
+    pub async fn installed_images(&self, agent: &NodeAgent) -> Result<BTreeSet<String>> {
+        agent.call(&images::ListImages(self.image_runtime())).await
     }
 
-    /// The layers and documents in the runtime's store. CRI-O takes only whole images, so it lists none.
-    pub async fn blobs(&self, host: &dyn Host) -> Result<HashSet<Digest>> {
-        Ok(host.run(&self.images_command("list-blobs")).await?.lines().filter_map(Digest::from_oci).collect())
+    /// The layers and documents that a node's runtime has.
+    pub async fn blobs(&self, agent: &NodeAgent) -> Result<HashSet<Digest>> {
+        Ok(agent.call(&images::ListBlobs(self.image_runtime())).await?.iter().filter_map(Digest::from_oci).collect())
     }
 
-    /// Removes those that [`Self::install_image`] has given, but for `kept`.
-    pub async fn prune_images(&self, host: &dyn Host, kept: &[NodeImage]) -> Result<()> {
-        host.run(&self.images_command("prune-images").args(kept.iter().flat_map(|image| &image.names))).await?;
-        Ok(())
+    /// Removes the images that [`Self::install_image`] has installed, but for `kept`.
+    pub async fn prune_images(&self, agent: &NodeAgent, kept: &[NodeImage]) -> Result<()> {
+        let kept = kept.iter().flat_map(|image| image.names.clone()).collect();
+        agent.call(&images::PruneImages { runtime: self.image_runtime(), kept }).await
     }
 
     /// Gives the runtime a user's archive, and returns the names of the images that it held.
-    pub async fn load_images(
-        &self,
-        host: &dyn Host,
-        archive: &mut (dyn AsyncRead + Send + Unpin),
-    ) -> Result<Vec<String>> {
-        Ok(host.feed(&self.images_command("load-images"), archive).await?.lines().map(str::to_owned).collect())
+    pub async fn load_images(&self, agent: &NodeAgent, archive: &mut tokio::fs::File) -> Result<Vec<String>> {
+        agent.feed(&images::LoadImages(self.image_runtime()), archive).await
     }
 
-    /// Writes users' images to files on the host, for another runtime. Returns those that could not be.
-    pub async fn pack_images(&self, host: &dyn Host) -> Result<String> {
-        Ok(host.run(&self.images_command("pack-images")).await?)
+    /// Moves users' images to files on the node, for another runtime. Returns those that could not be exported.
+    pub async fn pack_images(&self, agent: &NodeAgent) -> Result<Vec<String>> {
+        agent.call(&images::PackImages(self.image_runtime())).await
     }
 
-    /// Takes up what [`Self::pack_images`] wrote. Returns the images that could not be.
-    pub async fn unpack_images(&self, host: &dyn Host) -> Result<String> {
-        Ok(host.run(&self.images_command("unpack-images")).await?)
+    /// Imports what [`Self::pack_images`] wrote. Returns the images that the runtime refused.
+    pub async fn unpack_images(&self, agent: &NodeAgent) -> Result<Vec<String>> {
+        agent.call(&images::UnpackImages(self.image_runtime())).await
     }
 }

@@ -1,12 +1,13 @@
 //! Users' archives, from `docker save` or in the OCI layout, taken apart so that a node gets only what it lacks.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashSet;
 use std::fs::File;
 use std::io::{BufWriter, Read, Write};
 use std::path::Path;
 use std::sync::Arc;
 
-use kw_host::{Command, Host};
+use kw_agent::node::Request;
+use kw_agent::node::images::{ListManifests, LoadImages, PlaceBlob};
 use kw_spec::ImageName;
 use oci_spec::image::{ANNOTATION_REF_NAME, Descriptor, ImageIndex, MediaType};
 use serde::Deserialize;
@@ -14,20 +15,20 @@ use serde::de::DeserializeOwned;
 use serde_json::Value;
 
 use crate::archive::Archive;
+use crate::cache::blocking;
 use crate::content::Content;
-use crate::oci::{self, Parts};
-use crate::store::blocking;
-use crate::{Architecture, Digest, Error, PackageSet, Result};
+use crate::oci::{self, ImageParts};
+use crate::{Architecture, Digest, Error, NodeAgent, PackageSet, Result};
 
 const MAX_DOCUMENT_BYTES: u64 = 4 << 20;
-/// From here on, a command of its own costs less than a blob's way through containerd's API.
+/// From this size up, sending a blob by itself is quicker than importing it through containerd's API.
 const LARGE_BLOB_BYTES: u64 = 16 << 20;
-/// Of indexes within indexes.
+/// The limit for indexes within indexes.
 const MAX_DEPTH: usize = 3;
 
 /// The named images of an archive, each for one platform.
 #[derive(Clone)]
-pub struct SavedImages(Arc<Vec<(String, Parts)>>);
+pub struct SavedImages(Arc<Vec<(String, ImageParts)>>);
 
 /// An entry of `manifest.json`, which is all that engines before Docker 25 write.
 #[derive(Deserialize)]
@@ -68,11 +69,11 @@ impl SavedImages {
     }
 
     /// For a node that runs containerd. Returns whether it lacked any of them.
-    pub async fn send(&self, payload: &PackageSet, host: &dyn Host) -> Result<bool> {
-        let listed = host.run(&payload.images_command("list-holdings")).await?;
-        let manifests: HashMap<&str, &str> = listed.lines().filter_map(|line| line.split_once(' ')).collect();
+    pub async fn send(&self, set: &PackageSet, agent: &NodeAgent) -> Result<bool> {
+        let list = ListManifests(set.image_runtime());
+        let (manifests, mut has) = futures::try_join!(agent.call(&list), set.blobs(agent))?;
         // One image has different manifests in different kinds of archive. The runtime also names it by its ID.
-        let is_there = |(name, parts): &(String, Parts)| {
+        let is_there = |(name, parts): &(String, ImageParts)| {
             manifests.get(name.as_str()).is_some_and(|manifest| {
                 Digest::from_oci(manifest) == Some(Digest::of(&parts.manifest))
                     || manifests.get(&*format!("sha256:{}", parts.config())) == Some(manifest)
@@ -81,23 +82,23 @@ impl SavedImages {
         if self.0.iter().all(is_there) {
             return Ok(false);
         }
-        let mut has: HashSet<Digest> = listed.lines().filter_map(Digest::from_oci).collect();
         for (digest, content) in self.0.iter().flat_map(|(_, parts)| &parts.blobs) {
             if content.size() >= LARGE_BLOB_BYTES && has.insert(*digest) {
-                let (command, mut content) = (payload.images_command("place-blob").arg(digest), content.clone());
-                feed(host, &command.arg(content.size()), move |out| std::io::copy(&mut content, out).map(drop)).await?;
+                let (request, mut content) =
+                    (PlaceBlob { runtime: set.image_runtime(), sha256: digest.to_string() }, content.clone());
+                feed(agent, &request, move |out| std::io::copy(&mut content, out).map(drop)).await?;
             }
         }
         // The node may have collected a layer since it was listed or placed.
-        if self.stream(payload, host, has).await.is_err() {
-            self.stream(payload, host, HashSet::new()).await?;
+        if self.stream(set, agent, has).await.is_err() {
+            self.stream(set, agent, HashSet::new()).await?;
         }
         Ok(true)
     }
 
-    async fn stream(&self, payload: &PackageSet, host: &dyn Host, has: HashSet<Digest>) -> Result<()> {
+    async fn stream(&self, set: &PackageSet, agent: &NodeAgent, has: HashSet<Digest>) -> Result<()> {
         let images = self.0.clone();
-        feed(host, &payload.images_command("load-images"), move |out| {
+        feed(agent, &LoadImages(set.image_runtime()), move |out| {
             let images: Vec<_> = images.iter().map(|(name, parts)| (name.as_str(), parts)).collect();
             oci::write_all(&images, has, out)
         })
@@ -105,29 +106,29 @@ impl SavedImages {
     }
 }
 
-/// Runs `command` on what `write` writes.
+/// Sends `request`, followed by what `write` writes.
 async fn feed(
-    host: &dyn Host,
-    command: &Command,
+    agent: &NodeAgent,
+    request: &impl Request,
     write: impl FnOnce(&mut BufWriter<File>) -> std::io::Result<()> + Send + 'static,
 ) -> Result<()> {
     let failed = || Error::io("make a pipe for", Path::new("the images"));
     let (sender, mut receiver) = tokio::net::unix::pipe::pipe().map_err(failed())?;
     let mut out = BufWriter::with_capacity(1 << 20, File::from(sender.into_blocking_fd().map_err(failed())?));
     let write = blocking(move || write(&mut out).and_then(|()| out.flush()));
-    // What was cut short is refused by the node, in better words.
-    let (_, fed) = futures::join!(write, async move { host.feed(command, &mut receiver).await });
-    Ok(fed.map(drop)?)
+    // If writing fails, the node refuses the truncated archive with a better message.
+    let (_, fed) = futures::join!(write, async move { agent.feed(request, &mut receiver).await.map(drop) });
+    fed
 }
 
-/// Why an archive does not give an image that it names.
+/// What an archive lacks of an image that it names.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Missing {
     Document,
     Platform,
 }
 
-type Resolved = std::result::Result<Parts, Missing>;
+type Resolved = std::result::Result<ImageParts, Missing>;
 type Found = Vec<(ImageName, Resolved)>;
 
 impl Reader {
@@ -169,7 +170,7 @@ impl Reader {
         // A node may have the layers that are left out.
         let blobs =
             blobs.into_iter().filter_map(|(digest, _)| Some((digest, self.archive.content(path(digest)).ok()?)));
-        Ok(Parts { media_type: entry.media_type().clone(), blobs: blobs.collect(), manifest })
+        Ok(ImageParts { media_type: entry.media_type().clone(), blobs: blobs.collect(), manifest })
     }
 
     fn by_list(&self) -> Option<Found> {
@@ -186,14 +187,14 @@ impl Reader {
     }
 
     /// Only for layers that are not compressed, whose digests the configuration gives.
-    fn describe(&self, listed: &DockerEntry, config: &Value) -> Option<Parts> {
+    fn describe(&self, listed: &DockerEntry, config: &Value) -> Option<ImageParts> {
         let layer = |(index, path): (usize, &String)| {
             let (content, mut start) = (self.archive.content(path).ok()?, [0; 2]);
             content.clone().read_exact(&mut start).ok().filter(|()| ![[0x1f, 0x8b], [0x28, 0xb5]].contains(&start))?;
             Some((Digest::from_oci(config["rootfs"]["diff_ids"][index].as_str()?)?, content))
         };
         let layers: Vec<(Digest, Content)> = listed.layers.iter().enumerate().map(layer).collect::<Option<_>>()?;
-        Some(Parts::new(&self.bytes(&listed.config)?, MediaType::ImageLayer, layers))
+        Some(ImageParts::new(&self.bytes(&listed.config)?, MediaType::ImageLayer, layers))
     }
 }
 
@@ -203,12 +204,12 @@ mod tests {
 
     const NAME: &str = "docker.io/library/app:1";
 
-    fn image(architecture: &str) -> Parts {
+    fn image(architecture: &str) -> ImageParts {
         let config = serde_json::json!({ "os": "linux", "architecture": architecture }).to_string();
-        Parts::new(config.as_bytes(), MediaType::ImageLayer, vec![(Digest::of("layer"), b"layer"[..].into())])
+        ImageParts::new(config.as_bytes(), MediaType::ImageLayer, vec![(Digest::of("layer"), b"layer"[..].into())])
     }
 
-    async fn saved(parts: &Parts, has: HashSet<Digest>) -> Result<SavedImages> {
+    async fn saved(parts: &ImageParts, has: HashSet<Digest>) -> Result<SavedImages> {
         let file = tempfile::NamedTempFile::new().unwrap();
         oci::write_all(&[(NAME, parts)], has, file.as_file()).unwrap();
         Ok(SavedImages::read(file.path(), Architecture::Amd64).await?.expect("it is an OCI archive"))
@@ -225,9 +226,10 @@ mod tests {
 
     #[tokio::test]
     async fn only_another_platform_is_blamed_on_the_platform() {
-        assert!(matches!(saved(&image("arm64"), HashSet::new()).await, Err(Error::WrongPlatform { .. })));
+        insta::assert_snapshot!(saved(&image("arm64"), HashSet::new()).await.err().unwrap(), @"");
         let mut parts = image("amd64");
         parts.blobs.remove(0);
-        assert!(matches!(saved(&parts, HashSet::new()).await, Err(Error::Unusable { .. })));
+        let Err(Error::Unusable { reason, .. }) = saved(&parts, HashSet::new()).await else { panic!("it is unusable") };
+        insta::assert_snapshot!(reason, @"");
     }
 }

@@ -1,12 +1,12 @@
-//! How the pod subnet is shared among nodes.
+//! How the cluster's pod CIDR is divided into one for each node.
 
 use ipnet::{Ipv4Net, Ipv6Net};
 
 use crate::Network;
 
-/// The smallest share that leaves a node room for its system pods and a few more.
+/// The smallest pod CIDR that leaves a node room for its system pods and a few more.
 const LONGEST_PREFIX: u8 = 28;
-/// Kubernetes' own default limit, and the share that it goes with.
+/// Kubernetes' own default limit, and the prefix length that goes with it.
 const USUAL_MAX_PODS: u32 = 110;
 const USUAL_PREFIX: u8 = 24;
 
@@ -18,7 +18,7 @@ pub struct PodCapacity {
 }
 
 impl PodCapacity {
-    /// Shares as large as `maxNodes` allows, from a /24 down to a /28.
+    /// Gives each node as large a pod CIDR as `maxNodes` allows, from a /24 down to a /28.
     pub(crate) fn of(network: &Network) -> Self {
         let subnet = network.pod_subnet.trunc();
         let node_bits = u32::from(network.max_nodes.get()).next_power_of_two().ilog2() as u8;
@@ -30,12 +30,12 @@ impl PodCapacity {
         self.node_prefix
     }
 
-    /// There are at least 256 shares, which is more than a local cluster has nodes.
+    /// This gives at least 256 pod CIDRs, which is more than a local cluster has nodes.
     pub fn node_prefix_v6(&self) -> u8 {
         (self.subnet_v6.prefix_len() + 8).max(64)
     }
 
-    /// The IPv6 share that goes with one of [`Self::ranges`].
+    /// The IPv6 pod CIDR that goes with one of [`Self::ranges`].
     pub fn range_v6(&self, range: Ipv4Net) -> Ipv6Net {
         let number = (range.network().to_bits() - self.subnet.network().to_bits()) >> (32 - self.node_prefix);
         let start = self.subnet_v6.network().to_bits() | u128::from(number) << (128 - self.node_prefix_v6());
@@ -46,7 +46,7 @@ impl PodCapacity {
         self.node_prefix.checked_sub(self.subnet.prefix_len()).map_or(0, |bits| 1 << bits)
     }
 
-    /// Each share loses its network, gateway and broadcast addresses.
+    /// Each pod CIDR loses its network, gateway and broadcast addresses.
     pub fn pods_per_node(&self) -> u32 {
         ((1 << (32 - self.node_prefix)) - 3).min(USUAL_MAX_PODS)
     }

@@ -3,36 +3,15 @@
 use std::collections::HashSet;
 use std::path::{Component, Path};
 
-use crate::model::is_default;
-use crate::overlay::{MTUS, is_weave_password};
+use crate::cni::{MTUS, is_weave_password};
+use crate::error::{Problem, problem};
+use crate::yaml::values::is_default;
 use crate::{Cluster, Naming, Network, Node, Patch, Port};
 
 /// Nodes' containers take their addresses from half of a /24.
 pub(crate) const MAX_LOCAL_NODES: usize = 100;
 /// In the cluster's list, and in each node's.
 const MAX_PATCHES: usize = 1000;
-
-/// A rule that a cluster breaks.
-#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error, miette::Diagnostic)]
-#[error("{message}")]
-#[diagnostic(code(usage))]
-pub struct Problem {
-    /// The node at fault, by its place in the model.
-    pub(crate) node: Option<usize>,
-    /// The field at fault, within that node or else within the cluster: `ports.0.hostPort`.
-    pub(crate) field: String,
-    pub(crate) message: String,
-    #[help]
-    pub(crate) hint: String,
-}
-
-pub(crate) fn problem(
-    field: impl Into<String>,
-    message: impl Into<String>,
-    hint: impl Into<String>,
-) -> Result<(), Problem> {
-    Err(Problem { node: None, field: field.into(), message: message.into(), hint: hint.into() })
-}
 
 impl Network {
     pub fn check_plugin(&self) -> Result<(), Problem> {
@@ -66,16 +45,16 @@ impl Cluster {
         let (mut names, mut hosts, mut addresses) = (HashSet::new(), HashSet::new(), HashSet::new());
         let mut ports = Vec::new();
         for (index, node) in self.nodes.iter().enumerate() {
-            let checked =
-                if let Some(host) = node.host.as_ref().filter(|host| !hosts.insert(host.as_str().to_lowercase())) {
-                    problem("host", format!("host {host} is listed twice"), "a host can be only one node")
-                } else if let Some(address) = node.address.filter(|address| !addresses.insert(*address)) {
-                    problem("address", format!("two nodes have the address {address}"), "give each node its own")
-                } else if names.insert(&node.name) {
-                    self.check_node(node, &mut ports)
-                } else {
-                    problem("name", format!("two nodes are named {}", node.name), "give each node its own name")
-                };
+            let repeated_host = node.host.as_ref().filter(|host| !hosts.insert(host.as_str().to_lowercase()));
+            let checked = if let Some(host) = repeated_host {
+                problem("host", format!("host {host} is listed twice"), "a host can be only one node")
+            } else if let Some(address) = node.address.filter(|address| !addresses.insert(*address)) {
+                problem("address", format!("two nodes have the address {address}"), "give each node its own")
+            } else if names.insert(&node.name) {
+                self.check_node(node, &mut ports)
+            } else {
+                problem("name", format!("two nodes are named {}", node.name), "give each node its own name")
+            };
             checked.map_err(|problem| Problem { node: Some(index), ..problem })?;
         }
         Ok(())
@@ -92,11 +71,8 @@ impl Cluster {
                     "merge the two entries",
                 );
             }
-            if registry
-                .username
-                .as_ref()
-                .map_or(registry.password.is_some(), |name| name.is_empty() || name.contains(':'))
-            {
+            let is_bad = |name: &String| name.is_empty() || name.contains(':');
+            if registry.username.as_ref().map_or(registry.password.is_some(), is_bad) {
                 return problem(field("username"), "a login needs a `username`, which cannot hold `:`", "correct it");
             }
         }
@@ -149,8 +125,12 @@ impl Cluster {
             ("system", !is_default(&self.system), false),
         ])?;
         if self.network.ip_family.has_ipv6() && self.network.plugin.is_third_party() {
-            let hint = "use the built-in network, or `plugin: none` and a manifest of your own";
-            return problem("network.ipFamily", format!("we set up {} for IPv4 only", self.network.plugin), hint);
+            let hint = "use the built-in CNI plugin, or `plugin: none` and a manifest of your own";
+            return problem(
+                "network.ipFamily",
+                format!("kubewright sets up {} for IPv4 only", self.network.plugin),
+                hint,
+            );
         }
         if self.api_server_port() == crate::PROXY_PORT {
             return problem("api.port", "port 7443 is each node's own proxy", "choose another");
@@ -195,17 +175,17 @@ impl Cluster {
         }
         for (pods, services) in self.network.pod_subnets().into_iter().zip(self.network.service_subnets()) {
             if pods.contains(&services) || services.contains(&pods) {
-                let message = format!("the pod subnet {pods} and the service subnet {services} overlap");
+                let message = format!("the pod CIDR {pods} and the Service CIDR {services} overlap");
                 return problem("network.podSubnet", message, "give them separate ranges");
             }
         }
         let room = self.pod_capacity().nodes();
         if self.nodes.len() > room {
-            let message = format!("the pod subnet {pods} has room for {room} nodes, not {}", self.nodes.len());
+            let message = format!("the pod CIDR {pods} has room for {room} nodes, not {}", self.nodes.len());
             return problem(
                 "network.podSubnet",
                 message,
-                "a new cluster can have a larger pod subnet, or a higher `network.maxNodes`",
+                "a new cluster can have a larger `network.podSubnet`, or a higher `network.maxNodes`",
             );
         }
         Ok(())
@@ -237,11 +217,8 @@ impl Cluster {
             return problem(format!("patches.{index}.target"), "all the nodes share this document", hint);
         }
         // The kubelet's flags pass through a file that is split at white space.
-        if let Some((name, _)) = node
-            .kubelet_args
-            .iter()
-            .find(|(_, value)| value.contains(|c: char| c.is_whitespace() || "\"'\\".contains(c)))
-        {
+        let is_special = |c: char| c.is_whitespace() || "\"'\\".contains(c);
+        if let Some((name, _)) = node.kubelet_args.iter().find(|(_, value)| value.contains(is_special)) {
             return problem(
                 "kubeletArgs",
                 format!("the kubelet's `{name}` holds a space, a quote or a backslash"),
@@ -282,42 +259,22 @@ fn check_patches(patches: &[Patch]) -> Result<(), Problem> {
 /// writes and cleans up.
 fn check_mount_point(field: &str, path: &Path) -> Result<(), Problem> {
     const RUNTIME: &str = "/var/lib/containerd";
-    const NEEDED: [&str; 19] = [
-        "/bin",
-        "/etc/cni",
-        "/etc/kubernetes",
-        "/etc/kubewright",
-        "/etc/systemd",
-        "/lib",
-        "/lib64",
-        "/opt/cni",
-        "/opt/kubewright",
-        "/proc",
-        "/run",
-        "/sbin",
-        "/sys",
-        "/tmp",
-        "/usr/bin",
-        "/usr/lib",
-        RUNTIME,
-        "/var/lib/kubelet",
-        "/var/lib/kubewright",
-    ];
+    const NEEDED: &str = "/bin /etc/cni /etc/kubernetes /etc/kubewright /etc/systemd /lib /lib64 /opt/cni /opt/kubewright \
+        /proc /run /sbin /sys /tmp /usr/bin /usr/lib /var/lib/containerd /var/lib/kubelet /var/lib/kubewright";
     let shown = path.display();
     if !path.is_absolute() || path.components().any(|part| part == Component::ParentDir) {
         return problem(field, "the path in the node is not absolute", "start it with `/`, and leave out `..`");
     }
     if path.to_str().is_none_or(|text| text.contains(char::is_control)) {
-        return problem(field, "a mount's path is not printable text", "rename the folder");
+        return problem(field, "a mount's path is not printable text", "rename the directory");
     }
-    match NEEDED
-        .iter()
-        .find(|needed| Path::new(needed).starts_with(path) || **needed == RUNTIME && path.starts_with(RUNTIME))
-    {
+    let is_hidden =
+        |needed: &&str| Path::new(needed).starts_with(path) || *needed == RUNTIME && path.starts_with(RUNTIME);
+    match NEEDED.split(' ').find(is_hidden) {
         Some(needed) => problem(
             field,
             format!("a mount at {shown} would hide the node's own {needed}"),
-            "use a folder of its own, such as /srv/shared",
+            "use a directory of its own, such as /srv/shared",
         ),
         None => Ok(()),
     }

@@ -68,30 +68,27 @@ checked_text!(
 );
 
 /// How to log in to a host. Omitted fields come from `~/.ssh/config`.
+#[serde_with::skip_serializing_none]
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields, default)]
 pub struct Login {
     /// The SSH user. Any user but root needs sudo. Default: from `~/.ssh/config`, or else `root`.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub user: Option<UserName>,
     /// The SSH port. Default: from `~/.ssh/config`, or else 22.
-    #[serde(skip_serializing_if = "Option::is_none", deserialize_with = "optional_number")]
+    #[serde(deserialize_with = "optional_number")]
     pub port: Option<NonZeroU16>,
     /// The password for SSH and sudo. It is stored encrypted in the state, so later files can omit it.
     #[serde(skip_serializing)]
     #[schemars(with = "Option<String>")]
     pub password: Option<Secret>,
     /// The environment variable that holds the password. Such a password is never stored.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub password_env: Option<String>,
     /// Prompt for the password, once in each command. Such a password is never stored.
-    #[serde(skip_serializing_if = "Option::is_none", deserialize_with = "optional_flag")]
+    #[serde(deserialize_with = "optional_flag")]
     pub ask_password: Option<bool>,
     /// The SSH private key.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub key_file: Option<PathBuf>,
     /// Jump hosts, as for `ssh -J`: `[USER@]HOST[:PORT]`, separated by commas.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub jump: Option<String>,
 }
 
@@ -113,29 +110,24 @@ impl Login {
 }
 
 /// How to set up a host's operating system.
+#[serde_with::skip_serializing_none]
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields, default)]
 pub struct System {
     /// The CPU reserved for the system, which pods cannot request. Default: `100m`.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub reserved_cpu: Option<Quantity>,
     /// The memory reserved for the system, which pods cannot request. Default: `100Mi`.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub reserved_memory: Option<Quantity>,
     /// The firewall that kubewright configures. Default: `auto`.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub firewall: Option<Firewall>,
     /// Continue with a warning if the firewall cannot be set up. Default: `false`.
-    #[serde(skip_serializing_if = "Option::is_none", deserialize_with = "optional_flag")]
+    #[serde(deserialize_with = "optional_flag")]
     pub ignore_firewall_error: Option<bool>,
     /// Extra ports to open to everyone, such as `443/tcp` or `6000-6010/udp`.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub open_ports: Option<Vec<PortRange>>,
     /// The SELinux mode to set. Default: `keep`.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub selinux: Option<Selinux>,
     /// Registries for this host, besides the cluster's. Only `name` and `insecure` may be set.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub registries: Option<Vec<Registry>>,
 }
 
@@ -147,9 +139,7 @@ impl System {
             reserved_cpu: self.reserved_cpu.or(defaults.reserved_cpu).or_else(|| "100m".parse().ok()),
             reserved_memory: self.reserved_memory.or(defaults.reserved_memory).or_else(|| "100Mi".parse().ok()),
             firewall: Some(self.firewall.or(defaults.firewall).unwrap_or_default()),
-            ignore_firewall_error: Some(
-                self.ignore_firewall_error.or(defaults.ignore_firewall_error).unwrap_or_default(),
-            ),
+            ignore_firewall_error: self.ignore_firewall_error.or(defaults.ignore_firewall_error).or(Some(false)),
             open_ports: Some(self.open_ports.or(defaults.open_ports).unwrap_or_default()),
             selinux: Some(self.selinux.or(defaults.selinux).unwrap_or_default()),
             registries: Some(self.registries.or(defaults.registries).unwrap_or_default()),
@@ -203,15 +193,14 @@ impl FromStr for PortRange {
     type Err = Invalid;
 
     fn from_str(text: &str) -> Result<Self, Invalid> {
+        const RULE: &str = "write it as `443/tcp` or `6000-6010/udp`";
         let (ports, protocol) = text.split_once('/').unwrap_or((text, "tcp"));
         let (first, last) = ports.split_once('-').unwrap_or((ports, ports));
         match (first.parse(), last.parse(), protocol) {
             (Ok(first @ 1..), Ok(last), "tcp" | "udp") if first <= last => {
                 Ok(Self { first, last, udp: protocol == "udp" })
             }
-            _ => {
-                Err(Invalid { what: "port", value: text.to_owned(), rule: "write it as `443/tcp` or `6000-6010/udp`" })
-            }
+            _ => Err(Invalid::new("port", text, RULE)),
         }
     }
 }
@@ -238,14 +227,10 @@ impl FromStr for Endpoint {
     type Err = Invalid;
 
     fn from_str(text: &str) -> Result<Self, Invalid> {
+        const RULE: &str = "write one address or name and a port, such as `192.0.2.11:6443`";
         let parts = text.split_once(':').filter(|(host, _)| is_dns_name(host));
-        parts.and_then(|(host, port)| Some(Self { host: host.parse().ok()?, port: port.parse().ok()? })).ok_or_else(
-            || Invalid {
-                what: "endpoint",
-                value: text.to_owned(),
-                rule: "write one address or name and a port, such as `192.0.2.11:6443`",
-            },
-        )
+        let endpoint = parts.and_then(|(host, port)| Some(Self { host: host.parse().ok()?, port: port.parse().ok()? }));
+        endpoint.ok_or_else(|| Invalid::new("endpoint", text, RULE))
     }
 }
 

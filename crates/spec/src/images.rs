@@ -1,16 +1,14 @@
 //! Images' names, and how registries are reached.
 
 use std::fmt;
-use std::num::NonZeroU16;
 use std::path::PathBuf;
 use std::str::FromStr;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::model::is_default;
 use crate::names::{checked_text, is_word, text_form};
-use crate::yaml::values::{flag, optional_number};
+use crate::yaml::values::{flag, is_default};
 use crate::{Invalid, RegistryName, Secret};
 
 const DOCKER_HUB: &str = "docker.io";
@@ -39,49 +37,6 @@ pub struct Registry {
 impl Registry {
     pub fn plain(name: RegistryName, insecure: bool) -> Self {
         Self { name, insecure, ca_file: None, username: None, password: None }
-    }
-}
-
-/// Optional components. Omitting one later does not remove it.
-#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "camelCase", deny_unknown_fields, default)]
-pub struct Addons {
-    /// An image registry on the control planes.
-    #[serde(skip_serializing_if = "is_default")]
-    pub registry: Option<RegistryAddon>,
-    /// An ingress controller on ports 80 and 443 of its nodes.
-    #[serde(skip_serializing_if = "is_default")]
-    pub ingress: Option<IngressAddon>,
-}
-
-impl Addons {
-    /// Takes over those that it leaves out.
-    pub fn fill_from(&mut self, other: &Self) {
-        let Self { registry, ingress } = other.clone();
-        *self = Self { registry: self.registry.take().or(registry), ingress: self.ingress.take().or(ingress) };
-    }
-}
-
-#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "camelCase", deny_unknown_fields, default)]
-pub struct IngressAddon {
-    /// The labels of the nodes to run on. Default: the nodes that publish port 80 or 443, or all that take workloads.
-    #[serde(skip_serializing_if = "is_default")]
-    pub node_selector: std::collections::BTreeMap<crate::LabelKey, crate::LabelValue>,
-}
-
-#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "camelCase", deny_unknown_fields, default)]
-pub struct RegistryAddon {
-    /// Fixed once installed. Default: 5000, or in a local cluster the first free port from 5000.
-    #[serde(skip_serializing_if = "is_default", deserialize_with = "optional_number")]
-    pub port: Option<NonZeroU16>,
-}
-
-impl RegistryAddon {
-    /// Unless a local cluster finds it taken.
-    pub fn port(&self) -> u16 {
-        self.port.map_or(5000, u16::from)
     }
 }
 
@@ -153,6 +108,7 @@ impl FromStr for ImageName {
     type Err = Invalid;
 
     fn from_str(text: &str) -> Result<Self, Invalid> {
+        const RULE: &str = "write it as for `docker pull`, such as `nginx:1.27` or `registry.example:5000/team/app:2`";
         let parse = || {
             let (rest, digest) = text.split_once('@').map_or((text, None), |(rest, digest)| (rest, Some(digest)));
             let is_host = |first: &str| first.contains(['.', ':']) || first == "localhost";
@@ -175,11 +131,7 @@ impl FromStr for ImageName {
                 digest: digest.map(str::to_owned),
             })
         };
-        parse().ok_or_else(|| Invalid {
-            what: "image name",
-            value: text.to_owned(),
-            rule: "write it as for `docker pull`, such as `nginx:1.27` or `registry.example:5000/team/app:2`",
-        })
+        parse().ok_or_else(|| Invalid::new("image name", text, RULE))
     }
 }
 
@@ -247,7 +199,7 @@ mod tests {
             image_list("images", "\u{FEFF}# ours\r\n- \"a:1\"\r\n\r\n  b/c:2 # x\r\na:1".as_bytes()).unwrap(),
             plain
         );
-        assert_eq!(image_list("images", b"a:1\nb c\n").unwrap_err().line, Some(2));
+        insta::assert_snapshot!(image_list("images", b"a:1\nb c\n").unwrap_err(), @"");
     }
 
     proptest! {

@@ -29,7 +29,7 @@ checked_text!(
 pub struct Taint {
     pub key: LabelKey,
     /// The taint's value. Default: none.
-    #[serde(default, skip_serializing_if = "crate::model::is_default")]
+    #[serde(default, skip_serializing_if = "crate::yaml::values::is_default")]
     pub value: LabelValue,
     pub effect: TaintEffect,
 }

@@ -3,8 +3,11 @@
 //! Nothing here touches the disk or the network. Bytes come in, and a checked [`Cluster`] or an
 //! error that points at a line comes out.
 
+mod addons;
 mod capacity;
 mod check;
+mod cni;
+mod error;
 mod file;
 mod hosts;
 mod images;
@@ -13,7 +16,6 @@ mod machine;
 mod model;
 mod names;
 mod network;
-mod overlay;
 mod patches;
 mod secret;
 mod selector;
@@ -21,21 +23,22 @@ mod storage;
 mod version;
 pub mod yaml;
 
+pub use addons::*;
 pub use capacity::PodCapacity;
-pub use check::Problem;
+pub use cni::Plugin;
+pub use error::{Invalid, Problem};
 pub use file::kind::NodeImage;
 pub use file::lima::{self, NodeList};
-pub use file::{Content, Surroundings, read, read_any, sample, schema, write};
+pub use file::{Content, PluginParameters, Surroundings, read, read_any, sample, schema, write};
 pub use hosts::{
     CertificateName, Endpoint, Firewall, FlagName, HostName, Login, PortRange, Quantity, Selinux, System, UserName,
 };
-pub use images::{Addons, ImageName, IngressAddon, Registry, RegistryAddon, RegistryPath, image_list};
+pub use images::{ImageName, Registry, RegistryPath, image_list};
 pub use kubernetes::{LabelKey, LabelValue, Taint, TaintEffect};
 pub use machine::{Mount, Port, Propagation, Protocol};
-pub use model::{Api, Cluster, Node, PROXY_PORT, Role, Runtime, Source, Tool};
-pub use names::{ClusterName, Invalid, Naming, NodeName, RegistryName};
+pub use model::{Api, Cluster, Node, PROXY_PORT, Runtime, Source, Tool};
+pub use names::{ClusterName, Naming, NodeName, RegistryName, Role};
 pub use network::{Domain, IpFamily, Network, ProxyMode};
-pub use overlay::{Plugin, PluginParameters};
 pub use patches::{Patch, PatchTarget};
 pub use secret::{Secret, without_login, without_logins};
 pub use selector::{LabelEdit, Selector};

@@ -1,6 +1,6 @@
 //! What a cluster should be, with every default filled in.
 //!
-//! These types are also part of a cluster's record, so a field that is added needs a default.
+//! These types are also part of a cluster's state, so a field that is added needs a default.
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -11,18 +11,14 @@ use std::path::PathBuf;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::yaml::values::{flag, optional_flag, optional_number};
+use crate::yaml::values::{flag, is_default, optional_flag, optional_number};
 use crate::{
     Addons, CertificateName, ClusterName, Endpoint, FlagName, HostName, LabelKey, LabelValue, Login, Mount, Naming,
-    Network, NodeName, Patch, PodCapacity, Port, Registry, RegistryPath, Storage, System, Taint, Version,
+    Network, NodeName, Patch, PodCapacity, Port, Registry, RegistryPath, Role, Storage, System, Taint, Version,
 };
 
-/// The port of each node's own way to the API, on its loopback.
+/// The port of each node's proxy to the API servers, on its loopback.
 pub const PROXY_PORT: u16 = 7443;
-
-pub(crate) fn is_default<T: Default + PartialEq>(value: &T) -> bool {
-    *value == T::default()
-}
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -97,7 +93,7 @@ impl Cluster {
         }
     }
 
-    /// Whether its nodes are containers that we make, as opposed to hosts reached over SSH.
+    /// Whether its nodes are local containers, as opposed to hosts reached over SSH.
     pub fn is_local(&self) -> bool {
         self.nodes.iter().all(|node| node.host.is_none())
     }
@@ -184,7 +180,7 @@ impl Node {
             unnamed: true,
             ssh,
             system,
-            ..Self::plain(NodeName::standing_for(&host), role)
+            ..Self::plain(NodeName::standing_for(host.as_str()), role)
         }
     }
 
@@ -198,37 +194,18 @@ impl Node {
     }
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "kebab-case")]
-pub enum Role {
-    ControlPlane,
-    Worker,
-}
-
-impl fmt::Display for Role {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(match self {
-            Self::ControlPlane => "control-plane",
-            Self::Worker => "worker",
-        })
-    }
-}
-
 /// Where Kubernetes' binaries and images are downloaded from.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
+#[derive(
+    Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema, strum::Display,
+)]
 #[serde(rename_all = "lowercase")]
+#[strum(serialize_all = "lowercase")]
 pub enum Source {
     /// Builds pinned by checksum in kubewright, or upstream's if there is none for the version or architecture.
     #[default]
     Catalog,
     /// The official Kubernetes releases and images.
     Upstream,
-}
-
-impl fmt::Display for Source {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(if *self == Self::Catalog { "catalog" } else { "upstream" })
-    }
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -247,26 +224,23 @@ impl fmt::Display for Runtime {
     }
 }
 
+#[serde_with::apply(_ => #[serde(skip_serializing_if = "is_default")])]
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields, default)]
 pub struct Api {
     /// The `HOST:PORT` that clients use, such as your load balancer (hosts only). Default: the first control plane.
-    #[serde(skip_serializing_if = "is_default")]
     pub endpoint: Option<Endpoint>,
     /// The port that the API servers listen on. Fixed at creation. Default: 6443.
-    #[serde(skip_serializing_if = "is_default", deserialize_with = "optional_number")]
+    #[serde(deserialize_with = "optional_number")]
     pub port: Option<NonZeroU16>,
     /// Extra DNS names and IP addresses (SANs) for the API server's certificate.
-    #[serde(skip_serializing_if = "is_default")]
     pub extra_names: Vec<CertificateName>,
     /// Extra API server flags, by name without the dashes. They can refer to files under `/etc/kubernetes/pki`.
-    #[serde(skip_serializing_if = "is_default")]
     pub args: BTreeMap<FlagName, String>,
     /// A Jinja2 template for each node's HAProxy, with the variables `masterIPs` and `apiEndpointPort`.
-    #[serde(skip_serializing_if = "is_default")]
     pub proxy_template: Option<String>,
     /// Keep an audit log on each control plane. Default: `false`.
-    #[serde(skip_serializing_if = "is_default", deserialize_with = "flag")]
+    #[serde(deserialize_with = "flag")]
     pub audit_log: bool,
 }
 

@@ -1,20 +1,7 @@
 //! Names that were checked when they were made, and so are safe in paths, labels and settings.
 
-/// A value that is not of the form its type demands.
-#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
-#[error("{:?} is not a valid {what}: {rule}", crate::without_login(value))]
-pub struct Invalid {
-    pub(crate) what: &'static str,
-    pub(crate) value: String,
-    pub(crate) rule: &'static str,
-}
-
-impl Invalid {
-    /// If `message` is that of one, the part after the value.
-    pub(crate) fn unquoted(message: &str) -> Option<&str> {
-        message.rfind("\" is not a valid ").map(|end| &message[end + 2..])
-    }
-}
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
 
 /// Gives a type with `FromStr` and `Display` the same text form in files and in the schema.
 macro_rules! text_form {
@@ -66,11 +53,7 @@ macro_rules! checked_text {
 
             fn from_str(text: &str) -> Result<Self, Self::Err> {
                 let valid: fn(&str) -> bool = $valid;
-                if valid(text) {
-                    Ok(Self(text.to_owned()))
-                } else {
-                    Err($crate::Invalid { what: $what, value: text.to_owned(), rule: $rule })
-                }
+                valid(text).then(|| Self(text.to_owned())).ok_or_else(|| $crate::Invalid::new($what, text, $rule))
             }
         }
 
@@ -103,7 +86,7 @@ pub(crate) fn is_lowercase_dns_name(text: &str) -> bool {
 }
 
 checked_text!(
-    /// A cluster's name, which is also the name of its folder in the state.
+    /// A cluster's name, which is also the name of its directory in the state.
     ClusterName,
     "cluster name",
     "use up to 48 letters, digits, `-`, `_` and `.`, with a letter or digit at each end \
@@ -137,14 +120,22 @@ checked_text!(
 
 impl NodeName {
     /// A name for a node until its host has told its own.
-    pub(crate) fn standing_for(host: &crate::HostName) -> Self {
-        let name = host.as_str().to_ascii_lowercase().replace('_', "-");
+    pub(crate) fn standing_for(host: &str) -> Self {
+        let name = host.to_ascii_lowercase().replace('_', "-");
         Self(name[..name.len().min(63)].trim_end_matches(['-', '.']).to_owned())
     }
 }
 
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema, strum::Display)]
+#[serde(rename_all = "kebab-case")]
+#[strum(serialize_all = "kebab-case")]
+pub enum Role {
+    ControlPlane,
+    Worker,
+}
+
 /// Whose conventions a cluster's names follow.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, serde::Serialize, serde::Deserialize, schemars::JsonSchema)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum Naming {
     #[default]
@@ -155,9 +146,9 @@ pub enum Naming {
 
 impl Naming {
     /// The name of a cluster's `number`th node of a role, when the user gives none.
-    pub fn node(self, cluster: &ClusterName, role: crate::Role, number: usize) -> NodeName {
+    pub fn node(self, cluster: &ClusterName, role: Role, number: usize) -> NodeName {
         let own = match (self, role) {
-            (Self::Kubewright, crate::Role::ControlPlane) => format!("cp{number}"),
+            (Self::Kubewright, Role::ControlPlane) => format!("cp{number}"),
             (Self::Kind, _) if number == 1 => role.to_string(),
             _ => format!("{role}{number}"),
         };
@@ -198,8 +189,8 @@ mod tests {
     #[test]
     fn the_longest_cluster_name_still_gives_a_node_name() {
         let cluster: ClusterName = format!("A_{}", "b".repeat(46)).parse().unwrap();
-        let ours = Naming::Kubewright.node(&cluster, crate::Role::Worker, 5000);
-        for node in [ours, Naming::Kind.node(&cluster, crate::Role::ControlPlane, 9)] {
+        let ours = Naming::Kubewright.node(&cluster, Role::Worker, 5000);
+        for node in [ours, Naming::Kind.node(&cluster, Role::ControlPlane, 9)] {
             assert_eq!(node.as_str().parse(), Ok(node));
         }
     }

@@ -7,14 +7,14 @@ use ipnet::{IpNet, Ipv4Net, Ipv6Net};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::model::is_default;
 use crate::names::{checked_text, is_dns_name};
-use crate::yaml::values::{flag, number, optional_number};
+use crate::yaml::values::{flag, is_default, number, optional_number};
 use crate::{Plugin, Secret};
 
 const POD_SUBNET_V6: Ipv6Net = Ipv6Net::new_assert(Ipv6Addr::new(0xfd00, 0x10, 0x244, 0, 0, 0, 0, 0), 56);
 const SERVICE_SUBNET_V6: Ipv6Net = Ipv6Net::new_assert(Ipv6Addr::new(0xfd00, 0x10, 0x96, 0, 0, 0, 0, 0), 112);
 
+#[serde_with::skip_serializing_none]
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields, default)]
 pub struct Network {
@@ -41,10 +41,9 @@ pub struct Network {
     #[serde(deserialize_with = "number")]
     pub max_nodes: NonZeroU16,
     /// The address on which a local cluster's API is published. Default: `127.0.0.1`.
-    #[serde(skip_serializing_if = "is_default")]
     pub api_address: Option<IpAddr>,
     /// The port on which a local cluster's API is published. Default: a free port from 20000 to 29999.
-    #[serde(skip_serializing_if = "Option::is_none", deserialize_with = "optional_number", default)]
+    #[serde(deserialize_with = "optional_number", default)]
     pub api_port: Option<NonZeroU16>,
     /// Block all traffic from the nodes to other networks (local clusters only). Default: `false`.
     #[serde(skip_serializing_if = "is_default", deserialize_with = "flag")]
@@ -57,16 +56,14 @@ pub struct Network {
     #[schemars(with = "Option<String>")]
     pub plugin_password: Option<Secret>,
     /// The pods' MTU. Default: the nodes' MTU, less the CNI plugin's overhead.
-    #[serde(skip_serializing_if = "Option::is_none", deserialize_with = "optional_number")]
+    #[serde(deserialize_with = "optional_number")]
     pub mtu: Option<NonZeroU16>,
     /// kube-proxy's mode. Fixed at creation. Default: `iptables`.
     #[serde(skip_serializing_if = "is_default")]
     pub kube_proxy_mode: ProxyMode,
     /// The cluster's DNS domain. Fixed at creation. Default: `cluster.local`.
-    #[serde(skip_serializing_if = "is_default")]
     pub dns_domain: Option<Domain>,
     /// The DNS search domains of a local cluster's nodes. Default: the container engine's.
-    #[serde(skip_serializing_if = "is_default")]
     pub dns_search: Option<Vec<Domain>>,
     /// Whether kubewright gives addresses to Services of type LoadBalancer. Default: `true`.
     #[serde(skip_serializing_if = "Clone::clone", deserialize_with = "flag")]
@@ -215,14 +212,11 @@ pub(crate) mod subnet {
         type Err = crate::Invalid;
 
         fn from_str(text: &str) -> Result<Self, Self::Err> {
-            text.parse().map(Self).map_err(|_| crate::Invalid {
-                what: "subnet",
-                value: text.to_owned(),
-                rule: match "::/0".parse::<T>() {
-                    Ok(_) => "write an IPv6 address and a prefix length, such as fd00:10:244::/56",
-                    Err(_) => "write an IPv4 address and a prefix length, such as 10.244.0.0/16",
-                },
-            })
+            let rule = match "::/0".parse::<T>() {
+                Ok(_) => "write an IPv6 address and a prefix length, such as fd00:10:244::/56",
+                Err(_) => "write an IPv4 address and a prefix length, such as 10.244.0.0/16",
+            };
+            text.parse().map(Self).map_err(|_| crate::Invalid::new("subnet", text, rule))
         }
     }
 

@@ -8,8 +8,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 
-use crate::model::is_default;
-use crate::{Cluster, ProxyMode};
+use crate::yaml::values::is_default;
 
 const LISTS_FLAGS: &str = "kubeadm.k8s.io/v1beta4";
 /// kubeadm keeps its documents in ConfigMaps, which hold no more.
@@ -118,7 +117,7 @@ fn check_size(document: &Value) -> Result<(), String> {
     }
 }
 
-/// A patch may have been written for another tool's document, which spells out fields that ours leaves to their defaults.
+/// A patch may be meant for another tool's document, which spells out fields that kubewright leaves to their defaults.
 fn put_anyway(mut place: &mut Value, operation: &Value) -> Option<()> {
     let path = operation["path"].as_str().filter(|_| operation["op"] == "add" || operation["op"] == "replace")?;
     for key in path.split('/').skip(1).map(|key| key.replace("~1", "/").replace("~0", "~")) {
@@ -179,46 +178,6 @@ fn keep_last(flags: &mut Value) {
     }
 }
 
-impl Cluster {
-    /// Moves into the model what merge patches say of its own fields, since more than kubeadm depends on those.
-    pub(crate) fn absorb_patches(&mut self) -> Result<(), String> {
-        let network = &mut self.network;
-        for patch in self.patches.iter_mut().chain(self.nodes.iter_mut().flat_map(|node| &mut node.patches)) {
-            let mut take = |key: &str| patch.merge.shift_remove(key).unwrap_or_default();
-            match patch.target {
-                PatchTarget::ClusterConfiguration => {
-                    let own = take("networking");
-                    for (key, of_pods) in [("podSubnet", true), ("serviceSubnet", false)] {
-                        own[key].as_str().map(|written| network.set_subnets(of_pods, written)).transpose()?;
-                    }
-                    if let Some(domain) = own["dnsDomain"].as_str() {
-                        network.dns_domain = Some(domain.parse().map_err(|_| "`dnsDomain` is not a DNS name")?);
-                    }
-                }
-                PatchTarget::KubeProxyConfiguration => {
-                    if let Some(mode) = take("mode").as_str().filter(|mode| !mode.is_empty()) {
-                        network.kube_proxy_mode = serde_json::from_value(mode.into())
-                            .map_err(|_| "kube-proxy's `mode` can be iptables, ipvs or nftables")?;
-                    }
-                }
-                PatchTarget::InitConfiguration => {
-                    let skipped = take("skipPhases");
-                    let (proxy, others): (Vec<_>, Vec<_>) = skipped
-                        .as_array()
-                        .into_iter()
-                        .flatten()
-                        .cloned()
-                        .partition(|phase| phase == "addon/kube-proxy");
-                    network.kube_proxy_mode = if proxy.is_empty() { network.kube_proxy_mode } else { ProxyMode::None };
-                    patch.merge.extend((!others.is_empty()).then(|| ("skipPhases".to_owned(), others.into())));
-                }
-                _ => {}
-            }
-        }
-        Ok(())
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use proptest::prelude::*;
@@ -266,15 +225,16 @@ mod tests {
         let wide = Vec::from_iter((0..30).map(|number| copy(format!("/a/b{number}"))));
         let deep = Vec::from_iter((0..7).map(|number| copy("/a".repeat(1 + (1 << number)))));
         let long = vec![json!({ "op": "add", "path": "/b".repeat(100_000), "value": 1 })];
-        for (operations, words) in [(wide, "larger than 1 MiB"), (deep, "64"), (long, "more than 64 parts")] {
+        let mut reasons = Vec::new();
+        for operations in [wide, deep, long] {
             // In one patch, and in one each.
             for size in [operations.len(), 1] {
                 let mut document = json!({ "a": { "a": 1 } });
                 let patch = |own: &[Value]| Patch { operations: own.to_vec(), ..Patch::of(PatchTarget::Containerd) };
-                let reason = operations.chunks(size).try_for_each(|own| patch(own).apply(&mut document)).unwrap_err();
-                assert!(reason.contains(words), "{reason}");
+                reasons.push(operations.chunks(size).try_for_each(|own| patch(own).apply(&mut document)).unwrap_err());
             }
         }
+        insta::assert_snapshot!(reasons.join("\n"), @"");
     }
 
     proptest! {

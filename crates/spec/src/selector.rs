@@ -29,6 +29,7 @@ impl FromStr for Selector {
     type Err = Invalid;
 
     fn from_str(text: &str) -> Result<Self, Invalid> {
+        const RULE: &str = "write `KEY=VALUE`, `KEY!=VALUE`, `KEY` or `!KEY`, separated by commas";
         let term = |text: &str| {
             let compared = ["!=", "==", "="].into_iter().find_map(|sign| Some((sign, text.split_once(sign)?)));
             let (key, value, negated) = match (compared, text.trim().strip_prefix('!')) {
@@ -39,11 +40,7 @@ impl FromStr for Selector {
             let value = value.map(|value| value.trim().parse()).transpose().ok()?;
             Some(Term { key: key.trim().parse().ok()?, value, negated })
         };
-        text.split(',').map(term).collect::<Option<_>>().map(Self).ok_or_else(|| Invalid {
-            what: "selector",
-            value: text.to_owned(),
-            rule: "write `KEY=VALUE`, `KEY!=VALUE`, `KEY` or `!KEY`, separated by commas",
-        })
+        text.split(',').map(term).collect::<Option<_>>().map(Self).ok_or_else(|| Invalid::new("selector", text, RULE))
     }
 }
 
@@ -64,14 +61,11 @@ impl FromStr for LabelEdit {
     type Err = Invalid;
 
     fn from_str(text: &str) -> Result<Self, Invalid> {
+        const RULE: &str = "write `KEY=VALUE`, or `KEY-` to remove it";
         match (text.split_once('='), text.strip_suffix('-')) {
             (Some((key, value)), _) => Ok(Self(key.parse()?, Some(value.parse()?))),
             (None, Some(key)) => Ok(Self(key.parse()?, None)),
-            (None, None) => Err(Invalid {
-                what: "label",
-                value: text.to_owned(),
-                rule: "write `KEY=VALUE`, or `KEY-` to remove it",
-            }),
+            (None, None) => Err(Invalid::new("label", text, RULE)),
         }
     }
 }

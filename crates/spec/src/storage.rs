@@ -1,4 +1,4 @@
-//! Shared storage: a local cluster's folder, NFS exports, and classes on NFS servers.
+//! Shared storage: a local cluster's directory, NFS exports, and StorageClasses on NFS servers.
 
 use std::collections::{BTreeMap, HashSet};
 use std::fmt;
@@ -10,10 +10,9 @@ use ipnet::Ipv4Net;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::check::{Problem, problem};
-use crate::model::is_default;
+use crate::error::{Problem, problem};
 use crate::names::{checked_text, is_lowercase_dns_name, text_form};
-use crate::yaml::values::or_default;
+use crate::yaml::values::{is_default, or_default};
 use crate::{HostName, Invalid, Login};
 
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -63,7 +62,7 @@ pub struct NfsClass {
 }
 
 checked_text!(
-    /// Of a storage class, or of a plug-in on Nomad.
+    /// The name of a StorageClass, or of a CSI plugin on Nomad.
     ClassName,
     "name",
     "use up to 40 lower-case letters, digits, `-` and `.`",
@@ -91,7 +90,7 @@ impl FromStr for ServerPath {
         let parts: Vec<&str> = text.split('/').filter(|part| !["", "."].contains(part)).collect();
         if !text.starts_with('/') || parts.contains(&"..") || text.contains(char::is_control) || text.len() > 1000 {
             let rule = "start it with `/`, and use up to 1000 bytes of printable text without `..`";
-            return Err(Invalid { what: "path on a server", value: text.to_owned(), rule });
+            return Err(Invalid::new("path on a server", text, rule));
         }
         Ok(Self(format!("/{}", parts.join("/"))))
     }
@@ -113,12 +112,13 @@ impl FromStr for Clients {
     type Err = Invalid;
 
     fn from_str(text: &str) -> Result<Self, Invalid> {
+        const RULE: &str = "write an IPv4 address, or a subnet by its first address, such as `192.0.2.0/24`";
         let subnet = text.parse::<Ipv4Net>().or_else(|_| text.parse::<Ipv4Addr>().map(Ipv4Net::from));
-        subnet.ok().filter(|subnet| *subnet == subnet.trunc()).map(Self).ok_or_else(|| Invalid {
-            what: "client",
-            value: text.to_owned(),
-            rule: "write an IPv4 address, or a subnet by its first address, such as `192.0.2.0/24`",
-        })
+        subnet
+            .ok()
+            .filter(|subnet| *subnet == subnet.trunc())
+            .map(Self)
+            .ok_or_else(|| Invalid::new("client", text, RULE))
     }
 }
 
@@ -140,7 +140,7 @@ impl Export {
             Some(own) => problem(
                 field,
                 format!("exporting {path} would give away the host's {own}"),
-                "use a folder of its own, such as /srv/shared",
+                "use a directory of its own, such as /srv/shared",
             ),
             None => Ok(()),
         }
@@ -170,7 +170,7 @@ impl Storage {
             if !names.insert(class.name.as_str()) {
                 return problem(
                     field("name"),
-                    format!("the cluster has a class {} already", class.name),
+                    format!("the cluster has a StorageClass {} already", class.name),
                     "choose another name",
                 );
             }

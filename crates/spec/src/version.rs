@@ -3,7 +3,8 @@
 use std::fmt;
 use std::str::FromStr;
 
-use crate::names::{Invalid, text_form};
+use crate::Invalid;
+use crate::names::text_form;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Version {
@@ -36,11 +37,7 @@ impl FromStr for Version {
         let bare = text.strip_prefix('v').unwrap_or(text);
         match bare.split('.').map(number).collect::<Vec<_>>()[..] {
             [Some(major), Some(minor), Some(patch)] => Ok(Self::new(major, minor, patch)),
-            _ => Err(Invalid {
-                what: "Kubernetes version",
-                value: text.to_owned(),
-                rule: "write three numbers, such as 1.34.3",
-            }),
+            _ => Err(Invalid::new("Kubernetes version", text, "write three numbers, such as 1.34.3")),
         }
     }
 }

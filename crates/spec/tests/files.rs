@@ -62,6 +62,11 @@ fn a_full_file_gives_each_field_its_meaning() {
     assert_eq!(cluster.storage.share.unwrap().to_str(), Some("/home/ops/shared"));
 }
 
+fn refusal(bytes: impl AsRef<[u8]>) -> String {
+    let error = read(bytes.as_ref()).unwrap_err();
+    format!("{error}\n  hint: {}", error.hint.as_deref().unwrap_or("none"))
+}
+
 #[test]
 fn the_sample_and_a_bare_header_are_clusters() {
     let (name, version) = ("dev".parse().unwrap(), Version::new(1, 34, 3));
@@ -96,34 +101,38 @@ fn ordinary_files_read_as_the_clean_one() {
 
 #[test]
 fn a_fault_is_named_at_its_line() {
-    for (body, line, words) in [
-        ("Name: a\n", 3, "did you mean `name`"),
-        ("nodes:\n- role: master\n", 4, "control-plane"),
-        ("nodes:\n- role: worker\n", 3, "no control plane"),
-        ("network:\n\toffline: true\n", 4, "tab"),
-        ("name: a\nkubernetesVersion: 1.34\n", 4, "three numbers"),
-        ("nodes:\n- role: worker\n\tcount: 2\n", 5, "indented with a tab"),
-        ("name: a\nname: b\n", 4, "name"),
-        ("network:\n  offline: true\n  podSubnet: 10.96.0.0/20\n", 5, "overlap"),
-        ("network:\n  offline: true\n  podSubnet: 10.1.2.3/16\n", 5, "write 10.1.0.0/16"),
-        ("network:\n  offline: true\n  podSubnet: wide\n", 5, "prefix length"),
-        ("storage:\n  share: /var\n", 4, "would hide"),
-        ("nodes:\n- role: control-plane\n  labels:\n    a: b c\n", 6, "label or taint value"),
-        ("nodes:\n- role: worker\n  count: 2\n- role: control-plane\n  name: dev-worker2\n", 7, "two nodes"),
-        ("nodes:\n- role: control-plane\n  count: 3\n  ports:\n  - {hostPort: 80, nodePort: 80}\n", 7, "twice"),
-        ("nodes:\n- role: control-plane\n  count: 60000\n", 5, "at most"),
-    ] {
-        let error = read(format!("{HEADER}{body}")).unwrap_err();
-        assert_eq!(error.line, Some(line), "{body}: {error:?}");
-        assert!(format!("{error} {:?}", error.hint).contains(words), "{body}: {error:?}");
-    }
+    let bodies = [
+        "Name: a\n",
+        "nodes:\n- role: master\n",
+        "nodes:\n- role: worker\n",
+        "network:\n\toffline: true\n",
+        "name: a\nkubernetesVersion: 1.34\n",
+        "nodes:\n- role: worker\n\tcount: 2\n",
+        "name: a\nname: b\n",
+        "network:\n  offline: true\n  podSubnet: 10.96.0.0/20\n",
+        "network:\n  offline: true\n  podSubnet: 10.1.2.3/16\n",
+        "network:\n  offline: true\n  podSubnet: wide\n",
+        "storage:\n  share: /var\n",
+        "nodes:\n- role: control-plane\n  labels:\n    a: b c\n",
+        "nodes:\n- role: worker\n  count: 2\n- role: control-plane\n  name: dev-worker2\n",
+        "nodes:\n- role: control-plane\n  count: 3\n  ports:\n  - {hostPort: 80, nodePort: 80}\n",
+        "nodes:\n- role: control-plane\n  count: 60000\n",
+    ];
+    insta::assert_snapshot!(bodies.map(|body| refusal(format!("{HEADER}{body}"))).join("\n"), @"");
+}
+
+#[test]
+fn bytes_that_are_not_text_are_refused() {
+    let bodies: [&[u8]; 2] = [b"# caf\xE9\n", b"\nname: \0\n"];
+    let [latin, zero] = bodies.map(|body| refusal([HEADER.as_bytes(), body].concat()));
+    insta::assert_snapshot!([latin, zero, refusal(b"\xFF\xFEa\0b")].join("\n"), @"");
 }
 
 #[test]
 fn input_past_the_limits_is_refused() {
-    assert!(read(vec![b'#'; kw_spec::MAX_FILE_BYTES + 1]).unwrap_err().message.contains("8 MiB"));
+    insta::assert_snapshot!(refusal(vec![b'#'; kw_spec::MAX_FILE_BYTES + 1]), @"");
     let deep = format!("{HEADER}nodes: {}{}", "[".repeat(100), "]".repeat(100));
-    assert!(read(deep).unwrap_err().message.contains("deeply nested"));
+    insta::assert_snapshot!(refusal(deep), @"");
     let mut bomb = format!("{HEADER}a0: &a0 [x, x, x, x, x, x, x, x, x]\n");
     for level in 1..12 {
         bomb += &format!("a{level}: &a{level} [{}]\n", format!("*a{},", level - 1).repeat(9));

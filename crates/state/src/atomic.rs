@@ -1,4 +1,4 @@
-//! Files that are whole or absent, and folders that only their owner can enter.
+//! Atomic writes, and directories that only their owner can enter.
 
 use std::fs::{DirBuilder, File};
 use std::io::{self, Read, Write};
@@ -38,7 +38,7 @@ pub(crate) fn parent(path: &Path) -> &Path {
     path.parent().filter(|parent| !parent.as_os_str().is_empty()).unwrap_or(Path::new("."))
 }
 
-pub(crate) fn make_private_folder(path: &Path) -> Result<()> {
+pub(crate) fn make_private_dir(path: &Path) -> Result<()> {
     DirBuilder::new().recursive(true).mode(0o700).create(path).map_err(Error::io("create", path))
 }
 

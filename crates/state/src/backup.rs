@@ -1,5 +1,5 @@
 //! A backup's file: a tar archive of `backup.json` and `etcd.db`, encrypted with age. So `age -d` and
-//! `tar` open it without us.
+//! `tar` open it without kubewright.
 
 use std::fs::File;
 use std::io::{self, BufReader, BufWriter, Read, Seek};
@@ -109,12 +109,12 @@ pub struct Keys<'a> {
 /// Checks every byte. The snapshot comes back in a temporary file that has no name.
 pub fn read<T: DeserializeOwned>(home: &Home, path: &Path, keys: Keys) -> Result<(T, File)> {
     let damaged = |reason: String| Error::Damaged { path: path.to_owned(), reason };
-    let sealed = |reason| Error::Sealed { path: path.to_owned(), reason };
+    let cannot_open = |reason| Error::Sealed { path: path.to_owned(), reason };
     let file = BufReader::new(File::open(path).map_err(Error::io("open", path))?);
     let decryptor =
         age::Decryptor::new_buffered(file).map_err(|_| damaged("it does not start as a backup does".into()))?;
     let (identities, refusal) = if decryptor.is_scrypt() {
-        let passphrase = (keys.passphrase)().ok_or_else(|| sealed("it needs a passphrase"))?;
+        let passphrase = (keys.passphrase)().ok_or_else(|| cannot_open("it needs a passphrase"))?;
         let mut identity = age::scrypt::Identity::new(passphrase.expose().into());
         identity.set_max_work_factor(MAX_WORK_FACTOR);
         (vec![Box::new(identity) as Box<dyn age::Identity>], "the passphrase is wrong")
@@ -122,7 +122,7 @@ pub fn read<T: DeserializeOwned>(home: &Home, path: &Path, keys: Keys) -> Result
         (identities(home, keys.identity_files)?, "it is for another key")
     };
     let plain = decryptor.decrypt(identities.iter().map(Box::as_ref)).map_err(|error| match error {
-        age::DecryptError::NoMatchingKeys | age::DecryptError::DecryptionFailed => sealed(refusal),
+        age::DecryptError::NoMatchingKeys | age::DecryptError::DecryptionFailed => cannot_open(refusal),
         other => damaged(other.to_string()),
     })?;
 

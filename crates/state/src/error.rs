@@ -17,7 +17,7 @@ pub enum Error {
         hint: Option<String>,
     },
 
-    #[error("there is no home folder in which to keep clusters' state")]
+    #[error("there is no home directory in which to keep clusters' state")]
     #[diagnostic(help("set HOME, or both KUBEWRIGHT_HOME and KUBEWRIGHT_KEY_FILE"))]
     NoHome,
 
@@ -68,7 +68,7 @@ pub fn io_hint(error: &io::Error, path: &Path) -> Option<String> {
             Some(format!("free some space on the disk that holds {path}, and run the same command again"))
         }
         io::ErrorKind::PermissionDenied | io::ErrorKind::ReadOnlyFilesystem => {
-            Some(format!("check the owner and mode of {path} and of the folders above it"))
+            Some(format!("check the owner and mode of {path} and of the directories above it"))
         }
         _ => None,
     }

@@ -1,4 +1,4 @@
-//! The folder that holds every cluster's state.
+//! The directory that holds every cluster's state.
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -8,8 +8,8 @@ use kw_spec::ClusterName;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use crate::atomic::{if_present, make_private_folder, read_if_present};
-use crate::{ClusterFolder, Error, Lock, Result, decode, encode, write_atomically};
+use crate::atomic::{if_present, make_private_dir, read_if_present};
+use crate::{Error, Lock, Result, decode, encode, write_atomically};
 
 const OTHER_HOSTS: &str = "hosts.json";
 
@@ -29,7 +29,7 @@ impl Home {
         let root = set("KUBEWRIGHT_HOME")
             .or_else(|| set("LIMAROOT"))
             .or_else(|| Some(etcetera::base_strategy::choose_native_strategy().ok()?.data_dir().join("kubewright")));
-        // A Mac's own folders for data and settings are one and the same, so use `~/.config` there too.
+        // A Mac's own directories for data and settings are one and the same, so use `~/.config` there too.
         let key_file = set("KUBEWRIGHT_KEY_FILE")
             .or_else(|| Some(etcetera::choose_base_strategy().ok()?.config_dir().join("kubewright/key")));
         root.zip(key_file).map(|(root, key_file)| Self::new(root, key_file)).ok_or(Error::NoHome)
@@ -53,11 +53,7 @@ impl Home {
         self.root.join("images")
     }
 
-    pub fn cluster(&self, name: &ClusterName) -> ClusterFolder {
-        ClusterFolder::new(self.clone(), name.clone())
-    }
-
-    /// The clusters that have a record, in order of name.
+    /// The clusters that have state here, in order of name.
     pub fn clusters(&self) -> Result<Vec<ClusterName>> {
         let entries = if_present(fs::read_dir(&self.root)).map_err(Error::io("list", &self.root))?;
         let names = entries.into_iter().flatten().filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok());
@@ -83,12 +79,12 @@ impl Home {
         Ok(())
     }
 
-    /// Waits for the right to choose subnets and ports, so that two new clusters don't choose alike.
+    /// Waits for the lock on choosing subnets and ports, so that two new clusters do not choose the same.
     pub fn lock_allocations(&self) -> Result<Lock> {
         Lock::wait(&self.lock_file(".allocations")?)
     }
 
-    /// What is known of hosts that are no cluster's.
+    /// What is known of hosts that belong to no cluster.
     pub fn other_hosts<T: DeserializeOwned + Default>(&self) -> Result<T> {
         let path = self.root.join(OTHER_HOSTS);
         read_if_present(&path)?.map_or_else(|| Ok(T::default()), |bytes| decode(&path, &bytes))
@@ -103,11 +99,11 @@ impl Home {
         write_atomically(&self.root.join(OTHER_HOSTS), &encode(&known))
     }
 
-    /// Locks lie outside the clusters' folders, which are removed while the lock is held.
+    /// Locks lie outside the clusters' directories, which are removed while the lock is held.
     pub(crate) fn lock_file(&self, name: &str) -> Result<PathBuf> {
-        let folder = self.root.join(".locks");
-        make_private_folder(&folder)?;
-        Ok(folder.join(name))
+        let dir = self.root.join(".locks");
+        make_private_dir(&dir)?;
+        Ok(dir.join(name))
     }
 
     fn chosen(&self) -> Result<Option<ClusterName>> {

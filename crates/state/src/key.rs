@@ -6,7 +6,7 @@ use std::path::Path;
 use age::pq::Identity;
 use age::secrecy::ExposeSecret;
 
-use crate::atomic::{make_private_folder, read_if_present, stage};
+use crate::atomic::{make_private_dir, read_if_present, stage};
 use crate::{Error, Result};
 
 pub fn load(path: &Path) -> Result<Option<Identity>> {
@@ -30,8 +30,8 @@ pub fn load_or_create(path: &Path) -> Result<Identity> {
     if let Some(key) = load(path)? {
         return Ok(key);
     }
-    if let Some(folder) = path.parent() {
-        make_private_folder(folder)?;
+    if let Some(dir) = path.parent() {
+        make_private_dir(dir)?;
     }
     let key = Identity::generate();
     let text =

@@ -1,11 +1,12 @@
-//! Clusters' records, secrets, journals and locks. Internal to kubewright: no stable interface.
+//! Clusters' state, secrets, journals and locks on disk. Internal to kubewright: no stable interface.
 //!
-//! This crate keeps what it is given, safely. What a record says is the business of its caller.
+//! This crate stores what it is given, safely. What the state means is up to its caller.
 
 mod atomic;
 pub mod backup;
+mod cluster_dir;
 mod error;
-mod folder;
+mod format;
 mod home;
 mod journal;
 mod key;
@@ -13,10 +14,14 @@ mod lock;
 pub mod snapshot;
 
 pub use atomic::{read_at_most, write_atomically};
+pub use cluster_dir::{ClusterFolder, Writer};
 pub use error::{Error, io_hint};
-pub use folder::{ClusterFolder, FORMAT_VERSION, StoredRecord, Writer, decode, encode, encode_record};
+pub use format::{StoredRecord, decode, encode, encode_record};
 pub use home::Home;
 pub use journal::{Entry, Outcome};
 pub use lock::Lock;
+
+/// The newest format that this program reads. Each file is written in the oldest that can hold it.
+pub const FORMAT_VERSION: u32 = 2;
 
 pub type Result<T> = std::result::Result<T, Error>;

@@ -79,7 +79,7 @@ pub fn private_registry() -> Result<()> {
         user.write("c.yaml", format!("{nodes}source: upstream\nimageRegistry: {name}/registry.k8s.io\nregistries: [{{name: '{name}', {more}}}]\n"))
     };
     file(&format!("caFile: ca.crt, username: {USER}, password: wrong"))?;
-    mentions!(user.kubewright("apply -f c.yaml").says(1)?, "401", "it refused our credentials");
+    mentions!(user.kubewright("apply -f c.yaml").says(1)?, "401", "it refused the credentials");
     file(&format!("caFile: ca.crt, username: {USER}, password: {PASSWORD}"))?;
     let log = user.kubewright("-v=2 apply -f c.yaml").says(0)?;
     ensure!(

@@ -7,11 +7,12 @@ use std::sync::Arc;
 use ipnet::Ipv4Net;
 use k8s_openapi::api::core::v1::{LoadBalancerIngress, Node, PortStatus, Service, ServicePort, ServiceSpec};
 use kube::ResourceExt;
+use serde_json::{Value, json};
 
 use super::Settings;
 
-/// The annotation that says where a Service can be reached. It also tells our work from another controller's.
-pub const MARK: &str = "kubewright/reached-at";
+/// The annotation that says where a Service can be reached. It also tells this controller's work from another's.
+const REACHED_AT: &str = "kubewright/reached-at";
 
 #[derive(Debug, Default, PartialEq)]
 pub struct Choice {
@@ -20,10 +21,23 @@ pub struct Choice {
     pub note: String,
 }
 
+impl Choice {
+    /// `None` if the Service says this already.
+    pub fn status_patch(&self, service: &Service) -> Option<Value> {
+        let place = |own: &LoadBalancerIngress| (own.ip.clone(), own.hostname.clone(), own.ports.clone());
+        let note = (!self.ingress.is_empty()).then_some(&self.note);
+        let is_written = ingress_of(service).iter().map(place).eq(self.ingress.iter().map(place));
+        // With the version, so that a choice made from a stale copy is not written.
+        let metadata = json!({ "resourceVersion": service.resource_version(), "annotations": { REACHED_AT: note } });
+        let patch = json!({ "metadata": metadata, "status": { "loadBalancer": { "ingress": self.ingress } } });
+        (!is_written || service.annotations().get(REACHED_AT) != note).then_some(patch)
+    }
+}
+
 /// The error says why there is none.
 type Outcome = Result<Choice, String>;
 
-pub fn ingress_of(service: &Service) -> &[LoadBalancerIngress] {
+fn ingress_of(service: &Service) -> &[LoadBalancerIngress] {
     service.status.as_ref().and_then(|status| status.load_balancer.as_ref()?.ingress.as_deref()).unwrap_or_default()
 }
 
@@ -47,7 +61,7 @@ struct Chooser<'a> {
     ports: BTreeMap<(String, i32), String>,
 }
 
-/// For those of `services` that are ours to serve.
+/// Chooses for those of `services` that this controller serves.
 pub fn choose(
     settings: &Settings,
     mut services: Vec<Arc<Service>>,
@@ -60,15 +74,15 @@ pub fn choose(
     let mut nodes: Vec<IpAddr> =
         nodes.iter().filter(is_serving).flat_map(|node| crate::network::addresses(node)).collect();
     nodes.sort();
-    let held = services.iter().flat_map(|service| holdings(service)).collect();
+    let held = services.iter().flat_map(|service| addresses_and_ports(service)).collect();
     let mut chooser = Chooser { settings, nodes, held, given: HashSet::new(), ports: BTreeMap::new() };
     services.sort_by_key(|own| (ingress_of(own).is_empty(), own.creation_timestamp(), own.namespace(), own.name_any()));
     let choose = |service: Arc<Service>| {
         let spec = service.spec.as_ref().filter(|spec| spec.type_.as_deref() == Some("LoadBalancer"))?;
-        // Once another controller has written its own address over ours, the Service is that one's.
+        // Once another controller has written its own address there, the Service is that controller's.
         let first = ingress_of(&service).first().and_then(|first| first.ip.as_ref().or(first.hostname.as_ref()));
-        // A Service that is replaced keeps its status, and loses our annotation.
-        let is_ours = first.is_none_or(|first| match service.annotations().get(MARK) {
+        // A Service that is replaced keeps its status, and loses the annotation.
+        let is_ours = first.is_none_or(|first| match service.annotations().get(REACHED_AT) {
             Some(note) => note.starts_with(first),
             None => chooser.could_give(first),
         });
@@ -78,7 +92,7 @@ pub fn choose(
 }
 
 /// Its addresses and its published ports.
-fn holdings(service: &Service) -> Vec<String> {
+fn addresses_and_ports(service: &Service) -> Vec<String> {
     let ports = ingress_of(service).iter().flat_map(|own| own.ports.iter().flatten()).map(|own| own.port.to_string());
     ingress_of(service).iter().filter_map(|own| own.ip.clone()).chain(ports).collect()
 }
@@ -108,7 +122,7 @@ impl Chooser<'_> {
 
     /// Takes the first of `preferred` that is offered and may be had, or else any that is free.
     fn take<T: ToString + Copy>(&mut self, service: &Service, preferred: &[String], offered: &[T]) -> Option<T> {
-        let own = holdings(service);
+        let own = addresses_and_ports(service);
         let is_free = |text: &String| !self.given.contains(text) && (own.contains(text) || !self.held.contains(text));
         let find = |text: &String| offered.iter().find(|offer| offer.to_string() == *text).filter(|_| is_free(text));
         let any = || offered.iter().find(|offer| is_free(&offer.to_string()) && !own.contains(&offer.to_string()));
@@ -121,7 +135,7 @@ impl Chooser<'_> {
         let asked = spec.load_balancer_ip.clone().filter(|address| !address.is_empty());
         let offered: Vec<Ipv4Addr> =
             pool.hosts().filter(|address| asked.as_ref().is_none_or(|asked| *asked == address.to_string())).collect();
-        let address = self.take(service, &holdings(service), &offered).ok_or_else(|| match asked {
+        let address = self.take(service, &addresses_and_ports(service), &offered).ok_or_else(|| match asked {
             Some(asked) => format!("loadBalancerIP {asked} is taken, or is not in {pool}"),
             None => format!("every address of {pool} is taken"),
         })?;
@@ -147,7 +161,7 @@ impl Chooser<'_> {
 
     fn on_published_ports(&mut self, service: &Service, spec: &ServiceSpec, own: &[IpAddr]) -> Outcome {
         let (address, before) = (*own.first().ok_or("it has no cluster address")?, self.given.clone());
-        let (mut relays, had) = (Vec::new(), holdings(service));
+        let (mut relays, had) = (Vec::new(), addresses_and_ports(service));
         for (index, port) in spec.ports.iter().flatten().filter(|port| protocol(port) == "TCP").enumerate() {
             let Some(published) =
                 self.take(service, had.get(index..=index).unwrap_or_default(), &self.settings.published)
@@ -183,7 +197,7 @@ mod tests {
     fn service(name: impl ToString, port: u16, ingress: &[LoadBalancerIngress]) -> Arc<Service> {
         let note = ingress.first().and_then(|first| first.ip.as_ref().or(first.hostname.as_ref()));
         let service = json!({
-            "metadata": { "name": name.to_string(), "annotations": { MARK: note.cloned().unwrap_or_default() } },
+            "metadata": { "name": name.to_string(), "annotations": { REACHED_AT: note.cloned().unwrap_or_default() } },
             "spec": { "type": "LoadBalancer", "clusterIPs": ["10.96.0.9"], "ports": [{ "port": port }] },
             "status": { "loadBalancer": { "ingress": ingress } },
         });
@@ -196,15 +210,15 @@ mod tests {
         let node = Arc::new(serde_json::from_value(json!({ "status": status })).unwrap());
         let services = vec![service("a", 22, &[]), service("b", 80, &[]), service("c", 80, &[])];
         let choices = choose(&Settings { reserved: vec![22], ..Settings::default() }, services, &[node]);
-        assert!(choices[0].1.as_ref().unwrap_err().contains("need port 22"));
+        insta::assert_snapshot!(choices[0].1.as_ref().unwrap_err(), @"");
         assert_eq!(choices[1].1.as_ref().unwrap().note, "192.0.2.1");
-        assert!(choices[2].1.as_ref().unwrap_err().contains("/b has port 80"));
+        insta::assert_snapshot!(choices[2].1.as_ref().unwrap_err(), @"");
     }
 
     #[test]
     fn a_service_that_another_controller_has_taken_over_is_left_to_it() {
         let mut taken = Service::clone(&service("a", 80, &at(vec![[192, 0, 2, 77].into()]).ingress));
-        taken.annotations_mut().insert(MARK.to_owned(), "192.0.2.1".to_owned());
+        taken.annotations_mut().insert(REACHED_AT.to_owned(), "192.0.2.1".to_owned());
         let settings = Settings { pool: "192.0.2.0/29".parse().ok(), ..Settings::default() };
         assert!(choose(&settings, vec![taken.into()], &[]).is_empty());
     }

@@ -1,4 +1,4 @@
-//! Services of type LoadBalancer. kube-proxy serves whatever address is in their status, so choosing one is most of the work.
+//! Services of type LoadBalancer. kube-proxy serves whatever address is in their status, so this mostly chooses one.
 
 mod choice;
 
@@ -12,10 +12,9 @@ use k8s_openapi::api::core::v1::{Node, Service};
 use kube::api::Patch;
 use kube::runtime::events::{EventType, Recorder};
 use kube::{Api, Client, Resource, ResourceExt};
-use serde_json::json;
 use tokio::net::{TcpListener, TcpStream};
 
-use self::choice::{Choice, MARK};
+use self::choice::Choice;
 use crate::watch::Watches;
 
 #[derive(Debug, Default, clap::Args)]
@@ -68,18 +67,7 @@ pub async fn run(settings: Settings) -> Result<()> {
 }
 
 async fn write(client: &Client, service: &Service, choice: &Choice) -> kube::Result<()> {
-    let places = |all: &[k8s_openapi::api::core::v1::LoadBalancerIngress]| {
-        Vec::from_iter(all.iter().map(|own| (own.ip.clone(), own.hostname.clone(), own.ports.clone())))
-    };
-    let mark = (!choice.ingress.is_empty()).then_some(&choice.note);
-    if places(choice::ingress_of(service)) == places(&choice.ingress) && service.annotations().get(MARK) == mark {
-        return Ok(());
-    }
-    // With the version, so that a choice made from a copy that is behind is not written.
-    let patch = json!({
-        "metadata": { "resourceVersion": service.resource_version(), "annotations": { MARK: mark } },
-        "status": { "loadBalancer": { "ingress": choice.ingress } },
-    });
+    let Some(patch) = choice.status_patch(service) else { return Ok(()) };
     let api = Api::<Service>::namespaced(client.clone(), &service.namespace().unwrap_or_default());
     api.patch_status(&service.name_any(), &Default::default(), &Patch::Merge(patch)).await.map(drop)
 }

@@ -1,6 +1,6 @@
-//! Folders on a share, opened one part at a time so that no link leads out, and worked on as a chosen user.
+//! Directories on a share, opened one part at a time so that no link leads out, and worked on as a chosen user.
 //!
-//! A server squashes root, and believes a client about everyone else. So what root may not do, a folder's owner can.
+//! A server squashes root, and believes a client about everyone else. So what root may not do, a directory's owner can.
 
 use std::ffi::CStr;
 use std::io::{self, Read, Write};
@@ -52,7 +52,7 @@ pub fn is_denied(error: &io::Error) -> bool {
     error.kind() == io::ErrorKind::PermissionDenied
 }
 
-/// As we are, and if that is refused, as `user`.
+/// Does `work` as the current user, and if that is refused, as `user`.
 pub fn or_as<T>(user: User, work: impl Fn() -> io::Result<T>) -> io::Result<T> {
     work().or_else(|error| if is_denied(&error) { user.does(work) } else { Err(error) })
 }
@@ -66,7 +66,7 @@ impl Dir {
         Ok(Self(fs::open(path, Self::OPEN, Mode::empty())?))
     }
 
-    /// A path that means this very folder, whatever is renamed meanwhile.
+    /// A path that means this very directory, whatever is renamed meanwhile.
     pub fn path(&self) -> PathBuf {
         format!("/proc/self/fd/{}", self.0.as_raw_fd()).into()
     }
@@ -75,7 +75,7 @@ impl Dir {
         Ok(fs::fstat(&self.0)?)
     }
 
-    /// As we are, or else as its owner.
+    /// Does `work` as the current user, or else as the directory's owner.
     pub fn within<T>(&self, work: impl Fn() -> io::Result<T>) -> io::Result<T> {
         or_as(User::owning(&self.stat()?), work)
     }
@@ -117,7 +117,7 @@ impl Dir {
         User::owning(&self.stat()?).does(change)
     }
 
-    /// An owner may give a folder to a group that it is in.
+    /// An owner may give a directory to a group that it is in.
     pub fn set_group(&self, gid: u32) -> io::Result<()> {
         or_as(User { uid: self.stat()?.st_uid, gid }, || Ok(fs::chown(self.path(), None, Some(Gid::from_raw(gid)))?))
     }
@@ -164,7 +164,7 @@ impl Dir {
             let child = self.child(name)?;
             if depth > MAX_DEPTH || child.stat()?.st_dev != self.stat()?.st_dev {
                 return Err(io::Error::other(format!(
-                    "{name:?} is another file system, or lies deeper than {MAX_DEPTH} folders"
+                    "{name:?} is another file system, or lies deeper than {MAX_DEPTH} directories"
                 )));
             }
             // It may work without this.
@@ -172,7 +172,7 @@ impl Dir {
             child.names()?.iter().try_for_each(|name| child.remove_at(name, depth + 1))?;
             flags = AtFlags::REMOVEDIR;
         }
-        // In a sticky folder, only the entry's own owner may.
+        // In a sticky directory, only the entry's own owner may.
         or_as(User::owning(&found), || self.within(|| Ok(fs::unlinkat(&self.0, name, flags)?)))
     }
 }

@@ -1,4 +1,4 @@
-//! A gRPC server on a Unix socket, for calls of one message each way.
+//! Serving gRPC on a Unix socket.
 
 use std::convert::Infallible;
 use std::io;
@@ -6,43 +6,39 @@ use std::os::unix::fs::FileTypeExt;
 use std::path::Path;
 
 use anyhow::{Context, Result};
-use http::{HeaderMap, HeaderValue, Request, Response};
-use http_body_util::{BodyExt, Limited, StreamBody};
-use hyper::body::{Bytes, Frame, Incoming};
+use futures::{FutureExt, TryFutureExt};
+use hyper::body::Incoming;
+use hyper::server::conn::http2;
 use hyper_util::rt::{TokioExecutor, TokioIo};
-use percent_encoding::{AsciiSet, CONTROLS};
+use prost::Message;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::net::UnixListener;
+use tonic::Status;
+use tonic_prost::ProstCodec;
 
 const MAX_MESSAGE_BYTES: usize = 1 << 20;
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Code {
-    InvalidArgument = 3,
-    DeadlineExceeded = 4,
-    NotFound = 5,
-    AlreadyExists = 6,
-    Aborted = 10,
-    Unimplemented = 12,
-    /// Nomad and the kubelet show this one's words, and add no guess of their own.
-    Unknown = 2,
+pub type Request = http::Request<Incoming>;
+pub type Response = http::Response<tonic::body::Body>;
+
+/// Any error but a `Status` gets the code Unknown, whose message Nomad and the kubelet show as it is.
+pub fn status(error: anyhow::Error) -> Status {
+    error.downcast().unwrap_or_else(|error| Status::unknown(format!("{error:#}").trim()))
 }
 
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub struct Status(pub Code, pub String);
-
-pub type Answer<T> = std::result::Result<T, Status>;
-
-impl Status {
-    pub fn invalid(words: impl Into<String>) -> Self {
-        Self(Code::InvalidArgument, words.into())
-    }
-}
-
-impl From<anyhow::Error> for Status {
-    fn from(error: anyhow::Error) -> Self {
-        Self(Code::Unknown, format!("{error:#}"))
-    }
+/// Answers a call that has one message each way.
+pub async fn unary<In, Out, F>(request: Request, answer: impl Fn(In) -> F) -> Response
+where
+    In: Message + Default + 'static,
+    Out: Message + 'static,
+    F: Future<Output = Result<Out>>,
+{
+    let method = request.uri().path().to_owned();
+    let log = |status: &Status| tracing::warn!("{method}: {}", status.message());
+    let call = |call: tonic::Request<In>| answer(call.into_inner()).map_ok(Into::into).map_err(status).inspect_err(log);
+    let mut server =
+        tonic::server::Grpc::new(ProstCodec::<Out, In>::new()).max_decoding_message_size(MAX_MESSAGE_BYTES);
+    server.unary(tower::service_fn(call), request).await
 }
 
 pub fn listen(socket: &Path) -> Result<UnixListener> {
@@ -52,65 +48,26 @@ pub fn listen(socket: &Path) -> Result<UnixListener> {
     UnixListener::bind(socket).with_context(|| format!("could not listen on {}", socket.display()))
 }
 
-/// `handle` gets a method's path and its message.
-pub async fn serve<F>(
-    listener: UnixListener,
-    handle: impl Fn(String, Bytes) -> F + Clone + Send + Sync + 'static,
-) -> Result<()>
+pub async fn serve<F>(listener: UnixListener, handle: impl Fn(Request) -> F + Clone + Send + 'static) -> Result<()>
 where
-    F: Future<Output = Answer<Vec<u8>>> + Send + 'static,
+    F: Future<Output = Response> + Send + 'static,
 {
     loop {
-        let ((from_client, to_client), (near, far)) =
-            (listener.accept().await?.0.into_split(), tokio::io::duplex(64 << 10));
+        let (from_client, to_client) = listener.accept().await?.0.into_split();
+        let (near, mut far) = tokio::io::duplex(64 << 10);
         tokio::spawn(async move {
-            let mut far = far;
-            let _ = mend_authorities(from_client, &mut far).await;
+            let _ = replace_authority(from_client, &mut far).await;
             far.shutdown().await
         });
-        let handle = handle.clone();
-        let service = hyper::service::service_fn(move |request: Request<Incoming>| {
-            let handle = handle.clone();
-            async move {
-                let method = request.uri().path().to_owned();
-                let answer = match Limited::new(request.into_body(), MAX_MESSAGE_BYTES).collect().await {
-                    Ok(body) => match body.to_bytes() {
-                        framed if framed.len() >= 5 && framed[0] == 0 => {
-                            handle(method.clone(), framed.slice(5..)).await
-                        }
-                        _ => Err(Status(Code::Unimplemented, "the message is missing, or compressed".to_owned())),
-                    },
-                    Err(error) => Err(Status::invalid(error.to_string())),
-                };
-                Ok::<_, Infallible>(respond(answer.inspect_err(|Status(_, words)| tracing::warn!("{method}: {words}"))))
-            }
-        });
-        let connection = TokioIo::new(tokio::io::join(near, to_client));
-        tokio::spawn(
-            hyper::server::conn::http2::Builder::new(TokioExecutor::new()).serve_connection(connection, service),
-        );
+        let (handle, connection) = (handle.clone(), TokioIo::new(tokio::io::join(near, to_client)));
+        let service = hyper::service::service_fn(move |request| handle(request).map(Ok::<_, Infallible>));
+        tokio::spawn(http2::Builder::new(TokioExecutor::new()).serve_connection(connection, service));
     }
 }
 
-fn respond(answer: Answer<Vec<u8>>) -> Response<impl hyper::body::Body<Data = Bytes, Error = Infallible>> {
-    const ESCAPED: &AsciiSet = &CONTROLS.add(b'%');
-    let (data, code, words) = match answer {
-        Ok(message) => (Some([&[0][..], &(message.len() as u32).to_be_bytes(), &message].concat()), 0, String::new()),
-        Err(Status(code, words)) => (None, code as u32, words),
-    };
-    let words = percent_encoding::utf8_percent_encode(words.trim(), ESCAPED).to_string();
-    let mut outcome = HeaderMap::new();
-    outcome.insert("grpc-status", code.into());
-    outcome.insert("grpc-message", words.try_into().expect("it is printable ASCII now"));
-    let frames = data.map(|data| Frame::data(data.into())).into_iter().chain([Frame::trailers(outcome)]);
-    let mut response = Response::new(StreamBody::new(futures::stream::iter(frames.map(Ok))));
-    response.headers_mut().insert("content-type", HeaderValue::from_static("application/grpc"));
-    response
-}
-
-/// Copies HTTP/2, without its requests' `:authority`. Kubelets before 1.27, among others, put the socket's path there,
-/// and hyper refuses such a request.
-async fn mend_authorities(mut from: impl AsyncRead + Unpin, to: &mut (impl AsyncWrite + Unpin)) -> io::Result<()> {
+/// Copies HTTP/2, with `localhost` as each request's `:authority`. Kubelets before 1.27, among others, put the socket's
+/// path there. The h2 crate, which is under both hyper and tonic, refuses such a request.
+async fn replace_authority(mut from: impl AsyncRead + Unpin, to: &mut (impl AsyncWrite + Unpin)) -> io::Result<()> {
     let [headers, continuation] = [1, 9];
     let [end_stream, end_headers, padded, priority] = [1, 4, 8, 32];
     let malformed = || io::Error::from(io::ErrorKind::InvalidData);
@@ -160,11 +117,13 @@ mod tests {
 
     #[tokio::test]
     async fn a_sockets_path_is_taken_as_an_authority() {
-        let folder = tempfile::tempdir().unwrap();
-        let (socket, (heard, mut calls)) = (folder.path().join("s"), tokio::sync::mpsc::unbounded_channel());
-        tokio::spawn(serve(listen(&socket).unwrap(), move |method, message| {
-            heard.send((method, message)).unwrap();
-            std::future::ready(Ok(Vec::new()))
+        let dir = tempfile::tempdir().unwrap();
+        let (socket, (heard, mut calls)) = (dir.path().join("s"), tokio::sync::mpsc::unbounded_channel());
+        tokio::spawn(serve(listen(&socket).unwrap(), move |request| {
+            let (method, heard) = (request.uri().path().to_owned(), heard.clone());
+            unary(request, move |text: String| {
+                std::future::ready(heard.send((method.clone(), text)).map_err(Into::into))
+            })
         }));
         let frame = |kind, flags, stream, payload: &[u8]| {
             [&[0, 0, payload.len() as u8, kind, flags, 0, 0, 0, stream], payload].concat()
@@ -185,10 +144,10 @@ mod tests {
             let frames = [
                 frame(1, 0, stream, &block[..3]),
                 frame(9, 4, stream, &block[3..]),
-                frame(0, 1, stream, b"\0\0\0\0\x01x"),
+                frame(0, 1, stream, b"\0\0\0\0\x03\x0a\x01x"),
             ];
             client.write_all(&frames.concat()).await.unwrap();
-            assert_eq!(calls.recv().await.unwrap(), ("/a.B/C".to_owned(), Bytes::from("x")));
+            assert_eq!(calls.recv().await.unwrap(), ("/a.B/C".to_owned(), "x".to_owned()));
         }
     }
 }

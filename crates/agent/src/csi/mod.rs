@@ -3,29 +3,29 @@
 mod controller;
 mod dir;
 mod driver;
-mod folders;
 mod grpc;
 pub mod messages;
 mod node;
 mod volume;
+mod volume_dirs;
 
 use std::path::PathBuf;
 use std::sync::Arc;
 
 use anyhow::Result;
-use hyper::body::Bytes;
-use prost::Message;
+use futures::TryFutureExt;
+use tonic::Status;
 
 pub use self::driver::Driver;
-pub use self::folders::Removal;
-pub use self::grpc::Status;
-use self::grpc::{Answer, Code};
-use self::messages::{Abilities, Created, Id, PluginInfo, Readiness, Registered, Registration};
+pub use self::grpc::status;
+use self::grpc::{Request, Response, unary};
+use self::messages::*;
+pub use self::volume_dirs::Removal;
 use crate::nfs::Share;
 
 pub const NAME: &str = "nfs.csi.kubewright";
 
-/// The flags are those of the rocketduck plug-in, and with `--nodeid`, `--drivername` and `--v`, of `csi-driver-nfs`.
+/// The flags are those of the rocketduck plugin, and with `--nodeid`, `--drivername` and `--v`, of `csi-driver-nfs`.
 #[derive(Debug, clap::Args)]
 pub struct Settings {
     #[arg(long = "type", value_enum, default_value_t = Kind::Monolith)]
@@ -78,14 +78,14 @@ pub async fn run(settings: Settings) -> Result<()> {
     let sockets = [plugin.socket()].into_iter().chain(plugin.settings.register.clone());
     let listeners = sockets.map(|socket| grpc::listen(&socket)).collect::<Result<Vec<_>>>()?;
     tracing::info!("listening on {}", plugin.socket().display());
-    let handle = move |method, message| plugin.clone().call(method, message);
-    futures::future::try_join_all(listeners.into_iter().map(|listener| grpc::serve(listener, handle.clone())))
-        .await
-        .map(drop)
+    let handle = move |request| plugin.clone().call(request);
+    let servers = listeners.into_iter().map(|listener| grpc::serve(listener, handle.clone()));
+    futures::future::try_join_all(servers).await.map(drop)
 }
 
-fn read<T: Message + Default>(message: Bytes) -> Answer<T> {
-    T::decode(message).map_err(|error| Status::invalid(error.to_string()))
+/// Answers a call whose request says nothing.
+async fn reply(request: Request, message: impl prost::Message + Clone + 'static) -> Response {
+    unary(request, |()| std::future::ready(Ok(message.clone()))).await
 }
 
 impl Plugin {
@@ -96,52 +96,62 @@ impl Plugin {
             .map_or(endpoint.into(), |path| format!("/{}", path.trim_start_matches('/')).into())
     }
 
-    async fn call(self: Arc<Self>, method: String, message: Bytes) -> Answer<Vec<u8>> {
-        let (Settings { kind, node_id, driver_name, .. }, driver) = (&self.settings, self.driver.clone());
-        let abilities = |numbers: &[i32]| Abilities::of(numbers).encode_to_vec();
-        Ok(match method.trim_start_matches("/csi.v1.") {
+    async fn call(self: Arc<Self>, request: Request) -> Response {
+        let (Settings { kind, node_id, driver_name, .. }, driver) = (&self.settings, || self.driver.clone());
+        let (method, name) = (request.uri().path().to_owned(), driver_name.clone());
+        let capabilities = |kinds: &[i32]| GetCapabilitiesResponse {
+            capabilities: kinds.iter().map(|&kind| ServiceCapability { rpc: Some(Rpc { kind }) }).collect(),
+        };
+        match method.trim_start_matches("/csi.v1.") {
             "Identity/GetPluginInfo" => {
-                PluginInfo { name: driver_name.clone(), version: env!("CARGO_PKG_VERSION").into() }.encode_to_vec()
+                reply(request, GetPluginInfoResponse { name, vendor_version: env!("CARGO_PKG_VERSION").into() }).await
             }
-            "Identity/GetPluginCapabilities" => abilities(&[Abilities::CONTROLLER_SERVICE]),
-            "Identity/Probe" => Readiness { ready: Some(true) }.encode_to_vec(),
+            "Identity/GetPluginCapabilities" => reply(request, capabilities(&[CONTROLLER_SERVICE])).await,
+            "Identity/Probe" => reply(request, ProbeResponse { ready: Some(true) }).await,
 
-            "Controller/ControllerGetCapabilities" => abilities(&[Abilities::CREATE_DELETE_VOLUME]),
+            "Controller/ControllerGetCapabilities" => reply(request, capabilities(&[CREATE_DELETE_VOLUME])).await,
             "Controller/CreateVolume" if *kind != Kind::Node => {
-                Created { volume: Some(driver.create(read(message)?).await?) }.encode_to_vec()
+                let created = |volume| CreateVolumeResponse { volume: Some(volume) };
+                unary(request, |call| driver().create(call).map_ok(created)).await
             }
             "Controller/DeleteVolume" if *kind != Kind::Node => {
-                if let Removal::Kept(reason) = driver.delete(&read::<Id>(message)?.id, Vec::new()).await? {
-                    tracing::info!("{reason}");
-                }
-                Vec::new()
+                let log = |removal| {
+                    if let Removal::Kept(reason) = removal {
+                        tracing::info!("{reason}")
+                    }
+                };
+                unary(request, |call: DeleteVolumeRequest| driver().delete(call.volume_id, Vec::new()).map_ok(log))
+                    .await
             }
-            "Controller/ValidateVolumeCapabilities" => driver.validate(read(message)?).await?.encode_to_vec(),
+            "Controller/ValidateVolumeCapabilities" => unary(request, |call| driver().validate(call)).await,
 
-            "Node/NodeGetCapabilities" => abilities(&[Abilities::GET_VOLUME_STATS, Abilities::VOLUME_MOUNT_GROUP]),
+            "Node/NodeGetCapabilities" => reply(request, capabilities(&[GET_VOLUME_STATS, VOLUME_MOUNT_GROUP])).await,
             "Node/NodeGetInfo" => {
                 let host = || rustix::system::uname().nodename().to_string_lossy().into_owned();
-                Id { id: if node_id.is_empty() { host() } else { node_id.clone() } }.encode_to_vec()
+                let node_id = if node_id.is_empty() { host() } else { node_id.clone() };
+                reply(request, NodeGetInfoResponse { node_id }).await
             }
-            "Node/NodePublishVolume" => driver.publish(read(message)?).await?.encode_to_vec(),
-            "Node/NodeUnpublishVolume" => driver.unpublish(read(message)?).await?.encode_to_vec(),
-            "Node/NodeGetVolumeStats" => driver.statistics(read(message)?).await?.encode_to_vec(),
+            "Node/NodePublishVolume" => unary(request, |call| driver().publish(call)).await,
+            "Node/NodeUnpublishVolume" => unary(request, |call| driver().unpublish(call)).await,
+            "Node/NodeGetVolumeStats" => unary(request, |call| driver().statistics(call)).await,
 
-            "/pluginregistration.Registration/GetInfo" => Registration {
-                kind: "CSIPlugin".into(),
-                name: driver_name.clone(),
-                endpoint: self.socket().display().to_string(),
-                versions: vec!["1.0.0".into()],
+            "/pluginregistration.Registration/GetInfo" => {
+                let (endpoint, supported_versions) = (self.socket().display().to_string(), vec!["1.0.0".into()]);
+                reply(request, PluginInfo { kind: "CSIPlugin".into(), name, endpoint, supported_versions }).await
             }
-            .encode_to_vec(),
             "/pluginregistration.Registration/NotifyRegistrationStatus" => {
-                let Registered { accepted, error } = read(message)?;
-                if !accepted {
-                    tracing::warn!("the kubelet refused the driver: {error}");
-                }
-                Vec::new()
+                let log = async |RegistrationStatus { plugin_registered, error }| {
+                    if !plugin_registered {
+                        tracing::warn!("the kubelet refused the driver: {error}");
+                    }
+                    Ok(())
+                };
+                unary(request, log).await
             }
-            _ => return Err(Status(Code::Unimplemented, format!("this plug-in does not offer {method}"))),
-        })
+            _ => {
+                tracing::warn!("this plugin does not offer {method}");
+                Status::unimplemented(format!("this plugin does not offer {method}")).into_http()
+            }
+        }
     }
 }

@@ -9,45 +9,45 @@ use sha2::{Digest, Sha256};
 use crate::nfs::Share;
 
 /// No volume's path has a part that starts like this.
-pub const OURS: &str = ".kubewright";
+pub const RESERVED_PREFIX: &str = ".kubewright";
 const KNOWN: &str = "server, share, subDir, mountPermissions, onDelete, mountOptions, uid, gid and mode";
 
 /// A path below a share. It has at least one part, and cannot lead out.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(try_from = "String", into = "String")]
-pub struct Folder(Vec<String>);
+pub struct SubDir(Vec<String>);
 
-impl TryFrom<String> for Folder {
+impl TryFrom<String> for SubDir {
     type Error = String;
 
     fn try_from(text: String) -> Result<Self, String> {
         let parts: Vec<&str> = text.split('/').filter(|part| !["", "."].contains(part)).collect();
-        let is_plain = |part: &&str| *part != ".." && !part.starts_with(OURS) && part.len() <= 200;
+        let is_plain = |part: &&str| *part != ".." && !part.starts_with(RESERVED_PREFIX) && part.len() <= 200;
         if parts.is_empty() || parts.len() > 32 || !parts.iter().all(is_plain) || text.contains(char::is_control) {
             return Err(format!(
-                "{text:?} is not a folder within the share: it needs 1 to 32 parts of up to 200 bytes, none of them `..` or `{OURS}…`"
+                "{text:?} is not a directory within the share: it needs 1 to 32 parts of up to 200 bytes, none of them `..` or `{RESERVED_PREFIX}…`"
             ));
         }
         Ok(Self(parts.into_iter().map(str::to_owned).collect()))
     }
 }
 
-impl From<Folder> for String {
-    fn from(folder: Folder) -> Self {
-        folder.to_string()
+impl From<SubDir> for String {
+    fn from(dir: SubDir) -> Self {
+        dir.to_string()
     }
 }
 
-impl fmt::Display for Folder {
+impl fmt::Display for SubDir {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(&self.0.join("/"))
     }
 }
 
-impl Folder {
+impl SubDir {
     /// Its own name, and its parents'.
     pub fn split(&self) -> (&str, &[String]) {
-        self.0.split_last().map(|(name, parents)| (name.as_str(), parents)).expect("a folder has a part")
+        self.0.split_last().map(|(name, parents)| (name.as_str(), parents)).expect("a directory has a part")
     }
 
     pub fn parts(&self) -> &[String] {
@@ -64,12 +64,12 @@ pub enum OnDelete {
     Archive,
 }
 
-/// Those of `csi-driver-nfs` and of the rocketduck plug-in.
+/// Those of `csi-driver-nfs` and of the rocketduck plugin.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct Parameters {
     server: Option<String>,
     share: Option<String>,
-    pub folder: Option<Folder>,
+    pub dir: Option<SubDir>,
     pub uid: Option<u32>,
     pub gid: Option<u32>,
     pub mode: Option<u32>,
@@ -95,7 +95,7 @@ impl Parameters {
             match name.to_lowercase().as_str() {
                 "server" => all.server = Some(value.to_owned()),
                 "share" => all.share = Some(value.to_owned()),
-                "subdir" => all.folder = Some(fill_in(value, given).try_into()?),
+                "subdir" => all.dir = Some(fill_in(value, given).try_into()?),
                 "uid" => all.uid = Some(id()?),
                 "gid" => all.gid = Some(id()?),
                 "mode" => all.mode = Some(mode()?),
@@ -118,23 +118,23 @@ impl Parameters {
         match server.zip(self.share.as_deref().or(usual.map(|share| &*share.path))) {
             Some((server, path)) => Share::new(server, path),
             None => Err(
-                "no share is named: give the parameters `server` and `share`, or start the plug-in with --nfs-server"
+                "no share is named: give the parameters `server` and `share`, or start the plugin with --nfs-server"
                     .into(),
             ),
         }
     }
 }
 
+/// Why a path with a part that is no directory is refused.
+pub fn leads_out(share: &Share, path: &impl fmt::Display) -> String {
+    format!("in {share}, a part of {path} is a file or a link, which may lead out of the share")
+}
+
 fn fill_in(pattern: &str, given: &BTreeMap<String, String>) -> String {
-    let names = [
-        ("pvc.metadata.name", "pvc/name"),
-        ("pvc.metadata.namespace", "pvc/namespace"),
-        ("pv.metadata.name", "pv/name"),
-    ];
-    names.iter().fold(pattern.to_owned(), |text, (variable, key)| {
-        given
-            .get(&format!("csi.storage.k8s.io/{key}"))
-            .map_or(text.clone(), |value| text.replace(&format!("${{{variable}}}"), value))
+    let fields = [("pvc", "name"), ("pvc", "namespace"), ("pv", "name")];
+    fields.iter().fold(pattern.to_owned(), |text, (object, field)| {
+        let value = given.get(&format!("csi.storage.k8s.io/{object}/{field}"));
+        value.map_or(text.clone(), |value| text.replace(&format!("${{{object}.metadata.{field}}}"), value))
     })
 }
 
@@ -160,36 +160,36 @@ impl Key {
 pub struct Location {
     pub share: Share,
     /// Without one, the volume is the whole share.
-    pub folder: Option<Folder>,
-    /// Only a volume that we created has one.
+    pub dir: Option<SubDir>,
+    /// Only a volume that this driver created has one.
     pub key: Option<Key>,
 }
 
 impl Location {
     /// `SERVER#SHARE#FOLDER#KEY`, which starts as the ids of `csi-driver-nfs` do.
     pub fn id(&self) -> String {
-        let folder = self.folder.as_ref().map(Folder::to_string).unwrap_or_default();
+        let dir = self.dir.as_ref().map(SubDir::to_string).unwrap_or_default();
         let parts =
-            [self.share.server.as_str(), &self.share.path[1..], &folder, self.key.as_ref().map_or("", Key::as_str)];
+            [self.share.server.as_str(), &self.share.path[1..], &dir, self.key.as_ref().map_or("", Key::as_str)];
         parts.map(|part| part.replace('%', "%25").replace('#', "%23")).join("#")
     }
 
     pub fn from_id(id: &str) -> Option<Self> {
         let parts: Vec<String> = id.split('#').map(|part| part.replace("%23", "#").replace("%25", "%")).collect();
-        let [server, path, folder, rest @ ..] = &parts[..] else { return None };
+        let [server, path, dir, rest @ ..] = &parts[..] else { return None };
         Some(Self {
             share: Share::new(server, path).ok()?,
-            folder: Some(folder.clone()).filter(|text| !text.is_empty()).map(Folder::try_from).transpose().ok()?,
+            dir: Some(dir.clone()).filter(|text| !text.is_empty()).map(SubDir::try_from).transpose().ok()?,
             key: rest.first().and_then(|key| Key::parse(key)),
         })
     }
 
-    /// By its context, or else by its id, which for the rocketduck plug-in is the folder's name.
+    /// By its context, or else by its id, which for the rocketduck plugin is the directory's name.
     pub fn find(id: &str, context: &Parameters, usual: Option<&Share>) -> Result<Self, String> {
-        if context.server.is_some() || context.share.is_some() || context.folder.is_some() {
-            return Ok(Self { share: context.share(usual)?, folder: context.folder.clone(), key: None });
+        if context.server.is_some() || context.share.is_some() || context.dir.is_some() {
+            return Ok(Self { share: context.share(usual)?, dir: context.dir.clone(), key: None });
         }
-        let named = || Ok(Self { share: context.share(usual)?, folder: Some(id.to_owned().try_into()?), key: None });
+        let named = || Ok(Self { share: context.share(usual)?, dir: Some(id.to_owned().try_into()?), key: None });
         Self::from_id(id).map_or_else(named, Ok)
     }
 }
@@ -218,7 +218,7 @@ mod tests {
             ("onDelete", "Archive"),
         ])
         .unwrap();
-        assert_eq!(all.folder.unwrap().to_string(), "shop/db");
+        assert_eq!(all.dir.unwrap().to_string(), "shop/db");
         assert_eq!((all.mode, all.mount_permissions, all.on_delete), (Some(0o770), None, OnDelete::Archive));
         for wrong in [("mode", "778"), ("uid", "-1"), ("ondelete", "keep"), ("subdir", "a/../../b"), ("user", "1")] {
             assert!(read(&[wrong]).is_err(), "{wrong:?}");
@@ -242,10 +242,10 @@ mod tests {
 
         #[test]
         fn no_name_leads_out_and_every_id_reads_back(text in r"(\.|\.\.|/|a|#|%23|%|\.kubewright| ){0,8}") {
-            if let Ok(folder) = Folder::try_from(text.clone()) {
-                let path = folder.to_string();
-                prop_assert!(Path::new(&path).components().all(|part| matches!(part, Component::Normal(name) if name != OURS)));
-                let location = Location { share: Share::new("nas", &text).unwrap(), folder: Some(folder), key: Some(Key::of(&text)) };
+            if let Ok(dir) = SubDir::try_from(text.clone()) {
+                let path = dir.to_string();
+                prop_assert!(Path::new(&path).components().all(|part| matches!(part, Component::Normal(name) if name != RESERVED_PREFIX)));
+                let location = Location { share: Share::new("nas", &text).unwrap(), dir: Some(dir), key: Some(Key::of(&text)) };
                 prop_assert_eq!(Location::from_id(&location.id()), Some(location));
             }
         }

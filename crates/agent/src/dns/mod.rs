@@ -16,12 +16,12 @@ const HEADER_BYTES: usize = 12;
 const MAX_MESSAGE_BYTES: usize = 65_535;
 
 /// One question and its answer, on a new port, so that no earlier attempt's path is remembered.
-async fn exchange(server: SocketAddr, query: &[u8], patience: Duration) -> io::Result<Vec<u8>> {
+async fn exchange(server: SocketAddr, query: &[u8], timeout: Duration) -> io::Result<Vec<u8>> {
     let any: IpAddr = if server.is_ipv4() { Ipv4Addr::UNSPECIFIED.into() } else { Ipv6Addr::UNSPECIFIED.into() };
     let socket = UdpSocket::bind((any, 0)).await?;
     socket.connect(server).await?;
     socket.send(query).await?;
     let mut answer = Vec::with_capacity(MAX_MESSAGE_BYTES);
-    tokio::time::timeout(patience, socket.recv_buf(&mut answer)).await??;
+    tokio::time::timeout(timeout, socket.recv_buf(&mut answer)).await??;
     Ok(answer)
 }

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use super::{HEADER_BYTES, exchange};
 
-const PATIENCE: Duration = Duration::from_millis(250);
+const TIMEOUT: Duration = Duration::from_millis(250);
 const PAUSE: Duration = Duration::from_millis(50);
 
 pub async fn await_answer(server: SocketAddr, name: &str, limit: Duration) -> anyhow::Result<()> {
@@ -19,7 +19,7 @@ pub async fn await_answer(server: SocketAddr, name: &str, limit: Duration) -> an
 
     let start = Instant::now();
     loop {
-        let seen = match exchange(server, &query, PATIENCE).await {
+        let seen = match exchange(server, &query, TIMEOUT).await {
             Ok(answer) if answer.len() < HEADER_BYTES => "a broken answer".to_owned(),
             Ok(answer) if answer[3] & 0xF == 0 && answer[6..8] != [0, 0] => return Ok(()),
             Ok(answer) => format!("an answer with no address (response code {})", answer[3] & 0xF),

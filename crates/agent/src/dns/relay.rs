@@ -5,16 +5,16 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Context;
-use tokio::net::{TcpListener, TcpStream, UdpSocket};
+use tokio::net::{TcpStream, UdpSocket};
 
 use super::{HEADER_BYTES, MAX_MESSAGE_BYTES, exchange};
 
-const PATIENCE: Duration = Duration::from_secs(4);
+const TIMEOUT: Duration = Duration::from_secs(4);
 const CONNECTION_LIFETIME: Duration = Duration::from_secs(60);
 
 pub async fn relay(listen: SocketAddr) -> anyhow::Result<()> {
     let datagrams = Arc::new(UdpSocket::bind(listen).await.context(format!("listening on {listen}"))?);
-    let streams = TcpListener::bind(listen).await.context(format!("listening on {listen}"))?;
+    let streams = crate::server::listen(listen).await?;
     let mut buffer = vec![0; MAX_MESSAGE_BYTES];
     loop {
         tokio::select! {
@@ -42,7 +42,7 @@ async fn answer(socket: Arc<UdpSocket>, mut query: Vec<u8>, client: SocketAddr) 
         return Ok(0);
     }
     for resolver in resolvers() {
-        if let Ok(answer) = exchange(resolver, &query, PATIENCE).await {
+        if let Ok(answer) = exchange(resolver, &query, TIMEOUT).await {
             return socket.send_to(&answer, client).await;
         }
     }

@@ -59,7 +59,7 @@ pub fn version<'a>(objects: impl IntoIterator<Item = &'a Value>) -> String {
 pub struct Feeder {
     serial: u64,
     /// Each Ingress that has asked for a password. Traefik may hear of its Secret's end before its own, and would then
-    /// serve it with none. So each gets a Secret of our making, which is never taken away.
+    /// serve it with none. So the filter makes a Secret for each, which it never takes away.
     with_password: BTreeSet<(String, String)>,
 }
 

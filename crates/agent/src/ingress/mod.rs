@@ -6,27 +6,26 @@
 mod access;
 mod annotations;
 mod feeds;
-mod front;
 mod keys;
-mod owners;
 mod plan;
+mod proxy;
+mod status;
 #[cfg(test)]
 mod tests;
 
 use std::net::SocketAddr;
 use std::sync::Arc;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use k8s_openapi::api::core::v1::Secret;
 use k8s_openapi::api::networking::v1::{Ingress, IngressClass};
-use tokio::net::TcpListener;
 use tokio::sync::watch;
 
 use self::feeds::Feeder;
-use self::front::Front;
 pub use self::keys::Keys;
-pub use self::owners::NOT_SERVED;
-use self::owners::Owners;
+use self::proxy::Proxy;
+pub use self::status::NOT_SERVED;
+use self::status::StatusWriter;
 use crate::server;
 use crate::watch::Watches;
 
@@ -39,13 +38,13 @@ pub struct Settings {
     /// The address or host name for the status of Ingresses that are served.
     #[arg(long)]
     publish: String,
-    /// What our IngressClass `nginx` names as its controller.
+    /// The controller that the add-on's IngressClass `nginx` names.
     #[arg(long)]
     nginx_controller: String,
 }
 
 pub async fn run(settings: Settings) -> Result<()> {
-    let listener = TcpListener::bind(settings.listen).await.context(format!("listening on {}", settings.listen))?;
+    let listener = server::listen(settings.listen).await?;
     let watches = Watches::in_cluster()?;
     // Helm's records of its releases are large, and no Ingress names one.
     let (ingresses, classes, secrets) = tokio::try_join!(
@@ -60,8 +59,8 @@ pub async fn run(settings: Settings) -> Result<()> {
     };
 
     let (feeds, plan) = round();
-    let ((feeds, to_traefik), (plans, mut to_owners)) = (watch::channel(feeds), watch::channel(plan));
-    let front = Arc::new(Front::new(watches.client.clone(), settings.keys.token()?, to_traefik));
+    let ((feeds, to_traefik), (plans, mut to_writer)) = (watch::channel(feeds), watch::channel(plan));
+    let proxy = Arc::new(Proxy::new(watches.client.clone(), settings.keys.token()?, to_traefik));
     let tls = settings.keys.acceptor()?;
     let judge = async {
         loop {
@@ -72,17 +71,17 @@ pub async fn run(settings: Settings) -> Result<()> {
         }
     };
     // Apart, so that a slow write holds up no change of what is served.
-    let tell = async {
-        let owners = Owners::new(watches.client.clone(), &settings.publish);
+    let write_status = async {
+        let writer = StatusWriter::new(watches.client.clone(), &settings.publish);
         loop {
-            let plan = to_owners.borrow_and_update().clone();
-            owners.tell(&plan, &ingresses.state()).await;
-            to_owners.changed().await?;
+            let plan = to_writer.borrow_and_update().clone();
+            writer.write_status(&plan, &ingresses.state()).await;
+            to_writer.changed().await?;
         }
     };
     tokio::select! {
-        never = server::serve(listener, Some(tls), front) => never,
+        never = server::serve(listener, Some(tls), proxy) => never,
         never = judge => never,
-        ended = tell => ended,
+        ended = write_status => ended,
     }
 }

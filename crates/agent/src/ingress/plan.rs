@@ -1,4 +1,4 @@
-//! Which Ingresses are ours, and which of those may be served.
+//! Which Ingresses are the add-on's, and which of those may be served.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -64,7 +64,7 @@ fn provider_of(ingress: &Ingress, classes: &[Arc<IngressClass>], nginx_controlle
     }
 }
 
-/// Our Ingresses, in a fixed order.
+/// The add-on's Ingresses, in a fixed order.
 pub fn make(
     ingresses: &[Arc<Ingress>],
     classes: &[Arc<IngressClass>],
@@ -128,10 +128,10 @@ fn refuse_climbing_rewrites(entries: &mut [Entry]) {
     for index in 0..entries.len() {
         let entry = &entries[index];
         // A target such as `/$1` names every path of the back end, with or without `..`.
-        let has_folder = |target: &str| target.find("/$").is_some_and(|at| at > 0);
+        let has_prefix = |target: &str| target.find("/$").is_some_and(|at| at > 0);
         if entry.provider != Provider::Nginx
             || entry.refusal.is_some()
-            || !entry.ingress.nginx("rewrite-target").is_some_and(has_folder)
+            || !entry.ingress.nginx("rewrite-target").is_some_and(has_prefix)
         {
             continue;
         }

@@ -1,32 +1,33 @@
 //! The node's routing table.
 
-use anyhow::Context;
+use std::collections::BTreeMap;
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
+
+use anyhow::{Context, Result};
 use futures::TryStreamExt;
 use ipnet::{IpNet, Ipv4Net};
 use rtnetlink::RouteMessageBuilder;
 use rtnetlink::packet_route::route::{RouteAddress, RouteAttribute, RouteHeader, RouteMessage, RouteProtocol};
-use std::collections::BTreeMap;
-use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
 use super::Routes;
 use super::tunnel::Tunnel;
 
-/// Marks our routes, so that we remove no one else's. The number is not otherwise assigned.
-const OURS: RouteProtocol = RouteProtocol::Other(107);
+/// Identifies the agent's routes, so that it removes no others. The number is not otherwise assigned.
+const ROUTE_PROTOCOL: RouteProtocol = RouteProtocol::Other(107);
 
 pub struct Kernel(rtnetlink::Handle);
 
 impl Kernel {
-    pub fn open() -> anyhow::Result<Self> {
+    pub fn open() -> Result<Self> {
         let (connection, handle, _) = rtnetlink::new_connection()?;
         tokio::spawn(connection);
         Ok(Self(handle))
     }
 
-    /// `own` are this node's ranges and addresses.
+    /// `own` are this node's pod CIDRs and addresses.
     ///
     /// Tries every change, so that one bad node cuts off no other, and returns the last failure.
-    pub async fn set_routes(&self, own: &Routes, wanted: &Routes) -> anyhow::Result<()> {
+    pub async fn set_routes(&self, own: &Routes, wanted: &Routes) -> Result<()> {
         let v4 = |route: (&IpNet, &IpAddr)| match route {
             (IpNet::V4(range), IpAddr::V4(address)) => Some((*range, *address)),
             _ => None,
@@ -36,69 +37,66 @@ impl Kernel {
     }
 
     /// For each address of this node's pods, the interface that `ptp` has routed it to.
-    pub async fn pod_links(&self, ranges: &[IpNet]) -> anyhow::Result<BTreeMap<IpAddr, u32>> {
+    pub async fn pod_links(&self, ranges: &[IpNet]) -> Result<BTreeMap<IpAddr, u32>> {
         let mut links = BTreeMap::new();
         for range in ranges {
-            let family = match range {
-                IpNet::V4(_) => RouteMessageBuilder::<Ipv4Addr>::new().build(),
-                IpNet::V6(_) => RouteMessageBuilder::<Ipv6Addr>::new().build(),
-            };
-            let table: Vec<_> = self.0.route().get(family).execute().try_collect().await.context("listing routes")?;
+            let table = self.routes(range.addr().is_ipv4()).await?;
             let to_one_address = |route: &&RouteMessage| {
                 route.header.table == RouteHeader::RT_TABLE_MAIN
                     && route.header.destination_prefix_length == range.max_prefix_len()
             };
-            // Every link has the gateway's address, which is the range's first.
+            // Every link has the gateway's address, which is the first of the pod CIDR.
             let gateway = range.hosts().find(|first| *first != range.network());
             let all =
-                table.iter().filter(to_one_address).filter_map(|route| destination(route).zip(ends_of(route).link));
+                table.iter().filter(to_one_address).filter_map(|route| destination(route).zip(parts_of(route).link));
             links.extend(all.filter(|(address, _)| range.contains(address) && Some(*address) != gateway));
         }
         Ok(links)
     }
 
+    async fn routes(&self, is_ipv4: bool) -> Result<Vec<RouteMessage>> {
+        let (v4, v6) = (RouteMessageBuilder::<Ipv4Addr>::new(), RouteMessageBuilder::<Ipv6Addr>::new());
+        self.0
+            .route()
+            .get(if is_ipv4 { v4.build() } else { v6.build() })
+            .execute()
+            .try_collect()
+            .await
+            .context("listing routes")
+    }
+
     /// Only local clusters have IPv6, and their nodes are all neighbours.
-    async fn set_v6(&self, wanted: &Routes) -> anyhow::Result<()> {
-        let table = self.0.route().get(RouteMessageBuilder::<Ipv6Addr>::new().build()).execute();
-        let table: Vec<RouteMessage> = table.try_collect().await.context("listing routes")?;
-        let is_wanted = |found: &RouteAttribute| match found {
-            RouteAttribute::Destination(RouteAddress::Inet6(to)) => wanted.keys().any(|range| range.addr() == *to),
-            _ => false,
-        };
+    async fn set_v6(&self, wanted: &Routes) -> Result<()> {
+        let table = self.routes(false).await?;
+        let is_wanted = |route: &RouteMessage| wanted.keys().any(|range| Some(range.addr()) == destination(route));
         let mut outcome = Ok(());
-        for route in
-            table.into_iter().filter(|own| own.header.protocol == OURS && !own.attributes.iter().any(is_wanted))
-        {
+        for route in table.into_iter().filter(|route| route.header.protocol == ROUTE_PROTOCOL && !is_wanted(route)) {
             outcome = self.0.route().del(route).execute().await.context("removing a route").and(outcome);
         }
         for route in wanted {
             let (IpNet::V6(range), IpAddr::V6(address)) = route else { continue };
             let route = RouteMessageBuilder::<Ipv6Addr>::new().destination_prefix(range.network(), range.prefix_len());
-            let set = self.0.route().add(route.protocol(OURS).gateway(*address).build()).replace().execute().await;
+            let set =
+                self.0.route().add(route.protocol(ROUTE_PROTOCOL).gateway(*address).build()).replace().execute().await;
             outcome = set.context(format!("routing {range} to {address}")).and(outcome);
         }
         outcome
     }
 
     /// Neighbours are reached directly, and others through the tunnel.
-    async fn set_v4(
-        &self,
-        own: Option<(Ipv4Net, Ipv4Addr)>,
-        wanted: &BTreeMap<Ipv4Net, Ipv4Addr>,
-    ) -> anyhow::Result<()> {
-        let table = self.0.route().get(RouteMessageBuilder::<Ipv4Addr>::new().build()).execute();
-        let table: Vec<RouteMessage> = table.try_collect().await.context("listing routes")?;
+    async fn set_v4(&self, own: Option<(Ipv4Net, Ipv4Addr)>, wanted: &BTreeMap<Ipv4Net, Ipv4Addr>) -> Result<()> {
+        let table = self.routes(true).await?;
         let main = table.into_iter().filter(|route| route.header.table == RouteHeader::RT_TABLE_MAIN);
-        let (ours, theirs): (Vec<_>, Vec<_>) = main.partition(|route| route.header.protocol == OURS);
-        let theirs: Vec<Ends> = theirs.iter().map(ends_of).collect();
+        let (ours, theirs): (Vec<_>, Vec<_>) = main.partition(|route| route.header.protocol == ROUTE_PROTOCOL);
+        let theirs: Vec<RouteParts> = theirs.iter().map(parts_of).collect();
         let way_to = |address: Ipv4Addr| {
             theirs.iter().filter(|way| way.range.contains(&address)).max_by_key(|way| way.range.prefix_len())
         };
         let is_neighbour = |address| way_to(address).is_some_and(|way| way.gateway.is_none());
 
         let mut outcome = Ok(());
-        for route in ours.into_iter().filter(|route| !wanted.contains_key(&ends_of(route).range)) {
-            let action = format!("removing the route to {}", ends_of(&route).range);
+        for route in ours.into_iter().filter(|route| !wanted.contains_key(&parts_of(route).range)) {
+            let action = format!("removing the route to {}", parts_of(&route).range);
             outcome = self.0.route().del(route).execute().await.context(action).and(outcome);
         }
         let mut tunnel = None;
@@ -113,7 +111,7 @@ impl Kernel {
             let set = async {
                 let route = RouteMessageBuilder::<Ipv4Addr>::new()
                     .destination_prefix(range.network(), range.prefix_len())
-                    .protocol(OURS);
+                    .protocol(ROUTE_PROTOCOL);
                 let route = match &tunnel {
                     _ if is_neighbour(address) => route.gateway(address),
                     Some(tunnel) => tunnel.lead_to(range, address, route).await?,
@@ -136,14 +134,14 @@ fn destination(route: &RouteMessage) -> Option<IpAddr> {
 }
 
 #[derive(Default)]
-struct Ends {
+struct RouteParts {
     range: Ipv4Net,
     gateway: Option<Ipv4Addr>,
     link: Option<u32>,
 }
 
-fn ends_of(route: &RouteMessage) -> Ends {
-    let mut ends = Ends::default();
+fn parts_of(route: &RouteMessage) -> RouteParts {
+    let mut ends = RouteParts::default();
     for attribute in &route.attributes {
         match attribute {
             RouteAttribute::Destination(RouteAddress::Inet(address)) => {

@@ -1,4 +1,4 @@
-//! The pod network between nodes. Within a node, CNI's `ptp` plug-in does the work.
+//! The pod network between nodes. Within a node, CNI's `ptp` plugin does the work.
 
 #[cfg(target_os = "linux")]
 mod kernel;
@@ -17,7 +17,7 @@ use kube::ResourceExt;
 #[cfg(target_os = "linux")]
 pub use policy::cni;
 
-/// For each range of pod addresses, the address of the node that has it.
+/// For each pod CIDR, the address of the node that has it.
 type Routes = BTreeMap<IpNet, IpAddr>;
 
 #[cfg(target_os = "linux")]
@@ -45,7 +45,7 @@ pub async fn run(_: &str, _: SocketAddr) -> anyhow::Result<()> {
     anyhow::bail!("the pod network runs on Linux only")
 }
 
-/// Nothing, until the node has both an address and a range.
+/// Empty until the node has both an address and a pod CIDR.
 fn routes_to(node: &Node) -> Routes {
     let route = |range: IpNet| Some((range, addresses(node).find(|own| own.is_ipv4() == range.addr().is_ipv4())?));
     let ranges = node.spec.iter().filter_map(|spec| spec.pod_cidrs.as_ref()).flatten();

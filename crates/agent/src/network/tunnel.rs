@@ -1,6 +1,6 @@
 //! VXLAN, for nodes that are not on one link.
 //!
-//! A node's end has the first address of its pod range, and a hardware address made from the node's
+//! A node's end has the first address of its pod CIDR, and a hardware address made from the node's
 //! own address. So each node can work out every other's end from its Node object alone.
 
 use std::net::Ipv4Addr;

@@ -31,7 +31,7 @@ fn start_statd() -> Result<()> {
         return Ok(());
     }
     let agent = std::env::current_exe()?;
-    let settings = agent.ancestors().nth(2).context("the agent is not in a payload")?.join("etc");
+    let settings = agent.ancestors().nth(2).context("the agent is not in a package set's directory")?.join("etc");
     let said = Command::new("systemd-run")
         .args([
             "--unit=kubewright-statd",

@@ -62,7 +62,7 @@ fn may_mount() -> bool {
     held.is_ok_and(|held| held.effective.contains(rustix::thread::CapabilitySet::SYS_ADMIN))
 }
 
-/// The server's address and ours. The kernel would wait minutes for a dead server, and keep other mounts waiting too.
+/// The server's address and this client's. The kernel would wait minutes for a dead server, and hold up other mounts.
 fn reach(share: &Share, options: &Options) -> Result<(IpAddr, IpAddr)> {
     let server = &share.server;
     let port = options.value("port").and_then(|port| port.parse().ok()).filter(|port| *port != 0);
@@ -117,14 +117,14 @@ fn explain(share: &Share, own: IpAddr, errno: Option<Errno>, listed: &[Export]) 
             export.clients.join(", ")
         ),
         (Some(export), Some(Errno::NOENT)) if export.path != *path => {
-            format!("the export {server}:{} has no folder {path}: make it on the server", export.path)
+            format!("the export {server}:{} has no directory {path}: make it on the server", export.path)
         }
         (None, Some(Errno::NOENT)) => format!(
-            "{server} shows us no {path}: either there is no such export, or this client's address, {own}, is not in it; \
+            "{server} shows this client no {path}: either there is no such export, or this client's address, {own}, is not in it; \
              check the path, or {add}"
         ),
         _ => format!(
-            "{server} refuses us {path}: this client's address, {own}, is not in the export, or reaches it through NAT, or the \
+            "{server} refuses to share {path}: this client's address, {own}, is not in the export, or reaches it through NAT, or the \
              export wants Kerberos; {add}"
         ),
     }
@@ -144,7 +144,7 @@ mod tests {
                 "10.0.0.0/8 192.0.2.8 192.0.3.0/255.255.255.0",
                 "192.0.2.7, is not in the export nas:/data, which is for",
             ),
-            ("/data", "192.0.2.0/255.255.255.0", "has no folder /data/a"),
+            ("/data", "192.0.2.0/255.255.255.0", "has no directory /data/a"),
             ("/data/a", "@trusted", "or reaches it through NAT"),
         ] {
             let listed = [Export { path: path.into(), clients: clients.split(' ').map(Into::into).collect() }];

@@ -4,7 +4,7 @@ use rustix::mount::MountFlags;
 
 /// NFS 4 comes first, since its locks need no `rpc.statd`.
 const VERSIONS: [&str; 4] = ["4.2", "4.1", "4.0", "3"];
-/// These speak to `mount`, fstab or systemd, or are found by us.
+/// These are for `mount`, fstab or systemd, or the agent sets them itself.
 const NOT_THE_KERNELS: &str = "_netdev addr auto bg comment defaults fg noauto nofail nouser retry user users";
 /// Each flag, with the word that sets it and the one that clears it.
 const FLAGS: [(MountFlags, &str, &str); 10] = [
@@ -59,7 +59,7 @@ impl Options {
     }
 
     /// For the driver's own work, which takes no lock, and must end even if the server does.
-    pub fn impatient(mut self) -> Self {
+    pub fn with_timeouts(mut self) -> Self {
         self.flags.remove(MountFlags::RDONLY);
         self.words.extend(["soft", "timeo=100", "retrans=2", "lookupcache=none", "nolock"].map(str::to_owned));
         self

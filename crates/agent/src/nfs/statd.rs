@@ -15,7 +15,7 @@ const START_TIME: Duration = Duration::from_secs(20);
 const CHECK_EVERY: Duration = Duration::from_secs(10);
 
 pub struct Statd {
-    /// Outlasts a reboot, after which the servers that it lists are told to free our locks.
+    /// Outlasts a reboot, after which the servers that it lists are told to free this client's locks.
     state: PathBuf,
     children: Mutex<Vec<Child>>,
 }
@@ -24,7 +24,7 @@ pub fn runs() -> bool {
     rpc::has_statd(Ipv4Addr::LOCALHOST.into())
 }
 
-/// Ours is beside this program.
+/// Prefers the copy beside the agent.
 fn program(name: &str) -> Command {
     let own = std::env::current_exe().map(|ours| ours.with_file_name(name));
     Command::new(own.ok().filter(|path| path.exists()).unwrap_or(name.into()))
@@ -64,7 +64,7 @@ impl Statd {
             return Ok(());
         }
         ["sm", "sm.bak"].iter().try_for_each(|name| std::fs::create_dir_all(self.state.join(name)))?;
-        // Told that we have rebooted, a server frees our locks. So it must not hear of a mere restart.
+        // A server that is told of a reboot frees this client's locks. So it must not hear of a mere restart.
         let (boot, seen) = (std::fs::read("/proc/sys/kernel/random/boot_id")?, self.state.join("boot"));
         if std::fs::read(&seen).ok().as_ref() != Some(&boot) {
             program("sm-notify").args(["-f", "-P"]).arg(&self.state).status().context("could not run sm-notify")?;
@@ -77,7 +77,7 @@ impl Statd {
         )
     }
 
-    /// Mounts outlast us and our children, so this starts them again for as long as one needs them.
+    /// Mounts outlast the agent and its children, so this starts them again for as long as a mount needs them.
     pub fn keep_running(&self) -> ! {
         let needs_it =
             |mount: &table::Mounted| mount.kind == "nfs" && mount.options.split(',').all(|word| word != "nolock");

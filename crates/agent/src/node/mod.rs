@@ -7,6 +7,7 @@ mod certificates;
 mod etcd;
 pub(crate) mod firewall;
 mod health;
+pub mod images;
 mod keep;
 mod kubelet;
 mod lease;
@@ -94,6 +95,15 @@ const ALL: &[Handler] = &[
     handler::<SurveyNfs>(),
     handler::<UpdatePackages>(),
     handler::<WatchStaticPods>(),
+    handler::<images::InstallImage>(),
+    handler::<images::ListBlobs>(),
+    handler::<images::ListImages>(),
+    handler::<images::ListManifests>(),
+    handler::<images::LoadImages>(),
+    handler::<images::PackImages>(),
+    handler::<images::PlaceBlob>(),
+    handler::<images::PruneImages>(),
+    handler::<images::UnpackImages>(),
 ];
 
 type Handler = (&'static str, fn(&str) -> Result<String>);

@@ -1,18 +1,17 @@
-//! The front of the cluster's registry. Distribution stores and serves images on each control plane. This adds what
+//! The proxy of the registry add-on. Distribution stores and serves images on each control plane. This adds what
 //! it lacks: credentials, which only the cluster itself can pull without, and the same images on every control plane.
 
-mod front;
+mod proxy;
 mod replica;
 
-use std::net::{Ipv4Addr, SocketAddr};
+use std::net::Ipv4Addr;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use tokio::net::TcpListener;
 
-use self::front::Front;
+use self::proxy::Proxy;
 use self::replica::Replica;
 use crate::server::{self, acceptor};
 
@@ -29,13 +28,13 @@ pub struct Settings {
     /// Every control plane's address.
     #[arg(long, value_delimiter = ',')]
     members: Vec<Ipv4Addr>,
-    /// Distribution's folder.
+    /// Distribution's directory.
     #[arg(long)]
     root: PathBuf,
     /// Distribution's socket.
     #[arg(long)]
     socket: PathBuf,
-    /// A folder with ca.crt, tls.crt, tls.key, username and password. Without one, all is open and in plain text.
+    /// A directory with ca.crt, tls.crt, tls.key, username and password. Without one, all is open and in plain text.
     #[arg(long)]
     keys: Option<PathBuf>,
     /// A file with the subnets that may pull without the login, one on each line.
@@ -45,11 +44,10 @@ pub struct Settings {
 
 pub async fn run(settings: Settings) -> Result<()> {
     let tls = settings.keys.as_deref().map(acceptor).transpose().context("reading the registry's keys")?;
-    let listen = SocketAddr::from((settings.address, settings.port));
-    let listener = TcpListener::bind(listen).await.context(format!("listening on {listen}"))?;
-    let front = Arc::new(Front::new(&settings, Replica::new(&settings)?)?);
+    let listener = server::listen((settings.address, settings.port).into()).await?;
+    let proxy = Arc::new(Proxy::new(&settings, Replica::new(&settings)?)?);
 
-    let follower = front.clone();
+    let follower = proxy.clone();
     tokio::spawn(async move {
         loop {
             if let Err(error) = follower.catch_up().await {
@@ -58,7 +56,7 @@ pub async fn run(settings: Settings) -> Result<()> {
             tokio::time::sleep(CATCH_UP).await;
         }
     });
-    server::serve(listener, tls, front).await
+    server::serve(listener, tls, proxy).await
 }
 
 /// Read each time, so that a new password counts without a restart.

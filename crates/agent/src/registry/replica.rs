@@ -1,6 +1,6 @@
-//! Keeping Distribution's folder the same on every control plane.
+//! Keeping Distribution's directory the same on every control plane.
 //!
-//! That folder has blobs, named by their digests, and small `link` files that each hold a digest and give a repository
+//! It has blobs, named by their digests, and small `link` files that each hold a digest and give a repository
 //! its layers, manifests and tags. Nothing is ever deleted, so a member need only fetch the links that it lacks, each
 //! after its blob. Only a tag's link can differ, and there the later push wins.
 
@@ -45,12 +45,12 @@ impl Link {
 
 impl Replica {
     pub fn new(settings: &Settings) -> Result<Self> {
-        let authority = settings.keys.as_ref().map(|keys| std::fs::read(keys.join("ca.crt"))).transpose()?;
+        let ca = settings.keys.as_ref().map(|keys| std::fs::read(keys.join("ca.crt"))).transpose()?;
         let client = Client::builder()
             .no_proxy()
             .connect_timeout(Duration::from_secs(3))
             .tcp_keepalive(Duration::from_secs(10))
-            .tls_certs_only(authority.map(|pem| Certificate::from_pem(&pem)).transpose()?);
+            .tls_certs_only(ca.map(|pem| Certificate::from_pem(&pem)).transpose()?);
         Ok(Self {
             root: settings.root.join("docker/registry/v2"),
             own: settings.address,
@@ -127,13 +127,13 @@ impl Replica {
         Ok(tokio::task::spawn_blocking(move || files::commit(staged, &path)).await??)
     }
 
-    async fn ask(&self, member: Ipv4Addr, what: &str, patience: Duration) -> Result<Response> {
+    async fn ask(&self, member: Ipv4Addr, what: &str, timeout: Duration) -> Result<Response> {
         let scheme = if self.keys.is_some() { "https" } else { "http" };
         let mut request = self.client.get(format!("{scheme}://{member}:{}/kubewright/{what}", self.port));
         if let Some((user, password)) = self.keys.as_deref().map(login).transpose()? {
             request = request.basic_auth(user, Some(password));
         }
-        let response = request.timeout(patience).send().await.context(format!("asking {member}"))?;
+        let response = request.timeout(timeout).send().await.context(format!("asking {member}"))?;
         ensure!(response.status().is_success(), "{member} said: {}", response.text().await?);
         Ok(response)
     }
@@ -165,11 +165,11 @@ fn supersedes(link: &Link, own: &Path) -> bool {
 }
 
 fn links_under(top: &Path, start: PathBuf) -> Vec<Link> {
-    let (mut folders, mut links) = (vec![start], Vec::new());
-    while let Some(folder) = folders.pop() {
-        for path in std::fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path()) {
+    let (mut dirs, mut links) = (vec![start], Vec::new());
+    while let Some(dir) = dirs.pop() {
+        for path in std::fs::read_dir(dir).into_iter().flatten().flatten().map(|entry| entry.path()) {
             if path.is_dir() && !path.ends_with("_uploads") {
-                folders.push(path);
+                dirs.push(path);
             } else if let Some((written, digest)) = read_link(&path).filter(|_| path.ends_with("link")) {
                 let path = path.strip_prefix(top).expect("the walk starts within it").to_string_lossy().into_owned();
                 // Distribution writes a link in place, so one may be empty for a moment.

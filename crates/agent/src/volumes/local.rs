@@ -1,4 +1,4 @@
-//! Volumes in a folder that this process has: on its node's own disk, or shared by a local cluster's nodes.
+//! Volumes in a directory that this process has: on its node's own disk, or shared by a local cluster's nodes.
 
 use std::os::unix::fs::PermissionsExt;
 use std::path::PathBuf;
@@ -9,26 +9,26 @@ use k8s_openapi::api::storage::v1::StorageClass;
 use kube::ResourceExt;
 use serde_json::json;
 
-use super::folders::{Folders, Removal};
 use super::objects::{Identity, volume_name};
-use super::{Backend, Made};
+use super::volume_dirs::{Removal, VolumeDirs};
+use super::{Backend, Provisioned};
 
 #[derive(Debug, clap::Args)]
 pub struct Settings {
-    /// Serve claims for this node's own disk. Without it, serve claims for the folder that all nodes share.
+    /// Serve PVCs for this node's own disk. Without it, serve PVCs for the directory that all nodes share.
     #[arg(long)]
     node: Option<String>,
-    /// The folder of volumes, as this process sees it.
+    /// The directory of volumes, as this process sees it.
     #[arg(long)]
     root: PathBuf,
-    /// The same folder, as nodes see it.
+    /// The same directory, as nodes see it.
     #[arg(long)]
     node_path: PathBuf,
 }
 
 pub struct Local {
     settings: Settings,
-    folders: Folders,
+    dirs: VolumeDirs,
 }
 
 impl Local {
@@ -36,9 +36,9 @@ impl Local {
         if settings.node.is_some() {
             // Volumes are open to every user of a pod, so keep the node's own users out of the way to them.
             std::fs::set_permissions(&settings.root, PermissionsExt::from_mode(0o700))
-                .context("closing the volumes' folder")?;
+                .context("closing the volumes' directory")?;
         }
-        Ok(Self { folders: Folders::new(settings.root.clone()), settings })
+        Ok(Self { dirs: VolumeDirs::new(settings.root.clone()), settings })
     }
 }
 
@@ -52,16 +52,16 @@ impl Backend for Local {
 
     async fn make(
         &self,
-        claim: &PersistentVolumeClaim,
+        pvc: &PersistentVolumeClaim,
         _: &StorageClass,
         exists: &dyn Fn(&str) -> bool,
-    ) -> Result<Made> {
-        let (namespace, name) = (claim.namespace().unwrap_or_default(), claim.name_any());
-        let folder = self.folders.make(&namespace, &name, &volume_name(claim), exists)?;
-        let path = self.settings.node_path.join(&folder);
-        let mut note = format!("the volume is the folder {}", path.display());
-        if folder != format!("{namespace}/{name}") {
-            note += ", since the claim's own name is taken there by other data";
+    ) -> Result<Provisioned> {
+        let (namespace, name) = (pvc.namespace().unwrap_or_default(), pvc.name_any());
+        let dir = self.dirs.make(&namespace, &name, &volume_name(pvc), exists)?;
+        let path = self.settings.node_path.join(&dir);
+        let mut note = format!("the volume is the directory {}", path.display());
+        if dir != format!("{namespace}/{name}") {
+            note += ", since the PVC's own name is taken there by other data";
         }
         let source = match &self.settings.node {
             None => json!({ "hostPath": { "path": path, "type": "Directory" } }),
@@ -71,13 +71,13 @@ impl Backend for Local {
                 json!({ "local": { "path": path }, "nodeAffinity": { "required": { "nodeSelectorTerms": terms } } })
             }
         };
-        Ok(Made { folder, source, note })
+        Ok(Provisioned { dir, source, note })
     }
 
-    async fn remove(&self, volume: &PersistentVolume, folder: &str) -> Result<Option<String>> {
-        let (folders, owner, doomed) = (self.folders.clone(), volume.name_any(), folder.to_owned());
-        let removal = tokio::task::spawn_blocking(move || folders.remove(&doomed, &owner)).await??;
-        Ok((removal == Removal::NotOurs)
-            .then(|| format!("{folder} is not the folder that was made for this volume, so it was left alone")))
+    async fn remove(&self, volume: &PersistentVolume, dir: &str) -> Result<Option<String>> {
+        let (dirs, owner, doomed) = (self.dirs.clone(), volume.name_any(), dir.to_owned());
+        let removal = tokio::task::spawn_blocking(move || dirs.remove(&doomed, &owner)).await??;
+        Ok((removal == Removal::Foreign)
+            .then(|| format!("{dir} is not the directory that was made for this volume, so it was left alone")))
     }
 }

@@ -1,9 +1,9 @@
-//! The provisioner: a folder and a PersistentVolume for each claim, and their removal.
+//! The provisioner: a directory and a PersistentVolume for each PVC, and their removal.
 
-mod folders;
 pub mod local;
 pub mod nfs;
 mod objects;
+mod volume_dirs;
 
 use std::cell::RefCell;
 use std::collections::{HashMap, HashSet};
@@ -20,10 +20,10 @@ use kube::runtime::reflector::{ObjectRef, Store};
 use kube::{Api, Resource, ResourceExt};
 use serde_json::{Value, json};
 
-use self::objects::{FINALIZER, Fate, Identity};
+use self::objects::{FINALIZER, Identity, Reclaim};
 use crate::watch::Watches;
 
-/// Where volumes' folders are.
+/// Where volumes' directories are.
 pub trait Backend {
     /// Whether one volume's work may go on beside another's, as it must where a server can be slow.
     const CONCURRENT: bool;
@@ -33,18 +33,18 @@ pub trait Backend {
     /// `exists` says whether the cluster has a volume of a given name.
     async fn make(
         &self,
-        claim: &PersistentVolumeClaim,
+        pvc: &PersistentVolumeClaim,
         class: &StorageClass,
         exists: &dyn Fn(&str) -> bool,
-    ) -> Result<Made>;
+    ) -> Result<Provisioned>;
 
     /// Says why, if the data was left alone.
-    async fn remove(&self, volume: &PersistentVolume, folder: &str) -> Result<Option<String>>;
+    async fn remove(&self, volume: &PersistentVolume, dir: &str) -> Result<Option<String>>;
 }
 
-pub struct Made {
+pub struct Provisioned {
     /// What [`Backend::remove`] will be given.
-    folder: String,
+    dir: String,
     /// The fields of the volume's spec that say where it is.
     source: Value,
     note: String,
@@ -59,7 +59,7 @@ impl Job {
     fn object(&self) -> ObjectReference {
         match self {
             Self::Reclaim(volume) => volume.object_ref(&()),
-            Self::Provision(claim, _) => claim.object_ref(&()),
+            Self::Provision(pvc, _) => pvc.object_ref(&()),
         }
     }
 }
@@ -70,12 +70,12 @@ struct Provisioner<B> {
     volumes: Store<PersistentVolume>,
     events: Recorder,
     /// The last complaint about each object, by its uid, so that retries don't repeat it.
-    complaints: RefCell<HashMap<Option<String>, String>>,
+    last_errors: RefCell<HashMap<Option<String>, String>>,
 }
 
 pub async fn run<B: Backend>(backend: B) -> Result<()> {
     let watches = Watches::in_cluster()?;
-    let (claims, volumes, classes) = tokio::try_join!(
+    let (pvcs, volumes, classes) = tokio::try_join!(
         watches.all::<PersistentVolumeClaim>(),
         watches.all::<PersistentVolume>(),
         watches.all::<StorageClass>()
@@ -83,20 +83,21 @@ pub async fn run<B: Backend>(backend: B) -> Result<()> {
     let provisioner = Provisioner {
         api: Api::all(watches.client.clone()),
         events: Recorder::new(watches.client.clone(), backend.identity().provisioner.into()),
-        complaints: RefCell::default(),
+        last_errors: RefCell::default(),
         volumes,
         backend,
     };
-    let (us, mut running, mut busy) = (provisioner.backend.identity(), FuturesUnordered::new(), HashSet::new());
+    let (identity, mut running, mut busy) = (provisioner.backend.identity(), FuturesUnordered::new(), HashSet::new());
     loop {
-        // Removals go first, so that a claim that is made again can have its old folder's name.
-        let ended = provisioner.volumes.state().into_iter().filter(|volume| us.fate(volume) != Fate::Stays);
-        let waiting = claims.state().into_iter().filter_map(|claim| {
-            let class = classes.get(&ObjectRef::new(claim.spec.as_ref()?.storage_class_name.as_ref()?))?;
-            us.serves(&claim, &class).then_some(Job::Provision(claim, class))
+        // Removals go first, so that a PVC that is made again can have its old directory's name.
+        let ended =
+            provisioner.volumes.state().into_iter().filter(|volume| identity.reclaim(volume) != Reclaim::Nothing);
+        let waiting = pvcs.state().into_iter().filter_map(|pvc| {
+            let class = classes.get(&ObjectRef::new(pvc.spec.as_ref()?.storage_class_name.as_ref()?))?;
+            identity.serves(&pvc, &class).then_some(Job::Provision(pvc, class))
         });
         let jobs: Vec<Job> = ended.map(Job::Reclaim).chain(waiting).collect();
-        provisioner.complaints.borrow_mut().retain(|uid, _| jobs.iter().any(|job| job.object().uid == *uid));
+        provisioner.last_errors.borrow_mut().retain(|uid, _| jobs.iter().any(|job| job.object().uid == *uid));
         let mut next_round = std::pin::pin!(watches.next_round(jobs.is_empty()));
         for job in jobs {
             if !B::CONCURRENT {
@@ -117,15 +118,13 @@ pub async fn run<B: Backend>(backend: B) -> Result<()> {
 impl<B: Backend> Provisioner<B> {
     /// Returns the object's uid.
     async fn work(&self, job: Job) -> Option<String> {
-        let (object, (reason, outcome)) = (
-            job.object(),
-            match &job {
-                Job::Reclaim(volume) => ("VolumeFailedDelete", self.reclaim(&volume.name_any()).await),
-                Job::Provision(claim, class) => ("ProvisioningFailed", self.provision(claim, class).await),
-            },
-        );
+        let object = job.object();
+        let (reason, outcome) = match &job {
+            Job::Reclaim(volume) => ("VolumeFailedDelete", self.reclaim(&volume.name_any()).await),
+            Job::Provision(pvc, class) => ("ProvisioningFailed", self.provision(pvc, class).await),
+        };
         if let Err(note) = outcome.map_err(|error| format!("{error:#}")) {
-            let earlier = self.complaints.borrow_mut().insert(object.uid.clone(), note.clone());
+            let earlier = self.last_errors.borrow_mut().insert(object.uid.clone(), note.clone());
             if earlier.as_ref() != Some(&note) {
                 self.tell(&object, EventType::Warning, reason, note).await;
             }
@@ -133,29 +132,30 @@ impl<B: Backend> Provisioner<B> {
         object.uid
     }
 
-    async fn provision(&self, claim: &PersistentVolumeClaim, class: &StorageClass) -> Result<()> {
-        let (us, exists) = (self.backend.identity(), |name: &str| self.volumes.get(&ObjectRef::new(name)).is_some());
-        if exists(&objects::volume_name(claim)) {
+    async fn provision(&self, pvc: &PersistentVolumeClaim, class: &StorageClass) -> Result<()> {
+        let (identity, exists) =
+            (self.backend.identity(), |name: &str| self.volumes.get(&ObjectRef::new(name)).is_some());
+        if exists(&objects::volume_name(pvc)) {
             return Ok(());
         }
-        us.check(claim, class)?;
-        let made = self.backend.make(claim, class, &exists).await?;
-        match self.api.create(&Default::default(), &us.volume(claim, class, &made)?).await {
+        identity.check(pvc, class)?;
+        let made = self.backend.make(pvc, class, &exists).await?;
+        match self.api.create(&Default::default(), &identity.volume(pvc, class, &made)?).await {
             Err(kube::Error::Api(status)) if status.code == 409 => return Ok(()),
             created => created.context("creating the volume")?,
         };
-        self.tell(&claim.object_ref(&()), EventType::Normal, "ProvisioningSucceeded", made.note).await;
+        self.tell(&pvc.object_ref(&()), EventType::Normal, "ProvisioningSucceeded", made.note).await;
         Ok(())
     }
 
     async fn reclaim(&self, name: &str) -> Result<()> {
-        // Our copy may be behind, and a policy that was just changed to Retain must hold.
+        // The watched copy may be stale, and a policy that was just changed to Retain must hold.
         let Some(volume) = self.api.get_opt(name).await? else { return Ok(()) };
-        match self.backend.identity().fate(&volume) {
-            Fate::Stays => return Ok(()),
-            Fate::LeavesData => {}
-            Fate::GoesWith(folder) => {
-                if let Some(note) = self.backend.remove(&volume, &folder).await? {
+        match self.backend.identity().reclaim(&volume) {
+            Reclaim::Nothing => return Ok(()),
+            Reclaim::ReleaseOnly => {}
+            Reclaim::Delete(dir) => {
+                if let Some(note) = self.backend.remove(&volume, &dir).await? {
                     self.tell(&volume.object_ref(&()), EventType::Warning, "FolderKept", note).await;
                 }
                 let preconditions = Some(Preconditions { uid: volume.uid(), resource_version: None });

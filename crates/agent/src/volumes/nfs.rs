@@ -9,9 +9,9 @@ use kube::ResourceExt;
 use serde_json::json;
 
 use super::objects::{Identity, volume_name};
-use super::{Backend, Made};
-use crate::csi::messages::{Capability, CreateVolume, MountVolume, Volume};
-use crate::csi::{self, Driver, Removal, Status};
+use super::{Backend, Provisioned};
+use crate::csi::messages::{CreateVolumeRequest, MountVolume, Volume, VolumeCapability};
+use crate::csi::{self, Driver, Removal};
 
 pub struct Nfs(Arc<Driver>);
 
@@ -19,6 +19,11 @@ impl Default for Nfs {
     fn default() -> Self {
         Self(Driver::new(None, Vec::new(), false, &std::env::temp_dir()))
     }
+}
+
+/// Without its gRPC code.
+fn message(error: anyhow::Error) -> anyhow::Error {
+    anyhow!("{}", csi::status(error).message())
 }
 
 impl Backend for Nfs {
@@ -30,36 +35,34 @@ impl Backend for Nfs {
 
     async fn make(
         &self,
-        claim: &PersistentVolumeClaim,
+        pvc: &PersistentVolumeClaim,
         class: &StorageClass,
         _: &dyn Fn(&str) -> bool,
-    ) -> Result<Made> {
-        let (name, flags) = (volume_name(claim), class.mount_options.clone().unwrap_or_default());
+    ) -> Result<Provisioned> {
+        let (name, flags) = (volume_name(pvc), class.mount_options.clone().unwrap_or_default());
         let names = [
-            ("pvc/name", claim.name_any()),
-            ("pvc/namespace", claim.namespace().unwrap_or_default()),
+            ("pvc/name", pvc.name_any()),
+            ("pvc/namespace", pvc.namespace().unwrap_or_default()),
             ("pv/name", name.clone()),
         ];
         let mut parameters = class.parameters.clone().unwrap_or_default();
         parameters.extend(names.map(|(key, value)| (format!("csi.storage.k8s.io/{key}"), value)));
-        let mount = Some(MountVolume { flags: flags.clone(), ..Default::default() });
-        let capabilities = vec![Capability { mount, access_mode: None }];
-        let request = CreateVolume { name, parameters, capabilities, ..Default::default() };
-        let Volume { id, context, .. } =
-            self.0.clone().create(request).await.map_err(|Status(_, words)| anyhow!(words))?;
-        Ok(Made {
-            note: format!(
-                "the volume is the folder {} of {}:{}",
-                context["subDir"], context["server"], context["share"]
-            ),
+        let mount = Some(MountVolume { mount_flags: flags.clone(), ..Default::default() });
+        let volume_capabilities = vec![VolumeCapability { mount, access_mode: None }];
+        let request = CreateVolumeRequest { name, parameters, volume_capabilities, ..Default::default() };
+        let Volume { volume_id: id, volume_context: context, .. } =
+            self.0.clone().create(request).await.map_err(message)?;
+        let [directory, server, share] = ["subDir", "server", "share"].map(|key| &context[key]);
+        Ok(Provisioned {
+            note: format!("the volume is the directory {directory} of {server}:{share}"),
             source: json!({ "csi": { "driver": csi::NAME, "volumeHandle": id, "volumeAttributes": context }, "mountOptions": flags }),
-            folder: id,
+            dir: id,
         })
     }
 
     async fn remove(&self, volume: &PersistentVolume, id: &str) -> Result<Option<String>> {
         let flags = volume.spec.iter().flat_map(|spec| &spec.mount_options).flatten().cloned().collect();
-        match self.0.clone().delete(id, flags).await.map_err(|Status(_, words)| anyhow!(words))? {
+        match self.0.clone().delete(id.to_owned(), flags).await.map_err(message)? {
             Removal::Done => Ok(None),
             Removal::Kept(reason) => Ok(Some(reason)),
         }

@@ -1,4 +1,4 @@
-//! Which claims and volumes are ours, and what should become of them.
+//! Which PVCs and PersistentVolumes are this provisioner's, and how a volume is reclaimed.
 
 use anyhow::{Context, ensure};
 use k8s_openapi::api::core::v1::{PersistentVolume, PersistentVolumeClaim};
@@ -6,29 +6,29 @@ use k8s_openapi::api::storage::v1::StorageClass;
 use kube::ResourceExt;
 use serde_json::json;
 
-use super::Made;
+use super::Provisioned;
 
-/// Holds a volume that is deleted before its claim, until its reclaim policy has been honoured.
+/// Holds a volume that is deleted before its PVC, until its reclaim policy has been honoured.
 pub const FINALIZER: &str = "kubewright/reclaim";
-const FOLDER: &str = "kubewright/folder";
+const DIRECTORY: &str = "kubewright/folder";
 const NODE: &str = "kubewright/node";
 const PROVISIONED_BY: &str = "pv.kubernetes.io/provisioned-by";
 const SELECTED_NODE: &str = "volume.kubernetes.io/selected-node";
-/// Kubernetes sets this once it has found no existing volume for a claim.
+/// Kubernetes sets this once it has found no existing volume for a PVC.
 const ASKED_OF: &str = "volume.beta.kubernetes.io/storage-provisioner";
 
 #[derive(Debug, PartialEq, Eq)]
-pub enum Fate {
+pub enum Reclaim {
     /// In use, kept, or someone else's.
-    Stays,
+    Nothing,
     /// The object is being deleted, and its data is to be kept.
-    LeavesData,
-    /// It goes, and this folder with it.
-    GoesWith(String),
+    ReleaseOnly,
+    /// It goes, and this directory with it.
+    Delete(String),
 }
 
-pub fn volume_name(claim: &PersistentVolumeClaim) -> String {
-    format!("pvc-{}", claim.uid().unwrap_or_default())
+pub fn volume_name(pvc: &PersistentVolumeClaim) -> String {
+    format!("pvc-{}", pvc.uid().unwrap_or_default())
 }
 
 #[derive(Clone, Copy)]
@@ -39,34 +39,37 @@ pub struct Identity<'a> {
 }
 
 impl Identity<'_> {
-    pub(super) fn serves(&self, claim: &PersistentVolumeClaim, class: &StorageClass) -> bool {
-        let selected = claim.annotations().get(SELECTED_NODE);
+    pub(super) fn serves(&self, pvc: &PersistentVolumeClaim, class: &StorageClass) -> bool {
+        let selected = pvc.annotations().get(SELECTED_NODE);
         class.provisioner == self.provisioner
-            && claim.annotations().get(ASKED_OF) == Some(&class.provisioner)
-            && claim.metadata.deletion_timestamp.is_none()
-            && claim.spec.as_ref().is_some_and(|spec| spec.volume_name.as_deref().unwrap_or_default().is_empty())
-            // With no node selected, every node takes the claim, only for `check` to say why not.
+            && pvc.annotations().get(ASKED_OF) == Some(&class.provisioner)
+            && pvc.metadata.deletion_timestamp.is_none()
+            && pvc.spec.as_ref().is_some_and(|spec| spec.volume_name.as_deref().unwrap_or_default().is_empty())
+            // With no node selected, every node takes the PVC, only for `check` to say why not.
             && (self.node.is_none() || selected.is_none() || selected == self.node)
     }
 
-    /// Refuses what a folder cannot be, in words for the claim's events.
-    pub(super) fn check(&self, claim: &PersistentVolumeClaim, class: &StorageClass) -> anyhow::Result<()> {
-        let spec = claim.spec.as_ref().context("the claim has no spec")?;
-        ensure!(spec.volume_mode.as_deref() != Some("Block"), "volumes of this class are folders, not block devices");
-        ensure!(spec.selector.is_none(), "a claim with a selector binds only to a volume that exists");
+    /// Refuses what a directory cannot be, in words for the PVC's events.
+    pub(super) fn check(&self, pvc: &PersistentVolumeClaim, class: &StorageClass) -> anyhow::Result<()> {
+        let spec = pvc.spec.as_ref().context("the PVC has no spec")?;
+        ensure!(
+            spec.volume_mode.as_deref() != Some("Block"),
+            "volumes of this StorageClass are directories, not block devices"
+        );
+        ensure!(spec.selector.is_none(), "a PVC with a selector binds only to a volume that exists");
         ensure!(
             spec.data_source_ref.is_none() && spec.data_source.is_none(),
-            "this class cannot fill a volume from a data source"
+            "this StorageClass cannot fill a volume from a data source"
         );
         if self.node.is_some() {
             ensure!(
                 !spec.access_modes.iter().flatten().any(|mode| mode.ends_with("Many")),
-                "volumes of class `{}` are on one node; for several nodes, set `storageClassName: shared`",
+                "volumes of StorageClass `{}` are on one node; for several nodes, set `storageClassName: shared`",
                 class.name_any()
             );
             ensure!(
-                claim.annotations().contains_key(SELECTED_NODE),
-                "class `{}` needs `volumeBindingMode: WaitForFirstConsumer`, so that a node is chosen",
+                pvc.annotations().contains_key(SELECTED_NODE),
+                "StorageClass `{}` needs `volumeBindingMode: WaitForFirstConsumer`, so that a node is chosen",
                 class.name_any()
             );
         }
@@ -75,19 +78,19 @@ impl Identity<'_> {
 
     pub(super) fn volume(
         &self,
-        claim: &PersistentVolumeClaim,
+        pvc: &PersistentVolumeClaim,
         class: &StorageClass,
-        Made { folder, source, .. }: &Made,
+        Provisioned { dir, source, .. }: &Provisioned,
     ) -> anyhow::Result<PersistentVolume> {
-        let asked = claim.spec.as_ref().context("the claim has no spec")?;
+        let asked = pvc.spec.as_ref().context("the PVC has no spec")?;
         let size = asked.resources.as_ref().and_then(|resources| resources.requests.as_ref()?.get("storage"));
         // The kubelet tells a CSI driver only the first, which would make the volume read-only for all.
         let mut modes = asked.access_modes.clone();
         modes.iter_mut().for_each(|modes| modes.sort_by_key(|mode| mode == "ReadOnlyMany"));
         let mut volume = json!({
             "metadata": {
-                "name": volume_name(claim),
-                "annotations": { PROVISIONED_BY: self.provisioner, FOLDER: folder },
+                "name": volume_name(pvc),
+                "annotations": { PROVISIONED_BY: self.provisioner, DIRECTORY: dir },
                 "finalizers": [FINALIZER],
             },
             "spec": {
@@ -96,9 +99,9 @@ impl Identity<'_> {
                 "claimRef": {
                     "apiVersion": "v1",
                     "kind": "PersistentVolumeClaim",
-                    "namespace": claim.namespace(),
-                    "name": claim.name_any(),
-                    "uid": claim.uid(),
+                    "namespace": pvc.namespace(),
+                    "name": pvc.name_any(),
+                    "uid": pvc.uid(),
                 },
                 "persistentVolumeReclaimPolicy": class.reclaim_policy.as_deref().unwrap_or("Delete"),
                 "storageClassName": class.name_any(),
@@ -113,19 +116,19 @@ impl Identity<'_> {
         Ok(serde_json::from_value(volume)?)
     }
 
-    pub(super) fn fate(&self, volume: &PersistentVolume) -> Fate {
+    pub(super) fn reclaim(&self, volume: &PersistentVolume) -> Reclaim {
         let notes = volume.annotations();
         let ours = notes.get(PROVISIONED_BY).is_some_and(|by| by == self.provisioner) && notes.get(NODE) == self.node;
-        let (true, Some(folder)) = (ours, notes.get(FOLDER)) else { return Fate::Stays };
+        let (true, Some(dir)) = (ours, notes.get(DIRECTORY)) else { return Reclaim::Nothing };
         let phase = volume.status.as_ref().and_then(|status| status.phase.as_deref());
         let deletes =
             volume.spec.as_ref().is_some_and(|spec| spec.persistent_volume_reclaim_policy.as_deref() == Some("Delete"));
         let held =
             volume.metadata.deletion_timestamp.is_some() && volume.finalizers().iter().any(|name| name == FINALIZER);
         match phase {
-            Some("Released" | "Failed") if deletes => Fate::GoesWith(folder.clone()),
-            Some("Released" | "Failed" | "Available") if held => Fate::LeavesData,
-            _ => Fate::Stays,
+            Some("Released" | "Failed") if deletes => Reclaim::Delete(dir.clone()),
+            Some("Released" | "Failed" | "Available") if held => Reclaim::ReleaseOnly,
+            _ => Reclaim::Nothing,
         }
     }
 }

@@ -50,7 +50,7 @@ async fn save_new_layers(context: &Context, images: &[String], nodes: &[NodeName
     let Some((local, bench)) = record.containers().and_then(|local| Some((local, local.node_image.as_ref()?))) else {
         return Ok(false);
     };
-    let blobs = async |node| Ok::<_, Error>(record.payload_of(node)?.blobs(&*context.host(node)).await?);
+    let blobs = async |node| Ok::<_, Error>(record.payload_of(node)?.blobs(&context.agent(node)).await?);
     let each = try_join_all(record.spec.nodes.iter().filter(|node| nodes.contains(&node.name)).map(blobs)).await?;
     let common = each.into_iter().reduce(|all, own| &all & &own).unwrap_or_default();
     let builder = Builder { engine: context.engine()?.clone(), owner: local.owner.clone() };
@@ -73,12 +73,12 @@ impl Step for LoadImages {
         if payload.crio.is_none()
             && let Some(images) = SavedImages::read(archive, record.architecture).await?
         {
-            if !images.send(payload, &*context.host(node)).await? {
+            if !images.send(payload, &context.agent(node)).await? {
                 tracing::debug!(target: "plan", "{} has these images already", node.name);
             }
             return Ok(());
         }
-        if payload.load_images(&*context.host(node), &mut file).await?.is_empty() {
+        if payload.load_images(&context.agent(node), &mut file).await?.is_empty() {
             return Err(Error::failed(
                 format!("{} holds no image that has a name", archive.display()),
                 "name the image with `docker tag`, and load or save it by that name and not by its ID",

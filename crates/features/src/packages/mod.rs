@@ -95,7 +95,7 @@ impl Step for InstallImages {
         let view = site.view()?;
         site.install_images(view.payload, images(&view).collect(), site.facts.images.clone()).await?;
         if has_packed_images(&view) {
-            for image in view.payload.unpack_images(&*site.host).await?.lines() {
+            for image in view.payload.unpack_images(&site.agent).await? {
                 task.warn(format!("{} on {} would not take the image {image}", view.payload.runtime(), site.node.name));
             }
         }

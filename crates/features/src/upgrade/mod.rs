@@ -98,7 +98,7 @@ impl Step for RetireRuntime {
         let answers =
             site.agent.call(&EmptyRuntime { runtime: runtime(), socket: old.runtime_socket().into() }).await?.is_none();
         if answers || old.crio.is_some() {
-            for image in old.pack_images(&*site.host).await?.lines() {
+            for image in old.pack_images(&site.agent).await? {
                 task.warn(format!(
                     "the image {image} on {} could not be carried over, and will be pulled again",
                     site.node.name
@@ -168,7 +168,8 @@ impl Step for Tidy {
         // A command that was killed while it drained a node may since have been taken back.
         drain::uncordon(site.context, &site.node).await?;
         let own = payload.images.iter().map(|image| image.on_node(site.record.registries.site.as_ref()));
-        payload.prune_images(&*site.host, &own.chain(packages::extra_images(&site.record)).collect::<Vec<_>>()).await?;
+        let kept = Vec::from_iter(own.chain(packages::extra_images(&site.record)));
+        payload.prune_images(&site.agent, &kept).await?;
         site.agent
             .call(&node::RemoveOldPackages { current: payload.folders().into_iter().map(Into::into).collect() })
             .await?;

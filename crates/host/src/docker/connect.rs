@@ -11,7 +11,7 @@ use serde_json::Value;
 use sha2::{Digest, Sha256};
 
 use super::products::{self, setting};
-use super::{Engine, own_words};
+use super::{Engine, message_of};
 use crate::{Error, Result};
 
 /// Committing or exporting a large image answers only when it is done.
@@ -26,31 +26,31 @@ impl Engine {
         Self::for_cluster(None, &[]).await
     }
 
-    /// As [`Self::from_env`], but where nothing names one, the engine that it was `made_on`. If a virtual machine is yet
-    /// to be started, the error says how to give it these folders.
-    pub async fn for_cluster(made_on: Option<&str>, folders: &[&Path]) -> Result<Self> {
+    /// As [`Self::from_env`], but by default the engine that the cluster was `made_on`. If a virtual machine is yet
+    /// to be started, the error says how to give it these directories.
+    pub async fn for_cluster(made_on: Option<&str>, dirs: &[&Path]) -> Result<Self> {
         let named = setting("DOCKER_HOST").map(|endpoint| (endpoint, None)).or_else(context_endpoint);
         let (named, context_keys) = named.unzip();
         let named = named.or(made_on.filter(|endpoint| endpoint.starts_with("unix://")).map(str::to_owned));
         let endpoint = named.clone().unwrap_or_else(usual_endpoint);
-        let own_keys = || setting("DOCKER_CERT_PATH").map_or_else(config_folder, PathBuf::from);
+        let own_keys = || setting("DOCKER_CERT_PATH").map_or_else(config_dir, PathBuf::from);
         let keys = context_keys.flatten().or_else(|| setting("DOCKER_TLS_VERIFY").map(|_| own_keys()));
         let refuse = |reason: String| {
             let hint = if reason.to_lowercase().contains("permission denied") {
                 "let this user use the socket: `sudo usermod -aG docker $USER`, and log in again".to_owned()
             } else {
-                products::how_to_start(named.as_deref(), folders)
+                products::how_to_start(named.as_deref(), dirs)
             };
             Error::NoEngine { endpoint: endpoint.clone(), reason, hint }
         };
         let api = match (endpoint.split_once("://"), keys) {
             (Some(("unix", path)), _) => {
-                // Connecting by hand tells a missing socket from one in a folder that we may not enter.
+                // Connecting by hand tells a missing socket from one in a directory that this user may not enter.
                 UnixStream::connect(path).map_err(|error| refuse(error.to_string()))?;
                 Docker::connect_with_unix(path, REQUEST_SECONDS, API_DEFAULT_VERSION)
             }
-            (Some(("tcp", _)), Some(folder)) => {
-                let [key, cert, ca] = ["key.pem", "cert.pem", "ca.pem"].map(|name| folder.join(name));
+            (Some(("tcp", _)), Some(dir)) => {
+                let [key, cert, ca] = ["key.pem", "cert.pem", "ca.pem"].map(|name| dir.join(name));
                 Docker::connect_with_ssl(&endpoint, &key, &cert, &ca, REQUEST_SECONDS, API_DEFAULT_VERSION)
             }
             (Some(("tcp", _)), None) => Docker::connect_with_http(&endpoint, REQUEST_SECONDS, API_DEFAULT_VERSION),
@@ -64,11 +64,11 @@ impl Engine {
                 });
             }
         }
-        .map_err(|error| refuse(own_words(&error)))?;
+        .map_err(|error| refuse(message_of(&error)))?;
         let version = tokio::time::timeout(FIRST_ANSWER, api.version())
             .await
             .map_err(|_| refuse(format!("it did not answer in {} s", FIRST_ANSWER.as_secs())))?
-            .map_err(|error| refuse(own_words(&error)))?;
+            .map_err(|error| refuse(message_of(&error)))?;
         let is_podman = version.components.iter().flatten().any(|part| part.name.contains("Podman"));
         let minor = version.api_version.and_then(|version| version.strip_prefix("1.")?.parse::<u32>().ok());
         let allows_duplicate_networks = !is_podman && minor.is_some_and(|minor| minor < UNIQUE_NETWORKS_SINCE);
@@ -76,7 +76,7 @@ impl Engine {
     }
 }
 
-/// One that is closed to us is still named, if none is open, since that is then the thing to put right.
+/// The first usual socket that answers. Failing that, one that this user may not use, so that the error names it.
 fn usual_endpoint() -> String {
     let sockets = products::usual_sockets();
     let with =
@@ -87,18 +87,18 @@ fn usual_endpoint() -> String {
     )
 }
 
-fn config_folder() -> PathBuf {
+fn config_dir() -> PathBuf {
     setting("DOCKER_CONFIG").map_or_else(|| env::home_dir().unwrap_or_default().join(".docker"), PathBuf::from)
 }
 
-/// With the folder of its TLS keys, if it has one.
+/// With the directory of its TLS keys, if it has one.
 fn context_endpoint() -> Option<(String, Option<PathBuf>)> {
     let field = |file: &Path, pointer: &str| {
-        let document: Value = serde_json::from_slice(&std::fs::read(config_folder().join(file)).ok()?).ok()?;
+        let document: Value = serde_json::from_slice(&std::fs::read(config_dir().join(file)).ok()?).ok()?;
         Some(document.pointer(pointer)?.as_str()?.to_owned())
     };
     let context = setting("DOCKER_CONTEXT").or_else(|| field(Path::new("config.json"), "/currentContext"))?;
     let id = hex::encode(Sha256::digest(context));
     let endpoint = field(&Path::new("contexts/meta").join(&id).join("meta.json"), "/Endpoints/docker/Host")?;
-    Some((endpoint, Some(config_folder().join("contexts/tls").join(id).join("docker")).filter(|keys| keys.is_dir())))
+    Some((endpoint, Some(config_dir().join("contexts/tls").join(id).join("docker")).filter(|keys| keys.is_dir())))
 }

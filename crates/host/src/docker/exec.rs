@@ -8,7 +8,7 @@ use bollard::exec::{ResizeExecOptions, StartExecOptions, StartExecResults};
 use bollard::models::ExecConfig;
 use futures::StreamExt;
 
-use super::Reply;
+use super::EngineResult;
 use crate::{Chunk, Command, Control, Error, Host, Process, Result, WindowSize};
 
 pub struct Container {

@@ -10,7 +10,7 @@ use futures::{Stream, TryStreamExt};
 use tokio::io::{AsyncWrite, AsyncWriteExt};
 use tokio_util::io::ReaderStream;
 
-use super::{CLUSTER_LABEL, Engine, KEEPER_LABEL, Labels, Reply, WITHHELD_LABEL, container};
+use super::{CLUSTER_LABEL, Engine, EngineResult, KEEPER_LABEL, Labels, WITHHELD_LABEL, container};
 use crate::{Error, Host, Owner, Provider, Result};
 
 /// The capability that sandboxed engines lack. Nodes work without it.
@@ -25,7 +25,7 @@ pub enum Privileges {
     Node { scratch: &'static str },
 }
 
-/// A temporary container to work in. It has its owner's labels, so deleting that cluster removes one that was left behind.
+/// A temporary container to work in. It has its owner's labels, so deleting the cluster removes a leftover one.
 pub struct ScratchContainer {
     engine: Engine,
     name: String,

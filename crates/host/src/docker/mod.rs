@@ -52,22 +52,22 @@ impl Owner {
         labels.is_some_and(|labels| self.labels().iter().all(|(key, value)| labels.get(key) == Some(value)))
     }
 
-    fn claim(&self, kind: &'static str, name: &str, labels: Option<&Labels>) -> Result<()> {
+    fn check_owns(&self, kind: &'static str, name: &str, labels: Option<&Labels>) -> Result<()> {
         if self.owns(labels) { Ok(()) } else { Err(Error::NameTaken { kind, name: name.to_owned() }) }
     }
 }
 
-trait Reply<T> {
+trait EngineResult<T> {
     /// Says what was being attempted, in words that follow "could not".
     fn doing(self, action: impl ToString) -> Result<T>;
     /// `None` when the engine answered with this HTTP status.
     fn unless(self, status: u16) -> std::result::Result<Option<T>, ApiError>;
 }
 
-impl<T> Reply<T> for std::result::Result<T, ApiError> {
+impl<T> EngineResult<T> for std::result::Result<T, ApiError> {
     fn doing(self, action: impl ToString) -> Result<T> {
         self.map_err(|error| {
-            let said = own_words(&error);
+            let said = message_of(&error);
             Error::Engine { action: action.to_string(), hint: hint(&said).map(str::to_owned), said }
         })
     }
@@ -81,7 +81,7 @@ impl<T> Reply<T> for std::result::Result<T, ApiError> {
 }
 
 /// The engine's message, or else the deepest cause of not getting one.
-fn own_words(error: &ApiError) -> String {
+fn message_of(error: &ApiError) -> String {
     match error {
         ApiError::DockerResponseServerError { message, .. } | ApiError::DockerStreamError { error: message } => {
             message.trim().to_owned()

@@ -8,14 +8,14 @@ use bollard::models::{
 };
 use sha2::{Digest, Sha256};
 
-use super::{CONFLICT_PAUSE, Engine, NOT_FOUND, Reply};
+use super::{CONFLICT_PAUSE, Engine, EngineResult, NOT_FOUND};
 use crate::{Error, NetworkSpec, Owner, Provider, Result};
 
 const DEFAULT_NETWORK: &str = "bridge";
 const MTU: &str = "com.docker.network.driver.mtu";
 const BRIDGE_NAME: &str = "com.docker.network.bridge.name";
 /// How often to look for a network that someone else is still making.
-const RIVAL_TRIES: usize = 100;
+const RACE_TRIES: usize = 100;
 
 impl Engine {
     pub(super) async fn networks_named(&self, name: &str) -> Result<Vec<Network>> {
@@ -46,7 +46,7 @@ impl Engine {
         let mtu = default.pop().and_then(|default| default.options?.remove_entry(MTU));
         let options = HashMap::from_iter(mtu.into_iter().chain(bridge.map(|bridge| (BRIDGE_NAME.to_owned(), bridge))));
         (request.driver, request.options) = (Some("bridge".to_owned()), Some(options));
-        let mut tries = 0..RIVAL_TRIES;
+        let mut tries = 0..RACE_TRIES;
         loop {
             let Err(refusal) = self.api.create_network(request.clone()).await.doing(action) else {
                 return Ok(Vec::new());
@@ -55,8 +55,8 @@ impl Engine {
             if !found.is_empty() {
                 return Ok(found);
             }
-            let has_rival = matches!(&refusal, Error::Engine { said, .. } if said.contains("same bridge name"));
-            if !has_rival || tries.next().is_none() {
+            let is_racing = matches!(&refusal, Error::Engine { said, .. } if said.contains("same bridge name"));
+            if !is_racing || tries.next().is_none() {
                 return Err(refusal);
             }
             tokio::time::sleep(CONFLICT_PAUSE).await;
@@ -82,7 +82,7 @@ impl Engine {
             ..Default::default()
         };
         let found = self.ensure_network(request, &format!("create network {name} ({subnet})")).await?;
-        found.iter().try_for_each(|found| owner.claim("network", name, found.labels.as_ref()))
+        found.iter().try_for_each(|found| owner.check_owns("network", name, found.labels.as_ref()))
     }
 
     pub(super) async fn join_common_network(&self, container: &str, network: &str) -> Result<()> {
@@ -91,7 +91,7 @@ impl Engine {
         let (action, _turn) = (format!("connect {container} to network {network}"), TURN.lock().await);
         let request = NetworkCreateRequest { name: network.to_owned(), ..Default::default() };
         let found = self.ensure_network(request, &action).await?;
-        let chosen = if found.len() > 1 { self.settle_on_one(found).await? } else { None };
+        let chosen = if found.len() > 1 { self.choose_among_duplicates(found).await? } else { None };
         let found = self.api.inspect_container(container, None).await.unless(NOT_FOUND).doing(&action)?;
         if found.and_then(|found| found.network_settings?.networks).is_some_and(|own| own.contains_key(network)) {
             return Ok(());
@@ -104,14 +104,14 @@ impl Engine {
 
     /// Of networks that share a name, returns the ID of the one to use, and removes the others that no container
     /// is on, running or not. Callers who do this at the same time choose the same one.
-    async fn settle_on_one(&self, networks: Vec<Network>) -> Result<Option<String>> {
+    async fn choose_among_duplicates(&self, networks: Vec<Network>) -> Result<Option<String>> {
         let (containers, ..) = self.everything().await?;
         let endpoints = containers.into_iter().filter_map(|found| found.network_settings?.networks).flatten();
         let used: HashSet<String> = endpoints.filter_map(|(_, endpoint)| endpoint.network_id).collect();
         let mut ids = Vec::from_iter(networks.into_iter().filter_map(|network| network.id));
         ids.sort_by_key(|id| (!used.contains(id), id.clone()));
         for spare in ids.iter().skip(1).filter(|id| !used.contains(*id)) {
-            // Someone else may be removing it too, and one that stays is not in our way.
+            // Someone else may be removing it too, and one that stays does no harm.
             let _ = self.remove_network(spare).await;
         }
         Ok(ids.into_iter().next())

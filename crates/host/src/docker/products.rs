@@ -1,4 +1,4 @@
-//! Where each make of engine keeps its socket, and what to tell its users.
+//! Where each container engine keeps its socket, and what to tell its users.
 
 use std::path::{Path, PathBuf};
 
@@ -24,7 +24,7 @@ pub(super) fn usual_sockets() -> Vec<PathBuf> {
     if let Some(profile) = setting("COLIMA_PROFILE") {
         return of_profile(&profile);
     }
-    let under = |variable, path| setting(variable).map(|folder| Path::new(&folder).join(path));
+    let under = |variable, path| setting(variable).map(|dir| Path::new(&dir).join(path));
     let podman = [
         under("XDG_RUNTIME_DIR", "podman/podman.sock"),
         under("TMPDIR", "podman/podman-machine-default-api.sock"),
@@ -37,7 +37,7 @@ pub(super) fn usual_sockets() -> Vec<PathBuf> {
     let mut sockets = vec![PathBuf::from("/var/run/docker.sock")];
     sockets.extend(under("XDG_RUNTIME_DIR", "docker.sock"));
     let desktops = [".docker/run", ".docker/desktop", ".rd", ".orbstack/run"];
-    sockets.extend(desktops.map(|folder| home().join(folder).join("docker.sock")));
+    sockets.extend(desktops.map(|dir| home().join(dir).join("docker.sock")));
     sockets.extend(of_profile("default"));
     let profiles = colima_homes().into_iter().flat_map(std::fs::read_dir).flatten().flatten();
     let mut others: Vec<PathBuf> = profiles.map(|profile| profile.path().join("docker.sock")).collect();
@@ -46,33 +46,33 @@ pub(super) fn usual_sockets() -> Vec<PathBuf> {
 }
 
 fn colima_profile(endpoint: &str) -> Option<String> {
-    let folder = Path::new(endpoint.strip_prefix("unix://")?).parent()?;
-    let profile = colima_homes().iter().find_map(|own| folder.strip_prefix(own).ok())?.to_str()?;
+    let dir = Path::new(endpoint.strip_prefix("unix://")?).parent()?;
+    let profile = colima_homes().iter().find_map(|own| dir.strip_prefix(own).ok())?.to_str()?;
     Some(if profile.is_empty() { "default" } else { profile }.to_owned())
 }
 
 /// The command that starts Colima, or with `verb`, does something else to it.
-fn colima(verb: &str, profile: &str, folders: &[&Path]) -> String {
+fn colima(verb: &str, profile: &str, dirs: &[&Path]) -> String {
     let plain = |word: &str| word.chars().all(|c| c.is_ascii_alphanumeric() || "-_./:".contains(c));
     let word = |word: &str| if plain(word) { word.to_owned() } else { quote(word) };
     let profile = (profile != "default").then(|| format!(" --profile {}", word(profile)));
-    // It mounts only folders, none within another, and any that are named take the place of the home folder.
+    // It mounts only directories, none within another, and any that are named take the place of the home directory.
     let home = home();
-    let folders = folders.iter().map(|path| path.parent().filter(|_| path.is_file()).unwrap_or(path));
-    let mut folders: Vec<&Path> = folders.flat_map(|folder| [folder, &home]).collect();
-    folders.sort();
-    folders.dedup_by(|inner, outer| inner.starts_with(outer));
-    let mounts = folders.iter().map(|folder| format!(" --mount {}", word(&format!("{}:w", folder.display()))));
+    let dirs = dirs.iter().map(|path| path.parent().filter(|_| path.is_file()).unwrap_or(path));
+    let mut dirs: Vec<&Path> = dirs.flat_map(|dir| [dir, &home]).collect();
+    dirs.sort();
+    dirs.dedup_by(|inner, outer| inner.starts_with(outer));
+    let mounts = dirs.iter().map(|dir| format!(" --mount {}", word(&format!("{}:w", dir.display()))));
     [format!("colima {verb}")].into_iter().chain(profile).chain(mounts).collect()
 }
 
 /// For an engine that does not answer at `endpoint`, which is `None` if nothing named one.
-pub(super) fn how_to_start(endpoint: Option<&str>, folders: &[&Path]) -> String {
+pub(super) fn how_to_start(endpoint: Option<&str>, dirs: &[&Path]) -> String {
     let programs = std::env::var_os("PATH").unwrap_or_default();
-    let has_colima = std::env::split_paths(&programs).any(|folder| folder.join("colima").is_file());
+    let has_colima = std::env::split_paths(&programs).any(|dir| dir.join("colima").is_file());
     let installed = || has_colima.then(|| setting("COLIMA_PROFILE").unwrap_or_else(|| "default".to_owned()));
     match endpoint.map_or_else(installed, colima_profile) {
-        Some(profile) => format!("Colima is not running: start it with `{}`", colima("start", &profile, folders)),
+        Some(profile) => format!("Colima is not running: start it with `{}`", colima("start", &profile, dirs)),
         None => "start the engine (`sudo systemctl start docker`, `colima start` or `systemctl start podman.socket`), \
                  or point DOCKER_HOST at a running one"
             .to_owned(),
@@ -80,16 +80,16 @@ pub(super) fn how_to_start(endpoint: Option<&str>, folders: &[&Path]) -> String 
 }
 
 impl Engine {
-    /// The setting to change, so that the engine's machine has these folders of ours.
-    pub async fn how_to_share(&self, folders: &[&Path]) -> String {
+    /// Says which setting to change, so that the engine's virtual machine has these directories.
+    pub async fn how_to_share(&self, dirs: &[&Path]) -> String {
         let info = self.api.info().await.unwrap_or_default();
         let signs = format!("{:?} {:?}", info.name, info.operating_system).to_lowercase();
-        let listed = Vec::from_iter(folders.iter().map(|folder| folder.display().to_string())).join(" and ");
+        let listed = Vec::from_iter(dirs.iter().map(|dir| dir.display().to_string())).join(" and ");
         let named = info.name.as_deref().and_then(|name| name.strip_prefix("colima"));
         let named = named.map(|rest| rest.strip_prefix('-').unwrap_or("default").to_owned());
         if let Some(profile) = colima_profile(&self.endpoint).or(named) {
-            let (stop, start) = (colima("stop", &profile, &[]), colima("start", &profile, folders));
-            format!("run `{stop} && {start}`, with a --mount for each other folder that you share")
+            let (stop, start) = (colima("stop", &profile, &[]), colima("start", &profile, dirs));
+            format!("run `{stop} && {start}`, with a --mount for each other directory that you share")
         } else if signs.contains("docker desktop") {
             format!("in Docker Desktop, add {listed} under Settings > Resources > File sharing")
         } else if signs.contains("rancher") {
@@ -97,7 +97,7 @@ impl Engine {
         } else if self.is_podman {
             format!("make Podman's machine with `podman machine init --volume FOLDER:FOLDER`, for {listed}")
         } else {
-            format!("share {listed} with the engine's machine, at the same path, or choose a folder that it shares")
+            format!("share {listed} with the engine's machine, at the same path, or choose a directory that it shares")
         }
     }
 }

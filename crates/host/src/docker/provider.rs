@@ -16,7 +16,7 @@ use bollard::query_parameters::{
 use futures::TryStreamExt;
 
 use super::exec::Container;
-use super::{CONFLICT_PAUSE, Engine, FINGERPRINT_LABEL, NOT_FOUND, Reply, WITHHELD_LABEL, container};
+use super::{CONFLICT_PAUSE, Engine, EngineResult, FINGERPRINT_LABEL, NOT_FOUND, WITHHELD_LABEL, container};
 use crate::{Error, Host, Inventory, Machine, MachineSpec, NetworkSpec, Owner, Provider, Result, Survey};
 
 const CONFLICT: u16 = 409;
@@ -57,7 +57,7 @@ impl Engine {
             }
             // Not every engine refuses a name that is in use with the status for a conflict.
             if let Some(found) = self.api.inspect_container(name, None).await.unless(NOT_FOUND).doing(&action)? {
-                return owner.claim("container", name, found.config.and_then(|config| config.labels).as_ref());
+                return owner.check_owns("container", name, found.config.and_then(|config| config.labels).as_ref());
             }
             made.doing(&action)?;
             tokio::time::sleep(CONFLICT_PAUSE).await;
@@ -65,7 +65,7 @@ impl Engine {
         Err(Error::NameTaken { kind: "container", name: name.to_owned() })
     }
 
-    /// The engine answers this for a stopped container too. In doubt, it is none.
+    /// The engine answers this for a stopped container too. On an error, the answer is no.
     async fn is_directory(&self, container: &str, path: &Path) -> bool {
         let options = ContainerArchiveInfoOptions { path: path.display().to_string() };
         let found = self.api.get_container_archive_info(container, Some(options)).await;
@@ -158,7 +158,7 @@ impl Provider for Engine {
             VolumeCreateRequest { name: Some(name.to_owned()), labels: Some(owner.labels()), ..Default::default() };
         // The engine answers with the existing volume, if there is one.
         let volume = self.api.create_volume(request).await.doing(format!("create volume {name}"))?;
-        owner.claim("volume", name, Some(&volume.labels))
+        owner.check_owns("volume", name, Some(&volume.labels))
     }
 
     async fn remove_volume(&self, name: &str) -> Result<()> {
@@ -210,9 +210,9 @@ impl Provider for Engine {
         let Some(changes) = changes.doing(format!("list what changed in {name}"))? else { return Ok(Vec::new()) };
         let kept = changes.into_iter().flatten().filter(|change| change.kind != ChangeType::_2);
         let mut paths: Vec<PathBuf> = kept.map(|change| change.path.into()).collect();
-        // A folder is listed whenever something in it is.
+        // A directory is listed whenever something in it is.
         paths.sort_by(|one, other| other.cmp(one));
-        paths.dedup_by(|folder, inner| inner.starts_with(folder));
+        paths.dedup_by(|dir, inner| inner.starts_with(dir));
         let found = self.api.inspect_container(name, None).await.doing(format!("inspect {name}"))?;
         let mounts: Vec<String> = found.mounts.into_iter().flatten().filter_map(|mount| mount.destination).collect();
         let mut files = Vec::new();

@@ -1,20 +1,20 @@
-//! An image as it lies in the engine's own folders. The API gives out only whole images, so this is the way to one layer.
+//! Reading one layer of an image from the engine's own directories, since the API gives out only whole images.
 
 use bollard::models::{ContainerCreateBody, HostConfig, Mount, MountType};
 
-use super::{Engine, Reply, ScratchContainer};
+use super::{Engine, EngineResult, ScratchContainer};
 use crate::{Owner, Result};
 
-/// The one storage driver whose folders we can read.
+/// The one storage driver whose directories kubewright can read.
 const DRIVER: &str = "overlay2";
 
 pub struct StoredLayers {
     /// The digest of the image's configuration.
     pub id: String,
     pub names: Vec<String>,
-    /// Each one's digest and the folder of its files, from the lowest up.
+    /// Each one's digest and the directory of its files, from the lowest up.
     pub layers: Vec<(String, String)>,
-    /// The folder in which the engine describes its images and layers.
+    /// The directory in which the engine describes its images and layers.
     pub records: String,
 }
 
@@ -23,9 +23,9 @@ impl Engine {
     pub async fn stored_layers(&self, image: &str) -> Result<Option<StoredLayers>> {
         let found = self.api.inspect_image(image).await.doing(format!("describe {image}"))?;
         let layers = || {
-            let folders = &found.graph_driver.as_ref().filter(|driver| driver.name == DRIVER)?.data;
-            let top = folders.get("UpperDir")?.as_str();
-            let lower = folders.get("LowerDir").into_iter().flat_map(|list| list.rsplit(':'));
+            let dirs = &found.graph_driver.as_ref().filter(|driver| driver.name == DRIVER)?.data;
+            let top = dirs.get("UpperDir")?.as_str();
+            let lower = dirs.get("LowerDir").into_iter().flat_map(|list| list.rsplit(':'));
             let digests = found.root_fs.as_ref()?.layers.clone()?;
             Some(StoredLayers {
                 id: found.id.clone()?,
@@ -37,17 +37,17 @@ impl Engine {
         Ok(layers())
     }
 
-    /// A container that is never started, and has the engine's `folders` read-only at `/0`, `/1` and so on. `image` is any
+    /// A container that is never started, with the engine's `dirs` read-only at `/0`, `/1` and so on. `image` is any
     /// that the engine has.
-    pub async fn expose(&self, owner: &Owner, name: &str, image: &str, folders: &[&str]) -> Result<ScratchContainer> {
-        let mount = |(index, folder): (usize, &&str)| Mount {
+    pub async fn expose(&self, owner: &Owner, name: &str, image: &str, dirs: &[&str]) -> Result<ScratchContainer> {
+        let mount = |(index, dir): (usize, &&str)| Mount {
             typ: Some(MountType::BIND),
-            source: Some((*folder).to_owned()),
+            source: Some((*dir).to_owned()),
             target: Some(format!("/{index}")),
             read_only: Some(true),
             ..Default::default()
         };
-        let mounts = Some(folders.iter().enumerate().map(mount).collect());
+        let mounts = Some(dirs.iter().enumerate().map(mount).collect());
         let body = ContainerCreateBody {
             image: Some(image.to_owned()),
             labels: Some(owner.labels()),

@@ -21,7 +21,7 @@ use super::host_key::KeyCheck;
 use super::route::Hop;
 
 /// Long enough to touch a security key.
-const PATIENCE: Duration = Duration::from_secs(60);
+const TIMEOUT: Duration = Duration::from_secs(60);
 
 /// The error says what was tried.
 pub async fn log_in(
@@ -51,7 +51,7 @@ pub async fn log_in(
         }
         attempt.agent(hop).await
     };
-    let mut outcome = tokio::time::timeout(PATIENCE, without_asking).await.unwrap_or(Err(Error::ConnectionTimeout));
+    let mut outcome = tokio::time::timeout(TIMEOUT, without_asking).await.unwrap_or(Err(Error::ConnectionTimeout));
     // The agent may hold these very keys, so their passphrases are asked for last.
     for path in locked {
         if matches!(outcome, Ok(false)) {

@@ -17,7 +17,7 @@ use crate::{Chunk, Command, Control, Error, Process, Result, WindowSize};
 /// What a shell reports for a program that a signal ended, short of the signal's number.
 const KILLED: i32 = 128;
 /// A marker is written at once, so bytes that look like its beginning and have no sequel by then are output.
-const MARKER_PATIENCE: Duration = Duration::from_millis(100);
+const MARKER_TIMEOUT: Duration = Duration::from_millis(100);
 
 struct Running {
     host: String,
@@ -39,7 +39,7 @@ impl Drop for Running {
     }
 }
 
-/// A hardened server allows fewer sessions at once than we use, so one that it refuses waits for others to end.
+/// A hardened server allows fewer sessions at once than kubewright uses, so a refused one waits for others to end.
 async fn open_session(session: &Session) -> std::result::Result<russh::Channel<Msg>, russh::Error> {
     for _ in 0..1000 {
         match session.handle.channel_open_session().await {
@@ -106,7 +106,7 @@ impl Reader {
             let message = tokio::select! {
                 biased;
                 message = messages.wait() => message,
-                () = tokio::time::sleep(MARKER_PATIENCE), if self.is_live && self.frame.holds_back() => {
+                () = tokio::time::sleep(MARKER_TIMEOUT), if self.is_live && self.frame.holds_back() => {
                     self.ready = self.frame.release();
                     continue;
                 }
@@ -132,7 +132,7 @@ impl Reader {
             let reason = "the connection stalled as a command ended, so its output may have extra bytes".to_owned();
             return Err(Error::Unreachable { host, reason });
         }
-        if let (Some(said), Some(status)) = (self.frame.excuse(), self.session_status) {
+        if let (Some(said), Some(status)) = (self.frame.login_output(), self.session_status) {
             return Err(Error::Login {
                 reason: format!(
                     "its login ended with status {status} and ran no command: {}",

@@ -52,38 +52,38 @@ pub async fn connect(target: &Target, keyring: &Arc<Keyring>) -> Result<Session>
     let mut jumps: Vec<Link> = Vec::new();
     for hop in &hops {
         let _turn = AT_JUMP_HOSTS.acquire().await;
-        let leg = Leg { target: &target.host, hop, is_jump: true, keyring };
-        let mut link = leg.greet(jumps.last()).await?;
+        let connector = HopConnector { target: &target.host, hop, is_jump: true, keyring };
+        let mut link = connector.handshake(jumps.last()).await?;
         link.host_key.record(keyring);
         // The host's password is never shown to a jump host.
-        leg.log_in(&mut link, None).await?;
+        connector.log_in(&mut link, None).await?;
         jumps.push(link);
     }
-    let leg = Leg { target: &target.host, hop: &last, is_jump: false, keyring };
-    let mut link = leg.greet(jumps.last()).await?;
+    let connector = HopConnector { target: &target.host, hop: &last, is_jump: false, keyring };
+    let mut link = connector.handshake(jumps.last()).await?;
     if password.is_some() {
         link.host_key.confirm(&target.host, keyring).await?;
         // sshd waits only so long for a login, and the user may have taken longer.
         if link.handle.is_closed() {
             link.host_key.record(keyring);
-            link = leg.greet(jumps.last()).await?;
+            link = connector.handshake(jumps.last()).await?;
         }
     }
-    leg.log_in(&mut link, password.as_ref()).await?;
+    connector.log_in(&mut link, password.as_ref()).await?;
     let Link { handle, host_key, proxy } = link;
     Ok(Session { handle, user: last.settings.user, password, host_key, _jumps: jumps, _proxy: proxy })
 }
 
 /// One hop of the way to `target`.
-struct Leg<'a> {
+struct HopConnector<'a> {
     target: &'a str,
     hop: &'a Hop,
     is_jump: bool,
     keyring: &'a Keyring,
 }
 
-impl Leg<'_> {
-    async fn greet(&self, through: Option<&Link>) -> Result<Link> {
+impl HopConnector<'_> {
+    async fn handshake(&self, through: Option<&Link>) -> Result<Link> {
         let check = KeyCheck::new(self.hop, self.keyring).map_err(|failure| self.explain(failure, None))?;
         let line = self.hop.settings.proxy_command.as_deref();
         let turn = if line.is_some() && !self.is_jump { AT_JUMP_HOSTS.acquire().await.ok() } else { None };
@@ -178,7 +178,7 @@ impl Leg<'_> {
 
 fn config(known: &KnownKeys) -> Config {
     let mut preferred = Preferred::default();
-    // A host with several keys must show the one that we know.
+    // A host with several keys must show the one that is known.
     let family = |algorithm: &Algorithm| {
         if let Algorithm::Rsa { .. } = algorithm { Algorithm::Rsa { hash: None } } else { algorithm.clone() }
     };
@@ -187,7 +187,7 @@ fn config(known: &KnownKeys) -> Config {
     if !known.cas.is_empty() {
         preferred.host_key_certificates = preferred.key.clone();
     }
-    // Processors do this one in hardware, and a payload is hundreds of megabytes.
+    // Processors do this cipher in hardware, and a node's packages are hundreds of megabytes.
     preferred.cipher.to_mut().sort_by_key(|name| *name != cipher::AES_256_GCM);
     Config { preferred, keepalive_interval: Some(Duration::from_secs(10)), keepalive_max: 3, ..Config::default() }
 }

@@ -64,7 +64,7 @@ impl Frame {
     }
 
     /// What the login printed, if it never got as far as the command.
-    pub fn excuse(&self) -> Option<String> {
+    pub fn login_output(&self) -> Option<String> {
         let text = |stream: &Stream| String::from_utf8_lossy(&stream.pending).trim().to_owned();
         let said = || [&self.stdout, &self.stderr].into_iter().filter(|own| own.place == Place::Before).map(text);
         (self.stdout.place == Place::Before).then(|| Vec::from_iter(said()).join("\n").trim().to_owned())
@@ -89,7 +89,7 @@ enum Place {
 struct Stream {
     marker: Vec<u8>,
     place: Place,
-    /// Before the command, the login's last words. Inside, what may begin a marker. After, the exit status.
+    /// Before the command, the end of the login's output. Inside, what may begin a marker. After, the exit status.
     pending: Vec<u8>,
     /// How many of the pending bytes have been passed on already.
     released: usize,
@@ -173,7 +173,7 @@ mod tests {
     fn only_the_commands_own_output_and_status_come_through() {
         let script = r"printf 'a\0\036'; printf b >&2; exit 7";
         let (frame, passed) = through("printf hello; echo hi >&2; COMMAND; printf bye; echo bye >&2", script);
-        assert_eq!((frame.status(), frame.excuse()), (Some(7), None));
+        assert_eq!((frame.status(), frame.login_output()), (Some(7), None));
         assert_eq!(passed, ["a\0\x1e", "b"]);
         assert_eq!(through("exec 2>&1; echo hello; COMMAND; echo bye", script).1, ["a\0\x1eb", ""]);
     }
@@ -181,7 +181,7 @@ mod tests {
     #[test]
     fn a_login_that_runs_nothing_is_quoted() {
         let (frame, passed) = through("echo Log in as ubuntu.; echo Closing. >&2", "");
-        assert_eq!((frame.status(), frame.excuse().as_deref()), (None, Some("Log in as ubuntu.\nClosing.")));
+        assert_eq!((frame.status(), frame.login_output().as_deref()), (None, Some("Log in as ubuntu.\nClosing.")));
         assert_eq!(passed, ["", ""]);
     }
 

@@ -1,4 +1,4 @@
-//! Whether a host is who it should be.
+//! Verifying SSH host keys.
 
 use std::sync::{Arc, OnceLock};
 use std::time::{SystemTime, UNIX_EPOCH};
@@ -33,7 +33,7 @@ pub struct HostKey {
     /// The host's name for `--accept-host-key`.
     host: String,
     key: PublicKey,
-    /// Nothing vouches for it: no record, no `known_hosts` file, no CA, and no flag.
+    /// Nothing vouches for it: not the cluster's state, a `known_hosts` file, a CA or a flag.
     is_new: bool,
 }
 
@@ -74,7 +74,7 @@ pub struct KeyCheck {
 }
 
 impl KeyCheck {
-    /// Until we have recorded a key of our own for the host, the keys in `known_hosts` count. Its CAs and its
+    /// Until the cluster's state has a key for the host, the keys in `known_hosts` count. Its CAs and its
     /// revocations always do.
     pub fn new(hop: &Hop, keyring: &Keyring) -> std::result::Result<Self, Failure> {
         let recorded = {
@@ -94,7 +94,7 @@ impl KeyCheck {
     }
 
     /// Returns whether anything vouches for the key.
-    fn judge(&self, key: &KeyData, certificate: Option<&Certificate>) -> std::result::Result<bool, Failure> {
+    fn verify(&self, key: &KeyData, certificate: Option<&Certificate>) -> std::result::Result<bool, Failure> {
         let KnownKeys { keys, cas, revoked } = &self.expected;
         let has = |list: &[PublicKey], key: &KeyData| list.iter().any(|listed| listed.key_data() == key);
         let fingerprint = key.fingerprint(HashAlg::Sha256);
@@ -141,7 +141,7 @@ impl client::Handler for KeyCheck {
             PublicKeyOrCertificate::PublicKey { key, .. } => (key.key_data(), None),
             PublicKeyOrCertificate::Certificate(certificate) => (certificate.public_key(), Some(certificate)),
         };
-        let is_new = !self.judge(key, certificate)?;
+        let is_new = !self.verify(key, certificate)?;
         let (name, host) = (self.hop.key_name(), self.hop.settings.host_name.clone());
         let _ = self.shown.set(HostKey { name, host, key: key.clone().into(), is_new });
         Ok(true)

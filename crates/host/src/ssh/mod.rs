@@ -28,7 +28,7 @@ use crate::{Command, Connection, Error, Host, Output, Process, Result};
 
 /// sshd allows ten sessions on a connection by default.
 const MAX_SESSIONS: usize = 7;
-/// sudo's own path may lack the folders of administrators' programs, and root's may too.
+/// sudo's own path may lack the directories of administrators' programs, and root's may too.
 /// bash would read `BASH_ENV`, and under SSH `~/.bashrc` too unless `SHLVL` says that a shell has run before it.
 const ENVIRONMENT: &str = r#"env PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin LC_ALL=C BASH_ENV= SHLVL=1 SSH_CONNECTION="$SSH_CONNECTION""#;
 

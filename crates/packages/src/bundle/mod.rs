@@ -1,4 +1,4 @@
-//! Bundles: a part of one store, in one file, for another store that has no network.
+//! Bundles: part of a cache in one file, for a machine that has no network.
 //!
 //! A bundle is a tar archive of plain files, in this order:
 //!
@@ -22,14 +22,14 @@ pub use read::Bundle;
 
 const FORMAT: u32 = 1;
 const INDEX: &str = "kubewright-bundle.json";
-const SEAL: &str = "SHA256";
+const CHECKSUM: &str = "SHA256";
 
 /// A field that is added needs a default, so that older bundles still open.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Contents {
     format: u32,
-    /// The version of kubewright that wrote it, and whose agent its payloads hold.
+    /// The version of kubewright that wrote it, and whose agent its package sets hold.
     pub made_by: String,
     pub architecture: Architecture,
     pub(crate) payloads: Vec<PackageSet>,
@@ -90,7 +90,7 @@ impl Contents {
             .collect()
     }
 
-    fn others_images(&self) -> impl Iterator<Item = &CachedImage> {
+    fn third_party_images(&self) -> impl Iterator<Item = &CachedImage> {
         self.overlays.iter().flat_map(|overlay| &overlay.images).chain(&self.images)
     }
 
@@ -100,8 +100,7 @@ impl Contents {
             version: version.to_string(),
             architecture: self.architecture,
         };
-        let mut items: Vec<Item> =
-            self.payloads.iter().map(|payload| item("kubernetes", &payload.kubernetes)).collect();
+        let mut items: Vec<Item> = self.payloads.iter().map(|set| item("kubernetes", &set.kubernetes)).collect();
         items.extend(self.crio.iter().map(|crio| item("cri-o", &crio.version)));
         let manifests = self.overlays.iter().flat_map(|overlay| &overlay.manifests);
         items.extend(manifests.map(|manifest| item(manifest.project.name(), &manifest.version)));
@@ -115,22 +114,23 @@ impl Contents {
 
     /// Each image, with the name under which a cluster whose `imageRegistry` is `site` looks for it.
     pub fn images_for(&self, site: &RegistryPath) -> BTreeMap<ImageName, Digest> {
-        let own = self.payloads.iter().flat_map(|payload| &payload.images);
+        let own = self.payloads.iter().flat_map(|set| &set.images);
         let own = own.map(|image| (image.name_under(Some(site)), image.archive));
-        own.chain(self.others_images().map(|image| (site.copy_of(&image.name), image.archive))).collect()
+        own.chain(self.third_party_images().map(|image| (site.copy_of(&image.name), image.archive))).collect()
     }
 
-    /// Makes the files known to the store for what they are.
-    fn enter(&self, store: &Cache) -> Result<()> {
+    /// Records in the cache's index what each file is.
+    fn add_to_index(&self, cache: &Cache) -> Result<()> {
         let architecture = self.architecture;
-        self.payloads.iter().try_for_each(|payload| store.remember(payload.order().imported_key(), payload))?;
-        self.crio.iter().try_for_each(|crio| crio.enter(store))?;
-        self.nfs_server.iter().try_for_each(|server| store.remember(NfsServer::key(architecture), server))?;
-        let images = self.others_images().map(|image| (CachedImage::key(&image.name, architecture), image.archive));
+        self.payloads.iter().try_for_each(|set| cache.write_index(set.order().imported_key(), set))?;
+        self.crio.iter().try_for_each(|crio| crio.add_to_index(cache))?;
+        self.nfs_server.iter().try_for_each(|server| cache.write_index(NfsServer::key(architecture), server))?;
+        let images =
+            self.third_party_images().map(|image| (CachedImage::key(&image.name, architecture), image.archive));
         let base = self.node_base.map(|root| (debian::BASE.key(architecture), root));
         let packages =
             self.host_packages.iter().map(|(suite, archive)| (debian::host_key(suite, architecture), *archive));
         let programs = self.kubectl.iter().map(|own| (kubectl::key(own.version, &own.platform), own.program));
-        images.chain(base).chain(packages).chain(programs).try_for_each(|(key, digest)| store.remember(key, &digest))
+        images.chain(base).chain(packages).chain(programs).try_for_each(|(key, digest)| cache.write_index(key, &digest))
     }
 }

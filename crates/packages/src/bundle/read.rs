@@ -9,9 +9,9 @@ use digest_io::{HashReader, HashWriter};
 use sha2::Sha256;
 use tar::{EntryType, Header};
 
-use super::{Contents, FORMAT, INDEX, SEAL};
+use super::{CHECKSUM, Contents, FORMAT, INDEX};
+use crate::cache::blocking;
 use crate::content::Content;
-use crate::store::blocking;
 use crate::{Cache, Digest, Error, Result};
 
 const MAX_INDEX_BYTES: u64 = 8 << 20;
@@ -46,13 +46,13 @@ impl Bundle {
         }
     }
 
-    /// The store learns what the files are only once it has them all.
-    pub async fn keep(self, store: &Cache) -> Result<Contents> {
-        let workspace = store.workspace(Digest::of("import")).await?;
+    /// Imports the bundle. The cache's index changes only once every file is there.
+    pub async fn keep(self, cache: &Cache) -> Result<Contents> {
+        let workspace = cache.workspace(Digest::of("import")).await?;
         let scratch = workspace.scratch()?;
         let mut staged = Vec::new();
         for (digest, content) in self.blobs {
-            if store.find(digest).await?.is_none() {
+            if cache.find(digest).await?.is_none() {
                 let path = scratch.path().join(digest.to_string());
                 staged.push((path.clone(), digest));
                 let failed = Error::io("write", &path);
@@ -69,19 +69,19 @@ impl Bundle {
                 }
             }
         }
-        self.contents.files().into_iter().try_for_each(|digest| store.mark_imported(digest))?;
-        staged.iter().try_for_each(|(path, digest)| store.keep_as(path, *digest).map(drop))?;
-        self.contents.enter(store).map(|()| self.contents)
+        self.contents.files().into_iter().try_for_each(|digest| cache.mark_imported(digest))?;
+        staged.iter().try_for_each(|(path, digest)| cache.keep_as(path, *digest).map(drop))?;
+        self.contents.add_to_index(cache).map(|()| self.contents)
     }
 }
 
-/// Walks the archive by hand, since a tar reader is made to forgive, and passes over what we must account for.
-struct Walk {
+/// Reads the archive by hand, because tar libraries skip bytes that must be checked here.
+struct BundleReader {
     input: HashReader<Sha256, BufReader<File>>,
     position: u64,
 }
 
-impl Walk {
+impl BundleReader {
     /// Reads a header, which must be that of the plain file `name`, and returns the size.
     fn header(&mut self, name: &str) -> io::Result<u64> {
         let mut header = Header::new_old();
@@ -94,7 +94,7 @@ impl Walk {
         header.entry_size()
     }
 
-    /// Has `read` take an entry's content, and then passes its padding.
+    /// Gives an entry's content to `read`, and then checks its padding.
     fn content<T>(&mut self, size: u64, read: impl FnOnce(&mut dyn Read) -> io::Result<T>) -> io::Result<T> {
         let mut content = (&mut self.input).take(size);
         let value = read(&mut content)?;
@@ -123,26 +123,26 @@ impl Walk {
 
 fn check(file: File) -> io::Result<(Contents, Vec<(Digest, Content)>)> {
     let shared = std::sync::Arc::new(file.try_clone()?);
-    let mut walk = Walk { input: HashReader::new(BufReader::with_capacity(1 << 20, file)), position: 0 };
-    let size = walk.header(INDEX)?;
-    let contents = parse_index(&walk.small(size)?)?;
+    let mut reader = BundleReader { input: HashReader::new(BufReader::with_capacity(1 << 20, file)), position: 0 };
+    let size = reader.header(INDEX)?;
+    let contents = parse_index(&reader.small(size)?)?;
 
     let mut blobs = Vec::new();
     for digest in contents.files() {
-        let size = walk.header(&format!("blobs/{digest}"))?;
-        blobs.push((digest, Content::region(shared.clone(), walk.position, size)));
-        if walk.content(size, |content| Digest::of_reader(content))? != digest {
+        let size = reader.header(&format!("blobs/{digest}"))?;
+        blobs.push((digest, Content::region(shared.clone(), reader.position, size)));
+        if reader.content(size, |content| Digest::of_reader(content))? != digest {
             return Err(fault(format!("its file {digest} was altered")));
         }
     }
 
-    let size = walk.header(SEAL)?;
-    let whole = Digest::so_far(walk.input.get_hasher());
-    if walk.small(size)? != whole.to_string().as_bytes() {
+    let size = reader.header(CHECKSUM)?;
+    let whole = Digest::so_far(reader.input.get_hasher());
+    if reader.small(size)? != whole.to_string().as_bytes() {
         return Err(fault("it was altered: its own checksum does not match"));
     }
-    walk.zeros(1024)?;
-    match walk.input.read(&mut [0])? {
+    reader.zeros(1024)?;
+    match reader.input.read(&mut [0])? {
         0 => Ok((contents, blobs)),
         _ => Err(fault("something was added after its end")),
     }
@@ -155,18 +155,18 @@ fn parse_index(bytes: &[u8]) -> io::Result<Contents> {
         return Err(fault(format!("its format is {}, and this kubewright reads {FORMAT}", index["format"])));
     }
     let contents: Contents = serde_json::from_value(index).map_err(unreadable)?;
-    // These become folders on nodes, and words in their settings.
+    // These become directories on nodes, and words in their settings.
     let is_plain = |word: &String| {
         word.starts_with(|c: char| c.is_ascii_alphanumeric())
             && word.chars().all(|c| c.is_ascii_alphanumeric() || ".-_".contains(c))
     };
-    let tags = contents.payloads.iter().flat_map(|payload| &payload.images).map(|image| &image.tag);
-    let ids = contents.payloads.iter().map(|payload| &payload.id).chain(contents.crio.iter().map(|crio| &crio.id));
+    let tags = contents.payloads.iter().flat_map(|set| &set.images).map(|image| &image.tag);
+    let ids = contents.payloads.iter().map(|set| &set.id).chain(contents.crio.iter().map(|crio| &crio.id));
     if let Some(word) = ids.chain(tags).find(|word| !is_plain(word)) {
         return Err(fault(format!("it names a package {word:?}")));
     }
-    match contents.payloads.iter().find(|payload| payload.crio.is_some() || !payload.has_every_image()) {
-        Some(payload) => Err(fault(format!("its package {} is not whole", payload.id))),
+    match contents.payloads.iter().find(|set| set.crio.is_some() || !set.has_every_image()) {
+        Some(set) => Err(fault(format!("its package {} is not whole", set.id))),
         None => Ok(contents),
     }
 }

@@ -1,7 +1,7 @@
-//! Debian 13 root file systems, as tar archives in the store.
+//! Debian 13 root file systems, as tar archives in the cache.
 //!
 //! Debian drops superseded files, so these cannot be pinned. apt checks them against the signed
-//! index, and the store keeps what was got.
+//! index, and the cache keeps the result.
 
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
@@ -10,7 +10,7 @@ use std::process::Stdio;
 use kw_host::docker::Privileges;
 use kw_host::{Command, Provider};
 
-use crate::store::blocking;
+use crate::cache::blocking;
 use crate::{Architecture, Builder, Digest, Error, Progress, Result, Supply};
 
 const SUITE: &str = "trixie";
@@ -53,7 +53,7 @@ pub const PROGRAMS: Recipe = Recipe {
     ],
 };
 
-/// What CRI-O needs beside it. It has no way of its own to take an image from a file.
+/// What CRI-O needs beside it. skopeo is there because CRI-O cannot import an image from a file.
 pub const CRIO_TOOLS: Recipe = Recipe { name: "cri-o", packages: &["conmon", "skopeo"] };
 
 impl Recipe {
@@ -70,9 +70,9 @@ impl Supply {
         let make = async |scratch: PathBuf| {
             let archive = scratch.join("root.tar");
             self.report(Progress::Working(format!("fetching Debian's packages ({})", recipe.name)));
-            // Only the base is ever booted. Merely unpacking the rest is quicker, and works for another processor too.
-            let way = if recipe.name == BASE.name { Way::Install } else { Way::Unpack };
-            match (bootstrap(SUITE, recipe.packages, architecture, way, &archive).await, &self.builder) {
+            // Only the base is ever booted. Merely unpacking the rest is quicker, and works for any architecture.
+            let mode = if recipe.name == BASE.name { Mode::Install } else { Mode::Unpack };
+            match (bootstrap(SUITE, recipe.packages, architecture, mode, &archive).await, &self.builder) {
                 (Ok(()), _) => {}
                 (Err(reason), None) => return Err(Error::Debian { reason }),
                 (Err(reason), Some(builder)) => {
@@ -85,8 +85,8 @@ impl Supply {
                         .map_err(|error| Error::Debian { reason: format!("{reason}\nand on the engine: {error}") })?;
                 }
             }
-            let store = self.store.clone();
-            blocking(move || store.keep(&archive)).await
+            let cache = self.store.clone();
+            blocking(move || cache.keep(&archive)).await
         };
         self.store.get_or_make(recipe.key(architecture), make).await
     }
@@ -96,7 +96,7 @@ impl Supply {
         let make = async |scratch: PathBuf| {
             let archive = scratch.join("repository.tar");
             self.report(Progress::Working(format!("fetching Debian's packages (firewalld for {suite})")));
-            let packed = bootstrap(suite, &["firewalld", "netbase"], architecture, Way::Pack, &archive).await;
+            let packed = bootstrap(suite, &["firewalld", "netbase"], architecture, Mode::Pack, &archive).await;
             packed.map_err(|reason| Error::Debian { reason }).and_then(|()| self.store.keep(&archive))
         };
         self.store.get_or_make(host_key(suite, architecture), make).await
@@ -115,16 +115,16 @@ pub fn host_key(suite: &str, architecture: Architecture) -> Digest {
 impl crate::Cache {
     /// The repository that a bundle has for hosts of this release, if one had any.
     pub async fn host_packages(&self, suite: &str, architecture: Architecture) -> Result<Option<tokio::fs::File>> {
-        match self.made(host_key(suite, architecture)).await? {
+        match self.indexed(host_key(suite, architecture)).await? {
             Some(digest) => self.open(digest).await.map(Some),
             None => Ok(None),
         }
     }
 }
 
-/// What becomes of the packages.
+/// What mmdebstrap does with the packages.
 #[derive(Clone, Copy)]
-enum Way {
+enum Mode {
     Install,
     Unpack,
     Pack,
@@ -134,29 +134,28 @@ async fn bootstrap(
     suite: &str,
     packages: &[&str],
     architecture: Architecture,
-    way: Way,
+    mode: Mode,
     archive: &Path,
 ) -> std::result::Result<(), String> {
-    let excluded =
-        ["doc", "info", "locale", "man"].map(|folder| format!("--dpkgopt=path-exclude=/usr/share/{folder}/*"));
+    let excluded = ["doc", "info", "locale", "man"].map(|dir| format!("--dpkgopt=path-exclude=/usr/share/{dir}/*"));
     let gather = |what: &str| format!("--extract-hook=sh -c \"$KUBEWRIGHT_HOOK\" gather {what} \"$1\"");
     let mut command = tokio::process::Command::new("mmdebstrap");
-    match way {
-        Way::Install => command.arg("--variant=apt").args(excluded),
-        Way::Unpack => command.args(["--variant=extract", &gather("status")]),
-        // A hook cannot be given a path that holds any text, so this runs in the archive's folder.
-        Way::Pack => command
+    match mode {
+        Mode::Install => command.arg("--variant=apt").args(excluded),
+        Mode::Unpack => command.args(["--variant=extract", &gather("status")]),
+        // A hook is shell text and cannot safely hold a path, so this runs in the archive's directory.
+        Mode::Pack => command
             .args(["--variant=extract", &gather("repository.tar"), "--extract-hook=copy-out /repository.tar ."])
             .current_dir(archive.parent().expect("it is in a workspace")),
     };
     let finished = command
         .env("KUBEWRIGHT_HOOK", include_str!("gather.sh"))
         .args(["--quiet", "--aptopt=Acquire::Retries \"3\""])
-        .arg(if let Way::Pack = way { "--format=null" } else { "--format=tar" })
+        .arg(if let Mode::Pack = mode { "--format=null" } else { "--format=tar" })
         .arg(format!("--architectures={architecture}"))
         .arg(format!("--include={}", packages.join(",")))
         .arg(suite)
-        .arg(if let Way::Pack = way { Path::new("/dev/null") } else { archive })
+        .arg(if let Mode::Pack = mode { Path::new("/dev/null") } else { archive })
         .args(std::env::var_os("KUBEWRIGHT_DEBIAN_MIRROR").filter(|url| !url.is_empty()))
         // With anything else on its input, mmdebstrap reads a list of sources from it.
         .stdin(Stdio::null())

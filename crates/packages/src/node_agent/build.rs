@@ -8,11 +8,11 @@ use std::path::PathBuf;
 use tokio::io::AsyncRead;
 use tokio::sync::Mutex;
 
+use crate::agent_file::{agent_path, open_agent, read_agent};
 use crate::archive::Archive;
-use crate::assemble::elf;
+use crate::cache::blocking;
 use crate::content::Content;
-use crate::store::blocking;
-use crate::supply::{agent_path, open_agent, read_agent};
+use crate::elf;
 use crate::{Architecture, Cache, Digest, Error, ImageRole, NfsServer, PackageSet, Result, debian};
 
 pub struct Build {
@@ -31,17 +31,18 @@ impl Build {
         let key = Digest::of_value(&("agent", path.to_string_lossy()));
 
         let mut known = KNOWN.lock().await;
-        let digest = match known.get(&path).copied().or_else(|| cache.recall(key)).filter(|(seen, _)| *seen == stamp) {
-            Some((_, digest)) => digest,
-            None => {
-                let (digest, _) = blocking(move || read_agent(architecture)).await?;
-                // A command that only looks makes no cache, and works with one that is read-only.
-                if !cache.list("made").is_empty() {
-                    let _ = cache.remember(key, &(stamp, digest));
+        let digest =
+            match known.get(&path).copied().or_else(|| cache.read_index(key)).filter(|(seen, _)| *seen == stamp) {
+                Some((_, digest)) => digest,
+                None => {
+                    let (digest, _) = blocking(move || read_agent(architecture)).await?;
+                    // A command that only looks makes no cache, and works with one that is read-only.
+                    if !cache.list("made").is_empty() {
+                        let _ = cache.write_index(key, &(stamp, digest));
+                    }
+                    digest
                 }
-                digest
-            }
-        };
+            };
         known.insert(path, (stamp, digest));
         Ok(Self { checksum: digest.short(), content })
     }
@@ -63,11 +64,11 @@ impl Build {
         let loader = needs.interpreter.and_then(|path| Some(path.rsplit('/').next()?.to_owned()));
         let names: BTreeSet<String> = loader.into_iter().chain(needs.libraries).collect();
 
-        let nfs_server = cache.recall::<NfsServer>(NfsServer::key(architecture)).map(|server| server.archive);
+        let nfs_server = cache.read_index::<NfsServer>(NfsServer::key(architecture)).map(|server| server.archive);
         let relocated = cached(cache, architecture).map(|packages| packages.programs).chain(nfs_server);
-        let debian = cache.recall(debian::PROGRAMS.key(architecture));
-        let mut sources = (relocated.map(|archive| (archive, "/lib")))
-            .chain(debian.map(|root| (root, architecture.library_folder())));
+        let debian = cache.read_index(debian::PROGRAMS.key(architecture));
+        let mut sources =
+            (relocated.map(|archive| (archive, "/lib"))).chain(debian.map(|root| (root, architecture.library_dir())));
         let libraries = sources.find_map(|(archive, directory)| {
             let archive = Archive::open(&cache.blob(archive)).ok()?;
             names.iter().map(|name| archive.content(format!("{directory}/{name}")).ok()).collect::<Option<Vec<_>>>()
@@ -81,7 +82,7 @@ impl Build {
 fn cached(cache: &Cache, architecture: Architecture) -> impl Iterator<Item = PackageSet> {
     BTreeSet::from_iter(cache.list("made"))
         .into_iter()
-        .filter_map(|key| cache.recall::<PackageSet>(key))
+        .filter_map(|key| cache.read_index::<PackageSet>(key))
         .filter(move |own| own.architecture == architecture)
 }
 

@@ -1,4 +1,4 @@
-//! From a registry into the store.
+//! Pulling images from a registry into the cache.
 
 use futures::future::try_join_all;
 use kw_spec::ImageName;
@@ -8,11 +8,11 @@ use reqwest::header::{ACCEPT, CONTENT_TYPE, HeaderMap};
 use serde::{Deserialize, Serialize};
 
 use super::session::Session;
+use crate::cache::blocking;
 use crate::content::Content;
 use crate::download::Download;
-use crate::oci::{self, Parts};
-use crate::store::blocking;
-use crate::{Architecture, Cache, Digest, Error, Progress, Result, Supply, web};
+use crate::oci::{self, ImageParts};
+use crate::{Architecture, Cache, Digest, Error, Progress, Result, Supply, http};
 
 pub(super) const KINDS: [&str; 4] = [
     "application/vnd.oci.image.index.v1+json",
@@ -23,7 +23,7 @@ pub(super) const KINDS: [&str; 4] = [
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct CachedImage {
-    /// Its own name, which the archive holds too, wherever it was got from.
+    /// The image's original name, which the archive holds too, whichever registry it came from.
     pub name: ImageName,
     pub archive: Digest,
 }
@@ -35,22 +35,22 @@ impl CachedImage {
 }
 
 impl Cache {
-    /// The image's archive, checked, if the store has it.
+    /// The image's archive, checked, if the cache has it.
     pub async fn image_file(&self, name: &ImageName, architecture: Architecture) -> Result<Option<std::path::PathBuf>> {
-        Ok(self.made(CachedImage::key(name, architecture)).await?.map(|archive| self.blob(archive)))
+        Ok(self.indexed(CachedImage::key(name, architecture)).await?.map(|archive| self.blob(archive)))
     }
 }
 
 impl Supply {
-    /// For a tag that does not move: what the store has will do.
+    /// For a tag that does not move: what the cache has will do.
     pub async fn image(&self, name: &ImageName, architecture: Architecture) -> Result<CachedImage> {
-        match self.store.made(CachedImage::key(name, architecture)).await? {
+        match self.store.indexed(CachedImage::key(name, architecture)).await? {
             Some(archive) => Ok(CachedImage { name: name.clone(), archive }),
             None => self.pull(name, architecture).await,
         }
     }
 
-    /// For a tag that may have moved. What the store has is used only if the registry fails, with a warning.
+    /// For a tag that may have moved. What the cache has is used only if the registry fails, with a warning.
     pub async fn fresh_image(
         &self,
         name: &ImageName,
@@ -59,9 +59,9 @@ impl Supply {
     ) -> Result<CachedImage> {
         match self.pull(name, architecture).await {
             Ok(image) => Ok(image),
-            Err(error) => match self.store.made(CachedImage::key(name, architecture)).await? {
+            Err(error) => match self.store.indexed(CachedImage::key(name, architecture)).await? {
                 Some(archive) => {
-                    warn(format!("the store's copy of {name} is used: {error}"));
+                    warn(format!("the cache's copy of {name} is used: {error}"));
                     Ok(CachedImage { name: name.clone(), archive })
                 }
                 None => Err(error),
@@ -69,24 +69,26 @@ impl Supply {
         }
     }
 
-    /// The names that an image may have in the registry that we are to ask.
-    fn places(&self, name: &ImageName) -> Vec<ImageName> {
+    /// The names to try for an image, in the registry that is asked.
+    fn candidate_names(&self, name: &ImageName) -> Vec<ImageName> {
         let Some(site) = self.registries.site.as_ref().filter(|site| site.host() != name.registry) else {
             return vec![name.clone()];
         };
         // Without its own registry's name: as a mirror has it, and as kubeadm and LIMA look for it.
         let short = name.repository.trim_start_matches("library/").replace("coredns/coredns", "coredns");
-        let mut places = vec![site.copy_of(name), site.holding(&name.repository, name), site.holding(&short, name)];
-        places.dedup();
-        places
+        let mut candidate_names =
+            vec![site.copy_of(name), site.holding(&name.repository, name), site.holding(&short, name)];
+        candidate_names.dedup();
+        candidate_names
     }
 
     async fn pull(&self, name: &ImageName, architecture: Architecture) -> Result<CachedImage> {
-        let (key, places) = (CachedImage::key(name, architecture), self.places(name));
+        let (key, candidate_names) = (CachedImage::key(name, architecture), self.candidate_names(name));
         let workspace = self.store.workspace(key).await?;
-        let session = Session::for_pulling(&places[0].registry, &self.registries).await?;
-        let (mut place, mut found) = (&places[0], session.manifest_for(&places[0], architecture).await);
-        for other in &places[1..] {
+        let session = Session::for_pulling(&candidate_names[0].registry, &self.registries).await?;
+        let (mut place, mut found) =
+            (&candidate_names[0], session.manifest_for(&candidate_names[0], architecture).await);
+        for other in &candidate_names[1..] {
             if let Err(Error::Registry { .. }) = &found
                 && let Ok(there) = session.manifest_for(other, architecture).await
             {
@@ -94,8 +96,8 @@ impl Supply {
             }
         }
         let (media_type, manifest) = found?;
-        if let Some(archive) = self.store.made(key).await?
-            && Parts::read(&self.store.blob(archive))?.manifest == manifest
+        if let Some(archive) = self.store.indexed(key).await?
+            && ImageParts::read(&self.store.blob(archive))?.manifest == manifest
         {
             return Ok(CachedImage { name: name.clone(), archive });
         }
@@ -107,7 +109,7 @@ impl Supply {
             let get = async |range: HeaderMap| {
                 session.send(Method::GET, &url, |request| request.headers(range.clone())).await
             };
-            let path = workspace.folder.join(digest.to_string());
+            let path = workspace.dir.join(digest.to_string());
             Download { url: url.clone(), size: Some(size), sha256: digest }.fetch_to(&path, get, &|_| ()).await?;
             Ok::<_, Error>((digest, Content::open(&path)?))
         }))
@@ -118,14 +120,14 @@ impl Supply {
             return Err(Error::unusable(place, format!("it is for {other}, and the nodes are {architecture}")));
         }
 
-        let (store, name) = (self.store.clone(), name.clone());
+        let (cache, name) = (self.store.clone(), name.clone());
         blocking(move || {
-            let parts = Parts { media_type, manifest, blobs };
+            let parts = ImageParts { media_type, manifest, blobs };
             // Given both, a runtime looks for the digest alone.
             let known_as = ImageName { tag: name.tag.clone().filter(|_| name.digest.is_none()), ..name.clone() };
-            let archive = store.write(&workspace.folder, |out| parts.write(&known_as.to_string(), out))?;
+            let archive = cache.write(&workspace.dir, |out| parts.write(&known_as.to_string(), out))?;
             workspace.scratch()?;
-            store.remember(key, &archive).map(|()| CachedImage { name, archive })
+            cache.write_index(key, &archive).map(|()| CachedImage { name, archive })
         })
         .await
     }
@@ -159,10 +161,10 @@ impl Session {
         let kind = header(CONTENT_TYPE.as_str()).filter(|kind| KINDS.contains(&kind.as_str()));
         let kind = kind.ok_or_else(|| Error::unusable(name, "the registry has no OCI or Docker 2 manifest of it"))?;
         let expected = digest.or_else(|| Digest::from_oci(&header("docker-content-digest")?));
-        let bytes = web::small_body(response).await?;
+        let bytes = http::small_body(response).await?;
         match (expected, Digest::of(&bytes)) {
             (Some(expected), found) if expected != found => {
-                Err(Error::CorruptDownload { url: web::shown(&url), expected, found })
+                Err(Error::CorruptDownload { url: http::redacted(&url), expected, found })
             }
             _ => Ok((kind.as_str().into(), bytes)),
         }

@@ -1,4 +1,4 @@
-//! From an archive into a registry.
+//! Pushing images from the cache to a registry.
 
 use std::io::Read;
 
@@ -6,12 +6,11 @@ use kw_spec::{ImageName, RegistryName};
 use reqwest::header::{ACCEPT, CONTENT_LENGTH, CONTENT_TYPE, LOCATION};
 use reqwest::{Body, Method, RequestBuilder};
 
-use super::Access;
 use super::pull::KINDS;
 use super::session::Session;
 use crate::content::Content;
-use crate::oci::Parts;
-use crate::{Cache, Digest, Error, Result, web};
+use crate::oci::ImageParts;
+use crate::{Access, Cache, Digest, Error, Result, http};
 
 /// A registry to put images in.
 pub struct RegistryClient(Session);
@@ -22,8 +21,8 @@ impl RegistryClient {
     }
 
     /// Only `name`'s repository and tag count. Without a tag, the image is known by its own platform's digest.
-    pub async fn put(&self, store: &Cache, archive: Digest, name: &ImageName) -> Result<()> {
-        let Parts { media_type, manifest, blobs } = Parts::read(&store.checked(archive).await?)?;
+    pub async fn put(&self, cache: &Cache, archive: Digest, name: &ImageName) -> Result<()> {
+        let ImageParts { media_type, manifest, blobs } = ImageParts::read(&cache.checked(archive).await?)?;
         for (digest, content) in &blobs {
             self.put_blob(name, *digest, content).await?;
         }
@@ -34,7 +33,7 @@ impl RegistryClient {
     }
 
     /// Whether `name` is there already, as an image other than this one.
-    pub async fn has_another(&self, store: &Cache, archive: Digest, name: &ImageName) -> Result<bool> {
+    pub async fn has_another(&self, cache: &Cache, archive: Digest, name: &ImageName) -> Result<bool> {
         let Some(tag) = &name.tag else { return Ok(false) };
         let url = self.0.url(&name.repository, &format!("manifests/{tag}"));
         let response = self.0.send(Method::GET, &url, |request| request.header(ACCEPT, KINDS.join(", "))).await?;
@@ -42,11 +41,11 @@ impl RegistryClient {
         if response.status().is_client_error() {
             return Ok(false);
         }
-        let there = web::small_body(self.0.accepted(name, response).await?).await?;
-        Ok(there != Parts::read(&store.blob(archive))?.manifest)
+        let there = http::small_body(self.0.accepted(name, response).await?).await?;
+        Ok(there != ImageParts::read(&cache.blob(archive))?.manifest)
     }
 
-    /// A request beside the protocol, for a path that starts with `/`.
+    /// Sends a GET outside `/v2/`, for a path that starts with `/`.
     pub async fn ask(&self, path: &str) -> Result<()> {
         let url = self.0.url("..", path.trim_start_matches('/'));
         self.0.accepted(path, self.0.send(Method::GET, &url, |request| request).await?).await.map(drop)

@@ -7,14 +7,11 @@ use reqwest::header::WWW_AUTHENTICATE;
 use reqwest::{Client, Method, RequestBuilder, Response, StatusCode, Url};
 use serde_json::Value;
 
-use super::Registries;
-use super::access::{Access, Credential};
-use crate::{Error, Result, web};
-
-pub const DOCKER_HUB: &str = "registry-1.docker.io";
+use crate::registry_access::{Access, Credential, DOCKER_HUB, Registries};
+use crate::{Error, Result, http};
 
 #[derive(Clone)]
-enum Pass {
+enum Authorization {
     Basic(String, Secret),
     Bearer(Secret),
 }
@@ -26,7 +23,7 @@ pub struct Session {
     access: Access,
     client: Client,
     credential: OnceLock<std::result::Result<Credential, String>>,
-    pass: Mutex<Option<Pass>>,
+    pass: Mutex<Option<Authorization>>,
 }
 
 impl Session {
@@ -34,15 +31,15 @@ impl Session {
         let access =
             |host: &str| host.parse().ok().and_then(|host| registries.access.get(&host).cloned()).unwrap_or_default();
         let is_the_sites = registries.site.as_ref().is_some_and(|site| site.host() == *name);
-        let Some(mut mirror) = web::mirror_of(name.as_str())?.filter(|_| !is_the_sites) else {
-            return Self::open(name, access(name.as_str()), web::patiently).await;
+        let Some(mut mirror) = http::mirror_of(name.as_str())?.filter(|_| !is_the_sites) else {
+            return Self::open(name, access(name.as_str()), http::with_read_timeout).await;
         };
         let decoded = |text| percent_encoding::percent_decode_str(text).decode_utf8_lossy().into_owned();
         let login = mirror.password().map(|password| (decoded(mirror.username()), Secret::new(decoded(password))));
         let _ = (mirror.set_username(""), mirror.set_password(None));
         mirror.set_path(&format!("/v2{}/", mirror.path().trim_end_matches('/')));
         let own = access(mirror.authority());
-        Self::at(mirror, Access { login: login.or(own.login.clone()), ..own }, web::patiently)
+        Self::at(mirror, Access { login: login.or(own.login.clone()), ..own }, http::with_read_timeout)
     }
 
     /// As for Docker, a registry on this machine's loopback need not be secure.
@@ -59,10 +56,10 @@ impl Session {
 
     fn at(base: Url, access: Access, adjust: Adjust) -> Result<Self> {
         let host = base.authority().to_owned();
-        let authorities = access.authorities(&host)?;
-        let client = web::client(base.as_str(), |builder| {
+        let ca_certificates = access.ca_certificates(&host)?;
+        let client = http::client(base.as_str(), |builder| {
             let builder = if is_loopback(&base) { builder.no_proxy() } else { builder };
-            adjust(builder).tls_certs_merge(authorities).tls_danger_accept_invalid_certs(access.insecure)
+            adjust(builder).tls_certs_merge(ca_certificates).tls_danger_accept_invalid_certs(access.insecure)
         })?;
         Ok(Self { base, host, access, client, credential: OnceLock::new(), pass: Mutex::default() })
     }
@@ -71,7 +68,7 @@ impl Session {
         format!("{}{repository}/{rest}", self.base)
     }
 
-    /// The answer, whatever its status. A redirect to another host is followed without our credentials.
+    /// Returns the response, whatever its status. A redirect to another host is followed without credentials.
     pub async fn send(
         &self,
         method: Method,
@@ -82,19 +79,19 @@ impl Session {
             let (request, is_own) =
                 (fill(self.client.request(method.clone(), at.clone())), at.origin() == self.base.origin());
             match self.pass.lock().expect("never held across a panic").clone().filter(|_| is_own) {
-                Some(Pass::Basic(user, password)) => request.basic_auth(user, Some(password.expose())),
-                Some(Pass::Bearer(token)) => request.bearer_auth(token.expose()),
+                Some(Authorization::Basic(user, password)) => request.basic_auth(user, Some(password.expose())),
+                Some(Authorization::Bearer(token)) => request.bearer_auth(token.expose()),
                 None => request,
             }
         };
-        let mut response = web::send(url, &request).await?;
+        let mut response = http::send(url, &request).await?;
         // Some registries challenge only a request that has no token, and just refuse one for another scope.
         let is_mute = matches!(response.status(), StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN)
             && !response.headers().contains_key(WWW_AUTHENTICATE)
             && response.url().origin() == self.base.origin();
-        let is_token = |pass: &mut Pass| matches!(pass, Pass::Bearer(_));
+        let is_token = |pass: &mut Authorization| matches!(pass, Authorization::Bearer(_));
         if is_mute && self.pass.lock().expect("never held across a panic").take_if(is_token).is_some() {
-            response = web::send(url, &request).await?;
+            response = http::send(url, &request).await?;
         }
         // A token is for one repository and one kind of action, and it ends, so any request may need another.
         if response.status() != StatusCode::UNAUTHORIZED || response.url().origin() != self.base.origin() {
@@ -102,16 +99,16 @@ impl Session {
         }
         let Some(pass) = self.answer(&response).await? else { return Ok(response) };
         *self.pass.lock().expect("never held across a panic") = Some(pass);
-        web::send(url, &request).await
+        http::send(url, &request).await
     }
 
-    async fn answer(&self, refusal: &Response) -> Result<Option<Pass>> {
+    async fn answer(&self, refusal: &Response) -> Result<Option<Authorization>> {
         let headers = refusal.headers().get_all(WWW_AUTHENTICATE).iter().filter_map(|value| value.to_str().ok());
         let challenges: Vec<_> = headers.flat_map(http_auth::parse_challenges).flatten().collect();
         let credential = self.credential.get_or_init(|| self.access.credential(&self.host)).as_ref().ok();
         let Some(bearer) = challenges.iter().find(|challenge| challenge.scheme.eq_ignore_ascii_case("bearer")) else {
             let Some(Credential::Password(user, password)) = credential else { return Ok(None) };
-            return Ok(Some(Pass::Basic(user.clone(), password.clone())));
+            return Ok(Some(Authorization::Basic(user.clone(), password.clone())));
         };
         let given = |name: &str| {
             bearer.params.iter().find(|(key, _)| key.eq_ignore_ascii_case(name)).map(|(_, value)| value.to_unescaped())
@@ -142,21 +139,21 @@ impl Session {
             }
         };
         let url = if let Some(Credential::Refresh(_)) = credential { &realm } else { &with_query };
-        let granted = self.accepted("a token", web::send(url.as_str(), request).await?).await?;
-        let granted: Value = serde_json::from_slice(&web::small_body(granted).await?).unwrap_or_default();
+        let granted = self.accepted("a token", http::send(url.as_str(), request).await?).await?;
+        let granted: Value = serde_json::from_slice(&http::small_body(granted).await?).unwrap_or_default();
         let token =
             ["token", "access_token"].iter().find_map(|name| granted[name].as_str().filter(|text| !text.is_empty()));
-        Ok(token.map(|token| Pass::Bearer(Secret::new(token))))
+        Ok(token.map(|token| Authorization::Bearer(Secret::new(token))))
     }
 
-    /// A successful answer, or the registry's own words about `what`.
+    /// Passes a successful response through, and turns any other into an error about `what`.
     pub async fn accepted(&self, what: impl ToString, response: Response) -> Result<Response> {
         let status = response.status();
         if status.is_success() {
             return Ok(response);
         }
         let body: Value =
-            serde_json::from_slice(&web::small_body(response).await.unwrap_or_default()).unwrap_or_default();
+            serde_json::from_slice(&http::small_body(response).await.unwrap_or_default()).unwrap_or_default();
         let words = body["errors"][0]["message"].as_str().map(|words| format!(": {words}")).unwrap_or_default();
         let host = self.host.clone();
         let log_in = format!(
@@ -166,7 +163,7 @@ impl Session {
             (StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN, Some(Err(why))) => {
                 format!("it wants credentials, and {why}: {log_in}")
             }
-            (StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN, _) => format!("it refused our credentials: {log_in}"),
+            (StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN, _) => format!("it refused the credentials: {log_in}"),
             (StatusCode::TOO_MANY_REQUESTS, _) => {
                 "it limits requests: wait, log in, or name a mirror in KUBEWRIGHT_MIRRORS".to_owned()
             }

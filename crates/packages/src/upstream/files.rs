@@ -4,16 +4,16 @@ use kw_spec::Version;
 
 use super::Upstream;
 use crate::download::Download;
-use crate::{Architecture, Digest, Error, Progress, Result, Supply, web};
+use crate::{Architecture, Digest, Error, Progress, Result, Supply, http};
 
-pub struct Release {
+pub struct ReleasedFile {
     /// `HOST/PATH`.
     place: String,
-    /// What is added to that for the checksum's file.
+    /// The suffix that gives the address of its checksum file.
     checksum: &'static str,
 }
 
-impl Release {
+impl ReleasedFile {
     /// `platform` is as in `linux/amd64`.
     pub fn kubernetes(program: &str, version: Version, platform: &str) -> Self {
         Self { place: format!("dl.k8s.io/release/v{version}/bin/{platform}/{program}"), checksum: ".sha256" }
@@ -48,26 +48,27 @@ impl Release {
     }
 
     pub async fn published_digest(&self) -> Result<Digest> {
-        let url = web::address(&format!("{}{}", self.place, self.checksum))?;
-        digest_in(&web::small_file(&url).await?).ok_or_else(|| Error::unusable(web::shown(&url), "it holds no SHA-256"))
+        let url = http::address(&format!("{}{}", self.place, self.checksum))?;
+        digest_in(&http::small_file(&url).await?)
+            .ok_or_else(|| Error::unusable(http::redacted(&url), "it holds no SHA-256"))
     }
 }
 
-/// By itself, or before the file's name.
+/// A checksum file holds the digest alone, or followed by a file name.
 fn digest_in(checksum_file: &[u8]) -> Option<Digest> {
     let text = kw_spec::yaml::Source::new("", checksum_file).ok()?.into_text();
     text.split_whitespace().next()?.to_owned().try_into().ok()
 }
 
 impl Supply {
-    pub(crate) async fn released(&self, release: Release) -> Result<Digest> {
-        if let Some(digest) = self.store.made(release.key()).await? {
+    pub(crate) async fn released_file(&self, release: ReleasedFile) -> Result<Digest> {
+        if let Some(digest) = self.store.indexed(release.key()).await? {
             return Ok(digest);
         }
-        let (url, sha256) = (web::address(&release.place)?, release.published_digest().await?);
-        self.report(Progress::Working(format!("downloading {}", web::shown(&url))));
+        let (url, sha256) = (http::address(&release.place)?, release.published_digest().await?);
+        self.report(Progress::Working(format!("downloading {}", http::redacted(&url))));
         Download { url, size: None, sha256 }.fetch(&self.store, &|_| ()).await?;
-        self.store.remember(release.key(), &sha256).map(|()| sha256)
+        self.store.write_index(release.key(), &sha256).map(|()| sha256)
     }
 }
 

@@ -1,8 +1,8 @@
 //! What the projects themselves publish. Which of their releases go together is in `upstream.json`.
 
+mod cni;
 pub mod files;
-mod ingredients;
-mod overlay;
+mod kubernetes;
 
 use std::sync::LazyLock;
 
@@ -11,28 +11,28 @@ use serde::{Deserialize, Serialize};
 
 use crate::{Catalog, Digest, Error, Result};
 
-pub use overlay::{Manifest, Overlay, Project};
+pub use cni::{Manifest, Overlay, Project};
 
 #[derive(Debug, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Upstream {
     pub(crate) containerd: Version,
     pub(crate) cni_plugins: Version,
-    /// An image's tag. Every minor gets a 3.5, which the tools that we take from Debian can back up and restore.
+    /// An image's tag. Every minor gets etcd 3.5, which Debian's etcd tools can back up and restore.
     pub(crate) etcd: String,
-    lines: Vec<Line>,
+    lines: Vec<Minor>,
     manifests: Vec<Manifest>,
 }
 
 /// One minor of Kubernetes.
 #[derive(Debug, Serialize, Deserialize)]
-pub(crate) struct Line {
-    /// The newest patch that we know of. Any other can be named.
+pub(crate) struct Minor {
+    /// The newest known patch. Users can name any other.
     pub kubernetes: Version,
     pub coredns: Version,
     pub pause: String,
     pub calico: Version,
-    /// Its bundles before 1.23 have no published checksum.
+    /// None before 1.23, whose CRI-O bundles have no published checksum.
     pub crio: Option<Version>,
 }
 
@@ -49,7 +49,7 @@ impl Upstream {
         self.lines.iter().map(|line| line.kubernetes)
     }
 
-    pub(crate) fn line(&self, version: Version) -> Result<&Line> {
+    pub(crate) fn line(&self, version: Version) -> Result<&Minor> {
         self.lines.iter().find(|line| line.kubernetes.minors_past(version) == 0).ok_or_else(|| {
             let [oldest, newest] = [0, self.lines.len() - 1].map(|index| self.lines[index].kubernetes.line());
             let known = Vec::from_iter(Catalog::builtin().kubernetes_versions().iter().map(Version::to_string));
@@ -67,9 +67,9 @@ impl Upstream {
         self.line(kubernetes).ok()?.crio
     }
 
-    /// What a payload of this minor depends on.
+    /// A digest of the component versions that go into a package set of this minor.
     pub(crate) fn choices(&self, version: Version) -> Result<Digest> {
-        let Line { coredns, pause, .. } = self.line(version)?;
+        let Minor { coredns, pause, .. } = self.line(version)?;
         Ok(Digest::of_value(&(self.containerd, self.cni_plugins, &self.etcd, coredns, pause)))
     }
 }

@@ -28,14 +28,12 @@ impl FromStr for NodeImage {
 
     fn from_str(text: &str) -> Result<Self, Invalid> {
         let version = || text.parse::<ImageName>().ok()?.tag?.parse().ok();
-        version().map(Self).ok_or_else(|| Invalid {
-            what: "node image",
-            value: text.to_owned(),
-            rule: "kubewright builds its own, so the tag must be a Kubernetes version, as in kindest/node:v1.34.3",
-        })
+        let rule = "kubewright builds its own, so the tag must be a Kubernetes version, as in kindest/node:v1.34.3";
+        version().map(Self).ok_or_else(|| Invalid::new("node image", text, rule))
     }
 }
 
+#[serde_with::apply(Vec => #[serde(default, deserialize_with = "or_default")])]
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 struct Document {
@@ -45,7 +43,6 @@ struct Document {
     _kind: Kind,
     #[serde(default, deserialize_with = "unless_empty")]
     name: Option<ClusterName>,
-    #[serde(default, deserialize_with = "or_default")]
     nodes: Vec<Option<NodeEntry>>,
     #[serde(default, deserialize_with = "or_default")]
     networking: Networking,
@@ -53,13 +50,11 @@ struct Document {
     feature_gates: BTreeMap<FlagName, bool>,
     #[serde(default, deserialize_with = "or_default")]
     runtime_config: BTreeMap<String, String>,
-    #[serde(default, deserialize_with = "or_default")]
     kubeadm_config_patches: Vec<String>,
-    #[serde(default, deserialize_with = "or_default", rename = "kubeadmConfigPatchesJSON6902")]
+    #[serde(rename = "kubeadmConfigPatchesJSON6902")]
     kubeadm_operations: Vec<Operations>,
-    #[serde(default, deserialize_with = "or_default")]
     containerd_config_patches: Vec<String>,
-    #[serde(default, deserialize_with = "or_default", rename = "containerdConfigPatchesJSON6902")]
+    #[serde(rename = "containerdConfigPatchesJSON6902")]
     containerd_operations: Vec<String>,
 }
 
@@ -68,6 +63,7 @@ enum Kind {
     Cluster,
 }
 
+#[serde_with::apply(Vec => #[serde(default, deserialize_with = "or_default")])]
 #[derive(Default, Deserialize)]
 #[serde(rename_all = "camelCase", deny_unknown_fields, default)]
 struct NodeEntry {
@@ -77,13 +73,10 @@ struct NodeEntry {
     image: Option<NodeImage>,
     #[serde(deserialize_with = "or_default")]
     labels: BTreeMap<LabelKey, Option<LabelValue>>,
-    #[serde(deserialize_with = "or_default")]
     extra_mounts: Vec<ExtraMount>,
-    #[serde(deserialize_with = "or_default")]
     extra_port_mappings: Vec<PortMapping>,
-    #[serde(deserialize_with = "or_default")]
     kubeadm_config_patches: Vec<String>,
-    #[serde(deserialize_with = "or_default", rename = "kubeadmConfigPatchesJSON6902")]
+    #[serde(rename = "kubeadmConfigPatchesJSON6902")]
     kubeadm_operations: Vec<Operations>,
 }
 
@@ -94,7 +87,7 @@ struct ExtraMount {
     container_path: PathBuf,
     #[serde(default, deserialize_with = "flag")]
     read_only: bool,
-    /// SELinux does not confine our nodes, so they need no label.
+    /// SELinux does not confine nodes' containers, so they need no label.
     #[serde(default, deserialize_with = "flag", rename = "selinuxRelabel")]
     _relabel: bool,
     #[serde(default, deserialize_with = "word")]
@@ -148,12 +141,7 @@ struct Operations {
 pub(super) fn read(source: &Source, surroundings: &Surroundings) -> Result<Cluster, FileError> {
     let document: Document = source.parse()?;
     let entries: Vec<NodeEntry> = document.nodes.into_iter().map(Option::unwrap_or_default).collect();
-    let name = surroundings
-        .name
-        .clone()
-        .or(document.name)
-        .or(surroundings.default_name.clone())
-        .unwrap_or_else(|| Naming::Kind.cluster());
+    let name = surroundings.cluster_name(document.name, Naming::Kind);
     let version = version(source, &entries)?.unwrap_or(surroundings.default_version);
     let mut cluster = Cluster::named(Naming::Kind, name, version, usize::from(entries.is_empty()), 0);
     (cluster.network, cluster.runtime) = (network(source, document.networking)?, surroundings.default_runtime);
@@ -163,11 +151,9 @@ pub(super) fn read(source: &Source, surroundings: &Surroundings) -> Result<Clust
         cluster.api.args.insert("runtime-config".parse().expect("it is a flag's name"), pairs.join(","));
     }
     cluster.patches = kubeadm_patches(source, "", &document.kubeadm_config_patches, &document.kubeadm_operations)?;
-    cluster.patches.extend(containerd_patches(
-        source,
-        &document.containerd_config_patches,
-        &document.containerd_operations,
-    )?);
+    let of_containerd =
+        containerd_patches(source, &document.containerd_config_patches, &document.containerd_operations)?;
+    cluster.patches.extend(of_containerd);
 
     let here = Surroundings { folder: surroundings.working_folder.clone(), ..surroundings.clone() };
     let everywhere = cluster.network.ip_family.pick::<IpAddr>(Ipv4Addr::UNSPECIFIED, Ipv6Addr::UNSPECIFIED)[0];
@@ -178,12 +164,12 @@ pub(super) fn read(source: &Source, surroundings: &Surroundings) -> Result<Clust
         let at = format!("nodes.{index}.");
         let mut patches = kubeadm_patches(source, &at, &entry.kubeadm_config_patches, &entry.kubeadm_operations)?;
         // The first control plane's documents are those that kubeadm stores for the whole cluster.
-        if (role, number) == (Role::ControlPlane, 1) {
+        let is_first = (role, number) == (Role::ControlPlane, 1);
+        if is_first {
             let is_stored =
                 |patch: &mut Patch| patch.target.is_shared() || patch.target == PatchTarget::KubeletConfiguration;
             cluster.patches.extend(patches.extract_if(.., is_stored));
         }
-        let is_first = (role, number) == (Role::ControlPlane, 1);
         patches
             .retain(|patch| !patch.target.is_shared() && (is_first || patch.target != PatchTarget::InitConfiguration));
         let port = |own: PortMapping| Port {
@@ -305,12 +291,8 @@ fn kubeadm_patches(
             api_version: (!own.version.is_empty()).then(|| format!("{}/{}", own.group, own.version)),
             ..Patch::of(own.kind)
         };
-        patches.push(with_operations(
-            source,
-            &format!("{at}kubeadmConfigPatchesJSON6902.{index}.patch"),
-            &own.patch,
-            patch,
-        )?);
+        let path = format!("{at}kubeadmConfigPatchesJSON6902.{index}.patch");
+        patches.push(with_operations(source, &path, &own.patch, patch)?);
     }
     Ok(patches)
 }
@@ -322,7 +304,7 @@ fn containerd_patches(source: &Source, merges: &[String], operations: &[String])
             let message = format!("this patch is not TOML: {}", error.message());
             source.error_at(&format!("containerdConfigPatches.{index}"), message, "correct the patch that starts here")
         })?;
-        // A file may have one patch for each version of containerd's format, and ours is 2.
+        // A file may have one patch for each version of containerd's format, and kubewright writes version 2.
         if merge.get("version").is_none_or(|version| *version == 2) {
             patches.push(Patch { merge, ..Patch::of(PatchTarget::Containerd) });
         }

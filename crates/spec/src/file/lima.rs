@@ -1,4 +1,4 @@
-//! LIMA's files: a cluster, a list of nodes, and the record that LIMA keeps of a cluster.
+//! LIMA's files: a cluster, a list of nodes, and the state that LIMA keeps of a cluster.
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -24,7 +24,7 @@ const STORAGE_VERSION: &str = "lima/storage/v1alpha2";
 const OLDEST: Version = Version::new(1, 21, 0);
 
 impl RegistryPath {
-    /// `None` for the vendor's own, whose place our store takes.
+    /// `None` for the registry of LIMA's vendor, which kubewright's cache replaces.
     fn own_host(&self) -> Option<crate::RegistryName> {
         Some(self.host()).filter(|host| !host.as_str().ends_with(".kubernative.net"))
     }
@@ -35,21 +35,18 @@ checked_text!(LogLevel, "log level", "write from one to five `v`s", |text| {
 });
 
 /// The settings that `change config` edits. What is `None` stays as it is.
+#[serde_with::apply(Option<bool> => #[serde(default, deserialize_with = "optional_flag")])]
 #[derive(Debug, Clone, Default, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
 pub struct Config {
     pub registry: Option<RegistryPath>,
-    #[serde(deserialize_with = "optional_flag")]
     pub use_insecure_registry: Option<bool>,
     pub firewall: Option<Firewall>,
-    #[serde(deserialize_with = "optional_flag")]
     pub ignore_firewall_error: Option<bool>,
     pub system_cpu: Option<Quantity>,
     pub system_memory: Option<Quantity>,
-    #[serde(deserialize_with = "optional_flag")]
     pub debug: Option<bool>,
     pub log_level: Option<LogLevel>,
-    #[serde(deserialize_with = "optional_flag")]
     pub sudo: Option<bool>,
     pub api_endpoint: Option<Endpoint>,
     #[serde(alias = "clusterMaster")]
@@ -104,6 +101,7 @@ struct ClusterFile {
     spec: ClusterSpec,
 }
 
+#[serde_with::apply(Option<bool> => #[serde(default, deserialize_with = "optional_flag")])]
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 struct ClusterSpec {
@@ -114,28 +112,22 @@ struct ClusterSpec {
     master_user: Option<UserName>,
     master_password: Option<Secret>,
     registry: Option<RegistryPath>,
-    #[serde(default, deserialize_with = "optional_flag")]
     use_insecure_registry: Option<bool>,
-    #[serde(default, deserialize_with = "optional_flag")]
     ignore_firewall_error: Option<bool>,
     firewall: Option<Firewall>,
     service_subnet: Option<Subnet>,
     pod_subnet: Option<Subnet>,
-    #[serde(default, deserialize_with = "optional_flag")]
     debug: Option<bool>,
     log_level: Option<LogLevel>,
     system_cpu: Option<Quantity>,
     system_memory: Option<Quantity>,
-    /// In LIMA, whether podman runs under sudo. We use sudo whenever the user is not root.
-    #[serde(default, deserialize_with = "optional_flag")]
+    /// In LIMA, whether podman runs under sudo. kubewright uses sudo whenever the user is not root.
     sudo: Option<bool>,
     container_runtime: Option<Runtime>,
     plugin_network: Option<PluginNetwork>,
-    #[serde(default, deserialize_with = "optional_flag")]
     audit_log: Option<bool>,
     #[serde(default, deserialize_with = "optional_number")]
     serial: Option<NonZeroU16>,
-    #[serde(default, deserialize_with = "optional_flag")]
     se_linux_support: Option<bool>,
 }
 
@@ -160,11 +152,8 @@ pub(super) fn read_cluster(source: &Source, surroundings: &Surroundings) -> Resu
     let spec = source.parse::<ClusterFile>()?.spec;
     if spec.kubernetes_version < OLDEST {
         let message = format!("Kubernetes {} is too old", spec.kubernetes_version);
-        return Err(source.error_at(
-            "spec.kubernetesVersion",
-            message,
-            "kubewright starts at 1.21; `kubewright version` lists what it has",
-        ));
+        let hint = "kubewright starts at 1.21; `kubewright version` lists what it has";
+        return Err(source.error_at("spec.kubernetesVersion", message, hint));
     }
     let mut cluster =
         Cluster::plain(surroundings.name.clone().unwrap_or(spec.cluster_name), spec.kubernetes_version, 0, 0);
@@ -202,13 +191,8 @@ pub(super) fn read_cluster(source: &Source, surroundings: &Surroundings) -> Resu
         ..Config::default()
     };
     config.set_defaults(&mut cluster);
-    let master = NodeEntry {
-        host: spec.master_host,
-        user: spec.master_user,
-        password: spec.master_password,
-        system_cpu: None,
-        system_memory: None,
-    };
+    let (host, user, password) = (spec.master_host, spec.master_user, spec.master_password);
+    let master = NodeEntry { host, user, password, system_cpu: None, system_memory: None };
     cluster.nodes.push(master.node(Role::ControlPlane, &cluster));
 
     cluster.check().map_err(|problem| {
@@ -310,11 +294,8 @@ pub(super) fn read_nodes(source: &Source) -> Result<NodeList, FileError> {
         for (index, entry) in list.into_iter().enumerate() {
             if !seen.insert(entry.host.as_str().to_lowercase()) {
                 let message = format!("host {} is listed twice", entry.host);
-                return Err(source.error_at(
-                    &format!("spec.{key}.{index}.host"),
-                    message,
-                    "a host can be only one node",
-                ));
+                let path = format!("spec.{key}.{index}.host");
+                return Err(source.error_at(&path, message, "a host can be only one node"));
             }
             entries.push((role, entry));
         }

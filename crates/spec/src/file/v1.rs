@@ -1,4 +1,4 @@
-//! Our own format, `kubewright/v1`.
+//! kubewright's own format, `kubewright/v1`.
 
 use std::collections::BTreeMap;
 use std::net::Ipv4Addr;
@@ -8,8 +8,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::Surroundings;
-use crate::model::is_default;
-use crate::yaml::values::{flags, optional_number, or_default};
+use crate::yaml::values::{flags, is_default, optional_number, or_default};
 use crate::yaml::{self, Source};
 use crate::{
     Addons, Api, Cluster, ClusterName, FileError, FlagName, HostName, LabelKey, LabelValue, Login, Mount, Naming,
@@ -21,69 +20,58 @@ pub const API_VERSION: &str = "kubewright/v1";
 const MAX_NODES: usize = 5000;
 
 /// A Kubernetes cluster that kubewright creates and maintains.
+#[serde_with::apply(_ => #[serde(default, deserialize_with = "or_default", skip_serializing_if = "is_default")])]
 #[derive(Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 #[schemars(title = "kubewright cluster")]
 struct Document {
+    #[serde_with(skip_apply)]
     api_version: ApiVersion,
+    #[serde_with(skip_apply)]
     kind: Kind,
     /// The cluster's name: up to 48 letters, digits, `-`, `_` and `.`. `--name` overrides it. Default: `dev`.
-    #[serde(skip_serializing_if = "Option::is_none")]
     name: Option<ClusterName>,
     /// Whose names a local cluster's nodes and context get. Fixed at creation. Default: `kubewright`.
-    #[serde(default, deserialize_with = "or_default", skip_serializing_if = "is_default")]
     naming: Option<Naming>,
     /// Labels for `--selector` to match. A file without any leaves an existing cluster's labels as they are.
-    #[serde(default, deserialize_with = "or_default", skip_serializing_if = "is_default")]
     labels: BTreeMap<LabelKey, LabelValue>,
     /// Any patch of 1.21 to 1.34. Default: what `kubewright version` shows, or an existing cluster's version.
-    #[serde(skip_serializing_if = "Option::is_none")]
     kubernetes_version: Option<Version>,
     /// The package source. Default: `catalog` if it has the version. A cluster on `upstream` stays on it.
-    #[serde(default, deserialize_with = "or_default", skip_serializing_if = "is_default")]
     source: crate::Source,
     /// The nodes: all local containers, or all hosts. Default: one control plane.
+    #[serde_with(skip_apply)]
     #[serde(default, deserialize_with = "or_default")]
     nodes: Vec<NodeEntry>,
     /// The CIDRs, the CNI plugin, kube-proxy and DNS.
+    #[serde_with(skip_apply)]
     #[serde(default, deserialize_with = "or_default")]
     network: Network,
     /// Shared storage, NFS exports and NFS StorageClasses.
-    #[serde(default, deserialize_with = "or_default", skip_serializing_if = "is_default")]
     storage: Storage,
     /// Image registries that need a login, a CA or plain HTTP. Others are reached over HTTPS.
-    #[serde(default, deserialize_with = "or_default", skip_serializing_if = "is_default")]
     registries: Vec<Registry>,
     /// The API server's endpoint, certificate, flags and audit log.
-    #[serde(default, deserialize_with = "or_default", skip_serializing_if = "is_default")]
     api: Api,
     /// The container runtime. Default: `containerd`, or an existing cluster's runtime.
-    #[serde(default, deserialize_with = "or_default", skip_serializing_if = "is_default")]
     runtime: Option<Runtime>,
     /// A private registry that mirrors Kubernetes' images. A new cluster's image names point to it.
-    #[serde(default, deserialize_with = "or_default", skip_serializing_if = "is_default")]
     image_registry: Option<RegistryPath>,
-    #[serde(default, deserialize_with = "or_default", skip_serializing_if = "is_default")]
     addons: Addons,
     /// PEM files with extra CA certificates that the nodes trust when they pull images, from any registry.
-    #[serde(default, deserialize_with = "or_default", skip_serializing_if = "is_default")]
     ca_files: Vec<std::path::PathBuf>,
     /// Kubernetes feature gates, each `true` or `false`, set on every component.
+    #[serde_with(skip_apply)]
     #[serde(default, deserialize_with = "flags", skip_serializing_if = "is_default")]
     feature_gates: BTreeMap<FlagName, bool>,
     /// Patches for the kubeadm, kubelet, kube-proxy and containerd configuration.
-    #[serde(default, deserialize_with = "or_default", skip_serializing_if = "is_default")]
     patches: Vec<Patch>,
     /// Extra flags for every node's kubelet, by name without the leading dashes.
-    #[serde(default, deserialize_with = "or_default", skip_serializing_if = "is_default")]
     kubelet_args: BTreeMap<FlagName, String>,
     /// How to log in to hosts. These are defaults for each node's `ssh`.
-    #[serde(default, deserialize_with = "or_default", skip_serializing_if = "is_default")]
     ssh: Login,
     /// How to set up the hosts' operating system. These are defaults for each node's `system`.
-    #[serde(default, deserialize_with = "or_default", skip_serializing_if = "is_default")]
     system: System,
-    #[serde(default, deserialize_with = "or_default", skip_serializing_if = "is_default")]
     tool: Tool,
 }
 
@@ -99,41 +87,33 @@ enum Kind {
 }
 
 /// A node, or several identical nodes.
+#[serde_with::apply(_ => #[serde(default, deserialize_with = "or_default", skip_serializing_if = "is_default")])]
 #[derive(Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 #[schemars(rename = "Node")]
 struct NodeEntry {
+    #[serde_with(skip_apply)]
     role: Role,
     /// The Node's name. Default: `CLUSTER-cp1`, `CLUSTER-worker1` and so on, or a host's own host name.
-    #[serde(skip_serializing_if = "Option::is_none")]
     name: Option<NodeName>,
     /// How many such nodes to create. Default: 1.
+    #[serde_with(skip_apply)]
     #[serde(skip_serializing_if = "Option::is_none", deserialize_with = "optional_number", default)]
     count: Option<NonZeroU16>,
     /// Kubernetes labels to set on the Node.
-    #[serde(default, deserialize_with = "or_default", skip_serializing_if = "is_default")]
     labels: BTreeMap<LabelKey, LabelValue>,
-    #[serde(default, deserialize_with = "or_default", skip_serializing_if = "is_default")]
     taints: Vec<Taint>,
-    #[serde(default, deserialize_with = "or_default", skip_serializing_if = "is_default")]
     ports: Vec<Port>,
-    #[serde(default, deserialize_with = "or_default", skip_serializing_if = "is_default")]
     mounts: Vec<Mount>,
     /// Extra flags for this node's kubelet, which override the cluster's.
-    #[serde(default, deserialize_with = "or_default", skip_serializing_if = "is_default")]
     kubelet_args: BTreeMap<FlagName, String>,
     /// Patches for this node, applied after the cluster's.
-    #[serde(default, deserialize_with = "or_default", skip_serializing_if = "is_default")]
     patches: Vec<Patch>,
     /// The SSH host: an IPv4 address, a DNS name or an alias in `~/.ssh/config`. Without it, the node is a container.
-    #[serde(default, deserialize_with = "or_default", skip_serializing_if = "is_default")]
     host: Option<HostName>,
     /// The host's IPv4 address in the cluster. Default: its address on the interface that SSH arrives on.
-    #[serde(default, deserialize_with = "or_default", skip_serializing_if = "is_default")]
     address: Option<Ipv4Addr>,
-    #[serde(default, deserialize_with = "or_default", skip_serializing_if = "is_default")]
     ssh: Login,
-    #[serde(default, deserialize_with = "or_default", skip_serializing_if = "is_default")]
     system: System,
 }
 
@@ -141,12 +121,7 @@ pub fn read(source: &Source, surroundings: &Surroundings) -> Result<Cluster, Fil
     let document: Document = source.parse()?;
     let has_hosts = document.nodes.iter().any(|node| node.host.is_some());
     let naming = document.naming.unwrap_or(if has_hosts { Default::default() } else { surroundings.naming });
-    let name = surroundings
-        .name
-        .clone()
-        .or(document.name)
-        .or(surroundings.default_name.clone())
-        .unwrap_or_else(|| naming.cluster());
+    let name = surroundings.cluster_name(document.name, naming);
     let version = document.kubernetes_version.unwrap_or(surroundings.default_version);
     let mut cluster = Cluster::named(naming, name, version, usize::from(document.nodes.is_empty()), 0);
     cluster.ca_files = document.ca_files.iter().map(|path| surroundings.absolute(path)).collect();
@@ -218,104 +193,65 @@ pub fn read(source: &Source, surroundings: &Surroundings) -> Result<Cluster, Fil
     Ok(cluster)
 }
 
-/// The file that reads back as `cluster`. It has the passwords that `cluster` has, which in a record is none.
+/// The file that reads back as `cluster`, with any passwords that it has. A cluster's state has none.
 pub fn write(cluster: &Cluster) -> String {
-    let Cluster {
-        name,
-        naming,
-        ca_files,
-        feature_gates,
-        patches,
-        labels,
-        kubernetes_version,
-        source,
-        nodes,
-        network,
-        storage,
-        registries,
-        api,
-        runtime,
-        image_registry,
-        addons,
-        ssh,
-        system,
-        tool,
-    } = cluster.clone();
-    let entry = |Node {
-                     name,
-                     role,
-                     labels,
-                     taints,
-                     ports,
-                     mounts,
-                     kubelet_args,
-                     patches,
-                     host,
-                     unnamed,
-                     address,
-                     ssh,
-                     system,
-                 }| {
-        NodeEntry {
-            role,
-            name: (!unnamed).then_some(name),
-            count: None,
-            labels,
-            taints,
-            ports,
-            mounts,
-            kubelet_args,
-            patches,
-            host,
-            address,
-            ssh,
-            system,
-        }
+    let entry = |node: Node| NodeEntry {
+        role: node.role,
+        name: (!node.unnamed).then_some(node.name),
+        count: None,
+        labels: node.labels,
+        taints: node.taints,
+        ports: node.ports,
+        mounts: node.mounts,
+        kubelet_args: node.kubelet_args,
+        patches: node.patches,
+        host: node.host,
+        address: node.address,
+        ssh: node.ssh,
+        system: node.system,
     };
+    let own = cluster.clone();
     let document = Document {
         api_version: ApiVersion::V1,
         kind: Kind::Cluster,
-        name: Some(name),
-        naming: Some(naming).filter(|naming| !is_default(naming)),
-        ca_files,
-        feature_gates,
-        patches,
-        labels,
-        kubernetes_version: Some(kubernetes_version),
-        source,
-        nodes: nodes.into_iter().map(entry).collect(),
+        name: Some(own.name),
+        naming: Some(own.naming).filter(|naming| !is_default(naming)),
+        ca_files: own.ca_files,
+        feature_gates: own.feature_gates,
+        patches: own.patches,
+        labels: own.labels,
+        kubernetes_version: Some(own.kubernetes_version),
+        source: own.source,
+        nodes: own.nodes.into_iter().map(entry).collect(),
         kubelet_args: BTreeMap::new(),
-        network,
-        storage,
-        registries,
-        api,
-        runtime: Some(runtime).filter(|runtime| !is_default(runtime)),
-        image_registry,
-        addons,
-        ssh,
-        system,
-        tool,
+        network: own.network,
+        storage: own.storage,
+        registries: own.registries,
+        api: own.api,
+        runtime: Some(own.runtime).filter(|runtime| !is_default(runtime)),
+        image_registry: own.image_registry,
+        addons: own.addons,
+        ssh: own.ssh,
+        system: own.system,
+        tool: own.tool,
     };
-    // No type serializes its password, so that none can reach a record or a report by accident.
+    // No type serializes its password, so that none can reach the state or a report by accident.
     let mut document = serde_json::json!(document);
-    let put = |place: &mut serde_json::Value, path: [&str; 2], password: &Option<crate::Secret>| {
+    let put = |place: &mut serde_json::Value, path: &[&str], password: &Option<crate::Secret>| {
         if let Some(password) = password {
-            place[path[0]][path[1]] = password.expose().into();
+            *path.iter().fold(place, |place, key| &mut place[key]) = password.expose().into();
         }
     };
-    put(&mut document, ["ssh", "password"], &cluster.ssh.password);
-    put(&mut document, ["network", "pluginPassword"], &cluster.network.plugin_password);
+    put(&mut document, &["ssh", "password"], &cluster.ssh.password);
+    put(&mut document, &["network", "pluginPassword"], &cluster.network.plugin_password);
     for (index, registry) in cluster.registries.iter().enumerate() {
-        registry
-            .password
-            .iter()
-            .for_each(|password| document["registries"][index]["password"] = password.expose().into());
+        put(&mut document["registries"][index], &["password"], &registry.password);
     }
     for (index, node) in cluster.nodes.iter().enumerate() {
-        put(&mut document["nodes"][index], ["ssh", "password"], &node.ssh.password);
+        put(&mut document["nodes"][index], &["ssh", "password"], &node.ssh.password);
     }
     for (index, export) in cluster.storage.exports.iter().enumerate() {
-        put(&mut document["storage"]["exports"][index], ["ssh", "password"], &export.ssh.password);
+        put(&mut document["storage"]["exports"][index], &["ssh", "password"], &export.ssh.password);
     }
     yaml::to_string(&document)
 }

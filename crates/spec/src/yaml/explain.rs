@@ -1,7 +1,7 @@
-//! The parser's errors, in our words.
+//! Clearer messages for the YAML parser's errors.
 //!
 //! A slip can turn any part of a password into a key or into another field's value. So the errors of a file that may
-//! hold one quote nothing from it but a near miss of a name that we know. They give the line and the column instead.
+//! hold one quote nothing from it but a near miss of a known name. They give the line and the column instead.
 
 use serde_saphyr::Error as ParseError;
 use serde_saphyr::budget::BudgetBreach;
@@ -115,7 +115,7 @@ impl Fault<'_> {
     }
 }
 
-/// The parser's message, without the position that we print ourselves.
+/// The parser's message without its position, which is printed separately.
 fn plain_message(error: &ParseError) -> String {
     let message = error.render_with_formatter(&serde_saphyr::UserMessageFormatter);
     message.rsplit_once(" at line ").map_or(message.as_str(), |(before, _)| before).to_owned()

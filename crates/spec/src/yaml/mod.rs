@@ -1,4 +1,4 @@
-//! The one door for YAML: encodings, limits, and errors that point at a line.
+//! All reading and writing of YAML: encodings, limits, and errors that point at a line.
 
 mod explain;
 mod limits;

@@ -12,6 +12,11 @@ use serde::{Deserialize, Deserializer};
 
 use crate::Invalid;
 
+/// For `skip_serializing_if`.
+pub fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+    *value == T::default()
+}
+
 struct Scalar<T>(PhantomData<T>);
 
 impl<T: FromStr<Err: Display>> Visitor<'_> for Scalar<T> {
@@ -54,24 +59,27 @@ impl FromStr for Number {
     type Err = Invalid;
 
     fn from_str(text: &str) -> Result<Self, Invalid> {
-        let invalid = |_| Invalid { what: "number here", value: text.to_owned(), rule: "write one from 1 to 65535" };
+        let invalid = |_| Invalid::new("number here", text, "write one from 1 to 65535");
         text.trim().parse().map(Self).map_err(invalid)
     }
 }
 
-impl<'de> Deserialize<'de> for Number {
+/// A value that may be quoted or not.
+struct Loose<T>(T);
+
+impl<'de, T: FromStr<Err: Display>> Deserialize<'de> for Loose<T> {
     fn deserialize<D: Deserializer<'de>>(input: D) -> Result<Self, D::Error> {
-        input.deserialize_any(Scalar(PhantomData))
+        input.deserialize_any(Scalar(PhantomData)).map(Self)
     }
 }
 
 /// A port or a count, quoted or not.
 pub fn number<'de, D: Deserializer<'de>>(input: D) -> Result<NonZeroU16, D::Error> {
-    Number::deserialize(input).map(|Number(number)| number)
+    Loose::deserialize(input).map(|Loose(Number(number))| number)
 }
 
 pub fn optional_number<'de, D: Deserializer<'de>>(input: D) -> Result<Option<NonZeroU16>, D::Error> {
-    Ok(Option::deserialize(input)?.map(|Number(number)| number))
+    Ok(Option::deserialize(input)?.map(|Loose(Number(number))| number))
 }
 
 struct Flag(bool);
@@ -83,29 +91,26 @@ impl FromStr for Flag {
         match text.to_lowercase().as_str() {
             "true" | "yes" | "on" => Ok(Self(true)),
             "false" | "no" | "off" => Ok(Self(false)),
-            _ => Err(Invalid { what: "truth value", value: text.to_owned(), rule: "write `true` or `false`" }),
+            _ => Err(Invalid::new("truth value", text, "write `true` or `false`")),
         }
-    }
-}
-
-impl<'de> Deserialize<'de> for Flag {
-    fn deserialize<D: Deserializer<'de>>(input: D) -> Result<Self, D::Error> {
-        input.deserialize_any(Scalar(PhantomData))
     }
 }
 
 /// A truth value, quoted or not.
 pub fn flag<'de, D: Deserializer<'de>>(input: D) -> Result<bool, D::Error> {
-    Flag::deserialize(input).map(|Flag(flag)| flag)
+    Loose::deserialize(input).map(|Loose(Flag(flag))| flag)
 }
 
 pub fn optional_flag<'de, D: Deserializer<'de>>(input: D) -> Result<Option<bool>, D::Error> {
-    Ok(Option::deserialize(input)?.map(|Flag(flag)| flag))
+    Ok(Option::deserialize(input)?.map(|Loose(Flag(flag))| flag))
 }
 
 /// A map of truth values, quoted or not.
 pub fn flags<'de, D: Deserializer<'de>, K: Deserialize<'de> + Ord>(input: D) -> Result<BTreeMap<K, bool>, D::Error> {
-    Ok(or_default::<_, BTreeMap<K, Flag>>(input)?.into_iter().map(|(key, Flag(flag))| (key, flag)).collect())
+    Ok(or_default::<_, BTreeMap<K, Loose<Flag>>>(input)?
+        .into_iter()
+        .map(|(key, Loose(Flag(flag)))| (key, flag))
+        .collect())
 }
 
 struct AnyPort(Option<NonZeroU16>);
@@ -118,15 +123,9 @@ impl FromStr for AnyPort {
     }
 }
 
-impl<'de> Deserialize<'de> for AnyPort {
-    fn deserialize<D: Deserializer<'de>>(input: D) -> Result<Self, D::Error> {
-        input.deserialize_any(Scalar(PhantomData))
-    }
-}
-
 /// A port as kind has it, where 0 and -1 ask for any.
 pub fn any_port<'de, D: Deserializer<'de>>(input: D) -> Result<Option<NonZeroU16>, D::Error> {
-    Ok(Option::deserialize(input)?.and_then(|AnyPort(port)| port))
+    Ok(Option::deserialize(input)?.and_then(|Loose(AnyPort(port))| port))
 }
 
 struct Unless<T>(Option<T>);

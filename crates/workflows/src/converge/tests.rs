@@ -232,10 +232,8 @@ fn five_thousand_hosts() {
 async fn bring_up(fake: &Fake) -> Result<()> {
     let (record, _) = testing::observed(1, 1);
     fake.reply("gather-facts", "installed /opt/kubewright/test\ncontainer\nfile /var/lib/etcd/member/snap/db\n");
-    fake.reply(
-        "list-images",
-        &testing::payload().images.iter().map(|image| image.reference() + "\n").collect::<String>(),
-    );
+    let images = Vec::from_iter(testing::payload().images.iter().map(|image| image.reference()));
+    fake.serve("list-images", move |_, _: serde_json::Value, _| images.clone());
     fake.reply("read-manifests", &testing::generated_manifests());
     let context = testing::context(record.clone(), fake);
     let observed = observe::nodes(&context).await?;

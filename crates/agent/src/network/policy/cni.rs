@@ -21,7 +21,7 @@ const VERSION: &str = "0.4.0";
 /// The specification's code for "try again later".
 const TRY_AGAIN: u8 = 11;
 /// Then the kubelet shows the reason in the pod's events, and tries again.
-const PATIENCE: Duration = Duration::from_secs(20);
+const TIMEOUT: Duration = Duration::from_secs(20);
 const ONE_ANSWER: Duration = Duration::from_secs(5);
 const PAUSE: Duration = Duration::from_millis(250);
 
@@ -58,7 +58,7 @@ fn new_pod(arguments: &str, result: &Value) -> Result<Option<NewPod>> {
 }
 
 async fn await_rules(mut pod: NewPod) -> Result<()> {
-    let deadline = Instant::now() + PATIENCE;
+    let deadline = Instant::now() + TIMEOUT;
     loop {
         // While the API does not answer, the agent goes by what it saw last.
         match timeout(ONE_ANSWER, policies(&pod.namespace)).await {

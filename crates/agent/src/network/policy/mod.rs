@@ -22,11 +22,11 @@ use kube::{Api, Client};
 use tokio::io::AsyncWriteExt;
 
 use self::admission::{Unreported, Waiting};
-use self::rules::World;
+use self::rules::PolicyInputs;
 use super::kernel::Kernel;
 use crate::watch::Watches;
 
-/// How often we see that the API still lets us read policies. A watch that is refused only falls silent.
+/// How often to check that the API still allows reading policies. A watch that is refused only falls silent.
 const ACCESS_CHECK: Duration = Duration::from_secs(50);
 
 pub async fn enforce(
@@ -55,13 +55,13 @@ pub async fn enforce(
         covered.iter().for_each(|(pod, _)| unreported.add(pod.clone()));
         unreported.correct(&mut pods);
 
-        let world = World::new(own_name, policies, pods, namespaces);
+        let inputs = PolicyInputs::new(own_name, policies, pods, namespaces);
         let round = async {
             let ranges = own_ranges();
-            ensure!(!ranges.is_empty(), "this node has no pod range yet");
-            let wanted = world.rules(&ranges, &kernel.pod_links(&ranges).await?);
+            ensure!(!ranges.is_empty(), "this node has no pod CIDR yet");
+            let wanted = inputs.rules(&ranges, &kernel.pod_links(&ranges).await?);
             // Others flush the whole rule set, as nftables.service does when it restarts.
-            if loaded.as_ref() != Some(&wanted) || world.has_rules() && nft(rules::LOOK_UP).await.is_err() {
+            if loaded.as_ref() != Some(&wanted) || inputs.has_rules() && nft(rules::LOOK_UP).await.is_err() {
                 loaded = None;
                 nft(&wanted).await?;
                 loaded = Some(wanted);
@@ -80,7 +80,7 @@ pub async fn enforce(
             let _ = reply.send(verdict.clone());
         }
         // Where there are rules, the next round comes soon, to see that they are still there.
-        let is_settled = verdict.is_ok() && !world.has_rules();
+        let is_settled = verdict.is_ok() && !inputs.has_rules();
         health.send_modify(|latest| *latest = verdict);
         tokio::select! {
             () = watches.next_round(is_settled) => {}
@@ -108,11 +108,8 @@ fn slim(pod: &mut Pod) {
         let containers = all.map(|container| Container { ports: container.ports, ..Default::default() }).collect();
         PodSpec { node_name: spec.node_name, host_network: spec.host_network, containers, ..Default::default() }
     });
-    pod.status = pod.status.take().map(|status| PodStatus {
-        phase: status.phase,
-        pod_ips: status.pod_ips,
-        ..Default::default()
-    });
+    pod.status =
+        pod.status.take().map(|PodStatus { phase, pod_ips, .. }| PodStatus { phase, pod_ips, ..Default::default() });
 }
 
 /// A script is one transaction, so no packet meets half of it.

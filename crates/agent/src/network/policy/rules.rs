@@ -17,7 +17,7 @@ use kube::ResourceExt;
 use super::selectors::matches;
 
 const CLEAR: &str = "table inet kubewright-policy\ndelete table inet kubewright-policy\n";
-/// Fails if our rules are gone.
+/// Fails if the agent's rules are gone.
 pub const LOOK_UP: &str = "list chain inet kubewright-policy sources\n";
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -40,7 +40,7 @@ impl Direction {
     }
 }
 
-/// The rules of each IP family are apart. This is one, by the node's range in it.
+/// Each IP family has its own rules. This stands for one, by the node's pod CIDR in it.
 #[derive(Clone, Copy)]
 struct Family(IpNet);
 
@@ -62,7 +62,7 @@ impl Family {
 /// What one rule allows. No peer means any, and no port means any.
 type Allowance<'a> = (&'a [NetworkPolicyPeer], &'a [NetworkPolicyPort]);
 
-pub struct World<'a> {
+pub struct PolicyInputs<'a> {
     node: &'a str,
     policies: Vec<Arc<NetworkPolicy>>,
     /// Those that are on the pod network, or will be.
@@ -98,7 +98,7 @@ fn selects(policy: &NetworkPolicy, pod: &Pod) -> bool {
         && policy.spec.as_ref().is_some_and(|spec| matches((&spec.pod_selector).into(), pod.labels()))
 }
 
-impl<'a> World<'a> {
+impl<'a> PolicyInputs<'a> {
     pub fn new(
         node: &'a str,
         mut policies: Vec<Arc<NetworkPolicy>>,
@@ -136,7 +136,7 @@ impl<'a> World<'a> {
         if !self.has_rules() {
             return CLEAR.to_owned();
         }
-        // A pod that may open raw sockets could otherwise pose as another. `fib` could tell, but not all kernels have it.
+        // A pod with raw sockets could otherwise pose as another. `fib` could tell, but not all kernels have it.
         let mut sources = vec!["type filter hook forward priority filter - 4".to_owned()];
         for family in ranges.iter().copied().map(Family) {
             let own = links.iter().filter(|(address, _)| family.has(**address));
@@ -164,15 +164,10 @@ impl<'a> World<'a> {
                     Direction::Egress => self.pods.iter().map(Arc::as_ref).collect(),
                     Direction::Ingress => selected.clone(),
                 };
-                text += &chain(
-                    &rule,
-                    port_matches(ports, &receivers, family).iter().map(|found| format!("{found} accept")),
-                );
-                lines.extend(
-                    self.peer_matches(policy, peers, direction, family)
-                        .iter()
-                        .map(|peer| format!("{peer} jump {rule}")),
-                );
+                let (ports, peers) =
+                    (port_matches(ports, &receivers, family), self.peer_matches(policy, peers, direction, family));
+                text += &chain(&rule, ports.iter().map(|found| format!("{found} accept")));
+                lines.extend(peers.iter().map(|peer| format!("{peer} jump {rule}")));
             }
             text += &chain(&format!("{name}-{number}"), lines);
             for own in selected.into_iter().filter_map(address) {
@@ -189,9 +184,9 @@ impl<'a> World<'a> {
         let priority = if direction == Direction::Egress { 3 } else { 2 };
         let mut hook = vec![format!("type filter hook forward priority filter - {priority}")];
         hook.push("ct state established,related accept".to_owned());
-        // Not a verdict map: nft up to 1.1.1, which the host or kube-proxy may have, crashes on one that ours wrote.
+        // Not a verdict map: nft up to 1.1.1, which the host or kube-proxy may have, crashes on a newer nft's.
         hook.extend(ways.keys().map(|own| format!("{own_end} {own} goto {}", chain_of(own))));
-        // An address that we do not know may be an isolated pod's: one that an earlier run of the agent let start.
+        // An unknown address may be an isolated pod's: one that an earlier run of the agent let start.
         if self.isolated(direction).next().is_some() {
             hook.extend(set(self.own_pods().filter_map(address)).map(|known| format!("{own_end} {known} accept")));
             hook.push(format!("{own_end} {} drop", family.0));
@@ -221,17 +216,14 @@ impl<'a> World<'a> {
             peer.ip_block.is_none() && is_within && matches(peer.pod_selector.as_ref(), pod.labels())
         };
         let pods = self.pods.iter().filter(|pod| peers.iter().any(|peer| is_chosen(peer, pod)));
-        // An exception that we cannot read closes its block.
+        // An exception that cannot be parsed closes its block.
         let blocks = peers.iter().filter_map(|peer| {
             let block = peer.ip_block.as_ref()?;
             let exceptions = block.except.iter().flatten().map(|text| Some(format!(" {end} != {}", subnet(text)?)));
             Some(format!("{end} {}{}", subnet(&block.cidr)?, exceptions.collect::<Option<String>>()?))
         });
-        set(pods.filter_map(|pod| family.address(pod)))
-            .map(|pods| format!("{end} {pods}"))
-            .into_iter()
-            .chain(blocks)
-            .collect()
+        let pods = set(pods.filter_map(|pod| family.address(pod))).map(|pods| format!("{end} {pods}"));
+        pods.into_iter().chain(blocks).collect()
     }
 }
 
@@ -284,7 +276,8 @@ mod tests {
         let policy = serde_json::from_value(json!({ "metadata": { "namespace": "a" }, "spec": spec })).unwrap();
         let pods = pods.iter().map(|pod| Arc::new(serde_json::from_value(pod.clone()).unwrap())).collect();
         let links = [("10.0.1.2".parse().unwrap(), 7)].into();
-        World::new("here", vec![Arc::new(policy)], pods, Vec::new()).rules(&["10.0.1.0/24".parse().unwrap()], &links)
+        PolicyInputs::new("here", vec![Arc::new(policy)], pods, Vec::new())
+            .rules(&["10.0.1.0/24".parse().unwrap()], &links)
     }
 
     #[test]

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
 
-/// An absent or empty selector matches everything. An operator that we do not know matches nothing.
+/// An absent or empty selector matches everything. An unknown operator matches nothing.
 pub fn matches(selector: Option<&LabelSelector>, labels: &BTreeMap<String, String>) -> bool {
     let Some(LabelSelector { match_labels, match_expressions }) = selector else { return true };
     match_labels.iter().flatten().all(|(key, value)| labels.get(key) == Some(value))

@@ -12,7 +12,7 @@ static AT_ONCE: Semaphore = Semaphore::const_new(8);
 
 /// The first that exists is the one that ssh would read.
 const SYSTEM_FILES: [&str; 2] = ["/etc/ssh/ssh_config", "/usr/etc/ssh/ssh_config"];
-/// ssh leaves the tokens in key files' names as they are, but expands those in this setting, which we do not use.
+/// ssh leaves the tokens in key files' names as they are, but expands those in this setting, which is otherwise unused.
 const TOKENS: &str = "ControlPath=%u:%i:%l:%C:%d";
 
 #[derive(Clone, Copy)]
@@ -119,8 +119,8 @@ impl<'a> Query<'a> {
             let (settings, had_final_pass) = (String::from_utf8_lossy(&output.stdout), read.len() > files.len() + 1);
             return Ok(Answer { settings: settings.into_owned(), files, had_final_pass, is_own_jump_host: false });
         }
-        let complaints = logged.lines().filter(|line| !line.starts_with("debug") && !line.starts_with("OpenSSH_"));
-        let said = Vec::from_iter(complaints).join("; ");
+        let stderr = logged.lines().filter(|line| !line.starts_with("debug") && !line.starts_with("OpenSSH_"));
+        let said = Vec::from_iter(stderr).join("; ");
         // It is not OpenSSH, or it will not run at all, as for a user who is not in passwd.
         Err(if read.is_empty() { Error::NoSsh(said) } else { Error::Refused(said) })
     }

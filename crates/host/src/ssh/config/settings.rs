@@ -1,4 +1,4 @@
-//! The settings of OpenSSH's that we honour.
+//! The OpenSSH settings that kubewright honours.
 
 use std::path::{Path, PathBuf};
 

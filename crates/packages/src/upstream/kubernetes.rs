@@ -7,24 +7,24 @@ use std::path::{Path, PathBuf};
 use futures::future::try_join_all;
 
 use super::Upstream;
-use super::files::Release;
-use crate::assemble::{CNI_PLUGINS, CONTAINERD_PROGRAMS, Ingredients, NODE_PROGRAMS};
+use super::files::ReleasedFile;
+use crate::assemble::{CNI_PLUGINS, CONTAINERD_PROGRAMS, NODE_PROGRAMS, SourceFiles};
+use crate::cache::blocking;
 use crate::content::Content;
-use crate::store::blocking;
 use crate::{Error, Image, ImageRole, Order, Result, Supply, archive};
 
 impl Supply {
-    pub(crate) async fn official_ingredients(&self, Order { version, architecture, .. }: Order) -> Result<Ingredients> {
+    pub(crate) async fn upstream_files(&self, Order { version, architecture, .. }: Order) -> Result<SourceFiles> {
         let (upstream, platform) = (Upstream::builtin(), format!("linux/{architecture}"));
         let line = upstream.line(version)?;
         let programs = try_join_all(NODE_PROGRAMS.map(async |name| {
-            let digest = self.released(Release::kubernetes(name, version, &platform)).await?;
+            let digest = self.released_file(ReleasedFile::kubernetes(name, version, &platform)).await?;
             Ok::<_, Error>((name.to_owned(), Content::open(&self.store.blob(digest))?))
         }));
         let (programs, containerd, plugins) = futures::try_join!(
             programs,
-            self.released(Release::containerd(architecture)),
-            self.released(Release::cni_plugins(architecture))
+            self.released_file(ReleasedFile::containerd(architecture)),
+            self.released_file(ReleasedFile::cni_plugins(architecture))
         )?;
         let mut programs = BTreeMap::from_iter(programs);
         programs.append(&mut unpack(self.store.blob(containerd), &CONTAINERD_PROGRAMS).await?);
@@ -45,7 +45,7 @@ impl Supply {
             Ok::<_, Error>(Image { role, tag, archive, origin: Some(name) })
         }))
         .await?;
-        Ok(Ingredients { programs, images, coredns: line.coredns, containerd: Some(upstream.containerd) })
+        Ok(SourceFiles { programs, images, coredns: line.coredns, containerd: Some(upstream.containerd) })
     }
 }
 

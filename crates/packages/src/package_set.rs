@@ -3,12 +3,12 @@
 use kw_spec::{ImageName, RegistryPath, Runtime, Source, Version};
 use serde::{Deserialize, Serialize};
 
-use crate::{Architecture, Catalog, Crio, Digest, Error, Result, Upstream};
+use crate::{Architecture, Digest};
 
 /// `.internal` is reserved, so no one on the internet can ever serve these names.
 pub const IMAGE_REPOSITORY: &str = "kubewright.internal";
 
-/// Which payload is meant.
+/// Names a package set: its Kubernetes version, architecture and source.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
 pub struct Order {
     pub version: Version,
@@ -17,34 +17,13 @@ pub struct Order {
 }
 
 impl Order {
-    /// From upstream if that is `preferred`, or if the catalog lacks it.
-    pub fn new(version: Version, architecture: Architecture, preferred: Source) -> Result<Self> {
-        Upstream::builtin().check(version)?;
-        let is_listed = Catalog::builtin().payload_packages(version, architecture).is_some();
-        Ok(Self { version, architecture, source: if is_listed { preferred } else { Source::Upstream } })
-    }
-
-    /// Where the store notes the payload that a bundle brought.
+    /// The index key of the package set that was imported from a bundle.
     pub(crate) fn imported_key(self) -> Digest {
         Digest::of_value(&("imported", self))
     }
-
-    /// Adds to a failed download what could be used in its place.
-    pub(crate) fn explain(self, error: Error) -> Error {
-        if self.source == Source::Catalog || !matches!(error, Error::Download { .. } | Error::Unreachable { .. }) {
-            return error;
-        }
-        let nearest: Vec<_> = Catalog::builtin().nearest(self.version).iter().map(Version::to_string).collect();
-        let own = miette::Diagnostic::help(&error).map(|hint| format!("; or {hint}")).unwrap_or_default();
-        Error::NoUpstream {
-            what: format!("Kubernetes {} for {}", self.version, self.architecture),
-            hint: format!("the nearest in the catalog, for amd64: {}{own}", nearest.join(" and ")),
-            source: error.into(),
-        }
-    }
 }
 
-/// A list of contents. It is part of a cluster's record, and means the same without the store.
+/// The programs and images of a node, by digest. It is part of a cluster's state, and is valid without the cache.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct PackageSet {
     pub id: String,
@@ -56,21 +35,30 @@ pub struct PackageSet {
     /// A tar archive of `bin`, `lib` and `cni`.
     pub programs: Digest,
     pub images: Vec<Image>,
-    /// A static busybox, for a host that has no tar.
+    /// A static busybox, for a host that has no tar. Stored state may lack it.
     #[serde(default)]
     pub unpacker: Option<Digest>,
-    /// The agent is a CNI plugin that holds a pod back until its NetworkPolicy rules are loaded. False in format 1.
+    /// The agent is a CNI plugin, which holds a pod back until its NetworkPolicy rules are loaded.
     #[serde(default)]
     pub has_policy_plugin: bool,
-    /// The agent can filter the objects that Traefik is shown. False in format 1.
+    /// The agent can filter the objects that Traefik is shown.
     #[serde(default)]
     pub has_ingress_filter: bool,
     /// The release of kubewright whose agent it has. The first release's packages do not say.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub agent_release: Option<String>,
-    /// Where there is one, it is the runtime in place of containerd. It has a folder of its own.
+    /// If present, the runtime is CRI-O and not containerd. It has a directory of its own.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub crio: Option<Crio>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Crio {
+    pub id: String,
+    pub version: Version,
+    pub architecture: Architecture,
+    /// A tar archive of `bin` and `lib`.
+    pub programs: Digest,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -123,20 +111,26 @@ impl ImageRole {
     }
 }
 
+impl Crio {
+    pub fn folder(&self) -> String {
+        PackageSet::dir_of(&self.id)
+    }
+}
+
 impl Image {
     pub fn reference(&self) -> String {
         format!("{IMAGE_REPOSITORY}/{}:{}", self.role.name(), self.tag)
     }
 
-    /// In a site's registry, or else in ours.
+    /// Its name in the cluster's `imageRegistry`, or else under [`IMAGE_REPOSITORY`].
     pub fn name_under(&self, site: Option<&RegistryPath>) -> ImageName {
-        let own = self.reference().parse().expect("a payload's tags are plain words");
+        let own = self.reference().parse().expect("a package set's tags are plain words");
         site.map_or(ImageName::clone(&own), |site| site.holding(self.role.name(), &own))
     }
 }
 
 impl PackageSet {
-    /// One that holds nothing, for rendering settings before the real one has been fetched.
+    /// An empty package set, for rendering settings before the real one has been fetched.
     pub fn stand_in(kubernetes: Version, architecture: Architecture) -> Self {
         let image = |role| Image { role, tag: "1".to_owned(), archive: Digest::of(""), origin: None };
         Self {
@@ -159,13 +153,13 @@ impl PackageSet {
         self.agent_release.as_deref() == Some(env!("CARGO_PKG_VERSION"))
     }
 
-    pub(crate) fn folder_of(id: &str) -> String {
+    pub(crate) fn dir_of(id: &str) -> String {
         format!("/opt/kubewright/{id}")
     }
 
-    /// Where it is on a host. Its programs find their libraries by this path, so it cannot move.
+    /// Its directory on a host. Its programs find their libraries by this path, so it cannot move.
     pub fn folder(&self) -> String {
-        Self::folder_of(&self.id)
+        Self::dir_of(&self.id)
     }
 
     pub fn program(&self, name: &str) -> String {
@@ -189,10 +183,10 @@ impl PackageSet {
     }
 
     pub fn image(&self, role: ImageRole) -> &Image {
-        self.images.iter().find(|image| image.role == role).expect("a payload has an image for every role")
+        self.images.iter().find(|image| image.role == role).expect("a package set has an image for every role")
     }
 
-    /// The earliest payloads have none.
+    /// Stored state and bundles may lack it.
     pub fn registry_image(&self) -> Option<&Image> {
         self.images.iter().find(|image| image.role == ImageRole::Registry)
     }

@@ -6,16 +6,15 @@ use std::path::Path;
 
 use tar::EntryType;
 
-use super::elf;
 use crate::archive::{Archive, append, header};
 use crate::content::Content;
-use crate::{Architecture, Error, Result};
+use crate::{Architecture, Error, Result, elf};
 
 /// Where libraries go.
 pub enum Layout {
     /// Where Debian has them: for an image, which is a whole root.
     Debian,
-    /// In `lib`, beside the programs: for a payload that is unpacked into this folder of any host.
+    /// In `lib`, beside the programs: for a package set that is unpacked into this directory of any host.
     Private(String),
 }
 
@@ -58,8 +57,8 @@ impl<'a> Tree<'a> {
                 Layout::Debian => self.link(&interpreter, &self.library_path(name)),
                 // A library may be runnable too, as libc is, but it is never run.
                 Layout::Private(_) if path.starts_with("lib/") => {}
-                Layout::Private(folder) => {
-                    elf::relocate(&mut content, &format!("{folder}/lib/{name}"), &format!("{folder}/lib"))
+                Layout::Private(dir) => {
+                    elf::relocate(&mut content, &format!("{dir}/lib/{name}"), &format!("{dir}/lib"))
                         .map_err(|reason| Error::unusable(path, reason))?
                 }
             }
@@ -68,21 +67,21 @@ impl<'a> Tree<'a> {
         needs.libraries.iter().try_for_each(|name| self.library(name))
     }
 
-    /// Adds one of Debian's libraries, by its path under the library folder.
+    /// Adds one of Debian's libraries, by its path under the library directory.
     pub fn library(&mut self, name: &str) -> Result<()> {
         let path = self.library_path(name);
         if self.items.contains_key(path.trim_start_matches('/')) {
             return Ok(());
         }
-        // Taking the place first ends the search when libraries need one another.
+        // Reserving the path first ends the recursion when libraries need one another.
         self.file(&path, Content::default());
-        self.program(&path, self.debian.content(format!("{}/{name}", self.architecture.library_folder()))?)
+        self.program(&path, self.debian.content(format!("{}/{name}", self.architecture.library_dir()))?)
     }
 
     /// What NFS 3's locks need beside the agent.
-    pub fn nfs_client(&mut self, folder: &str) -> Result<()> {
+    pub fn nfs_client(&mut self, dir: &str) -> Result<()> {
         for name in ["rpcbind", "rpc.statd", "sm-notify"] {
-            self.program(&format!("{folder}/{name}"), self.debian.content(format!("/usr/sbin/{name}"))?)?;
+            self.program(&format!("{dir}/{name}"), self.debian.content(format!("/usr/sbin/{name}"))?)?;
         }
         self.rpc_settings()
     }
@@ -98,7 +97,7 @@ impl<'a> Tree<'a> {
 
     fn library_path(&self, name: &str) -> String {
         match self.layout {
-            Layout::Debian => format!("{}/{name}", self.architecture.library_folder()),
+            Layout::Debian => format!("{}/{name}", self.architecture.library_dir()),
             Layout::Private(_) => format!("lib/{name}"),
         }
     }
@@ -106,8 +105,8 @@ impl<'a> Tree<'a> {
     pub fn write(&self, out: impl Write) -> io::Result<()> {
         let mut archive = tar::Builder::new(out);
         let parents = self.items.keys().flat_map(|path| Path::new(path).ancestors().skip(1));
-        for folder in parents.filter(|folder| !folder.as_os_str().is_empty()).collect::<BTreeSet<_>>() {
-            archive.append_data(&mut header(EntryType::Directory, 0o755, 0), folder, io::empty())?;
+        for dir in parents.filter(|dir| !dir.as_os_str().is_empty()).collect::<BTreeSet<_>>() {
+            archive.append_data(&mut header(EntryType::Directory, 0o755, 0), dir, io::empty())?;
         }
         if let Layout::Debian = self.layout {
             archive.append_data(&mut header(EntryType::Directory, 0o1777, 0), "tmp", io::empty())?;

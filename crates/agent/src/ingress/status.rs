@@ -1,4 +1,4 @@
-//! Telling each Ingress's owner where it is served, or why it is not.
+//! Writing to each Ingress where it is served, or why it is not.
 
 use std::collections::HashMap;
 use std::net::IpAddr;
@@ -15,14 +15,14 @@ use super::plan::Entry;
 /// The annotation that holds the reason. An event would be gone in an hour.
 pub const NOT_SERVED: &str = "kubewright/not-served";
 
-pub struct Owners {
+pub struct StatusWriter {
     client: Client,
     events: Recorder,
     /// The status of an Ingress that is served.
     address: Value,
 }
 
-impl Owners {
+impl StatusWriter {
     pub fn new(client: Client, address: &str) -> Self {
         let field = if address.parse::<IpAddr>().is_ok() { "ip" } else { "hostname" };
         let events = Recorder::new(client.clone(), "kubewright-ingress".into());
@@ -30,19 +30,19 @@ impl Owners {
     }
 
     /// What fails is tried again in the next round.
-    pub async fn tell(&self, plan: &[Entry], all: &[Arc<Ingress>]) {
+    pub async fn write_status(&self, plan: &[Entry], all: &[Arc<Ingress>]) {
         let ours: HashMap<_, _> = plan.iter().map(|entry| (entry.ingress.uid(), entry)).collect();
         for ingress in all {
             let entry = ours.get(&ingress.uid());
             let ingress = entry.map_or(ingress, |entry| &entry.ingress);
-            if let Err(error) = self.tell_one(ingress, entry.copied()).await {
+            if let Err(error) = self.write_one(ingress, entry.copied()).await {
                 tracing::warn!("{}: {error}", ingress.name_any());
             }
         }
     }
 
-    /// Of an Ingress that is not ours, only our own annotation is touched.
-    async fn tell_one(&self, ingress: &Ingress, entry: Option<&Entry>) -> kube::Result<()> {
+    /// Of another controller's Ingress, only kubewright's annotation is touched.
+    async fn write_one(&self, ingress: &Ingress, entry: Option<&Entry>) -> kube::Result<()> {
         let refusal = entry.and_then(|entry| entry.refusal.as_ref());
         let is_news = ingress.annotations().get(NOT_SERVED) != refusal;
         let address = entry.map(|_| if refusal.is_none() { &self.address } else { &Value::Null });

@@ -1,4 +1,4 @@
-//! Files named by their SHA-256, and notes of what was made from them.
+//! The cache: files named by their SHA-256, and an index from each recipe, a digest of inputs, to its result.
 //!
 //! ```text
 //! blobs/DIGEST     checked on the way in, and again on every use
@@ -24,9 +24,9 @@ pub struct Cache {
     root: PathBuf,
 }
 
-/// The sole right to work on one recipe, and a folder to do it in.
+/// A lock on one recipe, and a directory to work in.
 pub(crate) struct Workspace {
-    pub folder: PathBuf,
+    pub dir: PathBuf,
     _lock: File,
 }
 
@@ -49,7 +49,7 @@ impl Cache {
             .ok_or(Error::NoHome)
     }
 
-    /// The file with this digest, once its content has been checked. A damaged one is thrown out.
+    /// The path of the file with this digest, once its content has been verified. A damaged file is removed.
     pub(crate) async fn find(&self, digest: Digest) -> Result<Option<PathBuf>> {
         let path = self.blob(digest);
         blocking(move || match Digest::of_file(&path) {
@@ -66,33 +66,33 @@ impl Cache {
     }
 
     /// The one file that a recipe gave, if it is still there and undamaged.
-    pub(crate) async fn made(&self, recipe: Digest) -> Result<Option<Digest>> {
-        let Some(digest) = self.recall(recipe) else { return Ok(None) };
+    pub(crate) async fn indexed(&self, recipe: Digest) -> Result<Option<Digest>> {
+        let Some(digest) = self.read_index(recipe) else { return Ok(None) };
         Ok(self.find(digest).await?.map(|_| digest))
     }
 
-    /// As [`Self::made`], but a missing file is made. `make` gets an empty directory, and runs in one process at a time.
+    /// As [`Self::indexed`], but one process at a time calls `make`, with an empty directory, for a missing file.
     pub(crate) async fn get_or_make<F>(&self, recipe: Digest, make: impl FnOnce(PathBuf) -> F) -> Result<Digest>
     where
         F: Future<Output = Result<Digest>>,
     {
         let workspace = self.workspace(recipe).await?;
-        if let Some(digest) = self.made(recipe).await? {
+        if let Some(digest) = self.indexed(recipe).await? {
             return Ok(digest);
         }
         let scratch = workspace.scratch()?;
         let digest = make(scratch.path().to_owned()).await?;
-        self.remember(recipe, &digest).map(|()| digest)
+        self.write_index(recipe, &digest).map(|()| digest)
     }
 
-    /// As [`Self::made`], by the file's name alone.
-    pub(crate) fn has_made(&self, recipe: Digest) -> bool {
-        self.recall(recipe).is_some_and(|digest| self.blob(digest).exists())
+    /// As [`Self::indexed`], without reading the file.
+    pub(crate) fn has_indexed(&self, recipe: Digest) -> bool {
+        self.read_index(recipe).is_some_and(|digest| self.blob(digest).exists())
     }
 
-    /// Writes a file in a workspace's `folder`, and moves it into the store.
-    pub(crate) fn write(&self, folder: &Path, write: impl FnOnce(BufWriter<File>) -> io::Result<()>) -> Result<Digest> {
-        let path = folder.join("new");
+    /// Writes a file in a workspace's directory, and moves it into the cache.
+    pub(crate) fn write(&self, dir: &Path, write: impl FnOnce(BufWriter<File>) -> io::Result<()>) -> Result<Digest> {
+        let path = dir.join("new");
         File::create(&path).and_then(|file| write(BufWriter::new(file))).map_err(Error::io("write", &path))?;
         self.keep(&path)
     }
@@ -102,30 +102,30 @@ impl Cache {
         tokio::fs::File::open(&path).await.map_err(Error::io("open", &path))
     }
 
-    /// Moves a finished file from a workspace into the store.
+    /// Moves a finished file from a workspace into the cache.
     pub(crate) fn keep(&self, file: &Path) -> Result<Digest> {
         let digest = Digest::of_file(file).map_err(Error::io("read", file))?;
         self.keep_as(file, digest).map(|_| digest)
     }
 
     pub(crate) fn keep_as(&self, file: &Path, digest: Digest) -> Result<PathBuf> {
-        self.folder("blobs")?;
+        self.subdirectory("blobs")?;
         let path = self.blob(digest);
         fs::rename(file, &path).map_err(Error::io("write", &path))?;
         Ok(path)
     }
 
-    pub(crate) fn recall<T: DeserializeOwned>(&self, recipe: Digest) -> Option<T> {
+    pub(crate) fn read_index<T: DeserializeOwned>(&self, recipe: Digest) -> Option<T> {
         serde_json::from_slice(&fs::read(self.root.join("made").join(recipe.to_string())).ok()?).ok()
     }
 
-    pub(crate) fn remember(&self, recipe: Digest, made: &impl Serialize) -> Result<()> {
-        let json = serde_json::to_vec_pretty(made).expect("maps with text keys always serialize");
-        Ok(kw_state::write_atomically(&self.folder("made")?.join(recipe.to_string()), &json)?)
+    pub(crate) fn write_index(&self, recipe: Digest, indexed: &impl Serialize) -> Result<()> {
+        let json = serde_json::to_vec_pretty(indexed).expect("maps with text keys always serialize");
+        Ok(kw_state::write_atomically(&self.subdirectory("made")?.join(recipe.to_string()), &json)?)
     }
 
     pub fn mark_imported(&self, digest: Digest) -> Result<()> {
-        let path = self.folder("imported")?.join(digest.to_string());
+        let path = self.subdirectory("imported")?.join(digest.to_string());
         fs::write(&path, "").map_err(Error::io("write", &path))
     }
 
@@ -134,22 +134,22 @@ impl Cache {
         fs::remove_file(self.blob(digest)).map_err(Error::io("remove", &self.blob(digest)))
     }
 
-    /// Waits for any other process that is at work on `recipe`. What that left is still there.
+    /// Waits for any other process that is working on `recipe`. Its partial files are kept, to resume from.
     pub(crate) async fn workspace(&self, recipe: Digest) -> Result<Workspace> {
-        let folder = self.folder("work")?.join(recipe.to_string());
+        let dir = self.subdirectory("work")?.join(recipe.to_string());
         blocking(move || {
-            let path = folder.with_extension("lock");
+            let path = dir.with_extension("lock");
             let lock =
                 File::create(&path).and_then(|file| file.lock().map(|()| file)).map_err(Error::io("lock", &path))?;
-            fs::create_dir_all(&folder).map_err(Error::io("create", &folder))?;
-            Ok(Workspace { folder, _lock: lock })
+            fs::create_dir_all(&dir).map_err(Error::io("create", &dir))?;
+            Ok(Workspace { dir, _lock: lock })
         })
         .await
     }
 
-    /// What one of its folders has. Files that are not named by a digest are not ours.
-    pub(crate) fn list(&self, folder: &str) -> Vec<Digest> {
-        let entries = fs::read_dir(self.root.join(folder)).into_iter().flatten().flatten();
+    /// The digests that name the files in one of the cache's directories. Other files are ignored.
+    pub(crate) fn list(&self, dir: &str) -> Vec<Digest> {
+        let entries = fs::read_dir(self.root.join(dir)).into_iter().flatten().flatten();
         entries.filter_map(|entry| entry.file_name().into_string().ok()?.try_into().ok()).collect()
     }
 
@@ -157,29 +157,29 @@ impl Cache {
         self.root.join("blobs").join(digest.to_string())
     }
 
-    fn folder(&self, name: &str) -> Result<PathBuf> {
-        let folder = self.root.join(name);
-        fs::create_dir_all(&folder).map_err(Error::io("create", &folder))?;
-        Ok(folder)
+    fn subdirectory(&self, name: &str) -> Result<PathBuf> {
+        let dir = self.root.join(name);
+        fs::create_dir_all(&dir).map_err(Error::io("create", &dir))?;
+        Ok(dir)
     }
 }
 
 impl Workspace {
-    /// An empty folder that is removed when the returned value is dropped, on failure too.
+    /// An empty directory that is removed when the returned value is dropped, on failure too.
     pub fn scratch(&self) -> Result<tempfile::TempDir> {
         let clear = || {
-            fs::remove_dir_all(&self.folder)?;
-            fs::create_dir(&self.folder)?;
-            tempfile::tempdir_in(&self.folder)
+            fs::remove_dir_all(&self.dir)?;
+            fs::create_dir(&self.dir)?;
+            tempfile::tempdir_in(&self.dir)
         };
-        clear().map_err(Error::io("clear", &self.folder))
+        clear().map_err(Error::io("clear", &self.dir))
     }
 }
 
 impl Drop for Workspace {
     fn drop(&mut self) {
-        // A folder that holds part of a download stays.
-        let _ = fs::remove_dir(&self.folder);
+        // A directory that holds part of a download stays.
+        let _ = fs::remove_dir(&self.dir);
     }
 }
 
@@ -190,14 +190,15 @@ mod tests {
     #[tokio::test]
     async fn a_file_that_changed_in_the_store_is_never_handed_out() {
         let root = tempfile::tempdir().unwrap();
-        let store = Cache::new(root.path().to_owned());
+        let cache = Cache::new(root.path().to_owned());
         let file = root.path().join("new");
         fs::write(&file, "content").unwrap();
-        let digest = store.keep(&file).unwrap();
-        let path = store.find(digest).await.unwrap().unwrap();
+        let digest = cache.keep(&file).unwrap();
+        let path = cache.find(digest).await.unwrap().unwrap();
 
         fs::write(&path, "c0ntent").unwrap();
-        assert!(matches!(store.open(digest).await, Err(Error::Lost { .. })));
+        let message = cache.open(digest).await.unwrap_err().to_string();
+        insta::assert_snapshot!(message.replace(path.to_str().unwrap(), "PATH"), @"");
         assert!(!path.exists());
     }
 }

@@ -1,4 +1,4 @@
-//! Other projects' pod networks: their own manifests, pinned by digest, and the images that those run.
+//! Third-party CNI plugins: their own manifests, pinned by digest, and the images that those run.
 
 use futures::future::try_join_all;
 use kw_spec::{ImageName, Plugin, Version};
@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::Upstream;
 use crate::download::Download;
-use crate::{Architecture, Cache, CachedImage, Digest, Error, Result, Supply, web};
+use crate::{Architecture, Cache, CachedImage, Digest, Error, Result, Supply, http};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, strum::IntoStaticStr)]
 #[serde(rename_all = "lowercase")]
@@ -21,12 +21,12 @@ pub enum Project {
 pub struct Manifest {
     pub project: Project,
     pub version: Version,
-    /// Where this release's images are.
+    /// The registry that has this release's images.
     registry: kw_spec::RegistryName,
     pub sha256: Digest,
 }
 
-/// A list of contents, as a payload is.
+/// The manifests and images of a CNI plugin. It is part of a cluster's state.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Overlay {
     pub manifests: Vec<Manifest>,
@@ -46,7 +46,7 @@ impl Manifest {
             Project::Multus => ("k8snetworkplumbingwg/multus-cni", "deployments/multus-daemonset.yml"),
             Project::Weave => ("weaveworks/weave", "prog/weave-kube/weave-daemonset-k8s-1.11.yaml"),
         };
-        web::address(&format!("raw.githubusercontent.com/{repository}/v{}/{path}", self.version))
+        http::address(&format!("raw.githubusercontent.com/{repository}/v{}/{path}", self.version))
     }
 
     /// With the release's tag, where the manifest itself may say `latest` or `snapshot`.
@@ -65,14 +65,14 @@ impl Manifest {
         repositories.iter().map(name).collect()
     }
 
-    pub async fn read(&self, store: &Cache) -> Result<Vec<u8>> {
-        let path = store.checked(self.sha256).await?;
+    pub async fn read(&self, cache: &Cache) -> Result<Vec<u8>> {
+        let path = cache.checked(self.sha256).await?;
         std::fs::read(&path).map_err(Error::io("read", &path))
     }
 }
 
 impl Upstream {
-    /// The releases of a pod network that suit this Kubernetes. Ours has none.
+    /// The releases of a CNI plugin that suit this Kubernetes. The built-in plugin has none.
     pub fn manifests(&self, plugin: Plugin, kubernetes: Version) -> Vec<Manifest> {
         let calico = self.line(kubernetes).ok().map(|line| line.calico);
         let is_part = |manifest: &&Manifest| match manifest.project {

@@ -1,4 +1,4 @@
-//! Pod networks: their names, ours and LIMA's, and their parameters.
+//! CNI plugins: their names in kubewright and in LIMA, and their parameters.
 
 use std::fmt;
 use std::str::FromStr;
@@ -7,9 +7,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use crate::yaml::Source;
-use crate::yaml::values::{optional_number, or_default};
-use crate::{FileError, Invalid, Network, Secret};
+use crate::{Invalid, Secret};
 
 const PASSWORD_PATTERN: &str = "^([a-zA-Z0-9_]){9,128}$|^$";
 pub(crate) const MTUS: std::ops::RangeInclusive<u16> = 576..=9000;
@@ -48,7 +46,7 @@ impl Plugin {
         }
     }
 
-    fn api_version(self) -> String {
+    pub(crate) fn api_version(self) -> String {
         format!("lima/{}/v1alpha1", self.name())
     }
 
@@ -74,8 +72,8 @@ impl Plugin {
 impl fmt::Display for Plugin {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.pad(match self {
-            Self::Builtin => "the built-in network",
-            Self::None => "no pod network",
+            Self::Builtin => "the built-in CNI plugin",
+            Self::None => "no CNI plugin",
             Self::Calico => "Calico",
             Self::Multus => "Calico with Multus",
             Self::Weave => "Weave Net",
@@ -98,7 +96,7 @@ impl FromStr for Plugin {
             "weave" | "weavenet" => Self::Weave,
             _ => {
                 let rule = "write builtin, calico, multus or weave, as `kubewright get overlay` lists them";
-                return Err(Invalid { what: "pod network", value: text.to_owned(), rule });
+                return Err(Invalid::new("CNI plugin", text, rule));
             }
         })
     }
@@ -107,50 +105,6 @@ impl FromStr for Plugin {
 impl<'de> Deserialize<'de> for Plugin {
     fn deserialize<D: serde::Deserializer<'de>>(input: D) -> Result<Self, D::Error> {
         crate::yaml::values::parsed(input)
-    }
-}
-
-#[derive(Debug, Clone, Default, Deserialize)]
-#[serde(rename_all = "camelCase", deny_unknown_fields, default)]
-pub struct PluginParameters {
-    pub weave_password: Option<Secret>,
-    #[serde(deserialize_with = "optional_number")]
-    pub mtu: Option<std::num::NonZeroU16>,
-}
-
-impl PluginParameters {
-    /// The file of `install overlay -f`.
-    pub fn read(name: &str, bytes: &[u8], plugin: Plugin) -> Result<Self, FileError> {
-        #[derive(Deserialize)]
-        #[serde(rename_all = "camelCase", deny_unknown_fields)]
-        struct File {
-            api_version: String,
-            #[serde(default, deserialize_with = "or_default")]
-            parameters: PluginParameters,
-        }
-        let source = Source::private(name, bytes)?;
-        source.check_passwords()?;
-        let File { api_version, parameters } = source.parse()?;
-        if api_version != plugin.api_version() {
-            let hint = format!("its file starts with `apiVersion: {}`", plugin.api_version());
-            return Err(source.error_at("apiVersion", format!("these are not parameters of {plugin}"), hint));
-        }
-        let mut network = Network::default();
-        parameters.clone().apply(plugin, &mut network);
-        network.check_plugin().map_err(|problem| {
-            source.error_at(&format!("parameters.{}", Self::field_for(&problem.field)), problem.message, problem.hint)
-        })?;
-        Ok(parameters)
-    }
-
-    /// What one of the model's fields is called here.
-    pub(crate) fn field_for(field: &str) -> &'static str {
-        if field.ends_with("mtu") { "mtu" } else { "weavePassword" }
-    }
-
-    pub fn apply(self, plugin: Plugin, network: &mut Network) {
-        (network.plugin, network.plugin_password, network.mtu) =
-            (plugin, self.weave_password, self.mtu.or(network.mtu));
     }
 }
 
@@ -173,19 +127,5 @@ mod tests {
             }
         }
         assert!("calico:3.1.0".parse::<Plugin>().is_err() && "lima/flannelinstaller".parse::<Plugin>().is_err());
-    }
-
-    #[test]
-    fn a_bad_password_is_refused_at_its_line_and_not_shown() {
-        let read = |password: &str| {
-            let text = format!("apiVersion: lima/weave/v1alpha1\nparameters:\n  weavePassword: {password}\n");
-            PluginParameters::read("p.yaml", text.as_bytes(), Plugin::Weave)
-        };
-        assert_eq!(read("012345678").unwrap().weave_password, Some(Secret::new("012345678")));
-        assert!(read("''").is_ok() && read("").is_ok());
-        for bad in ["tooShort", "has-a-hyphen", &"a".repeat(129)] {
-            let error = read(bad).unwrap_err();
-            assert!(error.line == Some(3) && !format!("{error:?}").contains(bad), "{error:?}");
-        }
     }
 }

@@ -1,7 +1,4 @@
-//! What goes into a payload: the programs of a host, and the images of its pods.
-
-pub mod elf;
-pub mod tree;
+//! What goes into a package set: the programs of a host, and the images of its pods.
 
 use std::collections::BTreeMap;
 use std::fs::File;
@@ -11,13 +8,13 @@ use std::path::Path;
 use kw_spec::Version;
 use serde_json::{Value, json};
 
-use self::tree::{Layout, Tree};
 use crate::archive::Archive;
 use crate::content::Content;
-use crate::oci::Parts;
+use crate::oci::ImageParts;
+use crate::tree::{Layout, Tree};
 use crate::{Cache, Digest, Error, IMAGE_REPOSITORY, Image, ImageRole, Order, PackageSet, Result};
 
-/// Raise this with any change to what is assembled, so that stores make their payloads again.
+/// Raise this with any change to what is assembled, so that caches make their package sets again.
 pub const RECIPE: u32 = 7;
 
 pub const NODE_PROGRAMS: [&str; 3] = ["kubeadm", "kubectl", "kubelet"];
@@ -27,22 +24,22 @@ const DEBIAN_PROGRAMS: [&str; 6] =
     ["/usr/bin/etcdctl", "/usr/bin/etcdutl", "/usr/bin/ip", "/usr/sbin/haproxy", "/usr/sbin/nft", "/usr/bin/crun"];
 pub const IMAGE_PATH: &str = "PATH=/usr/local/bin:/usr/bin:/bin";
 
-/// What a source gives. The rest is Debian's, or our own.
-pub struct Ingredients {
+/// The files that come from the catalog or from upstream. The rest are Debian's, or the agent.
+pub struct SourceFiles {
     /// By name.
     pub programs: BTreeMap<String, Content>,
-    /// Those that come ready made.
+    /// Official images, which need no assembly.
     pub images: Vec<Image>,
     pub coredns: Version,
-    /// Where it is among the programs.
+    /// containerd's version, if it is among `programs`.
     pub containerd: Option<Version>,
 }
 
 pub struct Assembly<'a> {
-    pub store: &'a Cache,
-    /// A folder on the store's disk.
+    pub cache: &'a Cache,
+    /// A directory on the cache's disk.
     pub scratch: &'a Path,
-    pub ingredients: Ingredients,
+    pub source_files: SourceFiles,
     pub debian: &'a Archive,
     pub agent: &'a (Digest, Content),
     pub id: String,
@@ -51,30 +48,28 @@ pub struct Assembly<'a> {
 
 impl Assembly<'_> {
     pub fn run(self) -> Result<PackageSet> {
-        let ready = |role| self.ingredients.images.iter().find(|image| image.role == role).cloned();
+        let ready = |role| self.source_files.images.iter().find(|image| image.role == role).cloned();
         let images = ImageRole::ALL.iter().copied().map(|role| ready(role).map_or_else(|| self.image(role), Ok));
         let mut busybox = self.debian.content("/usr/bin/busybox")?;
         let copy_busybox = |mut out: BufWriter<File>| std::io::copy(&mut busybox, &mut out).and(out.flush());
         Ok(PackageSet {
             images: images.collect::<Result<_>>()?,
             programs: self.programs()?,
-            unpacker: Some(self.store.write(self.scratch, copy_busybox)?),
-            containerd: match self.ingredients.containerd {
+            unpacker: Some(self.cache.write(self.scratch, copy_busybox)?),
+            containerd: match self.source_files.containerd {
                 Some(version) => version.to_string(),
                 None => self.debian.version_of("containerd")?,
             },
             id: self.id,
             source: self.order.source,
-            agent_release: Some(env!("CARGO_PKG_VERSION").to_owned()),
             ..PackageSet::stand_in(self.order.version, self.order.architecture)
         })
     }
 
     fn programs(&self) -> Result<Digest> {
-        let mut tree =
-            Tree::new(self.debian, self.order.architecture, Layout::Private(PackageSet::folder_of(&self.id)));
-        for (folder, names) in [("bin", &NODE_PROGRAMS[..]), ("bin", &CONTAINERD_PROGRAMS), ("cni", &CNI_PLUGINS)] {
-            names.iter().try_for_each(|name| tree.program(&format!("{folder}/{name}"), self.program(name)?))?;
+        let mut tree = Tree::new(self.debian, self.order.architecture, Layout::Private(PackageSet::dir_of(&self.id)));
+        for (dir, names) in [("bin", &NODE_PROGRAMS[..]), ("bin", &CONTAINERD_PROGRAMS), ("cni", &CNI_PLUGINS)] {
+            names.iter().try_for_each(|name| tree.program(&format!("{dir}/{name}"), self.program(name)?))?;
         }
         self.add_debian(&mut tree, "bin", &DEBIAN_PROGRAMS)?;
         self.add_iptables(&mut tree, "bin")?;
@@ -82,7 +77,7 @@ impl Assembly<'_> {
         tree.program("bin/kubewright-agent", self.agent.1.clone())?;
         // Last in the archive, so it shows that nothing was cut off.
         tree.file("whole", Content::default());
-        self.store.write(self.scratch, |out| tree.write(out))
+        self.cache.write(self.scratch, |out| tree.write(out))
     }
 
     fn image(&self, role: ImageRole) -> Result<Image> {
@@ -105,7 +100,7 @@ impl Assembly<'_> {
             }
             ImageRole::CoreDns => {
                 tree.program(&own, self.program(name)?)?;
-                (format!("v{}", self.ingredients.coredns), json!({ "Entrypoint": [own] }))
+                (format!("v{}", self.source_files.coredns), json!({ "Entrypoint": [own] }))
             }
             ImageRole::Pause => {
                 tree.program(&own, self.debian.content("/usr/bin/catatonit")?)?;
@@ -133,30 +128,31 @@ impl Assembly<'_> {
         };
         config["Env"] = json!([IMAGE_PATH]);
         let reference = format!("{IMAGE_REPOSITORY}/{name}:{tag}");
-        let write = |out| Parts::of_tree(&tree, self.order.architecture, config, self.scratch)?.write(&reference, out);
-        Ok(Image { role, tag, archive: self.store.write(self.scratch, write)?, origin: None })
+        let write =
+            |out| ImageParts::of_tree(&tree, self.order.architecture, config, self.scratch)?.write(&reference, out);
+        Ok(Image { role, tag, archive: self.cache.write(self.scratch, write)?, origin: None })
     }
 
-    fn add_debian(&self, tree: &mut Tree, folder: &str, programs: &[&str]) -> Result<()> {
+    fn add_debian(&self, tree: &mut Tree, dir: &str, programs: &[&str]) -> Result<()> {
         programs.iter().try_for_each(|path| {
             let name = path.rsplit('/').next().unwrap_or_default();
-            tree.program(&format!("{folder}/{name}"), self.debian.content(path)?)
+            tree.program(&format!("{dir}/{name}"), self.debian.content(path)?)
         })
     }
 
-    fn add_iptables(&self, tree: &mut Tree, folder: &str) -> Result<()> {
-        self.add_debian(tree, folder, &["/usr/sbin/xtables-nft-multi"])?;
+    fn add_iptables(&self, tree: &mut Tree, dir: &str) -> Result<()> {
+        self.add_debian(tree, dir, &["/usr/sbin/xtables-nft-multi"])?;
         for family in ["iptables", "ip6tables"] {
             for suffix in ["", "-save", "-restore"] {
-                tree.link(&format!("{folder}/{family}{suffix}"), "xtables-nft-multi");
+                tree.link(&format!("{dir}/{family}{suffix}"), "xtables-nft-multi");
             }
         }
-        let extensions = self.debian.list(&format!("{}/xtables", self.order.architecture.library_folder()));
+        let extensions = self.debian.list(&format!("{}/xtables", self.order.architecture.library_dir()));
         extensions.iter().try_for_each(|name| tree.library(&format!("xtables/{name}")))
     }
 
     fn program(&self, name: &str) -> Result<Content> {
-        match self.ingredients.programs.get(name) {
+        match self.source_files.programs.get(name) {
             Some(content) => Ok(content.clone()),
             None if CONTAINERD_PROGRAMS.contains(&name) => self.debian.content(format!("/usr/bin/{name}")),
             None => Err(Error::unusable(format!("Kubernetes {}", self.order.version), format!("it has no {name}"))),

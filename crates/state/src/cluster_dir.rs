@@ -1,20 +1,19 @@
-//! One cluster's folder. Anyone may read it, and only the holder of its lock may write.
+//! One cluster's directory. Anyone may read it, and only the holder of its lock may write.
 
 use std::fs;
 use std::ops::Deref;
 use std::path::{Path, PathBuf};
 
 use kw_spec::ClusterName;
+use serde::Serialize;
 use serde::de::DeserializeOwned;
-use serde::{Deserialize, Serialize};
 
-use crate::atomic::{if_present, make_private_folder, read_if_present};
-use crate::{Entry, Error, Home, Lock, Result, journal, key, write_atomically};
+use crate::atomic::{if_present, make_private_dir, read_if_present};
+use crate::{
+    Entry, Error, Home, Lock, Result, StoredRecord, decode, encode, encode_record, journal, key, write_atomically,
+};
 
-/// The newest format that this program reads. Each file is written in the oldest that can hold it.
-pub const FORMAT_VERSION: u32 = 2;
-
-const RECORD: &str = "cluster.json";
+const STATE: &str = "cluster.json";
 const SECRETS: &str = "secrets.age";
 const LIMA_VIEW: &str = "clusterStorage.yaml";
 const JOURNAL: &str = "journal.jsonl";
@@ -23,19 +22,6 @@ const BEFORE_RESTORE: &str = "before-restore.backup";
 const VOLUMES: &str = "volumes.json";
 const UNREADABLE_SECRETS: &str = "secrets.age.old";
 
-pub trait StoredRecord: Serialize {
-    /// The oldest format whose readers would miss nothing of it.
-    fn format_version(&self) -> u32;
-}
-
-#[derive(Serialize)]
-#[serde(rename_all = "camelCase")]
-struct Versioned<T> {
-    format_version: u32,
-    #[serde(flatten)]
-    content: T,
-}
-
 #[derive(Debug, Clone)]
 pub struct ClusterFolder {
     home: Home,
@@ -43,12 +29,13 @@ pub struct ClusterFolder {
     path: PathBuf,
 }
 
-impl ClusterFolder {
-    pub(crate) fn new(home: Home, name: ClusterName) -> Self {
-        let path = home.root().join(name.as_str());
-        Self { home, name, path }
+impl Home {
+    pub fn cluster(&self, name: &ClusterName) -> ClusterFolder {
+        ClusterFolder { home: self.clone(), name: name.clone(), path: self.root().join(name.as_str()) }
     }
+}
 
+impl ClusterFolder {
     pub fn name(&self) -> &ClusterName {
         &self.name
     }
@@ -67,7 +54,7 @@ impl ClusterFolder {
         self.path.join(BEFORE_RESTORE)
     }
 
-    fn own_fault(&self, error: Error) -> Error {
+    fn as_damaged_state(&self, error: Error) -> Error {
         match error {
             Error::Damaged { path, reason } => Error::DamagedState { cluster: self.name.clone(), path, reason },
             other => other,
@@ -75,12 +62,15 @@ impl ClusterFolder {
     }
 
     pub fn exists(&self) -> bool {
-        self.path.join(RECORD).exists()
+        self.path.join(STATE).exists()
     }
 
     pub fn record<T: DeserializeOwned>(&self) -> Result<Option<T>> {
-        let path = self.path.join(RECORD);
-        read_if_present(&path)?.map(|bytes| decode(&path, &bytes)).transpose().map_err(|error| self.own_fault(error))
+        let path = self.path.join(STATE);
+        read_if_present(&path)?
+            .map(|bytes| decode(&path, &bytes))
+            .transpose()
+            .map_err(|error| self.as_damaged_state(error))
     }
 
     /// The PersistentVolumes that the cluster had when it was last stopped.
@@ -91,16 +81,16 @@ impl ClusterFolder {
 
     pub fn secrets<T: DeserializeOwned>(&self) -> Result<T> {
         let path = self.path.join(SECRETS);
-        let damaged = |reason: String| self.own_fault(Error::Damaged { path: path.clone(), reason });
-        let sealed = read_if_present(&path)?.ok_or_else(|| damaged("there is no such file".to_owned()))?;
+        let damaged = |reason: String| self.as_damaged_state(Error::Damaged { path: path.clone(), reason });
+        let encrypted = read_if_present(&path)?.ok_or_else(|| damaged("there is no such file".to_owned()))?;
         let key_file = self.home.key_file();
         let wrong_key = |reason| Error::WrongKey { cluster: self.name.clone(), key: key_file.to_owned(), reason };
         let key = match key::load(key_file) {
             Err(Error::Damaged { reason, .. }) => return Err(wrong_key(reason)),
             key => key?.ok_or_else(|| wrong_key("there is no such file".to_owned()))?,
         };
-        match age::decrypt(&key, &sealed) {
-            Ok(plain) => decode(&path, &plain).map_err(|error| self.own_fault(error)),
+        match age::decrypt(&key, &encrypted) {
+            Ok(plain) => decode(&path, &plain).map_err(|error| self.as_damaged_state(error)),
             Err(age::DecryptError::NoMatchingKeys) => Err(wrong_key("it is another key".to_owned())),
             Err(other) => Err(damaged(other.to_string())),
         }
@@ -109,16 +99,16 @@ impl ClusterFolder {
     /// Takes the cluster's lock for `command`, or fails at once, naming the command that has it.
     pub fn lock(self, command: &str) -> Result<Writer> {
         match Lock::attempt(&self.home.lock_file(self.name.as_str())?, command)? {
-            Ok(lock) => Ok(Writer { folder: self, _lock: lock }),
+            Ok(lock) => Ok(Writer { dir: self, _lock: lock }),
             Err(holder) => Err(Error::Busy { cluster: self.name, holder }),
         }
     }
 }
 
-/// The right to change a cluster's state, held until it is dropped.
+/// The lock on a cluster's state, which is needed to change it. Dropping this releases it.
 #[derive(Debug)]
 pub struct Writer {
-    folder: ClusterFolder,
+    dir: ClusterFolder,
     _lock: Lock,
 }
 
@@ -126,13 +116,13 @@ impl Deref for Writer {
     type Target = ClusterFolder;
 
     fn deref(&self) -> &ClusterFolder {
-        &self.folder
+        &self.dir
     }
 }
 
 impl Writer {
     pub fn save_record(&self, record: &impl StoredRecord) -> Result<()> {
-        self.save(RECORD, &encode_record(record))
+        self.save(STATE, &encode_record(record))
     }
 
     /// Makes room for new secrets. A key or secrets that cannot be read are renamed, since they may yet be repaired.
@@ -168,11 +158,11 @@ impl Writer {
 
     pub fn save_secrets<T: Serialize>(&self, secrets: &T) -> Result<()> {
         let key = key::load_or_create(self.home.key_file())?;
-        let sealed = age::encrypt(&key.to_public(), &encode(secrets)).expect("encrypting to one key in memory");
-        self.save(SECRETS, &sealed)
+        let encrypted = age::encrypt(&key.to_public(), &encode(secrets)).expect("encrypting to one key in memory");
+        self.save(SECRETS, &encrypted)
     }
 
-    /// The copy of the record that LIMA's users expect. We never read it.
+    /// The copy of the state that LIMA's users expect. kubewright never reads it.
     pub fn save_lima_view(&self, text: &str) -> Result<()> {
         self.save(LIMA_VIEW, text.as_bytes())
     }
@@ -182,56 +172,24 @@ impl Writer {
         journal::append(&path, entry).map_err(Error::io("write", &path))
     }
 
-    /// Removes the files that we write, the record last but for the folder, and nothing else.
+    /// Removes kubewright's own files and no others. The state goes last, and then the directory.
     pub fn remove(&self) -> Result<()> {
         self.home.unset_current(&self.name)?;
         let extras =
             [JOURNAL, "journal.jsonl.old", LIMA_VIEW, BEFORE_UPGRADE, BEFORE_RESTORE, VOLUMES, UNREADABLE_SECRETS];
-        for name in extras.into_iter().chain([SECRETS, RECORD]) {
+        for name in extras.into_iter().chain([SECRETS, STATE]) {
             let path = self.path.join(name);
             if_present(fs::remove_file(&path)).map_err(Error::io("remove", &path))?;
         }
-        // This fails when someone keeps files of their own here, and then the folder is theirs.
+        // This fails when someone keeps files of their own here, and then the directory is theirs.
         let _ = fs::remove_dir(&self.path);
         Ok(())
     }
 
     fn save(&self, name: &str, content: &[u8]) -> Result<()> {
-        make_private_folder(&self.path)?;
+        make_private_dir(&self.path)?;
         write_atomically(&self.path.join(name), content)
     }
-}
-
-/// As JSON, with the format version.
-pub fn encode<T: Serialize>(content: &T) -> Vec<u8> {
-    encode_as(1, content)
-}
-
-pub fn encode_record(record: &impl StoredRecord) -> Vec<u8> {
-    encode_as(record.format_version(), record)
-}
-
-fn encode_as(format_version: u32, content: &impl Serialize) -> Vec<u8> {
-    let versioned = Versioned { format_version, content };
-    let mut bytes = serde_json::to_vec_pretty(&versioned).expect("records are maps with text keys");
-    bytes.push(b'\n');
-    bytes
-}
-
-/// `path` is what errors call these bytes.
-pub fn decode<T: DeserializeOwned>(path: &Path, bytes: &[u8]) -> Result<T> {
-    #[derive(Deserialize)]
-    #[serde(rename_all = "camelCase")]
-    struct Header {
-        format_version: u32,
-    }
-
-    let damaged = |error: serde_json::Error| Error::Damaged { path: path.to_owned(), reason: error.to_string() };
-    let header: Header = serde_json::from_slice(bytes).map_err(damaged)?;
-    if header.format_version > FORMAT_VERSION {
-        return Err(Error::TooNew { path: path.to_owned(), found: header.format_version });
-    }
-    serde_json::from_slice(bytes).map_err(damaged)
 }
 
 #[cfg(test)]
@@ -248,6 +206,12 @@ mod tests {
         }
     }
 
+    fn refusal<T>(root: &Path, outcome: Result<T>) -> String {
+        let error = outcome.err().expect("it is refused");
+        let text = format!("{error}\n  hint: {}", miette::Diagnostic::help(&error).expect("it has a hint"));
+        text.replace(root.to_str().unwrap(), "ROOT").replace(&format!("process {}", std::process::id()), "process PID")
+    }
+
     fn dev(root: &Path, key: &str) -> ClusterFolder {
         Home::new(root.join("state"), root.join(key)).cluster(&ClusterName::default())
     }
@@ -259,23 +223,21 @@ mod tests {
         writer.save_secrets(&json!({"password": "swordfish"})).unwrap();
 
         assert_eq!(writer.secrets::<Value>().unwrap()["password"], "swordfish");
-        let sealed = fs::read(writer.path().join(SECRETS)).unwrap();
-        assert!(!String::from_utf8_lossy(&sealed).contains("swordfish"));
+        let encrypted = fs::read(writer.path().join(SECRETS)).unwrap();
+        assert!(!String::from_utf8_lossy(&encrypted).contains("swordfish"));
         let mode = |path: &Path| path.metadata().unwrap().permissions().mode() & 0o777;
         assert_eq!((mode(writer.path()), mode(&root.path().join("key"))), (0o700, 0o600));
 
         key::load_or_create(&root.path().join("other")).unwrap();
-        for key in ["other", "missing"] {
-            assert!(matches!(dev(root.path(), key).secrets::<Value>(), Err(Error::WrongKey { .. })));
-        }
+        let refusals = ["other", "missing"].map(|key| refusal(root.path(), dev(root.path(), key).secrets::<Value>()));
+        insta::assert_snapshot!(refusals.join("\n"), @"");
     }
 
     #[test]
     fn a_second_writer_is_told_who_holds_the_lock() {
         let root = tempfile::tempdir().unwrap();
         let first = dev(root.path(), "key").lock("create cluster").unwrap();
-        let refusal = dev(root.path(), "key").lock("stop").unwrap_err().to_string();
-        assert!(refusal.contains(&format!("`create cluster`, process {}", std::process::id())), "{refusal}");
+        insta::assert_snapshot!(refusal(root.path(), dev(root.path(), "key").lock("stop")), @"");
         drop(first);
         dev(root.path(), "key").lock("stop").unwrap();
     }
@@ -284,10 +246,10 @@ mod tests {
     fn a_newer_or_damaged_record_is_refused() {
         let root = tempfile::tempdir().unwrap();
         let writer = dev(root.path(), "key").lock("test").unwrap();
-        writer.save(RECORD, br#"{"formatVersion": 3}"#).unwrap();
-        assert!(matches!(writer.record::<Value>(), Err(Error::TooNew { found: 3, .. })));
-        writer.save(RECORD, br#"{"formatVersion": 1, "sp"#).unwrap();
-        assert!(matches!(writer.record::<Value>(), Err(Error::DamagedState { .. })));
+        writer.save(STATE, br#"{"formatVersion": 3}"#).unwrap();
+        insta::assert_snapshot!(refusal(root.path(), writer.record::<Value>()), @"");
+        writer.save(STATE, br#"{"formatVersion": 1, "sp"#).unwrap();
+        insta::assert_snapshot!(refusal(root.path(), writer.record::<Value>()), @"");
     }
 
     #[test]

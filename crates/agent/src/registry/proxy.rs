@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use anyhow::{Context, Result};
 use base64::Engine as _;
 use base64::engine::general_purpose::STANDARD;
-use http::header::{AUTHORIZATION, CONNECTION, CONTENT_TYPE, EXPECT, TRANSFER_ENCODING, WWW_AUTHENTICATE};
+use http::header::{AUTHORIZATION, CONNECTION, EXPECT, TRANSFER_ENCODING, WWW_AUTHENTICATE};
 use http::{HeaderValue, Method, Request, StatusCode};
 use hyper::body::Incoming;
 use reqwest::{Body, Client};
@@ -16,11 +16,9 @@ use sha2::{Digest, Sha256};
 
 use super::replica::Replica;
 use super::{Settings, login};
-use crate::server::Handler;
+use crate::server::{Handler, Response, respond};
 
-type Response = http::Response<Body>;
-
-pub struct Front {
+pub struct Proxy {
     distribution: Client,
     replica: Replica,
     keys: Option<PathBuf>,
@@ -32,9 +30,7 @@ pub struct Front {
 /// In the form that clients show to their users.
 fn refusal(status: StatusCode, code: &str, message: impl ToString) -> Response {
     let body = json!({ "errors": [{ "code": code, "message": message.to_string() }] }).to_string();
-    let mut response = Response::new(body.into());
-    *response.status_mut() = status;
-    response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static("application/json"));
+    let mut response = respond(status, "application/json", body);
     response.headers_mut().insert("docker-distribution-api-version", HeaderValue::from_static("registry/2.0"));
     if status == StatusCode::UNAUTHORIZED {
         response.headers_mut().insert(WWW_AUTHENTICATE, HeaderValue::from_static("Basic realm=\"kubewright\""));
@@ -42,7 +38,7 @@ fn refusal(status: StatusCode, code: &str, message: impl ToString) -> Response {
     response
 }
 
-impl Handler for Front {
+impl Handler for Proxy {
     async fn answer(&self, request: Request<Incoming>) -> Response {
         let failed =
             |error: anyhow::Error| refusal(StatusCode::SERVICE_UNAVAILABLE, "UNAVAILABLE", format!("{error:#}"));
@@ -50,17 +46,12 @@ impl Handler for Front {
     }
 }
 
-impl Front {
+impl Proxy {
     pub fn new(settings: &Settings, replica: Replica) -> Result<Self> {
         let client = Client::builder().unix_socket(settings.socket.clone()).no_proxy().tls_certs_only([]);
         let distribution = client.redirect(reqwest::redirect::Policy::none()).build()?;
-        Ok(Self {
-            distribution,
-            replica,
-            keys: settings.keys.clone(),
-            pullers: settings.pullers.clone(),
-            has_caught_up: AtomicBool::new(false),
-        })
+        let (keys, pullers) = (settings.keys.clone(), settings.pullers.clone());
+        Ok(Self { distribution, replica, keys, pullers, has_caught_up: AtomicBool::new(false) })
     }
 
     /// Members that are down do not hold this one back.

@@ -1,7 +1,7 @@
-//! Volumes' folders, `NAMESPACE/CLAIM`, and the records of which volume made each.
+//! Volumes' directories, `NAMESPACE/PVC`, and the records of which volume made each.
 //!
-//! A record is `NAMESPACE/.kubewright/CLAIM`. It lies outside the folder, where no pod can alter it
-//! and no database finds its data folder not empty.
+//! A record is `NAMESPACE/.kubewright/PVC`. It lies outside the directory, where no pod can alter it
+//! and no database finds its data directory not empty.
 
 use std::fs;
 use std::io::{self, ErrorKind, Write};
@@ -19,45 +19,45 @@ const RECORDS: &str = ".kubewright";
 const LONGEST_NAME: usize = 200;
 
 #[derive(Clone)]
-pub struct Folders {
+pub struct VolumeDirs {
     root: PathBuf,
 }
 
 #[derive(Debug, PartialEq, Eq)]
 pub enum Removal {
     Done,
-    NotOurs,
+    Foreign,
 }
 
 #[derive(Serialize, Deserialize)]
 struct Record {
     volume: String,
-    /// False between taking the name and making the folder.
+    /// False between taking the name and making the directory.
     made: bool,
-    /// Tells the folder from a later one of the same name, where the file system keeps such a time.
+    /// Tells the directory from a later one of the same name, where the file system keeps such a time.
     born: Option<SystemTime>,
 }
 
 struct Place {
-    folder: PathBuf,
+    dir: PathBuf,
     record: PathBuf,
 }
 
-impl Folders {
+impl VolumeDirs {
     pub fn new(root: PathBuf) -> Self {
         Self { root }
     }
 
-    /// Makes `volume`'s folder, or finds the one that it made before, and returns its relative path.
+    /// Makes `volume`'s directory, or finds the one that it made before, and returns its relative path.
     /// `exists` says whether the cluster still has a volume of a given name.
     pub fn make(
         &self,
         namespace: &str,
-        claim: &str,
+        pvc: &str,
         volume: &str,
         exists: &dyn Fn(&str) -> bool,
     ) -> anyhow::Result<String> {
-        let stem: String = claim.chars().take(LONGEST_NAME).collect();
+        let stem: String = pvc.chars().take(LONGEST_NAME).collect();
         let unique = volume.trim_start_matches("pvc-");
         let short: String = unique.chars().take(8).collect();
         let mut candidates = Vec::new();
@@ -69,39 +69,39 @@ impl Folders {
         candidates.sort_by_key(|(record, ..)| record.as_ref().is_none_or(|record| record.volume != volume));
 
         for (record, place, relative) in candidates {
-            let absent = place.folder.symlink_metadata().is_err();
+            let absent = place.dir.symlink_metadata().is_err();
             let usable = match record {
                 Some(record) if record.volume == volume && record.made && !absent => return Ok(relative),
-                // We were stopped between the two writes below, so only an empty folder can be ours.
-                Some(record) if record.volume == volume => absent || fs::remove_dir(&place.folder).is_ok(),
-                // The other volume still points here, even if someone has removed its folder.
+                // `create` was interrupted between its two writes, so only an empty directory can be this volume's.
+                Some(record) if record.volume == volume => absent || fs::remove_dir(&place.dir).is_ok(),
+                // The other volume still points here, even if someone has removed its directory.
                 Some(record) => absent && !exists(&record.volume),
                 None => absent,
             };
             if usable {
-                self.create(&place, volume).with_context(|| format!("making the folder {relative}"))?;
+                self.create(&place, volume).with_context(|| format!("making the directory {relative}"))?;
                 return Ok(relative);
             }
         }
-        bail!("every name for the folder of {namespace}/{claim} is taken")
+        bail!("every name for the directory of {namespace}/{pvc} is taken")
     }
 
-    /// Removes a folder with all that is in it, if it is the very one that `volume` made.
+    /// Removes a directory with all that is in it, if it is the very one that `volume` made.
     pub fn remove(&self, relative: &str, volume: &str) -> anyhow::Result<Removal> {
         let place = self.place(relative)?;
-        let found = place.folder.symlink_metadata().ok();
+        let found = place.dir.symlink_metadata().ok();
         let Some(record) = place.read()?.filter(|record| record.volume == volume) else {
-            return Ok(if found.is_some() { Removal::NotOurs } else { Removal::Done });
+            return Ok(if found.is_some() { Removal::Foreign } else { Removal::Done });
         };
         let removal = match found {
-            Some(found) if !found.is_dir() || !record.made || found.created().ok() != record.born => Removal::NotOurs,
+            Some(found) if !found.is_dir() || !record.made || found.created().ok() != record.born => Removal::Foreign,
             Some(_) => {
                 let mounts = table::mounts().context("listing mounts")?;
-                if let Some(mount) = mount_within(mounts, &place.folder) {
+                if let Some(mount) = mount_within(mounts, &place.dir) {
                     let shown = mount.strip_prefix(&self.root).unwrap_or(&mount).display();
                     bail!("{relative} was kept, because something is mounted at {shown}; unmount that");
                 }
-                fs::remove_dir_all(&place.folder).with_context(|| format!("removing {relative}"))?;
+                fs::remove_dir_all(&place.dir).with_context(|| format!("removing {relative}"))?;
                 Removal::Done
             }
             None => Removal::Done,
@@ -120,42 +120,42 @@ impl Folders {
         let parent = self.root.join(namespace);
         ensure!(
             !parent.is_symlink() && !parent.join(RECORDS).is_symlink(),
-            "{namespace} is a link, which may lead out of the volumes' folder"
+            "{namespace} is a link, which may lead out of the volumes' directory"
         );
-        Ok(Place { folder: parent.join(name), record: parent.join(RECORDS).join(name) })
+        Ok(Place { dir: parent.join(name), record: parent.join(RECORDS).join(name) })
     }
 
     fn create(&self, place: &Place, volume: &str) -> io::Result<()> {
-        let records = place.record.parent().expect("a record is in a folder");
-        let parent = records.parent().expect("records are in a namespace's folder");
-        let new_parent = self.make_folder(parent, 0o755)?;
-        if self.make_folder(records, 0o755)? && new_parent {
+        let records = place.record.parent().expect("a record is in a directory");
+        let parent = records.parent().expect("records are in a namespace's directory");
+        let new_parent = self.make_dir(parent, 0o755)?;
+        if self.make_dir(records, 0o755)? && new_parent {
             fs::write(records.join(Place::OWN_PARENT), "")?;
         }
         place.write(&Record { volume: volume.to_owned(), made: false, born: None })?;
         // Pods may run as any user.
-        if !self.make_folder(&place.folder, 0o777)? {
+        if !self.make_dir(&place.dir, 0o777)? {
             return Err(ErrorKind::AlreadyExists.into());
         }
-        place.write(&Record { volume: volume.to_owned(), made: true, born: place.folder.metadata()?.created().ok() })
+        place.write(&Record { volume: volume.to_owned(), made: true, born: place.dir.metadata()?.created().ok() })
     }
 
-    /// Whether the folder is new. If so, it belongs to the root's owner, who can then clean up.
-    fn make_folder(&self, path: &Path, mode: u32) -> io::Result<bool> {
+    /// Whether the directory is new. If so, it belongs to the root's owner, who can then clean up.
+    fn make_dir(&self, path: &Path, mode: u32) -> io::Result<bool> {
         match fs::create_dir(path) {
             Err(error) if error.kind() == ErrorKind::AlreadyExists => return Ok(false),
             made => made?,
         }
         fs::set_permissions(path, PermissionsExt::from_mode(mode))?;
         let root = self.root.metadata()?;
-        // A virtual machine's shared folders have one fixed owner, and refuse this.
+        // A virtual machine's shared directories have one fixed owner, and refuse this.
         let _ = std::os::unix::fs::chown(path, Some(root.uid()), Some(root.gid()));
         Ok(true)
     }
 }
 
 impl Place {
-    /// Among the records: we made the namespace's folder too.
+    /// A file among the records, which says that the provisioner made the namespace's directory too.
     const OWN_PARENT: &str = ".made-parent";
 
     fn read(&self) -> anyhow::Result<Option<Record>> {
@@ -175,9 +175,9 @@ impl Place {
         fs::rename(staged, &self.record)
     }
 
-    /// After a namespace's last volume, removes the empty folders that we made for it.
+    /// After a namespace's last volume, removes the empty directories that were made for it.
     fn tidy(&self) {
-        let (Some(records), Some(parent)) = (self.record.parent(), self.folder.parent()) else { return };
+        let (Some(records), Some(parent)) = (self.record.parent(), self.dir.parent()) else { return };
         let mut entries = fs::read_dir(records).into_iter().flatten().flatten();
         if entries.all(|entry| entry.file_name() == Self::OWN_PARENT) {
             let own_parent = fs::remove_file(records.join(Self::OWN_PARENT)).is_ok();
@@ -188,63 +188,63 @@ impl Place {
     }
 }
 
-fn mount_within(mounts: Vec<table::Mounted>, folder: &Path) -> Option<PathBuf> {
-    mounts.into_iter().map(|mount| mount.point).find(|point| point.starts_with(folder))
+fn mount_within(mounts: Vec<table::Mounted>, dir: &Path) -> Option<PathBuf> {
+    mounts.into_iter().map(|mount| mount.point).find(|point| point.starts_with(dir))
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
 
-    fn folders() -> (tempfile::TempDir, Folders) {
+    fn dirs() -> (tempfile::TempDir, VolumeDirs) {
         let root = tempfile::tempdir().unwrap();
-        let folders = Folders::new(root.path().to_owned());
-        (root, folders)
+        let dirs = VolumeDirs::new(root.path().to_owned());
+        (root, dirs)
     }
 
     #[test]
     fn a_volume_keeps_its_folder_and_removal_leaves_nothing() {
-        let (root, folders) = folders();
-        assert_eq!(folders.make("shop", "data", "pvc-1", &|_| false).unwrap(), "shop/data");
+        let (root, dirs) = dirs();
+        assert_eq!(dirs.make("shop", "data", "pvc-1", &|_| false).unwrap(), "shop/data");
         fs::write(root.path().join("shop/data/file"), "x").unwrap();
-        assert_eq!(folders.make("shop", "data", "pvc-1", &|_| false).unwrap(), "shop/data");
+        assert_eq!(dirs.make("shop", "data", "pvc-1", &|_| false).unwrap(), "shop/data");
         assert!(root.path().join("shop/data/file").exists());
 
         for _ in 0..2 {
-            assert_eq!(folders.remove("shop/data", "pvc-1").unwrap(), Removal::Done);
+            assert_eq!(dirs.remove("shop/data", "pvc-1").unwrap(), Removal::Done);
         }
         assert_eq!(fs::read_dir(root.path()).unwrap().count(), 0);
     }
 
     #[test]
     fn a_claim_that_is_made_again_neither_shares_nor_removes_the_old_data() {
-        let (root, folders) = folders();
-        folders.make("shop", "data", "pvc-1", &|_| true).unwrap();
-        assert_eq!(folders.make("shop", "data", "pvc-2", &|_| true).unwrap(), "shop/data-2");
-        assert_eq!(folders.remove("shop/data", "pvc-2").unwrap(), Removal::NotOurs);
+        let (root, dirs) = dirs();
+        dirs.make("shop", "data", "pvc-1", &|_| true).unwrap();
+        assert_eq!(dirs.make("shop", "data", "pvc-2", &|_| true).unwrap(), "shop/data-2");
+        assert_eq!(dirs.remove("shop/data", "pvc-2").unwrap(), Removal::Foreign);
 
-        // A retained volume holds its name even when its folder is gone. A forgotten one does not.
+        // A retained volume holds its name even when its directory is gone. A forgotten one does not.
         fs::remove_dir(root.path().join("shop/data")).unwrap();
-        assert_eq!(folders.make("shop", "data", "pvc-3", &|_| true).unwrap(), "shop/data-3");
-        assert_eq!(folders.make("shop", "data", "pvc-2", &|_| false).unwrap(), "shop/data-2");
-        assert_eq!(folders.make("shop", "data", "pvc-4", &|_| false).unwrap(), "shop/data");
+        assert_eq!(dirs.make("shop", "data", "pvc-3", &|_| true).unwrap(), "shop/data-3");
+        assert_eq!(dirs.make("shop", "data", "pvc-2", &|_| false).unwrap(), "shop/data-2");
+        assert_eq!(dirs.make("shop", "data", "pvc-4", &|_| false).unwrap(), "shop/data");
     }
 
     #[test]
     fn the_users_own_folders_are_never_used_or_removed() {
-        let (root, folders) = folders();
+        let (root, dirs) = dirs();
         fs::create_dir_all(root.path().join("shop/data")).unwrap();
-        assert_eq!(folders.make("shop", "data", "pvc-1", &|_| false).unwrap(), "shop/data-1");
+        assert_eq!(dirs.make("shop", "data", "pvc-1", &|_| false).unwrap(), "shop/data-1");
 
         let own = root.path().join("shop/data-1");
         fs::remove_dir(&own).unwrap();
         std::os::unix::fs::symlink(root.path().join("shop/data"), &own).unwrap();
-        assert_eq!(folders.remove("shop/data-1", "pvc-1").unwrap(), Removal::NotOurs);
+        assert_eq!(dirs.remove("shop/data-1", "pvc-1").unwrap(), Removal::Foreign);
         assert!(own.exists());
 
         std::os::unix::fs::symlink(root.path().join("shop"), root.path().join("link")).unwrap();
         for escape in ["../x", "shop/..", "shop/data/x", "/etc", "shop", "shop/.kubewright", "link/data"] {
-            assert!(folders.remove(escape, "pvc-1").is_err(), "{escape}");
+            assert!(dirs.remove(escape, "pvc-1").is_err(), "{escape}");
         }
     }
 

@@ -11,7 +11,7 @@ use crate::{Error, Result};
 pub const ATTEMPTS: u32 = 5;
 const MAX_REDIRECTS: u32 = 10;
 const LONGEST_PAUSE: Duration = Duration::from_secs(60);
-/// Of a checksum file, a token or an image's manifest.
+/// The limit for a checksum file, a token or an image's manifest.
 const MAX_SMALL_BYTES: usize = 4 << 20;
 
 /// What `KUBEWRIGHT_MIRRORS` puts in the place of `https://HOST`.
@@ -35,7 +35,7 @@ fn find_mirror(setting: &str, host: &str) -> Result<Option<Url>> {
     Ok(named(host).or_else(|| named("*").map(within)))
 }
 
-/// `None` also for `https://USER:12/34@HOST`, where the user's name would be taken for the host, and be sent the password.
+/// `None` also for `https://USER:12/34@HOST`, where the user name would be taken for the host, and get the password.
 fn parse(text: &str) -> Option<Url> {
     let url = Url::parse(text).ok()?;
     let (authority, rest) = text.split_once("//")?.1.split_once(['/', '\\', '?', '#']).unwrap_or_default();
@@ -58,36 +58,36 @@ pub fn client(url: &str, adjust: impl FnOnce(ClientBuilder) -> ClientBuilder) ->
     adjust(builder).build().map_err(|error| unreachable(url, &error))
 }
 
-/// For downloads. An upload hears nothing for as long as it takes.
-pub fn patiently(builder: ClientBuilder) -> ClientBuilder {
+/// For downloads only, since an upload gets no response until it ends.
+pub fn with_read_timeout(builder: ClientBuilder) -> ClientBuilder {
     builder.read_timeout(Duration::from_secs(120))
 }
 
-/// The last answer, whatever its status. `request` is made anew for each address that we are sent on to, and so decides
-/// who sees its credentials. The client's own way keeps them from the first other host, but not from its next redirect.
+/// Follows redirects, and returns the last response. `request` is called for each address, and so decides who
+/// sees its credentials. reqwest's own redirects keep them from the first other host, but not from the next one.
 pub async fn send(url: &str, request: impl Fn(&Url) -> RequestBuilder) -> Result<Response> {
     let mut at = parse(url).ok_or_else(|| {
-        Error::unusable(shown(url), "it is not a URL; in a login, write `/`, `?` and `#` as %2F, %3F and %23")
+        Error::unusable(redacted(url), "it is not a URL; in a login, write `/`, `?` and `#` as %2F, %3F and %23")
     })?;
-    // A registry may keep its layers on a plain server, and each is checked against the digest that it was asked for by.
+    // A registry may keep its layers on a plain HTTP server. Each is verified against the digest in its address.
     let needs_tls = at.scheme() == "https" && !at.path().contains("/blobs/sha256:");
     for _ in 0..MAX_REDIRECTS {
-        let response = insist(at.as_str(), || request(&at)).await?;
+        let response = send_with_retries(at.as_str(), || request(&at)).await?;
         let next = response.headers().get(LOCATION).and_then(|place| at.join(place.to_str().ok()?).ok());
         match next.filter(|_| response.status().is_redirection()) {
             Some(next) if needs_tls && next.scheme() != "https" => {
-                let reason = format!("it redirects to {}, without TLS", shown(next.as_str()));
-                return Err(Error::Download { url: shown(url), reason });
+                let reason = format!("it redirects to {}, without TLS", redacted(next.as_str()));
+                return Err(Error::Download { url: redacted(url), reason });
             }
             Some(next) => at = next,
             None => return Ok(response),
         }
     }
-    Err(Error::Download { url: shown(url), reason: "it redirects without end".to_owned() })
+    Err(Error::Download { url: redacted(url), reason: "it redirects without end".to_owned() })
 }
 
-/// Asks a busy server again, but not one that is not there.
-async fn insist(url: &str, request: impl Fn() -> RequestBuilder) -> Result<Response> {
+/// Retries when a server is busy, but not when it cannot be reached.
+async fn send_with_retries(url: &str, request: impl Fn() -> RequestBuilder) -> Result<Response> {
     let mut attempt = 1;
     loop {
         let mut pause = Duration::from_millis(125) * 2u32.pow(attempt);
@@ -119,21 +119,21 @@ pub async fn small_body(mut response: Response) -> Result<Vec<u8>> {
     while let Some(chunk) = response.chunk().await.map_err(|error| unreachable(&url, &error))? {
         body.extend(chunk);
         if body.len() > MAX_SMALL_BYTES {
-            return Err(Error::unusable(shown(&url), format!("it is larger than {} MiB", MAX_SMALL_BYTES >> 20)));
+            return Err(Error::unusable(redacted(&url), format!("it is larger than {} MiB", MAX_SMALL_BYTES >> 20)));
         }
     }
     Ok(body)
 }
 
 pub async fn small_file(url: &str) -> Result<Vec<u8>> {
-    let client = client(url, patiently)?;
+    let client = client(url, with_read_timeout)?;
     small_body(successful(url, send(url, |at| client.get(at.clone())).await?)?).await
 }
 
 pub fn successful(url: &str, response: Response) -> Result<Response> {
     match response.status() {
         status if status.is_success() => Ok(response),
-        status => Err(Error::Download { url: shown(url), reason: format!("the server answered {status}") }),
+        status => Err(Error::Download { url: redacted(url), reason: format!("the server answered {status}") }),
     }
 }
 
@@ -141,17 +141,17 @@ pub fn unreachable(url: &str, error: &reqwest::Error) -> Error {
     let causes = std::iter::successors(error.source(), |&cause| cause.source());
     let reason = causes.last().map_or_else(|| kw_spec::without_logins(&error.to_string()), ToString::to_string);
     let hint = if reason.contains("certificate") {
-        "trust its authority: in the system's roots, or for a registry by `caFile` or in ~/.docker/certs.d/HOST/ca.crt"
+        "trust its CA: in the system's roots, or for a registry by `caFile` or in ~/.docker/certs.d/HOST/ca.crt"
     } else if reason.contains("corrupt message") {
         "it does not speak TLS; a registry that speaks plain HTTP must be marked as insecure"
     } else {
         "check the network and the proxy settings, name a mirror, or `import` a bundle; the same command resumes"
     };
-    Error::Unreachable { url: shown(url), reason, hint }
+    Error::Unreachable { url: redacted(url), reason, hint }
 }
 
-/// Without a mirror's login, or a signature in the query.
-pub fn shown(url: &str) -> String {
+/// The URL without a mirror's login, or a signature in the query.
+pub fn redacted(url: &str) -> String {
     let Some(mut url) = parse(url) else { return kw_spec::without_login(url) };
     let _ = (url.set_username(""), url.set_password(None));
     url.set_query(None);
@@ -181,7 +181,7 @@ mod tests {
                 let url = format!("https://user:{start}{symbol}secret@mirror.example/k8s");
                 let found = find_mirror(&format!("a={url}"), "a").ok().flatten();
                 assert!(found.is_none_or(|found| found.host_str() == Some("mirror.example")), "{url}");
-                assert!(!shown(&url).contains("secret") && shown(&url).ends_with("mirror.example/k8s"), "{url}");
+                assert!(!redacted(&url).contains("secret") && redacted(&url).ends_with("mirror.example/k8s"), "{url}");
             }
         }
     }

@@ -63,13 +63,13 @@ pub fn needs(content: &Content) -> Result<Needs> {
     })
 }
 
-/// Makes a program start through `interpreter` and look for libraries in `library_folder` first.
+/// Makes a program start through `interpreter` and look for libraries in `library_dir` first.
 ///
 /// Nothing in the file moves, which Go programs rely on. The new names go in a segment added at the
 /// end, whose header takes the place of a note's, and the search path takes the place of an
 /// existing one or of the debugger's hook. `DT_RPATH` is used because, unlike `DT_RUNPATH`, it also
-/// holds for the libraries' own libraries and for plug-ins.
-pub fn relocate(file: &mut Content, interpreter: &str, library_folder: &str) -> Result<()> {
+/// holds for the libraries' own libraries and for plugins.
+pub fn relocate(file: &mut Content, interpreter: &str, library_dir: &str) -> Result<()> {
     let before = ReadCache::new(file.clone());
     let parsed = parse(&before)?;
     let (mut segments, mut dynamic) = (parsed.segments.to_vec(), parsed.dynamic.to_vec());
@@ -85,7 +85,7 @@ pub fn relocate(file: &mut Content, interpreter: &str, library_folder: &str) -> 
         added.extend(name.bytes().chain([0]));
         at
     };
-    let (search_path_at, interpreter_at) = (add(library_folder), add(interpreter));
+    let (search_path_at, interpreter_at) = (add(library_dir), add(interpreter));
     let size = added.len() as u64;
     let offset = file.size().next_multiple_of(PAGE);
     let ends = segments.iter().map(|segment| segment.p_vaddr(LE) + segment.p_memsz(LE));
@@ -134,8 +134,8 @@ mod tests {
     #[test]
     #[cfg_attr(not(all(target_os = "linux", target_env = "gnu")), ignore = "needs a program linked against glibc")]
     fn a_relocated_program_runs_on_its_private_loader_and_libraries() {
-        let folder = tempfile::tempdir().unwrap();
-        let at = |name: &str| folder.path().join(name).to_str().unwrap().to_owned();
+        let dir = tempfile::tempdir().unwrap();
+        let at = |name: &str| dir.path().join(name).to_str().unwrap().to_owned();
         let mut program = Content::open("/bin/cat".as_ref()).unwrap();
         let before = needs(&program).unwrap();
         let maps = std::fs::read_to_string("/proc/self/maps").unwrap();

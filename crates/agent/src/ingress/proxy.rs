@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 use http::header::{ACCEPT, AUTHORIZATION, CONTENT_TYPE};
-use http::{HeaderValue, Method, Request, StatusCode};
+use http::{Method, Request, StatusCode};
 use hyper::body::Incoming;
 use kube::Client;
 use reqwest::Body;
@@ -16,9 +16,7 @@ use tokio::sync::watch;
 
 use super::feeds::{Feeds, Kind, Objects, version};
 use super::plan::Provider;
-use crate::server::Handler;
-
-type Response = http::Response<Body>;
+use crate::server::{Handler, Response, respond};
 
 /// What Traefik reads as it is.
 const PASSED_ON: [&str; 5] = [
@@ -31,7 +29,7 @@ const PASSED_ON: [&str; 5] = [
 /// For Traefik to take in a Secret that it has been sent.
 const SETTLING: Duration = Duration::from_millis(500);
 
-pub struct Front {
+pub struct Proxy {
     api: Client,
     token: String,
     feeds: watch::Receiver<Arc<Feeds>>,
@@ -41,10 +39,7 @@ pub struct Front {
 }
 
 fn reply(status: StatusCode, body: impl Into<Body>) -> Response {
-    let mut response = Response::new(body.into());
-    *response.status_mut() = status;
-    response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static("application/json"));
-    response
+    respond(status, "application/json", body)
 }
 
 fn failure(status: StatusCode, reason: &str, message: impl ToString) -> Response {
@@ -64,7 +59,7 @@ fn events(old: &Objects, new: &Objects) -> String {
     changed.chain(gone).map(line).collect()
 }
 
-impl Handler for Front {
+impl Handler for Proxy {
     async fn answer(&self, request: Request<Incoming>) -> Response {
         let given = request.headers().get(AUTHORIZATION).and_then(|value| value.as_bytes().strip_prefix(b"Bearer "));
         // The time that it takes to compare digests says nothing of the token.
@@ -76,7 +71,7 @@ impl Handler for Front {
     }
 }
 
-impl Front {
+impl Proxy {
     pub fn new(api: Client, token: String, feeds: watch::Receiver<Arc<Feeds>>) -> Self {
         Self { api, token, feeds, has_secrets: watch::Sender::new(0) }
     }

@@ -1,17 +1,17 @@
-//! What a plan takes from the store. The same list fills a bundle, and shows beforehand that a download would fail.
+//! The artifacts that a plan needs. The same list fills a bundle, and shows beforehand that a download would fail.
 
 use std::collections::BTreeSet;
 
 use kw_spec::{ImageName, Source, Version};
 
 use crate::bundle::{Contents, Kubectl};
-use crate::upstream::files::Release;
-use crate::{AddonImage, Architecture, Error, Manifest, Order, Result, Supply, debian, kubectl, web};
+use crate::upstream::files::ReleasedFile;
+use crate::{AddonImage, Architecture, Error, Manifest, Order, Result, Supply, debian, http, kubectl};
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Artifact {
     PackageSet(Order),
-    /// For this Kubernetes.
+    /// The CRI-O for this Kubernetes version.
     Crio(Version),
     Overlay(Vec<Manifest>),
     /// What a local cluster's node image is built on.
@@ -20,21 +20,20 @@ pub enum Artifact {
     HostPackages,
     Kubectl(Order),
     NfsServer,
-    Ingress,
     AddonImage(AddonImage),
     Image(ImageName),
 }
 
 impl Supply {
-    /// Asks upstream for one small file of each thing that the store lacks, and keeps nothing.
-    pub async fn check_reach(&self, wants: &[Artifact], architecture: Architecture) -> Result<()> {
-        for want in wants {
-            match want {
+    /// Checks that upstream answers for each artifact that is not cached, by fetching one small file.
+    pub async fn check_reach(&self, wanted: &[Artifact], architecture: Architecture) -> Result<()> {
+        for artifact in wanted {
+            match artifact {
                 Artifact::PackageSet(order)
                     if order.source == Source::Upstream && self.store.payload(*order).is_none() =>
                 {
-                    let kubelet = Release::kubernetes("kubelet", order.version, &format!("linux/{architecture}"));
-                    if !self.store.has_made(kubelet.key()) {
+                    let kubelet = ReleasedFile::kubernetes("kubelet", order.version, &format!("linux/{architecture}"));
+                    if !self.store.has_indexed(kubelet.key()) {
                         kubelet.published_digest().await.map_err(|error| order.explain(error))?;
                     }
                 }
@@ -43,7 +42,7 @@ impl Supply {
                 }
                 Artifact::Overlay(manifests) => {
                     for manifest in manifests.iter().filter(|manifest| !self.store.blob(manifest.sha256).exists()) {
-                        web::small_file(&manifest.url()?).await?;
+                        http::small_file(&manifest.url()?).await?;
                     }
                 }
                 _ => {}
@@ -52,24 +51,23 @@ impl Supply {
         Ok(())
     }
 
-    /// Sees that the store has all of `wants`, undamaged, and lists it. `warn` hears of what is stale or left out.
+    /// Caches and verifies all of `wanted`, and lists it. `warn` is told what is stale or left out.
     pub async fn gather(
         &self,
-        wants: &[Artifact],
+        wanted: &[Artifact],
         architecture: Architecture,
         warn: impl Fn(String),
     ) -> Result<Contents> {
-        self.check_reach(wants, architecture).await?;
+        self.check_reach(wanted, architecture).await?;
         let mut contents = Contents::new(architecture);
-        for want in wants {
-            match want {
+        for artifact in wanted {
+            match artifact {
                 Artifact::PackageSet(order) => contents.payloads.push(self.whole(self.payload(*order).await?).await?),
                 Artifact::Crio(version) => contents.crio.push(self.crio(*version, architecture).await?),
                 Artifact::Overlay(manifests) => {
                     contents.overlays.push(self.overlay(manifests.clone(), architecture).await?)
                 }
                 Artifact::NfsServer => contents.nfs_server = Some(self.nfs_server(architecture).await?),
-                Artifact::Ingress => contents.images.push(self.ingress(architecture).await?),
                 Artifact::AddonImage(addon) => contents.images.push(self.addon_image(*addon, architecture).await?),
                 Artifact::NodeBase => contents.node_base = Some(self.debian(debian::BASE, architecture).await?),
                 Artifact::HostPackages => {

@@ -1,4 +1,4 @@
-//! Volumes' folders on a mounted share, and the records of which volume made each.
+//! Volumes' directories on a mounted share, and the records of which volume made each.
 //!
 //! A record is `.kubewright-volumes/KEY` at the top of the share, where no task that has only its volume can alter it.
 
@@ -10,7 +10,7 @@ use rustix::fs::{FileType, Stat};
 use serde::{Deserialize, Serialize};
 
 use super::dir::{Dir, User, is_denied};
-use super::volume::{Folder, Key, OURS, OnDelete, Parameters};
+use super::volume::{Key, OnDelete, Parameters, RESERVED_PREFIX, SubDir, leads_out};
 use crate::nfs::Share;
 
 const RECORDS: &str = ".kubewright-volumes";
@@ -21,10 +21,11 @@ const FORMAT: u32 = 1;
 pub struct Record {
     format: u32,
     name: String,
-    pub folder: Folder,
+    #[serde(rename = "folder")]
+    pub dir: SubDir,
     pub capacity: i64,
     on_delete: OnDelete,
-    /// Of the folder that we made. One that was there already has none, and is never removed.
+    /// The inode of the directory that the driver made. One that was there already has none, and is never removed.
     inode: Option<u64>,
     /// It has its place and its mode.
     finished: bool,
@@ -37,12 +38,12 @@ pub enum Removal {
     Kept(String),
 }
 
-pub struct Folders {
+pub struct VolumeDirs {
     pub share: Share,
     pub top: Dir,
 }
 
-impl Folders {
+impl VolumeDirs {
     fn record(&self, key: &Key) -> io::Result<Option<Record>> {
         let Some(_) = self.top.look(RECORDS)? else { return Ok(None) };
         let Some(bytes) = self.top.child(RECORDS)?.read(key.as_str())? else { return Ok(None) };
@@ -50,39 +51,39 @@ impl Folders {
         (record.format <= FORMAT).then_some(Some(record)).ok_or_else(|| io::Error::other("a newer driver wrote it"))
     }
 
-    /// Makes the volume's folder, and returns its record, which is an earlier one if there was such a volume.
-    pub fn make(&self, name: &str, folder: &Folder, capacity: i64, wanted: &Parameters) -> Result<Record> {
+    /// Makes the volume's directory, and returns its record, which is an earlier one if there was such a volume.
+    pub fn make(&self, name: &str, dir: &SubDir, capacity: i64, wanted: &Parameters) -> Result<Record> {
         let key = Key::of(name);
         let earlier = self.record(&key).context("could not read the volume's record")?;
         let fresh = Record {
             format: FORMAT,
             name: name.to_owned(),
-            folder: folder.clone(),
+            dir: dir.clone(),
             capacity,
             on_delete: wanted.on_delete,
             inode: None,
             finished: false,
         };
         let record = Record { on_delete: wanted.on_delete, ..earlier.unwrap_or(fresh) };
-        if record.folder != *folder {
+        if record.dir != *dir {
             return Ok(record);
         }
         let own = User::own();
         // Its group matters less than its not being root's, which the server would squash.
         let owner = User { uid: wanted.uid.unwrap_or(own.uid), gid: wanted.gid.or(wanted.uid).unwrap_or(own.gid) };
         let work = || self.place(&key, record.clone(), owner, wanted);
-        super::dir::or_as(owner, work).map_err(|error| self.explain(folder, error))
+        super::dir::or_as(owner, work).map_err(|error| self.explain(dir, error))
     }
 
-    /// The folder is made aside and recorded before it gets its name, so a crash never leaves one that is not known to be ours.
+    /// The directory is made under another name and recorded first, so a crash never leaves one without a record.
     fn place(&self, key: &Key, mut record: Record, owner: User, wanted: &Parameters) -> io::Result<Record> {
-        let folder = record.folder.clone();
-        let (name, parents) = folder.split();
+        let dir = record.dir.clone();
+        let (name, parents) = dir.split();
         self.top.make(RECORDS, 0o755)?;
         let (parent, save) = (self.top.walk(parents, true)?, |record: &Record| self.save(key, record));
-        let aside = format!("{OURS}-{}", key.as_str());
+        let aside = format!("{RESERVED_PREFIX}-{}", key.as_str());
         if parent.look(name)?.is_none() {
-            // Root may not give a folder away, so its owner makes it, where anyone may. Moving it takes leave to write to it.
+            // Squashed root cannot chown, so the owner makes it, in an open directory. Moving it needs write access.
             parent.remove(&aside)?;
             let open = parent.make(&aside, 0o777)?;
             open.set_mode(0o777)?;
@@ -114,7 +115,7 @@ impl Folders {
         records.within(|| records.write(key.as_str(), &serde_json::to_vec_pretty(record)?))
     }
 
-    fn explain(&self, folder: &Folder, error: io::Error) -> anyhow::Error {
+    fn explain(&self, dir: &SubDir, error: io::Error) -> anyhow::Error {
         let share = &self.share;
         match (self.top.stat(), error.kind()) {
             (Ok(top), _) if is_denied(&error) => {
@@ -131,20 +132,18 @@ impl Folders {
                     ),
                 };
                 anyhow!(
-                    "could not make {folder} in {share}: {error}. Root is squashed there (`root_squash`, the default); {fix}"
+                    "could not make {dir} in {share}: {error}. Root is squashed there (`root_squash`, the default); {fix}"
                 )
             }
             (_, io::ErrorKind::ReadOnlyFilesystem) => {
                 anyhow!("{share} is read-only for this client: give its export `rw`")
             }
-            (_, io::ErrorKind::NotADirectory) => {
-                anyhow!("in {share}, a part of {folder} is a file or a link, which may lead out of the share")
-            }
-            _ => anyhow!("could not make {folder} in {share}: {error}"),
+            (_, io::ErrorKind::NotADirectory) => anyhow!(leads_out(share, dir)),
+            _ => anyhow!("could not make {dir} in {share}: {error}"),
         }
     }
 
-    /// Does with the folder what its record says, if it is the very one that the volume made.
+    /// Does with the directory what its record says, if it is the very one that the volume made.
     pub fn remove(&self, key: &Key) -> Result<Removal> {
         let Some(record) = self.record(key).context("could not read the volume's record")? else {
             return Ok(Removal::Done);
@@ -153,12 +152,12 @@ impl Folders {
             let removal = self.dispose(key, &record)?;
             self.top.child(RECORDS)?.remove(key.as_str()).map(|()| removal)
         };
-        work().with_context(|| format!("could not remove {} from {}", record.folder, self.share))
+        work().with_context(|| format!("could not remove {} from {}", record.dir, self.share))
     }
 
-    /// With the folder that holds it.
-    fn find(&self, folder: &Folder) -> io::Result<Option<(Dir, Stat)>> {
-        let (name, parents) = folder.split();
+    /// With the directory that holds it.
+    fn find(&self, dir: &SubDir) -> io::Result<Option<(Dir, Stat)>> {
+        let (name, parents) = dir.split();
         match self.top.walk(parents, false) {
             Err(error) if matches!(error.kind(), io::ErrorKind::NotFound | io::ErrorKind::NotADirectory) => Ok(None),
             parent => parent.and_then(|parent| Ok(parent.look(name)?.map(|found| (parent, found)))),
@@ -166,21 +165,21 @@ impl Folders {
     }
 
     fn dispose(&self, key: &Key, record: &Record) -> io::Result<Removal> {
-        let (name, parents) = record.folder.split();
-        let kept = |reason: &str| Ok(Removal::Kept(format!("{} stays in {}: {reason}", record.folder, self.share)));
-        let Some((parent, found)) = self.find(&record.folder)? else { return Ok(Removal::Done) };
+        let (name, parents) = record.dir.split();
+        let kept = |reason: &str| Ok(Removal::Kept(format!("{} stays in {}: {reason}", record.dir, self.share)));
+        let Some((parent, found)) = self.find(&record.dir)? else { return Ok(Removal::Done) };
         // What is kept on purpose stays on record, so that a volume around it does not take it along.
-        let keep_as = |folder: Folder| {
-            let key = Key::of(&format!("\0{folder}"));
-            self.save(&key, &Record { folder, inode: Some(found.st_ino), ..record.clone() })
+        let keep_as = |dir: SubDir| {
+            let key = Key::of(&format!("\0{dir}"));
+            self.save(&key, &Record { dir, inode: Some(found.st_ino), ..record.clone() })
         };
         if record.on_delete == OnDelete::Retain {
-            return keep_as(record.folder.clone()).and_then(|()| kept("its `onDelete` is retain"));
+            return keep_as(record.dir.clone()).and_then(|()| kept("its `onDelete` is retain"));
         }
         if record.inode != Some(found.st_ino) || FileType::from_raw_mode(found.st_mode) != FileType::Directory {
-            return kept("it is not a folder that was made for this volume");
+            return kept("it is not a directory that was made for this volume");
         }
-        if let Some(other) = self.other_volume_in(key, &record.folder)? {
+        if let Some(other) = self.other_volume_in(key, &record.dir)? {
             return kept(&format!("volume {other} has its data there too"));
         }
         let own = parent.child(name)?;
@@ -198,12 +197,12 @@ impl Folders {
         Ok(Removal::Done)
     }
 
-    fn other_volume_in(&self, key: &Key, folder: &Folder) -> io::Result<Option<String>> {
-        // A server may put files of its own in any folder.
+    fn other_volume_in(&self, key: &Key, dir: &SubDir) -> io::Result<Option<String>> {
+        // A server may put files of its own in any directory.
         let keys = self.top.child(RECORDS)?.names()?.into_iter().filter_map(|name| Key::parse(name.to_str().ok()?));
         for other in keys.filter(|other| other != key) {
-            if let Some(other) = self.record(&other)?.filter(|other| other.folder.parts().starts_with(folder.parts()))
-                && self.find(&other.folder)?.is_some_and(|(_, found)| other.inode.is_none_or(|own| own == found.st_ino))
+            if let Some(other) = self.record(&other)?.filter(|other| other.dir.parts().starts_with(dir.parts()))
+                && self.find(&other.dir)?.is_some_and(|(_, found)| other.inode.is_none_or(|own| own == found.st_ino))
             {
                 return Ok(Some(other.name));
             }
@@ -218,19 +217,19 @@ mod tests {
 
     use super::*;
 
-    struct Bench(tempfile::TempDir, Folders);
+    struct Fixture(tempfile::TempDir, VolumeDirs);
 
-    impl Bench {
+    impl Fixture {
         fn new() -> Self {
             let root = tempfile::tempdir().unwrap();
             let top = Dir::open(root.path()).unwrap();
-            Self(root, Folders { share: "nas:/data".parse().unwrap(), top })
+            Self(root, VolumeDirs { share: "nas:/data".parse().unwrap(), top })
         }
 
-        fn make(&self, name: &str, folder: &str, on_delete: OnDelete) -> Result<Record> {
+        fn make(&self, name: &str, dir: &str, on_delete: OnDelete) -> Result<Record> {
             let mut wanted = Parameters::default();
             wanted.on_delete = on_delete;
-            self.1.make(name, &folder.to_owned().try_into().unwrap(), 0, &wanted)
+            self.1.make(name, &dir.to_owned().try_into().unwrap(), 0, &wanted)
         }
 
         fn is_kept(&self, name: &str) -> bool {
@@ -240,19 +239,19 @@ mod tests {
 
     #[test]
     fn only_a_folder_that_was_made_for_the_volume_and_holds_no_other_is_removed() {
-        let bench = Bench::new();
-        let at = |path: &str| bench.0.path().join(path);
+        let fixture = Fixture::new();
+        let at = |path: &str| fixture.0.path().join(path);
         fs::create_dir(at("mine")).unwrap();
-        for (name, folder) in [("adopting", "mine"), ("outer", "a"), ("inner", "a/b"), ("replaced", "c")] {
+        for (name, dir) in [("adopting", "mine"), ("outer", "a"), ("inner", "a/b"), ("replaced", "c")] {
             assert_eq!(
-                bench.make(name, folder, OnDelete::Delete).unwrap(),
-                bench.make(name, folder, OnDelete::Delete).unwrap()
+                fixture.make(name, dir, OnDelete::Delete).unwrap(),
+                fixture.make(name, dir, OnDelete::Delete).unwrap()
             );
         }
         fs::rename(at("c"), at("moved")).and_then(|()| fs::create_dir(at("c"))).unwrap();
         fs::write(at("mine/file"), "").and_then(|()| std::os::unix::fs::symlink(at("mine"), at("a/b/link"))).unwrap();
         assert_eq!(
-            ["adopting", "outer", "replaced", "inner", "inner"].map(|name| bench.is_kept(name)),
+            ["adopting", "outer", "replaced", "inner", "inner"].map(|name| fixture.is_kept(name)),
             [true, true, true, false, false]
         );
         assert_eq!(["mine/file", "a", "c", "a/b"].map(|path| at(path).exists()), [true, true, true, false]);
@@ -260,36 +259,39 @@ mod tests {
 
     #[test]
     fn what_was_kept_on_purpose_is_not_removed_with_a_volume_around_it() {
-        for fate in [OnDelete::Retain, OnDelete::Archive] {
-            let bench = Bench::new();
-            bench.make("outer", "app", OnDelete::Delete).unwrap();
-            fs::create_dir(bench.0.path().join(RECORDS).join("@eaDir")).unwrap();
+        for reclaim in [OnDelete::Retain, OnDelete::Archive] {
+            let fixture = Fixture::new();
+            fixture.make("outer", "app", OnDelete::Delete).unwrap();
+            fs::create_dir(fixture.0.path().join(RECORDS).join("@eaDir")).unwrap();
             // The later wish counts.
-            bench.make("inner", "app/db", OnDelete::Delete).and_then(|_| bench.make("inner", "app/db", fate)).unwrap();
-            bench.is_kept("inner");
-            assert!(bench.is_kept("outer") && fs::read_dir(bench.0.path().join("app")).unwrap().count() == 1);
+            fixture
+                .make("inner", "app/db", OnDelete::Delete)
+                .and_then(|_| fixture.make("inner", "app/db", reclaim))
+                .unwrap();
+            fixture.is_kept("inner");
+            assert!(fixture.is_kept("outer") && fs::read_dir(fixture.0.path().join("app")).unwrap().count() == 1);
         }
     }
 
     #[test]
     fn a_link_is_never_followed() {
-        let (bench, outside) = (Bench::new(), tempfile::tempdir().unwrap());
-        std::os::unix::fs::symlink(outside.path(), bench.0.path().join("link")).unwrap();
-        for folder in ["link", "link/a"] {
-            assert!(bench.make(folder, folder, OnDelete::Delete).unwrap_err().to_string().contains("a file or a link"));
+        let (fixture, outside) = (Fixture::new(), tempfile::tempdir().unwrap());
+        std::os::unix::fs::symlink(outside.path(), fixture.0.path().join("link")).unwrap();
+        for dir in ["link", "link/a"] {
+            assert!(fixture.make(dir, dir, OnDelete::Delete).unwrap_err().to_string().contains("a file or a link"));
         }
         assert_eq!(fs::read_dir(outside.path()).unwrap().count(), 0);
     }
 
     #[test]
     fn an_archive_never_replaces_another() {
-        let bench = Bench::new();
+        let fixture = Fixture::new();
         for _ in 0..3 {
-            bench.make("data", "shop/data", OnDelete::Archive).unwrap();
-            assert!(!bench.is_kept("data") && !bench.is_kept("data"));
+            fixture.make("data", "shop/data", OnDelete::Archive).unwrap();
+            assert!(!fixture.is_kept("data") && !fixture.is_kept("data"));
         }
         let names: Vec<_> =
-            fs::read_dir(bench.0.path().join("shop")).unwrap().map(|entry| entry.unwrap().file_name()).collect();
+            fs::read_dir(fixture.0.path().join("shop")).unwrap().map(|entry| entry.unwrap().file_name()).collect();
         assert!(
             names.len() == 3 && names.iter().all(|name| name.to_string_lossy().starts_with("archived-data-")),
             "{names:?}"

@@ -1,37 +1,48 @@
-//! What lets us into a registry: from a cluster's file, and otherwise from where Docker keeps it.
+//! Credentials and CAs for a registry: from the cluster file, and otherwise from Docker's settings.
 
+use std::collections::BTreeMap;
 use std::path::PathBuf;
 
 use docker_credential::{CredentialRetrievalError as Fault, DockerCredential};
-use kw_spec::Secret;
+use kw_spec::{RegistryName, RegistryPath, Secret};
 use reqwest::Certificate;
 
 use crate::{Error, Result};
 
+pub const DOCKER_HUB: &str = "registry-1.docker.io";
+
+/// Settings for registries, in addition to Docker's own.
+#[derive(Debug, Clone, Default)]
+pub struct Registries {
+    /// The cluster's `imageRegistry`, which is asked in place of every other.
+    pub site: Option<RegistryPath>,
+    pub access: BTreeMap<RegistryName, Access>,
+}
+
 #[derive(Debug, Clone, Default)]
 pub struct Access {
-    /// Plain HTTP will do, and any certificate.
+    /// Allows plain HTTP, and any certificate.
     pub insecure: bool,
-    /// In PEM.
+    /// A CA certificate, in PEM.
     pub authority: Option<String>,
     pub login: Option<(String, Secret)>,
 }
 
-pub(super) enum Credential {
+pub(crate) enum Credential {
     Password(String, Secret),
-    /// To be traded for a token.
+    /// An OAuth refresh token.
     Refresh(Secret),
 }
 
 impl Access {
-    pub(super) fn authorities(&self, host: &str) -> Result<Vec<Certificate>> {
+    pub(crate) fn ca_certificates(&self, host: &str) -> Result<Vec<Certificate>> {
         let own = std::env::var_os("DOCKER_CONFIG")
             .map(PathBuf::from)
             .or(std::env::home_dir().map(|home| home.join(".docker")));
-        let folders = own.into_iter().chain(["/etc/docker".into()]).map(|folder| folder.join("certs.d").join(host));
-        let files = folders.flat_map(std::fs::read_dir).flatten().flatten().map(|entry| entry.path());
+        let dirs = own.into_iter().chain(["/etc/docker".into()]).map(|dir| dir.join("certs.d").join(host));
+        let files = dirs.flat_map(std::fs::read_dir).flatten().flatten().map(|entry| entry.path());
         let mut texts: Vec<_> =
-            self.authority.iter().map(|pem| (format!("the authority of {host}"), pem.clone().into_bytes())).collect();
+            self.authority.iter().map(|pem| (format!("the CA of {host}"), pem.clone().into_bytes())).collect();
         for path in files.filter(|path| path.extension().is_some_and(|end| end == "crt")) {
             texts.push((path.display().to_string(), std::fs::read(&path).map_err(Error::io("read", &path))?));
         }
@@ -42,11 +53,11 @@ impl Access {
     }
 
     /// `Err` says why there is none. A helper may be slow, or ask the user, so this waits until a registry demands it.
-    pub(super) fn credential(&self, host: &str) -> std::result::Result<Credential, String> {
+    pub(crate) fn credential(&self, host: &str) -> std::result::Result<Credential, String> {
         if let Some((user, password)) = self.login.clone() {
             return Ok(Credential::Password(user, password));
         }
-        let server = if host == super::session::DOCKER_HUB { "https://index.docker.io/v1/" } else { host };
+        let server = if host == DOCKER_HUB { "https://index.docker.io/v1/" } else { host };
         match docker_credential::get_credential(server) {
             Ok(DockerCredential::UsernamePassword(user, password)) => {
                 Ok(Credential::Password(user, Secret::new(password)))
