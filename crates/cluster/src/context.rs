@@ -8,7 +8,7 @@ use std::sync::{Arc, Mutex, MutexGuard};
 use kw_host::docker::Engine;
 use kw_host::ssh::{Keyring, Target};
 use kw_host::{Host, Inventory, Provider};
-use kw_packages::{NodeAgent, PackageSet, Supply};
+use kw_packages::{Fetcher, NodeAgent, PackageSet};
 use kw_spec::{ClusterName, HostName, Node, NodeName, Version};
 use kw_state::Writer;
 
@@ -143,9 +143,9 @@ impl Context {
     }
 
     /// The cache, with the cluster's ways into registries. It builds nothing, and shows no progress.
-    pub fn supply(&self) -> Result<Supply> {
+    pub fn supply(&self) -> Result<Fetcher> {
         let registries = self.record().registry_access(&*self.secrets()?);
-        Ok(Supply { store: self.env.store.clone(), builder: None, registries, progress: Arc::new(|_| ()) })
+        Ok(Fetcher { store: self.env.store.clone(), builder: None, registries, progress: Arc::new(|_| ()) })
     }
 
     pub fn engine(&self) -> Result<&Engine> {

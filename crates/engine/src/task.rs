@@ -10,7 +10,7 @@ use kw_agent::node::ActivateServices;
 use kw_cluster::render::{Change, Component, NodeView};
 use kw_cluster::{ClusterState, Context, Facts, Result};
 use kw_host::{File, Host};
-use kw_packages::{Builder, NodeAgent, NodeImage, PackageSet, Progress, Supply};
+use kw_packages::{Builder, Fetcher, NodeAgent, NodeImage, PackageSet, Progress};
 use kw_spec::Node;
 
 #[derive(Debug, Clone)]
@@ -68,14 +68,14 @@ impl Task<'_> {
     }
 
     /// The cache, with the means to fill it. A step that has not said what it needs would leave that out of bundles.
-    pub async fn supply(&self) -> Result<Supply> {
+    pub async fn supply(&self) -> Result<Fetcher> {
         assert!(self.may_download, "a step that downloads implements `Step::needs`");
         let (context, report) = (self.context, self.report.clone());
         let builder = match context.record().containers() {
             Some(local) => Some(Builder { engine: context.engine()?.clone(), owner: local.owner.clone() }),
             None => Builder::if_any(&context.env.home.root().display().to_string()).await,
         };
-        Ok(Supply {
+        Ok(Fetcher {
             builder,
             progress: Arc::new(move |progress| report(Event::Progress(progress))),
             ..context.supply()?

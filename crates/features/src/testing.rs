@@ -5,7 +5,7 @@ use std::sync::Arc;
 use kw_cluster::state::{NfsHost, OwnRegistry, Phase};
 use kw_cluster::{ClusterState, Context, Result, Stage};
 use kw_engine::{Step, Task};
-use kw_host::{Owner, Survey};
+use kw_host::{Owner, ProviderInfo};
 use kw_packages::{CachedImage, Digest, Overlay};
 use kw_spec::Node;
 use serde_json::json;
@@ -18,7 +18,7 @@ pub use kw_cluster::testing::{
 };
 
 pub fn nothing_taken() -> Taken<'static> {
-    let survey = Survey { architecture: "x86_64".to_owned(), ..Survey::default() };
+    let survey = ProviderInfo { architecture: "x86_64".to_owned(), ..ProviderInfo::default() };
     Taken { survey, subnets: Vec::new(), ports: Default::default(), port_is_free: &|_| true }
 }
 

@@ -12,7 +12,7 @@ use tokio::io::{AsyncBufReadExt, AsyncRead, BufReader};
 
 use crate::{
     Chunk, Command, Connection, Control, Error, File, Host, Inventory, Machine, MachineSpec, NetworkSpec, Output,
-    Owner, Process, Provider, Result, Survey, WindowSize,
+    Owner, Process, Provider, ProviderInfo, Result, WindowSize,
 };
 
 const AGENT: &str = "kubewright-agent node";
@@ -115,8 +115,8 @@ impl Provider for Fake {
         "fake://"
     }
 
-    async fn survey(&self, _: &Owner) -> Result<Survey> {
-        Ok(Survey { architecture: "x86_64".to_owned(), ..Survey::default() })
+    async fn survey(&self, _: &Owner) -> Result<ProviderInfo> {
+        Ok(ProviderInfo { architecture: "x86_64".to_owned(), ..ProviderInfo::default() })
     }
 
     async fn inventory(&self, _: &Owner) -> Result<Inventory> {

@@ -19,7 +19,7 @@ pub use error::Error;
 pub use files::File;
 pub use host::{Connection, Host};
 pub use provider::{
-    Inventory, Machine, MachineSpec, MountSource, MountSpec, NetworkSpec, Owner, PortSpec, Provider, Survey,
+    Inventory, Machine, MachineSpec, MountSource, MountSpec, NetworkSpec, Owner, PortSpec, Provider, ProviderInfo,
 };
 pub use routes::local_subnets;
 

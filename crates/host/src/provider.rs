@@ -19,7 +19,7 @@ use crate::{Host, Result};
 pub trait Provider: Send + Sync {
     /// Where the provider is, in the words that the user would give.
     fn endpoint(&self) -> &str;
-    async fn survey(&self, owner: &Owner) -> Result<Survey>;
+    async fn survey(&self, owner: &Owner) -> Result<ProviderInfo>;
     async fn inventory(&self, owner: &Owner) -> Result<Inventory>;
     async fn has_image(&self, image: &str) -> Result<bool>;
 
@@ -55,7 +55,7 @@ pub struct Owner {
 
 /// What the provider already has, for a new cluster to avoid.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
-pub struct Survey {
+pub struct ProviderInfo {
     /// The machines' architecture, as `uname -m` names it.
     pub architecture: String,
     pub subnets: Vec<Ipv4Net>,

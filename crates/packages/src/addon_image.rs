@@ -11,7 +11,7 @@ use crate::catalog::Package;
 use crate::content::Content;
 use crate::oci::ImageParts;
 use crate::tree::{Layout, Tree};
-use crate::{Architecture, CachedImage, Catalog, IMAGE_REPOSITORY, Progress, Result, Supply, debian};
+use crate::{Architecture, CachedImage, Catalog, Fetcher, IMAGE_REPOSITORY, Progress, Result, debian};
 
 /// The image is assembled from the catalog's package, or is pulled for an architecture that the catalog lacks.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -34,7 +34,7 @@ impl AddonImage {
     }
 }
 
-impl Supply {
+impl Fetcher {
     pub async fn addon_image(&self, addon: AddonImage, architecture: Architecture) -> Result<CachedImage> {
         let (name, program) = (addon.name(architecture), addon.program);
         let Some(package) = addon.package(architecture) else { return self.image(&name, architecture).await };

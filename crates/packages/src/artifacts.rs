@@ -6,11 +6,11 @@ use kw_spec::{ImageName, Source, Version};
 
 use crate::bundle::{Contents, Kubectl};
 use crate::upstream::files::ReleasedFile;
-use crate::{AddonImage, Architecture, Error, Manifest, Order, Result, Supply, debian, http, kubectl};
+use crate::{AddonImage, Architecture, Error, Fetcher, Manifest, PackageSetSpec, Result, debian, http, kubectl};
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Artifact {
-    PackageSet(Order),
+    PackageSet(PackageSetSpec),
     /// The CRI-O for this Kubernetes version.
     Crio(Version),
     Overlay(Vec<Manifest>),
@@ -18,13 +18,13 @@ pub enum Artifact {
     NodeBase,
     /// firewalld, for hosts that lack it and have no repository.
     HostPackages,
-    Kubectl(Order),
+    Kubectl(PackageSetSpec),
     NfsServer,
     AddonImage(AddonImage),
     Image(ImageName),
 }
 
-impl Supply {
+impl Fetcher {
     /// Checks that upstream answers for each artifact that is not cached, by fetching one small file.
     pub async fn check_reach(&self, wanted: &[Artifact], architecture: Architecture) -> Result<()> {
         for artifact in wanted {
@@ -84,7 +84,7 @@ impl Supply {
                         if covered.is_empty() { "no system".to_owned() } else { covered.join(" and ") }
                     ));
                 }
-                Artifact::Kubectl(Order { version, source, .. }) => {
+                Artifact::Kubectl(PackageSetSpec { version, source, .. }) => {
                     // The site's admin machine is like this one, or like its nodes.
                     for platform in BTreeSet::from([kubectl::own_platform(), format!("linux/{architecture}")]) {
                         let program = self.kubectl_digest(*version, *source, &platform).await?;

@@ -12,7 +12,7 @@ use crate::archive::Archive;
 use crate::content::Content;
 use crate::oci::ImageParts;
 use crate::tree::{Layout, Tree};
-use crate::{Cache, Digest, Error, IMAGE_REPOSITORY, Image, ImageRole, Order, PackageSet, Result};
+use crate::{Cache, Digest, Error, IMAGE_REPOSITORY, Image, ImageRole, PackageSet, PackageSetSpec, Result};
 
 /// Raise this with any change to what is assembled, so that caches make their package sets again.
 pub const RECIPE: u32 = 7;
@@ -43,7 +43,7 @@ pub struct Assembly<'a> {
     pub debian: &'a Archive,
     pub agent: &'a (Digest, Content),
     pub id: String,
-    pub order: Order,
+    pub order: PackageSetSpec,
 }
 
 impl Assembly<'_> {

@@ -10,7 +10,7 @@ use crate::cache::blocking;
 use crate::content::Content;
 use crate::tree::{Layout, Tree};
 use crate::upstream::files::ReleasedFile;
-use crate::{Architecture, Cache, Crio, Digest, Error, PackageSet, Result, Supply, Upstream, debian};
+use crate::{Architecture, Cache, Crio, Digest, Error, Fetcher, PackageSet, Result, Upstream, debian};
 use crate::{assemble, elf};
 
 impl Crio {
@@ -64,7 +64,7 @@ impl CrioBundle {
     }
 }
 
-impl Supply {
+impl Fetcher {
     /// The CRI-O that goes with this Kubernetes, from the cache or else from upstream.
     pub async fn crio(&self, kubernetes: Version, architecture: Architecture) -> Result<Crio> {
         if let Ok(crio) = self.store.crio(kubernetes, architecture)

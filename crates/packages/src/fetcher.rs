@@ -50,14 +50,14 @@ impl Builder {
 }
 
 #[derive(Clone)]
-pub struct Supply {
+pub struct Fetcher {
     pub store: Cache,
     pub builder: Option<Builder>,
     pub registries: Registries,
     pub progress: Arc<dyn Fn(Progress) + Send + Sync>,
 }
 
-impl Supply {
+impl Fetcher {
     pub(crate) fn report(&self, progress: Progress) {
         (self.progress)(progress);
     }

@@ -7,8 +7,8 @@ use serde::Serialize;
 
 use crate::agent_file::read_agent;
 use crate::{
-    AddonImage, Architecture, Cache, CachedImage, Catalog, Crio, Digest, NfsServer, Order, Overlay, PackageSet, Result,
-    Upstream, debian, kubectl,
+    AddonImage, Architecture, Cache, CachedImage, Catalog, Crio, Digest, NfsServer, Overlay, PackageSet,
+    PackageSetSpec, Result, Upstream, debian, kubectl,
 };
 
 /// The field names are a public interface.
@@ -77,7 +77,7 @@ impl Cache {
             for (version, source) in
                 BTreeSet::from_iter(listed.chain(others).chain(cached.map(|own| (own.kubernetes, own.source))))
             {
-                let set = self.package_set_with(Order { version, architecture, source }, agent.clone());
+                let set = self.package_set_with(PackageSetSpec { version, architecture, source }, agent.clone());
                 add("kubernetes", version, source, set.is_some_and(|set| set.digests().all(has)));
             }
             let cached: BTreeSet<Version> = crios

@@ -7,7 +7,7 @@ use kw_spec::{Source, Version};
 
 use crate::cache::blocking;
 use crate::upstream::files::ReleasedFile;
-use crate::{Catalog, Digest, Error, Result, Supply};
+use crate::{Catalog, Digest, Error, Fetcher, Result};
 
 /// As upstream names it: `linux/amd64`, `darwin/arm64`.
 pub fn own_platform() -> String {
@@ -19,7 +19,7 @@ pub fn key(version: Version, platform: &str) -> Digest {
     Digest::of_value(&("kubectl", version, platform))
 }
 
-impl Supply {
+impl Fetcher {
     /// The path of a kubectl of this version. A cached one is used whatever its source.
     pub async fn kubectl(&self, version: Version, source: Source) -> Result<PathBuf> {
         let path = self.store.blob(self.kubectl_digest(version, source, &own_platform()).await?);

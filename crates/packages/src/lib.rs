@@ -1,6 +1,6 @@
 //! The catalog, the cache, and what is assembled from them. Internal to kubewright: no stable interface.
 //!
-//! [`Supply`] is the way in. It returns what the cache has, and makes what the cache lacks.
+//! [`Fetcher`] is the way in. It returns what the cache has, and makes what the cache lacks.
 
 mod addon_image;
 mod agent_file;
@@ -46,12 +46,12 @@ pub use catalog::Catalog;
 pub use crio::CrioBundle;
 pub use digest::Digest;
 pub use error::Error;
-pub use fetcher::{Builder, Progress, Supply};
+pub use fetcher::{Builder, Fetcher, Progress};
 pub use inventory::{CachedArtifact, InUse, Keep, Pruned};
 pub use nfs::{DriverImage, NfsServer};
 pub use node_agent::NodeAgent;
 pub use on_host::NodeImage;
-pub use package_set::{Crio, IMAGE_REPOSITORY, Image, ImageRole, Order, PackageSet};
+pub use package_set::{Crio, IMAGE_REPOSITORY, Image, ImageRole, PackageSet, PackageSetSpec};
 pub use registry::{CachedImage, RegistryClient};
 pub use registry_access::{Access, Registries};
 pub use saved::SavedImages;

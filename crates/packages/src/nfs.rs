@@ -14,7 +14,7 @@ use crate::assemble::{IMAGE_PATH, RECIPE};
 use crate::cache::blocking;
 use crate::content::Content;
 use crate::tree::{Layout, Tree};
-use crate::{Architecture, Cache, Digest, IMAGE_REPOSITORY, Result, Supply, debian, oci};
+use crate::{Architecture, Cache, Digest, Fetcher, IMAGE_REPOSITORY, Result, debian, oci};
 
 /// NFS-Ganesha, as a directory of programs.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -65,7 +65,7 @@ impl DriverImage {
     }
 }
 
-impl Supply {
+impl Fetcher {
     pub async fn nfs_server(&self, architecture: Architecture) -> Result<NfsServer> {
         let key = NfsServer::key(architecture);
         if let Some(server) = self.store.read_index::<NfsServer>(key)

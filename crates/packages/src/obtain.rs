@@ -10,11 +10,11 @@ use crate::cache::blocking;
 use crate::catalog::Package;
 use crate::content::Content;
 use crate::{
-    Architecture, Cache, Catalog, Digest, Error, Image, ImageRole, Order, PackageSet, Progress, Result, Supply,
-    Upstream, conda, debian,
+    Architecture, Cache, Catalog, Digest, Error, Fetcher, Image, ImageRole, PackageSet, PackageSetSpec, Progress,
+    Result, Upstream, conda, debian,
 };
 
-impl Order {
+impl PackageSetSpec {
     /// From upstream if that is `preferred`, or if the catalog lacks it.
     pub fn new(version: Version, architecture: Architecture, preferred: Source) -> Result<Self> {
         Upstream::builtin().check(version)?;
@@ -37,9 +37,9 @@ impl Order {
     }
 }
 
-impl Supply {
+impl Fetcher {
     /// The package set with this kubewright's own agent, with all its files cached and verified.
-    pub async fn fill(&self, order: Order) -> Result<PackageSet> {
+    pub async fn fill(&self, order: PackageSetSpec) -> Result<PackageSet> {
         let inputs = Inputs::gather(order)?;
         let has_current_agent = |set: &PackageSet| set.image(ImageRole::Agent).tag == inputs.agent.0.short();
         match self.store.payload(order).filter(has_current_agent) {
@@ -49,7 +49,7 @@ impl Supply {
     }
 
     /// The package set's list of contents. Its files may since have left the cache: see [`Self::whole`].
-    pub async fn payload(&self, order: Order) -> Result<PackageSet> {
+    pub async fn payload(&self, order: PackageSetSpec) -> Result<PackageSet> {
         match self.store.payload(order) {
             Some(set) => Ok(set),
             None => self.assemble(Inputs::gather(order)?).await,
@@ -73,7 +73,7 @@ impl Supply {
     pub async fn agent_image(
         &self,
         known: Option<Image>,
-        order: Order,
+        order: PackageSetSpec,
         is_able: fn(&PackageSet) -> bool,
     ) -> Result<Image> {
         let cached =
@@ -136,17 +136,17 @@ impl Supply {
 /// The inputs of a package set that are known beforehand, which Debian's and upstream's files are not.
 struct Inputs {
     recipe: Digest,
-    order: Order,
+    order: PackageSetSpec,
     packages: Vec<&'static Package>,
     agent: (Digest, Content),
 }
 
 impl Inputs {
-    fn gather(order: Order) -> Result<Self> {
+    fn gather(order: PackageSetSpec) -> Result<Self> {
         Self::with_agent(order, read_agent(order.architecture)?)
     }
 
-    fn with_agent(order: Order, agent: (Digest, Content)) -> Result<Self> {
+    fn with_agent(order: PackageSetSpec, agent: (Digest, Content)) -> Result<Self> {
         let (packages, choices) = match order.source {
             Source::Catalog => {
                 (Catalog::builtin().kubernetes_packages(order.version, order.architecture).unwrap_or_default(), None)
@@ -160,11 +160,15 @@ impl Inputs {
 
 impl Cache {
     /// The package set that this kubewright has assembled, or else one from a bundle.
-    pub(crate) fn payload(&self, order: Order) -> Option<PackageSet> {
+    pub(crate) fn payload(&self, order: PackageSetSpec) -> Option<PackageSet> {
         self.package_set_with(order, read_agent(order.architecture).ok())
     }
 
-    pub(crate) fn package_set_with(&self, order: Order, agent: Option<(Digest, Content)>) -> Option<PackageSet> {
+    pub(crate) fn package_set_with(
+        &self,
+        order: PackageSetSpec,
+        agent: Option<(Digest, Content)>,
+    ) -> Option<PackageSet> {
         let own = agent.and_then(|agent| self.read_index(Inputs::with_agent(order, agent).ok()?.recipe));
         own.or_else(|| self.read_index(order.imported_key()))
     }

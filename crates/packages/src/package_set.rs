@@ -10,13 +10,13 @@ pub const IMAGE_REPOSITORY: &str = "kubewright.internal";
 
 /// Names a package set: its Kubernetes version, architecture and source.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
-pub struct Order {
+pub struct PackageSetSpec {
     pub version: Version,
     pub architecture: Architecture,
     pub source: Source,
 }
 
-impl Order {
+impl PackageSetSpec {
     /// The index key of the package set that was imported from a bundle.
     pub(crate) fn imported_key(self) -> Digest {
         Digest::of_value(&("imported", self))
@@ -196,8 +196,8 @@ impl PackageSet {
         ImageRole::ALL.iter().copied().all(has)
     }
 
-    pub fn order(&self) -> Order {
-        Order { version: self.kubernetes, architecture: self.architecture, source: self.source }
+    pub fn order(&self) -> PackageSetSpec {
+        PackageSetSpec { version: self.kubernetes, architecture: self.architecture, source: self.source }
     }
 
     pub(crate) fn digests(&self) -> impl Iterator<Item = Digest> {

@@ -29,7 +29,7 @@ pub use cni::Plugin;
 pub use error::{Invalid, Problem};
 pub use file::kind::NodeImage;
 pub use file::lima::{self, NodeList};
-pub use file::{Content, PluginParameters, Surroundings, read, read_any, sample, schema, write};
+pub use file::{Content, FileContext, PluginParameters, read, read_any, sample, schema, write};
 pub use hosts::{
     CertificateName, Endpoint, Firewall, FlagName, HostName, Login, PortRange, Quantity, Selinux, System, UserName,
 };

@@ -3,7 +3,7 @@
 #[path = "files/passwords.rs"]
 mod passwords;
 
-use kw_spec::{Cluster, FileError, Surroundings, Version};
+use kw_spec::{Cluster, FileContext, FileError, Version};
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
@@ -32,8 +32,8 @@ storage:
   share: ~/shared
 ";
 
-fn surroundings() -> Surroundings {
-    Surroundings {
+fn context() -> FileContext {
+    FileContext {
         default_name: None,
         folder: "/projects/shop".into(),
         home: Some("/home/ops".into()),
@@ -47,7 +47,7 @@ fn surroundings() -> Surroundings {
 }
 
 fn read(bytes: impl AsRef<[u8]>) -> Result<Cluster, FileError> {
-    kw_spec::read("c.yaml", bytes.as_ref(), &surroundings())
+    kw_spec::read("c.yaml", bytes.as_ref(), &context())
 }
 
 #[test]

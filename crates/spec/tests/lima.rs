@@ -1,6 +1,6 @@
 //! LIMA's files.
 
-use kw_spec::{Cluster, Content, FileError, Firewall, Plugin, Runtime, Selinux, Surroundings, Version};
+use kw_spec::{Cluster, Content, FileContext, FileError, Firewall, Plugin, Runtime, Selinux, Version};
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
@@ -15,7 +15,7 @@ spec:
 const NODES: &str = "apiVersion: lima/nodeconfig/v1alpha1\nclusterName: Shop_1\nspec:\n";
 
 fn read(text: impl AsRef<[u8]>) -> Result<Content, FileError> {
-    let surroundings = Surroundings {
+    let context = FileContext {
         default_name: None,
         folder: "/".into(),
         home: None,
@@ -26,7 +26,7 @@ fn read(text: impl AsRef<[u8]>) -> Result<Content, FileError> {
         default_version: Version::new(1, 34, 3),
         default_runtime: Default::default(),
     };
-    kw_spec::read_any("c.yaml", text.as_ref(), &surroundings)
+    kw_spec::read_any("c.yaml", text.as_ref(), &context)
 }
 
 fn cluster(text: &str) -> Cluster {

@@ -26,7 +26,7 @@ const MAX_WORK_FACTOR: u8 = 22;
 
 /// Who is to be able to open a backup.
 #[derive(Debug, Clone)]
-pub enum Seal {
+pub enum Encryption {
     Recipients(Vec<Recipient>),
     Passphrase(Secret),
     /// The key that opens the state's own secrets.
@@ -53,7 +53,13 @@ impl FromStr for Recipient {
 
 /// Writes the whole file or nothing. An earlier file is replaced only once the snapshot has passed etcd's check, and
 /// the new file has been read back.
-pub fn write(home: &Home, path: &Path, seal: &Seal, contents: &impl Serialize, snapshot: &mut File) -> Result<()> {
+pub fn write(
+    home: &Home,
+    path: &Path,
+    seal: &Encryption,
+    contents: &impl Serialize,
+    snapshot: &mut File,
+) -> Result<()> {
     let boxed = |recipient: &Recipient| -> Box<dyn age::Recipient> {
         match recipient.clone() {
             Recipient::Classic(key) => Box::new(key),
@@ -61,9 +67,9 @@ pub fn write(home: &Home, path: &Path, seal: &Seal, contents: &impl Serialize, s
         }
     };
     let recipients: Vec<Box<dyn age::Recipient>> = match seal {
-        Seal::Recipients(recipients) => recipients.iter().map(boxed).collect(),
-        Seal::OwnKey => vec![Box::new(key::load_or_create(home.key_file())?.to_public())],
-        Seal::Passphrase(passphrase) => {
+        Encryption::Recipients(recipients) => recipients.iter().map(boxed).collect(),
+        Encryption::OwnKey => vec![Box::new(key::load_or_create(home.key_file())?.to_public())],
+        Encryption::Passphrase(passphrase) => {
             let mut recipient = age::scrypt::Recipient::new(passphrase.expose().into());
             recipient.set_work_factor(WORK_FACTOR);
             vec![Box::new(recipient)]
@@ -186,7 +192,8 @@ mod tests {
         let (home, path) = (Home::new(root.path().into(), root.path().join("key")), root.path().join("backup"));
         let mut snapshot = tempfile::tempfile().unwrap();
         snapshot.write_all(&[7; 143_360]).unwrap();
-        let back_up = |snapshot: &mut File| write(&home, &path, &Seal::OwnKey, &json!({ "name": "dev" }), snapshot);
+        let back_up =
+            |snapshot: &mut File| write(&home, &path, &Encryption::OwnKey, &json!({ "name": "dev" }), snapshot);
         crate::snapshot::append_digest(&snapshot).unwrap();
         back_up(&mut snapshot).unwrap();
         // What a login script might add. The earlier backup stays.

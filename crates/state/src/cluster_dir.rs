@@ -23,19 +23,19 @@ const VOLUMES: &str = "volumes.json";
 const UNREADABLE_SECRETS: &str = "secrets.age.old";
 
 #[derive(Debug, Clone)]
-pub struct ClusterFolder {
+pub struct ClusterDir {
     home: Home,
     name: ClusterName,
     path: PathBuf,
 }
 
 impl Home {
-    pub fn cluster(&self, name: &ClusterName) -> ClusterFolder {
-        ClusterFolder { home: self.clone(), name: name.clone(), path: self.root().join(name.as_str()) }
+    pub fn cluster(&self, name: &ClusterName) -> ClusterDir {
+        ClusterDir { home: self.clone(), name: name.clone(), path: self.root().join(name.as_str()) }
     }
 }
 
-impl ClusterFolder {
+impl ClusterDir {
     pub fn name(&self) -> &ClusterName {
         &self.name
     }
@@ -108,14 +108,14 @@ impl ClusterFolder {
 /// The lock on a cluster's state, which is needed to change it. Dropping this releases it.
 #[derive(Debug)]
 pub struct Writer {
-    dir: ClusterFolder,
+    dir: ClusterDir,
     _lock: Lock,
 }
 
 impl Deref for Writer {
-    type Target = ClusterFolder;
+    type Target = ClusterDir;
 
-    fn deref(&self) -> &ClusterFolder {
+    fn deref(&self) -> &ClusterDir {
         &self.dir
     }
 }
@@ -212,7 +212,7 @@ mod tests {
         text.replace(root.to_str().unwrap(), "ROOT").replace(&format!("process {}", std::process::id()), "process PID")
     }
 
-    fn dev(root: &Path, key: &str) -> ClusterFolder {
+    fn dev(root: &Path, key: &str) -> ClusterDir {
         Home::new(root.join("state"), root.join(key)).cluster(&ClusterName::default())
     }
 

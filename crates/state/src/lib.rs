@@ -14,7 +14,7 @@ mod lock;
 pub mod snapshot;
 
 pub use atomic::{read_at_most, write_atomically};
-pub use cluster_dir::{ClusterFolder, Writer};
+pub use cluster_dir::{ClusterDir, Writer};
 pub use error::{Error, io_hint};
 pub use format::{StoredRecord, decode, encode, encode_record};
 pub use home::Home;

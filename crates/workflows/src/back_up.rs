@@ -7,7 +7,7 @@ use kw_cluster::ClusterState;
 use kw_engine::Plan;
 use kw_features::backup;
 use kw_features::backup::TakeBackup;
-use kw_state::backup::Seal;
+use kw_state::backup::Encryption;
 
 use crate::observe;
 use crate::workflow::{Draft, Locks, Prepared, Workflow};
@@ -15,7 +15,7 @@ use crate::workflow::{Draft, Locks, Prepared, Workflow};
 pub struct BackUp {
     /// A file, or a directory for one.
     pub to: PathBuf,
-    pub seal: Seal,
+    pub seal: Encryption,
 }
 
 #[async_trait(?Send)]

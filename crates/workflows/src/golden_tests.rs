@@ -8,7 +8,7 @@ use kw_cluster::{ClusterState, Stage};
 use kw_engine::{Plan, PlannedStep};
 use kw_features::backup::TakeBackup;
 use kw_spec::{Node, Runtime, Version};
-use kw_state::backup::Seal;
+use kw_state::backup::Encryption;
 
 use crate::load::ImageSource;
 use crate::observe::Observed;
@@ -78,7 +78,7 @@ fn plans(record: &ClusterState) -> Vec<(&'static str, String)> {
     let images = record.registries.own.as_ref().map(|_| vec!["example.test/a:1".parse().unwrap()]);
     let everything = Update { packages: true, reboot: true, proxies: true, images, ..Update::default() };
     note("update", update::plan(&nodes, &everything, None), record);
-    note("backup", Plan::of(TakeBackup { to: "backup".into(), seal: Seal::OwnKey }), record);
+    note("backup", Plan::of(TakeBackup { to: "backup".into(), seal: Encryption::OwnKey }), record);
     note("load", load::plan(&ImageSource::Engine(vec!["a".to_owned()]), &nodes, Path::new("scratch")), record);
     if record.is_local() {
         note("stop", stop::plan(record, &observed), record);

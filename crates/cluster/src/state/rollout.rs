@@ -2,7 +2,7 @@
 
 use std::fmt::Debug;
 
-use kw_packages::{Catalog, Manifest, Order, PackageSet, Upstream};
+use kw_packages::{Catalog, Manifest, PackageSet, PackageSetSpec, Upstream};
 use kw_spec::{Node, Runtime, Source, Version};
 use serde::{Deserialize, Serialize};
 
@@ -42,8 +42,8 @@ impl Goal {
 impl ClusterState {
     /// Some upstream builds are newer than the catalog's, so a cluster that has had them stays with them.
     pub fn source(&self) -> Source {
-        let first =
-            Order::new(self.spec.kubernetes_version, self.architecture, self.spec.source).map(|order| order.source);
+        let first = PackageSetSpec::new(self.spec.kubernetes_version, self.architecture, self.spec.source)
+            .map(|order| order.source);
         let held = self
             .payload
             .iter()
@@ -52,11 +52,11 @@ impl ClusterState {
     }
 
     /// The package set that this cluster gets for a version, having come by every minor on the way.
-    pub fn order(&self, version: Version) -> Result<Order> {
+    pub fn order(&self, version: Version) -> Result<PackageSetSpec> {
         let listed = Catalog::builtin().kubernetes_versions();
         let mut on_the_way = self.spec.kubernetes_version.minor + 1..version.minor;
         let has_gap = on_the_way.any(|minor| listed.iter().all(|known| known.minor != minor));
-        Ok(Order::new(version, self.architecture, if has_gap { Source::Upstream } else { self.source() })?)
+        Ok(PackageSetSpec::new(version, self.architecture, if has_gap { Source::Upstream } else { self.source() })?)
     }
 
     /// The pod network's releases for a version. They change only with the minor, and never for older ones.

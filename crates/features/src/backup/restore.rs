@@ -13,7 +13,7 @@ use kw_cluster::state::Phase;
 use kw_cluster::{ClusterState, Result, Stage};
 use kw_engine::{Damage, Info, NodeSession, Step, Task};
 use kw_host::Command;
-use kw_state::backup::Seal;
+use kw_state::backup::Encryption;
 use kw_state::snapshot;
 
 use super::{Backup, take};
@@ -154,7 +154,7 @@ impl Step for SaveForUndo {
         let mut saved = Backup { contents, snapshot };
         if !restoring.is_undo {
             let path = context.env.home.cluster(&record.spec.name).undo_backup();
-            saved = take::seal(context, saved, &path, Seal::OwnKey).await?;
+            saved = take::seal(context, saved, &path, Encryption::OwnKey).await?;
             context.amend(|record| record.undo_is_saved = true)?;
         }
         restoring.replaced.get_or_init(|| saved.into());

@@ -9,7 +9,7 @@ use kw_cluster::{ClusterState, Context, Error, Result};
 use kw_engine::{CARRIED_RECORD, Info, Step, Task};
 use kw_host::Command;
 use kw_spec::Node;
-use kw_state::backup::Seal;
+use kw_state::backup::Encryption;
 use serde_json::Value;
 
 use super::{Backup, Contents};
@@ -18,7 +18,7 @@ use crate::etcd;
 
 pub struct TakeBackup {
     pub to: PathBuf,
-    pub seal: Seal,
+    pub seal: Encryption,
 }
 
 impl Step for TakeBackup {
@@ -72,7 +72,7 @@ pub fn contents(context: &Context, record: ClusterState, customs: ControlPlaneOv
     Ok(Contents { taken: time::OffsetDateTime::now_utc(), record, secrets, customs })
 }
 
-pub async fn seal(context: &Context, mut backup: Backup, to: &Path, seal: Seal) -> Result<Backup> {
+pub async fn seal(context: &Context, mut backup: Backup, to: &Path, seal: Encryption) -> Result<Backup> {
     let (home, to) = (context.env.home.clone(), to.to_owned());
     let written = tokio::task::spawn_blocking(move || {
         kw_state::backup::write(&home, &to, &seal, &backup.contents, &mut backup.snapshot).map(|()| backup)

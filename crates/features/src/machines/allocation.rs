@@ -6,7 +6,7 @@ use std::net::{Ipv4Addr, TcpListener};
 use ipnet::Ipv4Net;
 use kw_cluster::state::{Containers, Infrastructure, Placement, container_name, network_name, volume_name};
 use kw_cluster::{ClusterState, Environment, Error, Result};
-use kw_host::{Owner, Provider, Survey};
+use kw_host::{Owner, Provider, ProviderInfo};
 use kw_packages::{Architecture, Digest};
 use kw_spec::{Cluster, Node, Role};
 
@@ -23,7 +23,7 @@ const BALANCER_PORTS: usize = 10;
 
 /// What others have taken: on the engine, on this machine, and in other clusters' states.
 pub struct Taken<'a> {
-    pub survey: Survey,
+    pub survey: ProviderInfo,
     pub subnets: Vec<Ipv4Net>,
     pub ports: BTreeSet<u16>,
     pub port_is_free: &'a dyn Fn(u16) -> bool,
@@ -114,7 +114,7 @@ pub fn assign_api_port(record: &mut ClusterState) {
     }
 }
 
-fn check_names(record: &ClusterState, survey: &Survey) -> Result<()> {
+fn check_names(record: &ClusterState, survey: &ProviderInfo) -> Result<()> {
     let (spec, cluster) = (&record.spec, &record.spec.name);
     let of_nodes = spec.nodes.iter().flat_map(|node| {
         [("container", container_name(cluster, &node.name)), ("volume", volume_name(cluster, &node.name))]

@@ -9,7 +9,7 @@ use std::time::Duration;
 use futures::{StreamExt, TryStreamExt};
 use kw_cluster::{Environment, Error, NotReady, Result, template};
 use kw_host::{Command, Host};
-use kw_packages::{Architecture, DriverImage, Supply};
+use kw_packages::{Architecture, DriverImage, Fetcher};
 use kw_spec::{ClassName, HostName, Login, ServerPath};
 use serde::Serialize;
 use serde_json::{Value, json};
@@ -207,7 +207,7 @@ impl NomadPlugin {
     pub async fn install(
         &self,
         env: &Environment,
-        supply: &Supply,
+        supply: &Fetcher,
         plan: &NomadPlan,
         tell: impl Fn(String),
     ) -> Result<()> {

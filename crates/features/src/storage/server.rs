@@ -11,7 +11,7 @@ use std::sync::Arc;
 use kw_agent::node::{ChangeNfs, NfsSurvey, PrepareExport, SurveyNfs};
 use kw_cluster::{Error, Result, with_causes};
 use kw_host::{Command, File, Host};
-use kw_packages::{Architecture, NfsServer, NodeAgent, PackageSet, Supply};
+use kw_packages::{Architecture, Fetcher, NfsServer, NodeAgent, PackageSet};
 use kw_spec::{Clients, ClusterName, HostName, ServerPath};
 use serde::Serialize;
 
@@ -39,7 +39,7 @@ pub struct Server<'a> {
     pub host: Arc<dyn Host>,
     /// What it runs, if it is a node.
     pub packages: Option<Arc<PackageSet>>,
-    pub supply: &'a Supply,
+    pub supply: &'a Fetcher,
     /// A node's ports are opened with the rest of its firewall.
     pub is_node: bool,
     pub seconds: u64,

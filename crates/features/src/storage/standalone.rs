@@ -8,7 +8,7 @@ use std::sync::Arc;
 use kw_cluster::connector::ssh_target;
 use kw_cluster::{Environment, Error, Result};
 use kw_host::ssh::{Keyring, SshHost};
-use kw_packages::Supply;
+use kw_packages::Fetcher;
 use kw_spec::{Export, HostName, Login, ServerPath};
 use serde::{Deserialize, Serialize};
 
@@ -63,7 +63,7 @@ fn owner(path: &ServerPath) -> String {
     format!("no cluster {path}")
 }
 
-fn server<'a>(env: &Environment, host: SshHost, supply: &'a Supply) -> Server<'a> {
+fn server<'a>(env: &Environment, host: SshHost, supply: &'a Fetcher) -> Server<'a> {
     Server {
         host: Arc::new(host),
         packages: None,
@@ -76,7 +76,7 @@ fn server<'a>(env: &Environment, host: SshHost, supply: &'a Supply) -> Server<'a
 /// A `preview` only logs in.
 pub async fn create_standalone(
     env: &Environment,
-    supply: &Supply,
+    supply: &Fetcher,
     export: Export,
     preview: bool,
     warn: impl Fn(String),
@@ -106,7 +106,7 @@ pub async fn create_standalone(
 /// Its login comes before the one that made it. With `force`, a host that is gone is only forgotten.
 pub async fn delete_standalone(
     env: &Environment,
-    supply: &Supply,
+    supply: &Fetcher,
     doomed: Export,
     force: bool,
     warn: impl Fn(String),

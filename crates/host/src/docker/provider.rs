@@ -17,7 +17,7 @@ use futures::TryStreamExt;
 
 use super::exec::Container;
 use super::{CONFLICT_PAUSE, Engine, EngineResult, FINGERPRINT_LABEL, NOT_FOUND, WITHHELD_LABEL, container};
-use crate::{Error, Host, Inventory, Machine, MachineSpec, NetworkSpec, Owner, Provider, Result, Survey};
+use crate::{Error, Host, Inventory, Machine, MachineSpec, NetworkSpec, Owner, Provider, ProviderInfo, Result};
 
 const CONFLICT: u16 = 409;
 const CONFLICT_TRIES: usize = 600;
@@ -85,7 +85,7 @@ impl Provider for Engine {
         &self.endpoint
     }
 
-    async fn survey(&self, owner: &Owner) -> Result<Survey> {
+    async fn survey(&self, owner: &Owner) -> Result<ProviderInfo> {
         let info = async { self.api.info().await.doing("describe itself") };
         let (info, (containers, networks, volumes)) = futures::try_join!(info, self.everything())?;
         let is_apart = self.is_apart(&info, &networks);
@@ -100,7 +100,7 @@ impl Provider for Engine {
             "arm64" => "aarch64",
             other => other,
         };
-        Ok(Survey {
+        Ok(ProviderInfo {
             architecture: architecture.to_owned(),
             subnets,
             is_apart,

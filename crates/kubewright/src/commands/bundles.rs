@@ -4,7 +4,7 @@ use std::path::Path;
 
 use kw_cluster::{Environment, Error};
 use kw_features::runtime::read_authority;
-use kw_packages::{Access, Artifact, Bundle, Contents, CrioBundle, Item, RegistryClient, Supply};
+use kw_packages::{Access, Artifact, Bundle, Contents, CrioBundle, Fetcher, Item, RegistryClient};
 use kw_spec::Plugin;
 use kw_workflows::{BundleList, bundle_list};
 use miette::Result;
@@ -40,7 +40,7 @@ pub async fn export(ui: &Ui, env: &Environment, arguments: ExportBundle) -> Resu
     notices.iter().for_each(|notice| ui.warn(notice));
     wants.extend(image.into_iter().map(Artifact::Image));
 
-    let contents = Supply { registries, ..plain }.gather(&wants, architecture, |message| ui.warn(&message)).await?;
+    let contents = Fetcher { registries, ..plain }.gather(&wants, architecture, |message| ui.warn(&message)).await?;
     let size = contents.write(&env.store, &to)?;
     list(ui, output, &contents.items())?;
     ui.tell(&format!(

@@ -6,7 +6,7 @@ use std::path::Path;
 use kw_cluster::Error;
 use kw_packages::Catalog;
 use kw_spec::lima::Config;
-use kw_spec::{Cluster, ClusterName, Content, Naming, NodeList, Surroundings};
+use kw_spec::{Cluster, ClusterName, Content, FileContext, Naming, NodeList};
 use miette::Result;
 
 use crate::cli::kind;
@@ -16,15 +16,15 @@ use crate::cli::kind;
 pub struct ClusterFile {
     pub name: String,
     bytes: Vec<u8>,
-    pub surroundings: Surroundings,
+    pub surroundings: FileContext,
     /// Then, as with kind, `KIND_CLUSTER_NAME` overrides the name in a kind file. A file is never applied to another cluster.
     pub is_for_creation: bool,
 }
 
 /// The meaning of paths and omissions on the command line.
-pub fn surroundings(name: Option<ClusterName>) -> Result<Surroundings> {
+pub fn surroundings(name: Option<ClusterName>) -> Result<FileContext> {
     let folder = std::env::current_dir().map_err(kw_state::Error::io("find", Path::new(".")))?;
-    Ok(Surroundings {
+    Ok(FileContext {
         working_folder: folder.clone(),
         folder,
         on_windows: std::env::var_os("WSL_DISTRO_NAME").is_some(),

@@ -7,7 +7,7 @@ use std::os::unix::process::CommandExt;
 
 use kw_cluster::{Context, Environment};
 use kw_features::kubeconfig;
-use kw_packages::Supply;
+use kw_packages::Fetcher;
 use kw_spec::ClusterName;
 use miette::Result;
 use rustix::io::{FdFlags, fcntl_setfd};
@@ -18,7 +18,7 @@ use crate::ui::Ui;
 pub async fn run(ui: &Ui, env: &Environment, name: Option<ClusterName>, arguments: &[OsString]) -> Result<i32> {
     let (name, arguments) = meaning(name, arguments);
     let record = env.record(&chosen(env, name)?)?;
-    let supply = Supply {
+    let supply = Fetcher {
         store: env.store.clone(),
         builder: None,
         registries: Default::default(),

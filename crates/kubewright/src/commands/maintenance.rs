@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use kw_cluster::{Environment, Error};
 use kw_features::addons;
 use kw_packages::AddonImage;
-use kw_packages::{Architecture, Builder, CachedArtifact, Catalog, Keep, Manifest, Order, Supply, Upstream};
+use kw_packages::{Architecture, Builder, CachedArtifact, Catalog, Fetcher, Keep, Manifest, PackageSetSpec, Upstream};
 use kw_spec::{Plugin, Version};
 use miette::Result;
 
@@ -14,13 +14,13 @@ use crate::exit;
 use crate::ui::{Ui, count, table};
 
 /// For work that is no one cluster's.
-pub async fn supply(ui: &Ui, env: &Environment) -> Supply {
+pub async fn supply(ui: &Ui, env: &Environment) -> Fetcher {
     let builder = Builder::if_any(&env.home.root().display().to_string()).await;
-    Supply { store: env.store.clone(), builder, registries: Default::default(), progress: ui.progress_line() }
+    Fetcher { store: env.store.clone(), builder, registries: Default::default(), progress: ui.progress_line() }
 }
 
 /// The one that was `given`, or else the engine's, or else this machine's.
-pub async fn own_architecture(given: Option<Architecture>, supply: &Supply) -> Result<Architecture> {
+pub async fn own_architecture(given: Option<Architecture>, supply: &Fetcher) -> Result<Architecture> {
     Ok(match (given, &supply.builder) {
         (Some(given), _) => given,
         (None, Some(builder)) => builder.architecture().await?,
@@ -100,7 +100,7 @@ pub async fn pull(
         let (nodes, own) = (own_architecture(architecture, &supply).await?, own_architecture(None, &supply).await?);
         let what = match wanted {
             Wanted::Kubernetes(version) => {
-                let order = Order::new(version, nodes, source.unwrap_or_default())?;
+                let order = PackageSetSpec::new(version, nodes, source.unwrap_or_default())?;
                 // Only the engine's own processor can have local nodes.
                 let base = async { if nodes == own { supply.fill_node_base(nodes).await } else { Ok(()) } };
                 supply.check_reach(&[kw_packages::Artifact::PackageSet(order)], nodes).await?;

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use kw_cluster::{Environment, Error};
 use kw_features::backup::Backup;
 use kw_spec::{ClusterName, LabelEdit, Secret};
-use kw_state::backup::{Keys, Seal};
+use kw_state::backup::{Encryption, Keys};
 use kw_workflows::{BackUp, Update, change_labels};
 use miette::Result;
 
@@ -56,9 +56,9 @@ pub async fn backup(ui: &Ui, env: Environment, cli::Backup { to, recipient, chan
         .into());
     }
     let seal = match recipient.is_empty() {
-        false => Seal::Recipients(recipient),
-        true if change.how.dry_run => Seal::OwnKey,
-        true => Seal::Passphrase(new_passphrase()?),
+        false => Encryption::Recipients(recipient),
+        true if change.how.dry_run => Encryption::OwnKey,
+        true => Encryption::Passphrase(new_passphrase()?),
     };
     fleet::change(ui, env, &BackUp { to, seal }, change).await
 }

@@ -11,7 +11,7 @@ use kw_host::docker::Privileges;
 use kw_host::{Command, Provider};
 
 use crate::cache::blocking;
-use crate::{Architecture, Builder, Digest, Error, Progress, Result, Supply};
+use crate::{Architecture, Builder, Digest, Error, Fetcher, Progress, Result};
 
 const SUITE: &str = "trixie";
 /// The releases that hosts may have.
@@ -64,7 +64,7 @@ impl Recipe {
     }
 }
 
-impl Supply {
+impl Fetcher {
     /// The digest of the recipe's archive, checked.
     pub(crate) async fn debian(&self, recipe: Recipe, architecture: Architecture) -> Result<Digest> {
         let make = async |scratch: PathBuf| {

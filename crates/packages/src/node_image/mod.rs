@@ -4,7 +4,7 @@
 use kw_host::docker::{Privileges, ScratchContainer};
 use kw_host::{Command, File, Provider};
 
-use crate::{Digest, NodeAgent, PackageSet, Progress, Result, Supply, debian};
+use crate::{Digest, Fetcher, NodeAgent, PackageSet, Progress, Result, debian};
 
 const ENTRYPOINT: &str = "/usr/local/sbin/kubewright-boot";
 const BOOT: &str = include_str!("boot.sh");
@@ -20,7 +20,7 @@ impl PackageSet {
     }
 }
 
-impl Supply {
+impl Fetcher {
     /// Builds the node image for `set` unless the engine has it, and returns the package set that the image holds.
     /// That is another of the same version if the cache has lost `set`.
     pub async fn node_image(&self, builder: &crate::Builder, set: PackageSet) -> Result<PackageSet> {

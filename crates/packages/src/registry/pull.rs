@@ -12,7 +12,7 @@ use crate::cache::blocking;
 use crate::content::Content;
 use crate::download::Download;
 use crate::oci::{self, ImageParts};
-use crate::{Architecture, Cache, Digest, Error, Progress, Result, Supply, http};
+use crate::{Architecture, Cache, Digest, Error, Fetcher, Progress, Result, http};
 
 pub(super) const KINDS: [&str; 4] = [
     "application/vnd.oci.image.index.v1+json",
@@ -41,7 +41,7 @@ impl Cache {
     }
 }
 
-impl Supply {
+impl Fetcher {
     /// For a tag that does not move: what the cache has will do.
     pub async fn image(&self, name: &ImageName, architecture: Architecture) -> Result<CachedImage> {
         match self.store.indexed(CachedImage::key(name, architecture)).await? {

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::Upstream;
 use crate::download::Download;
-use crate::{Architecture, Cache, CachedImage, Digest, Error, Result, Supply, http};
+use crate::{Architecture, Cache, CachedImage, Digest, Error, Fetcher, Result, http};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, strum::IntoStaticStr)]
 #[serde(rename_all = "lowercase")]
@@ -94,7 +94,7 @@ impl Overlay {
     }
 }
 
-impl Supply {
+impl Fetcher {
     pub async fn overlay(&self, manifests: Vec<Manifest>, architecture: Architecture) -> Result<Overlay> {
         for manifest in &manifests {
             Download { url: manifest.url()?, size: None, sha256: manifest.sha256 }.fetch(&self.store, &|_| ()).await?;

@@ -4,7 +4,7 @@ use kw_spec::Version;
 
 use super::Upstream;
 use crate::download::Download;
-use crate::{Architecture, Digest, Error, Progress, Result, Supply, http};
+use crate::{Architecture, Digest, Error, Fetcher, Progress, Result, http};
 
 pub struct ReleasedFile {
     /// `HOST/PATH`.
@@ -60,7 +60,7 @@ fn digest_in(checksum_file: &[u8]) -> Option<Digest> {
     text.split_whitespace().next()?.to_owned().try_into().ok()
 }
 
-impl Supply {
+impl Fetcher {
     pub(crate) async fn released_file(&self, release: ReleasedFile) -> Result<Digest> {
         if let Some(digest) = self.store.indexed(release.key()).await? {
             return Ok(digest);

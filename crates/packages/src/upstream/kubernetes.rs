@@ -11,10 +11,13 @@ use super::files::ReleasedFile;
 use crate::assemble::{CNI_PLUGINS, CONTAINERD_PROGRAMS, NODE_PROGRAMS, SourceFiles};
 use crate::cache::blocking;
 use crate::content::Content;
-use crate::{Error, Image, ImageRole, Order, Result, Supply, archive};
+use crate::{Error, Fetcher, Image, ImageRole, PackageSetSpec, Result, archive};
 
-impl Supply {
-    pub(crate) async fn upstream_files(&self, Order { version, architecture, .. }: Order) -> Result<SourceFiles> {
+impl Fetcher {
+    pub(crate) async fn upstream_files(
+        &self,
+        PackageSetSpec { version, architecture, .. }: PackageSetSpec,
+    ) -> Result<SourceFiles> {
         let (upstream, platform) = (Upstream::builtin(), format!("linux/{architecture}"));
         let line = upstream.line(version)?;
         let programs = try_join_all(NODE_PROGRAMS.map(async |name| {

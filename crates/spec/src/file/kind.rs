@@ -9,7 +9,7 @@ use std::str::FromStr;
 use serde::Deserialize;
 use serde_json::{Map, Value};
 
-use super::Surroundings;
+use super::FileContext;
 use crate::yaml::Source;
 use crate::yaml::values::{any_port, flag, flags, number, or_default, unless_empty, word};
 use crate::{
@@ -138,13 +138,13 @@ struct Operations {
     patch: String,
 }
 
-pub(super) fn read(source: &Source, surroundings: &Surroundings) -> Result<Cluster, FileError> {
+pub(super) fn read(source: &Source, context: &FileContext) -> Result<Cluster, FileError> {
     let document: Document = source.parse()?;
     let entries: Vec<NodeEntry> = document.nodes.into_iter().map(Option::unwrap_or_default).collect();
-    let name = surroundings.cluster_name(document.name, Naming::Kind);
-    let version = version(source, &entries)?.unwrap_or(surroundings.default_version);
+    let name = context.cluster_name(document.name, Naming::Kind);
+    let version = version(source, &entries)?.unwrap_or(context.default_version);
     let mut cluster = Cluster::named(Naming::Kind, name, version, usize::from(entries.is_empty()), 0);
-    (cluster.network, cluster.runtime) = (network(source, document.networking)?, surroundings.default_runtime);
+    (cluster.network, cluster.runtime) = (network(source, document.networking)?, context.default_runtime);
     cluster.feature_gates = document.feature_gates;
     if !document.runtime_config.is_empty() {
         let pairs: Vec<_> = document.runtime_config.iter().map(|(key, value)| format!("{key}={value}")).collect();
@@ -155,7 +155,7 @@ pub(super) fn read(source: &Source, surroundings: &Surroundings) -> Result<Clust
         containerd_patches(source, &document.containerd_config_patches, &document.containerd_operations)?;
     cluster.patches.extend(of_containerd);
 
-    let here = Surroundings { folder: surroundings.working_folder.clone(), ..surroundings.clone() };
+    let here = FileContext { folder: context.working_folder.clone(), ..context.clone() };
     let everywhere = cluster.network.ip_family.pick::<IpAddr>(Ipv4Addr::UNSPECIFIED, Ipv6Addr::UNSPECIFIED)[0];
     let mut numbers = BTreeMap::<Role, usize>::new();
     for (index, entry) in entries.into_iter().enumerate() {

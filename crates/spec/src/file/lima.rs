@@ -9,7 +9,7 @@ use serde::de::{Error as _, MapAccess, SeqAccess, Visitor};
 use serde::{Deserialize, Deserializer};
 use serde_json::json;
 
-use super::Surroundings;
+use super::FileContext;
 use crate::names::checked_text;
 use crate::yaml::values::{optional_flag, optional_number, or_default};
 use crate::yaml::{self, Source};
@@ -148,15 +148,14 @@ struct PluginNetwork {
     parameters: PluginParameters,
 }
 
-pub(super) fn read_cluster(source: &Source, surroundings: &Surroundings) -> Result<Cluster, FileError> {
+pub(super) fn read_cluster(source: &Source, context: &FileContext) -> Result<Cluster, FileError> {
     let spec = source.parse::<ClusterFile>()?.spec;
     if spec.kubernetes_version < OLDEST {
         let message = format!("Kubernetes {} is too old", spec.kubernetes_version);
         let hint = "kubewright starts at 1.21; `kubewright version` lists what it has";
         return Err(source.error_at("spec.kubernetesVersion", message, hint));
     }
-    let mut cluster =
-        Cluster::plain(surroundings.name.clone().unwrap_or(spec.cluster_name), spec.kubernetes_version, 0, 0);
+    let mut cluster = Cluster::plain(context.name.clone().unwrap_or(spec.cluster_name), spec.kubernetes_version, 0, 0);
     let or = |subnet: Option<Subnet>, default: &str| {
         subnet.map_or_else(|| default.parse().expect("it is a subnet"), |Subnet(subnet)| subnet)
     };

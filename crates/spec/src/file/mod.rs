@@ -2,9 +2,9 @@
 
 mod absorb;
 mod cni;
+mod context;
 pub mod kind;
 pub mod lima;
-mod surroundings;
 mod v1;
 
 use serde::Deserialize;
@@ -13,7 +13,7 @@ use crate::yaml::Source;
 use crate::{Cluster, FileError};
 
 pub use cni::PluginParameters;
-pub use surroundings::Surroundings;
+pub use context::FileContext;
 pub use v1::{sample, schema, write};
 
 #[derive(Debug, Clone)]
@@ -23,8 +23,8 @@ pub enum Content {
 }
 
 /// Reads and checks a file that must describe a whole cluster. `name` is what errors call it.
-pub fn read(name: &str, bytes: &[u8], surroundings: &Surroundings) -> Result<Cluster, FileError> {
-    match read_any(name, bytes, surroundings)? {
+pub fn read(name: &str, bytes: &[u8], context: &FileContext) -> Result<Cluster, FileError> {
+    match read_any(name, bytes, context)? {
         Content::Cluster(cluster) => Ok(*cluster),
         Content::Nodes(_) => {
             let hint = format!("add them with `kubewright create nodes -f {name}`");
@@ -34,7 +34,7 @@ pub fn read(name: &str, bytes: &[u8], surroundings: &Surroundings) -> Result<Clu
     }
 }
 
-pub fn read_any(name: &str, bytes: &[u8], surroundings: &Surroundings) -> Result<Content, FileError> {
+pub fn read_any(name: &str, bytes: &[u8], context: &FileContext) -> Result<Content, FileError> {
     #[derive(Deserialize)]
     #[serde(rename_all = "camelCase")]
     struct Header {
@@ -50,11 +50,11 @@ pub fn read_any(name: &str, bytes: &[u8], surroundings: &Surroundings) -> Result
     source.check_passwords()?;
     match source.parse::<Header>()?.api_version.as_deref() {
         // A file without one is read as `kubewright/v1`, whose error names the missing or misspelt field.
-        Some(v1::API_VERSION) | None => v1::read(&source, surroundings).map(Box::new).map(Content::Cluster),
+        Some(v1::API_VERSION) | None => v1::read(&source, context).map(Box::new).map(Content::Cluster),
         Some(version) if lima::CLUSTER_VERSIONS.contains(&version) => {
-            lima::read_cluster(&source, surroundings).map(Box::new).map(Content::Cluster)
+            lima::read_cluster(&source, context).map(Box::new).map(Content::Cluster)
         }
-        Some(kind::API_VERSION) => kind::read(&source, surroundings).map(Box::new).map(Content::Cluster),
+        Some(kind::API_VERSION) => kind::read(&source, context).map(Box::new).map(Content::Cluster),
         Some(lima::NODES_VERSION) => lima::read_nodes(&source).map(Content::Nodes),
         Some(_) => {
             let (own, kind, lima) = (v1::API_VERSION, kind::API_VERSION, lima::CLUSTER_VERSIONS[0]);

@@ -7,7 +7,7 @@ use std::num::NonZeroU16;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::Surroundings;
+use super::FileContext;
 use crate::yaml::values::{flags, is_default, optional_number, or_default};
 use crate::yaml::{self, Source};
 use crate::{
@@ -117,29 +117,29 @@ struct NodeEntry {
     system: System,
 }
 
-pub fn read(source: &Source, surroundings: &Surroundings) -> Result<Cluster, FileError> {
+pub fn read(source: &Source, context: &FileContext) -> Result<Cluster, FileError> {
     let document: Document = source.parse()?;
     let has_hosts = document.nodes.iter().any(|node| node.host.is_some());
-    let naming = document.naming.unwrap_or(if has_hosts { Default::default() } else { surroundings.naming });
-    let name = surroundings.cluster_name(document.name, naming);
-    let version = document.kubernetes_version.unwrap_or(surroundings.default_version);
+    let naming = document.naming.unwrap_or(if has_hosts { Default::default() } else { context.naming });
+    let name = context.cluster_name(document.name, naming);
+    let version = document.kubernetes_version.unwrap_or(context.default_version);
     let mut cluster = Cluster::named(naming, name, version, usize::from(document.nodes.is_empty()), 0);
-    cluster.ca_files = document.ca_files.iter().map(|path| surroundings.absolute(path)).collect();
+    cluster.ca_files = document.ca_files.iter().map(|path| context.absolute(path)).collect();
     (cluster.feature_gates, cluster.patches) = (document.feature_gates, document.patches);
     cluster.network = document.network;
     cluster.storage = document.storage;
-    cluster.storage.share = cluster.storage.share.map(|share| surroundings.absolute(&share));
+    cluster.storage.share = cluster.storage.share.map(|share| context.absolute(&share));
     for export in &mut cluster.storage.exports {
-        export.ssh.key_file = export.ssh.key_file.take().map(|path| surroundings.absolute(&path));
+        export.ssh.key_file = export.ssh.key_file.take().map(|path| context.absolute(&path));
     }
     (cluster.registries, cluster.source, cluster.addons) = (document.registries, document.source, document.addons);
     for registry in &mut cluster.registries {
-        registry.ca_file = registry.ca_file.take().map(|path| surroundings.absolute(&path));
+        registry.ca_file = registry.ca_file.take().map(|path| context.absolute(&path));
     }
     (cluster.api, cluster.labels, cluster.image_registry) = (document.api, document.labels, document.image_registry);
-    cluster.runtime = document.runtime.unwrap_or(surroundings.default_runtime);
+    cluster.runtime = document.runtime.unwrap_or(context.default_runtime);
     (cluster.ssh, cluster.system, cluster.tool) = (document.ssh, document.system, document.tool);
-    cluster.ssh.key_file = cluster.ssh.key_file.map(|path| surroundings.absolute(&path));
+    cluster.ssh.key_file = cluster.ssh.key_file.map(|path| context.absolute(&path));
 
     let mut entry_of_node = Vec::new();
     let mut numbers: BTreeMap<Role, usize> = BTreeMap::new();
@@ -153,9 +153,9 @@ pub fn read(source: &Source, surroundings: &Surroundings) -> Result<Cluster, Fil
             return refuse(&format!("a cluster has at most {MAX_NODES} nodes"), "ask for fewer nodes");
         }
         for mount in &mut entry.mounts {
-            mount.host_path = surroundings.absolute(&mount.host_path);
+            mount.host_path = context.absolute(&mount.host_path);
         }
-        entry.ssh.key_file = entry.ssh.key_file.map(|path| surroundings.absolute(&path));
+        entry.ssh.key_file = entry.ssh.key_file.map(|path| context.absolute(&path));
         for _ in 0..count {
             let number = numbers.entry(entry.role).or_default();
             *number += 1;

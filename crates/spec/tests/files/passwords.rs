@@ -10,7 +10,7 @@ const MARKS: &str = "QXZ";
 
 type Reader = fn(&[u8]) -> Result<(), FileError>;
 
-const ANY: Reader = |bytes| kw_spec::read_any("c.yaml", bytes, &super::surroundings()).map(drop);
+const ANY: Reader = |bytes| kw_spec::read_any("c.yaml", bytes, &super::context()).map(drop);
 const PARAMETERS: Reader = |bytes| PluginParameters::read("p.yaml", bytes, Plugin::Weave).map(drop);
 const STORAGE: Reader = |bytes| kw_spec::lima::Config::read("s.yaml", bytes).map(drop);
 const MANIFESTS: Reader =

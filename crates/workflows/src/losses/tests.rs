@@ -15,7 +15,7 @@ use kw_features::machines::StopMachine;
 use kw_features::storage::Place;
 use kw_host::fake::Fake;
 use kw_spec::{Node, Role, Runtime, Version};
-use kw_state::backup::Seal;
+use kw_state::backup::Encryption;
 use proptest::test_runner::{Config, TestRunner};
 
 use super::{Contents, Records, list, reach};
@@ -99,7 +99,7 @@ fn plan_of(kind: &str, case: &Case, record: &mut ClusterState, observed: &Observ
             plan.begin_with(repair::move_etcd_data(record, observed, &nodes, true));
             plan
         }
-        "backup" => Plan::of(TakeBackup { to: "".into(), seal: Seal::OwnKey }),
+        "backup" => Plan::of(TakeBackup { to: "".into(), seal: Encryption::OwnKey }),
         _ => load::plan(&ImageSource::Archives(vec!["/dev/null".into()]), &nodes, Path::new("")),
     }
 }

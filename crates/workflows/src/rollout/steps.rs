@@ -23,7 +23,7 @@ use kw_features::upgrade::{
     AdoptPackages, BeginRollout, EndRollout, RetireRuntime, StagePackages, SwitchPackages, Tidy, Uncordon,
 };
 use kw_spec::{Node, Role};
-use kw_state::backup::Seal;
+use kw_state::backup::Encryption;
 
 /// Each of `hops` is finished before the next begins. Before a change of version, etcd goes to `backup`.
 pub fn plan(record: &ClusterState, hops: &[Goal], serial: Option<usize>, backup: &Path) -> Plan {
@@ -70,7 +70,7 @@ fn hop(plan: &mut Plan, hop: Hop, serial: Option<usize>, backup: &Path, after: &
     let is_fresh_upgrade = earlier.is_some() || goal.version != record.spec.kubernetes_version && !record.is_mixed();
     let saved = plan.add_if(
         is_fresh_upgrade,
-        TakeBackup { to: backup.to_owned(), seal: Seal::OwnKey },
+        TakeBackup { to: backup.to_owned(), seal: Encryption::OwnKey },
         None,
         &[&chosen, &staged],
     );

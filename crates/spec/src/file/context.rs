@@ -5,7 +5,7 @@ use std::path::{Component, Path, PathBuf};
 use crate::{ClusterName, Naming, Runtime, Version};
 
 #[derive(Debug, Clone)]
-pub struct Surroundings {
+pub struct FileContext {
     /// The absolute directory at which relative paths start.
     pub folder: PathBuf,
     /// Where they start in a kind file: the directory that the command is run in.
@@ -26,7 +26,7 @@ pub struct Surroundings {
     pub default_runtime: Runtime,
 }
 
-impl Surroundings {
+impl FileContext {
     /// The cluster's name, given the one that the file has.
     pub(super) fn cluster_name(&self, written: Option<ClusterName>, naming: Naming) -> ClusterName {
         self.name.clone().or(written).or(self.default_name.clone()).unwrap_or_else(|| naming.cluster())
