@@ -198,7 +198,7 @@ mod tests {
 
         fs::write(&path, "c0ntent").unwrap();
         let message = cache.open(digest).await.unwrap_err().to_string();
-        insta::assert_snapshot!(message.replace(path.to_str().unwrap(), "PATH"), @"");
+        insta::assert_snapshot!(message.replace(path.to_str().unwrap(), "PATH"), @"PATH is missing from the cache, or damaged");
         assert!(!path.exists());
     }
 }

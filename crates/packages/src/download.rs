@@ -155,6 +155,6 @@ mod tests {
     async fn other_content_is_refused() {
         let (download, _) = serve(&["200 OK\ncontent-length: 10\n\n0123456780"]);
         let message = fetch(&download).await.unwrap_err().to_string();
-        insta::assert_snapshot!(message.replace(&download.url, "URL"), @"");
+        insta::assert_snapshot!(message.replace(&download.url, "URL"), @"the download of URL is corrupt: its SHA-256 is 387861473bdec7ee98095a4a03910b86a8a442c2f6f3f251fee1c865a74b44aa, and should be 84d89877f0d4041efb6bf91a16f0248f2fd573e6af05c19f96bedb9f882f7882");
     }
 }

@@ -226,10 +226,10 @@ mod tests {
 
     #[tokio::test]
     async fn only_another_platform_is_blamed_on_the_platform() {
-        insta::assert_snapshot!(saved(&image("arm64"), HashSet::new()).await.err().unwrap(), @"");
+        insta::assert_snapshot!(saved(&image("arm64"), HashSet::new()).await.err().unwrap(), @"docker.io/library/app:1 was saved without a build for linux/amd64, which the nodes are");
         let mut parts = image("amd64");
         parts.blobs.remove(0);
         let Err(Error::Unusable { reason, .. }) = saved(&parts, HashSet::new()).await else { panic!("it is unusable") };
-        insta::assert_snapshot!(reason, @"");
+        insta::assert_snapshot!(reason, @"the manifest or the configuration of docker.io/library/app:1 is missing or damaged");
     }
 }

@@ -199,7 +199,9 @@ mod tests {
             image_list("images", "\u{FEFF}# ours\r\n- \"a:1\"\r\n\r\n  b/c:2 # x\r\na:1".as_bytes()).unwrap(),
             plain
         );
-        insta::assert_snapshot!(image_list("images", b"a:1\nb c\n").unwrap_err(), @"");
+        insta::assert_snapshot!(image_list("images", b"a:1\nb c\n").unwrap_err(), @r#"
+        images:2: "b c" is not a valid image name: write it as for `docker pull`, such as `nginx:1.27` or `registry.example:5000/team/app:2`
+        "#);
     }
 
     proptest! {

@@ -234,7 +234,14 @@ mod tests {
                 reasons.push(operations.chunks(size).try_for_each(|own| patch(own).apply(&mut document)).unwrap_err());
             }
         }
-        insta::assert_snapshot!(reasons.join("\n"), @"");
+        insta::assert_snapshot!(reasons.join("\n"), @r#"
+        operation 15 makes the document larger than 1 MiB
+        operation 1 makes the document larger than 1 MiB
+        the path of operation 7 has more than 64 parts
+        operation 1 makes the document deeper than 64 levels
+        the path of operation 1 has more than 64 parts
+        the path of operation 1 has more than 64 parts
+        "#);
     }
 
     proptest! {

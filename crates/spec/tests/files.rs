@@ -118,21 +118,65 @@ fn a_fault_is_named_at_its_line() {
         "nodes:\n- role: control-plane\n  count: 3\n  ports:\n  - {hostPort: 80, nodePort: 80}\n",
         "nodes:\n- role: control-plane\n  count: 60000\n",
     ];
-    insta::assert_snapshot!(bodies.map(|body| refusal(format!("{HEADER}{body}"))).join("\n"), @"");
+    insta::assert_snapshot!(bodies.map(|body| refusal(format!("{HEADER}{body}"))).join("\n"), @r#"
+    c.yaml:3: unknown field `Name`
+      hint: did you mean `name`?
+    c.yaml:4: unknown value `master`
+      hint: the choices here are `control-plane`, `worker`
+    c.yaml:3: the cluster has no control plane
+      hint: give one node `role: control-plane`
+    c.yaml:4: this line is indented with a tab
+      hint: YAML is indented with spaces only
+    c.yaml:4: "1.34" is not a valid Kubernetes version: write three numbers, such as 1.34.3
+      hint: none
+    c.yaml:5: this line is indented with a tab
+      hint: YAML is indented with spaces only
+    c.yaml:4: duplicate mapping key `name` is not allowed here
+      hint: none
+    c.yaml:5: the pod CIDR 10.96.0.0/20 and the Service CIDR 10.96.0.0/16 overlap
+      hint: give them separate ranges
+    c.yaml:5: 10.1.2.3/16 is an address within a subnet, not the subnet
+      hint: write 10.1.0.0/16
+    c.yaml:5: "wide" is not a valid subnet: write an IPv4 address and a prefix length, such as 10.244.0.0/16
+      hint: none
+    c.yaml:4: a mount at /var would hide the node's own /var/lib/containerd
+      hint: use a directory of its own, such as /srv/shared
+    c.yaml:6: "b c" is not a valid label or taint value: use up to 63 letters, digits, `-`, `_` and `.`, with a letter or digit at each end
+      hint: none
+    c.yaml:7: two nodes are named dev-worker2
+      hint: give each node its own name
+    c.yaml:7: host port 80 is published twice
+      hint: a host port can lead to one node's port only
+    c.yaml:5: a cluster has at most 5000 nodes
+      hint: ask for fewer nodes
+    "#);
 }
 
 #[test]
 fn bytes_that_are_not_text_are_refused() {
     let bodies: [&[u8]; 2] = [b"# caf\xE9\n", b"\nname: \0\n"];
     let [latin, zero] = bodies.map(|body| refusal([HEADER.as_bytes(), body].concat()));
-    insta::assert_snapshot!([latin, zero, refusal(b"\xFF\xFEa\0b")].join("\n"), @"");
+    insta::assert_snapshot!([latin, zero, refusal(b"\xFF\xFEa\0b")].join("\n"), @r#"
+    c.yaml:3: this is not UTF-8 or UTF-16 text
+      hint: save the file as UTF-8
+    c.yaml:4: this is not UTF-8 or UTF-16 text
+      hint: save the file as UTF-8
+    c.yaml: this is not UTF-8 or UTF-16 text
+      hint: save the file as UTF-8
+    "#);
 }
 
 #[test]
 fn input_past_the_limits_is_refused() {
-    insta::assert_snapshot!(refusal(vec![b'#'; kw_spec::MAX_FILE_BYTES + 1]), @"");
+    insta::assert_snapshot!(refusal(vec![b'#'; kw_spec::MAX_FILE_BYTES + 1]), @r#"
+    c.yaml: the file is larger than 8 MiB
+      hint: check that this is the file you meant
+    "#);
     let deep = format!("{HEADER}nodes: {}{}", "[".repeat(100), "]".repeat(100));
-    insta::assert_snapshot!(refusal(deep), @"");
+    insta::assert_snapshot!(refusal(deep), @r#"
+    c.yaml:3: the file is too deeply nested: the limit is 32 levels
+      hint: look for brackets that are not closed
+    "#);
     let mut bomb = format!("{HEADER}a0: &a0 [x, x, x, x, x, x, x, x, x]\n");
     for level in 1..12 {
         bomb += &format!("a{level}: &a{level} [{}]\n", format!("*a{},", level - 1).repeat(9));

@@ -230,14 +230,22 @@ mod tests {
 
         key::load_or_create(&root.path().join("other")).unwrap();
         let refusals = ["other", "missing"].map(|key| refusal(root.path(), dev(root.path(), key).secrets::<Value>()));
-        insta::assert_snapshot!(refusals.join("\n"), @"");
+        insta::assert_snapshot!(refusals.join("\n"), @r#"
+        the secrets of cluster dev cannot be opened with the key ROOT/other: it is another key
+          hint: point KUBEWRIGHT_KEY_FILE at the key that the cluster was created with. If that key is lost, rebuild the state from a control plane with `kubewright import cluster HOST`, or for a local cluster `kubewright import cluster --container NAME`
+        the secrets of cluster dev cannot be opened with the key ROOT/missing: there is no such file
+          hint: point KUBEWRIGHT_KEY_FILE at the key that the cluster was created with. If that key is lost, rebuild the state from a control plane with `kubewright import cluster HOST`, or for a local cluster `kubewright import cluster --container NAME`
+        "#);
     }
 
     #[test]
     fn a_second_writer_is_told_who_holds_the_lock() {
         let root = tempfile::tempdir().unwrap();
         let first = dev(root.path(), "key").lock("create cluster").unwrap();
-        insta::assert_snapshot!(refusal(root.path(), dev(root.path(), "key").lock("stop")), @"");
+        insta::assert_snapshot!(refusal(root.path(), dev(root.path(), "key").lock("stop")), @r#"
+        another command is changing cluster dev: `create cluster`, process PID
+          hint: wait for it to end, or stop it, and run this command again
+        "#);
         drop(first);
         dev(root.path(), "key").lock("stop").unwrap();
     }
@@ -247,9 +255,15 @@ mod tests {
         let root = tempfile::tempdir().unwrap();
         let writer = dev(root.path(), "key").lock("test").unwrap();
         writer.save(STATE, br#"{"formatVersion": 3}"#).unwrap();
-        insta::assert_snapshot!(refusal(root.path(), writer.record::<Value>()), @"");
+        insta::assert_snapshot!(refusal(root.path(), writer.record::<Value>()), @r#"
+        ROOT/state/dev/cluster.json has format version 3, and this kubewright reads up to 2
+          hint: use the newer kubewright that wrote it
+        "#);
         writer.save(STATE, br#"{"formatVersion": 1, "sp"#).unwrap();
-        insta::assert_snapshot!(refusal(root.path(), writer.record::<Value>()), @"");
+        insta::assert_snapshot!(refusal(root.path(), writer.record::<Value>()), @r#"
+        the state of cluster dev is damaged: ROOT/state/dev/cluster.json: EOF while parsing a string at line 1 column 24
+          hint: rebuild the state from a control plane with `kubewright import cluster HOST`, or for a local cluster `kubewright import cluster --container NAME`
+        "#);
     }
 
     #[test]

@@ -210,9 +210,9 @@ mod tests {
         let node = Arc::new(serde_json::from_value(json!({ "status": status })).unwrap());
         let services = vec![service("a", 22, &[]), service("b", 80, &[]), service("c", 80, &[])];
         let choices = choose(&Settings { reserved: vec![22], ..Settings::default() }, services, &[node]);
-        insta::assert_snapshot!(choices[0].1.as_ref().unwrap_err(), @"");
+        insta::assert_snapshot!(choices[0].1.as_ref().unwrap_err(), @"the nodes need port 22 themselves: give the Service another");
         assert_eq!(choices[1].1.as_ref().unwrap().note, "192.0.2.1");
-        insta::assert_snapshot!(choices[2].1.as_ref().unwrap_err(), @"");
+        insta::assert_snapshot!(choices[2].1.as_ref().unwrap_err(), @"Service /b has port 80 of the nodes' addresses: give this one another");
     }
 
     #[test]

@@ -127,7 +127,7 @@ mod tests {
     fn revoked_and_damaged_entries_are_not_passed_over() {
         let found = listed_in(&format!("@revoked * {KEY}"), "a", 22).unwrap();
         assert_eq!((found.keys.len(), found.revoked.len()), (0, 1));
-        insta::assert_snapshot!(listed_in("a ssh-ed25519 AAAA", "a", 22).unwrap_err(), @"");
+        insta::assert_snapshot!(listed_in("a ssh-ed25519 AAAA", "a", 22).unwrap_err(), @"the entry for a in known_hosts is damaged");
     }
 
     #[test]
