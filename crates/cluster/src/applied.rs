@@ -52,16 +52,16 @@ pub async fn once(
     work.await?;
     // Each phase is a field manager of its own, so that it leaves the others' keys alone.
     let params = PatchParams::apply(&format!("kubewright-{key}")).force();
-    let mark = Patch::Apply(
+    let checksum = Patch::Apply(
         json!({ "apiVersion": "v1", "kind": "ConfigMap", "metadata": { "name": PHASES }, "data": { key: digest } }),
     );
     let maps = Api::<ConfigMap>::namespaced(client, "kube-system");
-    maps.patch(PHASES, &params, &mark).await.doing(format!("write ConfigMap {PHASES}")).map(drop)
+    maps.patch(PHASES, &params, &checksum).await.doing(format!("write ConfigMap {PHASES}")).map(drop)
 }
 
 pub async fn rolled_out(context: &Context, what: &str, workloads: &[Object]) -> Result<()> {
     // A DaemonSet updates one node at a time.
-    let (wait, client) = (context.env.wait(what, 180 + 30 * context.record().spec.nodes.len() as u64), context.api()?);
+    let (wait, client) = (context.env.wait(what, 180 + 30 * context.state().spec.nodes.len() as u64), context.api()?);
     let check = async || {
         let found = try_join_all(workloads.iter().map(|workload| workload.shortfall(&client, true))).await;
         found.map_err(|error| error.to_string())?.into_iter().flatten().next().map_or(Ok(()), Err)

@@ -16,7 +16,7 @@ use crate::connector::{ContainerEngine, ssh_target};
 use crate::environment::Environment;
 use crate::facts::Facts;
 use crate::secrets::{Secrets, random_word};
-use crate::state::{ClusterState, container_name, host_folders, is_running};
+use crate::state::{ClusterState, container_name, host_dirs, is_running};
 use crate::{Error, Result, api};
 
 pub struct Context {
@@ -30,8 +30,8 @@ pub struct Context {
     pub keyring: Arc<Keyring>,
     /// Tells this run from every other.
     pub command_id: String,
-    record_changed: AtomicBool,
-    record: Mutex<Arc<ClusterState>>,
+    state_changed: AtomicBool,
+    state: Mutex<Arc<ClusterState>>,
     /// Held from seeing that a pod can be spared until it has been evicted.
     pub evicting: tokio::sync::Mutex<()>,
     learnt: Mutex<Learnt>,
@@ -57,23 +57,23 @@ fn held<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 impl Context {
     /// Opens an existing cluster for looking only.
     pub async fn open(env: Environment, name: &ClusterName) -> Result<Self> {
-        let record = env.record(name)?;
-        let Some(local) = record.containers() else { return Ok(Self::detached(env, record)) };
-        let engine = env.connector.engine(Some(&local.endpoint), &host_folders(&record.spec)).await?;
-        Ok(Self::on_engine(env, record, engine))
+        let state = env.state(name)?;
+        let Some(local) = state.containers() else { return Ok(Self::detached(env, state)) };
+        let engine = env.connector.engine(Some(&local.endpoint), &host_dirs(&state.spec)).await?;
+        Ok(Self::on_engine(env, state, engine))
     }
 
-    pub fn on_engine(env: Environment, record: ClusterState, engine: ContainerEngine) -> Self {
-        Self { provider: Some(engine.provider), engine: engine.builder, ..Self::detached(env, record) }
+    pub fn on_engine(env: Environment, state: ClusterState, engine: ContainerEngine) -> Self {
+        Self { provider: Some(engine.provider), engine: engine.builder, ..Self::detached(env, state) }
     }
 
     /// With no engine: for a cluster on hosts, or for work on this machine's files alone.
-    pub fn detached(env: Environment, mut record: ClusterState) -> Self {
+    pub fn detached(env: Environment, mut state: ClusterState) -> Self {
         // A cluster whose key is lost can still be deleted. Whatever needs its settings needs the secrets first.
-        let folder = env.home.cluster(&record.spec.name);
-        let _ = record.unseal(|| Ok(folder.secrets::<Secrets>()?));
-        let keyring = env.keyring(record.host_keys.clone());
-        let record = Mutex::new(Arc::new(record));
+        let dir = env.home.cluster(&state.spec.name);
+        let _ = state.unseal(|| Ok(dir.secrets::<Secrets>()?));
+        let keyring = env.keyring(state.host_keys.clone());
+        let state = Mutex::new(Arc::new(state));
         Self {
             env,
             provider: None,
@@ -82,8 +82,8 @@ impl Context {
             secrets: Mutex::default(),
             keyring,
             command_id: random_word(),
-            record_changed: AtomicBool::new(true),
-            record,
+            state_changed: AtomicBool::new(true),
+            state,
             evicting: Default::default(),
             learnt: Mutex::default(),
         }
@@ -98,31 +98,31 @@ impl Context {
         self.provider.as_deref().expect("no step of a detached plan needs a provider")
     }
 
-    pub fn record(&self) -> Arc<ClusterState> {
-        held(&self.record).clone()
+    pub fn state(&self) -> Arc<ClusterState> {
+        held(&self.state).clone()
     }
 
     /// Changes the state, on disk too.
     pub fn amend(&self, change: impl FnOnce(&mut ClusterState)) -> Result<()> {
-        let mut record = held(&self.record);
-        change(Arc::make_mut(&mut record));
-        Arc::make_mut(&mut record).host_keys = self.keyring.known();
-        self.record_changed.store(true, Ordering::Relaxed);
+        let mut state = held(&self.state);
+        change(Arc::make_mut(&mut state));
+        Arc::make_mut(&mut state).host_keys = self.keyring.known();
+        self.state_changed.store(true, Ordering::Relaxed);
         let Some(writer) = &self.writer else { return Ok(()) };
-        writer.save_record(&ClusterState::clone(&record).sealed(|| self.secrets_of(&record.spec.name))?)?;
-        Ok(record.lima_view().map_or(Ok(()), |view| writer.save_lima_view(&view))?)
+        writer.save_state(&ClusterState::clone(&state).sealed(|| self.secrets_of(&state.spec.name))?)?;
+        Ok(state.lima_view().map_or(Ok(()), |view| writer.save_lima_view(&view))?)
     }
 
     /// Whether [`Self::amend`] has been called since this was last asked.
     pub fn take_change(&self) -> bool {
-        self.record_changed.swap(false, Ordering::Relaxed)
+        self.state_changed.swap(false, Ordering::Relaxed)
     }
 
     pub fn secrets(&self) -> Result<Arc<Secrets>> {
-        let record = self.record();
-        let secrets = self.secrets_of(&record.spec.name)?;
-        if record.sealed_settings.is_some() {
-            Arc::make_mut(&mut held(&self.record)).unseal(|| Ok(secrets.clone()))?;
+        let state = self.state();
+        let secrets = self.secrets_of(&state.spec.name)?;
+        if state.sealed_settings.is_some() {
+            Arc::make_mut(&mut held(&self.state)).unseal(|| Ok(secrets.clone()))?;
         }
         Ok(secrets)
     }
@@ -143,9 +143,9 @@ impl Context {
     }
 
     /// The cache, with the cluster's ways into registries. It builds nothing, and shows no progress.
-    pub fn supply(&self) -> Result<Fetcher> {
-        let registries = self.record().registry_access(&*self.secrets()?);
-        Ok(Fetcher { store: self.env.store.clone(), builder: None, registries, progress: Arc::new(|_| ()) })
+    pub fn fetcher(&self) -> Result<Fetcher> {
+        let registries = self.state().registry_access(&*self.secrets()?);
+        Ok(Fetcher { cache: self.env.cache.clone(), builder: None, registries, progress: Arc::new(|_| ()) })
     }
 
     pub fn engine(&self) -> Result<&Engine> {
@@ -156,9 +156,9 @@ impl Context {
 
     /// What a local cluster has on the provider.
     pub async fn inventory(&self) -> Result<Inventory> {
-        let record = self.record();
-        let Some(local) = record.containers() else { return Ok(Inventory::default()) };
-        let (provider, name, made_on) = (self.provider(), &record.spec.name, &local.endpoint);
+        let state = self.state();
+        let Some(local) = state.containers() else { return Ok(Inventory::default()) };
+        let (provider, name, made_on) = (self.provider(), &state.spec.name, &local.endpoint);
         let inventory = provider.inventory(&local.owner).await?;
         if inventory.is_empty() && provider.endpoint() != made_on && local.node_image.is_some() {
             return Err(Error::refused(
@@ -173,13 +173,13 @@ impl Context {
 
     /// A node's host, once it is seen to be running.
     pub async fn reach(&self, node: &Node) -> Result<Arc<dyn Host>> {
-        let record = self.record();
-        if !record.is_local() {
+        let state = self.state();
+        if !state.is_local() {
             self.secrets()?;
-        } else if !is_running(&self.inventory().await?, &record, node) {
+        } else if !is_running(&self.inventory().await?, &state, node) {
             return Err(Error::failed(
                 format!("{} is not running", node.name),
-                format!("run `kubewright start {}`", record.spec.name),
+                format!("run `kubewright start {}`", state.spec.name),
             ));
         }
         Ok(self.host(node))
@@ -187,7 +187,7 @@ impl Context {
 
     pub fn host(&self, node: &Node) -> Arc<dyn Host> {
         let Some(host) = &node.host else {
-            return self.provider().host(&container_name(&self.record().spec.name, &node.name));
+            return self.provider().host(&container_name(&self.state().spec.name, &node.name));
         };
         let secrets = self.secrets().ok();
         let kept = secrets.as_ref().and_then(|secrets| secrets.password(node)).cloned();
@@ -203,13 +203,13 @@ impl Context {
     }
 
     pub fn agent(&self, node: &Node) -> NodeAgent {
-        let record = self.record();
+        let state = self.state();
         NodeAgent {
             host: self.host(node),
-            cache: self.env.store.clone(),
-            architecture: record.architecture,
-            packages: record.payload_of(node).ok().cloned().map(Arc::new),
-            membership: node.host.as_ref().map(|_| record.membership()),
+            cache: self.env.cache.clone(),
+            architecture: state.architecture,
+            packages: state.packages_of(node).ok().cloned().map(Arc::new),
+            membership: node.host.as_ref().map(|_| state.membership()),
         }
     }
 
@@ -234,7 +234,7 @@ impl Context {
         if let Some(facts) = held(&self.learnt).facts.get(&node.name) {
             return Ok(facts.clone());
         }
-        let facts = Arc::new(Facts::gather(&self.agent(node), &self.record(), node).await?);
+        let facts = Arc::new(Facts::gather(&self.agent(node), &self.state(), node).await?);
         let mut learnt = held(&self.learnt);
         learnt.facts.insert(node.name.clone(), facts.clone());
         learnt.reached.insert(node.name.clone());
@@ -243,8 +243,8 @@ impl Context {
 
     /// The control planes that have answered this command, so that none is waited for twice.
     pub fn reached_control_planes(&self) -> Vec<Node> {
-        let record = self.record();
-        record.spec.control_planes().filter(|node| self.has_reached(node)).cloned().collect()
+        let state = self.state();
+        state.spec.control_planes().filter(|node| self.has_reached(node)).cloned().collect()
     }
 
     pub fn has_reached(&self, node: &Node) -> bool {
@@ -256,8 +256,8 @@ impl Context {
         held(&self.learnt).fetched.get(&version).cloned()
     }
 
-    pub fn note_fetched(&self, payload: PackageSet) {
-        held(&self.learnt).fetched.insert(payload.kubernetes, payload);
+    pub fn note_fetched(&self, packages: PackageSet) {
+        held(&self.learnt).fetched.insert(packages.kubernetes, packages);
     }
 
     /// For a node that has just booted, whose earlier facts no longer hold.
@@ -275,8 +275,8 @@ impl Context {
         if let Some(client) = held(&self.learnt).clients.get(&node.name) {
             return Ok(client.clone());
         }
-        let record = self.record();
-        let address = SocketAddr::from((record.placement(node).address, record.spec.api_server_port()));
+        let state = self.state();
+        let address = SocketAddr::from((state.placement(node).address, state.spec.api_server_port()));
         let client = self.env.connector.api(self.host(node), address, &*self.secrets()?)?;
         Ok(held(&self.learnt).clients.entry(node.name.clone()).or_insert(client).clone())
     }
@@ -297,10 +297,10 @@ impl Context {
 
     /// A control plane that is known to work. The plan waits for one before any step needs it.
     pub fn serving(&self) -> Result<Node> {
-        let record = self.record();
-        let node = held(&self.learnt).serving.as_ref().and_then(|name| record.spec.node(name)).cloned();
+        let state = self.state();
+        let node = held(&self.learnt).serving.as_ref().and_then(|name| state.spec.node(name)).cloned();
         node.ok_or_else(|| {
-            Error::failed("no control plane answers", format!("see `kubewright status {}`", record.spec.name))
+            Error::failed("no control plane answers", format!("see `kubewright status {}`", state.spec.name))
         })
     }
 

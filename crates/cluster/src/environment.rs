@@ -21,7 +21,7 @@ use crate::{Error, Result, state};
 pub struct Environment {
     pub home: Home,
     pub connector: Arc<dyn Connector>,
-    pub store: Cache,
+    pub cache: Cache,
     /// The files that kubectl would read, in its order.
     pub kubeconfigs: Vec<PathBuf>,
     pub timeout_factor: f64,
@@ -60,27 +60,27 @@ impl Environment {
     }
 
     /// Those whose state can be read.
-    pub fn records(&self) -> Result<Vec<ClusterState>> {
-        Ok(self.home.clusters()?.iter().filter_map(|name| self.record(name).ok()).collect())
+    pub fn states(&self) -> Result<Vec<ClusterState>> {
+        Ok(self.home.clusters()?.iter().filter_map(|name| self.state(name).ok()).collect())
     }
 
-    /// With its patches and flags, for which the state's key is needed. [`Self::record`] leaves them encrypted.
-    pub fn whole_record(&self, name: &kw_spec::ClusterName) -> Result<Option<ClusterState>> {
-        let folder = self.home.cluster(name);
-        let Some(mut record) = folder.record::<ClusterState>()? else { return Ok(None) };
-        record.unseal(|| Ok(folder.secrets::<Secrets>()?)).map(|()| Some(record))
+    /// With its patches and flags, for which the state's key is needed. [`Self::state`] leaves them encrypted.
+    pub fn whole_state(&self, name: &kw_spec::ClusterName) -> Result<Option<ClusterState>> {
+        let dir = self.home.cluster(name);
+        let Some(mut state) = dir.state::<ClusterState>()? else { return Ok(None) };
+        state.unseal(|| Ok(dir.secrets::<Secrets>()?)).map(|()| Some(state))
     }
 
     /// A cluster's settings, fit to be printed.
     pub fn shown_spec(&self, name: &kw_spec::ClusterName) -> Result<Cluster> {
-        let spec = self.whole_record(name)?.ok_or_else(|| Error::NoCluster(name.clone()))?.spec;
+        let spec = self.whole_state(name)?.ok_or_else(|| Error::NoCluster(name.clone()))?.spec;
         if state::secret_settings(&spec).is_empty() {
             return Ok(spec);
         }
         Ok(state::masked(spec, &self.home.cluster(name).secrets()?))
     }
 
-    pub fn record(&self, name: &ClusterName) -> Result<ClusterState> {
-        self.home.cluster(name).record()?.ok_or_else(|| Error::NoCluster(name.clone()))
+    pub fn state(&self, name: &ClusterName) -> Result<ClusterState> {
+        self.home.cluster(name).state()?.ok_or_else(|| Error::NoCluster(name.clone()))
     }
 }

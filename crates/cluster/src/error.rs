@@ -1,5 +1,3 @@
-use std::fmt::Debug;
-
 use kw_spec::ClusterName;
 
 /// `code(usage)` and `code(refused)` choose the exit status. Anything else is a plain failure.

@@ -1,7 +1,6 @@
 //! What one host is like, and what kubewright has done to it. Steps follow these, never the transport.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::fmt::Debug;
 use std::net::IpAddr;
 
 use kw_host::Command;
@@ -46,26 +45,26 @@ pub struct Facts {
     /// Those files in the directories that we manage which exist.
     pub files: BTreeSet<String>,
     /// For each component, the lines of the checksum file written when it was last applied.
-    pub marks: BTreeMap<String, Vec<String>>,
+    pub checksums: BTreeMap<String, Vec<String>>,
 }
 
 impl Facts {
-    pub async fn gather(agent: &NodeAgent, record: &ClusterState, node: &Node) -> Result<Self> {
-        let payload = record.payload_of(node).ok();
+    pub async fn gather(agent: &NodeAgent, state: &ClusterState, node: &Node) -> Result<Self> {
+        let packages = state.packages_of(node).ok();
         let command = Command::script("gather-facts", include_str!("facts.sh"))
-            .arg(payload.map(|payload| payload.program("ip")).unwrap_or_default())
-            .arg(record.placement(node).address);
+            .arg(packages.map(|packages| packages.program("ip")).unwrap_or_default())
+            .arg(state.placement(node).address);
         let mut facts = Self::parse(&agent.host.run(&command).await?);
-        if let Some(payload) =
-            payload.filter(|payload| facts.has(payload) && facts.active_units.contains(payload.runtime_unit()))
+        if let Some(packages) =
+            packages.filter(|packages| facts.has(packages) && facts.active_units.contains(packages.runtime_unit()))
         {
-            facts.images = payload.installed_images(agent).await.ok();
+            facts.images = packages.installed_images(agent).await.ok();
         }
         Ok(facts)
     }
 
-    pub fn has(&self, payload: &kw_packages::PackageSet) -> bool {
-        payload.folders().iter().all(|folder| self.installed.contains(folder))
+    pub fn has(&self, packages: &kw_packages::PackageSet) -> bool {
+        packages.dirs().iter().all(|dir| self.installed.contains(dir))
     }
 
     /// Lines of `KEY VALUE`. Whatever else a host prints is passed over.
@@ -100,7 +99,7 @@ impl Facts {
                 "file" => drop(facts.files.insert(value.to_owned())),
                 "mark" => {
                     if let Some((component, line)) = value.split_once(':') {
-                        facts.marks.entry(component.to_owned()).or_default().push(line.to_owned());
+                        facts.checksums.entry(component.to_owned()).or_default().push(line.to_owned());
                     }
                 }
                 _ => {}

@@ -1,7 +1,5 @@
 //! Where a laptop's cluster differs from one in production. Each difference has a name, and all are chosen here.
 
-use std::fmt::Debug;
-
 use kw_spec::Cluster;
 
 #[derive(Debug, Clone, Copy)]

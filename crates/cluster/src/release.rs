@@ -1,7 +1,5 @@
 //! How Kubernetes' minors differ. Nothing else compares a version with a number.
 
-use std::fmt::Debug;
-
 use kw_spec::Version;
 use time::{Date, Month, OffsetDateTime};
 

@@ -1,7 +1,6 @@
 //! A cluster's CAs and keys. They are made here, so that no node is special and all can start at once.
 
 use std::collections::BTreeMap;
-use std::fmt::Debug;
 
 use aws_lc_rs::hmac;
 use base64::Engine as _;
@@ -17,7 +16,7 @@ use time::{Duration, OffsetDateTime};
 use crate::Result;
 
 /// The same lifetimes as under kubeadm.
-const AUTHORITY_LIFE: Duration = Duration::days(3650);
+const CA_LIFE: Duration = Duration::days(3650);
 const CLIENT_LIFE: Duration = Duration::days(365);
 /// Certificates start this long ago, since a virtual machine's clock lags after its host has slept.
 const CLOCK_SLACK: Duration = Duration::days(1);
@@ -25,9 +24,12 @@ const CLOCK_SLACK: Duration = Duration::days(1);
 #[derive(Debug, Clone, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Secrets {
-    pub cluster_authority: Credential,
-    pub etcd_authority: Credential,
-    pub front_proxy_authority: Credential,
+    #[serde(rename = "clusterAuthority")]
+    pub cluster_ca: Credential,
+    #[serde(rename = "etcdAuthority")]
+    pub etcd_ca: Credential,
+    #[serde(rename = "frontProxyAuthority")]
+    pub front_proxy_ca: Credential,
     pub service_account_key: Secret,
     /// What the user's kubeconfig holds.
     pub admin: Credential,
@@ -44,8 +46,8 @@ pub struct Secrets {
     #[serde(default)]
     pub registry_passwords: BTreeMap<RegistryName, Secret>,
     /// Of the registry add-on. It is not the cluster's, so that the registry's key cannot pose as the API.
-    #[serde(default)]
-    pub registry_authority: Option<Credential>,
+    #[serde(rename = "registryAuthority", default)]
+    pub registry_ca: Option<Credential>,
     /// The variables that name a web proxy, by their names in capitals.
     #[serde(default)]
     pub proxy: BTreeMap<String, Secret>,
@@ -60,19 +62,19 @@ pub struct Credential {
 
 impl Secrets {
     pub fn generate(encrypt_at_rest: bool) -> Result<Self> {
-        let cluster_authority = Credential::authority("kubernetes")?;
+        let cluster_ca = Credential::ca("kubernetes")?;
         Ok(Self {
-            admin: cluster_authority.admin()?,
-            cluster_authority,
+            admin: cluster_ca.admin()?,
+            cluster_ca,
             encryption_key: encrypt_at_rest.then(|| Secret::new(STANDARD.encode(random::<32>()))),
             passwords: BTreeMap::new(),
             sudo_password: None,
             plugin_password: None,
             registry_passwords: BTreeMap::new(),
-            registry_authority: None,
+            registry_ca: None,
             proxy: BTreeMap::new(),
-            etcd_authority: Credential::authority("etcd-ca")?,
-            front_proxy_authority: Credential::authority("front-proxy-ca")?,
+            etcd_ca: Credential::ca("etcd-ca")?,
+            front_proxy_ca: Credential::ca("front-proxy-ca")?,
             service_account_key: Secret::new(KeyPair::generate()?.serialize_pem()),
         })
     }
@@ -80,7 +82,7 @@ impl Secrets {
     /// With what it lacks taken from `other`, which has the same CAs.
     pub fn or(mut self, other: Self) -> Self {
         self.plugin_password = self.plugin_password.or(other.plugin_password);
-        self.registry_authority = self.registry_authority.or(other.registry_authority);
+        self.registry_ca = self.registry_ca.or(other.registry_ca);
         self.encryption_key = self.encryption_key.or(other.encryption_key);
         self.sudo_password = self.sudo_password.or(other.sudo_password);
         self.passwords = other.passwords.into_iter().chain(self.passwords).collect();
@@ -93,7 +95,7 @@ impl Secrets {
 
     /// 256 bits for one purpose, the same wherever the cluster's secrets are known.
     pub fn derived_key(&self, purpose: &str) -> hmac::Tag {
-        let key = hmac::Key::new(hmac::HMAC_SHA256, self.etcd_authority.key.expose().trim().as_bytes());
+        let key = hmac::Key::new(hmac::HMAC_SHA256, self.etcd_ca.key.expose().trim().as_bytes());
         hmac::sign(&key, purpose.as_bytes())
     }
 
@@ -104,7 +106,7 @@ impl Secrets {
     }
 
     pub fn with_new_admin(self) -> Result<Self> {
-        Ok(Self { admin: self.cluster_authority.admin()?, ..self })
+        Ok(Self { admin: self.cluster_ca.admin()?, ..self })
     }
 
     /// Moves a file's passwords in here, so that the model can be recorded.
@@ -129,12 +131,12 @@ impl Secrets {
 
     /// kubewright's own client identity for one command. It needs no role binding, and is never written down.
     pub fn operator(&self) -> Result<Credential> {
-        self.cluster_authority.client("kubewright", "system:masters", Duration::days(2))
+        self.cluster_ca.client("kubewright", "system:masters", Duration::days(2))
     }
 
     /// A kubelet's first certificate, which it later renews by itself.
     pub fn kubelet(&self, node: &NodeName) -> Result<Credential> {
-        self.cluster_authority.client(&format!("system:node:{node}"), "system:nodes", CLIENT_LIFE)
+        self.cluster_ca.client(&format!("system:node:{node}"), "system:nodes", CLIENT_LIFE)
     }
 }
 
@@ -143,8 +145,8 @@ impl Credential {
         self.client("kubernetes-admin", "kubeadm:cluster-admins", CLIENT_LIFE)
     }
 
-    pub fn authority(name: &str) -> Result<Self> {
-        let mut params = subject(name, AUTHORITY_LIFE);
+    pub fn ca(name: &str) -> Result<Self> {
+        let mut params = subject(name, CA_LIFE);
         params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
         params.key_usages.push(KeyUsagePurpose::KeyCertSign);
         let key = KeyPair::generate()?;
@@ -159,7 +161,7 @@ impl Credential {
 
     /// For these names and addresses, for as long as a CA lasts.
     pub fn server(&self, hosts: impl IntoIterator<Item = String>) -> Result<Self> {
-        let mut params = subject("registry", AUTHORITY_LIFE);
+        let mut params = subject("registry", CA_LIFE);
         params.subject_alt_names = CertificateParams::new(Vec::from_iter(hosts))?.subject_alt_names;
         self.sign(params, ExtendedKeyUsagePurpose::ServerAuth)
     }

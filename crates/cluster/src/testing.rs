@@ -32,7 +32,7 @@ pub fn spec(control_planes: usize, workers: usize) -> Cluster {
     Cluster::plain(Default::default(), VERSION, control_planes, workers)
 }
 
-pub fn payload() -> PackageSet {
+pub fn packages() -> PackageSet {
     PackageSet {
         id: "test".to_owned(),
         containerd: "1.7.24".to_owned(),
@@ -40,9 +40,9 @@ pub fn payload() -> PackageSet {
     }
 }
 
-pub fn put_etcd_in(record: &mut ClusterState, directory: &str) {
+pub fn put_etcd_in(state: &mut ClusterState, directory: &str) {
     let patch = json!({ "target": "ClusterConfiguration", "merge": { "etcd": { "local": { "dataDir": directory } } } });
-    record.spec.patches = vec![serde_json::from_value(patch).unwrap()];
+    state.spec.patches = vec![serde_json::from_value(patch).unwrap()];
 }
 
 pub fn from_json<T: serde::de::DeserializeOwned>(value: serde_json::Value) -> T {
@@ -50,35 +50,35 @@ pub fn from_json<T: serde::de::DeserializeOwned>(value: serde_json::Value) -> T 
 }
 
 /// A local cluster that is yet to be made.
-pub fn record(control_planes: usize, workers: usize) -> ClusterState {
+pub fn state(control_planes: usize, workers: usize) -> ClusterState {
     ClusterState::stand_in(&spec(control_planes, workers))
 }
 
-pub fn created(mut record: ClusterState) -> ClusterState {
-    (record.stage, record.payload) = (Stage::Created, Some(payload()));
-    if record.is_local() {
-        record.local_mut().node_image = Some(payload().node_image());
+pub fn created(mut state: ClusterState) -> ClusterState {
+    (state.stage, state.packages) = (Stage::Created, Some(packages()));
+    if state.is_local() {
+        state.local_mut().node_image = Some(packages().node_image());
     }
-    record.exported_server = Some(record.server());
-    record.nodes.values_mut().for_each(|placed| placed.phase = Phase::Member);
-    record
+    state.exported_server = Some(state.server());
+    state.nodes.values_mut().for_each(|placed| placed.phase = Phase::Member);
+    state
 }
 
 /// One of three control planes and many workers on hosts, whose checks have passed.
 pub fn on_hosts(count: usize) -> ClusterState {
-    let mut record = ClusterState { infrastructure: Infrastructure::Hosts, payload: Some(payload()), ..record(3, 1) };
-    (record.spec.network.pod_subnet, record.nodes) = ("10.128.0.0/9".parse().unwrap(), Default::default());
-    let (pattern, ranges) = (record.spec.nodes[3].clone(), record.spec.network.pod_subnet.subnets(24).unwrap());
-    record
+    let mut state = ClusterState { infrastructure: Infrastructure::Hosts, packages: Some(packages()), ..state(3, 1) };
+    (state.spec.network.pod_subnet, state.nodes) = ("10.128.0.0/9".parse().unwrap(), Default::default());
+    let (pattern, ranges) = (state.spec.nodes[3].clone(), state.spec.network.pod_subnet.subnets(24).unwrap());
+    state
         .spec
         .nodes
         .extend((4..count).map(|number| Node { name: format!("w{number}").parse().unwrap(), ..pattern.clone() }));
     let addresses = "10.0.0.0/16".parse::<ipnet::Ipv4Net>().unwrap().hosts();
-    for (node, (address, range)) in record.spec.nodes.iter_mut().zip(addresses.zip(ranges)) {
+    for (node, (address, range)) in state.spec.nodes.iter_mut().zip(addresses.zip(ranges)) {
         node.host = Some(address.into());
-        record.nodes.insert(node.name.clone(), Placement::new(address, range));
+        state.nodes.insert(node.name.clone(), Placement::new(address, range));
     }
-    record
+    state
 }
 
 /// Leads to the fake's machines, and to an API in which every object is there and every list is empty.
@@ -106,14 +106,14 @@ impl Connector for FakeConnector {
 }
 
 /// A context on the fake, with nothing on disk.
-pub fn context(record: ClusterState, fake: &Fake) -> Context {
+pub fn context(state: ClusterState, fake: &Fake) -> Context {
     for request in ["list-images", "list-blobs", "pack-images", "unpack-images"] {
         fake.reply(&format!("kubewright-agent node {request} "), "[]");
     }
     let env = Environment {
         connector: Arc::new(FakeConnector(fake.clone())),
         home: Home::new("/nonexistent".into(), "/nonexistent/key".into()),
-        store: Cache::new("/nonexistent".into()),
+        cache: Cache::new("/nonexistent".into()),
         kubeconfigs: Vec::new(),
         timeout_factor: 1.0,
         serial: None,
@@ -123,5 +123,5 @@ pub fn context(record: ClusterState, fake: &Fake) -> Context {
         accept_host_keys: Vec::new(),
     };
     let engine = ContainerEngine { provider: Arc::new(fake.clone()), builder: None };
-    Context::on_engine(env, record, engine).with_secrets(Secrets::generate(false).unwrap())
+    Context::on_engine(env, state, engine).with_secrets(Secrets::generate(false).unwrap())
 }

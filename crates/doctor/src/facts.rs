@@ -177,7 +177,7 @@ impl Facts {
     }
 
     pub(crate) fn spec(&self) -> Option<&kw_spec::Cluster> {
-        self.managed.as_ref().map(|managed| &managed.record.spec)
+        self.managed.as_ref().map(|managed| &managed.state.spec)
     }
 
     pub(crate) fn is_local(&self) -> bool {

@@ -56,10 +56,10 @@ impl Scrubber {
         for line in from.split(b'\n') {
             let line = line?;
             let has = |words: &[u8]| line.windows(words.len()).any(|window| window == words);
-            let marks_key = has(b"PRIVATE KEY-----");
-            to.write_all(&if is_in_key || marks_key { HIDDEN.to_vec() } else { self.line(&line) })?;
+            let checksums_key = has(b"PRIVATE KEY-----");
+            to.write_all(&if is_in_key || checksums_key { HIDDEN.to_vec() } else { self.line(&line) })?;
             to.write_all(b"\n")?;
-            is_in_key = if marks_key { !has(b"-----END") } else { is_in_key };
+            is_in_key = if checksums_key { !has(b"-----END") } else { is_in_key };
         }
         to.flush()
     }

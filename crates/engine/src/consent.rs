@@ -1,7 +1,5 @@
 //! The one rule for what a command may destroy. The executor takes only a plan that has passed it.
 
-use std::fmt::Debug;
-
 use kw_cluster::{Error, Result};
 use serde::Serialize;
 

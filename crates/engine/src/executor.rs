@@ -56,7 +56,7 @@ async fn run_steps(lease: &Lease, plan: &Plan, command: &str, reporter: &Reporte
     if let Error::Refused { .. } | Error::DropsEncryption(_) = error {
         return Err(error);
     }
-    let name = &context.record().spec.name;
+    let name = &context.state().spec.name;
     let look = step.node.as_ref().map_or(format!("`kubewright status {name}`"), |node| {
         format!("`kubewright ssh -n {name} {node} -- journalctl -n 50`")
     });

@@ -15,7 +15,7 @@ use kw_packages::Digest;
 use kw_spec::{Node, NodeName};
 use tokio::sync::Mutex;
 
-pub const CARRIED_RECORD: &str = "/etc/kubewright/cluster.json";
+pub const CARRIED_STATE: &str = "/etc/kubewright/cluster.json";
 const LASTS_SECONDS: u64 = 30;
 const RENEW_AFTER: Duration = Duration::from_secs(5);
 
@@ -81,7 +81,7 @@ impl Lease {
             self.ask_holders(held, LeaseAction::Renew, |_| true).await?;
             held.renewed = SystemTime::now();
         }
-        let publishes = self.context.take_change() && self.context.record().stage == Stage::Created;
+        let publishes = self.context.take_change() && self.context.state().stage == Stage::Created;
         if publishes {
             // A node that was no control plane at the first request may be one now.
             held.asked.retain(|name| held.on.contains_key(name));
@@ -108,20 +108,20 @@ impl Lease {
 
     /// Takes the lease on those control planes that have answered since it was last taken.
     async fn extend(&self, held: &mut Held) -> Result<()> {
-        let (record, mut nodes) = (self.context.record(), self.context.reached_control_planes());
-        nodes.retain(|node| record.stage != Stage::Creating && held.asked.insert(node.name.clone()));
-        let name = &record.spec.name;
+        let (state, mut nodes) = (self.context.state(), self.context.reached_control_planes());
+        nodes.retain(|node| state.stage != Stage::Creating && held.asked.insert(node.name.clone()));
+        let name = &state.spec.name;
         join_all(nodes.iter().map(|node| self.context.ready_agent(node))).await;
         match self.ask(held, &LeaseAction::Take, &nodes).await {
             Answer::HeldBy(holder) => return Err(kw_state::Error::Busy { cluster: name.clone(), holder }.into()),
-            Answer::None(reason) if held.on.is_empty() && record.stage == Stage::Created => {
+            Answer::None(reason) if held.on.is_empty() && state.stage == Stage::Created => {
                 let hint = "see that the control planes answer, and that their /run is not full";
                 return Err(Error::failed(format!("could not take the cluster's lease: {reason}"), hint));
             }
             _ => {}
         }
         let Some(newer) =
-            nodes.iter().find(|node| held.on.get(&node.name).is_some_and(|own| record.revision.is_behind(own)))
+            nodes.iter().find(|node| held.on.get(&node.name).is_some_and(|own| state.revision.is_behind(own)))
         else {
             return Ok(());
         };
@@ -138,9 +138,9 @@ impl Lease {
 
     /// The number is raised here first, so that a command that dies halfway is not taken for another machine's.
     async fn publish(&self, held: &mut Held) -> Result<()> {
-        let carried = self.context.record().portable().sealed(|| self.context.secrets())?;
+        let carried = self.context.state().portable().sealed(|| self.context.secrets())?;
         let digest = Digest::of_value(&ClusterState { revision: Revision::default(), ..carried.clone() }).short();
-        if self.context.record().revision.digest != digest {
+        if self.context.state().revision.digest != digest {
             self.context.amend(|ClusterState { revision, .. }| {
                 (revision.number, revision.digest) = (revision.number + 1, digest);
                 if revision.writer.is_empty() {
@@ -148,16 +148,16 @@ impl Lease {
                 }
             })?;
         }
-        let record = ClusterState { revision: self.context.record().revision.clone(), ..carried };
-        let lags = |stamp: &Stamp| stamp.number < record.revision.number;
-        let revision = Stamp { number: record.revision.number, writer: record.revision.writer.clone() };
-        let state = String::from_utf8_lossy(&kw_state::encode_record(&record)).into_owned();
+        let state = ClusterState { revision: self.context.state().revision.clone(), ..carried };
+        let lags = |stamp: &Stamp| stamp.number < state.revision.number;
+        let revision = Stamp { number: state.revision.number, writer: state.revision.writer.clone() };
+        let state = String::from_utf8_lossy(&kw_state::encode_state(&state)).into_owned();
         self.ask_holders(held, LeaseAction::Publish { revision, state }, lags).await
     }
 
     async fn ask_holders(&self, held: &mut Held, action: LeaseAction, chosen: impl Fn(&Stamp) -> bool) -> Result<()> {
-        let record = self.context.record();
-        let nodes = record.spec.control_planes().filter(|node| held.on.get(&node.name).is_some_and(&chosen));
+        let state = self.context.state();
+        let nodes = state.spec.control_planes().filter(|node| held.on.get(&node.name).is_some_and(&chosen));
         match self.ask(held, &action, &nodes.cloned().collect::<Vec<_>>()).await {
             Answer::None(reason) if matches!(action, LeaseAction::Publish { .. }) && held.on.values().all(&chosen) => {
                 tracing::warn!(target: "plan", "no control plane has the newest state: {reason}");
@@ -175,12 +175,12 @@ impl Lease {
     async fn ask(&self, held: &mut Held, action: &LeaseAction, nodes: &[Node]) -> Answer {
         let (context, [admin_machine, command_id, holder]) = (&self.context, held.identity.clone());
         let seconds = context.env.wait("the lease", LASTS_SECONDS).seconds().max(3 * RENEW_AFTER.as_secs());
-        let (action, cluster_id) = (action.clone(), context.record().id.clone());
+        let (action, cluster_id) = (action.clone(), context.state().id.clone());
         let request = node::Lease { action, cluster_id, admin_machine, command_id, holder, seconds };
         let answers = join_all(nodes.iter().map(async |node| {
             let agent = context.agent(node);
             let asked = async {
-                match context.record().placement(node).has_joined() {
+                match context.state().placement(node).has_joined() {
                     true => agent.call(&request).await,
                     // It is about to get its packages, and needs no agent sent.
                     false => agent.try_call(&request, &mut tokio::io::empty()).await,

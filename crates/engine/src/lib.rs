@@ -12,7 +12,7 @@ mod task;
 
 pub use self::consent::{ApprovedPlan, Consent, Loss, LossKind, Named, Question};
 pub use self::executor::{Reporter, execute};
-pub use self::lease::{CARRIED_RECORD, Lease};
+pub use self::lease::{CARRIED_STATE, Lease};
 pub use self::plan::{After, Plan, PlannedStep};
 pub use self::step::{Action, Damage, Downloads, Effect, Info, Step};
 pub use self::task::{Event, NodeSession, Task};

@@ -59,13 +59,13 @@ impl PlannedStep {
 
     /// By itself, with no lease, deadline or journal.
     pub async fn run(&self, context: &Context, report: Arc<dyn Fn(Event) + Send + Sync>) -> Result<()> {
-        let node = self.node_in(&context.record()).cloned();
-        let may_download = self.action.0.needs(&context.record(), node.as_ref())?.is_some();
+        let node = self.node_in(&context.state()).cloned();
+        let may_download = self.action.0.needs(&context.state(), node.as_ref())?.is_some();
         self.action.0.run(&Task { context, node, report, may_download }).await
     }
 
-    fn node_in<'a>(&self, record: &'a ClusterState) -> Option<&'a Node> {
-        record.any_node(self.node.as_ref()?)
+    fn node_in<'a>(&self, state: &'a ClusterState) -> Option<&'a Node> {
+        state.any_node(self.node.as_ref()?)
     }
 }
 
@@ -119,12 +119,12 @@ impl Plan {
     }
 
     /// What the steps will take from the cache that the cluster does not have already.
-    pub fn needs(&self, record: &ClusterState) -> Result<Vec<Artifact>> {
+    pub fn needs(&self, state: &ClusterState) -> Result<Vec<Artifact>> {
         let (nodes, mut all) =
-            (record.spec.nodes.iter().map(|node| (&node.name, node)).collect::<HashMap<_, _>>(), Vec::new());
+            (state.spec.nodes.iter().map(|node| (&node.name, node)).collect::<HashMap<_, _>>(), Vec::new());
         for step in &self.steps {
             let node = step.node.as_ref().and_then(|name| nodes.get(name).copied());
-            for artifact in step.action.0.needs(record, node)?.into_iter().flatten() {
+            for artifact in step.action.0.needs(state, node)?.into_iter().flatten() {
                 if !all.contains(&artifact) {
                     all.push(artifact);
                 }

@@ -1,7 +1,6 @@
 //! A step is a type. It says what it needs, what it may destroy and whether it only waits.
 
 use std::any::Any;
-use std::fmt::Debug;
 use std::sync::Arc;
 
 use futures::future::LocalBoxFuture;
@@ -92,7 +91,7 @@ pub struct Action(pub(crate) Arc<dyn AnyStep>);
 
 pub(crate) trait AnyStep: Any + Send + Sync {
     fn info(&self) -> Info;
-    fn needs(&self, record: &ClusterState, node: Option<&Node>) -> Result<Downloads>;
+    fn needs(&self, state: &ClusterState, node: Option<&Node>) -> Result<Downloads>;
     fn run<'a>(&'a self, task: &'a Task<'a>) -> LocalBoxFuture<'a, Result<()>>;
 }
 
@@ -101,8 +100,8 @@ impl<T: Step> AnyStep for T {
         Step::info(self)
     }
 
-    fn needs(&self, record: &ClusterState, node: Option<&Node>) -> Result<Downloads> {
-        Step::needs(self, record, node)
+    fn needs(&self, state: &ClusterState, node: Option<&Node>) -> Result<Downloads> {
+        Step::needs(self, state, node)
     }
 
     fn run<'a>(&'a self, task: &'a Task<'a>) -> LocalBoxFuture<'a, Result<()>> {

@@ -1,7 +1,6 @@
 //! What a step has to work with while it runs.
 
 use std::collections::BTreeSet;
-use std::fmt::Debug;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -34,7 +33,7 @@ pub struct Task<'a> {
 pub struct NodeSession<'a> {
     pub task: &'a Task<'a>,
     pub context: &'a Context,
-    pub record: Arc<ClusterState>,
+    pub state: Arc<ClusterState>,
     pub node: Node,
     pub facts: Arc<Facts>,
     pub host: Arc<dyn Host>,
@@ -59,7 +58,7 @@ impl Task<'_> {
         Ok(NodeSession {
             task: self,
             context,
-            record: context.record(),
+            state: context.state(),
             node: node.clone(),
             facts,
             host: context.host(node),
@@ -68,17 +67,17 @@ impl Task<'_> {
     }
 
     /// The cache, with the means to fill it. A step that has not said what it needs would leave that out of bundles.
-    pub async fn supply(&self) -> Result<Fetcher> {
+    pub async fn fetcher(&self) -> Result<Fetcher> {
         assert!(self.may_download, "a step that downloads implements `Step::needs`");
         let (context, report) = (self.context, self.report.clone());
-        let builder = match context.record().containers() {
+        let builder = match context.state().containers() {
             Some(local) => Some(Builder { engine: context.engine()?.clone(), owner: local.owner.clone() }),
             None => Builder::if_any(&context.env.home.root().display().to_string()).await,
         };
         Ok(Fetcher {
             builder,
             progress: Arc::new(move |progress| report(Event::Progress(progress))),
-            ..context.supply()?
+            ..context.fetcher()?
         })
     }
 }
@@ -86,8 +85,8 @@ impl Task<'_> {
 impl NodeSession<'_> {
     pub fn view(&self) -> Result<NodeView<'_>> {
         Ok(NodeView {
-            record: &self.record,
-            payload: self.record.payload_of(&self.node)?,
+            state: &self.state,
+            packages: self.state.packages_of(&self.node)?,
             node: &self.node,
             facts: &self.facts,
         })
@@ -108,25 +107,25 @@ impl NodeSession<'_> {
         Ok(self.agent.call(&request).await?)
     }
 
-    pub async fn mark(&self, components: &[&Component]) -> Result<()> {
-        let marks: Vec<File> = components.iter().map(|component| component.mark()).collect();
-        Ok(self.host.write(&marks).await?)
+    pub async fn write_checksums(&self, components: &[&Component]) -> Result<()> {
+        let checksums: Vec<File> = components.iter().map(|component| component.checksum_file()).collect();
+        Ok(self.host.write(&checksums).await?)
     }
 
     /// Installs those of `images` that are not among the `installed`.
     pub async fn install_images(
         &self,
-        payload: &PackageSet,
+        packages: &PackageSet,
         images: Vec<NodeImage>,
         installed: Option<BTreeSet<String>>,
     ) -> Result<()> {
         let agent = &self.agent;
         let installed = match installed {
             Some(installed) => installed,
-            None => payload.installed_images(agent).await?,
+            None => packages.installed_images(agent).await?,
         };
         let missing = images.into_iter().filter(|image| !image.is_among(&installed));
-        try_join_all(missing.map(async |image| payload.install_image(&image, agent).await)).await?;
+        try_join_all(missing.map(async |image| packages.install_image(&image, agent).await)).await?;
         Ok(())
     }
 }

@@ -1,15 +1,10 @@
 //! All that is rendered, for the oldest, a middle and the newest minor, locally and on hosts. Each feature keeps its part
 //! in `golden/`. A difference there means that existing clusters will plan a change.
 
-use std::collections::BTreeMap;
-
-use kw_cluster::api::Object;
-use kw_cluster::render::{Component, NodeView};
-use kw_cluster::{ClusterState, Facts};
-use kw_packages::{Crio, Digest, PackageSet};
-use kw_spec::Version;
+use kw_packages::Crio;
 
 use crate::kubeadm::ApiPhase;
+use crate::prelude::*;
 use crate::{addons, kubelet, machines, node, packages, system, testing};
 
 /// By feature, each text with the cases that have it.
@@ -34,7 +29,7 @@ impl Golden {
             "firewall" | "firewall-members" => "firewall",
             own => own,
         };
-        self.note(feature, &format!("checksum of {}", component.name), component.mark_lines().join(" "), case);
+        self.note(feature, &format!("checksum of {}", component.name), component.checksum_lines().join(" "), case);
         for file in &component.files {
             self.note(feature, &file.path, String::from_utf8_lossy(&file.content).into_owned(), case);
         }
@@ -56,35 +51,35 @@ impl Golden {
         }
     }
 
-    fn cluster(&mut self, record: &ClusterState, case: &str) {
-        let payload = record.payload().unwrap();
+    fn cluster(&mut self, state: &ClusterState, case: &str) {
+        let packages = state.packages().unwrap();
         let facts = &Facts {
-            shares_kernel: record.is_local(),
-            cgroup_v1: record.is_local(),
-            may_raise_limits: !record.is_local(),
-            resolvers: vec![if record.is_local() { [127, 0, 0, 11] } else { [192, 0, 2, 53] }.into()],
+            shares_kernel: state.is_local(),
+            cgroup_v1: state.is_local(),
+            may_raise_limits: !state.is_local(),
+            resolvers: vec![if state.is_local() { [127, 0, 0, 11] } else { [192, 0, 2, 53] }.into()],
             ssh_ports: [22].into(),
             ..Facts::default()
         };
-        for node in [&record.spec.nodes[0], record.spec.nodes.last().unwrap()] {
-            let (view, case) = (NodeView { record, payload, node, facts }, format!("{case}/{}", node.role));
+        for node in [&state.spec.nodes[0], state.spec.nodes.last().unwrap()] {
+            let (view, case) = (NodeView { state, packages, node, facts }, format!("{case}/{}", node.role));
             node::components(&view).iter().for_each(|component| self.component(component, &case));
             let images: Vec<_> = packages::images(&view).map(|image| image.names.join(" ") + "\n").collect();
             self.note("packages", "images", images.concat(), &case);
             self.note(
                 "kubelet",
                 "Node",
-                serde_json::json!(kubelet::updated_node(record, node, None)).to_string(),
+                serde_json::json!(kubelet::updated_node(state, node, None)).to_string(),
                 &case,
             );
             if node.host.is_none() {
-                self.note("machines", "fingerprint", machines::machine(record, node, "image").fingerprint(), &case);
+                self.note("machines", "fingerprint", machines::machine(state, node, "image").fingerprint(), &case);
             }
         }
-        self.objects(system::objects(record), case);
-        self.objects(addons::enabled(record).flat_map(|addon| addon.objects(record)).collect(), case);
-        let phases = ApiPhase::all(record).map(|phase| phase.mark(record, payload));
-        for (key, checksum) in phases.chain(addons::enabled(record).map(|addon| addon.mark(record))) {
+        self.objects(system::objects(state), case);
+        self.objects(addons::enabled(state).flat_map(|addon| addon.objects(state)).collect(), case);
+        let phases = ApiPhase::all(state).map(|phase| phase.checksum(state, packages));
+        for (key, checksum) in phases.chain(addons::enabled(state).map(|addon| addon.checksum(state))) {
             self.note("kubeadm", &format!("checksum in the API of {key}"), checksum, case);
         }
     }
@@ -93,24 +88,24 @@ impl Golden {
 #[test]
 fn what_is_rendered_stays() {
     let mut golden = Golden::default();
-    for (place, mut record) in [("local", testing::healthy(1, 1)), ("hosts", testing::created(testing::on_hosts(4)))] {
+    for (place, mut state) in [("local", testing::healthy(1, 1)), ("hosts", testing::created(testing::on_hosts(4)))] {
         for version in [Version::new(1, 21, 2), Version::new(1, 29, 4), Version::new(1, 34, 3)] {
-            record.spec.kubernetes_version = version;
-            record.payload = Some(PackageSet { kubernetes: version, ..testing::payload() });
-            golden.cluster(&record, &format!("{place}-{}", version.line()));
+            state.spec.kubernetes_version = version;
+            state.packages = Some(PackageSet { kubernetes: version, ..testing::packages() });
+            golden.cluster(&state, &format!("{place}-{}", version.line()));
         }
-        record.payload = Some(PackageSet { has_policy_plugin: false, ..testing::payload() });
-        golden.cluster(&record, &format!("{place}-released"));
+        state.packages = Some(PackageSet { has_policy_plugin: false, ..testing::packages() });
+        golden.cluster(&state, &format!("{place}-released"));
     }
-    for (case, record) in
+    for (case, state) in
         [("local-full", testing::healthy(3, 1)), ("hosts-full", testing::created(testing::on_hosts(4)))]
     {
-        let mut record = testing::with_every_feature(record);
-        golden.cluster(&record, case);
-        let payload = record.payload.as_mut().unwrap();
-        let (version, architecture) = (payload.kubernetes, payload.architecture);
-        payload.crio = Some(Crio { id: "crio".to_owned(), version, architecture, programs: Digest::of("") });
-        golden.cluster(&record, &format!("{case}-crio"));
+        let mut state = testing::with_every_feature(state);
+        golden.cluster(&state, case);
+        let packages = state.packages.as_mut().unwrap();
+        let (version, architecture) = (packages.kubernetes, packages.architecture);
+        packages.crio = Some(Crio { id: "crio".to_owned(), version, architecture, programs: Digest::of("") });
+        golden.cluster(&state, &format!("{case}-crio"));
     }
     for (feature, texts) in golden.0 {
         let entry = |((title, text), cases): ((String, String), Vec<String>)| {

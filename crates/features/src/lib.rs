@@ -27,6 +27,7 @@ pub mod nomad;
 pub mod packages;
 pub mod pki;
 pub mod preflight;
+mod prelude;
 pub mod runtime;
 pub mod storage;
 pub mod system;

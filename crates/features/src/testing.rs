@@ -14,7 +14,7 @@ use crate::machines::Taken;
 use crate::{addons, machines, storage};
 
 pub use kw_cluster::testing::{
-    FakeConnector, VERSION, context, created, from_json, on_hosts, payload, put_etcd_in, seeded, spec,
+    FakeConnector, VERSION, context, created, from_json, on_hosts, packages, put_etcd_in, seeded, spec,
 };
 
 pub fn nothing_taken() -> Taken<'static> {
@@ -23,47 +23,47 @@ pub fn nothing_taken() -> Taken<'static> {
 }
 
 /// A cluster that is yet to be made.
-pub fn record(control_planes: usize, workers: usize) -> ClusterState {
+pub fn state(control_planes: usize, workers: usize) -> ClusterState {
     let owner = Owner { cluster: "dev".to_owned(), keeper: "test".to_owned() };
-    machines::new_record(spec(control_planes, workers), owner, "fake://", &nothing_taken()).unwrap()
+    machines::new_state(spec(control_planes, workers), owner, "fake://", &nothing_taken()).unwrap()
 }
 
-/// As [`record`], once it has been made.
+/// As [`state`], once it has been made.
 pub fn healthy(control_planes: usize, workers: usize) -> ClusterState {
-    created(record(control_planes, workers))
+    created(state(control_planes, workers))
 }
 
 pub async fn run(step: impl Step, context: &Context) -> Result<()> {
     step.run(&Task { context, node: None, report: Arc::new(drop), may_download: false }).await
 }
 
-pub fn make_new(record: &mut ClusterState, node: &Node) {
-    record.place(node).phase = Phase::New;
+pub fn make_new(state: &mut ClusterState, node: &Node) {
+    state.place(node).phase = Phase::New;
 }
 
 /// As it was before its first step.
-pub fn uncreated(mut record: ClusterState) -> ClusterState {
-    record.spec.nodes.clone().iter().for_each(|node| make_new(&mut record, node));
-    if record.is_local() {
-        record.local_mut().node_image = None;
+pub fn uncreated(mut state: ClusterState) -> ClusterState {
+    state.spec.nodes.clone().iter().for_each(|node| make_new(&mut state, node));
+    if state.is_local() {
+        state.local_mut().node_image = None;
     }
-    record.nfs.servers.values_mut().for_each(|server| server.applied = None);
+    state.nfs.servers.values_mut().for_each(|server| server.applied = None);
     ClusterState {
         stage: Stage::Creating,
-        payload: None,
-        overlay: None,
+        packages: None,
+        cni: None,
         addons: Default::default(),
         exported_server: None,
-        ..record
+        ..state
     }
 }
 
 /// For a cluster that has been made.
-pub fn with_every_feature(mut record: ClusterState) -> ClusterState {
-    let (is_local, worker) = (record.is_local(), record.spec.nodes.last().unwrap().clone());
-    record.id = "sample".to_owned();
-    put_etcd_in(&mut record, if is_local { "/tmp/etcd" } else { "/data/etcd" });
-    let spec = &mut record.spec;
+pub fn with_every_feature(mut state: ClusterState) -> ClusterState {
+    let (is_local, worker) = (state.is_local(), state.spec.nodes.last().unwrap().clone());
+    state.id = "sample".to_owned();
+    put_etcd_in(&mut state, if is_local { "/tmp/etcd" } else { "/data/etcd" });
+    let spec = &mut state.spec;
     let mirrors = json!({ "registry": { "mirrors": { "a.test": { "endpoint": ["http://b.test"] } } } });
     spec.patches.extend::<Vec<_>>(from_json(json!([
         { "target": "KubeletConfiguration", "merge": { "maxPods": 50 } },
@@ -82,26 +82,26 @@ pub fn with_every_feature(mut record: ClusterState) -> ClusterState {
         spec.nodes.iter_mut().for_each(|node| node.system.firewall = Some(kw_spec::Firewall::Firewalld));
     }
     for (name, image) in addons::ALL.iter().filter_map(|addon| Some((addon.name(), addon.image()?))) {
-        record
+        state
             .addons
-            .set(&json!({ name: CachedImage { name: image.name(record.architecture), archive: Digest::of("") } }));
+            .set(&json!({ name: CachedImage { name: image.name(state.architecture), archive: Digest::of("") } }));
     }
-    (record.registries.trusted, record.registries.proxy_revision) = ("PEM".to_owned(), Some("1".to_owned()));
-    let (authority, names) = ((!is_local).then(|| "PEM".to_owned()), ["localhost:5000".parse().unwrap()].into());
-    record.registries.own = Some(OwnRegistry { port: 5000, authority, names, mirrors: Default::default() });
-    let (host, address) = (worker.name.as_str().parse().unwrap(), record.placement(&worker).address);
-    let server = NfsHost { address, ssh: None, served: Vec::new(), applied: storage::exports_digest(&record, &host) };
-    record.nfs.servers.insert(host, server);
-    (record.nfs.has_driver, record.nfs.classes) =
-        (true, storage::nfs_classes(&record).into_iter().map(|own| own.name).collect());
-    record
+    (state.registries.trusted, state.registries.proxy_revision) = ("PEM".to_owned(), Some("1".to_owned()));
+    let (ca, names) = ((!is_local).then(|| "PEM".to_owned()), ["localhost:5000".parse().unwrap()].into());
+    state.registries.own = Some(OwnRegistry { port: 5000, ca, names, mirrors: Default::default() });
+    let (host, address) = (worker.name.as_str().parse().unwrap(), state.placement(&worker).address);
+    let server = NfsHost { address, ssh: None, served: Vec::new(), applied: storage::exports_digest(&state, &host) };
+    state.nfs.servers.insert(host, server);
+    (state.nfs.has_driver, state.nfs.classes) =
+        (true, storage::nfs_classes(&state).into_iter().map(|own| own.name).collect());
+    state
 }
 
-pub fn with_calico(mut record: ClusterState) -> ClusterState {
-    record.spec.network.plugin = kw_spec::Plugin::Calico;
-    let manifests = record.manifests(VERSION);
+pub fn with_calico(mut state: ClusterState) -> ClusterState {
+    state.spec.network.plugin = kw_spec::Plugin::Calico;
+    let manifests = state.manifests(VERSION);
     let images = manifests.iter().flat_map(|manifest| manifest.images());
     let images = images.map(|name| CachedImage { name, archive: Digest::of("") }).collect();
-    record.overlay = Some(Overlay { manifests, images });
-    record
+    state.cni = Some(Overlay { manifests, images });
+    state
 }

@@ -38,7 +38,7 @@ impl Fetcher {
     pub async fn addon_image(&self, addon: AddonImage, architecture: Architecture) -> Result<CachedImage> {
         let (name, program) = (addon.name(architecture), addon.program);
         let Some(package) = addon.package(architecture) else { return self.image(&name, architecture).await };
-        let (cache, reference) = (self.store.clone(), name.to_string());
+        let (cache, reference) = (self.cache.clone(), name.to_string());
         let make = async move |scratch: PathBuf| {
             let download = self.download(&[package]).await?.remove(0);
             let root = self.debian(debian::PROGRAMS, architecture).await?;
@@ -53,6 +53,6 @@ impl Fetcher {
             })
             .await
         };
-        Ok(CachedImage { archive: self.store.get_or_make(CachedImage::key(&name, architecture), make).await?, name })
+        Ok(CachedImage { archive: self.cache.get_or_make(CachedImage::key(&name, architecture), make).await?, name })
     }
 }

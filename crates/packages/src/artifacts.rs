@@ -30,18 +30,18 @@ impl Fetcher {
         for artifact in wanted {
             match artifact {
                 Artifact::PackageSet(order)
-                    if order.source == Source::Upstream && self.store.payload(*order).is_none() =>
+                    if order.source == Source::Upstream && self.cache.packages(*order).is_none() =>
                 {
                     let kubelet = ReleasedFile::kubernetes("kubelet", order.version, &format!("linux/{architecture}"));
-                    if !self.store.has_indexed(kubelet.key()) {
+                    if !self.cache.has_indexed(kubelet.key()) {
                         kubelet.published_digest().await.map_err(|error| order.explain(error))?;
                     }
                 }
-                Artifact::Crio(version) if self.store.crio(*version, architecture).is_err() => {
+                Artifact::Crio(version) if self.cache.crio(*version, architecture).is_err() => {
                     self.check_crio(*version, architecture).await?
                 }
                 Artifact::Overlay(manifests) => {
-                    for manifest in manifests.iter().filter(|manifest| !self.store.blob(manifest.sha256).exists()) {
+                    for manifest in manifests.iter().filter(|manifest| !self.cache.blob(manifest.sha256).exists()) {
                         http::small_file(&manifest.url()?).await?;
                     }
                 }
@@ -62,11 +62,11 @@ impl Fetcher {
         let mut contents = Contents::new(architecture);
         for artifact in wanted {
             match artifact {
-                Artifact::PackageSet(order) => contents.payloads.push(self.whole(self.payload(*order).await?).await?),
-                Artifact::Crio(version) => contents.crio.push(self.crio(*version, architecture).await?),
-                Artifact::Overlay(manifests) => {
-                    contents.overlays.push(self.overlay(manifests.clone(), architecture).await?)
+                Artifact::PackageSet(order) => {
+                    contents.package_sets.push(self.whole(self.packages(*order).await?).await?)
                 }
+                Artifact::Crio(version) => contents.crio.push(self.crio(*version, architecture).await?),
+                Artifact::Overlay(manifests) => contents.cnis.push(self.cni(manifests.clone(), architecture).await?),
                 Artifact::NfsServer => contents.nfs_server = Some(self.nfs_server(architecture).await?),
                 Artifact::AddonImage(addon) => contents.images.push(self.addon_image(*addon, architecture).await?),
                 Artifact::NodeBase => contents.node_base = Some(self.debian(debian::BASE, architecture).await?),

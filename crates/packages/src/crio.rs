@@ -67,8 +67,8 @@ impl CrioBundle {
 impl Fetcher {
     /// The CRI-O that goes with this Kubernetes, from the cache or else from upstream.
     pub async fn crio(&self, kubernetes: Version, architecture: Architecture) -> Result<Crio> {
-        if let Ok(crio) = self.store.crio(kubernetes, architecture)
-            && self.store.find(crio.programs).await?.is_some()
+        if let Ok(crio) = self.cache.crio(kubernetes, architecture)
+            && self.cache.find(crio.programs).await?.is_some()
         {
             return Ok(crio);
         }
@@ -77,14 +77,14 @@ impl Fetcher {
 
     pub async fn pull_crio(&self, version: Version, architecture: Architecture) -> Result<Crio> {
         let bundle = self.released_file(ReleasedFile::crio(version, architecture)).await;
-        let path = self.store.blob(bundle.map_err(|error| explain(version, architecture, error))?);
+        let path = self.cache.blob(bundle.map_err(|error| explain(version, architecture, error))?);
         self.import_crio(blocking(move || CrioBundle::read(&path, Some(version))).await?).await
     }
 
     pub(crate) async fn check_crio(&self, kubernetes: Version, architecture: Architecture) -> Result<()> {
         let version = upstream_version(kubernetes, architecture)?;
         let release = ReleasedFile::crio(version, architecture);
-        if self.store.has_indexed(release.key()) {
+        if self.cache.has_indexed(release.key()) {
             return Ok(());
         }
         release.published_digest().await.map(drop).map_err(|error| explain(version, architecture, error))
@@ -93,7 +93,7 @@ impl Fetcher {
     pub async fn import_crio(&self, bundle: CrioBundle) -> Result<Crio> {
         let CrioBundle { version, architecture, crio, pinns, conmon } = bundle;
         let tools = self.debian(debian::CRIO_TOOLS, architecture).await?;
-        let (cache, workspace) = (self.store.clone(), self.store.workspace(key(version, architecture)).await?);
+        let (cache, workspace) = (self.cache.clone(), self.cache.workspace(key(version, architecture)).await?);
         blocking(move || {
             let debian = Archive::open(&cache.blob(tools))?;
             let conmon = conmon.map_or_else(|| debian.content("/usr/bin/conmon"), Ok)?;

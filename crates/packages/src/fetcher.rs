@@ -51,7 +51,7 @@ impl Builder {
 
 #[derive(Clone)]
 pub struct Fetcher {
-    pub store: Cache,
+    pub cache: Cache,
     pub builder: Option<Builder>,
     pub registries: Registries,
     pub progress: Arc<dyn Fn(Progress) + Send + Sync>,
@@ -74,7 +74,7 @@ impl Fetcher {
                     total,
                 });
             };
-            let path = packages[index].download().fetch(&self.store, &progress).await;
+            let path = packages[index].download().fetch(&self.cache, &progress).await;
             counts[index].store(packages[index].size, Ordering::Relaxed);
             path
         };

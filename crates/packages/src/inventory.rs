@@ -29,8 +29,8 @@ pub struct CachedArtifact {
 pub struct InUse {
     pub versions: Vec<Version>,
     pub architecture: Architecture,
-    pub payloads: Vec<PackageSet>,
-    pub overlay: Option<Overlay>,
+    pub package_sets: Vec<PackageSet>,
+    pub cni: Option<Overlay>,
     pub addon_images: Vec<CachedImage>,
 }
 
@@ -56,7 +56,7 @@ impl Cache {
     pub fn artifacts(&self, addons: &[AddonImage]) -> Vec<CachedArtifact> {
         let (catalog, upstream, mut artifacts) = (Catalog::builtin(), Upstream::builtin(), Vec::new());
         let notes = self.list("made");
-        let payloads: Vec<PackageSet> = notes.iter().filter_map(|recipe| self.read_index(*recipe)).collect();
+        let package_sets: Vec<PackageSet> = notes.iter().filter_map(|recipe| self.read_index(*recipe)).collect();
         let crios: Vec<Crio> = notes.iter().filter_map(|recipe| self.read_index(*recipe)).collect();
         let has = |digest: Digest| self.blob(digest).exists();
         for architecture in Architecture::ALL {
@@ -71,7 +71,7 @@ impl Cache {
             };
             let listed = catalog.kubernetes_versions().into_iter().map(|version| (version, Source::Catalog));
             let listed = listed.filter(|(version, _)| catalog.kubernetes_packages(*version, architecture).is_some());
-            let cached = payloads.iter().filter(|set| set.architecture == architecture && set.digests().all(has));
+            let cached = package_sets.iter().filter(|set| set.architecture == architecture && set.digests().all(has));
             let others = upstream.kubernetes_versions().map(|version| (version, Source::Upstream));
             let agent = read_agent(architecture).ok();
             for (version, source) in
@@ -117,12 +117,12 @@ impl Cache {
     /// Keeps what clusters run, and the catalog packages that it was assembled from. A `preview` only counts.
     pub fn prune(&self, keep: &Keep, preview: bool) -> Result<Pruned> {
         let (catalog, mut kept) = (Catalog::builtin(), HashSet::new());
-        for InUse { versions, architecture, payloads, overlay, addon_images } in &keep.clusters {
-            for set in payloads {
+        for InUse { versions, architecture, package_sets, cni, addon_images } in &keep.clusters {
+            for set in package_sets {
                 kept.extend(set.digests().chain(set.crio.as_ref().map(|crio| crio.programs)));
             }
             kept.extend(self.read_index::<NfsServer>(NfsServer::key(*architecture)).map(|server| server.archive));
-            kept.extend(overlay.iter().flat_map(Overlay::digests));
+            kept.extend(cni.iter().flat_map(Overlay::digests));
             kept.extend(addon_images.iter().map(|image| image.archive));
             let packages = versions.iter().filter_map(|version| catalog.kubernetes_packages(*version, *architecture));
             kept.extend(packages.flatten().map(|package| package.sha256));

@@ -22,7 +22,7 @@ pub fn key(version: Version, platform: &str) -> Digest {
 impl Fetcher {
     /// The path of a kubectl of this version. A cached one is used whatever its source.
     pub async fn kubectl(&self, version: Version, source: Source) -> Result<PathBuf> {
-        let path = self.store.blob(self.kubectl_digest(version, source, &own_platform()).await?);
+        let path = self.cache.blob(self.kubectl_digest(version, source, &own_platform()).await?);
         if path.metadata().is_ok_and(|file| file.permissions().mode() & 0o100 == 0) {
             std::fs::set_permissions(&path, PermissionsExt::from_mode(0o755)).map_err(Error::io("use", &path))?;
         }
@@ -32,7 +32,7 @@ impl Fetcher {
     pub(crate) async fn kubectl_digest(&self, version: Version, source: Source, platform: &str) -> Result<Digest> {
         let key = key(version, platform);
         // Without the lock, so that a read-only cache will do.
-        if let Some(digest) = self.store.indexed(key).await? {
+        if let Some(digest) = self.cache.indexed(key).await? {
             return Ok(digest);
         }
         let make = async |scratch: PathBuf| {
@@ -40,10 +40,10 @@ impl Fetcher {
             else {
                 return self.released_file(ReleasedFile::kubernetes("kubectl", version, platform)).await;
             };
-            let (cache, archive) = (self.store.clone(), self.download(&[package]).await?.remove(0));
+            let (cache, archive) = (self.cache.clone(), self.download(&[package]).await?.remove(0));
             blocking(move || package.unpack(&archive, &scratch).and_then(|()| cache.keep(&scratch.join("bin/kubectl"))))
                 .await
         };
-        self.store.get_or_make(key, make).await
+        self.cache.get_or_make(key, make).await
     }
 }

@@ -33,7 +33,8 @@ struct TarSplitEntry {
     name_raw: Option<String>,
     #[serde(default)]
     size: u64,
-    payload: Option<String>,
+    #[serde(rename = "payload")]
+    packages: Option<String>,
 }
 
 const FILE: u8 = 1;
@@ -131,7 +132,7 @@ fn decoded(text: Option<String>) -> io::Result<Vec<u8>> {
 
 fn size(tar_split: impl Read) -> io::Result<u64> {
     let own =
-        |entry: TarSplitEntry| Ok(if entry.kind == FILE { entry.size } else { decoded(entry.payload)?.len() as u64 });
+        |entry: TarSplitEntry| Ok(if entry.kind == FILE { entry.size } else { decoded(entry.packages)?.len() as u64 });
     entries(tar_split).map(|entry| entry.and_then(own)).sum()
 }
 
@@ -140,7 +141,7 @@ fn assemble(tar_split: impl Read, wanted: Digest, file: impl Fn(&Path) -> Result
     for entry in entries(tar_split) {
         let entry = entry?;
         if entry.kind != FILE {
-            out.write_all(&decoded(entry.payload)?)?;
+            out.write_all(&decoded(entry.packages)?)?;
         } else if entry.size > 0 {
             let name = entry.name.map_or_else(|| decoded(entry.name_raw), |name| Ok(name.into_bytes()))?;
             let name = PathBuf::from(std::ffi::OsString::from_vec(name));
@@ -158,11 +159,11 @@ fn assemble(tar_split: impl Read, wanted: Digest, file: impl Fn(&Path) -> Result
 mod tests {
     use super::*;
 
-    const TAR_SPLIT: &[u8] = br#"{"type":2,"payload":"PA==","position":0}
-        {"type":1,"name":"/a","size":2,"payload":"AAAA","position":1}
-        {"type":1,"name":"directory/","payload":null,"position":2}
-        {"type":1,"name_raw":"/w==","size":1,"payload":"AAAA","position":3}
-        {"type":2,"payload":"Pg==","position":4}"#;
+    const TAR_SPLIT: &[u8] = br#"{"type":2,"packages":"PA==","position":0}
+        {"type":1,"name":"/a","size":2,"packages":"AAAA","position":1}
+        {"type":1,"name":"directory/","packages":null,"position":2}
+        {"type":1,"name_raw":"/w==","size":1,"packages":"AAAA","position":3}
+        {"type":2,"packages":"Pg==","position":4}"#;
 
     #[test]
     fn a_layer_is_its_recipe_and_its_files_or_is_refused() {

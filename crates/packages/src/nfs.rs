@@ -31,15 +31,15 @@ impl NfsServer {
         Digest::of_value(&("nfs-server", architecture))
     }
 
-    pub fn folder(&self) -> String {
+    pub fn dir(&self) -> String {
         format!("{}/programs/{}", Self::HOME, self.id)
     }
 
     pub async fn install(&self, cache: &Cache, host: &dyn Host) -> Result<()> {
         const UNPACK: &str =
             r#"PATH=$PATH:/opt/kubewright/tools; mkdir -p "$1" && tar -x -m -f - -C "$1" && test -e "$1/whole""#;
-        if host.read(&format!("{}/whole", self.folder())).await?.is_none() {
-            let unpack = Command::script("install-nfs-server", UNPACK).arg(self.folder());
+        if host.read(&format!("{}/whole", self.dir())).await?.is_none() {
+            let unpack = Command::script("install-nfs-server", UNPACK).arg(self.dir());
             host.feed(&unpack, &mut cache.open(self.archive).await?).await?;
         }
         Ok(())
@@ -68,19 +68,19 @@ impl DriverImage {
 impl Fetcher {
     pub async fn nfs_server(&self, architecture: Architecture) -> Result<NfsServer> {
         let key = NfsServer::key(architecture);
-        if let Some(server) = self.store.read_index::<NfsServer>(key)
-            && self.store.find(server.archive).await?.is_some()
+        if let Some(server) = self.cache.read_index::<NfsServer>(key)
+            && self.cache.find(server.archive).await?.is_some()
         {
             return Ok(server);
         }
         let root = self.debian(debian::PROGRAMS, architecture).await?;
-        let (cache, workspace) = (self.store.clone(), self.store.workspace(key).await?);
+        let (cache, workspace) = (self.cache.clone(), self.cache.workspace(key).await?);
         blocking(move || {
             let debian = Archive::open(&cache.blob(root))?;
             let id =
                 format!("ganesha-{}-{}", debian.version_of("nfs-ganesha")?, Digest::of_value(&(root, RECIPE)).short());
             let mut server = NfsServer { id, archive: root };
-            let mut tree = Tree::new(&debian, architecture, Layout::Private(server.folder()));
+            let mut tree = Tree::new(&debian, architecture, Layout::Private(server.dir()));
             for name in debian.list("/usr/lib/ganesha").iter().filter(|name| name.contains(".so.")) {
                 tree.program(&format!("lib/{name}"), debian.content(format!("/usr/lib/ganesha/{name}"))?)?;
             }
@@ -98,7 +98,7 @@ impl Fetcher {
     /// In the form of `docker save`, since engines before 25 load no other.
     pub async fn driver_archive(&self, image: &DriverImage) -> Result<tokio::fs::File> {
         const AGENT: &str = "/usr/local/bin/kubewright-agent";
-        let (cache, name, architecture) = (self.store.clone(), image.name(), image.architecture);
+        let (cache, name, architecture) = (self.cache.clone(), image.name(), image.architecture);
         let make = async move |scratch: PathBuf| {
             let root = self.debian(debian::PROGRAMS, architecture).await?;
             blocking(move || {
@@ -121,6 +121,6 @@ impl Fetcher {
             })
             .await
         };
-        self.store.open(self.store.get_or_make(Digest::of(image.name()), make).await?).await
+        self.cache.open(self.cache.get_or_make(Digest::of(image.name()), make).await?).await
     }
 }

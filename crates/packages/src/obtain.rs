@@ -42,15 +42,15 @@ impl Fetcher {
     pub async fn fill(&self, order: PackageSetSpec) -> Result<PackageSet> {
         let inputs = Inputs::gather(order)?;
         let has_current_agent = |set: &PackageSet| set.image(ImageRole::Agent).tag == inputs.agent.0.short();
-        match self.store.payload(order).filter(has_current_agent) {
+        match self.cache.packages(order).filter(has_current_agent) {
             Some(set) => self.whole(set).await,
             None => self.assemble(inputs).await,
         }
     }
 
     /// The package set's list of contents. Its files may since have left the cache: see [`Self::whole`].
-    pub async fn payload(&self, order: PackageSetSpec) -> Result<PackageSet> {
-        match self.store.payload(order) {
+    pub async fn packages(&self, order: PackageSetSpec) -> Result<PackageSet> {
+        match self.cache.packages(order) {
             Some(set) => Ok(set),
             None => self.assemble(Inputs::gather(order)?).await,
         }
@@ -61,7 +61,7 @@ impl Fetcher {
         if self.has_all_files(&set).await? {
             return Ok(set);
         }
-        let other = match self.store.read_index(set.order().imported_key()) {
+        let other = match self.cache.read_index(set.order().imported_key()) {
             Some(imported) if self.has_all_files(&imported).await? => imported,
             _ => self.assemble(Inputs::gather(set.order())?).await?,
         };
@@ -77,13 +77,13 @@ impl Fetcher {
         is_able: fn(&PackageSet) -> bool,
     ) -> Result<Image> {
         let cached =
-            self.store.list("made").into_iter().filter_map(|recipe| self.store.read_index::<PackageSet>(recipe));
+            self.cache.list("made").into_iter().filter_map(|recipe| self.cache.read_index::<PackageSet>(recipe));
         let able = cached.filter(|set| is_able(set) && set.architecture == order.architecture);
         let mut agents: Vec<Image> = able.map(|set| set.image(ImageRole::Agent).clone()).collect();
         let current = read_agent(order.architecture).ok().map(|(digest, _)| digest.short());
         agents.sort_by_key(|agent| Some(&agent.tag) != current.as_ref());
         for image in known.into_iter().chain(agents) {
-            if self.store.find(image.archive).await?.is_some() {
+            if self.cache.find(image.archive).await?.is_some() {
                 return Ok(image);
             }
         }
@@ -91,14 +91,14 @@ impl Fetcher {
     }
 
     async fn has_all_files(&self, set: &PackageSet) -> Result<bool> {
-        let found = try_join_all(set.digests().map(|digest| self.store.find(digest))).await?;
+        let found = try_join_all(set.digests().map(|digest| self.cache.find(digest))).await?;
         Ok(found.iter().all(Option::is_some))
     }
 
     async fn assemble(&self, inputs: Inputs) -> Result<PackageSet> {
         let Inputs { recipe, order, packages, agent } = inputs;
-        let workspace = self.store.workspace(recipe).await?;
-        if let Some(set) = self.store.read_index(recipe)
+        let workspace = self.cache.workspace(recipe).await?;
+        if let Some(set) = self.cache.read_index(recipe)
             && self.has_all_files(&set).await?
         {
             return Ok(set);
@@ -111,7 +111,7 @@ impl Fetcher {
         let archives = self.download(&packages).await?;
         let programs = self.debian(debian::PROGRAMS, order.architecture).await?;
         self.report(Progress::Working("assembling programs and images".to_owned()));
-        let cache = self.store.clone();
+        let cache = self.cache.clone();
         blocking(move || {
             let scratch = workspace.scratch()?;
             let source_files =
@@ -160,7 +160,7 @@ impl Inputs {
 
 impl Cache {
     /// The package set that this kubewright has assembled, or else one from a bundle.
-    pub(crate) fn payload(&self, order: PackageSetSpec) -> Option<PackageSet> {
+    pub(crate) fn packages(&self, order: PackageSetSpec) -> Option<PackageSet> {
         self.package_set_with(order, read_agent(order.architecture).ok())
     }
 

@@ -19,9 +19,10 @@ pub struct NodeImage {
 }
 
 impl Image {
-    pub fn on_node(&self, site: Option<&RegistryPath>) -> NodeImage {
+    pub fn on_node(&self, image_registry: Option<&RegistryPath>) -> NodeImage {
         let [origin, in_site] =
-            [self.origin.clone(), site.map(|site| self.name_under(Some(site)))].map(|name| Some(name?.to_string()));
+            [self.origin.clone(), image_registry.map(|image_registry| self.name_under(Some(image_registry)))]
+                .map(|name| Some(name?.to_string()));
         NodeImage {
             archive: self.archive,
             names: origin.into_iter().chain([self.reference()]).chain(in_site).collect(),
@@ -30,8 +31,10 @@ impl Image {
 }
 
 impl CachedImage {
-    pub fn on_node(&self, site: Option<&RegistryPath>) -> NodeImage {
-        let names = [self.name.clone()].into_iter().chain(site.map(|site| site.copy_of(&self.name)));
+    pub fn on_node(&self, image_registry: Option<&RegistryPath>) -> NodeImage {
+        let names = [self.name.clone()]
+            .into_iter()
+            .chain(image_registry.map(|image_registry| image_registry.copy_of(&self.name)));
         NodeImage { archive: self.archive, names: names.map(|name| name.to_string()).collect() }
     }
 }
@@ -54,8 +57,8 @@ impl PackageSet {
 
     /// Unpacks those of its directories that the host lacks.
     pub async fn install(&self, cache: &Cache, host: Arc<dyn Host>, installed: &BTreeSet<String>) -> Result<()> {
-        let crio = self.crio.iter().map(|crio| (crio.folder(), crio.programs, Some(crio.version.to_string())));
-        for (directory, archive, crio) in [(self.folder(), self.programs, None)].into_iter().chain(crio) {
+        let crio = self.crio.iter().map(|crio| (crio.dir(), crio.programs, Some(crio.version.to_string())));
+        for (directory, archive, crio) in [(self.dir(), self.programs, None)].into_iter().chain(crio) {
             if !installed.contains(&directory) {
                 let command = Command::script("install-programs", include_str!("install-programs.sh"));
                 host.feed(&command.arg(&directory), &mut cache.open(archive).await?).await?;
@@ -67,7 +70,7 @@ impl PackageSet {
     }
 
     pub(crate) fn image_runtime(&self) -> Runtime {
-        self.crio.as_ref().map_or_else(|| Runtime::Containerd(self.folder()), |crio| Runtime::Crio(crio.folder()))
+        self.crio.as_ref().map_or_else(|| Runtime::Containerd(self.dir()), |crio| Runtime::Crio(crio.dir()))
     }
 
     /// The kubelet never collects such an image, since it could not be pulled again.

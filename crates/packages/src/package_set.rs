@@ -112,7 +112,7 @@ impl ImageRole {
 }
 
 impl Crio {
-    pub fn folder(&self) -> String {
+    pub fn dir(&self) -> String {
         PackageSet::dir_of(&self.id)
     }
 }
@@ -123,9 +123,9 @@ impl Image {
     }
 
     /// Its name in the cluster's `imageRegistry`, or else under [`IMAGE_REPOSITORY`].
-    pub fn name_under(&self, site: Option<&RegistryPath>) -> ImageName {
+    pub fn name_under(&self, image_registry: Option<&RegistryPath>) -> ImageName {
         let own = self.reference().parse().expect("a package set's tags are plain words");
-        site.map_or(ImageName::clone(&own), |site| site.holding(self.role.name(), &own))
+        image_registry.map_or(ImageName::clone(&own), |image_registry| image_registry.holding(self.role.name(), &own))
     }
 }
 
@@ -158,16 +158,16 @@ impl PackageSet {
     }
 
     /// Its directory on a host. Its programs find their libraries by this path, so it cannot move.
-    pub fn folder(&self) -> String {
+    pub fn dir(&self) -> String {
         Self::dir_of(&self.id)
     }
 
     pub fn program(&self, name: &str) -> String {
-        format!("{}/bin/{name}", self.folder())
+        format!("{}/bin/{name}", self.dir())
     }
 
-    pub fn folders(&self) -> Vec<String> {
-        [self.folder()].into_iter().chain(self.crio.as_ref().map(Crio::folder)).collect()
+    pub fn dirs(&self) -> Vec<String> {
+        [self.dir()].into_iter().chain(self.crio.as_ref().map(Crio::dir)).collect()
     }
 
     pub fn runtime(&self) -> Runtime {

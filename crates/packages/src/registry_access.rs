@@ -15,7 +15,7 @@ pub const DOCKER_HUB: &str = "registry-1.docker.io";
 #[derive(Debug, Clone, Default)]
 pub struct Registries {
     /// The cluster's `imageRegistry`, which is asked in place of every other.
-    pub site: Option<RegistryPath>,
+    pub image_registry: Option<RegistryPath>,
     pub access: BTreeMap<RegistryName, Access>,
 }
 
@@ -24,7 +24,7 @@ pub struct Access {
     /// Allows plain HTTP, and any certificate.
     pub insecure: bool,
     /// A CA certificate, in PEM.
-    pub authority: Option<String>,
+    pub ca: Option<String>,
     pub login: Option<(String, Secret)>,
 }
 
@@ -42,7 +42,7 @@ impl Access {
         let dirs = own.into_iter().chain(["/etc/docker".into()]).map(|dir| dir.join("certs.d").join(host));
         let files = dirs.flat_map(std::fs::read_dir).flatten().flatten().map(|entry| entry.path());
         let mut texts: Vec<_> =
-            self.authority.iter().map(|pem| (format!("the CA of {host}"), pem.clone().into_bytes())).collect();
+            self.ca.iter().map(|pem| (format!("the CA of {host}"), pem.clone().into_bytes())).collect();
         for path in files.filter(|path| path.extension().is_some_and(|end| end == "crt")) {
             texts.push((path.display().to_string(), std::fs::read(&path).map_err(Error::io("read", &path))?));
         }

@@ -77,7 +77,7 @@ impl RegistryPath {
         if image.to_string().starts_with(&format!("{}/", self.prefix())) {
             return image.clone();
         }
-        self.holding(&format!("{}/{}", image.registry.as_folder(), image.repository), image)
+        self.holding(&format!("{}/{}", image.registry.as_dir(), image.repository), image)
     }
 }
 
@@ -89,7 +89,7 @@ impl From<RegistryName> for RegistryPath {
 
 impl RegistryName {
     /// As part of a repository's path.
-    pub fn as_folder(&self) -> String {
+    pub fn as_dir(&self) -> String {
         self.as_str().to_lowercase().replace(':', "_")
     }
 }
@@ -176,7 +176,7 @@ mod tests {
 
     #[test]
     fn names_are_completed_as_docker_does_and_copied_as_lima_does() {
-        let site: RegistryPath = "hub.example:5000/lima/".parse().unwrap();
+        let image_registry: RegistryPath = "hub.example:5000/lima/".parse().unwrap();
         for (written, full, copy) in [
             ("nginx", "docker.io/library/nginx:latest", "docker.io/library/nginx:latest"),
             ("calico/node:v3", "docker.io/calico/node:v3", "docker.io/calico/node:v3"),
@@ -185,7 +185,7 @@ mod tests {
         ] {
             let name: ImageName = written.parse().unwrap();
             assert_eq!(name.to_string(), full);
-            assert_eq!(site.copy_of(&name).to_string(), format!("hub.example:5000/lima/{copy}"));
+            assert_eq!(image_registry.copy_of(&name).to_string(), format!("hub.example:5000/lima/{copy}"));
         }
         for bad in ["", "App", "a//b", "a/../b", "a:", "a:b:c", "a@sha256:0", "a b", "-a", "https://a.b/c"] {
             assert!(bad.parse::<ImageName>().is_err(), "{bad:?}");

@@ -146,7 +146,7 @@ impl Export {
         }
     }
 
-    pub fn is_same_folder(&self, other: &Self) -> bool {
+    pub fn is_same_dir(&self, other: &Self) -> bool {
         (&self.host, &self.path) == (&other.host, &other.path)
     }
 }
@@ -156,7 +156,7 @@ impl Storage {
         for (index, export) in self.exports.iter().enumerate() {
             let field = format!("storage.exports.{index}.path");
             export.check(&field)?;
-            if self.exports[..index].iter().any(|other| other.is_same_folder(export)) {
+            if self.exports[..index].iter().any(|other| other.is_same_dir(export)) {
                 return problem(
                     field,
                     format!("{}:{} is listed twice", export.host, export.path),

@@ -35,11 +35,11 @@ storage:
 fn context() -> FileContext {
     FileContext {
         default_name: None,
-        folder: "/projects/shop".into(),
+        dir: "/projects/shop".into(),
         home: Some("/home/ops".into()),
         name: None,
         naming: Default::default(),
-        working_folder: "/work".into(),
+        working_dir: "/work".into(),
         on_windows: false,
         default_version: Version::new(1, 34, 3),
         default_runtime: Default::default(),
@@ -191,12 +191,12 @@ proptest! {
     fn what_is_written_reads_back(
         name in "[a-z0-9]([A-Za-z0-9_-]{0,8}[a-z0-9])?|null|true|1e3|0x1F",
         label in "([a-z0-9]([a-z0-9._-]{0,5}[a-z0-9])?)?|null|no|010|1[.]0",
-        folder in "[a-z][ -.0-~é]{0,120}",
+        dir in "[a-z][ -.0-~é]{0,120}",
         workers in 0..5usize,
     ) {
         let mut cluster = Cluster::plain(name.parse().unwrap(), Version::new(1, 33, 4), 1, workers);
         cluster.nodes[0].labels.insert("key".parse().unwrap(), label.parse().unwrap());
-        cluster.storage.share = Some(format!("/data/{folder}").into());
+        cluster.storage.share = Some(format!("/data/{dir}").into());
         prop_assert_eq!(read(kw_spec::write(&cluster)), Ok(cluster));
     }
 

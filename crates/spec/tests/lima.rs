@@ -17,11 +17,11 @@ const NODES: &str = "apiVersion: lima/nodeconfig/v1alpha1\nclusterName: Shop_1\n
 fn read(text: impl AsRef<[u8]>) -> Result<Content, FileError> {
     let context = FileContext {
         default_name: None,
-        folder: "/".into(),
+        dir: "/".into(),
         home: None,
         name: None,
         naming: Default::default(),
-        working_folder: "/work".into(),
+        working_dir: "/work".into(),
         on_windows: false,
         default_version: Version::new(1, 34, 3),
         default_runtime: Default::default(),

@@ -10,7 +10,7 @@ use serde::de::DeserializeOwned;
 
 use crate::atomic::{if_present, make_private_dir, read_if_present};
 use crate::{
-    Entry, Error, Home, Lock, Result, StoredRecord, decode, encode, encode_record, journal, key, write_atomically,
+    Entry, Error, Home, Lock, Result, StoredState, decode, encode, encode_state, journal, key, write_atomically,
 };
 
 const STATE: &str = "cluster.json";
@@ -65,7 +65,7 @@ impl ClusterDir {
         self.path.join(STATE).exists()
     }
 
-    pub fn record<T: DeserializeOwned>(&self) -> Result<Option<T>> {
+    pub fn state<T: DeserializeOwned>(&self) -> Result<Option<T>> {
         let path = self.path.join(STATE);
         read_if_present(&path)?
             .map(|bytes| decode(&path, &bytes))
@@ -121,8 +121,8 @@ impl Deref for Writer {
 }
 
 impl Writer {
-    pub fn save_record(&self, record: &impl StoredRecord) -> Result<()> {
-        self.save(STATE, &encode_record(record))
+    pub fn save_state(&self, state: &impl StoredState) -> Result<()> {
+        self.save(STATE, &encode_state(state))
     }
 
     /// Makes room for new secrets. A key or secrets that cannot be read are renamed, since they may yet be repaired.
@@ -200,7 +200,7 @@ mod tests {
 
     use super::*;
 
-    impl StoredRecord for Value {
+    impl StoredState for Value {
         fn format_version(&self) -> u32 {
             1
         }
@@ -255,12 +255,12 @@ mod tests {
         let root = tempfile::tempdir().unwrap();
         let writer = dev(root.path(), "key").lock("test").unwrap();
         writer.save(STATE, br#"{"formatVersion": 3}"#).unwrap();
-        insta::assert_snapshot!(refusal(root.path(), writer.record::<Value>()), @r#"
+        insta::assert_snapshot!(refusal(root.path(), writer.state::<Value>()), @r#"
         ROOT/state/dev/cluster.json has format version 3, and this kubewright reads up to 2
           hint: use the newer kubewright that wrote it
         "#);
         writer.save(STATE, br#"{"formatVersion": 1, "sp"#).unwrap();
-        insta::assert_snapshot!(refusal(root.path(), writer.record::<Value>()), @r#"
+        insta::assert_snapshot!(refusal(root.path(), writer.state::<Value>()), @r#"
         the state of cluster dev is damaged: ROOT/state/dev/cluster.json: EOF while parsing a string at line 1 column 24
           hint: rebuild the state from a control plane with `kubewright import cluster HOST`, or for a local cluster `kubewright import cluster --container NAME`
         "#);
@@ -285,7 +285,7 @@ mod tests {
     fn removal_keeps_files_that_are_not_ours() {
         let root = tempfile::tempdir().unwrap();
         let writer = dev(root.path(), "key").lock("test").unwrap();
-        writer.save_record(&json!({})).unwrap();
+        writer.save_state(&json!({})).unwrap();
         fs::write(writer.path().join("notes.txt"), "mine").unwrap();
         writer.remove().unwrap();
         assert!(!writer.exists());

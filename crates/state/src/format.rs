@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::{Error, FORMAT_VERSION, Result};
 
-pub trait StoredRecord: Serialize {
+pub trait StoredState: Serialize {
     /// The oldest format whose readers would miss nothing of it.
     fn format_version(&self) -> u32;
 }
@@ -25,8 +25,8 @@ pub fn encode<T: Serialize>(content: &T) -> Vec<u8> {
     encode_as(1, content)
 }
 
-pub fn encode_record(record: &impl StoredRecord) -> Vec<u8> {
-    encode_as(record.format_version(), record)
+pub fn encode_state(state: &impl StoredState) -> Vec<u8> {
+    encode_as(state.format_version(), state)
 }
 
 fn encode_as(format_version: u32, content: &impl Serialize) -> Vec<u8> {

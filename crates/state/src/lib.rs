@@ -16,7 +16,7 @@ pub mod snapshot;
 pub use atomic::{read_at_most, write_atomically};
 pub use cluster_dir::{ClusterDir, Writer};
 pub use error::{Error, io_hint};
-pub use format::{StoredRecord, decode, encode, encode_record};
+pub use format::{StoredState, decode, encode, encode_state};
 pub use home::Home;
 pub use journal::{Entry, Outcome};
 pub use lock::Lock;

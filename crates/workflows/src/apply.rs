@@ -1,18 +1,10 @@
 //! Making a cluster what a file says, whether or not it exists: its nodes, then its version, and last the removal of
 //! the nodes that the file leaves out.
 
-use async_trait::async_trait;
-use kw_cluster::state::{Goal, Phase, container_name};
-use kw_cluster::{ClusterState, Context, Environment, Error, Result, Stage};
-use kw_engine::Plan;
-use kw_features::machines::KeepApiPort;
-use kw_features::membership::{CheckRemoval, RecordMembers};
-use kw_features::{membership, upgrade};
-use kw_spec::{Cluster, Node, Role};
-
 use crate::make::Mode;
 use crate::observe::Observed;
 use crate::operation::Operation;
+use crate::prelude::*;
 use crate::scope::Scope;
 use crate::workflow::{Draft, Prepared, Workflow};
 use crate::{changes, converge, make, notices, observe, remove, rollout};
@@ -38,7 +30,7 @@ impl Workflow for Apply {
         let goal = Goal { version: spec.kubernetes_version, runtime: spec.runtime, reinstall: false };
         let (context, observed) = make::make(draft, spec, Mode::Apply).await?;
         draft.repairs_admin_access = true;
-        if context.record().stage == Stage::Created {
+        if context.state().stage == Stage::Created {
             move_to(draft, &context, &observed, goal).await?;
         }
         if !left_out.is_empty() {
@@ -50,7 +42,7 @@ impl Workflow for Apply {
 
 /// The changes that applying a file to its cluster would make.
 pub async fn differences(env: &Environment, spec: &Cluster) -> Result<Vec<String>> {
-    let existing = env.whole_record(&spec.name)?.ok_or_else(|| Error::NoCluster(spec.name.clone()))?;
+    let existing = env.whole_state(&spec.name)?.ok_or_else(|| Error::NoCluster(spec.name.clone()))?;
     let (spec, left_out) = with_left_out(Some(&existing), spec)?;
     let apply = Apply { spec, delete_data: false };
     let operation = Operation::prepare(env.clone(), &apply.spec.name, &apply, true).await?;
@@ -59,26 +51,26 @@ pub async fn differences(env: &Environment, spec: &Cluster) -> Result<Vec<String
 }
 
 /// `wanted` with the members that it leaves out, and those members. They go only once the new nodes can take their pods.
-fn with_left_out(record: Option<&ClusterState>, wanted: &Cluster) -> Result<(Cluster, Vec<Node>)> {
+fn with_left_out(state: Option<&ClusterState>, wanted: &Cluster) -> Result<(Cluster, Vec<Node>)> {
     let mut both = wanted.clone();
-    let is_comparable = |record: &&ClusterState| {
-        record.stage == Stage::Created && (record.is_local(), record.spec.naming) == (wanted.is_local(), wanted.naming)
+    let is_comparable = |state: &&ClusterState| {
+        state.stage == Stage::Created && (state.is_local(), state.spec.naming) == (wanted.is_local(), wanted.naming)
     };
-    let Some(record) = record.filter(is_comparable) else { return Ok((both, Vec::new())) };
+    let Some(state) = state.filter(is_comparable) else { return Ok((both, Vec::new())) };
 
-    changes::carry_over(record, &mut both);
+    changes::carry_over(state, &mut both);
     let mut left_out: Vec<Node> =
-        record.spec.nodes.iter().filter(|node| both.node(&node.name).is_none()).cloned().collect();
+        state.spec.nodes.iter().filter(|node| both.node(&node.name).is_none()).cloned().collect();
     let ports: Vec<_> = both.nodes.iter().flat_map(|node| &node.ports).filter_map(|port| port.host_port).collect();
     for node in &mut left_out {
         node.ports.retain(|port| port.host_port.is_none_or(|port| !ports.contains(&port)));
         // In its old place, since the first control plane publishes ports for all.
-        let place = record.spec.nodes.iter().position(|own| own.name == node.name).unwrap_or_default();
+        let place = state.spec.nodes.iter().position(|own| own.name == node.name).unwrap_or_default();
         both.nodes.insert(place.min(both.nodes.len()), node.clone());
     }
 
     let endpoint = wanted.api.endpoint.as_ref().map(|endpoint| endpoint.host.as_str());
-    if let Some(node) = left_out.iter().find(|node| endpoint.is_some_and(|host| record.is_at(node, host))) {
+    if let Some(node) = left_out.iter().find(|node| endpoint.is_some_and(|host| state.is_at(node, host))) {
         let message = format!("the file leaves out {}, and still has it as `api.endpoint`", node.title());
         return Err(Error::usage(message, "name another control plane there"));
     }
@@ -87,7 +79,7 @@ fn with_left_out(record: Option<&ClusterState>, wanted: &Cluster) -> Result<(Clu
             .storage
             .exports
             .iter()
-            .any(|export| record.find_node(export.host.as_str()).is_ok_and(|host| host.name == node.name))
+            .any(|export| state.find_node(export.host.as_str()).is_ok_and(|host| host.name == node.name))
     };
     if let Some(node) = left_out.iter().find(is_exporting) {
         let message =
@@ -101,12 +93,12 @@ fn with_left_out(record: Option<&ClusterState>, wanted: &Cluster) -> Result<(Clu
 }
 
 async fn move_to(draft: &mut Draft, context: &Context, observed: &Observed, goal: Goal) -> Result<()> {
-    let hops = upgrade::hops(&context.record(), goal, false, &context.env.store)?;
+    let hops = upgrade::hops(&context.state(), goal, false, &context.env.cache)?;
     if hops.is_empty() {
         return Ok(());
     }
-    if context.record().nodes.values().any(|placed| !placed.has_joined()) {
-        draft.plan.then(Plan::of(RecordMembers));
+    if context.state().nodes.values().any(|placed| !placed.has_joined()) {
+        draft.plan.then(Plan::of(membership::RecordMembers));
     }
     draft.plan.then(rollout::checked_plan(context, observed, &hops).await?);
     Ok(())
@@ -115,44 +107,44 @@ async fn move_to(draft: &mut Draft, context: &Context, observed: &Observed, goal
 impl Apply {
     /// Planned on the cluster as the steps so far will leave it.
     async fn remove(&self, draft: &mut Draft, context: &Context, observed: &Observed, left_out: &[Node]) -> Result<()> {
-        let mut record = ClusterState::clone(&context.record());
+        let mut state = ClusterState::clone(&context.state());
         // Whatever would be refused halfway is refused now.
-        observed.check_api(&record)?;
+        observed.check_api(&state)?;
         for node in left_out.iter().filter(|node| node.role == Role::ControlPlane) {
             membership::check_quorum(context, node).await?;
         }
         let titles: Vec<String> = left_out.iter().map(Node::title).collect();
         draft.notice(format!("the file leaves out {}", titles.join(", ")));
 
-        draft.plan.then(Plan::of(RecordMembers));
-        record.nodes.values_mut().for_each(|placed| placed.reach(Phase::Member));
-        (record.exported_server, record.unverified) = (Some(record.server()), false);
-        let mut expected = observe::expected(&record, observed)?;
+        draft.plan.then(Plan::of(membership::RecordMembers));
+        state.nodes.values_mut().for_each(|placed| placed.reach(Phase::Member));
+        (state.exported_server, state.unverified) = (Some(state.server()), false);
+        let mut expected = observe::expected(&state, observed)?;
         for node in left_out {
-            let heir = membership::other_members(&record, node)?[0].clone();
-            record.depart(node, &heir);
+            let heir = membership::other_members(&state, node)?[0].clone();
+            state.depart(node, &heir);
             let mut check = Plan::default();
-            check.add(CheckRemoval { delete_data: self.delete_data }, Some(node), &[]);
+            check.add(membership::CheckRemoval { delete_data: self.delete_data }, Some(node), &[]);
             draft.plan.then(check);
-            draft.plan.then(remove::plan(&record, &expected, node, self.delete_data));
-            membership::forget(&mut record, node);
-            expected.inventory.machines.remove(&container_name(&record.spec.name, &node.name));
+            draft.plan.then(remove::plan(&state, &expected, node, self.delete_data));
+            membership::forget(&mut state, node);
+            expected.inventory.machines.remove(&container_name(&state.spec.name, &node.name));
         }
 
         // A control plane that has gone may have published ports for all, which another container must now.
         if let Some(port) =
-            self.spec.network.api_port.filter(|_| record.is_local() && record.spec.network.api_port.is_none())
+            self.spec.network.api_port.filter(|_| state.is_local() && state.spec.network.api_port.is_none())
         {
-            let step = KeepApiPort(port);
-            step.amend(&mut record);
-            record.exported_server = None;
+            let step = machines::KeepApiPort(port);
+            step.amend(&mut state);
+            state.exported_server = None;
             draft.plan.then(Plan::of(step));
         }
         draft
             .plan
             .notices
-            .extend(left_out.iter().find(|node| node.role == Role::ControlPlane).and(notices::even_count(&record)));
-        draft.plan.then(converge::plan(&record, &expected, Scope::All, None));
+            .extend(left_out.iter().find(|node| node.role == Role::ControlPlane).and(notices::even_count(&state)));
+        draft.plan.then(converge::plan(&state, &expected, Scope::All, None));
         Ok(())
     }
 }

@@ -3,18 +3,16 @@
 use std::net::Ipv4Addr;
 use std::path::Path;
 
-use kw_cluster::state::{Goal, Infrastructure, Placement};
-use kw_cluster::{ClusterState, Environment, Result, Secrets};
-use kw_features::{addons, runtime, upgrade};
+use kw_cluster::state::{Infrastructure, Placement};
 use kw_packages::{Architecture, Artifact, InUse, Registries};
-use kw_spec::{Cluster, Runtime, Version};
 
 use crate::observe::Observed;
+use crate::prelude::*;
 use crate::scope::Scope;
 use crate::{converge, make, rollout};
 
 pub struct BundleList {
-    pub wants: Vec<Artifact>,
+    pub artifacts: Vec<Artifact>,
     /// Without the site's own, which is the one that the bundle is to fill.
     pub registries: Registries,
     pub notices: Vec<String>,
@@ -30,42 +28,43 @@ pub fn bundle_list(
     let mut secrets = Secrets::generate(false)?;
     secrets.take_passwords(&mut spec);
     let local = if spec.is_local() { make::nowhere(env, &spec.name) } else { Infrastructure::Hosts };
-    let mut record = ClusterState::new(spec, architecture, local);
+    let mut state = ClusterState::new(spec, architecture, local);
     let mut observed = Observed::nothing();
-    for (node, range) in record.spec.nodes.iter().zip(record.spec.pod_capacity().ranges()) {
-        record.nodes.insert(node.name.clone(), Placement::new(Ipv4Addr::UNSPECIFIED, range));
+    for (node, range) in state.spec.nodes.iter().zip(state.spec.pod_capacity().ranges()) {
+        state.nodes.insert(node.name.clone(), Placement::new(Ipv4Addr::UNSPECIFIED, range));
         observed.nodes.extend(node.host.as_ref().map(|_| (node.name.clone(), Ok(Default::default()))));
     }
-    runtime::read_authorities(&mut record)?;
+    runtime::read_cas(&mut state)?;
     let notices = Vec::from_iter(
-        (record.spec.runtime == Runtime::Auto).then(|| runtime::choose_runtime(&mut record, &env.store)).flatten(),
+        (state.spec.runtime == Runtime::Auto).then(|| runtime::choose_runtime(&mut state, &env.cache)).flatten(),
     );
 
-    let mut plan = converge::plan(&record, &observed, Scope::All, None);
+    let mut plan = converge::plan(&state, &observed, Scope::All, None);
     if let Some(version) = upgrade_to {
-        let hops = upgrade::hops(&record, Goal { version, ..record.goal() }, true, &env.store)?;
-        plan.then(rollout::plan(&record, &hops, None, Path::new("")));
+        let hops = upgrade::hops(&state, Goal { version, ..state.goal() }, true, &env.cache)?;
+        plan.then(rollout::plan(&state, &hops, None, Path::new("")));
     }
-    let registries = Registries { site: None, ..record.registry_access(&secrets) };
-    Ok(BundleList { wants: plan.needs(&record)?, registries, notices })
+    let registries = Registries { image_registry: None, ..state.registry_access(&secrets) };
+    Ok(BundleList { artifacts: plan.needs(&state)?, registries, notices })
 }
 
 /// What the cache must keep for this cluster's sake.
-pub fn in_use(record: &ClusterState) -> InUse {
-    let of_nodes = record.nodes.values().filter_map(|placed| placed.payload.as_ref());
-    let payloads: Vec<_> = record
-        .payload
+pub fn in_use(state: &ClusterState) -> InUse {
+    let of_nodes = state.nodes.values().filter_map(|placed| placed.packages.as_ref());
+    let package_sets: Vec<_> = state
+        .packages
         .iter()
-        .chain(record.target.as_ref().map(|target| &target.payload))
+        .chain(state.target.as_ref().map(|target| &target.packages))
         .chain(of_nodes)
         .cloned()
         .collect();
-    let versions = payloads.iter().map(|payload| payload.kubernetes).chain([record.spec.kubernetes_version]).collect();
+    let versions =
+        package_sets.iter().map(|packages| packages.kubernetes).chain([state.spec.kubernetes_version]).collect();
     InUse {
         versions,
-        architecture: record.architecture,
-        payloads,
-        overlay: record.overlay.clone(),
-        addon_images: addons::ALL.iter().filter_map(|addon| addon.fetched_image(record)).collect(),
+        architecture: state.architecture,
+        package_sets,
+        cni: state.cni.clone(),
+        addon_images: addons::ALL.iter().filter_map(|addon| addon.fetched_image(state)).collect(),
     }
 }

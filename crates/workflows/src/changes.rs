@@ -2,42 +2,42 @@
 
 use std::path::Path;
 
-use kw_cluster::{ClusterState, Error, Result};
 use kw_features::etcd::DataDir;
-use kw_features::{kubeadm, storage};
-use kw_spec::{Api, Cluster, Node, Plugin, Runtime};
+use kw_spec::Api;
+
+use crate::prelude::*;
 
 type Reading<'a> = &'a dyn Fn(&Cluster) -> String;
 
 /// Fills in what a file leaves to the cluster: hosts' names, its labels, its runtime, and a pod network, an
 /// add-on, an export or a class that was installed later.
-pub fn carry_over(record: &ClusterState, wanted: &mut Cluster) {
+pub fn carry_over(state: &ClusterState, wanted: &mut Cluster) {
     for node in wanted.nodes.iter_mut().filter(|node| node.unnamed) {
-        if let Some(member) = record.spec.nodes.iter().find(|member| member.is_on(&node.title())) {
+        if let Some(member) = state.spec.nodes.iter().find(|member| member.is_on(&node.title())) {
             (node.name, node.unnamed) = (member.name.clone(), false);
         }
     }
     if wanted.labels.is_empty() {
-        wanted.labels = record.spec.labels.clone();
+        wanted.labels = state.spec.labels.clone();
     }
     if wanted.runtime == Runtime::Auto {
-        wanted.runtime = record.goal().runtime;
+        wanted.runtime = state.goal().runtime;
     }
     if wanted.network.plugin == Plugin::None {
-        (wanted.network.plugin, wanted.network.mtu) = (record.spec.network.plugin, record.spec.network.mtu);
+        (wanted.network.plugin, wanted.network.mtu) = (state.spec.network.plugin, state.spec.network.mtu);
     }
-    wanted.addons.fill_from(&record.spec.addons);
-    storage::carry_over_exports(record, wanted);
+    wanted.addons.fill_from(&state.spec.addons);
+    storage::carry_over_exports(state, wanted);
 }
 
 /// Clients may still use the names that the file no longer gives the API.
-pub fn keep_names(record: &mut ClusterState, former: &Api) {
+pub fn keep_names(state: &mut ClusterState, former: &Api) {
     let names = |api: &Api| {
         let endpoint = api.endpoint.iter().map(|endpoint| endpoint.host.to_string());
         endpoint.chain(api.extra_names.iter().map(ToString::to_string)).collect::<Vec<_>>()
     };
-    let current = names(&record.spec.api);
-    record.former_names.extend(names(former).into_iter().filter(|name| !current.contains(name)));
+    let current = names(&state.spec.api);
+    state.former_names.extend(names(former).into_iter().filter(|name| !current.contains(name)));
 }
 
 pub fn check_fixed(current: &Cluster, wanted: &Cluster) -> Result<()> {
@@ -92,16 +92,16 @@ pub fn check_fixed(current: &Cluster, wanted: &Cluster) -> Result<()> {
 }
 
 /// A node's data directory is what the patches say, and what is mounted there.
-pub fn check_etcd_stays(record: &ClusterState, wanted: &Cluster) -> Result<()> {
-    let after = ClusterState { spec: wanted.clone(), ..record.clone() };
-    let place = |record: &ClusterState, node: &Node| {
-        let directory = DataDir::of(record, node);
+pub fn check_etcd_stays(state: &ClusterState, wanted: &Cluster) -> Result<()> {
+    let after = ClusterState { spec: wanted.clone(), ..state.clone() };
+    let place = |state: &ClusterState, node: &Node| {
+        let directory = DataDir::of(state, node);
         let mounts = node.mounts.iter().filter(|mount| Path::new(directory.on_node()).starts_with(&mount.node_path));
         let mounts: Vec<_> = mounts.map(|mount| (mount.host_path.clone(), mount.node_path.clone())).collect();
         (directory, mounts)
     };
-    let moves = |node: &Node| wanted.node(&node.name).is_some_and(|same| place(record, node) != place(&after, same));
-    if record.spec.control_planes().any(moves) {
+    let moves = |node: &Node| wanted.node(&node.name).is_some_and(|same| place(state, node) != place(&after, same));
+    if state.spec.control_planes().any(moves) {
         return Err(Error::refused(
             "etcd's `dataDir`, and what is mounted there, cannot change: its data would stay behind",
             "put that patch or mount back as it was",
@@ -111,8 +111,8 @@ pub fn check_etcd_stays(record: &ClusterState, wanted: &Cluster) -> Result<()> {
 }
 
 /// A cluster that `had` such a flag keeps it, since its data is wherever the flag put it.
-pub fn check_etcd_flags(record: &ClusterState, had: &[&str]) -> Result<()> {
-    let Some(flag) = kubeadm::etcd_directory_flags(record).into_iter().find(|flag| !had.contains(flag)) else {
+pub fn check_etcd_flags(state: &ClusterState, had: &[&str]) -> Result<()> {
+    let Some(flag) = kubeadm::etcd_directory_flags(state).into_iter().find(|flag| !had.contains(flag)) else {
         return Ok(());
     };
     Err(Error::usage(
@@ -123,13 +123,13 @@ pub fn check_etcd_flags(record: &ClusterState, had: &[&str]) -> Result<()> {
     ))
 }
 
-pub fn check_change(record: &ClusterState, wanted: &Cluster) -> Result<()> {
-    let (current, name) = (&record.spec, &record.spec.name);
+pub fn check_change(state: &ClusterState, wanted: &Cluster) -> Result<()> {
+    let (current, name) = (&state.spec, &state.spec.name);
     check_fixed(current, wanted)?;
-    check_etcd_stays(record, wanted)?;
+    check_etcd_stays(state, wanted)?;
     // One that could never be fetched has left nothing behind.
     let (first, second) = (current.network.plugin, wanted.network.plugin);
-    if first != second && (first == Plugin::Builtin || record.overlay.is_some()) {
+    if first != second && (first == Plugin::Builtin || state.cni.is_some()) {
         return Err(Error::refused(
             format!("cluster {name} has {first}, and {second} cannot be installed over it"),
             format!("a cluster keeps its CNI plugin; in its file, that is `network.plugin: {}`", first.name()),
@@ -137,11 +137,11 @@ pub fn check_change(record: &ClusterState, wanted: &Cluster) -> Result<()> {
     }
     for node in &current.nodes {
         match wanted.node(&node.name) {
-            Some(same) if same.address.is_some_and(|address| address != record.placement(node).address) => {
+            Some(same) if same.address.is_some_and(|address| address != state.placement(node).address) => {
                 let message = format!(
                     "{} joined with the address {}, which cannot change",
                     node.name,
-                    record.placement(node).address
+                    state.placement(node).address
                 );
                 return Err(Error::refused(message, "delete the node, and add it again"));
             }

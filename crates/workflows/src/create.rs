@@ -1,11 +1,10 @@
 //! Creating a cluster, starting one, and adding nodes to one.
 
-use async_trait::async_trait;
-use kw_cluster::Error;
-use kw_spec::{Cluster, Node, NodeList, Role};
+use kw_spec::NodeList;
 
 use crate::make;
 use crate::make::Mode;
+use crate::prelude::*;
 use crate::scope::Scope;
 use crate::workflow::{Draft, Prepared, Workflow};
 
@@ -40,7 +39,7 @@ impl Workflow for Start {
     async fn prepare(&self, draft: &mut Draft) -> Prepared {
         let context = draft.open().await?;
         make::converge(draft, &context, Scope::All).await?;
-        draft.plan.notices.extend(context.record().unfinished_rollout());
+        draft.plan.notices.extend(context.state().unfinished_rollout());
         Ok(Some(context))
     }
 }
@@ -58,17 +57,17 @@ impl Workflow for AddNodes {
     }
 
     async fn prepare(&self, draft: &mut Draft) -> Prepared {
-        let record = draft.finished()?;
-        let (name, mut spec) = (&record.spec.name, record.spec.clone());
+        let state = draft.finished()?;
+        let (name, mut spec) = (&state.spec.name, state.spec.clone());
         match (self.clone(), spec.is_local()) {
             (Self::Hosts(list), false) => {
-                for node in list.nodes(&record.spec) {
+                for node in list.nodes(&state.spec) {
                     match spec
                         .nodes
                         .iter_mut()
                         .find(|member| member.host.as_ref().is_some_and(|host| node.is_on(host.as_str())))
                     {
-                        Some(member) if record.placement(member).has_joined() => {
+                        Some(member) if state.placement(member).has_joined() => {
                             draft.notice(format!(
                                 "{} is already a {} of {name}, and is skipped",
                                 member.title(),
@@ -87,11 +86,11 @@ impl Workflow for AddNodes {
                     let begun = spec
                         .nodes
                         .iter()
-                        .filter(|node| node.role == role && !record.placement(node).has_joined())
+                        .filter(|node| node.role == role && !state.placement(node).has_joined())
                         .count();
                     let names = (1..)
-                        .map(|number| record.spec.naming.node(name, role, number))
-                        .filter(|name| !record.nodes.contains_key(name));
+                        .map(|number| state.spec.naming.node(name, role, number))
+                        .filter(|name| !state.nodes.contains_key(name));
                     spec.nodes.extend(names.take(count.saturating_sub(begun)).map(|name| Node::plain(name, role)));
                 }
             }

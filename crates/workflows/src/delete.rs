@@ -1,17 +1,13 @@
 //! Deleting a cluster: from the engine, from its hosts, or only from this machine's state.
 
-use async_trait::async_trait;
-use kw_cluster::{ClusterState, Context, Environment, Error, Result};
-use kw_engine::{Action, After, Damage, Info, Plan, Step, Task};
-use kw_features::hosts::{Reset, ResetHost};
-use kw_features::kubeconfig::RemoveKubeconfig;
-use kw_features::machines::{RemoveMachine, RemoveNetwork, RemoveVolume};
-use kw_features::storage::{Serving, SetExports};
+use kw_engine::{Damage, Info, Step, Task};
+use kw_features::hosts::Reset;
+use kw_features::storage::Serving;
 use kw_host::Inventory;
 use kw_packages::{Architecture, Catalog};
-use kw_spec::{Cluster, ClusterName};
 
 use crate::observe::Observed;
+use crate::prelude::*;
 use crate::workflow::{Commit, Draft, Locks, Prepared, Workflow};
 use crate::{make, observe};
 
@@ -35,7 +31,7 @@ impl Workflow for Delete {
     async fn prepare(&self, draft: &mut Draft) -> Prepared {
         let (env, name, Self { forget, delete_data }) = (draft.env.clone(), &draft.name.clone(), *self);
         draft.stops_cluster = true;
-        let record: Option<ClusterState> = match env.home.cluster(name).record() {
+        let state: Option<ClusterState> = match env.home.cluster(name).state() {
             Err(kw_state::Error::DamagedState { .. }) if forget => Some(stand_in(&env, name)),
             Err(damaged @ kw_state::Error::DamagedState { .. }) => {
                 let hint = format!(
@@ -44,53 +40,53 @@ impl Workflow for Delete {
                 );
                 return Err(Error::failed(damaged.to_string(), hint));
             }
-            record => record?,
+            state => state?,
         };
-        if !forget && record.as_ref().is_some_and(|record| !record.nodes.is_empty()) {
+        if !forget && state.as_ref().is_some_and(|state| !state.nodes.is_empty()) {
             draft.commit = Commit::Deleting;
         }
-        let (context, inventory) = match record {
-            Some(record) if forget => (Context::detached(env, record), Inventory::default()),
-            Some(record) if !record.is_local() => {
-                let context = Context::detached(env, record);
+        let (context, inventory) = match state {
+            Some(state) if forget => (Context::detached(env, state), Inventory::default()),
+            Some(state) if !state.is_local() => {
+                let context = Context::detached(env, state);
                 context.secrets()?;
                 // A host that is dead fails its own step, after the others have been reset.
                 let observed = observe::nodes(&context).await?;
-                observed.check_reach(&context.record(), |_| true)?;
-                draft.plan = reset_hosts(&context.record(), &observed, delete_data);
+                observed.check_reach(&context.state(), |_| true)?;
+                draft.plan = reset_hosts(&context.state(), &observed, delete_data);
                 return Ok(Some(context));
             }
-            Some(record) => {
-                let engine = env.connector.engine(Some(&record.local().endpoint), &[]).await?;
-                let context = Context::on_engine(env, record, engine);
+            Some(state) => {
+                let engine = env.connector.engine(Some(&state.local().endpoint), &[]).await?;
+                let context = Context::on_engine(env, state, engine);
                 let inventory = context.inventory().await?;
                 (context, inventory)
             }
             // The state may be lost while the containers are not.
             None => {
                 let (false, Ok(engine)) = (forget, env.connector.engine(None, &[]).await) else { return Ok(None) };
-                let record = stand_in(&env, name);
-                let inventory = engine.provider.inventory(&record.local().owner).await?;
+                let state = stand_in(&env, name);
+                let inventory = engine.provider.inventory(&state.local().owner).await?;
                 if inventory.is_empty() {
                     return Ok(None);
                 }
-                (Context::on_engine(env, record, engine), inventory)
+                (Context::on_engine(env, state, engine), inventory)
             }
         };
         draft.plan = remove_from_engine(&inventory);
         Ok(Some(context))
     }
 
-    fn summary(&self, record: &ClusterState, took: &str) -> String {
-        let name = &record.spec.name;
+    fn summary(&self, state: &ClusterState, took: &str) -> String {
+        let name = &state.spec.name;
         if self.forget { format!("cluster {name} is forgotten") } else { format!("cluster {name} is deleted ({took})") }
     }
 }
 
-pub fn reset_hosts(record: &ClusterState, observed: &Observed, delete_data: bool) -> Plan {
+pub fn reset_hosts(state: &ClusterState, observed: &Observed, delete_data: bool) -> Plan {
     let mut plan = Plan::default();
     let (up, down): (Vec<_>, Vec<_>) =
-        record.spec.nodes.iter().chain(&record.leaving).partition(|node| observed.facts(node).is_some());
+        state.spec.nodes.iter().chain(&state.leaving).partition(|node| observed.facts(node).is_some());
     // A failure ends a plan, so the hosts that are sure to fail come last.
     let mut reset = After::new();
     for group in [up, down] {
@@ -98,17 +94,17 @@ pub fn reset_hosts(record: &ClusterState, observed: &Observed, delete_data: bool
         reset.extend(
             group
                 .into_iter()
-                .flat_map(|node| plan.add(ResetHost(Reset::to_leave(delete_data)), Some(node), &[&earlier])),
+                .flat_map(|node| plan.add(hosts::ResetHost(Reset::to_leave(delete_data)), Some(node), &[&earlier])),
         );
     }
     // Only now, since a node cannot unmount cleanly from a server that is gone.
-    let ended: After = record
+    let ended: After = state
         .nfs
         .servers
         .keys()
-        .flat_map(|host| plan.add(SetExports(host.clone(), Serving::End), None, &[&reset]))
+        .flat_map(|host| plan.add(storage::SetExports(host.clone(), Serving::End), None, &[&reset]))
         .collect();
-    let unlisted = plan.add(RemoveKubeconfig, None, &[&reset, &ended]);
+    let unlisted = plan.add(kubeconfig::RemoveKubeconfig, None, &[&reset, &ended]);
     plan.add(RemoveState, None, &[&unlisted]);
     if !delete_data {
         plan.notices.push(
@@ -123,11 +119,11 @@ pub fn reset_hosts(record: &ClusterState, observed: &Observed, delete_data: bool
 pub fn remove_from_engine(inventory: &Inventory) -> Plan {
     let mut plan = Plan::default();
     let machines: After =
-        inventory.machines.keys().flat_map(|name| plan.add(RemoveMachine(name.clone()), None, &[])).collect();
-    let volumes = inventory.volumes.iter().map(|name| Action::from(RemoveVolume(name.clone())));
-    let networks = inventory.networks.iter().map(|name| RemoveNetwork(name.clone()).into());
+        inventory.machines.keys().flat_map(|name| plan.add(machines::RemoveMachine(name.clone()), None, &[])).collect();
+    let volumes = inventory.volumes.iter().map(|name| Action::from(machines::RemoveVolume(name.clone())));
+    let networks = inventory.networks.iter().map(|name| machines::RemoveNetwork(name.clone()).into());
     let rest: After = volumes.chain(networks).flat_map(|action| plan.add(action, None, &[&machines])).collect();
-    let unlisted = plan.add(RemoveKubeconfig, None, &[&machines, &rest]);
+    let unlisted = plan.add(kubeconfig::RemoveKubeconfig, None, &[&machines, &rest]);
     plan.add(RemoveState, None, &[&unlisted]);
     plan
 }
@@ -135,9 +131,9 @@ pub fn remove_from_engine(inventory: &Inventory) -> Plan {
 /// Enough of a state to delete a cluster that has none. It places no node, and is never saved.
 fn stand_in(env: &Environment, name: &ClusterName) -> ClusterState {
     let spec = Cluster::plain(name.clone(), Catalog::builtin().default_kubernetes, 1, 0);
-    let mut record = ClusterState::new(spec, Architecture::Amd64, make::nowhere(env, name));
-    record.kubeconfigs = env.kubeconfigs.iter().cloned().collect();
-    record
+    let mut state = ClusterState::new(spec, Architecture::Amd64, make::nowhere(env, name));
+    state.kubeconfigs = env.kubeconfigs.iter().cloned().collect();
+    state
 }
 
 pub struct RemoveState;

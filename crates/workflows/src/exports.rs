@@ -1,13 +1,10 @@
 //! Adding and ending NFS exports, and adding a StorageClass. Each is a change of the cluster's file.
 
-use async_trait::async_trait;
-use kw_cluster::{ClusterState, Error};
-use kw_engine::Plan;
-use kw_features::storage;
-use kw_features::storage::{Listed, ProveClass, Serving, SetExports};
-use kw_spec::{ClassName, Cluster, Export, HostName, NfsClass};
+use kw_features::storage::Serving;
+use kw_spec::{ClassName, Export, HostName, NfsClass};
 
 use crate::make;
+use crate::prelude::*;
 use crate::scope::Scope;
 use crate::workflow::{Draft, Prepared, Workflow};
 
@@ -25,7 +22,7 @@ impl Workflow for CreateExport {
             Ok(spec.check()?)
         };
         let context = make::edit(draft, add).await?;
-        insist_on_exports(&mut draft.plan, &storage::export_host(&context.record(), &self.0.host));
+        insist_on_exports(&mut draft.plan, &storage::export_host(&context.state(), &self.0.host));
         let clients = storage::nfs_clients(&context).await;
         draft.plan.notices.extend(clients.fault().map(|fault| match clients.are_none {
             true => format!("{fault}. Only other clients (--clients) can use this export; {}", clients.alternative()),
@@ -65,7 +62,7 @@ impl Workflow for InstallClass {
 }
 
 pub struct DeleteExport {
-    pub export: Listed,
+    pub export: storage::Listed,
     /// Even if volumes use it.
     pub force: bool,
 }
@@ -79,10 +76,10 @@ impl Workflow for DeleteExport {
     async fn prepare(&self, draft: &mut Draft) -> Prepared {
         let context = draft.open().await?;
         let Self { export: doomed, force } = self;
-        let mut record = ClusterState::clone(&context.record());
-        record.check_finished()?;
-        record.spec.storage.exports.retain(|export| (&export.host, &export.path) != (&doomed.host, &doomed.path));
-        context.amend(|kept| *kept = record)?;
+        let mut state = ClusterState::clone(&context.state());
+        state.check_finished()?;
+        state.spec.storage.exports.retain(|export| (&export.host, &export.path) != (&doomed.host, &doomed.path));
+        context.amend(|kept| *kept = state)?;
         make::converge(draft, &context, Scope::All).await?;
         let users = if *force { Vec::new() } else { storage::volumes_in(&context, doomed).await? };
         if !users.is_empty() {
@@ -103,8 +100,9 @@ impl Workflow for DeleteExport {
 }
 
 fn insist_on_class(plan: &mut Plan, class: ClassName) {
-    let tried = plan.steps.iter_mut().find(|step| step.get::<ProveClass>().is_some_and(|own| own.class == class));
-    let required = ProveClass { class, is_required: true };
+    let tried =
+        plan.steps.iter_mut().find(|step| step.get::<storage::ProveClass>().is_some_and(|own| own.class == class));
+    let required = storage::ProveClass { class, is_required: true };
     match tried {
         Some(step) => step.action = required.into(),
         None => plan.then(Plan::of(required)),
@@ -112,7 +110,8 @@ fn insist_on_class(plan: &mut Plan, class: ClassName) {
 }
 
 fn insist_on_exports(plan: &mut Plan, host: &HostName) {
-    for step in plan.steps.iter_mut().filter(|step| step.get::<SetExports>().is_some_and(|own| own.0 == *host)) {
-        step.action = SetExports(host.clone(), Serving::Insist).into();
+    for step in plan.steps.iter_mut().filter(|step| step.get::<storage::SetExports>().is_some_and(|own| own.0 == *host))
+    {
+        step.action = storage::SetExports(host.clone(), Serving::Insist).into();
     }
 }

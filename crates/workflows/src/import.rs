@@ -1,18 +1,16 @@
 //! Rebuilding this machine's state from what a control plane carries. Nothing is written to any node.
 
-use std::fmt::Debug;
 use std::path::Path;
-use std::sync::Arc;
 
-use futures::future::join_all;
 use kw_cluster::connector::ssh_target;
-use kw_cluster::state::{Containers, Vouched, container_name};
-use kw_cluster::{ClusterState, ContainerEngine, Context, Environment, Error, Result, state};
-use kw_engine::CARRIED_RECORD;
+use kw_cluster::state::{Containers, Trusted};
+use kw_cluster::{ContainerEngine, state};
+use kw_engine::CARRIED_STATE;
 use kw_features::control_plane::{API_SERVER, LIVE};
-use kw_features::{kubeconfig, machines, pki};
 use kw_host::{Host, Provider};
-use kw_spec::{Cluster, HostName, Login};
+use kw_spec::{HostName, Login};
+
+use crate::prelude::*;
 
 /// Where to find a cluster.
 #[derive(Debug, Clone)]
@@ -28,118 +26,114 @@ pub enum Origin {
 
 /// Returns the cluster's settings, fit to be printed, and what to tell the user. A `preview` keeps nothing.
 pub async fn import_cluster(env: &Environment, origin: Origin, preview: bool) -> Result<(Cluster, Vec<String>)> {
-    let (host, mut record) = first_contact(env, &origin).await?;
+    let (host, mut state) = first_contact(env, &origin).await?;
     let read =
         async |path: String| Ok(host.read(&path).await?.map(|bytes| String::from_utf8_lossy(&bytes).into_owned()));
     let mut secrets = pki::recover_secrets(read).await?;
 
-    let folder = env.home.cluster(&record.spec.name);
-    let writer = if preview { None } else { Some(folder.clone().lock("import cluster")?) };
-    let existing = match folder.record::<ClusterState>() {
+    let dir = env.home.cluster(&state.spec.name);
+    let writer = if preview { None } else { Some(dir.clone().lock("import cluster")?) };
+    let existing = match dir.state::<ClusterState>() {
         Err(kw_state::Error::DamagedState { .. }) => None,
         existing => existing?,
     };
-    if existing.as_ref().is_some_and(|existing| existing.id != record.id) {
+    if existing.as_ref().is_some_and(|existing| existing.id != state.id) {
         return Err(Error::refused(
-            format!("this machine has another cluster named {}", record.spec.name),
+            format!("this machine has another cluster named {}", state.spec.name),
             "import this one into another KUBEWRIGHT_HOME",
         ));
     }
-    if let Ok(own) = folder.secrets() {
+    if let Ok(own) = dir.secrets() {
         secrets = secrets.or(own);
     }
-    let mut vouched = existing.as_ref().map(Vouched::by_record).unwrap_or_default();
+    let mut trusted = existing.as_ref().map(Trusted::by_state).unwrap_or_default();
     let engine = match &origin {
         Origin::Hosts { login, file, .. } => {
             secrets.passwords.extend(login.password.clone().map(|password| ("*".to_owned(), password)));
             for file in file.iter() {
                 secrets.take_passwords(&mut file.clone());
-                vouched.add_file(file);
+                trusted.add_file(file);
             }
-            vouched.add_flags(login);
-            vouched.local = None;
+            trusted.add_flags(login);
+            trusted.local = None;
             None
         }
         Origin::Container(name) => {
             let engine = engine_with(env, name).await?;
-            vouch_by_engine(&mut vouched, &*engine.provider, name, &record).await?;
+            trust_engine(&mut trusted, &*engine.provider, name, &state).await?;
             Some(engine)
         }
     };
-    let take_over = |record: &mut ClusterState| {
-        record.unseal(|| Ok(&secrets))?;
-        vouched.check_unlisted_hosts(record, &secrets)?;
-        let notices = vouched.confine(record)?;
+    let take_over = |state: &mut ClusterState| {
+        state.unseal(|| Ok(&secrets))?;
+        trusted.check_unlisted_hosts(state, &secrets)?;
+        let notices = trusted.confine(state)?;
         // The user may have said that a host has a new key.
-        record.host_keys = env.keyring(record.host_keys.clone()).known();
+        state.host_keys = env.keyring(state.host_keys.clone()).known();
         Ok::<_, Error>(notices)
     };
-    let mut notices = take_over(&mut record)?;
+    let mut notices = take_over(&mut state)?;
 
     // The control plane that was named may have been down when the state last changed.
     let context = match engine {
-        Some(engine) => Context::on_engine(env.clone(), record.clone(), engine),
-        None => Context::detached(env.clone(), record.clone()),
+        Some(engine) => Context::on_engine(env.clone(), state.clone(), engine),
+        None => Context::detached(env.clone(), state.clone()),
     };
     let mut context = context.with_secrets(secrets.clone());
-    let others =
-        join_all(record.spec.control_planes().map(async |node| carried(&*context.host(node)).await.ok())).await;
+    let others = join_all(state.spec.control_planes().map(async |node| carried(&*context.host(node)).await.ok())).await;
     for mut other in others.into_iter().flatten() {
-        if other.id == record.id
-            && other.spec.name == record.spec.name
-            && other.revision.number > record.revision.number
-        {
+        if other.id == state.id && other.spec.name == state.spec.name && other.revision.number > state.revision.number {
             notices = take_over(&mut other)?;
-            record = other;
+            state = other;
         }
     }
-    record.revision.adopt();
-    record.kubeconfigs = existing.map(|existing| existing.kubeconfigs).unwrap_or_default();
-    context.keyring.host_keys.lock().expect("never held across a panic").extend(record.host_keys.clone());
+    state.revision.adopt();
+    state.kubeconfigs = existing.map(|existing| existing.kubeconfigs).unwrap_or_default();
+    context.keyring.host_keys.lock().expect("never held across a panic").extend(state.host_keys.clone());
     if let Some(writer) = writer {
         writer.set_unreadable_aside()?;
         writer.save_secrets(&secrets)?;
         context.writer = Some(writer);
-        context.amend(|kept| *kept = record.clone())?;
+        context.amend(|kept| *kept = state.clone())?;
         kubeconfig::export(&context)?;
     }
-    Ok((state::masked(record.spec, &secrets), notices))
+    Ok((state::masked(state.spec, &secrets), notices))
 }
 
 /// The engine that the container's cluster was made on, if this machine still knows that.
 async fn engine_with(env: &Environment, container: &str) -> Result<ContainerEngine> {
-    let has_it = |record: &ClusterState| {
-        record.spec.nodes.iter().any(|node| container_name(&record.spec.name, &node.name) == container)
+    let has_it = |state: &ClusterState| {
+        state.spec.nodes.iter().any(|node| container_name(&state.spec.name, &node.name) == container)
     };
-    let known = env.records()?.into_iter().find(has_it);
-    let made_on = known.and_then(|record| Some(record.containers()?.endpoint.clone()));
+    let known = env.states()?.into_iter().find(has_it);
+    let made_on = known.and_then(|state| Some(state.containers()?.endpoint.clone()));
     env.connector.engine(made_on.as_deref(), &[]).await
 }
 
 /// A container's labels are the engine's word, and not the node's. They say whose it is, and what it was made from.
-async fn vouch_by_engine(
-    vouched: &mut Vouched,
+async fn trust_engine(
+    trusted: &mut Trusted,
     engine: &dyn Provider,
     container: &str,
-    record: &ClusterState,
+    state: &ClusterState,
 ) -> Result<()> {
-    let Some(local) = record.containers() else { return Ok(()) };
+    let Some(local) = state.containers() else { return Ok(()) };
     let machines = engine.inventory(&local.owner).await?.machines;
-    if !machines.contains_key(container) || local.owner.cluster != record.spec.name.as_str() {
+    if !machines.contains_key(container) || local.owner.cluster != state.spec.name.as_str() {
         let message = format!("{container} carries the state of a cluster that it is not part of");
         return Err(Error::refused(message, "name another control plane"));
     }
     let mut node_image = Some(machines[container].image.clone());
-    let is_placed = record.spec.control_planes().next().is_some();
-    for node in record.spec.nodes.iter().filter(|node| is_placed && record.nodes.contains_key(&node.name)) {
-        let wanted = machines::machine(record, node, local.node_image.as_deref().unwrap_or_default());
+    let is_placed = state.spec.control_planes().next().is_some();
+    for node in state.spec.nodes.iter().filter(|node| is_placed && state.nodes.contains_key(&node.name)) {
+        let wanted = machines::machine(state, node, local.node_image.as_deref().unwrap_or_default());
         if machines.get(&wanted.name).is_some_and(|found| found.fingerprint == wanted.fingerprint()) {
             let mounts = node.mounts.iter().map(|mount| &mount.host_path);
-            vouched.directories.extend(mounts.chain(&record.spec.storage.share).cloned());
+            trusted.directories.extend(mounts.chain(&state.spec.storage.share).cloned());
             node_image.clone_from(&local.node_image);
         }
     }
-    vouched.local = Some(Containers { endpoint: engine.endpoint().to_owned(), node_image, ..local.clone() });
+    trusted.local = Some(Containers { endpoint: engine.endpoint().to_owned(), node_image, ..local.clone() });
     Ok(())
 }
 
@@ -149,18 +143,16 @@ async fn first_contact(env: &Environment, origin: &Origin) -> Result<(Arc<dyn Ho
         Origin::Hosts { hosts, login, file } => {
             let keyring = env.keyring(Default::default());
             // Where this machine knows the cluster, it also knows how to log in, and the host's key.
-            let known = env.records()?.into_iter();
+            let known = env.states()?.into_iter();
             let known: Vec<ClusterState> = known
-                .filter(|record| {
-                    hosts.iter().any(|host| record.spec.nodes.iter().any(|node| node.is_on(host.as_str())))
-                })
+                .filter(|state| hosts.iter().any(|host| state.spec.nodes.iter().any(|node| node.is_on(host.as_str()))))
                 .collect();
             let way_in = |host: &HostName| -> Arc<dyn Host> {
-                let member = known.iter().find_map(|record| {
-                    Some((record, record.spec.nodes.iter().find(|node| node.is_on(host.as_str()))?))
-                });
-                if let Some((record, node)) = member.filter(|_| *login == Login::default() && file.is_none()) {
-                    return Context::detached(env.clone(), record.clone()).host(node);
+                let member = known
+                    .iter()
+                    .find_map(|state| Some((state, state.spec.nodes.iter().find(|node| node.is_on(host.as_str()))?)));
+                if let Some((state, node)) = member.filter(|_| *login == Login::default() && file.is_none()) {
+                    return Context::detached(env.clone(), state.clone()).host(node);
                 }
                 let listed = file.iter().flat_map(|file| &file.nodes).find(|node| node.is_on(host.as_str()));
                 let login = login.clone().or(&listed.map(|node| node.ssh.clone()).unwrap_or_default());
@@ -172,7 +164,7 @@ async fn first_contact(env: &Environment, origin: &Origin) -> Result<(Arc<dyn Ho
     let mut outcome =
         Err(Error::usage("the file names no control plane", "name one: `kubewright import cluster HOST`"));
     for host in hosts {
-        outcome = carried(&*host).await.map(|record| (host, record));
+        outcome = carried(&*host).await.map(|state| (host, state));
         if !matches!(outcome, Err(Error::Host(kw_host::Error::Unreachable { .. }))) {
             break;
         }
@@ -190,8 +182,8 @@ async fn first_contact(env: &Environment, origin: &Origin) -> Result<(Arc<dyn Ho
 
 async fn carried(host: &dyn Host) -> Result<ClusterState> {
     let name = host.name();
-    if let Some(bytes) = host.read(CARRIED_RECORD).await? {
-        return Ok(kw_state::decode(Path::new(&format!("{name}:{CARRIED_RECORD}")), &bytes)?);
+    if let Some(bytes) = host.read(CARRIED_STATE).await? {
+        return Ok(kw_state::decode(Path::new(&format!("{name}:{CARRIED_STATE}")), &bytes)?);
     }
     let has = async |path: &str| Ok::<_, Error>(host.read(path).await?.is_some());
     Err(match (has("/etc/kubewright/applied/kubeadm").await?, has(&format!("{LIVE}/{API_SERVER}")).await?) {

@@ -1,11 +1,8 @@
 //! Installing a CNI plugin or an add-on, and switching the audit log. Each is a change of the cluster's file.
 
-use async_trait::async_trait;
-use kw_cluster::{ClusterState, Error, Secrets};
-use kw_features::addons::{Addon, AddonFlags};
-use kw_features::audit;
-use kw_spec::{Cluster, Plugin, PluginParameters, Role};
+use kw_spec::PluginParameters;
 
+use crate::prelude::*;
 use crate::scope::Scope;
 use crate::workflow::{Draft, Prepared, Workflow};
 use crate::{make, observe, workflow};
@@ -22,10 +19,10 @@ impl Workflow for InstallNetwork {
     }
 
     async fn prepare(&self, draft: &mut Draft) -> Prepared {
-        let (record, Self { plugin, parameters }) = (draft.finished()?, self);
-        let name = &record.spec.name;
+        let (state, Self { plugin, parameters }) = (draft.finished()?, self);
+        let name = &state.spec.name;
         let given = parameters.weave_password.as_ref().filter(|password| !password.expose().is_empty());
-        let is_installed = record.overlay.is_some() && record.spec.network.plugin == *plugin;
+        let is_installed = state.cni.is_some() && state.spec.network.plugin == *plugin;
         if is_installed
             && given.is_some()
             && given != draft.env.home.cluster(name).secrets::<Secrets>()?.plugin_password.as_ref()
@@ -44,8 +41,8 @@ impl Workflow for InstallNetwork {
 }
 
 pub struct InstallAddon {
-    pub addon: &'static dyn Addon,
-    pub flags: AddonFlags,
+    pub addon: &'static dyn addons::Addon,
+    pub flags: addons::AddonFlags,
 }
 
 #[async_trait(?Send)]
@@ -59,8 +56,8 @@ impl Workflow for InstallAddon {
         self.addon.check(&context, &self.flags).await.map(|()| Some(context))
     }
 
-    fn summary(&self, record: &ClusterState, took: &str) -> String {
-        self.addon.summary(took).unwrap_or_else(|| workflow::state_of(record, took))
+    fn summary(&self, state: &ClusterState, took: &str) -> String {
+        self.addon.summary(took).unwrap_or_else(|| workflow::state_of(state, took))
     }
 }
 
@@ -74,15 +71,15 @@ impl Workflow for ChangeAuditLog {
 
     async fn prepare(&self, draft: &mut Draft) -> Prepared {
         let context = draft.open().await?;
-        context.record().check_finished()?;
+        context.state().check_finished()?;
         let policy = if self.0 { audit::read_policy(&context.env)? } else { None };
-        context.amend(|record| (record.spec.api.audit_log, record.audit_policy) = (self.0, policy))?;
+        context.amend(|state| (state.spec.api.audit_log, state.audit_policy) = (self.0, policy))?;
         make::converge(draft, &context, Scope::ControlPlanes).await?;
-        draft.plan.notices.extend(context.record().unfinished_rollout());
+        draft.plan.notices.extend(context.state().unfinished_rollout());
         observe::check_started(&context, |node| node.role == Role::ControlPlane).await.map(|()| Some(context))
     }
 
-    fn summary(&self, record: &ClusterState, took: &str) -> String {
-        format!("the audit log of {} is {} ({took})", record.spec.name, if self.0 { "on" } else { "off" })
+    fn summary(&self, state: &ClusterState, took: &str) -> String {
+        format!("the audit log of {} is {} ({took})", state.spec.name, if self.0 { "on" } else { "off" })
     }
 }

@@ -21,6 +21,7 @@ mod make;
 mod notices;
 mod observe;
 mod operation;
+mod prelude;
 mod remove;
 mod renew;
 mod repair;

@@ -1,15 +1,10 @@
 //! Loading users' images into nodes.
 
-use std::fmt::Debug;
 use std::path::{Path, PathBuf};
 
-use async_trait::async_trait;
-use kw_cluster::{ClusterState, Context, Result};
-use kw_engine::{After, Plan};
-use kw_features::packages::{LoadImages, SaveImages};
 use kw_host::Provider;
-use kw_spec::Node;
 
+use crate::prelude::*;
 use crate::workflow::{Draft, Locks, Prepared, Workflow};
 
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -37,10 +32,10 @@ impl Workflow for Load {
 
     async fn prepare(&self, draft: &mut Draft) -> Prepared {
         let (mut context, Self { source, nodes: names }) = (draft.open().await?, self);
-        let record = context.record();
-        let mut nodes = names.iter().map(|name| record.find_node(name)).collect::<Result<Vec<_>>>()?;
+        let state = context.state();
+        let mut nodes = names.iter().map(|name| state.find_node(name)).collect::<Result<Vec<_>>>()?;
         if nodes.is_empty() {
-            nodes = record.spec.nodes.iter().collect();
+            nodes = state.spec.nodes.iter().collect();
         }
         futures::future::try_join_all(nodes.iter().map(|node| context.reach(node))).await?;
         let source = &match source {
@@ -73,7 +68,7 @@ async fn find_images(context: &mut Context, images: &[String]) -> Result<ImageSo
             break;
         }
         let Ok(name) = image.parse() else { break };
-        stored.extend(context.env.store.image_file(&name, context.record().architecture).await?);
+        stored.extend(context.env.cache.image_file(&name, context.state().architecture).await?);
     }
     if stored.len() == images.len() {
         return Ok(ImageSource::Archives(stored));
@@ -89,14 +84,14 @@ pub fn plan(source: &ImageSource, nodes: &[&Node], scratch: &Path) -> Plan {
         ImageSource::Archives(archives) => (archives.clone(), After::new()),
         ImageSource::Engine(images) => {
             let nodes = nodes.iter().map(|node| node.name.clone()).collect();
-            let save = SaveImages { images: images.clone(), nodes, to: scratch.to_owned() };
+            let save = packages::SaveImages { images: images.clone(), nodes, to: scratch.to_owned() };
             (vec![scratch.to_owned()], plan.add(save, None, &[]))
         }
     };
     for node in nodes {
-        archives
-            .iter()
-            .fold(saved.clone(), |after, archive| plan.add(LoadImages(archive.clone()), Some(node), &[&after]));
+        archives.iter().fold(saved.clone(), |after, archive| {
+            plan.add(packages::LoadImages(archive.clone()), Some(node), &[&after])
+        });
     }
     plan
 }

@@ -1,16 +1,13 @@
 //! The phases that all workflows share which make a cluster what a file says.
 
-use std::fmt::Debug;
-
 use kw_cluster::secrets::random_word;
-use kw_cluster::state::{Containers, Infrastructure, host_folders};
-use kw_cluster::{ClusterState, Context, Environment, Error, Profile, Result, Secrets, Stage, state};
-use kw_features::{addons, audit, cni, endpoint, kubeadm, kubeconfig, machines, node, preflight, runtime, storage};
+use kw_cluster::state::{Containers, Infrastructure, host_dirs};
+use kw_cluster::{Profile, state};
 use kw_host::Owner;
 use kw_packages::Upstream;
-use kw_spec::{Cluster, ClusterName, Plugin, Runtime};
 
 use crate::observe::Observed;
+use crate::prelude::*;
 use crate::scope::Scope;
 use crate::workflow::{Commit, Draft};
 use crate::{changes, converge, notices, observe};
@@ -25,15 +22,15 @@ pub enum Mode {
 
 /// At the version and the runtime that the cluster has, if it exists.
 pub async fn make(draft: &mut Draft, mut spec: Cluster, mode: Mode) -> Result<(Context, Observed)> {
-    let existing = draft.env.whole_record(&spec.name)?;
+    let existing = draft.env.whole_state(&spec.name)?;
     check_support(&spec)?;
     let (secrets, has_new_logins) = take_secrets(&draft.env, &mut spec, existing.as_ref())?;
-    existing.iter().try_for_each(|record| reconcile(record, &mut spec, mode))?;
+    existing.iter().try_for_each(|state| reconcile(state, &mut spec, mode))?;
     let context = place(draft, spec, existing.clone(), secrets).await?;
     resolve(draft, &context, existing.as_ref(), mode, has_new_logins)?;
     let observed = converge(draft, &context, if let Mode::Edit(scope) = mode { scope } else { Scope::All }).await?;
     if mode != Mode::Apply {
-        draft.plan.notices.extend(context.record().unfinished_rollout());
+        draft.plan.notices.extend(context.state().unfinished_rollout());
     }
     check_on_nodes(&context, existing.as_ref()).await.map(|()| (context, observed))
 }
@@ -65,28 +62,28 @@ fn take_secrets(env: &Environment, spec: &mut Cluster, existing: Option<&Cluster
 }
 
 /// Refuses a change that cannot be carried out.
-fn reconcile(record: &ClusterState, spec: &mut Cluster, mode: Mode) -> Result<()> {
-    changes::carry_over(record, spec);
-    if record.stage == Stage::Created {
-        (spec.kubernetes_version, spec.runtime) = (record.spec.kubernetes_version, record.spec.runtime);
+fn reconcile(state: &ClusterState, spec: &mut Cluster, mode: Mode) -> Result<()> {
+    changes::carry_over(state, spec);
+    if state.stage == Stage::Created {
+        (spec.kubernetes_version, spec.runtime) = (state.spec.kubernetes_version, state.spec.runtime);
     }
 
     let name = &spec.name;
-    let (message, hint) = match (record.stage, mode) {
-        (Stage::Deleting | Stage::Restoring, _) => return Err(record.unfinished()),
+    let (message, hint) = match (state.stage, mode) {
+        (Stage::Deleting | Stage::Restoring, _) => return Err(state.unfinished()),
         (Stage::Created, Mode::Create) => (
             format!("cluster {name} already exists"),
             format!(
                 "change it with `kubewright apply -f FILE`, start it with `kubewright start {name}`, or choose another name"
             ),
         ),
-        (Stage::Creating, Mode::Create) if record.spec != *spec => (
+        (Stage::Creating, Mode::Create) if state.spec != *spec => (
             format!("an unfinished cluster {name} exists, with other settings"),
             format!(
                 "finish that one with `kubewright start {name}`, change it with `kubewright apply -f FILE`, or run `kubewright delete cluster {name}`"
             ),
         ),
-        _ => return changes::check_change(record, spec),
+        _ => return changes::check_change(state, spec),
     };
     Err(Error::failed(message, hint))
 }
@@ -103,25 +100,25 @@ pub async fn place(
         return preflight::admit(env, spec, existing, secrets).await;
     }
 
-    let made_on = existing.as_ref().map(|record| record.local().endpoint.as_str());
-    let (name, engine) = (&spec.name, env.connector.engine(made_on, &host_folders(&spec)).await?);
-    let owner = existing.as_ref().map_or_else(|| default_owner(&env, name), |record| record.local().owner.clone());
+    let made_on = existing.as_ref().map(|state| state.local().endpoint.as_str());
+    let (name, engine) = (&spec.name, env.connector.engine(made_on, &host_dirs(&spec)).await?);
+    let owner = existing.as_ref().map_or_else(|| default_owner(&env, name), |state| state.local().owner.clone());
     if existing.is_none() {
         machines::check_for_lost_state(&spec, &engine.provider.inventory(&owner).await?)?;
     }
     let chooses =
-        existing.as_ref().is_none_or(|record| spec.control_planes().count() > record.spec.control_planes().count());
+        existing.as_ref().is_none_or(|state| spec.control_planes().count() > state.spec.control_planes().count());
     draft.allocations = if chooses && !draft.is_preview { Some(env.home.lock_allocations()?) } else { None };
     let taken = machines::taken(&env, &*engine.provider, &owner).await?;
     machines::check_host(existing.as_ref(), &spec, engine.provider.endpoint(), taken.survey.is_apart)?;
-    let record = match existing {
-        Some(mut record) => {
-            record.spec = spec;
-            machines::place_nodes(&mut record, &taken).map(|()| record)?
+    let state = match existing {
+        Some(mut state) => {
+            state.spec = spec;
+            machines::place_nodes(&mut state, &taken).map(|()| state)?
         }
-        None => machines::new_record(spec, owner, engine.provider.endpoint(), &taken)?,
+        None => machines::new_state(spec, owner, engine.provider.endpoint(), &taken)?,
     };
-    Ok(Context::on_engine(env, record, engine).with_secrets(secrets))
+    Ok(Context::on_engine(env, state, engine).with_secrets(secrets))
 }
 
 /// Reads what the file points to on this machine, and makes the choices that must never be made twice.
@@ -132,84 +129,84 @@ fn resolve(
     mode: Mode,
     has_new_logins: bool,
 ) -> Result<()> {
-    let (mut record, mut secrets) = (ClusterState::clone(&context.record()), Secrets::clone(&*context.secrets()?));
+    let (mut state, mut secrets) = (ClusterState::clone(&context.state()), Secrets::clone(&*context.secrets()?));
     let notices = &mut draft.plan.notices;
     match existing {
-        Some(former) => changes::keep_names(&mut record, &former.spec.api),
-        None if record.spec.runtime == Runtime::Auto => {
-            notices.extend(runtime::choose_runtime(&mut record, &context.env.store))
+        Some(former) => changes::keep_names(&mut state, &former.spec.api),
+        None if state.spec.runtime == Runtime::Auto => {
+            notices.extend(runtime::choose_runtime(&mut state, &context.env.cache))
         }
         None => {}
     }
     if matches!(mode, Mode::Create | Mode::Apply) {
-        if record.spec.api.audit_log {
-            record.audit_policy = audit::read_policy(&context.env)?.or(record.audit_policy);
+        if state.spec.api.audit_log {
+            state.audit_policy = audit::read_policy(&context.env)?.or(state.audit_policy);
         }
-        runtime::read_authorities(&mut record)?;
-        runtime::read_trusted(&mut record)?;
-        notices.extend(runtime::read_proxy(&mut record, &mut secrets));
-        notices.extend(node::review_patches(&record)?);
-        changes::check_etcd_flags(&record, &existing.map(kubeadm::etcd_directory_flags).unwrap_or_default())?;
+        runtime::read_cas(&mut state)?;
+        runtime::read_trusted(&mut state)?;
+        notices.extend(runtime::read_proxy(&mut state, &mut secrets));
+        notices.extend(node::review_patches(&state)?);
+        changes::check_etcd_flags(&state, &existing.map(kubeadm::etcd_directory_flags).unwrap_or_default())?;
     }
     if has_new_logins {
-        record.registries.logins_revision = random_word();
+        state.registries.logins_revision = random_word();
     }
-    if record.payload.is_none() {
-        record.registries.site = record.spec.image_registry.clone();
+    if state.packages.is_none() {
+        state.registries.image_registry = state.spec.image_registry.clone();
     }
-    runtime::check_logins(&record, &secrets)?;
-    resolve_addons(context, record, secrets)
+    runtime::check_logins(&state, &secrets)?;
+    resolve_addons(context, state, secrets)
 }
 
-pub fn resolve_addons(context: &Context, mut record: ClusterState, mut secrets: Secrets) -> Result<()> {
-    addons::ALL.iter().try_for_each(|addon| addon.resolve(&mut record, &mut secrets, &context.env))?;
+pub fn resolve_addons(context: &Context, mut state: ClusterState, mut secrets: Secrets) -> Result<()> {
+    addons::ALL.iter().try_for_each(|addon| addon.resolve(&mut state, &mut secrets, &context.env))?;
     context.replace_secrets(secrets)?;
-    context.amend(|kept| *kept = record)
+    context.amend(|kept| *kept = state)
 }
 
 /// Observes the cluster, and plans the way from there to its state.
 pub async fn converge(draft: &mut Draft, context: &Context, scope: Scope) -> Result<Observed> {
-    if matches!(context.record().stage, Stage::Deleting | Stage::Restoring) {
-        return Err(context.record().unfinished());
+    if matches!(context.state().stage, Stage::Deleting | Stage::Restoring) {
+        return Err(context.state().unfinished());
     }
     place_exports(draft, context).await?;
     let observed = observe::everything(context, None).await?;
-    let mut record = ClusterState::clone(&context.record());
-    if record.is_local() && scope == Scope::All {
-        draft.plan.notices.extend(machines::account_for_losses(&mut record, &observed.inventory)?);
+    let mut state = ClusterState::clone(&context.state());
+    if state.is_local() && scope == Scope::All {
+        draft.plan.notices.extend(machines::account_for_losses(&mut state, &observed.inventory)?);
     }
-    draft.plan.notices.extend(observed.check_reach(&record, |node| scope.passes_by(&record, node))?);
+    draft.plan.notices.extend(observed.check_reach(&state, |node| scope.passes_by(&state, node))?);
     if scope == Scope::Newcomers {
-        observed.check_api(&record)?;
+        observed.check_api(&state)?;
     }
-    plan(draft, context, record, &observed, scope).map(|()| observed)
+    plan(draft, context, state, &observed, scope).map(|()| observed)
 }
 
 pub async fn place_exports(draft: &mut Draft, context: &Context) -> Result<()> {
     context.secrets()?;
-    let mut record = ClusterState::clone(&context.record());
-    draft.plan.notices.extend(storage::place_exports(&mut record, context).await?);
-    context.amend(|kept| *kept = record)
+    let mut state = ClusterState::clone(&context.state());
+    draft.plan.notices.extend(storage::place_exports(&mut state, context).await?);
+    context.amend(|kept| *kept = state)
 }
 
 pub fn plan(
     draft: &mut Draft,
     context: &Context,
-    mut record: ClusterState,
+    mut state: ClusterState,
     observed: &Observed,
     scope: Scope,
 ) -> Result<()> {
-    storage::claim_classes(&mut record, observed.api.as_ref().ok().map(|view| &view.addons))?;
-    draft.plan.notices.extend(notices::of(&record));
-    draft.plan.then(converge::plan(&record, observed, scope, draft.restoring.as_ref()));
+    storage::claim_classes(&mut state, observed.api.as_ref().ok().map(|view| &view.addons))?;
+    draft.plan.notices.extend(notices::of(&state));
+    draft.plan.then(converge::plan(&state, observed, scope, draft.restoring.as_ref()));
     draft.commit = Commit::Converge(scope);
     // The context has no writer yet, so this stays in memory until the plan is applied.
-    context.amend(|kept| *kept = record)
+    context.amend(|kept| *kept = state)
 }
 
 /// What only the nodes can tell of a new CNI plugin or a new HAProxy template.
 async fn check_on_nodes(context: &Context, existing: Option<&ClusterState>) -> Result<()> {
-    let (Some(former), spec) = (existing.map(|record| &record.spec), &context.record().spec) else { return Ok(()) };
+    let (Some(former), spec) = (existing.map(|state| &state.spec), &context.state().spec) else { return Ok(()) };
     if former.network.plugin == Plugin::None && spec.network.plugin != Plugin::None {
         cni::check_for_a_network(context).await?;
     }

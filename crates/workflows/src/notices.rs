@@ -1,20 +1,21 @@
 //! What the user should know before a cluster is changed.
 
-use kw_cluster::{ClusterState, Stage, release};
+use kw_cluster::release;
 use kw_features::etcd::DataDir;
-use kw_features::{kubeadm, kubelet};
-use kw_spec::{Plugin, Source};
+use kw_spec::Source;
 
-pub fn of(record: &ClusterState) -> Vec<String> {
-    let spec = &record.spec;
+use crate::prelude::*;
+
+pub fn of(state: &ClusterState) -> Vec<String> {
+    let spec = &state.spec;
     let mut notices = Vec::new();
-    if spec.control_planes().any(|node| !record.placement(node).has_joined()) {
-        notices.extend(even_count(record));
+    if spec.control_planes().any(|node| !state.placement(node).has_joined()) {
+        notices.extend(even_count(state));
     }
-    if record.stage == Stage::Creating {
+    if state.stage == Stage::Creating {
         notices.extend(release::end_of_life(spec.kubernetes_version));
     }
-    for node in &record.leaving {
+    for node in &state.leaving {
         notices.push(format!(
             "the removal of {} is unfinished: run `kubewright delete -n {} {}`",
             node.title(),
@@ -22,25 +23,25 @@ pub fn of(record: &ClusterState) -> Vec<String> {
             spec.name
         ));
     }
-    if record.stage == Stage::Creating && !record.is_local() && record.source() == Source::Catalog {
+    if state.stage == Stage::Creating && !state.is_local() && state.source() == Source::Catalog {
         let version = spec.kubernetes_version;
         notices.push(format!(
             "the etcd and CoreDNS from the package source `catalog` are not those that kubeadm would choose for Kubernetes {version}"
         ));
     }
-    if record.stage == Stage::Creating {
+    if state.stage == Stage::Creating {
         notices.extend(spec.control_planes().find_map(|node| {
-            let directory = DataDir::of(record, node).redirected()?.to_owned();
+            let directory = DataDir::of(state, node).redirected()?.to_owned();
             Some(format!(
                 "etcd's dataDir {directory} would not outlast a restart, so it leads to {}",
                 kubeadm::ETCD_DIRECTORY
             ))
         }));
-        if spec.nodes.iter().any(|node| kubelet::awaits_a_cloud(record, node)) {
+        if spec.nodes.iter().any(|node| kubelet::awaits_a_cloud(state, node)) {
             notices.push("with `cloud-provider: external`, nodes take no workloads until a cloud controller has taken their taint off".to_owned());
         }
     }
-    if record.overlay.is_none() {
+    if state.cni.is_none() {
         let has_firewalld = spec.nodes.iter().any(|node| node.system.firewall == Some(kw_spec::Firewall::Firewalld));
         notices.extend(match spec.network.plugin {
             Plugin::Weave => Some(
@@ -56,8 +57,8 @@ pub fn of(record: &ClusterState) -> Vec<String> {
     notices
 }
 
-pub fn even_count(record: &ClusterState) -> Option<String> {
-    let count = record.spec.control_planes().count();
+pub fn even_count(state: &ClusterState) -> Option<String> {
+    let count = state.spec.control_planes().count();
     count
         .is_multiple_of(2)
         .then(|| format!("{count} control planes survive no more failures than {}: etcd needs a majority", count - 1))

@@ -1,25 +1,23 @@
 //! Finding out how a cluster stands. Nothing here changes anything.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::fmt::Debug;
-use std::sync::Arc;
 
-use futures::future::{join_all, select_ok, try_join_all};
+use futures::future::select_ok;
 use futures::{FutureExt, TryFutureExt};
 use k8s_openapi::api::core::v1::Node as NodeObject;
 use kube::{Api, ResourceExt};
 use kw_cluster::api::Answer;
 use kw_cluster::applied::phases;
 use kw_cluster::render::NodeView;
-use kw_cluster::state::{is_running, network_name, volume_name};
-use kw_cluster::{ClusterState, Context, Error, Facts, NotReady, Result, Stage, api, with_causes};
+use kw_cluster::state::{is_running, network_name};
+use kw_cluster::{NotReady, api};
 use kw_features::kubeadm::ApiPhase;
 use kw_features::kubelet::node_readiness;
 use kw_features::system::Gap;
-use kw_features::{addons, cni, kubelet, machines, node, packages, pki, storage, system};
 use kw_host::{Inventory, Machine};
-use kw_spec::{Node, NodeName, Plugin};
 use serde_json::json;
+
+use crate::prelude::*;
 
 #[derive(Debug, Clone)]
 pub struct Observed {
@@ -46,12 +44,12 @@ pub struct ApiView {
 
 impl ApiView {
     /// Whether a phase was last done with this input.
-    pub fn has(&self, mark: Option<(String, String)>) -> bool {
-        mark.is_some_and(|(key, digest)| self.phases.get(&key) == Some(&digest))
+    pub fn has(&self, checksum: Option<(String, String)>) -> bool {
+        checksum.is_some_and(|(key, digest)| self.phases.get(&key) == Some(&digest))
     }
 
-    pub fn lacks_addons(&self, record: &ClusterState) -> bool {
-        system::objects(record).iter().any(|object| self.addons.get(&object.title()) != Some(object.digest()))
+    pub fn lacks_addons(&self, state: &ClusterState) -> bool {
+        system::objects(state).iter().any(|object| self.addons.get(&object.title()) != Some(object.digest()))
     }
 }
 
@@ -67,8 +65,8 @@ impl Observed {
     }
 
     /// `None` for a node that has not answered.
-    pub fn view<'a>(&'a self, record: &'a ClusterState, node: &'a Node) -> Option<NodeView<'a>> {
-        Some(NodeView { record, payload: record.payload_of(node).ok()?, node, facts: self.facts(node)? })
+    pub fn view<'a>(&'a self, state: &'a ClusterState, node: &'a Node) -> Option<NodeView<'a>> {
+        Some(NodeView { state, packages: state.packages_of(node).ok()?, node, facts: self.facts(node)? })
     }
 
     pub fn is_ready(&self, node: &Node) -> bool {
@@ -80,11 +78,11 @@ impl Observed {
         node.host.is_some() && self.facts(node).is_none()
     }
 
-    pub fn check_api(&self, record: &ClusterState) -> Result<&ApiView> {
+    pub fn check_api(&self, state: &ClusterState) -> Result<&ApiView> {
         self.api.as_ref().map_err(|reason| {
             let hint = format!(
                 "`kubewright status {0}` says why, and `kubewright start {0}` starts what is stopped",
-                record.spec.name
+                state.spec.name
             );
             Error::failed(format!("the API does not answer: {reason}"), hint)
         })
@@ -92,9 +90,9 @@ impl Observed {
 
     /// Stops a command, before any change, over hosts that cannot be worked on. One that is merely
     /// down, and that `may_be_down`, gets a notice instead.
-    pub fn check_reach(&self, record: &ClusterState, may_be_down: impl Fn(&Node) -> bool) -> Result<Vec<String>> {
+    pub fn check_reach(&self, state: &ClusterState, may_be_down: impl Fn(&Node) -> bool) -> Result<Vec<String>> {
         let (mut notices, mut faults) = (Vec::new(), Vec::new());
-        for node in record.spec.nodes.iter().chain(&record.leaving).filter(|node| self.facts(node).is_none()) {
+        for node in state.spec.nodes.iter().chain(&state.leaving).filter(|node| self.facts(node).is_none()) {
             let reason = self
                 .nodes
                 .get(&node.name)
@@ -109,14 +107,14 @@ impl Observed {
         if faults.is_empty() {
             return Ok(notices);
         }
-        let give_up = format!("bring it back, or give it up with `kubewright delete -n HOST {}`", record.spec.name);
+        let give_up = format!("bring it back, or give it up with `kubewright delete -n HOST {}`", state.spec.name);
         let hint = self.refusals.values().next().cloned().unwrap_or(give_up);
         Err(Error::failed(format!("nothing was changed, because of these hosts:\n{}", faults.join("\n")), hint))
     }
 }
 
-fn may_run(inventory: &Inventory, record: &ClusterState, node: &Node) -> bool {
-    node.host.is_some() || is_running(inventory, record, node)
+fn may_run(inventory: &Inventory, state: &ClusterState, node: &Node) -> bool {
+    node.host.is_some() || is_running(inventory, state, node)
 }
 
 /// The machines and their facts, without the API.
@@ -125,12 +123,12 @@ pub async fn nodes(context: &Context) -> Result<Observed> {
 }
 
 async fn facts_of(context: &Context, inventory: Inventory) -> Result<Observed> {
-    let record = context.record();
-    let has_node_image = match record.containers().and_then(|local| local.node_image.as_ref()) {
+    let state = context.state();
+    let has_node_image = match state.containers().and_then(|local| local.node_image.as_ref()) {
         Some(image) => context.provider().has_image(image).await?,
         None => false,
     };
-    let running = record.spec.nodes.iter().chain(&record.leaving).filter(|node| may_run(&inventory, &record, node));
+    let running = state.spec.nodes.iter().chain(&state.leaving).filter(|node| may_run(&inventory, &state, node));
     let all = join_all(running.map(async |node| {
         let seconds = context.login_seconds(node);
         (
@@ -175,9 +173,9 @@ pub async fn all_but_damage(context: &Context, leaving: Option<&Node>) -> Result
 }
 
 pub async fn add_damage(context: &Context, observed: &mut Observed) -> Result<()> {
-    let record = context.record();
+    let state = context.state();
     let members =
-        record.spec.nodes.iter().filter(|node| observed.facts(node).is_some() && record.placement(node).has_joined());
+        state.spec.nodes.iter().filter(|node| observed.facts(node).is_some() && state.placement(node).has_joined());
     let members: Vec<&Node> = members.collect();
     if members.is_empty() {
         return Ok(());
@@ -188,13 +186,13 @@ pub async fn add_damage(context: &Context, observed: &mut Observed) -> Result<()
 }
 
 async fn add_what_is_applied(context: &Context, view: &mut ApiView) -> Result<()> {
-    let (record, client) = (context.record(), context.api()?);
-    let objects = system::objects(&record);
+    let (state, client) = (context.state(), context.api()?);
+    let objects = system::objects(&state);
     let applied = try_join_all(objects.iter().map(|object| object.applied(&client)));
     let (phases, applied) = futures::try_join!(phases(&client), applied)?;
     view.phases = phases;
-    if record.stage == Stage::Created {
-        view.gaps = system::gaps(&client, &record, view.nodes.len()).await?;
+    if state.stage == Stage::Created {
+        view.gaps = system::gaps(&client, &state, view.nodes.len()).await?;
     }
     view.addons =
         objects.iter().zip(applied).filter_map(|(object, applied)| Some((object.title(), applied?))).collect();
@@ -203,11 +201,11 @@ async fn add_what_is_applied(context: &Context, view: &mut ApiView) -> Result<()
 
 /// As [`everything`], but of the API's objects only the Nodes.
 pub async fn nodes_and_api(context: &Context, leaving: Option<&Node>) -> Result<Observed> {
-    let (record, inventory) = (context.record(), context.inventory().await?);
+    let (state, inventory) = (context.state(), context.inventory().await?);
     let serves =
-        |node: &&Node| may_run(&inventory, &record, node) && record.is_etcd_member(node) && Some(*node) != leaving;
+        |node: &&Node| may_run(&inventory, &state, node) && state.is_etcd_member(node) && Some(*node) != leaving;
     let control_planes: Vec<&Node> =
-        record.spec.control_planes().filter(|_| record.payload.is_some()).filter(serves).collect();
+        state.spec.control_planes().filter(|_| state.packages.is_some()).filter(serves).collect();
     if !control_planes.is_empty() {
         // A key that is missing is our own fault to report, and not one of the cluster's.
         context.secrets()?;
@@ -239,24 +237,24 @@ async fn api_view(context: &Context, control_planes: &[&Node]) -> Result<ApiView
     context.env.wait("the API", 60).on(view).await.flatten().map_err(|error| with_causes(&error))
 }
 
-/// What will be seen of a cluster once a plan has made it what `record` says, for planning what follows that plan.
-pub fn expected(record: &ClusterState, before: &Observed) -> Result<Observed> {
+/// What will be seen of a cluster once a plan has made it what `state` says, for planning what follows that plan.
+pub fn expected(state: &ClusterState, before: &Observed) -> Result<Observed> {
     let (name, mut observed) =
-        (&record.spec.name, Observed { has_node_image: before.has_node_image, ..Observed::nothing() });
-    let payload = record.payload()?;
-    let phases = ApiPhase::all(record).map(|phase| phase.mark(record, payload));
+        (&state.spec.name, Observed { has_node_image: before.has_node_image, ..Observed::nothing() });
+    let packages = state.packages()?;
+    let phases = ApiPhase::all(state).map(|phase| phase.checksum(state, packages));
     let mut api = ApiView {
         phases: phases
-            .chain(addons::enabled(record).map(|addon| addon.mark(record)))
-            .chain(cni::manifests_mark(record))
+            .chain(addons::enabled(state).map(|addon| addon.checksum(state)))
+            .chain(cni::manifests_checksum(state))
             .collect(),
-        addons: system::objects(record).iter().map(|object| (object.title(), object.digest().clone())).collect(),
+        addons: system::objects(state).iter().map(|object| (object.title(), object.digest().clone())).collect(),
         ..ApiView::default()
     };
-    let is_ready = |node: &Node| record.spec.network.plugin != Plugin::None || before.is_ready(node);
-    for node in &record.spec.nodes {
-        if let Some(local) = record.containers() {
-            let spec = machines::machine(record, node, local.node_image.as_deref().unwrap_or_default());
+    let is_ready = |node: &Node| state.spec.network.plugin != Plugin::None || before.is_ready(node);
+    for node in &state.spec.nodes {
+        if let Some(local) = state.containers() {
+            let spec = machines::machine(state, node, local.node_image.as_deref().unwrap_or_default());
             let (fingerprint, inventory) = (spec.fingerprint(), &mut observed.inventory);
             inventory
                 .machines
@@ -264,23 +262,23 @@ pub fn expected(record: &ClusterState, before: &Observed) -> Result<Observed> {
             inventory.networks.insert(network_name(name));
             inventory
                 .volumes
-                .extend([volume_name(name, &node.name)].into_iter().chain(storage::shared_volume_name(&record.spec)));
+                .extend([volume_name(name, &node.name)].into_iter().chain(storage::shared_volume_name(&state.spec)));
         }
-        observed.nodes.insert(node.name.clone(), Ok(expected_facts(record, node, before)?.into()));
+        observed.nodes.insert(node.name.clone(), Ok(expected_facts(state, node, before)?.into()));
         let status =
             json!({ "conditions": [{ "type": "Ready", "status": if is_ready(node) { "True" } else { "False" } }] });
-        let object = kubelet::updated_node(record, node, None).unwrap_or_default();
+        let object = kubelet::updated_node(state, node, None).unwrap_or_default();
         api.nodes.insert(node.name.to_string(), NodeObject { status: serde_json::from_value(status).ok(), ..object });
     }
     Ok(Observed { api: Ok(api), ..observed })
 }
 
-fn expected_facts(record: &ClusterState, node: &Node, before: &Observed) -> Result<Facts> {
-    let (payload, facts) = (record.payload_of(node)?, &before.facts(node).cloned().unwrap_or_default());
-    let view = NodeView { record, payload, node, facts };
+fn expected_facts(state: &ClusterState, node: &Node, before: &Observed) -> Result<Facts> {
+    let (packages, facts) = (state.packages_of(node)?, &before.facts(node).cloned().unwrap_or_default());
+    let view = NodeView { state, packages, node, facts };
     let mut facts = Facts {
-        installed: payload.folders().into_iter().collect(),
-        member_of: node.host.as_ref().map(|_| record.membership()),
+        installed: packages.dirs().into_iter().collect(),
+        member_of: node.host.as_ref().map(|_| state.membership()),
         images: Some(packages::images(&view).flat_map(|image| image.names).collect()),
         serves_nfs: true,
         ..facts.clone()
@@ -288,12 +286,12 @@ fn expected_facts(record: &ClusterState, node: &Node, before: &Observed) -> Resu
     for component in node::components(&view) {
         facts.files.extend(component.paths().map(str::to_owned));
         facts.active_units.extend(component.unit.map(str::to_owned));
-        facts.marks.insert(component.name.to_owned(), component.mark_lines());
+        facts.checksums.insert(component.name.to_owned(), component.checksum_lines());
     }
     Ok(facts)
 }
 /// Hosts that are down have been refused by now. This is for containers.
 pub async fn check_started(context: &Context, needed: impl Fn(&Node) -> bool) -> Result<()> {
-    let record = context.record();
-    try_join_all(record.spec.nodes.iter().filter(|node| needed(node)).map(|node| context.reach(node))).await.map(drop)
+    let state = context.state();
+    try_join_all(state.spec.nodes.iter().filter(|node| needed(node)).map(|node| context.reach(node))).await.map(drop)
 }

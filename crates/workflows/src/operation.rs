@@ -1,19 +1,13 @@
 //! Running a workflow: it is prepared without changing anything, approved, and then applied.
 
-use std::sync::Arc;
-
 use kw_cluster::applied::phases;
-use kw_cluster::state::{Phase, host_folders};
-use kw_cluster::{ClusterState, Context, Environment, Error, Result, Stage};
-use kw_engine::{ApprovedPlan, Consent, Event, Lease, Loss, Plan, Question, Reporter, execute};
+use kw_cluster::state::host_dirs;
+use kw_engine::{ApprovedPlan, Consent, Event, Lease, Loss, Question, execute};
 use kw_features::kubeadm::ApiPhase;
-use kw_features::kubeconfig;
-use kw_features::kubeconfig::RestoreAdminAccess;
-use kw_features::system::{Gap, RestoreWorkload};
-use kw_features::upgrade::AdoptPackages;
-use kw_spec::{Cluster, ClusterName};
+use kw_features::system::Gap;
 
 use crate::losses;
+use crate::prelude::*;
 use crate::scope::Scope;
 use crate::workflow::{Commit, Draft, Failure, Locks, Workflow};
 
@@ -40,7 +34,7 @@ impl<'a> Operation<'a> {
         let is_locked = !is_preview && workflow.locks() != Locks::None;
         let writer = is_locked.then(|| env.home.cluster(name).lock(workflow.command())).transpose()?;
         let mut draft = Draft {
-            before: env.whole_record(name).ok().flatten(),
+            before: env.whole_state(name).ok().flatten(),
             env,
             name: name.clone(),
             is_preview,
@@ -56,12 +50,12 @@ impl<'a> Operation<'a> {
         if let Some(context) = &mut context {
             context.writer = writer;
             if needs_admin_access(context, &draft).await? {
-                draft.plan.begin_with(Plan::of(RestoreAdminAccess));
+                draft.plan.begin_with(Plan::of(kubeconfig::RestoreAdminAccess));
             }
             losses = losses::of(context, &draft).await?;
-            let needs = draft.plan.needs(&context.record())?;
+            let needs = draft.plan.needs(&context.state())?;
             if !is_preview && !needs.is_empty() {
-                context.supply()?.check_reach(&needs, context.record().architecture).await?;
+                context.fetcher()?.check_reach(&needs, context.state().architecture).await?;
             }
         }
         Ok(Self { workflow, draft, context, losses })
@@ -112,7 +106,7 @@ impl ApprovedOperation<'_> {
         }
         let carried = lease.check().await;
         lease.release().await;
-        carried.map(|()| Some(lease.context.record()))
+        carried.map(|()| Some(lease.context.state()))
     }
 
     async fn run(&mut self, lease: &Lease, reporter: &Reporter) -> Result<()> {
@@ -121,22 +115,22 @@ impl ApprovedOperation<'_> {
             Commit::Nothing => {}
             Commit::State => context.amend(|_| ())?,
             // On a full disk this fails, and deleting is just what the user needs then.
-            Commit::Deleting => drop(context.amend(|record| record.stage = Stage::Deleting)),
+            Commit::Deleting => drop(context.amend(|state| state.stage = Stage::Deleting)),
             Commit::Converge(_) => self.begin(context)?,
         }
         self.operation.draft.allocations = None;
         let outcome = execute(lease, &self.plan, self.operation.workflow.command(), reporter).await;
         if outcome.as_ref().is_err_and(Error::left_old_settings) {
-            context.amend(ClusterState::go_back_to_proven)?;
+            context.amend(ClusterState::go_back_to_last_good)?;
         }
         outcome?;
         let Commit::Converge(scope) = commit else { return Ok(()) };
-        context.amend(|record| {
-            (record.stage, record.unverified) = (Stage::Created, false);
-            record.proven.take_if(|_| scope != Scope::Newcomers);
-            for node in record.spec.nodes.clone() {
-                if !scope.passes_by(record, &node) {
-                    record.place(&node).reach(Phase::Member);
+        context.amend(|state| {
+            (state.stage, state.unverified) = (Stage::Created, false);
+            state.last_good.take_if(|_| scope != Scope::Newcomers);
+            for node in state.spec.nodes.clone() {
+                if !scope.passes_by(state, &node) {
+                    state.place(&node).reach(Phase::Member);
                 }
             }
         })
@@ -144,14 +138,14 @@ impl ApprovedOperation<'_> {
 
     /// Puts the state on disk before anything is made, so that `delete cluster` can always find it all.
     fn begin(&self, context: &Context) -> Result<()> {
-        let (record, has_file) = (context.record(), self.operation.workflow.file().is_some());
-        if let Some(share) = record.spec.storage.share.as_ref().filter(|_| record.stage != Stage::Created) {
+        let (state, has_file) = (context.state(), self.operation.workflow.file().is_some());
+        if let Some(share) = state.spec.storage.share.as_ref().filter(|_| state.stage != Stage::Created) {
             std::fs::create_dir_all(share).map_err(kw_state::Error::io("create the shared directory", share))?;
         }
-        let is_here = record.containers().is_some_and(|local| local.endpoint.starts_with("unix://"));
-        let folders = host_folders(&record.spec).into_iter().filter(|folder| !folder.exists());
-        for folder in folders.filter(|_| is_here && has_file && record.spec.naming == kw_spec::Naming::Kind) {
-            std::fs::create_dir_all(folder).map_err(kw_state::Error::io("create the mounted directory", folder))?;
+        let is_here = state.containers().is_some_and(|local| local.endpoint.starts_with("unix://"));
+        let dirs = host_dirs(&state.spec).into_iter().filter(|dir| !dir.exists());
+        for dir in dirs.filter(|_| is_here && has_file && state.spec.naming == kw_spec::Naming::Kind) {
+            std::fs::create_dir_all(dir).map_err(kw_state::Error::io("create the mounted directory", dir))?;
         }
         if let Some(writer) = &context.writer {
             if self.operation.draft.restoring.is_some() {
@@ -159,26 +153,26 @@ impl ApprovedOperation<'_> {
             }
             writer.save_secrets(&*context.secrets()?)?;
         }
-        let before = self.operation.draft.before.as_ref().map(ClusterState::proven_settings);
-        context.amend(|record| {
-            record.unverified = !self.plan.plan().steps.is_empty();
-            record.proven = None;
-            record.proven = before.filter(|before| *before != record.proven_settings());
+        let before = self.operation.draft.before.as_ref().map(ClusterState::last_good_settings);
+        context.amend(|state| {
+            state.unverified = !self.plan.plan().steps.is_empty();
+            state.last_good = None;
+            state.last_good = before.filter(|before| *before != state.last_good_settings());
         })
     }
 }
 
 /// `apply` and `renew cert` repair the admins' binding. Other commands bring it back only where kubeadm would.
 async fn needs_admin_access(context: &Context, Draft { plan, repairs_admin_access, .. }: &Draft) -> Result<bool> {
-    let record = context.record();
-    let (Stage::Created, Ok(client)) = (record.stage, context.api()) else { return Ok(false) };
+    let state = context.state();
+    let (Stage::Created, Ok(client)) = (state.stage, context.api()) else { return Ok(false) };
     let mut is_needed = *repairs_admin_access
-        || plan.has::<AdoptPackages>()
-        || plan.all::<RestoreWorkload>().any(|step| step.0 == Gap::NoKubeProxy);
+        || plan.has::<upgrade::AdoptPackages>()
+        || plan.all::<system::RestoreWorkload>().any(|step| step.0 == Gap::NoKubeProxy);
     if !is_needed && plan.has::<ApiPhase>() {
-        let (done, payload) = (phases(&client).await?, record.payload()?);
-        let mut marks = plan.all::<ApiPhase>().map(|phase| phase.mark(&record, payload));
-        is_needed = marks.any(|(key, digest)| done.get(&key) != Some(&digest));
+        let (done, packages) = (phases(&client).await?, state.packages()?);
+        let mut checksums = plan.all::<ApiPhase>().map(|phase| phase.checksum(&state, packages));
+        is_needed = checksums.any(|(key, digest)| done.get(&key) != Some(&digest));
     }
     Ok(is_needed && kubeconfig::admins_are_revoked(&client).await?)
 }

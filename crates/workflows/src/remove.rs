@@ -1,20 +1,11 @@
 //! Taking a node out of a cluster, and refusing what would lose too much.
 
-use async_trait::async_trait;
-use kw_cluster::ClusterState;
-use kw_cluster::state::{container_name, volume_name};
-use kw_engine::Plan;
-use kw_features::addons::registry::HandOverImages;
 use kw_features::drain::Drain;
-use kw_features::etcd::LeaveEtcd;
-use kw_features::hosts::{Reset, ResetHost};
-use kw_features::machines::{RemoveMachine, RemoveVolume};
-use kw_features::membership;
-use kw_features::membership::{Depart, ForgetNode, UnregisterNode};
-use kw_features::storage::{Serving, SetExports};
-use kw_spec::{Node, Role};
+use kw_features::hosts::Reset;
+use kw_features::storage::Serving;
 
 use crate::observe::Observed;
+use crate::prelude::*;
 use crate::scope::Scope;
 use crate::workflow::{Draft, Prepared, Workflow};
 use crate::{converge, notices, observe};
@@ -35,27 +26,27 @@ impl Workflow for RemoveNode {
     async fn prepare(&self, draft: &mut Draft) -> Prepared {
         let context = draft.open().await?;
         let (name, delete_data, forget) = (self.node.as_str(), self.delete_data, self.forget);
-        let record = context.record();
-        record.check_finished()?;
-        let node = match record.find_any_node(name) {
-            Err(_) if record.has_removed(name) => {
+        let state = context.state();
+        state.check_finished()?;
+        let node = match state.find_any_node(name) {
+            Err(_) if state.has_removed(name) => {
                 draft.plan.notices.push(format!("{name} has been removed already"));
                 return Ok(Some(context));
             }
             node => node?,
         };
-        membership::other_members(&record, node)?;
+        membership::other_members(&state, node)?;
         context.secrets()?;
         let mut observed = observe::everything(&context, Some(node)).await?;
         if forget && node.host.is_some() {
             observed.refusals.remove(&node.name);
             observed.nodes.insert(node.name.clone(), Err(format!("{} is only forgotten", node.title())));
         }
-        let mut notices = observed.check_reach(&record, |_| true)?;
+        let mut notices = observed.check_reach(&state, |_| true)?;
         if node.role == Role::ControlPlane {
             membership::check_quorum(&context, node).await?;
         }
-        observed.check_api(&record)?;
+        observed.check_api(&state)?;
 
         if node.host.is_some() && observed.facts(node).is_none() {
             notices.push(format!(
@@ -63,23 +54,23 @@ impl Workflow for RemoveNode {
                 node.title()
             ));
         }
-        let mut after = ClusterState::clone(&record);
+        let mut after = ClusterState::clone(&state);
         after.depart(node, &context.serving()?);
         if node.role == Role::ControlPlane {
             notices.extend(notices::even_count(&after));
         }
-        if after.is_local() && after.registries.own.is_some() && record.first_control_plane() == node {
+        if after.is_local() && after.registries.own.is_some() && state.first_control_plane() == node {
             notices.push(format!(
                 "{} publishes the registry's port; `kubewright start {}` then moves that",
-                node.name, record.spec.name
+                node.name, state.spec.name
             ));
         }
         draft.plan = Plan { notices, ..plan(&after, &observed, node, delete_data) };
         Ok(Some(context))
     }
 
-    fn summary(&self, record: &ClusterState, took: &str) -> String {
-        format!("{} is out of cluster {} ({took})", self.node, record.spec.name)
+    fn summary(&self, state: &ClusterState, took: &str) -> String {
+        format!("{} is out of cluster {} ({took})", self.node, state.spec.name)
     }
 }
 
@@ -89,23 +80,23 @@ pub fn plan(after: &ClusterState, observed: &Observed, node: &Node, delete_data:
     let (on, is_up) = (Some(node), observed.facts(node).is_some());
     let is_ready = observed.is_ready(node);
     let has_images = after.registries.own.is_some() && node.role == Role::ControlPlane && is_up && is_ready;
-    let handed_over = plan.add_if(has_images && !delete_data, HandOverImages, on, &[]);
+    let handed_over = plan.add_if(has_images && !delete_data, addons::registry::HandOverImages, on, &[]);
     // Pods of a node that is not Ready protect no budget, and would never be seen to end.
     let drained = plan.add_if(is_ready, if is_up { Drain::ForGood } else { Drain::Unseen }, on, &[&handed_over]);
-    let departed = plan.add(Depart, on, &[&drained]);
-    let out = plan.add_if(node.role == Role::ControlPlane, LeaveEtcd, on, &[&departed]);
+    let departed = plan.add(membership::Depart, on, &[&drained]);
+    let out = plan.add_if(node.role == Role::ControlPlane, etcd::LeaveEtcd, on, &[&departed]);
 
     let cleared = if after.is_local() {
-        let removed = plan.add(RemoveMachine(container_name(&after.spec.name, &node.name)), None, &[&out]);
-        plan.add(RemoveVolume(volume_name(&after.spec.name, &node.name)), None, &[&removed])
+        let removed = plan.add(machines::RemoveMachine(container_name(&after.spec.name, &node.name)), None, &[&out]);
+        plan.add(machines::RemoveVolume(volume_name(&after.spec.name, &node.name)), None, &[&removed])
     } else {
-        let reset = plan.add_if(is_up, ResetHost(Reset::to_leave(delete_data)), on, &[&out]);
+        let reset = plan.add_if(is_up, hosts::ResetHost(Reset::to_leave(delete_data)), on, &[&out]);
         let serving = after.nfs.servers.keys().find(|host| is_up && host.as_str() == node.name.as_str());
-        serving.map_or(reset.clone(), |host| plan.add(SetExports(host.clone(), Serving::End), None, &[&reset]))
+        serving.map_or(reset.clone(), |host| plan.add(storage::SetExports(host.clone(), Serving::End), None, &[&reset]))
     };
-    let unregistered = plan.add(UnregisterNode, on, &[&cleared]);
+    let unregistered = plan.add(membership::UnregisterNode, on, &[&cleared]);
     let rest = plan.append(converge::plan(after, observed, Scope::Bystanders, None), &out);
     // Last, so that until all is done the same command still knows the node.
-    plan.add(ForgetNode, on, &[&unregistered, &rest]);
+    plan.add(membership::ForgetNode, on, &[&unregistered, &rest]);
     plan
 }

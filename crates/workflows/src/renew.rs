@@ -1,15 +1,6 @@
 //! Renewing a cluster's certificates.
 
-use async_trait::async_trait;
-use kw_cluster::{ClusterState, Error};
-use kw_engine::{Action, After, Plan};
-use kw_features::control_plane::{AwaitControlPlane, RestartControlPlane};
-use kw_features::kubeconfig::ExportKubeconfig;
-use kw_features::kubelet::RenewKubelet;
-use kw_features::pki;
-use kw_features::pki::{RenewAdmin, RenewCertificates};
-use kw_spec::{Node, Role};
-
+use crate::prelude::*;
 use crate::workflow::{Draft, Prepared, Workflow};
 use crate::{observe, repair};
 
@@ -23,17 +14,17 @@ impl Workflow for Renew {
 
     async fn prepare(&self, draft: &mut Draft) -> Prepared {
         let context = draft.open().await?;
-        let record = context.record();
-        record.check_finished()?;
+        let state = context.state();
+        state.check_finished()?;
         context.secrets()?;
         let mut observed = observe::nodes_and_api(&context, None).await?;
         observe::add_damage(&context, &mut observed).await?;
         // With one control plane down, restarting another could cost the quorum. With the API down too, there is
         // none to lose, and no other way to remove the dead one.
         let needs_all = observed.api.is_ok() || context.reached_control_planes().is_empty();
-        let notices = observed.check_reach(&record, |node| node.role == Role::Worker || !needs_all)?;
-        let mut nodes: Vec<&Node> = record.spec.nodes.iter().filter(|node| observed.facts(node).is_some()).collect();
-        nodes.retain(|node| record.placement(node).has_joined() || record.is_etcd_member(node));
+        let notices = observed.check_reach(&state, |node| node.role == Role::Worker || !needs_all)?;
+        let mut nodes: Vec<&Node> = state.spec.nodes.iter().filter(|node| observed.facts(node).is_some()).collect();
+        nodes.retain(|node| state.placement(node).has_joined() || state.is_etcd_member(node));
         if needs_all {
             observe::check_started(&context, |node| node.role == Role::ControlPlane).await?;
         }
@@ -50,20 +41,20 @@ impl Workflow for Renew {
                 .min()
         };
         nodes.sort_by_cached_key(|node| own(node));
-        if let Some(authority) = found.certificates.iter().find(|found| found.authority && found.has_expired()) {
+        if let Some(ca) = found.certificates.iter().find(|found| found.ca && found.has_expired()) {
             return Err(Error::refused(
-                format!("the CA {} has expired", authority.title()),
+                format!("the CA {} has expired", ca.title()),
                 "`renew cert` does not replace CAs",
             ));
         }
         draft.plan = Plan { notices, ..plan(&nodes, observed.api.is_ok()) };
-        draft.plan.begin_with(repair::repair_files(&record, &observed));
+        draft.plan.begin_with(repair::repair_files(&state, &observed));
         draft.repairs_admin_access = true;
         Ok(Some(context))
     }
 
-    fn summary(&self, record: &ClusterState, took: &str) -> String {
-        format!("the certificates of {} are renewed ({took})", record.spec.name)
+    fn summary(&self, state: &ClusterState, took: &str) -> String {
+        format!("the certificates of {} are renewed ({took})", state.spec.name)
     }
 }
 
@@ -74,10 +65,10 @@ pub fn plan(nodes: &[&Node], api_is_up: bool) -> Plan {
     let (control_planes, workers): (Vec<&Node>, Vec<&Node>) =
         nodes.iter().partition(|node| node.role == Role::ControlPlane);
     let steps: [Action; 4] = [
-        RenewCertificates.into(),
-        RenewKubelet { even_if_not_due: true }.into(),
-        RestartControlPlane.into(),
-        AwaitControlPlane.into(),
+        pki::RenewCertificates.into(),
+        kubelet::RenewKubelet { even_if_not_due: true }.into(),
+        control_plane::RestartControlPlane.into(),
+        control_plane::AwaitControlPlane.into(),
     ];
     let mut renewed = After::new();
     for node in &control_planes {
@@ -87,8 +78,8 @@ pub fn plan(nodes: &[&Node], api_is_up: bool) -> Plan {
             renewed.extend(plan.chain(steps.clone(), node, &After::new()));
         }
     }
-    plan.on_each(RenewKubelet { even_if_not_due: false }, workers, &renewed);
-    let admin = plan.add(RenewAdmin, None, &[&renewed]);
-    plan.add(ExportKubeconfig, None, &[&admin]);
+    plan.on_each(kubelet::RenewKubelet { even_if_not_due: false }, workers, &renewed);
+    let admin = plan.add(pki::RenewAdmin, None, &[&renewed]);
+    plan.add(kubeconfig::ExportKubeconfig, None, &[&admin]);
     plan
 }

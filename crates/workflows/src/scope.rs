@@ -1,9 +1,6 @@
 //! Which nodes a command is about.
 
-use std::fmt::Debug;
-
-use kw_cluster::ClusterState;
-use kw_spec::{Node, Role};
+use crate::prelude::*;
 
 /// The nodes outside it only learn who the cluster's members are.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -17,11 +14,11 @@ pub enum Scope {
 }
 
 impl Scope {
-    pub fn passes_by(self, record: &ClusterState, node: &Node) -> bool {
+    pub fn passes_by(self, state: &ClusterState, node: &Node) -> bool {
         match self {
             Self::All => false,
-            Self::Newcomers => record.placement(node).has_joined(),
-            Self::ControlPlanes => node.role != Role::ControlPlane || !record.placement(node).has_joined(),
+            Self::Newcomers => state.placement(node).has_joined(),
+            Self::ControlPlanes => node.role != Role::ControlPlane || !state.placement(node).has_joined(),
             Self::Bystanders => true,
         }
     }

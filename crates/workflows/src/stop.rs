@@ -1,11 +1,7 @@
 //! Stopping a local cluster.
 
-use async_trait::async_trait;
-use kw_cluster::{ClusterState, Error};
-use kw_engine::Plan;
-use kw_features::machines::StopMachine;
-
 use crate::observe::Observed;
+use crate::prelude::*;
 use crate::workflow::{Draft, Prepared, Workflow};
 use crate::{observe, repair};
 
@@ -19,10 +15,10 @@ impl Workflow for Stop {
 
     async fn prepare(&self, draft: &mut Draft) -> Prepared {
         let context = draft.open().await?;
-        let record = context.record();
-        if !record.is_local() {
+        let state = context.state();
+        if !state.is_local() {
             return Err(Error::usage(
-                format!("cluster {} is on hosts, which kubewright does not switch off", record.spec.name),
+                format!("cluster {} is on hosts, which kubewright does not switch off", state.spec.name),
                 "`stop` is for local clusters",
             ));
         }
@@ -31,20 +27,20 @@ impl Workflow for Stop {
             Ok(_) => observe::nodes_and_api(&context, None).await?,
             Err(_) => observe::nodes(&context).await?,
         };
-        (draft.plan, draft.stops_cluster) = (plan(&record, &observed), true);
+        (draft.plan, draft.stops_cluster) = (plan(&state, &observed), true);
         Ok(Some(context))
     }
 
-    fn summary(&self, record: &ClusterState, took: &str) -> String {
-        format!("cluster {} is stopped ({took})", record.spec.name)
+    fn summary(&self, state: &ClusterState, took: &str) -> String {
+        format!("cluster {} is stopped ({took})", state.spec.name)
     }
 }
 
-pub fn plan(record: &ClusterState, observed: &Observed) -> Plan {
+pub fn plan(state: &ClusterState, observed: &Observed) -> Plan {
     let mut plan = Plan::default();
     for (name, found) in &observed.inventory.machines {
-        plan.add_if(found.running, StopMachine(name.clone()), None, &[]);
+        plan.add_if(found.running, machines::StopMachine(name.clone()), None, &[]);
     }
-    plan.begin_with(repair::move_etcd_data(record, observed, &Vec::from_iter(record.spec.control_planes()), false));
+    plan.begin_with(repair::move_etcd_data(state, observed, &Vec::from_iter(state.spec.control_planes()), false));
     plan
 }

@@ -13,26 +13,26 @@ use crate::{converge, observe};
 
 pub use kw_features::testing::*;
 
-pub fn all_is_well(record: &ClusterState) -> Observed {
-    observe::expected(record, &Observed { has_node_image: true, ..Observed::nothing() }).unwrap()
+pub fn all_is_well(state: &ClusterState) -> Observed {
+    observe::expected(state, &Observed { has_node_image: true, ..Observed::nothing() }).unwrap()
 }
 
 /// A local cluster that has been made, and what is seen of it while all is well.
 pub fn observed(control_planes: usize, workers: usize) -> (ClusterState, Observed) {
-    let record = healthy(control_planes, workers);
-    (record.clone(), all_is_well(&record))
+    let state = healthy(control_planes, workers);
+    (state.clone(), all_is_well(&state))
 }
 
-pub fn restoring(record: &ClusterState) -> Arc<Restoring> {
-    let (secrets, customs) = (Secrets::generate(false).unwrap(), Default::default());
-    let contents = kw_features::backup::Contents { taken: record.created, record: record.clone(), secrets, customs };
+pub fn restoring(state: &ClusterState) -> Arc<Restoring> {
+    let (secrets, overrides) = (Secrets::generate(false).unwrap(), Default::default());
+    let contents = kw_features::backup::Contents { taken: state.created, state: state.clone(), secrets, overrides };
     let backup = Arc::new(Backup { contents, snapshot: tempfile::tempfile().unwrap() });
     Arc::new(Restoring { backup, is_undo: true, api_worked: true, replaced: Default::default(), earlier_undo: None })
 }
 
 /// With a restore's inputs, if the state is that of one.
-pub fn converge(record: &ClusterState, observed: &Observed, scope: Scope) -> Plan {
-    converge::plan(record, observed, scope, (record.stage == Stage::Restoring).then(|| restoring(record)).as_ref())
+pub fn converge(state: &ClusterState, observed: &Observed, scope: Scope) -> Plan {
+    converge::plan(state, observed, scope, (state.stage == Stage::Restoring).then(|| restoring(state)).as_ref())
 }
 
 pub fn approved(plan: Plan) -> ApprovedPlan {

@@ -1,20 +1,19 @@
 //! What a creation would refuse in a cluster's file itself. No engine, host or server is asked.
 
-use kw_cluster::{ClusterState, Error, Result, Secrets, state};
-use kw_features::{node, runtime};
-use kw_spec::Cluster;
+use kw_cluster::state;
 
+use crate::prelude::*;
 use crate::{changes, make};
 
 /// Returns what to tell the user. The file of a cluster that `exists` may leave out the passwords that are kept.
 pub fn validate(spec: &Cluster, exists: bool) -> Result<Vec<String>> {
     make::check_support(spec)?;
-    let record = ClusterState::stand_in(spec);
+    let state = ClusterState::stand_in(spec);
     if !exists {
         let mut secrets = Secrets::generate(false)?;
         secrets.take_passwords(&mut spec.clone());
-        runtime::check_logins(&record, &secrets)?;
-        changes::check_etcd_flags(&record, &[])?;
+        runtime::check_logins(&state, &secrets)?;
+        changes::check_etcd_flags(&state, &[])?;
         state::unmask(&mut spec.clone(), None, &secrets)?;
     }
     if spec.addons.registry.is_some() && spec.network.dns_address().is_ipv6() {
@@ -24,7 +23,7 @@ pub fn validate(spec: &Cluster, exists: bool) -> Result<Vec<String>> {
         ));
     }
     for export in spec.storage.exports.iter().filter(|_| spec.is_local()) {
-        record.find_node(export.host.as_str())?;
+        state.find_node(export.host.as_str())?;
     }
-    node::review_patches(&record)
+    node::review_patches(&state)
 }

@@ -1,17 +1,11 @@
 //! A workflow is what one command does to a cluster: a list of phases that makes one plan.
 
-use std::fmt::Debug;
-use std::sync::Arc;
-
-use async_trait::async_trait;
-use kw_cluster::ClusterState;
-use kw_cluster::{Context, Environment, Error, Result};
-use kw_engine::{Lease, Loss, Plan, PlannedStep, Reporter};
+use kw_engine::{Lease, Loss};
 use kw_features::addons::registry;
 use kw_features::backup::Restoring;
-use kw_spec::{Cluster, ClusterName, Plugin};
 use kw_state::Lock;
 
+use crate::prelude::*;
 use crate::scope::Scope;
 
 #[async_trait(?Send)]
@@ -32,8 +26,8 @@ pub trait Workflow {
     async fn prepare(&self, draft: &mut Draft) -> Prepared;
 
     /// The last words of a command that has succeeded.
-    fn summary(&self, record: &ClusterState, took: &str) -> String {
-        state_of(record, took)
+    fn summary(&self, state: &ClusterState, took: &str) -> String {
+        state_of(state, took)
     }
 
     /// Returns the error to report.
@@ -103,8 +97,8 @@ impl Draft {
 
     /// The state of a cluster whose creation is finished.
     pub fn finished(&self) -> Result<ClusterState> {
-        let record = self.env.whole_record(&self.name)?.ok_or_else(|| Error::NoCluster(self.name.clone()))?;
-        record.check_finished().map(|()| record)
+        let state = self.env.whole_state(&self.name)?.ok_or_else(|| Error::NoCluster(self.name.clone()))?;
+        state.check_finished().map(|()| state)
     }
 
     pub fn notice(&mut self, notice: String) {
@@ -112,16 +106,16 @@ impl Draft {
     }
 }
 
-pub fn state_of(record: &ClusterState, took: &str) -> String {
-    let (spec, name) = (&record.spec, &record.spec.name);
-    let (state, nodes) = (
+pub fn state_of(state: &ClusterState, took: &str) -> String {
+    let (spec, name) = (&state.spec, &state.spec.name);
+    let (condition, nodes) = (
         if spec.network.plugin == Plugin::None { "up" } else { "ready" },
         format!("{} node{}", spec.nodes.len(), if spec.nodes.len() == 1 { "" } else { "s" }),
     );
     let mut lines = vec![format!(
-        "cluster {name} is {state} ({took}): Kubernetes {}, {nodes}, kubectl context {}",
+        "cluster {name} is {condition} ({took}): Kubernetes {}, {nodes}, kubectl context {}",
         spec.kubernetes_version,
-        record.context_name()
+        state.context_name()
     )];
     if !spec.is_local() {
         let capacity = spec.pod_capacity();
@@ -134,7 +128,7 @@ pub fn state_of(record: &ClusterState, took: &str) -> String {
     if spec.network.plugin == Plugin::None {
         lines.push(format!("it has no CNI plugin, so its nodes are NotReady: `kubewright install overlay {name} -c builtin` installs kubewright's own, and `get overlay` lists others"));
     }
-    if let Some(address) = registry::address(record) {
+    if let Some(address) = registry::address(state) {
         let login = if spec.is_local() {
             ""
         } else {

@@ -61,17 +61,17 @@ fn manner(number: usize) -> Manner {
 fn fleet(sample: &Value, hosts: &Hosts, size: usize) -> Result<tempfile::TempDir> {
     let home = tempfile::tempdir()?;
     for number in 0..size {
-        let (mut record, name) = (sample.clone(), format!("site-{number:04}"));
-        (record["spec"]["name"], record["hostKeys"]) = (json!(name), json!({}));
+        let (mut state, name) = (sample.clone(), format!("site-{number:04}"));
+        (state["spec"]["name"], state["hostKeys"]) = (json!(name), json!({}));
         for (index, node) in
-            record["spec"]["nodes"].as_array_mut().context("the sample has no nodes")?.iter_mut().enumerate()
+            state["spec"]["nodes"].as_array_mut().context("the sample has no nodes")?.iter_mut().enumerate()
         {
             let address = hosts.address(index, manner(number));
             (node["host"], node["ssh"]) =
                 (json!(address.ip()), json!({ "port": address.port(), "passwordEnv": "WORD" }));
         }
         std::fs::create_dir(home.path().join(&name))?;
-        std::fs::write(home.path().join(&name).join("cluster.json"), serde_json::to_vec_pretty(&record)?)?;
+        std::fs::write(home.path().join(&name).join("cluster.json"), serde_json::to_vec_pretty(&state)?)?;
         std::fs::copy(fixtures().join("state/hosts/secrets.age"), home.path().join(&name).join("secrets.age"))?;
     }
     Ok(home)

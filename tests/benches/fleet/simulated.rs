@@ -43,8 +43,8 @@ struct Answers {
 }
 
 impl Hosts {
-    pub async fn start(record: &Value, secrets: &Value) -> Result<Self> {
-        let nodes = record["spec"]["nodes"].as_array().context("the sample has no nodes")?;
+    pub async fn start(state: &Value, secrets: &Value) -> Result<Self> {
+        let nodes = state["spec"]["nodes"].as_array().context("the sample has no nodes")?;
         let answers = Arc::new(Answers::new(nodes, &secrets["clusterAuthority"])?);
         let keys = vec![Ed25519Keypair::from_seed(&[1; 32]).into()];
         let config = Arc::new(Config { keys, auth_rejection_time: Duration::ZERO, ..Config::default() });
@@ -66,8 +66,8 @@ impl Hosts {
 }
 
 impl Answers {
-    fn new(nodes: &[Value], authority: &Value) -> Result<Self> {
-        let pem = |part: &str| authority[part].as_str().context("the sample has no authority");
+    fn new(nodes: &[Value], ca: &Value) -> Result<Self> {
+        let pem = |part: &str| ca[part].as_str().context("the sample has no authority");
         let (issuer, key) =
             (Issuer::from_ca_cert_pem(pem("certificate")?, KeyPair::from_pem(pem("key")?)?)?, KeyPair::generate()?);
         let certificate = CertificateParams::new(["kubernetes".to_owned()])?.signed_by(&key, &issuer)?;

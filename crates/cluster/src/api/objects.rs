@@ -1,7 +1,5 @@
 //! Objects of any kind that we keep in a cluster.
 
-use std::fmt::Debug;
-
 use kube::api::{ApiResource, DynamicObject, GroupVersionKind, Patch, PatchParams};
 use kube::{Api, Client, ResourceExt};
 use kw_packages::Digest;

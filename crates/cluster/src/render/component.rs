@@ -4,8 +4,6 @@
 //! paths of its files. So an interrupted change is seen as unfinished, files that we no longer want
 //! can be removed, and an operator's edits stay until kubewright's own version changes.
 
-use std::fmt::Debug;
-
 use kw_host::File;
 use kw_packages::Digest;
 
@@ -44,7 +42,7 @@ impl Component {
         self
     }
 
-    pub fn mark_lines(&self) -> Vec<String> {
+    pub fn checksum_lines(&self) -> Vec<String> {
         let sum =
             |file: &File| self.versioned.filter(|own| own.0 == file.path).map_or(file.sha256(), |own| own.1.to_owned());
         let contents: Vec<_> = self.files.iter().map(|file| (&file.path, sum(file))).collect();
@@ -52,14 +50,14 @@ impl Component {
         std::iter::once(digest).chain(self.paths().map(str::to_owned)).collect()
     }
 
-    pub fn mark(&self) -> File {
-        File::public(format!("/etc/kubewright/applied/{}", self.name), self.mark_lines().join("\n") + "\n")
+    pub fn checksum_file(&self) -> File {
+        File::public(format!("/etc/kubewright/applied/{}", self.name), self.checksum_lines().join("\n") + "\n")
     }
 
     /// A checksum file that matches no rendering, and still lists the files that were written.
-    pub fn unfinished_mark(&self, facts: &Facts) -> File {
+    pub fn unfinished_checksum_file(&self, facts: &Facts) -> File {
         let lines = ["unfinished"].into_iter().chain(self.obsolete(facts)).chain(self.paths());
-        File { content: lines.map(|line| format!("{line}\n")).collect::<String>().into(), ..self.mark() }
+        File { content: lines.map(|line| format!("{line}\n")).collect::<String>().into(), ..self.checksum_file() }
     }
 
     pub fn paths(&self) -> impl Iterator<Item = &str> {
@@ -67,17 +65,17 @@ impl Component {
     }
 
     pub fn change(&self, facts: &Facts) -> Change {
-        self.change_to(&self.mark_lines(), facts)
+        self.change_to(&self.checksum_lines(), facts)
     }
 
     /// As [`Self::change`], for a component that many nodes have alike. Its digest is taken once.
     pub fn change_of_any(self) -> impl Fn(&Facts) -> Change {
-        let mark = self.mark_lines();
-        move |facts| self.change_to(&mark, facts)
+        let checksum = self.checksum_lines();
+        move |facts| self.change_to(&checksum, facts)
     }
 
-    fn change_to(&self, mark: &[String], facts: &Facts) -> Change {
-        if facts.marks.get(self.name).is_none_or(|found| found != mark)
+    fn change_to(&self, checksum: &[String], facts: &Facts) -> Change {
+        if facts.checksums.get(self.name).is_none_or(|found| found != checksum)
             || self.paths().any(|path| !facts.files.contains(path))
         {
             Change::Write
@@ -90,7 +88,7 @@ impl Component {
 
     /// The files that we wrote last time and no longer want.
     pub fn obsolete<'a>(&self, facts: &'a Facts) -> Vec<&'a str> {
-        let before = facts.marks.get(self.name).into_iter().flatten().skip(1);
+        let before = facts.checksums.get(self.name).into_iter().flatten().skip(1);
         before.map(String::as_str).filter(|old| self.paths().all(|path| path != *old)).collect()
     }
 }

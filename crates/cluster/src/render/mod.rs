@@ -56,8 +56,8 @@ macro_rules! template {
 /// All that a node's rendering depends on.
 #[derive(Clone, Copy)]
 pub struct NodeView<'a> {
-    pub record: &'a ClusterState,
-    pub payload: &'a PackageSet,
+    pub state: &'a ClusterState,
+    pub packages: &'a PackageSet,
     pub node: &'a Node,
     pub facts: &'a Facts,
 }
@@ -70,7 +70,7 @@ impl NodeView<'_> {
     }
 
     pub fn has_programs(&self) -> bool {
-        self.facts.has(self.payload)
+        self.facts.has(self.packages)
     }
 
     pub fn lacks_any(&self, mut images: impl Iterator<Item = NodeImage>) -> bool {

@@ -32,8 +32,8 @@ fn ours(target: PatchTarget) -> &'static str {
 }
 
 /// The cluster's patches of `target`, and then the node's.
-pub fn apply(original: Value, target: PatchTarget, record: &ClusterState, node: Option<&Node>) -> Patched {
-    let all = record.spec.patches.iter().chain(node.into_iter().flat_map(|node| &node.patches));
+pub fn apply(original: Value, target: PatchTarget, state: &ClusterState, node: Option<&Node>) -> Patched {
+    let all = state.spec.patches.iter().chain(node.into_iter().flat_map(|node| &node.patches));
     let mut fitting = all.filter(|patch| patch.target == target).peekable();
     if fitting.peek().is_none() {
         return Patched { document: original, fault: None, overruled: Vec::new() };

@@ -1,7 +1,5 @@
 //! What add-ons keep. Each has a type of its own, whose fields lie among those of the cluster's state.
 
-use std::fmt::Debug;
-
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};

@@ -1,6 +1,5 @@
 //! What a cluster's nodes are, and for containers, where they are and what they are called.
 
-use std::fmt::Debug;
 use std::net::{Ipv4Addr, Ipv6Addr};
 use std::path::Path;
 
@@ -107,8 +106,8 @@ pub fn container_name(cluster: &ClusterName, node: &NodeName) -> String {
     if node.as_str().starts_with(&prefix) { node.to_string() } else { format!("{cluster}_{node}") }
 }
 
-pub fn is_running(inventory: &Inventory, record: &ClusterState, node: &Node) -> bool {
-    inventory.machines.get(&container_name(&record.spec.name, &node.name)).is_some_and(|machine| machine.running)
+pub fn is_running(inventory: &Inventory, state: &ClusterState, node: &Node) -> bool {
+    inventory.machines.get(&container_name(&state.spec.name, &node.name)).is_some_and(|machine| machine.running)
 }
 
 pub fn network_name(cluster: &ClusterName) -> String {
@@ -121,7 +120,7 @@ pub fn volume_name(cluster: &ClusterName, node: &NodeName) -> String {
 }
 
 /// The user's files and directories that nodes mount.
-pub fn host_folders(spec: &Cluster) -> Vec<&Path> {
+pub fn host_dirs(spec: &Cluster) -> Vec<&Path> {
     let mounts = spec.nodes.iter().flat_map(|node| &node.mounts).filter(|mount| !mount.is_of_the_engine());
     let mut all: Vec<&Path> = mounts.map(|mount| &*mount.host_path).chain(spec.storage.share.as_deref()).collect();
     all.sort();

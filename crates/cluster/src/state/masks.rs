@@ -82,7 +82,7 @@ pub fn masked(mut spec: Cluster, secrets: &Secrets) -> Cluster {
 
 /// Puts back, in a file that `get cluster` printed, the values that the cluster has.
 pub fn unmask(spec: &mut Cluster, current: Option<&ClusterState>, secrets: &Secrets) -> Result<()> {
-    let (known, mut unknown) = (current.map(|record| secret_settings(&record.spec)).unwrap_or_default(), None);
+    let (known, mut unknown) = (current.map(|state| secret_settings(&state.spec)).unwrap_or_default(), None);
     each_text(spec, |name, text| {
         if text.starts_with(MASK) {
             match known.iter().find(|value| mask_of(value, secrets) == *text) {
@@ -106,24 +106,24 @@ mod tests {
 
     #[test]
     fn passwords_are_masked_other_values_are_not_and_the_file_still_applies() {
-        let (mut record, secrets) = (testing::record(1, 0), Secrets::generate(false).unwrap());
-        record.spec.api.args = serde_json::from_value(json!({
+        let (mut state, secrets) = (testing::state(1, 0), Secrets::generate(false).unwrap());
+        state.spec.api.args = serde_json::from_value(json!({
             "oidc-client-secret": "SEKRET1", "webhook": "https://me:SEKRET2@a.example/x", "dsn": "user=a password=SEKRET3",
             "token-auth-file": "/shown", "authorization-mode": "Shown", "anonymous-auth": "false",
         }))
         .unwrap();
-        record.spec.nodes[0].patches = serde_json::from_value(json!([
+        state.spec.nodes[0].patches = serde_json::from_value(json!([
             { "target": "containerd", "merge": { "auth": { "username": "shown", "password": "SEKRET4" } } },
             { "target": "containerd", "operations": [{ "op": "add", "path": "/a/identitytoken", "value": "SEKRET5" }] },
             { "target": "JoinConfiguration", "merge": { "envs": [{ "name": "MY_API_KEY", "value": "SEKRET6" }] } },
         ]))
         .unwrap();
 
-        let mut shown = masked(record.spec.clone(), &secrets);
+        let mut shown = masked(state.spec.clone(), &secrets);
         let text = json!(shown).to_string();
         assert!(!text.contains("SEKRET") && text.matches(MASK).count() == 6, "{text}");
         assert!(unmask(&mut shown.clone(), None, &secrets).is_err());
-        unmask(&mut shown, Some(&record), &secrets).unwrap();
-        assert_eq!(shown, record.spec);
+        unmask(&mut shown, Some(&state), &secrets).unwrap();
+        assert_eq!(shown, state.spec);
     }
 }

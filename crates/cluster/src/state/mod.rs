@@ -4,18 +4,17 @@
 
 mod addons;
 mod infrastructure;
+mod last_good;
 mod masks;
 mod nfs;
 mod node;
-mod proven;
 mod registries;
 mod revision;
 mod rollout;
 mod sealed;
-mod vouched;
+mod trusted;
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::fmt::Debug;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::path::PathBuf;
 
@@ -27,15 +26,15 @@ use serde::{Deserialize, Serialize};
 use time::OffsetDateTime;
 
 use self::addons::AddonState;
+use self::last_good::ServerSettings;
 use self::nfs::Nfs;
-use self::proven::ServerSettings;
 use self::registries::Registries;
 use crate::profile::Profile;
 use crate::secrets::random_word;
 use crate::{Error, Result};
 
 pub use self::infrastructure::{
-    Containers, Infrastructure, container_name, host_folders, is_running, network_name, volume_name,
+    Containers, Infrastructure, container_name, host_dirs, is_running, network_name, volume_name,
 };
 pub use self::masks::{masked, secret_settings, unmask};
 pub use self::nfs::NfsHost;
@@ -43,7 +42,7 @@ pub use self::node::{Phase, Placement};
 pub use self::registries::OwnRegistry;
 pub use self::revision::{Revision, Stamp};
 pub use self::rollout::{Goal, Target};
-pub use self::vouched::Vouched;
+pub use self::trusted::Trusted;
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -63,13 +62,14 @@ pub struct ClusterState {
     /// The control plane that starts etcd. Once the cluster is created it is like any other.
     pub founder: NodeName,
     /// What the nodes run. It is chosen by the first step, since that may have to download it.
-    pub payload: Option<PackageSet>,
+    #[serde(rename = "payload")]
+    pub packages: Option<PackageSet>,
     /// Where an unfinished upgrade, or change of runtime, is taking them.
     #[serde(default)]
     pub target: Option<Target>,
     /// Another project's pod network, once it has been fetched.
-    #[serde(default)]
-    pub overlay: Option<Overlay>,
+    #[serde(rename = "overlay", default)]
+    pub cni: Option<Overlay>,
     #[serde(flatten)]
     pub addons: AddonState,
     #[serde(default)]
@@ -80,8 +80,8 @@ pub struct ClusterState {
     #[serde(default)]
     pub audit_policy: Option<String>,
     /// What to go back to, while a change of the API server's settings has not been seen to work.
-    #[serde(default)]
-    pub proven: Option<ServerSettings>,
+    #[serde(rename = "proven", default)]
+    pub last_good: Option<ServerSettings>,
     /// Names that clients have been given for the API. Its certificate keeps them.
     #[serde(default)]
     pub former_names: BTreeSet<String>,
@@ -140,9 +140,9 @@ impl ClusterState {
         let founder = spec.control_planes().next().expect("a checked cluster has a control plane").name.clone();
         Self {
             founder,
-            registries: Registries { site: spec.image_registry.clone(), ..Registries::default() },
+            registries: Registries { image_registry: spec.image_registry.clone(), ..Registries::default() },
             nfs: Default::default(),
-            overlay: None,
+            cni: None,
             addons: AddonState::default(),
             spec,
             sealed_settings: None,
@@ -151,10 +151,10 @@ impl ClusterState {
             created: time::OffsetDateTime::now_utc().truncate_to_second(),
             architecture,
             nodes: BTreeMap::new(),
-            payload: None,
+            packages: None,
             target: None,
             audit_policy: None,
-            proven: None,
+            last_good: None,
             former_names: BTreeSet::new(),
             revision: Default::default(),
             restored_revision: None,
@@ -175,11 +175,11 @@ impl ClusterState {
         let subnet: ipnet::Ipv4Net = "198.18.0.0/15".parse().expect("it is a subnet");
         let owner = Owner { cluster: spec.name.to_string(), keeper: String::new() };
         let local = spec.is_local().then(|| Containers::new("", owner, subnet));
-        let mut record = Self::new(spec.clone(), Architecture::Amd64, local.into());
+        let mut state = Self::new(spec.clone(), Architecture::Amd64, local.into());
         let places = subnet.hosts().zip(spec.pod_capacity().ranges());
         let placed = |(address, range): (Ipv4Addr, _)| Placement::new(address, range);
-        record.nodes = spec.nodes.iter().map(|node| node.name.clone()).zip(places.map(placed)).collect();
-        record
+        state.nodes = spec.nodes.iter().map(|node| node.name.clone()).zip(places.map(placed)).collect();
+        state
     }
 
     /// The same cluster, in the place that was chosen for `fresh`.
@@ -208,8 +208,8 @@ impl ClusterState {
         self.address_v6(node).map_or(vec![own.into()], |v6| self.spec.network.ip_family.pick(own, v6))
     }
 
-    pub fn pod_ranges(&self, node: &Node) -> Vec<IpNet> {
-        let own = self.placement(node).pod_range;
+    pub fn pod_cidrs(&self, node: &Node) -> Vec<IpNet> {
+        let own = self.placement(node).pod_cidr;
         self.spec.network.ip_family.pick(own, self.spec.pod_capacity().range_v6(own))
     }
 
@@ -225,8 +225,8 @@ impl ClusterState {
         self.stage == Stage::Creating && (node.name == self.founder || is_listed)
     }
 
-    pub fn payload(&self) -> Result<&PackageSet> {
-        self.payload.as_ref().ok_or_else(|| self.unfinished())
+    pub fn packages(&self) -> Result<&PackageSet> {
+        self.packages.as_ref().ok_or_else(|| self.unfinished())
     }
 
     pub fn place(&mut self, node: &Node) -> &mut Placement {

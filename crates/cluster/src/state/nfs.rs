@@ -1,7 +1,6 @@
 //! The part of the state that concerns NFS: the hosts that export, and the CSI driver.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::fmt::Debug;
 use std::net::Ipv4Addr;
 
 use kw_spec::{ClassName, Export, HostName, Login, Node};

@@ -1,6 +1,5 @@
 //! One node's part of the state.
 
-use std::fmt::Debug;
 use std::net::Ipv4Addr;
 
 use ipnet::Ipv4Net;
@@ -12,7 +11,8 @@ use serde::{Deserialize, Serialize};
 #[serde(rename_all = "camelCase")]
 pub struct Placement {
     pub address: Ipv4Addr,
-    pub pod_range: Ipv4Net,
+    #[serde(rename = "podRange")]
+    pub pod_cidr: Ipv4Net,
     /// The port at which a local control plane's API is published.
     pub api_port: Option<u16>,
     #[serde(flatten)]
@@ -21,8 +21,8 @@ pub struct Placement {
     pub machine_id: Option<String>,
 
     /// What it runs, while that is not what the cluster does.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub payload: Option<PackageSet>,
+    #[serde(rename = "payload", default, skip_serializing_if = "Option::is_none")]
+    pub packages: Option<PackageSet>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -72,8 +72,8 @@ impl From<Phase> for StoredPhase {
 }
 
 impl Placement {
-    pub fn new(address: Ipv4Addr, pod_range: Ipv4Net) -> Self {
-        Self { address, pod_range, api_port: None, phase: Phase::New, machine_id: None, payload: None }
+    pub fn new(address: Ipv4Addr, pod_cidr: Ipv4Net) -> Self {
+        Self { address, pod_cidr, api_port: None, phase: Phase::New, machine_id: None, packages: None }
     }
 
     pub fn has_joined(&self) -> bool {

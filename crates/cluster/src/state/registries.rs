@@ -1,7 +1,6 @@
 //! The part of the state that concerns image registries: others', and the cluster's own.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::fmt::Debug;
 
 use kw_packages::{Access, Image};
 use kw_spec::{Node, RegistryName, RegistryPath};
@@ -14,9 +13,11 @@ use crate::secrets::Secrets;
 #[serde(rename_all = "camelCase", default)]
 pub struct Registries {
     /// What the cluster's own images are named after: its `imageRegistry` when it was created.
-    pub site: Option<RegistryPath>,
+    #[serde(rename = "site")]
+    pub image_registry: Option<RegistryPath>,
     /// What each `caFile` held when the cluster's file was last applied.
-    pub authorities: BTreeMap<RegistryName, String>,
+    #[serde(rename = "authorities")]
+    pub cas: BTreeMap<RegistryName, String>,
     /// Changes with the passwords, and says nothing of them.
     pub logins_revision: String,
     /// In PEM: the CAs that are trusted for every registry, such as a company's.
@@ -31,7 +32,8 @@ pub struct Registries {
 pub struct OwnRegistry {
     pub port: u16,
     /// In PEM. A local cluster's has no TLS.
-    pub authority: Option<String>,
+    #[serde(rename = "authority")]
+    pub ca: Option<String>,
     /// What pods may call it. A control plane that has left keeps its place here, so that its name goes on working.
     pub names: BTreeSet<RegistryName>,
     /// The registries for whose images nodes ask here first.
@@ -41,16 +43,17 @@ pub struct OwnRegistry {
 impl ClusterState {
     /// One of the package set's images, as pods name it.
     pub fn image_name(&self, image: &Image) -> String {
-        image.name_under(self.registries.site.as_ref()).to_string()
+        image.name_under(self.registries.image_registry.as_ref()).to_string()
     }
 
     /// How this machine reaches the cluster's registries.
     pub fn registry_access(&self, secrets: &Secrets) -> kw_packages::Registries {
-        let mut all = kw_packages::Registries { site: self.spec.image_registry.clone(), ..Default::default() };
+        let mut all =
+            kw_packages::Registries { image_registry: self.spec.image_registry.clone(), ..Default::default() };
         for registry in self.spec.all_registries() {
             let own: &mut Access = all.access.entry(registry.name.clone()).or_default();
             own.insecure |= registry.insecure;
-            own.authority = self.registries.authorities.get(&registry.name).cloned();
+            own.ca = self.registries.cas.get(&registry.name).cloned();
             own.login = own
                 .login
                 .take()

@@ -1,7 +1,5 @@
 //! Which edition of the state this is, among those of several admin machines.
 
-use std::fmt::Debug;
-
 pub use kw_agent::node::StateRevision as Stamp;
 use serde::{Deserialize, Serialize};
 

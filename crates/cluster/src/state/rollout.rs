@@ -1,7 +1,5 @@
 //! The part of the state that follows nodes on their way to another package set.
 
-use std::fmt::Debug;
-
 use kw_packages::{Catalog, Manifest, PackageSet, PackageSetSpec, Upstream};
 use kw_spec::{Node, Runtime, Source, Version};
 use serde::{Deserialize, Serialize};
@@ -21,10 +19,11 @@ pub struct Goal {
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Target {
     pub goal: Goal,
-    pub payload: PackageSet,
+    #[serde(rename = "payload")]
+    pub packages: PackageSet,
     /// It is another minor, which may call for another release of the pod network.
-    #[serde(default)]
-    pub changes_overlay: bool,
+    #[serde(rename = "changes_overlay", default)]
+    pub changes_cni: bool,
 }
 
 impl Goal {
@@ -45,10 +44,10 @@ impl ClusterState {
         let first = PackageSetSpec::new(self.spec.kubernetes_version, self.architecture, self.spec.source)
             .map(|order| order.source);
         let held = self
-            .payload
+            .packages
             .iter()
-            .chain(self.target.as_ref().filter(|_| self.is_committed()).map(|target| &target.payload));
-        held.map(|payload| payload.source).chain(first).max().unwrap_or_default()
+            .chain(self.target.as_ref().filter(|_| self.is_committed()).map(|target| &target.packages));
+        held.map(|packages| packages.source).chain(first).max().unwrap_or_default()
     }
 
     /// The package set that this cluster gets for a version, having come by every minor on the way.
@@ -62,27 +61,27 @@ impl ClusterState {
     /// The pod network's releases for a version. They change only with the minor, and never for older ones.
     pub fn manifests(&self, version: Version) -> Vec<Manifest> {
         let offered = Upstream::builtin().manifests(self.spec.network.plugin, version);
-        let Some(current) = self.overlay.as_ref().map(|overlay| &overlay.manifests) else { return offered };
+        let Some(current) = self.cni.as_ref().map(|cni| &cni.manifests) else { return offered };
         let is_older = offered.iter().zip(current).any(|(new, old)| new.version < old.version);
         let is_moving = version.minors_past(self.spec.kubernetes_version) > 0
-            || self.target.as_ref().is_some_and(|target| target.changes_overlay && target.goal.version == version);
+            || self.target.as_ref().is_some_and(|target| target.changes_cni && target.goal.version == version);
         if is_moving && !is_older { offered } else { current.clone() }
     }
 
-    pub fn payload_of(&self, node: &Node) -> Result<&PackageSet> {
-        self.placement(node).payload.as_ref().map_or_else(|| self.payload(), Ok)
+    pub fn packages_of(&self, node: &Node) -> Result<&PackageSet> {
+        self.placement(node).packages.as_ref().map_or_else(|| self.packages(), Ok)
     }
 
     /// What the nodes run, or are on their way to.
     pub fn goal(&self) -> Goal {
-        let runtime = self.payload.as_ref().map_or(self.spec.runtime, PackageSet::runtime);
+        let runtime = self.packages.as_ref().map_or(self.spec.runtime, PackageSet::runtime);
         let settled = Goal { version: self.spec.kubernetes_version, runtime, reinstall: false };
         self.target.as_ref().filter(|_| self.is_committed()).map_or(settled, |target| target.goal)
     }
 
     /// Whether a node has moved, or begun to. Until then a target can simply be dropped.
     pub fn is_committed(&self) -> bool {
-        self.target.as_ref().is_some_and(|target| self.is_mixed() || Some(&target.payload) == self.payload.as_ref())
+        self.target.as_ref().is_some_and(|target| self.is_mixed() || Some(&target.packages) == self.packages.as_ref())
     }
 
     /// What a file that names no version or runtime means.
@@ -92,24 +91,24 @@ impl ClusterState {
 
     /// Whether any node has left the cluster's package set.
     pub fn is_mixed(&self) -> bool {
-        self.nodes.values().any(|placed| placed.is_moving() || placed.payload.is_some())
+        self.nodes.values().any(|placed| placed.is_moving() || placed.packages.is_some())
     }
 
     pub fn has_arrived(&self, node: &Node, goal: Goal) -> bool {
-        let runs = |payload: &PackageSet| match &self.target {
-            Some(target) if target.goal == goal => *payload == target.payload,
-            _ => !goal.reinstall && (payload.kubernetes, payload.runtime()) == (goal.version, goal.runtime),
+        let runs = |packages: &PackageSet| match &self.target {
+            Some(target) if target.goal == goal => *packages == target.packages,
+            _ => !goal.reinstall && (packages.kubernetes, packages.runtime()) == (goal.version, goal.runtime),
         };
-        !self.placement(node).is_moving() && self.payload_of(node).is_ok_and(runs)
+        !self.placement(node).is_moving() && self.packages_of(node).is_ok_and(runs)
     }
 
     /// Makes the target's package set the cluster's current one.
     pub fn adopt_target(&mut self) {
-        if let Some(Target { goal, payload, .. }) = self.target.clone() {
-            (self.spec.kubernetes_version, self.spec.runtime, self.payload) =
-                (goal.version, goal.runtime, Some(payload));
+        if let Some(Target { goal, packages, .. }) = self.target.clone() {
+            (self.spec.kubernetes_version, self.spec.runtime, self.packages) =
+                (goal.version, goal.runtime, Some(packages));
             for placed in self.nodes.values_mut() {
-                placed.payload = None;
+                placed.packages = None;
                 placed.end_move();
             }
         }

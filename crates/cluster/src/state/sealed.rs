@@ -4,7 +4,6 @@
 //! secrets can open them, from this machine's state or from a control plane's files.
 
 use std::collections::BTreeMap;
-use std::fmt::Debug;
 use std::mem::take;
 
 use aws_lc_rs::aead::{AES_256_GCM_SIV, Aad, LessSafeKey, NONCE_LEN, Nonce, UnboundKey};
@@ -14,7 +13,7 @@ use kw_spec::{FlagName, Node, NodeName, Patch};
 use serde::{Deserialize, Serialize};
 
 use super::ClusterState;
-use super::proven::ServerSettings;
+use super::last_good::ServerSettings;
 use crate::secrets::Secrets;
 use crate::{Error, Result};
 
@@ -24,7 +23,8 @@ struct Settings {
     api_args: BTreeMap<FlagName, String>,
     proxy_template: Option<String>,
     patches: Vec<Patch>,
-    proven: Option<ServerSettings>,
+    #[serde(rename = "proven")]
+    last_good: Option<ServerSettings>,
     nodes: BTreeMap<NodeName, NodeSettings>,
 }
 
@@ -46,7 +46,7 @@ fn nonce() -> Nonce {
     Nonce::assume_unique_for_key([0; NONCE_LEN])
 }
 
-impl kw_state::StoredRecord for ClusterState {
+impl kw_state::StoredState for ClusterState {
     /// A reader of version 1 would take the cluster for one without these settings.
     fn format_version(&self) -> u32 {
         if self.sealed_settings.is_some() { 2 } else { 1 }
@@ -71,7 +71,7 @@ impl ClusterState {
             api_args: take(&mut self.spec.api.args),
             proxy_template: self.spec.api.proxy_template.take(),
             patches: take(&mut self.spec.patches),
-            proven: self.proven.take_if(|proven| proven.has_free_text()),
+            last_good: self.last_good.take_if(|last_good| last_good.has_free_text()),
             nodes: self.every_node().filter_map(of_node).collect(),
         };
         if settings != Settings::default() {
@@ -99,7 +99,7 @@ impl ClusterState {
             (node.kubelet_args, node.patches) = (kubelet_args, patches);
         }
         (self.spec.api.args, self.spec.api.proxy_template) = (settings.api_args, settings.proxy_template);
-        (self.spec.patches, self.proven) = (settings.patches, settings.proven.or(self.proven.take()));
+        (self.spec.patches, self.last_good) = (settings.patches, settings.last_good.or(self.last_good.take()));
         self.sealed_settings = None;
         Ok(())
     }
@@ -107,7 +107,7 @@ impl ClusterState {
 
 #[cfg(test)]
 mod tests {
-    use kw_state::StoredRecord;
+    use kw_state::StoredState;
     use serde_json::json;
 
     use super::*;
@@ -116,25 +116,25 @@ mod tests {
     #[test]
     fn no_patch_or_flag_is_stored_in_clear_and_all_come_back() {
         let secrets = Secrets::generate(false).unwrap();
-        let mut record = testing::record(1, 2);
-        let plain = record.clone().sealed(|| Ok(&secrets)).unwrap();
-        assert_eq!((&plain, plain.format_version()), (&record, 1));
+        let mut state = testing::state(1, 2);
+        let plain = state.clone().sealed(|| Ok(&secrets)).unwrap();
+        assert_eq!((&plain, plain.format_version()), (&state, 1));
 
         let flags = BTreeMap::from([("any".parse().unwrap(), "SEKRET".to_owned())]);
         let patches: Vec<Patch> =
             serde_json::from_value(json!([{ "target": "containerd", "merge": { "any": "SEKRET" } }])).unwrap();
-        (record.spec.api.args, record.spec.patches) = (flags.clone(), patches.clone());
-        record.spec.api.proxy_template = Some("stats auth admin:SEKRET".to_owned());
-        record.proven = Some(record.proven_settings());
-        record.leaving.extend(record.spec.nodes.pop());
-        record.every_node().for_each(|node| (node.kubelet_args, node.patches) = (flags.clone(), patches.clone()));
+        (state.spec.api.args, state.spec.patches) = (flags.clone(), patches.clone());
+        state.spec.api.proxy_template = Some("stats auth admin:SEKRET".to_owned());
+        state.last_good = Some(state.last_good_settings());
+        state.leaving.extend(state.spec.nodes.pop());
+        state.every_node().for_each(|node| (node.kubelet_args, node.patches) = (flags.clone(), patches.clone()));
 
-        let bytes = kw_state::encode_record(&record.clone().sealed(|| Ok(&secrets)).unwrap());
+        let bytes = kw_state::encode_state(&state.clone().sealed(|| Ok(&secrets)).unwrap());
         let text = String::from_utf8_lossy(&bytes);
         assert!(!text.contains("SEKRET") && text.contains("\"formatVersion\": 2"), "{text}");
         let mut read: ClusterState = kw_state::decode("cluster.json".as_ref(), &bytes).unwrap();
         assert!(read.unseal(|| Secrets::generate(false)).is_err());
         read.unseal(|| Ok(&secrets)).unwrap();
-        assert_eq!(read, record);
+        assert_eq!(read, state);
     }
 }

@@ -31,7 +31,7 @@ pub fn expiry(facts: &Facts, report: &mut Report) {
     for (id, verb, certs) in [("certificate-expired", "expired", &expired), ("certificate-expiring", "expires", &due)] {
         let Some(first) = certs.iter().min_by_key(|cert| cert.expires) else { continue };
         let cause = format!("the certificate {} {verb} on {}", first.title(), first.expires.date());
-        let fix = match certs.iter().any(|cert| cert.authority) {
+        let fix = match certs.iter().any(|cert| cert.ca) {
             true => Fix::advice("one of them is a CA, which can be replaced only by creating a new cluster"),
             false => facts.commands.auto_fix("renew the certificates", AutoFix::RenewCertificates),
         };

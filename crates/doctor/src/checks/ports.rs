@@ -17,7 +17,7 @@ pub fn check(facts: &Facts, report: &mut Report) {
         let (callers, sources): (Vec<_>, Vec<_>) = blocked.map(|(caller, ip)| (caller, ip.to_string())).unzip();
         let (port, names) = (address.port(), short_list(&callers));
         let path =
-            format!("command -v iptables || export PATH={0}/bin XTABLES_LIBDIR={0}/lib/xtables", running.payload);
+            format!("command -v iptables || export PATH={0}/bin XTABLES_LIBDIR={0}/lib/xtables", running.packages);
         let rule = format!("{path}; iptables -I INPUT -p tcp -s {} --dport {port} -j ACCEPT", sources.join(","));
         let open = facts.commands.on_node("if the node's own iptables blocks the port, open it", name, &rule);
         let cause = format!("port {port} of {name} is blocked for {names}");

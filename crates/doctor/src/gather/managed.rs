@@ -50,7 +50,7 @@ pub async fn open(facts: &mut Facts, env: &Environment, name: &ClusterName, time
     }
     // kubewright reaches the API server through a node, but kubectl goes through the proxy.
     if managed.api.is_ok() && kubeconfig::proxy_setting().is_some() {
-        let file = serde_json::from_value(document(env, &managed.record, Reach::FromHere).await?);
+        let file = serde_json::from_value(document(env, &managed.state, Reach::FromHere).await?);
         let file = file.expect("kubewright writes valid kubeconfigs");
         if let Ok(config) = kube::Config::from_custom_kubeconfig(file, &Default::default()).await {
             let _ = kubeconfig::connect(facts, config, timeout).await;

@@ -3,15 +3,14 @@
 mod ingress;
 pub mod registry;
 
-use std::fmt::Debug;
 use std::num::NonZeroU16;
 
 use async_trait::async_trait;
-use kw_cluster::api::Object;
-use kw_cluster::{ClusterState, Context, Environment, Error, Result, Secrets};
 use kw_engine::Action;
-use kw_packages::{AddonImage, CachedImage, Digest, NodeImage};
-use kw_spec::{Addons, LabelEdit, Node};
+use kw_packages::{AddonImage, CachedImage, NodeImage};
+use kw_spec::{Addons, LabelEdit};
+
+use crate::prelude::*;
 
 pub const ALL: [&dyn Addon; 2] = [&registry::Registry, &ingress::Ingress];
 
@@ -22,16 +21,16 @@ pub trait Addon: Sync {
     fn description(&self) -> &'static str;
     /// Turns it on in the cluster's file, or refuses a flag that is not its own.
     fn enable(&self, addons: &mut Addons, flags: &AddonFlags) -> Result<()>;
-    fn is_enabled(&self, record: &ClusterState) -> bool;
-    fn objects(&self, record: &ClusterState) -> Vec<Object>;
+    fn is_enabled(&self, state: &ClusterState) -> bool;
+    fn objects(&self, state: &ClusterState) -> Vec<Object>;
     fn steps(&self) -> AddonSteps;
-    fn runs_on(&self, record: &ClusterState, node: &Node) -> bool;
+    fn runs_on(&self, state: &ClusterState, node: &Node) -> bool;
 
     /// The TCP ports that it listens on for everyone, on the nodes that it runs on.
-    fn ports(&self, record: &ClusterState) -> Vec<u16>;
+    fn ports(&self, state: &ClusterState) -> Vec<u16>;
 
     /// Whether a command that has seen this much of the cluster can wait for its pods.
-    fn can_be_awaited(&self, record: &ClusterState, coverage: Coverage) -> bool;
+    fn can_be_awaited(&self, state: &ClusterState, coverage: Coverage) -> bool;
 
     /// Makes the choices that it must never make twice. Also called while it is not enabled.
     fn resolve(&self, _: &mut ClusterState, _: &mut Secrets, _: &Environment) -> Result<()> {
@@ -64,8 +63,8 @@ pub trait Addon: Sync {
     }
 
     /// The key and the value that note the installed version.
-    fn mark(&self, record: &ClusterState) -> (String, String) {
-        let digests: Vec<String> = self.objects(record).iter().map(|object| object.digest().clone()).collect();
+    fn checksum(&self, state: &ClusterState) -> (String, String) {
+        let digests: Vec<String> = self.objects(state).iter().map(|object| object.digest().clone()).collect();
         (self.name().to_owned(), Digest::of_value(&digests).short())
     }
 }
@@ -91,8 +90,8 @@ pub struct Coverage {
     pub all_nodes: bool,
 }
 
-pub fn enabled(record: &ClusterState) -> impl Iterator<Item = &'static dyn Addon> {
-    ALL.into_iter().filter(|addon| addon.is_enabled(record))
+pub fn enabled(state: &ClusterState) -> impl Iterator<Item = &'static dyn Addon> {
+    ALL.into_iter().filter(|addon| addon.is_enabled(state))
 }
 
 pub fn named(name: &str) -> Option<&'static dyn Addon> {

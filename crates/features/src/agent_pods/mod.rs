@@ -1,15 +1,13 @@
 //! The manifests of pods that run kubewright's agent.
 
-use kw_cluster::ClusterState;
-use kw_cluster::api::Object;
 use kw_cluster::render::Template;
-use kw_packages::{ImageRole, PackageSet};
 use kw_spec::PROXY_PORT;
-use serde_json::{Value, json};
+
+use crate::prelude::*;
 
 /// `source` is a template, which may use the macros `identity` and `workload`.
-pub fn objects(record: &ClusterState, payload: &PackageSet, source: &str, mut values: Value) -> Vec<Object> {
-    values["agentImage"] = json!(record.image_name(payload.image(ImageRole::Agent)));
+pub fn objects(state: &ClusterState, packages: &PackageSet, source: &str, mut values: Value) -> Vec<Object> {
+    values["agentImage"] = json!(state.image_name(packages.image(ImageRole::Agent)));
     values["proxyPort"] = json!(PROXY_PORT.to_string());
     let source = [include_str!("macros.yaml"), source].concat();
     let filled = Template::compile("agent.yaml", &source).and_then(|template| template.fill(&values));

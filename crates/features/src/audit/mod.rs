@@ -2,29 +2,27 @@
 
 use std::io::ErrorKind;
 
-use kw_cluster::{ClusterState, Environment, Error, Result};
-use kw_host::File;
-use kw_packages::Digest;
 use kw_spec::yaml::Source;
-use serde_json::{Value, json};
+
+use crate::prelude::*;
 
 const POLICIES: &str = "/etc/kubernetes/audit";
 pub const POLICY_STEM: &str = "/etc/kubernetes/audit/kubewright-";
 const LOGS: &str = "/var/log/kubernetes/audit";
 
 /// Named by its content, so that a new policy changes the manifest, and the old manifest brings back the old one.
-pub fn policy(record: &ClusterState) -> Option<File> {
-    let text = record.audit_policy.as_deref().unwrap_or(include_str!("audit-policy.yaml"));
-    record.spec.api.audit_log.then(|| File::private(format!("{POLICY_STEM}{}.yaml", Digest::of(text).short()), text))
+pub fn policy(state: &ClusterState) -> Option<File> {
+    let text = state.audit_policy.as_deref().unwrap_or(include_str!("audit-policy.yaml"));
+    state.spec.api.audit_log.then(|| File::private(format!("{POLICY_STEM}{}.yaml", Digest::of(text).short()), text))
 }
 
-pub fn flags(record: &ClusterState) -> Vec<(&'static str, String)> {
+pub fn flags(state: &ClusterState) -> Vec<(&'static str, String)> {
     let flags = |policy: File| {
         let rotation = [("audit-log-maxage", "30"), ("audit-log-maxbackup", "10"), ("audit-log-maxsize", "100")];
         let places = [("audit-policy-file", policy.path), ("audit-log-path", format!("{LOGS}/audit.log"))];
         places.into_iter().chain(rotation.map(|(name, value)| (name, value.to_owned()))).collect()
     };
-    policy(record).map(flags).unwrap_or_default()
+    policy(state).map(flags).unwrap_or_default()
 }
 
 pub fn volumes() -> Value {

@@ -3,18 +3,16 @@
 mod restore;
 mod take;
 
-use std::fmt::Debug;
 use std::fs::File;
 use std::os::unix::fs::FileExt;
 use std::path::Path;
 
-use kw_cluster::{ClusterState, Environment, Error, Result, Secrets, Stage};
 use kw_spec::ClusterName;
 use kw_state::backup::Keys;
-use serde::{Deserialize, Serialize};
 use time::OffsetDateTime;
 
 use crate::control_plane::ControlPlaneOverrides;
+use crate::prelude::*;
 
 pub use self::restore::{
     ChooseRevision, PutEtcdBack, ReconcileNodes, RestoreEtcd, Restoring, SaveForUndo, StageSnapshot, StopControlPlane,
@@ -25,10 +23,12 @@ pub use self::take::{TakeBackup, check_replaceable};
 pub struct Contents {
     #[serde(with = "time::serde::rfc3339")]
     pub taken: OffsetDateTime,
-    pub record: ClusterState,
+    #[serde(rename = "record")]
+    pub state: ClusterState,
     /// Without hosts' passwords.
     pub secrets: Secrets,
-    pub customs: ControlPlaneOverrides,
+    #[serde(rename = "customs")]
+    pub overrides: ControlPlaneOverrides,
 }
 
 /// One that has been opened, and found whole.
@@ -46,9 +46,9 @@ impl Backup {
 
     /// What the last restore from this machine replaced.
     pub fn before_restore(env: &Environment, name: &ClusterName) -> Result<Self> {
-        let (record, path) = (env.record(name)?, env.home.cluster(name).undo_backup());
+        let (state, path) = (env.state(name)?, env.home.cluster(name).undo_backup());
         // One that is there while a restore has saved nothing is an earlier restore's.
-        if record.stage == Stage::Restoring && !record.undo_is_saved {
+        if state.stage == Stage::Restoring && !state.undo_is_saved {
             return Err(Error::failed(
                 format!("the unfinished restore of cluster {name} has saved no data to go back to"),
                 "run `kubewright restore --from FILE` again, and then undo it if need be",
@@ -72,7 +72,7 @@ impl Backup {
     }
 
     pub fn cluster(&self) -> &ClusterName {
-        &self.contents.record.spec.name
+        &self.contents.state.spec.name
     }
 
     /// Each reader has its own place in the file, so that all members can be sent it at once.

@@ -3,22 +3,17 @@
 use std::fs::File;
 use std::sync::{Arc, OnceLock};
 
-use futures::future::try_join_all;
 use k8s_openapi::api::core::v1::{Node as NodeObject, Pod};
 use kube::api::{DeleteParams, ListParams};
-use kube::{Api, ResourceExt};
-use kw_agent::node::{self, RestoreStage};
-use kw_cluster::api::{Answer, unless_gone};
-use kw_cluster::state::Phase;
-use kw_cluster::{ClusterState, Result, Stage};
-use kw_engine::{Damage, Info, NodeSession, Step, Task};
-use kw_host::Command;
+use kw_agent::node;
+use kw_agent::node::RestoreStage;
 use kw_state::backup::Encryption;
 use kw_state::snapshot;
 
 use super::{Backup, take};
 use crate::control_plane::ControlPlaneOverrides;
 use crate::etcd::DataDir;
+use crate::prelude::*;
 use crate::{control_plane, etcd};
 
 /// A restore that is under way.
@@ -38,13 +33,13 @@ pub struct Restoring {
 /// less than a restore takes, so restores in a row never get ahead of the clock.
 const MARGIN: u64 = 5_000_000;
 
-fn request(site: &NodeSession<'_>, stage: RestoreStage) -> node::RestoreEtcd {
-    let data = DataDir::of(&site.record, &site.node).on_node().into();
-    node::RestoreEtcd { stage, data, command_id: site.context.command_id.clone() }
+fn request(session: &NodeSession<'_>, stage: RestoreStage) -> node::RestoreEtcd {
+    let data = DataDir::of(&session.state, &session.node).on_node().into();
+    node::RestoreEtcd { stage, data, command_id: session.context.command_id.clone() }
 }
 
 async fn members<'a>(task: &'a Task<'a>) -> Result<Vec<NodeSession<'a>>> {
-    try_join_all(task.context.record().spec.control_planes().map(|node| task.session_on(node))).await
+    try_join_all(task.context.state().spec.control_planes().map(|node| task.session_on(node))).await
 }
 
 /// A client that has seen a revision ignores all events up to it, so none may be used twice.
@@ -66,9 +61,9 @@ impl Step for ChooseRevision {
     async fn run(&self, task: &Task<'_>) -> Result<()> {
         let context = task.context;
         let seen = try_join_all(members(task).await?.iter().map(etcd::revision)).await?;
-        let known = seen.into_iter().flatten().chain(context.record().restored_revision);
+        let known = seen.into_iter().flatten().chain(context.state().restored_revision);
         let revision = unused_revision(time::OffsetDateTime::now_utc(), known);
-        context.amend(|record| record.restored_revision = Some(revision))
+        context.amend(|state| state.restored_revision = Some(revision))
     }
 }
 
@@ -81,24 +76,25 @@ impl Step for StageSnapshot {
     }
 
     async fn run(&self, task: &Task<'_>) -> Result<()> {
-        let site = &task.session().await?;
-        let context = site.context;
-        let members: Vec<_> = site
-            .record
+        let session = &task.session().await?;
+        let context = session.context;
+        let members: Vec<_> = session
+            .state
             .spec
             .control_planes()
             .map(|node| format!("{}={}", node.name, etcd::peer_url(context, node)))
             .collect();
         let flags = vec![
-            format!("--name={}", site.node.name),
+            format!("--name={}", session.node.name),
             format!("--initial-cluster={}", members.join(",")),
-            format!("--initial-advertise-peer-urls={}", etcd::peer_url(context, &site.node)),
+            format!("--initial-advertise-peer-urls={}", etcd::peer_url(context, &session.node)),
             // A member from before that comes back is then another cluster's, and is turned away.
             format!("--initial-cluster-token={}", context.command_id),
         ];
-        let least_revision = site.record.restored_revision.expect("the plan chooses the revision first");
-        let stage = RestoreStage::Prepare { least_revision, etcdutl: site.view()?.payload.program("etcdutl"), flags };
-        site.agent.feed(&request(site, stage), &mut self.0.backup.snapshot()).await?;
+        let least_revision = session.state.restored_revision.expect("the plan chooses the revision first");
+        let stage =
+            RestoreStage::Prepare { least_revision, etcdutl: session.view()?.packages.program("etcdutl"), flags };
+        session.agent.feed(&request(session, stage), &mut self.0.backup.snapshot()).await?;
         Ok(())
     }
 }
@@ -125,15 +121,15 @@ impl Step for SaveForUndo {
 
     async fn run(&self, task: &Task<'_>) -> Result<()> {
         let context = task.context;
-        let (record, restoring) = (context.record(), &self.0);
-        if record.undo_is_saved && !restoring.is_undo {
+        let (state, restoring) = (context.state(), &self.0);
+        if state.undo_is_saved && !restoring.is_undo {
             return Ok(());
         }
         let members = members(task).await?;
         let revisions = try_join_all(members.iter().map(etcd::stored_revision)).await?;
         let newest = members.iter().zip(revisions).filter_map(|(member, revision)| Some((revision?, member)));
         let Some((_, member)) = newest.max_by_key(|(revision, _)| *revision) else {
-            if members.iter().any(|member| record.placement(&member.node).has_joined()) {
+            if members.iter().any(|member| state.placement(&member.node).has_joined()) {
                 task.warn(
                     "no member of etcd has data that can be read, so `restore --undo` has nothing to go back to"
                         .to_owned(),
@@ -147,15 +143,15 @@ impl Step for SaveForUndo {
             take::draw(context, &member.node, &Command::new("cat").args(["--", &etcd::database(member)])).await?;
         snapshot::append_digest(&snapshot).map_err(kw_state::Error::io("write a file in", &std::env::temp_dir()))?;
         // Manifests that cannot be read may be the very reason for the restore.
-        let customs = ControlPlaneOverrides::gather(context, &member.node)
+        let overrides = ControlPlaneOverrides::gather(context, &member.node)
             .await
-            .unwrap_or_else(|_| restoring.backup.contents.customs.clone());
-        let contents = take::contents(context, ClusterState { stage: Stage::Created, ..record.portable() }, customs)?;
+            .unwrap_or_else(|_| restoring.backup.contents.overrides.clone());
+        let contents = take::contents(context, ClusterState { stage: Stage::Created, ..state.portable() }, overrides)?;
         let mut saved = Backup { contents, snapshot };
         if !restoring.is_undo {
-            let path = context.env.home.cluster(&record.spec.name).undo_backup();
+            let path = context.env.home.cluster(&state.spec.name).undo_backup();
             saved = take::seal(context, saved, &path, Encryption::OwnKey).await?;
-            context.amend(|record| record.undo_is_saved = true)?;
+            context.amend(|state| state.undo_is_saved = true)?;
         }
         restoring.replaced.get_or_init(|| saved.into());
         Ok(())
@@ -170,9 +166,9 @@ impl Step for RestoreEtcd {
     }
 
     async fn run(&self, task: &Task<'_>) -> Result<()> {
-        let site = &task.session().await?;
-        site.agent.call(&request(site, RestoreStage::Swap)).await?;
-        site.context.forget_facts(&site.node);
+        let session = &task.session().await?;
+        session.agent.call(&request(session, RestoreStage::Swap)).await?;
+        session.context.forget_facts(&session.node);
         Ok(())
     }
 }
@@ -185,8 +181,8 @@ impl Step for PutEtcdBack {
     }
 
     async fn run(&self, task: &Task<'_>) -> Result<()> {
-        let site = &task.session().await?;
-        site.agent.call(&request(site, RestoreStage::PutBack)).await?;
+        let session = &task.session().await?;
+        session.agent.call(&request(session, RestoreStage::PutBack)).await?;
         Ok(())
     }
 }
@@ -201,13 +197,13 @@ impl Step for ReconcileNodes {
 
     async fn run(&self, task: &Task<'_>) -> Result<()> {
         let context = task.context;
-        let (record, client) = (context.record(), context.api()?);
+        let (state, client) = (context.state(), context.api()?);
         let nodes = Api::<NodeObject>::all(client.clone());
         for live in nodes.list(&Default::default()).await.doing("list nodes")? {
             let (name, range) = (live.name_any(), live.spec.as_ref().and_then(|spec| spec.pod_cidr.clone()));
-            let placed = name.parse().ok().and_then(|name| record.nodes.get(&name));
+            let placed = name.parse().ok().and_then(|name| state.nodes.get(&name));
             let is_the_same =
-                placed.is_some_and(|placed| placed.has_joined() && Some(placed.pod_range.to_string()) == range);
+                placed.is_some_and(|placed| placed.has_joined() && Some(placed.pod_cidr.to_string()) == range);
             if is_the_same {
                 continue;
             }
@@ -222,7 +218,7 @@ impl Step for ReconcileNodes {
                 unless_gone(deleted, format!("delete pod {}", pod.name_any()))?;
             }
             if placed.is_none()
-                || range.is_some_and(|range| placed.is_some_and(|placed| placed.pod_range.to_string() != range))
+                || range.is_some_and(|range| placed.is_some_and(|placed| placed.pod_cidr.to_string() != range))
             {
                 nodes.delete(&name, &Default::default()).await.doing(format!("delete Node {name}"))?;
             }
@@ -233,9 +229,9 @@ impl Step for ReconcileNodes {
             }
         }
         // What is left, `start` can finish, and a node that stands in the way can be deleted.
-        context.amend(|record| {
-            (record.stage, record.undo_is_saved) = (Stage::Created, false);
-            record.spec.clone().control_planes().for_each(|node| record.place(node).reach(Phase::Voting));
+        context.amend(|state| {
+            (state.stage, state.undo_is_saved) = (Stage::Created, false);
+            state.spec.clone().control_planes().for_each(|node| state.place(node).reach(Phase::Voting));
         })
     }
 }

@@ -3,18 +3,14 @@
 use std::io::Read;
 use std::path::{Path, PathBuf};
 
-use futures::future::join_all;
-use kw_cluster::state::Vouched;
-use kw_cluster::{ClusterState, Context, Error, Result};
-use kw_engine::{CARRIED_RECORD, Info, Step, Task};
-use kw_host::Command;
-use kw_spec::Node;
+use kw_cluster::state::Trusted;
+use kw_engine::CARRIED_STATE;
 use kw_state::backup::Encryption;
-use serde_json::Value;
 
 use super::{Backup, Contents};
 use crate::control_plane::ControlPlaneOverrides;
 use crate::etcd;
+use crate::prelude::*;
 
 pub struct TakeBackup {
     pub to: PathBuf,
@@ -31,11 +27,8 @@ impl Step for TakeBackup {
         let node = &freshest_member(context, |text| task.warn(text)).await?;
         let snapshot =
             draw(context, node, &Command::script("take-snapshot", SNAPSHOT).args(etcd::client(context, node)?)).await?;
-        let contents = contents(
-            context,
-            newest_record(context, node).await?,
-            ControlPlaneOverrides::gather(context, node).await?,
-        )?;
+        let contents =
+            contents(context, newest_state(context, node).await?, ControlPlaneOverrides::gather(context, node).await?)?;
         seal(context, Backup { contents, snapshot }, &self.to, self.seal.clone()).await.map(drop)
     }
 }
@@ -53,9 +46,9 @@ pub async fn draw(context: &Context, node: &Node, command: &Command) -> Result<s
 }
 
 /// Another machine may have changed the cluster since this one last did.
-async fn newest_record(context: &Context, node: &Node) -> Result<ClusterState> {
-    let (own, carried) = (context.record().portable(), context.host(node).read(CARRIED_RECORD).await?);
-    let carried = carried.and_then(|bytes| kw_state::decode::<ClusterState>(Path::new(CARRIED_RECORD), &bytes).ok());
+async fn newest_state(context: &Context, node: &Node) -> Result<ClusterState> {
+    let (own, carried) = (context.state().portable(), context.host(node).read(CARRIED_STATE).await?);
+    let carried = carried.and_then(|bytes| kw_state::decode::<ClusterState>(Path::new(CARRIED_STATE), &bytes).ok());
     let Some(mut newer) =
         carried.filter(|carried| carried.id == own.id && carried.revision.number > own.revision.number)
     else {
@@ -63,13 +56,13 @@ async fn newest_record(context: &Context, node: &Node) -> Result<ClusterState> {
     };
     newer.unseal(|| context.secrets())?;
     // A restore acts on what a backup says, so it must say nothing of this machine that only a node vouches for.
-    Vouched::by_record(&own).confine(&mut newer)?;
+    Trusted::by_state(&own).confine(&mut newer)?;
     Ok(newer)
 }
 
-pub fn contents(context: &Context, record: ClusterState, customs: ControlPlaneOverrides) -> Result<Contents> {
+pub fn contents(context: &Context, state: ClusterState, overrides: ControlPlaneOverrides) -> Result<Contents> {
     let secrets = context.secrets()?.as_ref().clone().with_passwords_of(None);
-    Ok(Contents { taken: time::OffsetDateTime::now_utc(), record, secrets, customs })
+    Ok(Contents { taken: time::OffsetDateTime::now_utc(), state, secrets, overrides })
 }
 
 pub async fn seal(context: &Context, mut backup: Backup, to: &Path, seal: Encryption) -> Result<Backup> {
@@ -81,9 +74,9 @@ pub async fn seal(context: &Context, mut backup: Backup, to: &Path, seal: Encryp
 }
 
 async fn freshest_member(context: &Context, warn: impl Fn(String)) -> Result<Node> {
-    let record = context.record();
+    let state = context.state();
     let mut members = context.reached_control_planes();
-    members.retain(|node| record.is_etcd_member(node));
+    members.retain(|node| state.is_etcd_member(node));
     let (answered, failed): (Vec<_>, Vec<_>) = join_all(members.into_iter().map(async |node| {
         let command =
             Command::new("env").args(etcd::client(context, &node)?).args(["--write-out=json", "endpoint", "status"]);
@@ -100,7 +93,7 @@ async fn freshest_member(context: &Context, warn: impl Fn(String)) -> Result<Nod
         answered.into_iter().flatten().max_by_key(|(has_leader, index, _)| (*has_leader, *index))
     else {
         let none =
-            || Error::failed("no control plane is running", format!("see `kubewright status {}`", record.spec.name));
+            || Error::failed("no control plane is running", format!("see `kubewright status {}`", state.spec.name));
         return Err(failed.into_iter().find_map(Result::err).unwrap_or_else(none));
     };
     if !has_leader {
@@ -118,11 +111,11 @@ pub fn check_replaceable(path: &Path) -> Result<()> {
     let mut start = Vec::new();
     let is_ours = match path.metadata() {
         Err(_) => {
-            let folder =
+            let dir =
                 std::path::absolute(path).ok().and_then(|path| Some(path.parent()?.to_owned())).unwrap_or_default();
-            return std::fs::read_dir(&folder)
+            return std::fs::read_dir(&dir)
                 .map(drop)
-                .map_err(|error| kw_state::Error::io("write in", &folder)(error).into());
+                .map_err(|error| kw_state::Error::io("write in", &dir)(error).into());
         }
         Ok(found) if !found.is_file() => false,
         Ok(_) => {

@@ -1,16 +1,10 @@
 //! A node's routes and packet rules, and the settings of the built-in CNI.
 
-use std::collections::BTreeMap;
 use std::net::IpAddr;
 
-use kw_cluster::api::Object;
-use kw_cluster::render::{Component, NodeView};
-use kw_cluster::{ClusterState, template};
-use kw_host::File;
-use kw_packages::PackageSet;
-use kw_spec::{Plugin, ProxyMode};
-use serde_json::{Value, json};
+use kw_spec::ProxyMode;
 
+use crate::prelude::*;
 use crate::{agent_pods, dns};
 
 /// In memory: no pod outlives a reboot, so no lease of an address should.
@@ -38,27 +32,27 @@ pub fn plugin_component(view: &NodeView) -> Component {
 }
 
 /// The agent that sets routes and enforces NetworkPolicy.
-pub fn objects(record: &ClusterState, payload: &PackageSet) -> Vec<Object> {
-    if record.spec.network.plugin != Plugin::Builtin {
+pub fn objects(state: &ClusterState, packages: &PackageSet) -> Vec<Object> {
+    if state.spec.network.plugin != Plugin::Builtin {
         return Vec::new();
     }
-    let values = json!({ "policyPlugin": payload.has_policy_plugin, "healthPort": NETWORK_HEALTH_PORT });
-    agent_pods::objects(record, payload, include_str!("agent.yaml"), values)
+    let values = json!({ "policyPlugin": packages.has_policy_plugin, "healthPort": NETWORK_HEALTH_PORT });
+    agent_pods::objects(state, packages, include_str!("agent.yaml"), values)
 }
 
 fn has_builtin_network(view: &NodeView) -> bool {
-    view.record.spec.network.plugin == Plugin::Builtin
+    view.state.spec.network.plugin == Plugin::Builtin
 }
 
 /// The plugin talks to the agent's pod, which an upgrade replaces only after every node has moved.
 fn policy_plugin(view: &NodeView) -> Option<&'static str> {
-    let mut payloads = view.record.payload.iter().chain([view.payload]);
-    payloads.all(|payload| payload.has_policy_plugin).then_some(POLICY_PLUGIN)
+    let mut package_sets = view.state.packages.iter().chain([view.packages]);
+    package_sets.all(|packages| packages.has_policy_plugin).then_some(POLICY_PLUGIN)
 }
 
 /// Only addresses, numbers and our own paths, so none of it needs quoting.
 fn values(view: &NodeView) -> Value {
-    let (record, network) = (view.record, &view.record.spec.network);
+    let (state, network) = (view.state, &view.state.spec.network);
     let of_family = |((address, range), (pods, services)): ((IpAddr, ipnet::IpNet), _)| {
         let gateway = range.hosts().find(|first| *first != range.network());
         let (table, flag) = if address.is_ipv4() { ("ip", "") } else { ("ip6", " -6") };
@@ -72,22 +66,22 @@ fn values(view: &NodeView) -> Value {
             "serviceSubnet": services,
         })
     };
-    let own = record.addresses(view.node).into_iter().zip(record.pod_ranges(view.node));
+    let own = state.addresses(view.node).into_iter().zip(state.pod_cidrs(view.node));
     let subnets = network.pod_subnets().into_iter().zip(network.service_subnets());
-    let local = record.containers();
+    let local = state.containers();
     json!({
         "families": own.zip(subnets).map(of_family).collect::<Value>(),
         "nodeSubnetV6": local.filter(|_| network.ip_family.has_ipv6()).map(|local| local.subnet_v6()),
         "balancerPool": local.filter(|local| network.load_balancers && !local.is_apart).map(|local| local.balancer_pool()),
         "ipvs": network.kube_proxy_mode == ProxyMode::Ipvs,
-        "payload": view.payload.folder(),
+        "payload": view.packages.dir(),
         "podSubnet": network.pod_subnet,
         "podSubnetV6": network.pod_subnet_v6,
         "podLeases": POD_LEASES,
         "offline": network.offline,
         "refusalLimits": refusal_limits(view),
-        "nodeSubnet": record.containers().map(|local| local.subnet),
-        "gateway": record.containers().and_then(|local| local.subnet.hosts().next()),
+        "nodeSubnet": state.containers().map(|local| local.subnet),
+        "gateway": state.containers().and_then(|local| local.subnet.hosts().next()),
         "builtinNetwork": has_builtin_network(view),
         "policyPlugin": policy_plugin(view),
         "relay": dns::relay(view),
@@ -96,11 +90,11 @@ fn values(view: &NodeView) -> Value {
 
 fn conflist(view: &NodeView) -> String {
     let overhead =
-        if view.record.profile().leaves_room_for_tunnel { super::traits(Plugin::Builtin).overhead } else { 0 };
-    let mtu = view.record.spec.network.mtu.map_or(view.facts.mtu.unwrap_or(1500) - overhead, |mtu| mtu.get().into());
-    let ranges = view.record.pod_ranges(view.node).into_iter().map(|range| json!([{ "subnet": range }]));
+        if view.state.profile().leaves_room_for_tunnel { super::traits(Plugin::Builtin).overhead } else { 0 };
+    let mtu = view.state.spec.network.mtu.map_or(view.facts.mtu.unwrap_or(1500) - overhead, |mtu| mtu.get().into());
+    let ranges = view.state.pod_cidrs(view.node).into_iter().map(|range| json!([{ "subnet": range }]));
     let routes = view
-        .record
+        .state
         .spec
         .network
         .ip_family
@@ -127,8 +121,8 @@ fn conflist(view: &NodeView) -> String {
 
 /// The sysctls that limit how many packets Linux refuses.
 fn refusal_limits(view: &NodeView) -> Vec<&'static str> {
-    let limits = view.record.spec.network.ip_family.pick("net/ipv4/icmp_ratelimit", "net/ipv6/icmp/ratelimit");
-    if view.record.profile().lifts_icmp_limits { limits } else { Vec::new() }
+    let limits = view.state.spec.network.ip_family.pick("net/ipv4/icmp_ratelimit", "net/ipv6/icmp/ratelimit");
+    if view.state.profile().lifts_icmp_limits { limits } else { Vec::new() }
 }
 
 #[cfg(test)]
@@ -139,8 +133,8 @@ mod tests {
     use crate::testing;
 
     /// All the files of a state's first node, if it ran this package set.
-    fn files(record: &ClusterState, payload: &PackageSet) -> String {
-        let view = NodeView { record, payload, node: &record.spec.nodes[0], facts: &Facts::default() };
+    fn files(state: &ClusterState, packages: &PackageSet) -> String {
+        let view = NodeView { state, packages, node: &state.spec.nodes[0], facts: &Facts::default() };
         let files =
             [network_component(&view), plugin_component(&view)].into_iter().flat_map(|component| component.files);
         files.map(|file| String::from_utf8_lossy(&file.content).into_owned()).collect()
@@ -148,11 +142,11 @@ mod tests {
 
     #[test]
     fn a_node_gets_the_policy_plugin_once_the_clusters_agent_can_answer_it() {
-        let mut record = testing::healthy(1, 0);
-        let (new, old) = (testing::payload(), PackageSet { has_policy_plugin: false, ..testing::payload() });
+        let mut state = testing::healthy(1, 0);
+        let (new, old) = (testing::packages(), PackageSet { has_policy_plugin: false, ..testing::packages() });
         for (of_node, of_cluster, has_plugin) in [(&new, &new, true), (&new, &old, false), (&old, &old, false)] {
-            record.payload = Some(of_cluster.clone());
-            let files = files(&record, of_node);
+            state.packages = Some(of_cluster.clone());
+            let files = files(&state, of_node);
             assert_eq!(files.contains(r#""type": "kubewright-policy""#), has_plugin);
             assert_eq!(files.contains("policy/boot.nft"), !has_plugin);
         }
@@ -160,9 +154,9 @@ mod tests {
 
     #[test]
     fn no_rule_needs_fib() {
-        let mut record = testing::healthy(1, 0);
-        (record.spec.network.offline, record.spec.network.kube_proxy_mode) = (true, ProxyMode::Ipvs);
-        let files = files(&record, &testing::payload());
+        let mut state = testing::healthy(1, 0);
+        (state.spec.network.offline, state.spec.network.kube_proxy_mode) = (true, ProxyMode::Ipvs);
+        let files = files(&state, &testing::packages());
         assert!(files.contains("oif lo ip daddr") && !files.contains("fib "), "{files}");
     }
 }

@@ -1,14 +1,10 @@
 //! The built-in network's agents. Each is Ready while its node can enforce NetworkPolicy, and logs why it cannot.
 
-use std::time::Duration;
-
-use futures::future::join_all;
 use k8s_openapi::api::core::v1::{ContainerStatus, Pod};
+use kube::Client;
 use kube::api::{ListParams, LogParams};
-use kube::{Api, Client, ResourceExt};
-use kw_cluster::api::Answer;
-use kw_cluster::{Context, Result};
-use kw_spec::{Node, NodeName};
+
+use crate::prelude::*;
 
 /// What the agent's log has before the reason.
 const FAILURE: &str = "enforcing NetworkPolicy: ";

@@ -6,13 +6,13 @@ mod third_party;
 
 use kw_agent::node;
 use kw_cluster::evidence::with_evidence;
-use kw_cluster::{Context, Error, Result};
-use kw_engine::{Info, Step, Task};
-use kw_spec::{Plugin, PortRange};
+use kw_spec::PortRange;
+
+use crate::prelude::*;
 
 pub use self::builtin::{NETWORK_HEALTH_PORT, network_component, objects, plugin_component};
 pub use self::enforcement::enforcement_faults;
-pub use self::third_party::{FetchCni, InstallCni, manifests_mark};
+pub use self::third_party::{FetchCni, InstallCni, manifests_checksum};
 
 /// What a pod network needs, besides its manifests.
 pub struct Traits {
@@ -55,25 +55,24 @@ impl Step for AwaitNetwork {
 
     async fn run(&self, task: &Task<'_>) -> Result<()> {
         let (context, node) = (task.context, task.node());
-        let record = context.record();
+        let state = context.state();
         let wait = context.env.wait(format!("DNS and the pod network on {}", node.name), 180);
 
         let peers =
-            record.spec.nodes.iter().filter(|peer| !self.only_to_reached_nodes || context.has_reached(peer)).count()
-                - 1;
+            state.spec.nodes.iter().filter(|peer| !self.only_to_reached_nodes || context.has_reached(peer)).count() - 1;
         // Only our own network's routes can be told from others.
-        let peers = if record.spec.network.plugin == Plugin::Builtin { peers } else { 0 };
+        let peers = if state.spec.network.plugin == Plugin::Builtin { peers } else { 0 };
         let request = node::AwaitNetwork {
-            dns: std::net::SocketAddr::new(record.spec.network.dns_address(), 53),
-            name: format!("kubernetes.default.svc.{}", record.spec.network.domain()),
-            ip: record.payload_of(node)?.program("ip"),
-            families: record.spec.network.ip_family.pick("-4", "-6"),
+            dns: std::net::SocketAddr::new(state.spec.network.dns_address(), 53),
+            name: format!("kubernetes.default.svc.{}", state.spec.network.domain()),
+            ip: state.packages_of(node)?.program("ip"),
+            families: state.spec.network.ip_family.pick("-4", "-6"),
             peers,
             seconds: wait.seconds(),
         };
         let answered = context.agent(node).call(&request).await?.map_or(Ok(()), |wrong| Err(wait.expired(wrong)));
         with_evidence(context, node, answered).await?;
-        if record.spec.network.plugin == Plugin::Builtin {
+        if state.spec.network.plugin == Plugin::Builtin {
             enforcement::await_enforcement(context, node).await
         } else {
             Ok(())
@@ -83,8 +82,8 @@ impl Step for AwaitNetwork {
 
 /// For a cluster where kubewright installed no CNI plugin, since its user may have installed one.
 pub async fn check_for_a_network(context: &Context) -> Result<()> {
-    let record = context.record();
-    for node in record.spec.nodes.iter().filter(|node| context.has_reached(node)) {
+    let state = context.state();
+    for node in state.spec.nodes.iter().filter(|node| context.has_reached(node)) {
         let is_settings = |path: &&String| {
             path.starts_with("/etc/cni/net.d/") && [".conf", ".conflist", ".json"].iter().any(|end| path.ends_with(end))
         };
@@ -93,7 +92,7 @@ pub async fn check_for_a_network(context: &Context) -> Result<()> {
                 format!(
                     "{} has a CNI plugin already ({path}), and {} cannot be installed over it",
                     node.title(),
-                    record.spec.network.plugin
+                    state.spec.network.plugin
                 ),
                 "remove that plugin first, and its file from every node",
             ));

@@ -1,18 +1,14 @@
 //! Other projects' CNI plugins: fetching their manifests, fitting them to the cluster, and applying them.
 
-use futures::future::try_join_all;
 use k8s_openapi::api::core::v1::Secret;
-use kube::Api;
-use kw_cluster::api::{Answer, Object, has_code};
+use kw_cluster::api::has_code;
 use kw_cluster::applied::{apply_stale, once};
 use kw_cluster::secrets::random_password;
-use kw_cluster::{ClusterState, Context, Error, Result};
-use kw_engine::{Downloads, Info, Step, Task};
-use kw_packages::Overlay;
-use kw_packages::{Artifact, Digest, Manifest, Project};
+use kw_packages::{Manifest, Overlay, Project};
+use kw_spec::ImageName;
 use kw_spec::yaml::Source;
-use kw_spec::{ImageName, Node};
-use serde_json::{Value, json};
+
+use crate::prelude::*;
 
 pub struct FetchCni {
     pub manifests: Vec<Manifest>,
@@ -32,14 +28,14 @@ impl Step for FetchCni {
     }
 
     async fn run(&self, task: &Task<'_>) -> Result<()> {
-        let overlay = task.supply().await?.overlay(self.manifests.clone(), task.context.record().architecture).await?;
+        let cni = task.fetcher().await?.cni(self.manifests.clone(), task.context.state().architecture).await?;
         // An earlier part of the same plan may have upgraded it.
         let is_newer =
             |own: &Overlay| own.manifests.iter().zip(&self.manifests).any(|(own, other)| own.version > other.version);
-        if !self.adopt || task.context.record().overlay.as_ref().is_some_and(is_newer) {
+        if !self.adopt || task.context.state().cni.as_ref().is_some_and(is_newer) {
             return Ok(());
         }
-        task.context.amend(|record| record.overlay = Some(overlay))
+        task.context.amend(|state| state.cni = Some(cni))
     }
 }
 
@@ -52,28 +48,28 @@ impl Step for InstallCni {
 
     async fn run(&self, task: &Task<'_>) -> Result<()> {
         let context = task.context;
-        let record = context.record();
-        let Some((package, mark)) = record.overlay.as_ref().zip(manifests_mark(&record)) else { return Ok(()) };
+        let state = context.state();
+        let Some((package, checksum)) = state.cni.as_ref().zip(manifests_checksum(&state)) else { return Ok(()) };
         let work = async {
             let (mut objects, mtu) = (Vec::new(), mtu(context).await?);
             for manifest in &package.manifests {
-                let text = manifest.read(&context.env.store).await?;
-                objects.extend(fitted(&record, manifest, &text, mtu)?);
+                let text = manifest.read(&context.env.cache).await?;
+                objects.extend(fitted(&state, manifest, &text, mtu)?);
             }
-            if record.spec.network.plugin == kw_spec::Plugin::Weave {
+            if state.spec.network.plugin == kw_spec::Plugin::Weave {
                 keep_password(context).await?;
             }
             apply_stale(context, &objects).await
         };
-        once(context, mark, work).await
+        once(context, checksum, work).await
     }
 }
 
 /// One for the whole cluster, so the narrowest link decides.
 async fn mtu(context: &Context) -> Result<u32> {
-    let record = context.record();
-    let network = &record.spec.network;
-    let reached = record.spec.nodes.iter().filter(|node| context.has_reached(node));
+    let state = context.state();
+    let network = &state.spec.network;
+    let reached = state.spec.nodes.iter().filter(|node| context.has_reached(node));
     let narrowest =
         try_join_all(reached.map(|node| context.facts(node))).await?.iter().filter_map(|facts| facts.mtu).min();
     Ok(network.mtu.map_or(narrowest.unwrap_or(1500) - super::traits(network.plugin).overhead, |mtu| mtu.get().into()))
@@ -93,13 +89,13 @@ async fn keep_password(context: &Context) -> Result<()> {
 const WEAVE_SECRET: &str = "weave-passwd";
 
 /// The key and the value that note the installed version.
-pub fn manifests_mark(record: &ClusterState) -> Option<(String, String)> {
-    let (network, manifests) = (&record.spec.network, &record.overlay.as_ref()?.manifests);
-    Some(("overlay".to_owned(), Digest::of_value(&(manifests, network.mtu, &record.registries.site)).short()))
+pub fn manifests_checksum(state: &ClusterState) -> Option<(String, String)> {
+    let (network, manifests) = (&state.spec.network, &state.cni.as_ref()?.manifests);
+    Some(("overlay".to_owned(), Digest::of_value(&(manifests, network.mtu, &state.registries.image_registry)).short()))
 }
 
 /// The objects of `text`, which is that manifest, as this cluster needs them.
-fn fitted(record: &ClusterState, manifest: &Manifest, text: &[u8], mtu: u32) -> Result<Vec<Object>> {
+fn fitted(state: &ClusterState, manifest: &Manifest, text: &[u8], mtu: u32) -> Result<Vec<Object>> {
     let name = format!("the manifest of {} {}", manifest.project.name(), manifest.version);
     let unusable = |reason: &str| Error::failed(format!("{name} {reason}"), "this is a fault in kubewright");
     let mut documents = Vec::new();
@@ -117,7 +113,7 @@ fn fitted(record: &ClusterState, manifest: &Manifest, text: &[u8], mtu: u32) -> 
             document["data"]["veth_mtu"] = json!(mtu.to_string());
         }
         if let Some(pod) = document.pointer_mut("/spec/template/spec") {
-            patch_pod(record, manifest, pod, mtu)
+            patch_pod(state, manifest, pod, mtu)
                 .ok_or_else(|| unusable("runs an image that kubewright does not know"))?;
         }
         serde_json::from_value(document).map(Object::new).map_err(|error| unusable(&format!("has no object: {error}")))
@@ -130,11 +126,11 @@ fn push(list: &mut Value, entry: Value) {
     *list = others.chain([entry.clone()]).collect();
 }
 
-fn patch_pod(record: &ClusterState, manifest: &Manifest, pod: &mut Value, mtu: u32) -> Option<()> {
-    let subnet = record.spec.network.pod_subnet.to_string();
+fn patch_pod(state: &ClusterState, manifest: &Manifest, pod: &mut Value, mtu: u32) -> Option<()> {
+    let subnet = state.spec.network.pod_subnet.to_string();
     // On a local node, /etc/cni is a link to this directory, which is out of sight of a pod that mounts only /etc.
     let linked = "/var/lib/kubewright/etc/cni";
-    let follows_link = manifest.project == Project::Weave && record.is_local();
+    let follows_link = manifest.project == Project::Weave && state.is_local();
     if follows_link {
         push(&mut pod["volumes"], json!({ "name": "cni-link", "hostPath": { "path": linked } }));
     }
@@ -143,8 +139,13 @@ fn patch_pod(record: &ClusterState, manifest: &Manifest, pod: &mut Value, mtu: u
     for container in lists.filter_map(|(_, list)| list.as_array_mut()).flatten() {
         let written: ImageName = container["image"].as_str()?.parse().ok()?;
         let pinned = manifest.images().into_iter().find(|image| image.repository == written.repository)?;
-        container["image"] =
-            json!(record.registries.site.as_ref().map_or(pinned.clone(), |site| site.copy_of(&pinned)));
+        container["image"] = json!(
+            state
+                .registries
+                .image_registry
+                .as_ref()
+                .map_or(pinned.clone(), |image_registry| image_registry.copy_of(&pinned))
+        );
         container["imagePullPolicy"] = json!("IfNotPresent");
 
         // Our kube-proxy writes its rules through nftables, and the network's must be beside them.

@@ -1,12 +1,11 @@
 //! A control plane's static pods, as files.
 
-use std::collections::BTreeMap;
-
-use kw_agent::node::{self, ReadManifests};
-use kw_cluster::{Error, Result};
+use kw_agent::node;
+use kw_agent::node::ReadManifests;
 use kw_packages::NodeAgent;
 use kw_spec::yaml::Source;
-use serde_json::Value;
+
+use crate::prelude::*;
 
 pub const LIVE: &str = "/etc/kubernetes/manifests";
 /// What we last generated, and so what the operator's edits were made to.

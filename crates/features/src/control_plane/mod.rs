@@ -6,13 +6,8 @@ mod readiness;
 mod static_pods;
 
 use kw_agent::node::StopControlPlane;
-use kw_cluster::render::{Component, NodeView};
-use kw_cluster::{Result, template};
-use kw_engine::{Info, NodeSession, Step, Task};
-use kw_host::Command;
-use kw_spec::Role;
-use serde_json::json;
 
+use crate::prelude::*;
 use crate::{audit, kubeadm};
 
 pub use self::manifests::{API_SERVER, ETCD, LIVE, Manifests, Texts, parse_pod};
@@ -27,16 +22,16 @@ pub fn component(view: &NodeView) -> Component {
             "/etc/kubernetes/manifests/kube-controller-manager.yaml",
             "/etc/kubernetes/manifests/kube-scheduler.yaml",
         ],
-        inputs: kubeadm::cluster_without_names(view.record, view.payload),
-        ..Component::new("control-plane", audit::policy(view.record).into_iter().collect())
+        inputs: kubeadm::cluster_without_names(view.state, view.packages),
+        ..Component::new("control-plane", audit::policy(view.state).into_iter().collect())
     }
 }
 
 pub fn leases_component(view: &NodeView) -> Option<Component> {
-    let is_needed = view.record.profile().releases_leases_at_boot
+    let is_needed = view.state.profile().releases_leases_at_boot
         && view.node.role == Role::ControlPlane
-        && view.record.spec.control_planes().count() > 1;
-    let unit = || template!("leases.service", &json!({ "payload": view.payload.folder() }));
+        && view.state.spec.control_planes().count() > 1;
+    let unit = || template!("leases.service", &json!({ "payload": view.packages.dir() }));
     is_needed.then(|| Component::new("leases", Vec::new()).service("kubewright-leases", unit()))
 }
 
@@ -48,28 +43,32 @@ impl Step for WriteControlPlane {
     }
 
     async fn run(&self, task: &Task<'_>) -> Result<()> {
-        let site = &task.session().await?;
-        let view = site.view()?;
+        let session = &task.session().await?;
+        let view = session.view()?;
         let component = component(&view);
-        if !site.needs(&component) {
+        if !session.needs(&component) {
             return Ok(());
         }
-        let found = Manifests::read(&site.agent, &kubeadm::phase(view.payload, &["control-plane", "all"])).await?;
-        let wanted = static_pods::merge_manifests(&found, &self.0.for_node(site).await?, site)?;
+        let found = Manifests::read(&session.agent, &kubeadm::phase(view.packages, &["control-plane", "all"])).await?;
+        let wanted = static_pods::merge_manifests(&found, &self.0.for_node(session).await?, session)?;
         // Until the new checksum is written, the old one would stand for manifests that are no longer there.
-        let unfinished = site.facts.marks.contains_key(component.name).then(|| component.unfinished_mark(&site.facts));
+        let unfinished = session
+            .facts
+            .checksums
+            .contains_key(component.name)
+            .then(|| component.unfinished_checksum_file(&session.facts));
         static_pods::install_manifests(
-            site,
+            session,
             &found,
             &wanted,
             unfinished.into_iter().chain(component.files.clone()).collect(),
         )
         .await?;
-        let obsolete = component.obsolete(&site.facts);
+        let obsolete = component.obsolete(&session.facts);
         if !obsolete.is_empty() {
-            site.host.run(&Command::new("rm").args(["-f", "--"]).args(obsolete)).await?;
+            session.host.run(&Command::new("rm").args(["-f", "--"]).args(obsolete)).await?;
         }
-        site.mark(&[&component]).await
+        session.write_checksums(&[&component]).await
     }
 }
 
@@ -81,18 +80,21 @@ impl Step for RestartControlPlane {
     }
 
     async fn run(&self, task: &Task<'_>) -> Result<()> {
-        let site = &task.session().await?;
-        let stopped = stop(site).await;
-        start(site).await.and(stopped)
+        let session = &task.session().await?;
+        let stopped = stop(session).await;
+        start(session).await.and(stopped)
     }
 }
 
 /// With etcd and the kubelet. Pods that are removed, unlike ones that are killed, have no back-off to wait out.
-pub async fn stop(site: &NodeSession<'_>) -> Result<()> {
-    Ok(site.agent.call(&StopControlPlane { runtime_socket: site.view()?.payload.runtime_socket().into() }).await?)
+pub async fn stop(session: &NodeSession<'_>) -> Result<()> {
+    Ok(session
+        .agent
+        .call(&StopControlPlane { runtime_socket: session.view()?.packages.runtime_socket().into() })
+        .await?)
 }
 
-pub async fn start(site: &NodeSession<'_>) -> Result<()> {
-    site.host.run(&Command::new("systemctl").args(["start", "kubelet.service"])).await?;
+pub async fn start(session: &NodeSession<'_>) -> Result<()> {
+    session.host.run(&Command::new("systemctl").args(["start", "kubelet.service"])).await?;
     Ok(())
 }

@@ -1,22 +1,18 @@
 //! What an operator has added to a control plane. A new one must have it too, or it might, for one,
 //! be unable to read encrypted Secrets.
 
-use std::collections::BTreeMap;
-use std::fmt::Debug;
 use std::sync::Arc;
 
 use base64::Engine as _;
 use base64::engine::general_purpose::STANDARD;
-use kw_agent::node::{self, ReadFiles};
+use kw_agent::node;
+use kw_agent::node::ReadFiles;
 use kw_cluster::render::edits;
-use kw_cluster::{Context, Result};
-use kw_engine::NodeSession;
-use kw_host::File;
-use kw_spec::{Node, Secret};
-use serde::{Deserialize, Serialize};
+use kw_spec::Secret;
 
 use super::manifests::{API_SERVER, Manifests, Texts, parse_pod};
 use crate::audit;
+use crate::prelude::*;
 
 /// Under /etc/kubernetes/pki: what each control plane gets from the state, or makes for itself.
 const ISSUED: [&str; 8] = [
@@ -73,11 +69,13 @@ pub enum Inheritance {
 }
 
 impl Inheritance {
-    pub async fn for_node(&self, site: &NodeSession<'_>) -> Result<ControlPlaneOverrides> {
-        match (self, site.context.serving()) {
+    pub async fn for_node(&self, session: &NodeSession<'_>) -> Result<ControlPlaneOverrides> {
+        match (self, session.context.serving()) {
             (Self::Backup(overrides), _) => Ok(ControlPlaneOverrides::clone(overrides)),
-            (_, Ok(other)) if other.name != site.node.name && !site.record.placement(&site.node).has_joined() => {
-                ControlPlaneOverrides::gather(site.context, &other).await
+            (_, Ok(other))
+                if other.name != session.node.name && !session.state.placement(&session.node).has_joined() =>
+            {
+                ControlPlaneOverrides::gather(session.context, &other).await
             }
             _ => Ok(ControlPlaneOverrides::default()),
         }

@@ -1,14 +1,11 @@
 //! Waiting until API servers answer.
 
-use std::time::Duration;
-
 use futures::FutureExt;
-use futures::future::{select_ok, try_join_all};
+use futures::future::select_ok;
+use kw_cluster::api;
 use kw_cluster::evidence::with_evidence;
-use kw_cluster::{Context, Result, api};
-use kw_engine::{Info, Step, Task};
-use kw_host::Command;
-use kw_spec::Node;
+
+use crate::prelude::*;
 
 /// Any member will do.
 pub struct AwaitApi;
@@ -20,8 +17,8 @@ impl Step for AwaitApi {
 
     async fn run(&self, task: &Task<'_>) -> Result<()> {
         let context = task.context;
-        let record = context.record();
-        let members = record.spec.control_planes().filter(|node| record.is_etcd_member(node));
+        let state = context.state();
+        let members = state.spec.control_planes().filter(|node| state.is_etcd_member(node));
         let (node, _others) = select_ok(
             members.map(|node| await_ready(context, node).map(move |ready| ready.map(|()| node)).boxed_local()),
         )
@@ -53,9 +50,9 @@ impl Step for AwaitOthers {
 
     async fn run(&self, task: &Task<'_>) -> Result<()> {
         let context = task.context;
-        let record = context.record();
+        let state = context.state();
         let others =
-            record.spec.control_planes().filter(|other| other.name != task.node().name && record.is_etcd_member(other));
+            state.spec.control_planes().filter(|other| other.name != task.node().name && state.is_etcd_member(other));
         try_join_all(others.map(|other| await_ready(context, other))).await.map(drop)
     }
 }
@@ -67,8 +64,8 @@ pub async fn await_ready(context: &Context, node: &Node) -> Result<()> {
     const KNOCK: &str = r#"until (: <>"/dev/tcp/$1/$2") 2>/dev/null || ((SECONDS > $3)); do sleep 0.05; done"#;
     let knock = Command::new("bash")
         .args(["-c", KNOCK, "knock"])
-        .arg(context.record().placement(node).address)
-        .arg(context.record().spec.api_server_port());
+        .arg(context.state().placement(node).address)
+        .arg(context.state().spec.api_server_port());
     let listening = async {
         let _ = context.host(node).run(&knock.arg(wait.seconds() / 2)).await;
     };

@@ -4,13 +4,9 @@ mod surge;
 
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 
-use kw_cluster::api::Object;
-use kw_cluster::render::{Component, NodeView};
-use kw_cluster::{ClusterState, template};
-use kw_host::File;
-use kw_packages::{ImageRole, PackageSet};
 use kw_spec::IpFamily;
-use serde_json::json;
+
+use crate::prelude::*;
 
 pub use self::surge::{end_surge, surge};
 
@@ -18,12 +14,12 @@ pub use self::surge::{end_surge, surge};
 const RELAY_ADDRESS: Ipv4Addr = Ipv4Addr::new(169, 254, 20, 53);
 const RELAY_RESOLV_CONF: &str = "/etc/kubewright/resolv.conf";
 
-pub fn objects(record: &ClusterState, payload: &PackageSet) -> Vec<Object> {
-    let spec = &record.spec;
+pub fn objects(state: &ClusterState, packages: &PackageSet) -> Vec<Object> {
+    let spec = &state.spec;
     let replicas =
-        if record.profile().dns_follows_control_planes { spec.control_planes().count() } else { spec.nodes.len() };
+        if state.profile().dns_follows_control_planes { spec.control_planes().count() } else { spec.nodes.len() };
     let values = json!({
-        "dnsImage": record.image_name(payload.image(ImageRole::CoreDns)),
+        "dnsImage": state.image_name(packages.image(ImageRole::CoreDns)),
         "dnsAddress": spec.network.dns_address(),
         "dnsReplicas": replicas.min(2),
         // A checked name, which stands in the Corefile as it is.
@@ -35,7 +31,7 @@ pub fn objects(record: &ClusterState, payload: &PackageSet) -> Vec<Object> {
 pub fn relay_component(view: &NodeView) -> Option<Component> {
     let relay = relay(view)?;
     let values = json!({
-        "payload": view.payload.folder(),
+        "payload": view.packages.dir(),
         "relay": relay,
         "relaySocket": SocketAddr::new(relay, 53),
         "searchDomains": view.facts.search_domains,
@@ -58,12 +54,12 @@ pub fn resolv_conf(view: &NodeView) -> &'static str {
 
 pub fn needs_relay(view: &NodeView) -> bool {
     let resolvers = &view.facts.resolvers;
-    view.record.spec.network.ip_family == IpFamily::Ipv6
+    view.state.spec.network.ip_family == IpFamily::Ipv6
         || !view.facts.uses_resolved && (resolvers.is_empty() || resolvers.iter().any(|address| address.is_loopback()))
 }
 
 /// Pods that have only IPv6 reach the relay at the node's own address.
 pub fn relay(view: &NodeView) -> Option<IpAddr> {
-    let is_v6 = view.record.spec.network.ip_family == IpFamily::Ipv6;
-    needs_relay(view).then(|| if is_v6 { view.record.addresses(view.node)[0] } else { RELAY_ADDRESS.into() })
+    let is_v6 = view.state.spec.network.ip_family == IpFamily::Ipv6;
+    needs_relay(view).then(|| if is_v6 { view.state.addresses(view.node)[0] } else { RELAY_ADDRESS.into() })
 }

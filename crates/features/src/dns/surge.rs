@@ -1,15 +1,10 @@
 //! Keeping the cluster's DNS up while the node of its only pod is drained. It gets a second replica for that long.
 
-use std::time::Duration;
-
 use k8s_openapi::api::apps::v1::Deployment;
 use k8s_openapi::api::core::v1::Pod;
 use kube::api::{ListParams, Patch};
-use kube::{Api, ResourceExt};
-use kw_cluster::api::Answer;
-use kw_cluster::{Context, Result};
-use kw_spec::Node;
-use serde_json::json;
+
+use crate::prelude::*;
 
 const NAME: &str = "coredns";
 /// On the Deployment, the node that its second replica stands in for, so that even a later command takes that back.

@@ -1,21 +1,14 @@
 //! Moving a node's pods elsewhere, within their disruption budgets.
 
 use std::cell::Cell;
-use std::fmt::Debug;
-use std::time::Duration;
 
-use futures::future::join_all;
 use k8s_openapi::api::core::v1::{Node as NodeObject, Pod};
 use kube::api::{ListParams, Patch};
-use kube::{Api, ResourceExt};
-use kw_cluster::api::Answer;
-use kw_cluster::{Context, Error, NotReady, Result};
-use kw_engine::{Info, Step, Task};
-use kw_spec::Node;
-use serde_json::json;
+use kw_cluster::NotReady;
 use tokio::time::Instant;
 
 use crate::dns;
+use crate::prelude::*;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Drain {

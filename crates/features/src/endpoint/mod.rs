@@ -4,21 +4,18 @@ mod user_template;
 
 use std::net::Ipv4Addr;
 
-use kw_cluster::render::{Component, NodeView};
-use kw_cluster::{ClusterState, Context, Error, Result, template};
-use kw_engine::{Info, Step, Task};
-use kw_host::{Command, File};
-use kw_spec::{Cluster, PROXY_PORT};
-use serde_json::json;
+use kw_spec::PROXY_PORT;
+
+use crate::prelude::*;
 
 pub fn component(view: &NodeView) -> Component {
-    let spec = &view.record.spec;
-    let addresses: Vec<_> = spec.control_planes().map(|node| view.record.placement(node).address).collect();
+    let spec = &view.state.spec;
+    let addresses: Vec<_> = spec.control_planes().map(|node| view.state.placement(node).address).collect();
     // A template that fails only for these addresses is left for HAProxy to refuse, in the node's words.
     let config = proxy_config(spec.api.proxy_template.as_deref(), &addresses, spec.api_server_port())
         .unwrap_or_else(|reason| reason);
     Component::new("api-proxy", vec![File::public("/etc/kubewright/haproxy.cfg", config + "\n")])
-        .service("kubewright-api-proxy", template!("api-proxy.service", &json!({ "payload": view.payload.folder() })))
+        .service("kubewright-api-proxy", template!("api-proxy.service", &json!({ "payload": view.packages.dir() })))
 }
 
 /// HAProxy's settings from a user's Jinja2 template or our own, with the variables that LIMA gives one.
@@ -29,10 +26,10 @@ pub fn proxy_config(template: Option<&str>, control_planes: &[Ipv4Addr], port: u
 }
 
 /// With all the control planes, since a template may take another branch for several.
-pub fn review_template(record: &ClusterState) -> Result<()> {
-    let Some(template) = &record.spec.api.proxy_template else { return Ok(()) };
-    let addresses = Vec::from_iter(record.spec.control_planes().map(|node| record.placement(node).address));
-    let reason = match proxy_config(Some(template), &addresses, record.spec.api_server_port()) {
+pub fn review_template(state: &ClusterState) -> Result<()> {
+    let Some(template) = &state.spec.api.proxy_template else { return Ok(()) };
+    let addresses = Vec::from_iter(state.spec.control_planes().map(|node| state.placement(node).address));
+    let reason = match proxy_config(Some(template), &addresses, state.spec.api_server_port()) {
         Ok(config) if config.contains(&format!(":{PROXY_PORT}")) => return Ok(()),
         Ok(_) => format!("it does not listen on port {PROXY_PORT}"),
         Err(reason) => reason,
@@ -56,15 +53,15 @@ pub fn check_template(spec: &Cluster) -> Result<()> {
 /// Has a control plane's HAProxy check the state's template, as it would be rendered.
 pub async fn check_proxy(context: &Context) -> Result<()> {
     const CHECK: &str = r#"file=$(mktemp /run/kubewright-haproxy.XXXXXX); cat >"$file"; "$1" -c -f "$file"; set -- $?; rm "$file"; exit "$1""#;
-    let record = context.record();
+    let state = context.state();
     for node in context.reached_control_planes() {
-        let (facts, Ok(payload)) = (context.facts(&node).await?, record.payload_of(&node)) else { continue };
-        if !facts.has(payload) {
+        let (facts, Ok(packages)) = (context.facts(&node).await?, state.packages_of(&node)) else { continue };
+        if !facts.has(packages) {
             continue;
         }
         let config =
-            component(&NodeView { record: &record, payload, node: &node, facts: &facts }).files.remove(0).content;
-        let command = Command::script("check-proxy", CHECK).arg(payload.program("haproxy"));
+            component(&NodeView { state: &state, packages, node: &node, facts: &facts }).files.remove(0).content;
+        let command = Command::script("check-proxy", CHECK).arg(packages.program("haproxy"));
         let checked = context.host(&node).output(&command, &mut config.as_slice()).await?;
         let fault = match checked.status {
             0 if String::from_utf8_lossy(&config).contains(&format!(":{PROXY_PORT}")) => break,
@@ -88,12 +85,12 @@ impl Step for RenderProxy {
     }
 
     async fn run(&self, task: &Task<'_>) -> Result<()> {
-        let site = &task.session().await?;
-        let component = component(&site.view()?);
-        site.host.write(&component.files).await?;
-        site.activate(&[&component]).await?;
-        site.mark(&[&component]).await?;
-        if site.needs(&component) { Ok(()) } else { ReloadProxy.run(task).await }
+        let session = &task.session().await?;
+        let component = component(&session.view()?);
+        session.host.write(&component.files).await?;
+        session.activate(&[&component]).await?;
+        session.write_checksums(&[&component]).await?;
+        if session.needs(&component) { Ok(()) } else { ReloadProxy.run(task).await }
     }
 }
 
@@ -105,8 +102,8 @@ impl Step for ReloadProxy {
     }
 
     async fn run(&self, task: &Task<'_>) -> Result<()> {
-        let site = &task.session().await?;
-        site.host.run(&Command::new("systemctl").args(["reload", "kubewright-api-proxy.service"])).await?;
+        let session = &task.session().await?;
+        session.host.run(&Command::new("systemctl").args(["reload", "kubewright-api-proxy.service"])).await?;
         Ok(())
     }
 }

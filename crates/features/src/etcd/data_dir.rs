@@ -3,17 +3,11 @@
 //! A patch may name another `dataDir`. Where that would not outlast a restart, as kind files' `/tmp` would not, etcd
 //! still uses that path inside its pod, and the directory behind it is the usual one.
 
-use std::fmt::Debug;
 use std::path::{Component as Part, Path};
-
-use kw_cluster::render::Component;
-use kw_cluster::{ClusterState, Facts};
-use kw_host::File;
-use kw_spec::{Node, Role};
-use serde_json::Value;
 
 use crate::kubeadm;
 use crate::kubeadm::ETCD_DIRECTORY;
+use crate::prelude::*;
 
 /// In memory, or emptied by systemd.
 const TEMPORARY: [&str; 6] = ["/tmp", "/run", "/dev", "/var/run", "/var/lock", "/var/tmp"];
@@ -27,13 +21,13 @@ pub enum DataDir {
 }
 
 impl DataDir {
-    pub fn of(record: &ClusterState, node: &Node) -> Self {
-        let patched = kubeadm::patched_etcd_directory(record).filter(|_| node.role == Role::ControlPlane);
+    pub fn of(state: &ClusterState, node: &Node) -> Self {
+        let patched = kubeadm::patched_etcd_directory(state).filter(|_| node.role == Role::ControlPlane);
         let Some(directory) = patched else { return Self::Lasting(ETCD_DIRECTORY.to_owned()) };
         let path = Path::new(&directory);
         let is_plain = path.is_absolute() && path.components().all(|part| part != Part::ParentDir);
         let mounted = node.mounts.iter().filter(|mount| !mount.read_only).map(|mount| &mount.node_path);
-        let is_mounted = mounted.chain(&record.spec.storage.share).any(|mount| path.starts_with(mount));
+        let is_mounted = mounted.chain(&state.spec.storage.share).any(|mount| path.starts_with(mount));
         // Of a container, only `/var` is a volume.
         let is_on_disk = (node.host.is_some() || path.starts_with("/var"))
             && !TEMPORARY.iter().any(|temporary| path.starts_with(temporary));
@@ -57,10 +51,10 @@ impl DataDir {
 }
 
 /// The directory that does not last, for a member whose data may still be there. Without facts, it may.
-pub fn at_risk(record: &ClusterState, node: &Node, facts: Option<&Facts>) -> Option<String> {
+pub fn at_risk(state: &ClusterState, node: &Node, facts: Option<&Facts>) -> Option<String> {
     let has_moved = facts.is_some_and(|facts| facts.files.contains(&format!("{ETCD_DIRECTORY}/member/snap/db")));
-    let may_have_data = node.role == Role::ControlPlane && record.placement(node).has_joined() && !has_moved;
-    may_have_data.then(|| DataDir::of(record, node).redirected().map(str::to_owned)).flatten()
+    let may_have_data = node.role == Role::ControlPlane && state.placement(node).has_joined() && !has_moved;
+    may_have_data.then(|| DataDir::of(state, node).redirected().map(str::to_owned)).flatten()
 }
 
 /// In etcd's manifest, the node's directory that is mounted for the data.
@@ -70,8 +64,8 @@ pub fn host_path(pod: &mut Value) -> Option<&mut Value> {
 }
 
 /// For whoever looks for the data where the patch put it. etcd does not depend on this.
-pub fn link_component(record: &ClusterState, node: &Node) -> Option<Component> {
-    let directory = DataDir::of(record, node).redirected()?.to_owned();
+pub fn link_component(state: &ClusterState, node: &Node) -> Option<Component> {
+    let directory = DataDir::of(state, node).redirected()?.to_owned();
     let files = vec![
         File::public("/etc/kubewright/etcd-link", directory),
         File::executable("/etc/kubewright/etcd-link.sh", include_str!("etcd-link.sh")),
@@ -91,11 +85,11 @@ mod tests {
 
     #[test]
     fn only_a_directory_that_outlasts_a_restart_holds_the_data() {
-        let holder = |mut record: ClusterState, directory: &str| {
-            testing::put_etcd_in(&mut record, directory);
-            DataDir::of(&record, &record.spec.nodes[0]).on_node().to_owned()
+        let holder = |mut state: ClusterState, directory: &str| {
+            testing::put_etcd_in(&mut state, directory);
+            DataDir::of(&state, &state.spec.nodes[0]).on_node().to_owned()
         };
-        let mut local = testing::record(1, 0);
+        let mut local = testing::state(1, 0);
         local.spec.nodes[0].mounts =
             serde_json::from_value(json!([{ "hostPath": "/a", "nodePath": "/tmp/mine" }])).unwrap();
         for directory in ["/tmp/etcd", "/run/etcd", "/dev/shm/etcd", "/var/run/etcd", "/var/../tmp/etcd", "etcd"] {

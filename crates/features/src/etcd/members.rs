@@ -1,19 +1,9 @@
 //! Joining and leaving etcd, and asking a member how it stands.
 
-use std::fmt::Debug;
-use std::time::Duration;
-
-use kw_cluster::state::Phase;
-use kw_cluster::{Context, Error, Result, with_causes};
-use kw_engine::{Damage, Info, NodeSession, Step, Task};
-use kw_host::Command;
-use kw_spec::Node;
-use serde::Deserialize;
-use serde_json::Value;
-
 use super::data_dir::DataDir;
 use crate::control_plane;
 use crate::control_plane::Inheritance;
+use crate::prelude::*;
 
 /// Adds the node as a learner, which cannot cost the others their quorum, and promotes it once it
 /// has caught up.
@@ -25,28 +15,29 @@ impl Step for JoinEtcd {
     }
 
     async fn run(&self, task: &Task<'_>) -> Result<()> {
-        let (context, site) = (task.context, &task.session().await?);
+        let (context, session) = (task.context, &task.session().await?);
         let etcd = Etcd { context, through: context.serving()? };
-        let own_url = peer_url(context, &site.node);
+        let own_url = peer_url(context, &session.node);
         let is_own = |member: &Member| member.peer_urls.contains(&own_url);
 
         let mut members = etcd.members().await?;
-        let has_data = super::has_data(site).await?;
+        let has_data = super::has_data(session).await?;
         if let Some(lost) = members.iter().find(|member| is_own(member) && !member.name.is_empty() && !has_data) {
             members = etcd.remove(lost).await?;
         }
         if !members.iter().any(is_own) {
-            let add = ["add", site.node.name.as_str(), "--learner", "--peer-urls", &own_url];
+            let add = ["add", session.node.name.as_str(), "--learner", "--peer-urls", &own_url];
             members = etcd.change("etcd to accept a learner", &add, |members| members.iter().any(is_own)).await?;
         }
 
-        let component = super::component(&site.view()?);
-        if site.needs(&component) {
-            let name = |member: &Member| if is_own(member) { site.node.name.to_string() } else { member.name.clone() };
+        let component = super::component(&session.view()?);
+        if session.needs(&component) {
+            let name =
+                |member: &Member| if is_own(member) { session.node.name.to_string() } else { member.name.clone() };
             let peers: Vec<_> =
                 members.iter().map(|member| format!("{}={}", name(member), member.peer_urls.join(","))).collect();
             super::write_manifest(
-                site,
+                session,
                 &Inheritance::default(),
                 &[("--initial-cluster", &peers.join(",")), ("--initial-cluster-state", "existing")],
             )
@@ -57,7 +48,7 @@ impl Step for JoinEtcd {
             let has_vote = |members: &[Member]| members.iter().any(|member| is_own(member) && !member.is_learner);
             etcd.change("the new member to catch up", &["promote", &format!("{:x}", learner.id)], has_vote).await?;
         }
-        context.amend(|record| record.place(&site.node).reach(Phase::Voting))
+        context.amend(|state| state.place(&session.node).reach(Phase::Voting))
     }
 }
 
@@ -93,39 +84,39 @@ pub struct Member {
 }
 
 /// A member's revision, from etcd while that runs and otherwise from its database. `None` if neither can be read.
-pub async fn revision(site: &NodeSession<'_>) -> Result<Option<u64>> {
+pub async fn revision(session: &NodeSession<'_>) -> Result<Option<u64>> {
     let status = ["--write-out=json", "--command-timeout=5s", "--dial-timeout=1s", "endpoint", "status"];
-    let live = Command::new("env").args(client(site.context, &site.node)?).args(status);
-    let live = site.host.output(&live, &mut tokio::io::empty()).await?;
+    let live = Command::new("env").args(client(session.context, &session.node)?).args(status);
+    let live = session.host.output(&live, &mut tokio::io::empty()).await?;
     let live: Value = serde_json::from_slice(&live.stdout).unwrap_or_default();
     match live[0]["Status"]["header"]["revision"].as_u64() {
         Some(revision) => Ok(Some(revision)),
-        None => stored_revision(site).await,
+        None => stored_revision(session).await,
     }
 }
 
 /// The last revision in a member's database, which a member that runs keeps locked.
-pub async fn stored_revision(site: &NodeSession<'_>) -> Result<Option<u64>> {
+pub async fn stored_revision(session: &NodeSession<'_>) -> Result<Option<u64>> {
     const STATUS: &str =
         r#"[ ! -e "$2" ] || timeout 60 flock --nonblock --shared "$2" "$1" snapshot status "$2" --write-out=json"#;
     let command =
-        Command::script("read-revision", STATUS).args([site.view()?.payload.program("etcdutl"), database(site)]);
-    let said = site.host.output(&command, &mut tokio::io::empty()).await?;
+        Command::script("read-revision", STATUS).args([session.view()?.packages.program("etcdutl"), database(session)]);
+    let said = session.host.output(&command, &mut tokio::io::empty()).await?;
     Ok(serde_json::from_slice::<Value>(&said.stdout).unwrap_or_default()["revision"].as_u64())
 }
 
-pub fn database(site: &NodeSession<'_>) -> String {
-    format!("{}/member/snap/db", DataDir::of(&site.record, &site.node).on_node())
+pub fn database(session: &NodeSession<'_>) -> String {
+    format!("{}/member/snap/db", DataDir::of(&session.state, &session.node).on_node())
 }
 
 pub fn peer_url(context: &Context, node: &Node) -> String {
-    format!("https://{}:2380", context.record().placement(node).address)
+    format!("https://{}:2380", context.state().placement(node).address)
 }
 
 /// The command line of etcd's client, on a member's own node.
 pub fn client(context: &Context, node: &Node) -> Result<[String; 5]> {
     Ok([
-        &context.record().payload_of(node)?.program("etcdctl"),
+        &context.state().packages_of(node)?.program("etcdctl"),
         "--endpoints=https://127.0.0.1:2379",
         "--cacert=/etc/kubernetes/pki/etcd/ca.crt",
         "--cert=/etc/kubernetes/pki/etcd/healthcheck-client.crt",

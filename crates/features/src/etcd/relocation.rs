@@ -1,18 +1,16 @@
 //! Moving etcd's data out of a directory that would not outlast a restart.
 
 use kw_agent::node::MoveEtcd;
-use kw_cluster::Result;
-use kw_engine::{Info, NodeSession, Step, Task};
-use kw_host::{Command, File};
 
 use super::data_dir;
 use super::data_dir::DataDir;
 use crate::control_plane::{ETCD, Manifests};
+use crate::prelude::*;
 use crate::{control_plane, kubeadm};
 
-pub async fn is_in(site: &NodeSession<'_>, directory: &str) -> Result<bool> {
+pub async fn is_in(session: &NodeSession<'_>, directory: &str) -> Result<bool> {
     let test = Command::new("test").args(["-e", &format!("{directory}/member/snap/db")]);
-    Ok(site.host.output(&test, &mut tokio::io::empty()).await?.status == 0)
+    Ok(session.host.output(&test, &mut tokio::io::empty()).await?.status == 0)
 }
 
 /// Points a manifest at the directory that lasts. One that the operator has pointed elsewhere stays as it is.
@@ -32,13 +30,13 @@ impl Step for MoveEtcdData {
     }
 
     async fn run(&self, task: &Task<'_>) -> Result<()> {
-        let site = &task.session().await?;
-        let directory = DataDir::of(&site.record, &site.node);
+        let session = &task.session().await?;
+        let directory = DataDir::of(&session.state, &session.node);
         let Some(from) = directory.redirected() else { return Ok(()) };
-        if is_in(site, kubeadm::ETCD_DIRECTORY).await? || !is_in(site, from).await? {
+        if is_in(session, kubeadm::ETCD_DIRECTORY).await? || !is_in(session, from).await? {
             return Ok(());
         }
-        let (mut found, mut files) = (Manifests::read(&site.agent, &[]).await?.0, Vec::new());
+        let (mut found, mut files) = (Manifests::read(&session.agent, &[]).await?.0, Vec::new());
         let live = found.live.remove(ETCD).or(found.base.get(ETCD).cloned());
         for (name, manifest) in [("live", live), ("base", found.base.remove(ETCD))] {
             if let Some(mut manifest) = manifest {
@@ -46,14 +44,14 @@ impl Step for MoveEtcdData {
                 files.push(File::private(format!("{}/.moving/{name}.yaml", kubeadm::ETCD_DIRECTORY), manifest));
             }
         }
-        site.host.write(&files).await?;
+        session.host.write(&files).await?;
         let moved = async {
-            control_plane::stop(site).await?;
-            Ok(site.agent.call(&MoveEtcd { from: from.into() }).await?)
+            control_plane::stop(session).await?;
+            Ok(session.agent.call(&MoveEtcd { from: from.into() }).await?)
         };
         let moved = moved.await;
-        control_plane::start(site).await?;
-        site.context.forget_facts(&site.node);
+        control_plane::start(session).await?;
+        session.context.forget_facts(&session.node);
         moved
     }
 }

@@ -1,14 +1,11 @@
 //! A host's firewall. A change is undone unless a fresh login still works afterwards.
 
-use kw_cluster::render::{Change, Component};
-use kw_cluster::{ClusterState, Error, Result, with_causes};
-use kw_engine::{Downloads, Info, NodeSession, Step, Task};
-use kw_host::{Command, File};
-use kw_packages::Artifact;
-use kw_spec::{Firewall, Node};
+use kw_cluster::render::Change;
+use kw_spec::Firewall;
 
 use super::SCRIPT;
 use crate::hosts;
+use crate::prelude::*;
 
 pub struct SetUpFirewall;
 
@@ -23,12 +20,12 @@ impl Step for SetUpFirewall {
     }
 
     async fn run(&self, task: &Task<'_>) -> Result<()> {
-        let site = &task.session().await?;
-        match set_up(site).await {
-            Err(error) if site.node.system.ignore_firewall_error == Some(true) => {
+        let session = &task.session().await?;
+        match set_up(session).await {
+            Err(error) if session.node.system.ignore_firewall_error == Some(true) => {
                 task.warn(format!(
                     "{} goes on without its firewall, as `ignoreFirewallError` allows: {}",
-                    site.node.title(),
+                    session.node.title(),
                     with_causes(&error)
                 ));
                 Ok(())
@@ -46,46 +43,46 @@ pub fn script(verb: &str) -> Command {
     Command::new("sh").args([SCRIPT, verb])
 }
 
-async fn set_up(site: &NodeSession<'_>) -> Result<()> {
-    let view = site.view()?;
+async fn set_up(session: &NodeSession<'_>) -> Result<()> {
+    let view = session.view()?;
     let components = super::components(&view);
     let changed: Vec<&Component> =
-        components.iter().filter(|component| component.change(&site.facts) != Change::None).collect();
+        components.iter().filter(|component| component.change(&session.facts) != Change::None).collect();
     if changed.is_empty() {
         return Ok(());
     }
     let mut files: Vec<File> = components.iter().flat_map(|component| component.files.clone()).collect();
     // A script that works is left alone. A new one needs an agent that knows the firewall.
-    if site.needs(&components[0]) {
-        site.agent.prepare().await?;
+    if session.needs(&components[0]) {
+        session.agent.prepare().await?;
     } else {
         files.retain(|file| file.path != SCRIPT);
     }
-    site.host.write(&files).await?;
+    session.host.write(&files).await?;
     // Only new rules can lock us out. A change of members opens and closes nothing that we use.
-    if !site.needs(&components[0]) {
-        site.host.run(&script("members")).await?;
+    if !session.needs(&components[0]) {
+        session.host.run(&script("members")).await?;
     } else if super::kind(&view) != Firewall::None {
-        apply_guarded(site, super::kind(&view) == Firewall::Firewalld && !site.facts.has_firewalld).await?;
+        apply_guarded(session, super::kind(&view) == Firewall::Firewalld && !session.facts.has_firewalld).await?;
     } else {
-        site.host.run(&script("apply")).await?;
+        session.host.run(&script("apply")).await?;
     }
-    if site.needs(&components[0]) {
-        site.host.run(&script("keep")).await?;
+    if session.needs(&components[0]) {
+        session.host.run(&script("keep")).await?;
     }
-    site.activate(&changed).await?;
-    site.mark(&changed).await
+    session.activate(&changed).await?;
+    session.write_checksums(&changed).await
 }
 
-async fn apply_guarded(site: &NodeSession<'_>, install_firewalld: bool) -> Result<()> {
+async fn apply_guarded(session: &NodeSession<'_>, install_firewalld: bool) -> Result<()> {
     if install_firewalld {
         // Some packages start it at once, so the way in for SSH must be there first.
-        site.host.run(&script("stage")).await?;
-        hosts::install_package(&site.agent, "firewalld").await?;
+        session.host.run(&script("stage")).await?;
+        hosts::install_package(&session.agent, "firewalld").await?;
     }
     let disarm = Command::new("systemctl").args(["stop", &format!("{UNDO_TIMER}.timer")]);
-    let _ = site.host.run(&disarm).await;
-    let seconds = site.context.env.wait("the firewall", UNDO_AFTER_SECONDS).seconds();
+    let _ = session.host.run(&disarm).await;
+    let seconds = session.context.env.wait("the firewall", UNDO_AFTER_SECONDS).seconds();
     let arm = Command::new("systemd-run").args([
         "--quiet",
         "--collect",
@@ -93,21 +90,21 @@ async fn apply_guarded(site: &NodeSession<'_>, install_firewalld: bool) -> Resul
         UNDO_TIMER,
         "--timer-property=AccuracySec=1s",
     ]);
-    site.host.run(&arm.arg(format!("--on-active={seconds}")).args(["/bin/sh", SCRIPT, "rollback"])).await?;
+    session.host.run(&arm.arg(format!("--on-active={seconds}")).args(["/bin/sh", SCRIPT, "rollback"])).await?;
 
-    let outcome = match site.host.run(&script("apply")).await {
+    let outcome = match session.host.run(&script("apply")).await {
         Err(error) => Err(error.into()),
-        Ok(_) => site.host.check_way_in().await.map_err(|error| {
+        Ok(_) => session.host.check_way_in().await.map_err(|error| {
             Error::failed(
                 format!("with the firewall on, a fresh SSH login failed, so it was undone: {error}"),
                 "open the port that SSH arrives on with `system.openPorts`, or look at the host's own rules",
             )
         }),
     };
-    if outcome.is_err() && site.host.run(&script("rollback")).await.is_err() {
+    if outcome.is_err() && session.host.run(&script("rollback")).await.is_err() {
         // The timer stays, to try again.
         return outcome;
     }
-    site.host.run(&disarm).await?;
+    session.host.run(&disarm).await?;
     outcome
 }

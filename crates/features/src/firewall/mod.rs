@@ -2,11 +2,9 @@
 
 mod apply;
 
-use kw_cluster::render::{Component, NodeView};
-use kw_cluster::{ClusterState, template};
-use kw_host::File;
-use kw_spec::{Firewall, PortRange, Role};
+use kw_spec::{Firewall, PortRange};
 
+use crate::prelude::*;
 use crate::{addons, cni, dns};
 
 pub use self::apply::{SetUpFirewall, script};
@@ -28,15 +26,15 @@ pub fn kind(view: &NodeView) -> Firewall {
 
 /// The rules, and then the list of members.
 pub fn components(view: &NodeView) -> Vec<Component> {
-    vec![rules(view), members(view.record)]
+    vec![rules(view), members(view.state)]
 }
 
 pub fn is_set_up(view: &NodeView) -> bool {
-    view.facts.marks.contains_key("firewall")
+    view.facts.checksums.contains_key("firewall")
 }
 
 pub fn rules(view: &NodeView) -> Component {
-    let spec = &view.record.spec;
+    let spec = &view.state.spec;
     let ssh: Vec<PortRange> = view.facts.ssh_ports.iter().map(|port| PortRange::tcp(*port, *port)).collect();
     let mut to_all = view.node.system.open_ports.clone().unwrap_or_default();
     let mut to_nodes = vec![KUBELET];
@@ -48,10 +46,10 @@ pub fn rules(view: &NodeView) -> Component {
         }
         Role::Worker => to_all.extend([PortRange::tcp(30000, 32767), PortRange::udp(30000, 32767)]),
     }
-    for addon in addons::enabled(view.record).filter(|addon| addon.runs_on(view.record, view.node)) {
-        to_all.extend(addon.ports(view.record).into_iter().map(|port| PortRange::tcp(port, port)));
+    for addon in addons::enabled(view.state).filter(|addon| addon.runs_on(view.state, view.node)) {
+        to_all.extend(addon.ports(view.state).into_iter().map(|port| PortRange::tcp(port, port)));
     }
-    let exports: Vec<_> = view.record.exports_on(view.node.name.as_str()).collect();
+    let exports: Vec<_> = view.state.exports_on(view.node.name.as_str()).collect();
     to_nodes.extend((!exports.is_empty()).then_some(NFS));
     let network = cni::traits(spec.network.plugin);
     to_nodes.extend(network.ports);
@@ -59,7 +57,7 @@ pub fn rules(view: &NodeView) -> Component {
     let to_pods: Vec<PortRange> = relay.chain([KUBELET]).collect();
 
     let mut settings =
-        format!("kind {:?}\nsubnet {}\nprograms {}\n", kind(view), spec.network.pod_subnet, view.payload.folder());
+        format!("kind {:?}\nsubnet {}\nprograms {}\n", kind(view), spec.network.pod_subnet, view.packages.dir());
     for (to, ports) in [("ssh", ssh), ("all", to_all), ("nodes", to_nodes), ("pods", to_pods)] {
         settings
             .extend(ports.iter().map(|port| format!("open {to} {} {} {}\n", port.protocol(), port.first, port.last)));
@@ -76,8 +74,8 @@ pub fn rules(view: &NodeView) -> Component {
 }
 
 /// The same on every host.
-pub fn members(record: &ClusterState) -> Component {
+pub fn members(state: &ClusterState) -> Component {
     let addresses: String =
-        record.spec.nodes.iter().map(|node| format!("{}\n", record.placement(node).address)).collect();
+        state.spec.nodes.iter().map(|node| format!("{}\n", state.placement(node).address)).collect();
     Component::new("firewall-members", vec![File::public("/etc/kubewright/firewall.members", addresses)])
 }

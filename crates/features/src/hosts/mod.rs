@@ -2,25 +2,20 @@
 
 mod os_packages;
 
-use std::fmt::Debug;
-
-use kw_agent::node::{self, ResetData};
-use kw_cluster::render::{Component, NodeView};
-use kw_cluster::state::Phase;
-use kw_cluster::{Error, Result, template};
-use kw_engine::{Damage, Effect, Info, Step, Task};
-use kw_host::File;
+use kw_agent::node;
+use kw_agent::node::ResetData;
+use kw_engine::Effect;
 use kw_spec::ProxyMode;
-use serde_json::json;
 
 use crate::etcd::DataDir;
+use crate::prelude::*;
 
 pub use self::os_packages::{UpdatePackages, install_package, reason_to_reboot, reboot_host};
 
 pub fn kernel_component(view: &NodeView) -> Component {
     let values = json!({
         "sharesKernel": view.facts.shares_kernel,
-        "ipvs": view.record.spec.network.kube_proxy_mode == ProxyMode::Ipvs,
+        "ipvs": view.state.spec.network.kube_proxy_mode == ProxyMode::Ipvs,
         "selinux": view.node.system.selinux.unwrap_or_default(),
     });
     let mut files = vec![File::executable("/etc/kubewright/kernel.sh", template!("kernel.sh.j2", &values))];
@@ -39,22 +34,22 @@ impl Step for ClaimHost {
     }
 
     async fn run(&self, task: &Task<'_>) -> Result<()> {
-        let site = &task.session().await?;
-        let is_anothers = site.facts.member_of.as_ref().is_some_and(|claim| *claim != site.record.membership());
-        if is_anothers || site.facts.machine_id != site.record.placement(&site.node).machine_id {
+        let session = &task.session().await?;
+        let is_anothers = session.facts.member_of.as_ref().is_some_and(|claim| *claim != session.state.membership());
+        if is_anothers || session.facts.machine_id != session.state.placement(&session.node).machine_id {
             return Err(Error::refused(
                 format!(
                     "{} is not the machine that was checked for node {}, or another cluster has it now",
-                    site.node.title(),
-                    site.node.name
+                    session.node.title(),
+                    session.node.name
                 ),
                 format!(
                     "correct its `host`, or run `kubewright delete -n {} {} --forget` and add the host afresh",
-                    site.node.name, site.record.spec.name
+                    session.node.name, session.state.spec.name
                 ),
             ));
         }
-        Ok(site.host.write(&[File::public("/etc/kubewright/member", site.record.membership() + "\n")]).await?)
+        Ok(session.host.write(&[File::public("/etc/kubewright/member", session.state.membership() + "\n")]).await?)
     }
 }
 
@@ -82,30 +77,30 @@ impl Step for ResetHost {
 
     async fn run(&self, task: &Task<'_>) -> Result<()> {
         let (context, node) = (task.context, task.node());
-        let record = context.record();
+        let state = context.state();
         let request = node::ResetHost {
             data: match self.0 {
                 Reset::ToRejoin => ResetData::Rejoin,
                 Reset::KeepingVolumes => ResetData::Keep,
                 Reset::WithVolumes => ResetData::Delete,
             },
-            membership: record.membership(),
-            pod_cidr: record.spec.network.pod_subnet.to_string(),
-            service_cidr: record.spec.network.service_subnet.to_string(),
-            etcd_directory: DataDir::of(&record, node).on_node().into(),
+            membership: state.membership(),
+            pod_cidr: state.spec.network.pod_subnet.to_string(),
+            service_cidr: state.spec.network.service_subnet.to_string(),
+            etcd_directory: DataDir::of(&state, node).on_node().into(),
         };
         match context.agent(node).call(&request).await {
             Err(kw_packages::Error::NotAMember { .. }) => {}
             Err(kw_packages::Error::Host(dead @ kw_host::Error::Unreachable { .. })) => {
                 let hint = format!(
                     "bring it back and run the same command again, or give it up with `kubewright delete cluster {} --forget`",
-                    record.spec.name
+                    state.spec.name
                 );
                 return Err(Error::failed(dead.to_string(), hint));
             }
             reset => reset?,
         };
         context.forget_facts(node);
-        context.amend(|record| record.place(node).reach(Phase::New))
+        context.amend(|state| state.place(node).reach(Phase::New))
     }
 }

@@ -1,13 +1,10 @@
 //! The packages of a host's own distribution.
 
-use std::time::Duration;
-
-use kw_agent::node::{self, InstallPackage, NeedsReboot};
-use kw_cluster::{Context, Result, with_causes};
-use kw_engine::{Info, Step, Task};
-use kw_host::Command;
+use kw_agent::node;
+use kw_agent::node::{InstallPackage, NeedsReboot};
 use kw_packages::NodeAgent;
-use kw_spec::Node;
+
+use crate::prelude::*;
 
 /// From what a bundle brought for the host's release, and otherwise from the host's own repositories.
 pub async fn install_package(agent: &NodeAgent, name: &str) -> Result<()> {

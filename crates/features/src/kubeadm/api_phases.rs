@@ -1,18 +1,12 @@
 //! The parts of `kubeadm init` that act on the API.
 
-use std::fmt::Debug;
-
 use kw_cluster::applied::once;
-use kw_cluster::{ClusterState, Error, Result, Stage};
-use kw_engine::{Info, Step, Task};
-use kw_host::Command;
-use kw_packages::{Digest, PackageSet};
 use kw_spec::ProxyMode;
-use serde_json::json;
 
 use super::documents;
 use crate::kubeconfig;
 use crate::kubeconfig::ADMINS;
+use crate::prelude::*;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum ApiPhase {
@@ -22,16 +16,16 @@ pub enum ApiPhase {
 }
 
 impl ApiPhase {
-    pub fn all(record: &ClusterState) -> impl Iterator<Item = Self> + use<> {
-        let proxy = (record.spec.network.kube_proxy_mode != ProxyMode::None).then_some(Self::Proxy);
+    pub fn all(state: &ClusterState) -> impl Iterator<Item = Self> + use<> {
+        let proxy = (state.spec.network.kube_proxy_mode != ProxyMode::None).then_some(Self::Proxy);
         proxy.into_iter().chain([Self::Settings, Self::NodeAccess])
     }
 
     /// kubeadm works as an admin, and makes the admins' binding if that is missing. Only a new cluster gets it unasked.
     pub async fn force(self, task: &Task<'_>) -> Result<()> {
         let context = task.context;
-        let (record, client) = (context.record(), context.api()?);
-        if record.stage == Stage::Creating {
+        let (state, client) = (context.state(), context.api()?);
+        if state.stage == Stage::Creating {
             kubeconfig::admins_binding().apply(&client).await?;
         } else if kubeconfig::admins_are_revoked(&client).await? {
             return Err(Error::refused(
@@ -41,9 +35,9 @@ impl ApiPhase {
                 "run the same command again, which now asks for consent to that",
             ));
         }
-        let site = task.session_on(&context.serving()?).await?;
-        let line = super::phase(site.view()?.payload, self.words());
-        Ok(site.host.run(&Command::new(&line[0]).args(&line[1..])).await.map(drop)?)
+        let session = task.session_on(&context.serving()?).await?;
+        let line = super::phase(session.view()?.packages, self.words());
+        Ok(session.host.run(&Command::new(&line[0]).args(&line[1..])).await.map(drop)?)
     }
 
     fn words(self) -> &'static [&'static str] {
@@ -55,12 +49,12 @@ impl ApiPhase {
     }
 
     /// The key and the value that note this phase as done for this cluster.
-    pub fn mark(self, record: &ClusterState, payload: &PackageSet) -> (String, String) {
+    pub fn checksum(self, state: &ClusterState, packages: &PackageSet) -> (String, String) {
         let input = match self {
-            Self::Proxy => json!([documents::patched_proxy(record).document, documents::common(record, payload)]),
-            Self::Settings => documents::cluster(record, payload),
+            Self::Proxy => json!([documents::patched_proxy(state).document, documents::common(state, packages)]),
+            Self::Settings => documents::cluster(state, packages),
             // A newer kubeadm may grant more, as 1.33.12 and 1.34.8 do for the API server's access to kubelets.
-            Self::NodeAccess => json!(payload.kubernetes),
+            Self::NodeAccess => json!(packages.kubernetes),
         };
         (self.words()[0].to_owned(), Digest::of_value(&input).short())
     }
@@ -76,7 +70,7 @@ impl Step for ApiPhase {
     }
 
     async fn run(&self, task: &Task<'_>) -> Result<()> {
-        let record = task.context.record();
-        once(task.context, self.mark(&record, record.payload()?), self.force(task)).await
+        let state = task.context.state();
+        once(task.context, self.checksum(&state, state.packages()?), self.force(task)).await
     }
 }

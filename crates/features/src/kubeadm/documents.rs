@@ -1,44 +1,41 @@
 //! A node's kubeadm documents. Its certificates, manifests and kubelet settings all come from these.
 
-use std::collections::{BTreeMap, BTreeSet};
-
 use k8s_openapi::api::core::v1::Taint;
-use kw_cluster::ClusterState;
 use kw_cluster::release::{KubeadmApi, Release};
-use kw_cluster::render::{NodeView, Patched, patches};
-use kw_packages::{IMAGE_REPOSITORY, ImageRole, PackageSet};
-use kw_spec::{FlagName, Node, PROXY_PORT, PatchTarget, ProxyMode, Role, System};
-use serde_json::{Value, json};
+use kw_cluster::render::{Patched, patches};
+use kw_packages::IMAGE_REPOSITORY;
+use kw_spec::{FlagName, PROXY_PORT, PatchTarget, ProxyMode, System};
 
 use super::ENCRYPTION_CONFIG;
+use crate::prelude::*;
 use crate::{audit, dns};
 
-const CLIENT_AUTHORITY: &str = "/etc/kubernetes/pki/ca.crt";
+const CLIENT_CA: &str = "/etc/kubernetes/pki/ca.crt";
 
 const NAMES: &str = "/apiServer/certSANs";
 
-fn api(payload: &PackageSet) -> KubeadmApi {
-    Release::of(payload.kubernetes).kubeadm_api
+fn api(packages: &PackageSet) -> KubeadmApi {
+    Release::of(packages.kubernetes).kubeadm_api
 }
 
 pub fn documents(view: &NodeView) -> Vec<Value> {
     let cluster = match view.node.role {
         Role::ControlPlane => {
-            let mut document = cluster(view.record, view.payload);
+            let mut document = cluster(view.state, view.packages);
             advertise_own_family(view, &mut document);
             document
         }
         Role::Worker => {
             // kubeadm takes a CA without its key for a control plane that is half made, so point it elsewhere.
-            let mut document = common(view.record, view.payload);
+            let mut document = common(view.state, view.packages);
             document["certificatesDir"] = json!("/etc/kubernetes/pki/none");
             // Without this, it refuses a pod subnet that is smaller than its own share for one node.
-            let flags = arguments(view.payload, [("allocate-node-cidrs", "false".to_owned())]);
+            let flags = arguments(view.packages, [("allocate-node-cidrs", "false".to_owned())]);
             document["controllerManager"] = json!({ "extraArgs": flags });
             document
         }
     };
-    vec![init(view), cluster, kubelet(view), patched_proxy(view.record).document]
+    vec![init(view), cluster, kubelet(view), patched_proxy(view.state).document]
 }
 
 pub fn file(documents: &[Value]) -> String {
@@ -46,9 +43,9 @@ pub fn file(documents: &[Value]) -> String {
 }
 
 /// Of two with one name, the later counts.
-fn arguments<'a>(payload: &PackageSet, pairs: impl IntoIterator<Item = (&'a str, String)>) -> Value {
+fn arguments<'a>(packages: &PackageSet, pairs: impl IntoIterator<Item = (&'a str, String)>) -> Value {
     let pairs: BTreeMap<_, _> = pairs.into_iter().collect();
-    match api(payload) {
+    match api(packages) {
         KubeadmApi::V1beta4 => pairs.into_iter().map(|(name, value)| json!({ "name": name, "value": value })).collect(),
         KubeadmApi::V1beta2 | KubeadmApi::V1beta3 => json!(pairs),
     }
@@ -73,8 +70,8 @@ pub struct Registration {
 }
 
 impl Registration {
-    pub fn of(record: &ClusterState, node: &Node) -> Self {
-        let document = patched_registration(record, node).document;
+    pub fn of(state: &ClusterState, node: &Node) -> Self {
+        let document = patched_registration(state, node).document;
         let own = &document["nodeRegistration"];
         let pairs = own["kubeletExtraArgs"].as_object().into_iter().flatten();
         let mut flags: BTreeMap<String, String> =
@@ -86,54 +83,54 @@ impl Registration {
 }
 
 /// No node joins through kubeadm, so the two documents that would differ are one here.
-pub fn patched_registration(record: &ClusterState, node: &Node) -> Patched {
+pub fn patched_registration(state: &ClusterState, node: &Node) -> Patched {
     let flags: BTreeMap<_, _> =
-        [("node-ip", listed(record.addresses(node)))].into_iter().chain(users(&node.kubelet_args)).collect();
+        [("node-ip", listed(state.addresses(node)))].into_iter().chain(users(&node.kubelet_args)).collect();
     let document = json!({ "nodeRegistration": { "name": node.name, "kubeletExtraArgs": flags } });
     let target =
-        if node.name == record.founder { PatchTarget::InitConfiguration } else { PatchTarget::JoinConfiguration };
-    patches::apply(document, target, record, Some(node))
+        if node.name == state.founder { PatchTarget::InitConfiguration } else { PatchTarget::JoinConfiguration };
+    patches::apply(document, target, state, Some(node))
 }
 
 pub fn init(view: &NodeView) -> Value {
-    let (address, flags) = (view.record.placement(view.node).address, Registration::of(view.record, view.node).flags);
+    let (address, flags) = (view.state.placement(view.node).address, Registration::of(view.state, view.node).flags);
     json!({
-        "apiVersion": api(view.payload).name(),
+        "apiVersion": api(view.packages).name(),
         "kind": "InitConfiguration",
         // kubeadm cannot be told to make no token. Our nodes need none, so it expires at once.
         "bootstrapTokens": [{ "ttl": "1s" }],
-        "localAPIEndpoint": { "advertiseAddress": address, "bindPort": view.record.spec.api_server_port() },
+        "localAPIEndpoint": { "advertiseAddress": address, "bindPort": view.state.spec.api_server_port() },
         "nodeRegistration": {
             "name": view.node.name,
-            "criSocket": format!("unix://{}", view.payload.runtime_socket()),
-            "kubeletExtraArgs": arguments(view.payload, flags.iter().map(|(name, value)| (name.as_str(), value.clone()))),
+            "criSocket": format!("unix://{}", view.packages.runtime_socket()),
+            "kubeletExtraArgs": arguments(view.packages, flags.iter().map(|(name, value)| (name.as_str(), value.clone()))),
         },
     })
 }
 
 /// The part of the cluster's settings that matters to a worker.
-pub fn common(record: &ClusterState, payload: &PackageSet) -> Value {
-    let spec = &record.spec;
+pub fn common(state: &ClusterState, packages: &PackageSet) -> Value {
+    let spec = &state.spec;
     let mut networking = json!({ "podSubnet": listed(spec.network.pod_subnets()), "serviceSubnet": listed(spec.network.service_subnets()) });
     if spec.network.dns_domain.is_some() {
         networking["dnsDomain"] = json!(spec.network.domain());
     }
     json!({
-        "apiVersion": api(payload).name(),
+        "apiVersion": api(packages).name(),
         "kind": "ClusterConfiguration",
         "clusterName": spec.name.dns_label(),
-        "kubernetesVersion": format!("v{}", payload.kubernetes),
+        "kubernetesVersion": format!("v{}", packages.kubernetes),
         "controlPlaneEndpoint": format!("127.0.0.1:{PROXY_PORT}"),
-        "imageRepository": record.registries.site.as_ref().map_or(IMAGE_REPOSITORY, |site| site.prefix()),
+        "imageRepository": state.registries.image_registry.as_ref().map_or(IMAGE_REPOSITORY, |image_registry| image_registry.prefix()),
         "networking": networking,
     })
 }
 
 /// What the control plane's manifests are made from.
-pub fn cluster_without_names(record: &ClusterState, payload: &PackageSet) -> Value {
-    let mut document = patched_cluster(record, payload).document;
+pub fn cluster_without_names(state: &ClusterState, packages: &PackageSet) -> Value {
+    let mut document = patched_cluster(state, packages).document;
     patches::take(&mut document, NAMES);
-    if record.spec.api.audit_log {
+    if state.spec.api.audit_log {
         let [theirs, ours] = [document["apiServer"]["extraVolumes"].clone(), audit::volumes()];
         let both = theirs.as_array().into_iter().chain(ours.as_array()).flatten();
         let mut names = BTreeSet::new();
@@ -144,14 +141,14 @@ pub fn cluster_without_names(record: &ClusterState, payload: &PackageSet) -> Val
 }
 
 /// For what does not depend on the package set.
-fn patched_field(record: &ClusterState, pointer: &str) -> Option<Value> {
-    let has_patches = record.spec.patches.iter().any(|patch| patch.target == PatchTarget::ClusterConfiguration);
-    let payload = has_patches.then(|| PackageSet::stand_in(record.spec.kubernetes_version, record.architecture))?;
-    patches::take(&mut patched_cluster(record, &payload).document, pointer)
+fn patched_field(state: &ClusterState, pointer: &str) -> Option<Value> {
+    let has_patches = state.spec.patches.iter().any(|patch| patch.target == PatchTarget::ClusterConfiguration);
+    let packages = has_patches.then(|| PackageSet::stand_in(state.spec.kubernetes_version, state.architecture))?;
+    patches::take(&mut patched_cluster(state, &packages).document, pointer)
 }
 
-pub fn patched_etcd_directory(record: &ClusterState) -> Option<String> {
-    let directory = patched_field(record, "/etcd/local/dataDir")?;
+pub fn patched_etcd_directory(state: &ClusterState) -> Option<String> {
+    let directory = patched_field(state, "/etcd/local/dataDir")?;
     directory
         .as_str()
         .filter(|directory| !["", super::ETCD_DIRECTORY].contains(&directory.trim_end_matches('/')))
@@ -159,14 +156,14 @@ pub fn patched_etcd_directory(record: &ClusterState) -> Option<String> {
 }
 
 /// Of etcd's flags that would put data outside the directory that its pod has mounted, those that patches set.
-pub fn etcd_directory_flags(record: &ClusterState) -> Vec<&'static str> {
-    let flags = patched_field(record, "/etcd/local/extraArgs").unwrap_or_default();
+pub fn etcd_directory_flags(state: &ClusterState) -> Vec<&'static str> {
+    let flags = patched_field(state, "/etcd/local/extraArgs").unwrap_or_default();
     let is_listed = |name: &str| flags.as_array().into_iter().flatten().any(|flag| flag["name"] == name);
     ["data-dir", "wal-dir"].into_iter().filter(|name| flags.get(name).is_some() || is_listed(name)).collect()
 }
 
-pub fn patched_cluster(record: &ClusterState, payload: &PackageSet) -> Patched {
-    let (capacity, family) = (record.spec.pod_capacity(), record.spec.network.ip_family);
+pub fn patched_cluster(state: &ClusterState, packages: &PackageSet) -> Patched {
+    let (capacity, family) = (state.spec.pod_capacity(), state.spec.network.ip_family);
     let mut manager = vec![
         // kubewright gives each node its pod CIDR, so that its network is ready before its kubelet starts.
         ("allocate-node-cidrs", "false".to_owned()),
@@ -182,57 +179,55 @@ pub fn patched_cluster(record: &ClusterState, payload: &PackageSet) -> Patched {
             ("node-cidr-mask-size-ipv6", capacity.node_prefix_v6().to_string()),
         ]),
     }
-    let gates = record.spec.feature_gates.iter().map(|(name, is_on)| format!("{name}={is_on}"));
+    let gates = state.spec.feature_gates.iter().map(|(name, is_on)| format!("{name}={is_on}"));
     let gates = Some(("feature-gates", listed(gates))).filter(|(_, gates)| !gates.is_empty());
     manager.extend(gates.clone());
     let mut scheduler = Vec::from_iter(gates.clone());
-    if record.profile().skips_lone_election && record.spec.control_planes().count() == 1 {
+    if state.profile().skips_lone_election && state.spec.control_planes().count() == 1 {
         manager.push(("leader-elect", "false".to_owned()));
         scheduler.push(("leader-elect", "false".to_owned()));
     }
-    let mut document = common(record, payload);
-    if api(payload) == KubeadmApi::V1beta4 {
+    let mut document = common(state, packages);
+    if api(packages) == KubeadmApi::V1beta4 {
         document["encryptionAlgorithm"] = json!("ECDSA-P256");
         // kubeadm's own Corefile is too new for the catalog's CoreDNS, so that comes with our add-ons.
         document["dns"] = json!({ "disabled": true });
     }
     // kubeadm chooses etcd's flags by this tag.
-    document["etcd"] = json!({ "local": { "imageTag": payload.image(ImageRole::Etcd).tag } });
+    document["etcd"] = json!({ "local": { "imageTag": packages.image(ImageRole::Etcd).tag } });
     let encryption =
-        record.profile().encrypts_secrets.then(|| ("encryption-provider-config", ENCRYPTION_CONFIG.to_owned()));
-    let quick_stop = Release::of(payload.kubernetes).quick_stop.map(|(name, value)| (name, value.to_owned()));
+        state.profile().encrypts_secrets.then(|| ("encryption-provider-config", ENCRYPTION_CONFIG.to_owned()));
+    let quick_stop = Release::of(packages.kubernetes).quick_stop.map(|(name, value)| (name, value.to_owned()));
     // The kubelet expands `$(NAME)` in a pod's arguments.
-    let flags = users(&record.spec.api.args).map(|(name, value)| (name, value.replace('$', "$$")));
-    let flags = encryption.into_iter().chain(quick_stop).chain(gates).chain(audit::flags(record)).chain(flags);
+    let flags = users(&state.spec.api.args).map(|(name, value)| (name, value.replace('$', "$$")));
+    let flags = encryption.into_iter().chain(quick_stop).chain(gates).chain(audit::flags(state)).chain(flags);
     // The names are there for patches to add to.
-    document["apiServer"] = json!({ "extraArgs": arguments(payload, flags), "certSANs": ["localhost", "127.0.0.1"] });
-    document["controllerManager"] = json!({ "extraArgs": arguments(payload, manager) });
-    document["scheduler"] = json!({ "extraArgs": arguments(payload, scheduler) });
-    patches::apply(document, PatchTarget::ClusterConfiguration, record, None)
+    document["apiServer"] = json!({ "extraArgs": arguments(packages, flags), "certSANs": ["localhost", "127.0.0.1"] });
+    document["controllerManager"] = json!({ "extraArgs": arguments(packages, manager) });
+    document["scheduler"] = json!({ "extraArgs": arguments(packages, scheduler) });
+    patches::apply(document, PatchTarget::ClusterConfiguration, state, None)
 }
 
-pub fn cluster(record: &ClusterState, payload: &PackageSet) -> Value {
-    let mut document = cluster_without_names(record, payload);
-    patches::set(&mut document, NAMES, Some(json!(certificate_names(record))));
+pub fn cluster(state: &ClusterState, packages: &PackageSet) -> Value {
+    let mut document = cluster_without_names(state, packages);
+    patches::set(&mut document, NAMES, Some(json!(certificate_names(state))));
     document
 }
 
 /// The Service `kubernetes` leads to the address that an API server advertises, so the two must be of one family.
 fn advertise_own_family(view: &NodeView, document: &mut Value) {
-    if let primary @ std::net::IpAddr::V6(_) = view.record.addresses(view.node)[0] {
+    if let primary @ std::net::IpAddr::V6(_) = view.state.addresses(view.node)[0] {
         let mut patch = kw_spec::Patch::of(PatchTarget::ClusterConfiguration);
         patch.merge.insert("apiServer".to_owned(), json!({ "extraArgs": { "advertise-address": primary } }));
         patch.apply(document).expect("a merge cannot fail");
     }
 }
 
-pub fn certificate_names(record: &ClusterState) -> BTreeSet<String> {
-    let own = record
-        .spec
-        .control_planes()
-        .flat_map(|node| [node.name.to_string(), record.placement(node).address.to_string()]);
-    let api = &record.spec.api;
-    let hosts = record
+pub fn certificate_names(state: &ClusterState) -> BTreeSet<String> {
+    let own =
+        state.spec.control_planes().flat_map(|node| [node.name.to_string(), state.placement(node).address.to_string()]);
+    let api = &state.spec.api;
+    let hosts = state
         .spec
         .control_planes()
         .filter_map(|node| node.host.as_ref())
@@ -240,12 +235,12 @@ pub fn certificate_names(record: &ClusterState) -> BTreeSet<String> {
     // An alias from `~/.ssh/config` need not be a DNS name.
     let hosts = hosts.map(ToString::to_string).filter(|host| !host.contains('_'));
     let names =
-        own.chain(hosts).chain(api.extra_names.iter().map(ToString::to_string)).chain(record.former_names.clone());
+        own.chain(hosts).chain(api.extra_names.iter().map(ToString::to_string)).chain(state.former_names.clone());
     let patched: Vec<String> =
-        patched_field(record, NAMES).and_then(|names| serde_json::from_value(names).ok()).unwrap_or_default();
-    let v6 = record.spec.control_planes().filter_map(|node| record.address_v6(node)).map(|address| address.to_string());
+        patched_field(state, NAMES).and_then(|names| serde_json::from_value(names).ok()).unwrap_or_default();
+    let v6 = state.spec.control_planes().filter_map(|node| state.address_v6(node)).map(|address| address.to_string());
     let published =
-        record.spec.network.api_address.into_iter().flat_map(|address| [address.to_string(), "::1".to_owned()]);
+        state.spec.network.api_address.into_iter().flat_map(|address| [address.to_string(), "::1".to_owned()]);
     names
         .chain(patched)
         .chain(v6)
@@ -256,10 +251,10 @@ pub fn certificate_names(record: &ClusterState) -> BTreeSet<String> {
 }
 
 /// Those that patches add to etcd's certificates.
-pub fn etcd_names(record: &ClusterState) -> Vec<Value> {
+pub fn etcd_names(state: &ClusterState) -> Vec<Value> {
     ["/etcd/local/serverCertSANs", "/etcd/local/peerCertSANs"]
         .iter()
-        .filter_map(|at| patched_field(record, at))
+        .filter_map(|at| patched_field(state, at))
         .collect()
 }
 
@@ -271,7 +266,7 @@ pub fn kubelet(view: &NodeView) -> Value {
         && is_open("/authentication/x509")
         && document.pointer("/authentication/x509/clientCAFile").is_none()
     {
-        document["authentication"]["x509"]["clientCAFile"] = json!(CLIENT_AUTHORITY);
+        document["authentication"]["x509"]["clientCAFile"] = json!(CLIENT_CA);
     }
     document
 }
@@ -280,9 +275,9 @@ pub fn patched_kubelet(view: &NodeView) -> Patched {
     let mut document = json!({
         "apiVersion": "kubelet.config.k8s.io/v1beta1",
         "kind": "KubeletConfiguration",
-        "authentication": { "x509": { "clientCAFile": CLIENT_AUTHORITY } },
+        "authentication": { "x509": { "clientCAFile": CLIENT_CA } },
         "cgroupDriver": if view.uses_systemd_cgroups() { "systemd" } else { "cgroupfs" },
-        "maxPods": view.record.spec.pod_capacity().pods_per_node(),
+        "maxPods": view.state.spec.pod_capacity().pods_per_node(),
         "resolvConf": dns::resolv_conf(view),
     });
     if let System { reserved_cpu: Some(cpu), reserved_memory: Some(memory), .. } = &view.node.system {
@@ -298,14 +293,14 @@ pub fn patched_kubelet(view: &NodeView) -> Patched {
     if !view.facts.may_raise_limits {
         document["oomScoreAdj"] = json!(0);
     }
-    if !view.record.spec.feature_gates.is_empty() {
-        document["featureGates"] = json!(view.record.spec.feature_gates);
+    if !view.state.spec.feature_gates.is_empty() {
+        document["featureGates"] = json!(view.state.spec.feature_gates);
     }
-    patches::apply(document, PatchTarget::KubeletConfiguration, view.record, Some(view.node))
+    patches::apply(document, PatchTarget::KubeletConfiguration, view.state, Some(view.node))
 }
 
-pub fn patched_proxy(record: &ClusterState) -> Patched {
-    let network = &record.spec.network;
+pub fn patched_proxy(state: &ClusterState) -> Patched {
+    let network = &state.spec.network;
     let mut document = json!({
         "apiVersion": "kubeproxy.config.k8s.io/v1alpha1",
         "kind": "KubeProxyConfiguration",
@@ -318,13 +313,13 @@ pub fn patched_proxy(record: &ClusterState) -> Patched {
         // A published port may arrive at any of the node's addresses, and this mode serves only one by default.
         document["nodePortAddresses"] = json!(network.ip_family.pick::<&str>("0.0.0.0/0", "::/0"));
     }
-    if record.profile().syncs_services_at_once {
+    if state.profile().syncs_services_at_once {
         // Zero would mean the default.
         let section = if network.kube_proxy_mode == ProxyMode::Nftables { "nftables" } else { "iptables" };
         document[section] = json!({ "minSyncPeriod": "100ms" });
     }
-    if !record.spec.feature_gates.is_empty() {
-        document["featureGates"] = json!(record.spec.feature_gates);
+    if !state.spec.feature_gates.is_empty() {
+        document["featureGates"] = json!(state.spec.feature_gates);
     }
-    patches::apply(document, PatchTarget::KubeProxyConfiguration, record, None)
+    patches::apply(document, PatchTarget::KubeProxyConfiguration, state, None)
 }

@@ -4,9 +4,8 @@ mod api_phases;
 mod documents;
 
 use kw_cluster::release::Release;
-use kw_cluster::render::{Component, NodeView};
-use kw_host::File;
-use kw_packages::PackageSet;
+
+use crate::prelude::*;
 
 pub use self::api_phases::ApiPhase;
 pub use self::documents::{
@@ -21,14 +20,14 @@ pub const ETCD_DIRECTORY: &str = "/var/lib/etcd";
 pub const ENCRYPTION_CONFIG: &str = "/etc/kubernetes/pki/encryption.yaml";
 
 /// `kubeadm init phase WORDS…` on a node's documents.
-pub fn phase(payload: &PackageSet, words: &[&str]) -> Vec<String> {
-    let program = payload.program("kubeadm");
+pub fn phase(packages: &PackageSet, words: &[&str]) -> Vec<String> {
+    let program = packages.program("kubeadm");
     [&[&*program, "init", "phase"], words, &["--config", CONFIG]].concat().into_iter().map(str::to_owned).collect()
 }
 
 /// The phases that leave `kubeadm init` with only certificates and kubeconfigs to make.
-pub fn all_but_certificates(payload: &PackageSet) -> String {
-    let last = if Release::of(payload.kubernetes).has_join_phase { ",show-join-command" } else { "" };
+pub fn all_but_certificates(packages: &PackageSet) -> String {
+    let last = if Release::of(packages.kubernetes).has_join_phase { ",show-join-command" } else { "" };
     format!(
         "preflight,kubeconfig/kubelet,etcd,control-plane,kubelet-start,wait-control-plane,upload-config,upload-certs,\
          mark-control-plane,bootstrap-token,kubelet-finalize,addon{last}"

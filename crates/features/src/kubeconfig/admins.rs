@@ -1,11 +1,9 @@
 //! The ClusterRoleBinding that gives admin kubeconfigs their rights.
 
 use k8s_openapi::api::rbac::v1::ClusterRoleBinding;
-use kube::{Api, Client};
-use kw_cluster::Result;
-use kw_cluster::api::{Answer, Object, unless_gone};
-use kw_engine::{Damage, Info, Step, Task};
-use serde_json::json;
+use kube::Client;
+
+use crate::prelude::*;
 
 pub const ADMINS: &str = "kubeadm:cluster-admins";
 

@@ -5,14 +5,15 @@ use std::fs::File;
 use std::io::{ErrorKind, Write};
 use std::os::unix::fs::{DirBuilderExt, PermissionsExt};
 use std::path::{Path, PathBuf};
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
-use kw_cluster::{Error, Result};
 use kw_spec::yaml;
 use kw_spec::yaml::Source;
 use kw_state::Error as Disk;
 use rustix::process::{Pid, test_kill_process};
-use serde_json::{Map, Value, json};
+use serde_json::Map;
+
+use crate::prelude::*;
 
 const LISTS: [&str; 3] = ["clusters", "users", "contexts"];
 const CURRENT: &str = "current-context";
@@ -115,8 +116,8 @@ fn edit(path: &Path, change: impl FnOnce(&mut Document)) -> Result<()> {
     if path.metadata().is_ok_and(|found| !found.is_file() && !found.is_dir()) {
         return Ok(());
     }
-    if let Some(folder) = path.parent() {
-        fs::DirBuilder::new().recursive(true).mode(0o700).create(folder).map_err(Disk::io("create", folder))?;
+    if let Some(dir) = path.parent() {
+        fs::DirBuilder::new().recursive(true).mode(0o700).create(dir).map_err(Disk::io("create", dir))?;
     }
     let _lock = KubectlLock::take(path)?;
     let before = read(path)?;
@@ -198,8 +199,8 @@ contexts:\r
 
     #[test]
     fn merging_and_removing_leave_other_entries_and_a_link_as_they_were() {
-        let folder = tempfile::tempdir().unwrap();
-        let (real, link) = (folder.path().join("real"), folder.path().join("config"));
+        let dir = tempfile::tempdir().unwrap();
+        let (real, link) = (dir.path().join("real"), dir.path().join("config"));
         fs::write(&real, THEIRS).unwrap();
         std::os::unix::fs::symlink(&real, &link).unwrap();
         let before = read(&real).unwrap();
@@ -220,8 +221,8 @@ contexts:\r
 
     #[test]
     fn of_several_files_the_first_that_exists_is_used_unless_another_has_the_cluster() {
-        let folder = tempfile::tempdir().unwrap();
-        let paths = ["a", "b", "c"].map(|name| folder.path().join(name));
+        let dir = tempfile::tempdir().unwrap();
+        let paths = ["a", "b", "c"].map(|name| dir.path().join(name));
         merge(&paths, &ours("first")).unwrap();
         assert_eq!(paths.each_ref().map(|path| path.exists()), [false, false, true]);
 
@@ -234,8 +235,8 @@ contexts:\r
 
     #[test]
     fn a_file_that_cannot_be_read_is_not_replaced() {
-        let folder = tempfile::tempdir().unwrap();
-        let path = folder.path().join("config");
+        let dir = tempfile::tempdir().unwrap();
+        let path = dir.path().join("config");
         for broken in ["clusters: [unclosed", "clusters: {a: b}"] {
             fs::write(&path, broken).unwrap();
             assert!(merge(std::slice::from_ref(&path), &ours("first")).is_err());
@@ -245,11 +246,11 @@ contexts:\r
 
     #[test]
     fn a_lock_left_by_a_dead_kubewright_is_broken() {
-        let folder = tempfile::tempdir().unwrap();
+        let dir = tempfile::tempdir().unwrap();
         let mut ended = std::process::Command::new("true").spawn().unwrap();
         ended.wait().unwrap();
-        fs::write(folder.path().join("config.lock"), format!("kubewright {}", ended.id())).unwrap();
-        merge(&[folder.path().join("config")], &ours("first")).unwrap();
-        assert!(!folder.path().join("config.lock").exists());
+        fs::write(dir.path().join("config.lock"), format!("kubewright {}", ended.id())).unwrap();
+        merge(&[dir.path().join("config")], &ours("first")).unwrap();
+        assert!(!dir.path().join("config.lock").exists());
     }
 }

@@ -3,14 +3,13 @@
 mod admins;
 mod files;
 
-use std::fmt::Debug;
 use std::path::PathBuf;
 
 use base64::Engine as _;
 use base64::engine::general_purpose::STANDARD;
-use kw_cluster::{ClusterState, Context, Environment, Error, Result, Secrets, Stage, tunnel, with_causes};
-use kw_engine::{Info, Step, Task};
-use serde_json::{Value, json};
+use kw_cluster::tunnel;
+
+use crate::prelude::*;
 
 pub use self::admins::{ADMINS, RestoreAdminAccess, admins_are_revoked, admins_binding};
 
@@ -27,9 +26,9 @@ pub fn paths(flag: Option<PathBuf>) -> Vec<PathBuf> {
 
 /// A kubeconfig with this cluster alone, through a control plane that answers if any does. It holds
 /// the administrator's key.
-pub async fn document(env: &Environment, record: &ClusterState, reach: Reach) -> Result<Value> {
-    let answering = if reach == Reach::FromHere && record.servers().len() > 1 { answering(record).await } else { None };
-    through(env, record, &answering.unwrap_or_else(|| reach.server(record)))
+pub async fn document(env: &Environment, state: &ClusterState, reach: Reach) -> Result<Value> {
+    let answering = if reach == Reach::FromHere && state.servers().len() > 1 { answering(state).await } else { None };
+    through(env, state, &answering.unwrap_or_else(|| reach.server(state)))
 }
 
 /// Where the kubeconfig's user is.
@@ -41,18 +40,18 @@ pub enum Reach {
 }
 
 impl Reach {
-    fn server(self, record: &ClusterState) -> String {
-        if self == Self::Internal { record.internal_server() } else { record.server() }
+    fn server(self, state: &ClusterState) -> String {
+        if self == Self::Internal { state.internal_server() } else { state.server() }
     }
 }
 
-pub fn through(env: &Environment, record: &ClusterState, server: &str) -> Result<Value> {
-    Ok(render(record, &env.home.cluster(&record.spec.name).secrets()?, server))
+pub fn through(env: &Environment, state: &ClusterState, server: &str) -> Result<Value> {
+    Ok(render(state, &env.home.cluster(&state.spec.name).secrets()?, server))
 }
 
 /// The first of the API's addresses that this machine can connect to.
-pub async fn answering(record: &ClusterState) -> Option<String> {
-    for server in record.servers() {
+pub async fn answering(state: &ClusterState) -> Option<String> {
+    for server in state.servers() {
         if answers(&server).await {
             return Some(format!("https://{server}"));
         }
@@ -62,9 +61,9 @@ pub async fn answering(record: &ClusterState) -> Option<String> {
 
 /// An address of this machine that leads to the API through a control plane, and the work that keeps it open.
 pub async fn open_tunnel(context: &Context) -> Result<(String, impl Future<Output = Error> + use<>)> {
-    let record = context.record();
-    let node = record.first_control_plane();
-    let api = (record.placement(node).address, record.spec.api_server_port()).into();
+    let state = context.state();
+    let node = state.first_control_plane();
+    let api = (state.placement(node).address, state.spec.api_server_port()).into();
     let (near, relay) = tunnel::open(context.reach(node).await?, api).await?;
     Ok((format!("https://{near}"), relay))
 }
@@ -74,9 +73,9 @@ pub async fn answers(server: &str) -> bool {
     matches!(tokio::time::timeout(std::time::Duration::from_secs(2), connect).await, Ok(Ok(_)))
 }
 
-fn render(record: &ClusterState, secrets: &Secrets, server: &str) -> Value {
-    let name = record.context_name();
-    let authority = STANDARD.encode(&secrets.cluster_authority.certificate);
+fn render(state: &ClusterState, secrets: &Secrets, server: &str) -> Value {
+    let name = state.context_name();
+    let ca = STANDARD.encode(&secrets.cluster_ca.certificate);
     let user = json!({
         "client-certificate-data": STANDARD.encode(&secrets.admin.certificate),
         "client-key-data": STANDARD.encode(secrets.admin.key.expose()),
@@ -84,7 +83,7 @@ fn render(record: &ClusterState, secrets: &Secrets, server: &str) -> Value {
     json!({
         "apiVersion": "v1",
         "kind": "Config",
-        "clusters": [{ "name": name, "cluster": { "server": server, "certificate-authority-data": authority } }],
+        "clusters": [{ "name": name, "cluster": { "server": server, "certificate-authority-data": ca } }],
         "users": [{ "name": name, "user": user }],
         "contexts": [{ "name": name, "context": { "cluster": name, "user": name } }],
         "current-context": name,
@@ -94,34 +93,30 @@ fn render(record: &ClusterState, secrets: &Secrets, server: &str) -> Value {
 /// Merges a cluster into the user's kubeconfig, and makes it the current context.
 pub fn export_cluster(env: &Environment, name: &kw_spec::ClusterName, reach: Reach) -> Result<ClusterState> {
     let writer = env.home.cluster(name).lock("export kubeconfig")?;
-    let mut context = Context::detached(env.clone(), env.record(name)?);
+    let mut context = Context::detached(env.clone(), env.state(name)?);
     context.writer = Some(writer);
-    merge(&context, true, reach).map(|()| ClusterState::clone(&context.record()))
+    merge(&context, true, reach).map(|()| ClusterState::clone(&context.state()))
 }
 
 /// A cluster that is new to this machine becomes the current context. Any other is only brought up to date.
 pub fn export(context: &Context) -> Result<()> {
-    merge(
-        context,
-        context.record().stage == Stage::Creating || context.record().kubeconfigs.is_empty(),
-        Reach::FromHere,
-    )
+    merge(context, context.state().stage == Stage::Creating || context.state().kubeconfigs.is_empty(), Reach::FromHere)
 }
 
 fn merge(context: &Context, make_current: bool, reach: Reach) -> Result<()> {
     let paths = &context.env.kubeconfigs;
     // Noted first, so that `delete cluster` knows where to look even if we are killed.
-    context.amend(|record| record.kubeconfigs.extend(paths.iter().cloned()))?;
-    let record = context.record();
-    let ours = render(&record, &*context.secrets()?, &reach.server(&record));
+    context.amend(|state| state.kubeconfigs.extend(paths.iter().cloned()))?;
+    let state = context.state();
+    let ours = render(&state, &*context.secrets()?, &reach.server(&state));
     if make_current {
         files::merge(paths, &ours)?;
         // Our commands and kubectl's must not mean different clusters.
-        context.env.home.set_current(&record.spec.name)?;
+        context.env.home.set_current(&state.spec.name)?;
     } else {
-        record.kubeconfigs.iter().try_for_each(|path| files::refresh(path, &ours))?;
+        state.kubeconfigs.iter().try_for_each(|path| files::refresh(path, &ours))?;
     }
-    context.amend(|record| record.exported_server = Some(record.server()))
+    context.amend(|state| state.exported_server = Some(state.server()))
 }
 
 /// Fails now if merging would fail later.
@@ -139,9 +134,9 @@ impl Step for ExportKubeconfig {
     async fn run(&self, task: &Task<'_>) -> Result<()> {
         let context = task.context;
         // The other checks go through a node, so they pass even where kubectl will find no way in.
-        let server = context.record().server();
-        if !answers(&context.record().servers()[0]).await {
-            let ours = if context.record().is_local() { "; `kubewright kubectl` works without" } else { "" };
+        let server = context.state().server();
+        if !answers(&context.state().servers()[0]).await {
+            let ours = if context.state().is_local() { "; `kubewright kubectl` works without" } else { "" };
             task.warn(format!("this machine cannot reach {server}, so kubectl needs that port forwarded{ours}"));
         }
         export(context)
@@ -157,9 +152,9 @@ impl Step for RemoveKubeconfig {
     }
 
     async fn run(&self, task: &Task<'_>) -> Result<()> {
-        let record = task.context.record();
-        let name = record.context_name();
-        for error in record.kubeconfigs.iter().filter_map(|path| files::remove(path, &name).err()) {
+        let state = task.context.state();
+        let name = state.context_name();
+        for error in state.kubeconfigs.iter().filter_map(|path| files::remove(path, &name).err()) {
             task.warn(format!("{name} may remain in a kubeconfig: {}", with_causes(&error)));
         }
         Ok(())

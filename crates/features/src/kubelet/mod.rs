@@ -3,15 +3,13 @@
 mod readiness;
 mod registration;
 
-use kw_agent::node::{self, FIRST_KUBELET_CERTIFICATE};
-use kw_cluster::render::{Change, Component, NodeView};
-use kw_cluster::{Result, template};
-use kw_engine::{Info, Step, Task};
-use kw_host::File;
-use kw_spec::{PROXY_PORT, Role};
-use serde_json::json;
+use kw_agent::node;
+use kw_agent::node::FIRST_KUBELET_CERTIFICATE;
+use kw_cluster::render::Change;
+use kw_spec::PROXY_PORT;
 
 use crate::pki::KUBELET_CERTIFICATE;
+use crate::prelude::*;
 use crate::{control_plane, kubeadm, pki};
 
 pub use self::readiness::{AwaitKubelets, AwaitNode, node_readiness, node_settled};
@@ -19,8 +17,8 @@ pub use self::registration::{RegisterNode, awaits_a_cloud, labels, updated_node}
 
 pub fn component(view: &NodeView) -> Component {
     let values = json!({
-        "payload": view.payload.folder(),
-        "runtime": view.payload.runtime_unit(),
+        "payload": view.packages.dir(),
+        "runtime": view.packages.runtime_unit(),
         "server": kubelet_server(view),
         "kubeletCertificate": KUBELET_CERTIFICATE,
     });
@@ -37,7 +35,7 @@ pub fn component(view: &NodeView) -> Component {
 fn kubelet_server(view: &NodeView) -> String {
     match view.node.role {
         Role::ControlPlane => {
-            format!("https://{}:{}", view.record.placement(view.node).address, view.record.spec.api_server_port())
+            format!("https://{}:{}", view.state.placement(view.node).address, view.state.spec.api_server_port())
         }
         Role::Worker => format!("https://127.0.0.1:{PROXY_PORT}"),
     }
@@ -51,33 +49,34 @@ impl Step for StartKubelet {
     }
 
     async fn run(&self, task: &Task<'_>) -> Result<()> {
-        let site = &task.session().await?;
-        let view = site.view()?;
+        let session = &task.session().await?;
+        let view = session.view()?;
         let component = component(&view);
 
-        match component.change(&site.facts) {
+        match component.change(&session.facts) {
             Change::None => return Ok(()),
-            Change::Start => return site.activate(&[&component]).await,
+            Change::Start => return session.activate(&[&component]).await,
             Change::Write => {}
         }
-        let secrets = site.context.secrets()?;
+        let secrets = session.context.secrets()?;
         let mut files = component.files.clone();
-        files.push(File::public("/etc/kubernetes/pki/ca.crt", secrets.cluster_authority.certificate.as_str()));
-        if !site.facts.files.contains(KUBELET_CERTIFICATE) {
+        files.push(File::public("/etc/kubernetes/pki/ca.crt", secrets.cluster_ca.certificate.as_str()));
+        if !session.facts.files.contains(KUBELET_CERTIFICATE) {
             // Signing it here spares the node a token and a round of approvals.
-            let credential = secrets.kubelet(&site.node.name)?;
+            let credential = secrets.kubelet(&session.node.name)?;
             files.push(File::private(FIRST_KUBELET_CERTIFICATE, credential.certificate + credential.key.expose()));
         }
-        site.host.write(&files).await?;
+        session.host.write(&files).await?;
         // A kubelet of another version takes the static pods for new ones, and would start them beside the
         // old while those still answer our checks.
-        if site.node.role == Role::ControlPlane && site.record.placement(&site.node).is_moving() {
-            control_plane::stop(site).await?;
+        if session.node.role == Role::ControlPlane && session.state.placement(&session.node).is_moving() {
+            control_plane::stop(session).await?;
         }
-        site.agent
-            .call(&node::StartKubelet { kubeadm: view.payload.program("kubeadm"), config: kubeadm::CONFIG.to_owned() })
+        session
+            .agent
+            .call(&node::StartKubelet { kubeadm: view.packages.program("kubeadm"), config: kubeadm::CONFIG.to_owned() })
             .await?;
-        site.mark(&[&component]).await
+        session.write_checksums(&[&component]).await
     }
 }
 

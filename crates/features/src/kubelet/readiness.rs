@@ -1,19 +1,16 @@
 //! Whether a node is Ready, and waiting until it is.
 
-use std::time::Duration;
-
 use k8s_openapi::api::core::v1::{Node as NodeObject, Pod};
 use kube::api::ListParams;
-use kube::{Api, ResourceExt};
+use kw_cluster::NotReady;
 use kw_cluster::evidence::with_evidence;
-use kw_cluster::{ClusterState, Context, NotReady, Result};
-use kw_engine::{Info, Step, Task};
-use kw_spec::{Node, Plugin};
+
+use crate::prelude::*;
 
 /// Whether a node is as well as it can be. Without a pod network, that is NotReady.
-pub fn node_settled(record: &ClusterState, node: Option<&NodeObject>) -> Result<(), NotReady> {
+pub fn node_settled(state: &ClusterState, node: Option<&NodeObject>) -> Result<(), NotReady> {
     match node_readiness(node) {
-        Err(reason) if record.spec.network.plugin == Plugin::None && reason.contains("NetworkPluginNotReady") => Ok(()),
+        Err(reason) if state.spec.network.plugin == Plugin::None && reason.contains("NetworkPluginNotReady") => Ok(()),
         readiness => readiness,
     }
 }
@@ -54,10 +51,10 @@ impl Step for AwaitNode {
         let wait = context.env.wait(format!("{} to be Ready", node.name), 180);
         let ready = wait
             .object(Api::<NodeObject>::all(context.api()?), node.name.as_str(), |live| {
-                node_settled(&context.record(), live).and_then(|()| runs_its_payload(&context.record(), node, live))
+                node_settled(&context.state(), live).and_then(|()| runs_its_packages(&context.state(), node, live))
             })
             .await;
-        let works = if ready.is_ok() && context.record().placement(node).is_moving() {
+        let works = if ready.is_ok() && context.state().placement(node).is_moving() {
             daemons(context, node).await
         } else {
             ready
@@ -67,13 +64,13 @@ impl Step for AwaitNode {
 }
 
 /// A Node goes on saying Ready while its kubelet restarts, so one that is moving must also name its new programs.
-fn runs_its_payload(record: &ClusterState, node: &Node, live: Option<&NodeObject>) -> Result<(), NotReady> {
-    let (true, Ok(payload)) = (record.placement(node).is_moving(), record.payload_of(node)) else { return Ok(()) };
+fn runs_its_packages(state: &ClusterState, node: &Node, live: Option<&NodeObject>) -> Result<(), NotReady> {
+    let (true, Ok(packages)) = (state.placement(node).is_moving(), state.packages_of(node)) else { return Ok(()) };
     let info =
         live.and_then(|live| live.status.as_ref()?.node_info.as_ref()).ok_or("its kubelet has not reported yet")?;
     let version = info.kubelet_version.split(['-', '+']).next().and_then(|version| version.parse().ok());
-    if version == Some(payload.kubernetes)
-        && info.container_runtime_version.starts_with("cri-o") == payload.crio.is_some()
+    if version == Some(packages.kubernetes)
+        && info.container_runtime_version.starts_with("cri-o") == packages.crio.is_some()
     {
         return Ok(());
     }
@@ -82,8 +79,8 @@ fn runs_its_payload(record: &ClusterState, node: &Node, live: Option<&NodeObject
 
 /// kube-proxy's rules and the agent's routes outlast them, so a working network does not show that they run.
 async fn daemons(context: &Context, node: &Node) -> Result<()> {
-    let (record, pods) = (context.record(), Api::<Pod>::namespaced(context.api()?, "kube-system"));
-    let is_crio = record.payload_of(node)?.crio.is_some();
+    let (state, pods) = (context.state(), Api::<Pod>::namespaced(context.api()?, "kube-system"));
+    let is_crio = state.packages_of(node)?.crio.is_some();
     let ours = ListParams::default()
         .fields(&format!("spec.nodeName={}", node.name))
         .labels("k8s-app in (kube-proxy,kubewright-network,kubewright-local-volumes)");

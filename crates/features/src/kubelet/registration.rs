@@ -1,17 +1,11 @@
 //! A node's object in the API: its pod CIDR, labels and taints.
 
-use std::collections::BTreeMap;
-
 use k8s_openapi::api::core::v1::{Node as NodeObject, Taint};
-use kube::{Api, ResourceExt};
-use kw_cluster::api::{Answer, has_code};
+use kw_cluster::api::has_code;
 use kw_cluster::release::Release;
-use kw_cluster::{ClusterState, Result};
-use kw_engine::{Info, Step, Task};
-use kw_spec::{Node, Role};
-use serde::{Deserialize, Serialize};
 
 use crate::kubeadm::Registration;
+use crate::prelude::*;
 
 pub struct RegisterNode;
 
@@ -27,7 +21,7 @@ impl Step for RegisterNode {
         // The kubelet and the controllers write to it too. Each conflict means that one of them got on.
         loop {
             let live = nodes.get_opt(name).await.doing(&action)?;
-            let Some(wanted) = updated_node(&context.record(), node, live.as_ref()) else { return Ok(()) };
+            let Some(wanted) = updated_node(&context.state(), node, live.as_ref()) else { return Ok(()) };
             let written = match live {
                 Some(_) => nodes.replace(name, &Default::default(), &wanted).await,
                 None => nodes.create(&Default::default(), &wanted).await,
@@ -48,8 +42,8 @@ struct Ours {
     taints: Vec<Taint>,
 }
 
-pub fn awaits_a_cloud(record: &ClusterState, node: &Node) -> bool {
-    Registration::of(record, node).flags.get("cloud-provider").is_some_and(|name| name == "external")
+pub fn awaits_a_cloud(state: &ClusterState, node: &Node) -> bool {
+    Registration::of(state, node).flags.get("cloud-provider").is_some_and(|name| name == "external")
 }
 
 /// `KEY=VALUE`, or a key alone.
@@ -58,12 +52,12 @@ fn pair(text: &str) -> (String, String) {
     (key.trim().to_owned(), value.trim().to_owned())
 }
 
-pub fn labels(record: &ClusterState, node: &Node) -> BTreeMap<String, String> {
-    wanted(record, node).labels
+pub fn labels(state: &ClusterState, node: &Node) -> BTreeMap<String, String> {
+    wanted(state, node).labels
 }
 
-fn wanted(record: &ClusterState, node: &Node) -> Ours {
-    let patched = Registration::of(record, node);
+fn wanted(state: &ClusterState, node: &Node) -> Ours {
+    let patched = Registration::of(state, node);
     let own = node.labels.iter().map(|(key, value)| (key.to_string(), value.to_string()));
     let mut labels: BTreeMap<String, String> = own.chain(patched.labels.split_terminator(',').map(pair)).collect();
     let mut taints: Vec<Taint> = node
@@ -76,8 +70,7 @@ fn wanted(record: &ClusterState, node: &Node) -> Ours {
             time_added: None,
         })
         .collect();
-    let cloud =
-        awaits_a_cloud(record, node).then_some("node.cloudprovider.kubernetes.io/uninitialized=true:NoSchedule");
+    let cloud = awaits_a_cloud(state, node).then_some("node.cloudprovider.kubernetes.io/uninitialized=true:NoSchedule");
     let written = patched.more_taints.split(',').chain(cloud).filter_map(|text| {
         let ((key, value), effect) = text.rsplit_once(':').map(|(start, effect)| (pair(start), effect.to_owned()))?;
         Some(Taint { key, value: Some(value).filter(|value| !value.is_empty()), effect, time_added: None })
@@ -89,13 +82,13 @@ fn wanted(record: &ClusterState, node: &Node) -> Ours {
     }
     if node.role == Role::ControlPlane {
         let (release, key) =
-            (Release::of(record.spec.kubernetes_version), |role: &&str| format!("node-role.kubernetes.io/{role}"));
+            (Release::of(state.spec.kubernetes_version), |role: &&str| format!("node-role.kubernetes.io/{role}"));
         for role in release.labels {
             labels.entry(key(role)).or_default();
         }
         for role in release.taints.iter().filter(|_| patched.taints.is_none()) {
             let own = Taint { key: key(role), effect: "NoSchedule".to_owned(), ..Default::default() };
-            if !record.spec.control_planes_take_workloads() && !taints.iter().any(|taint| same(taint, &own)) {
+            if !state.spec.control_planes_take_workloads() && !taints.iter().any(|taint| same(taint, &own)) {
                 taints.push(own);
             }
         }
@@ -108,9 +101,9 @@ fn same(one: &Taint, other: &Taint) -> bool {
 }
 
 /// What `live` should become, or `None` if it needs no change.
-pub fn updated_node(record: &ClusterState, node: &Node, live: Option<&NodeObject>) -> Option<NodeObject> {
+pub fn updated_node(state: &ClusterState, node: &Node, live: Option<&NodeObject>) -> Option<NodeObject> {
     let mut object = live.cloned().unwrap_or_default();
-    let now = wanted(record, node);
+    let now = wanted(state, node);
     let before: Option<Ours> = object.annotations().get(APPLIED).and_then(|json| serde_json::from_str(json).ok());
     if before.as_ref() == Some(&now) {
         return None;
@@ -135,7 +128,7 @@ pub fn updated_node(record: &ClusterState, node: &Node, live: Option<&NodeObject
     taints.retain(|taint| !before.taints.iter().chain(&now.taints).any(|ours| same(ours, taint)));
     taints.extend(now.taints.into_iter().filter(|taint| !(was_opened && is_role(taint))));
     if spec.pod_cidr.is_none() {
-        let ranges: Vec<String> = record.pod_ranges(node).iter().map(ToString::to_string).collect();
+        let ranges: Vec<String> = state.pod_cidrs(node).iter().map(ToString::to_string).collect();
         (spec.pod_cidr, spec.pod_cidrs) = (ranges.first().cloned(), Some(ranges));
     }
     Some(object)
@@ -150,13 +143,12 @@ mod tests {
 
     #[test]
     fn an_upgrade_renames_the_taint_unless_the_operator_took_it_off() {
-        let mut record = testing::record(1, 2);
-        record.spec.kubernetes_version = kw_spec::Version::new(1, 23, 5);
-        let mut live = updated_node(&record, &record.spec.nodes[0], None).unwrap();
-        record.spec.kubernetes_version.minor = 25;
+        let mut state = testing::state(1, 2);
+        state.spec.kubernetes_version = kw_spec::Version::new(1, 23, 5);
+        let mut live = updated_node(&state, &state.spec.nodes[0], None).unwrap();
+        state.spec.kubernetes_version.minor = 25;
         let keys = |live: &NodeObject| {
-            let taints =
-                updated_node(&record, &record.spec.nodes[0], Some(live)).unwrap().spec.unwrap().taints.unwrap();
+            let taints = updated_node(&state, &state.spec.nodes[0], Some(live)).unwrap().spec.unwrap().taints.unwrap();
             taints.into_iter().map(|taint| taint.key).collect::<Vec<_>>()
         };
         assert_eq!(keys(&live), [CONTROL_PLANE]);
@@ -166,16 +158,16 @@ mod tests {
 
     #[test]
     fn a_change_takes_back_our_own_and_keeps_the_operators() {
-        let mut record = testing::record(1, 2);
-        record.spec.nodes[0].labels.insert("tier".parse().unwrap(), "old".parse().unwrap());
-        let mut live = updated_node(&record, &record.spec.nodes[0], None).unwrap();
+        let mut state = testing::state(1, 2);
+        state.spec.nodes[0].labels.insert("tier".parse().unwrap(), "old".parse().unwrap());
+        let mut live = updated_node(&state, &state.spec.nodes[0], None).unwrap();
         assert_eq!(live.spec.as_ref().unwrap().taints.as_ref().unwrap()[0].key, CONTROL_PLANE);
         live.labels_mut().insert("theirs".to_owned(), "x".to_owned());
-        assert_eq!(updated_node(&record, &record.spec.nodes[0], Some(&live)), None);
+        assert_eq!(updated_node(&state, &state.spec.nodes[0], Some(&live)), None);
 
-        record.spec.nodes.pop();
-        record.spec.nodes[0].labels.clear();
-        let live = updated_node(&record, &record.spec.nodes[0], Some(&live)).unwrap();
+        state.spec.nodes.pop();
+        state.spec.nodes[0].labels.clear();
+        let live = updated_node(&state, &state.spec.nodes[0], Some(&live)).unwrap();
         assert_eq!(live.labels().keys().collect::<Vec<_>>(), ["kubernetes.io/hostname", CONTROL_PLANE, "theirs"]);
         assert_eq!(live.spec.unwrap().taints, Some(Vec::new()));
     }

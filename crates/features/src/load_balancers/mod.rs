@@ -1,25 +1,22 @@
 //! The controller that gives Services of type LoadBalancer their addresses.
 
-use kw_cluster::ClusterState;
-use kw_cluster::api::Object;
-use kw_packages::PackageSet;
 use kw_spec::PROXY_PORT;
-use serde_json::json;
 
+use crate::prelude::*;
 use crate::{addons, agent_pods};
 
-pub fn objects(record: &ClusterState, payload: &PackageSet) -> Vec<Object> {
-    let spec = &record.spec;
+pub fn objects(state: &ClusterState, packages: &PackageSet) -> Vec<Object> {
+    let spec = &state.spec;
     let listed = |ports: &[u16]| ports.iter().map(u16::to_string).collect::<Vec<_>>().join(",");
     // A Service on a node's own address would take the port from whatever listens there.
     let mut reserved = vec![22, 2049, 2379, 2380, PROXY_PORT, 10250, spec.api_server_port()];
     reserved.extend(spec.nodes.iter().filter_map(|node| node.ssh.port).map(u16::from));
-    reserved.extend(addons::enabled(record).flat_map(|addon| addon.ports(record)));
+    reserved.extend(addons::enabled(state).flat_map(|addon| addon.ports(state)));
     reserved.sort_unstable();
     reserved.dedup();
-    let (source, node) = match record.containers() {
+    let (source, node) = match state.containers() {
         Some(local) if local.is_apart => {
-            (format!("--published={}", listed(&local.balancer_ports)), Some(&record.first_control_plane().name))
+            (format!("--published={}", listed(&local.balancer_ports)), Some(&state.first_control_plane().name))
         }
         Some(local) => (format!("--pool={}", local.balancer_pool()), None),
         None => (String::new(), None),
@@ -29,8 +26,8 @@ pub fn objects(record: &ClusterState, payload: &PackageSet) -> Vec<Object> {
     arguments.retain(|argument| !argument.is_empty());
     let replicas = u8::from(spec.network.load_balancers);
     agent_pods::objects(
-        record,
-        payload,
+        state,
+        packages,
         include_str!("agent.yaml"),
         json!({ "arguments": arguments, "node": node, "replicas": replicas }),
     )

@@ -1,15 +1,14 @@
 //! A local cluster's subnet, addresses and ports. Each is chosen once, from what is free, and kept in the state.
 
-use std::collections::{BTreeSet, HashSet};
+use std::collections::HashSet;
 use std::net::{Ipv4Addr, TcpListener};
 
 use ipnet::Ipv4Net;
-use kw_cluster::state::{Containers, Infrastructure, Placement, container_name, network_name, volume_name};
-use kw_cluster::{ClusterState, Environment, Error, Result};
+use kw_cluster::state::{Containers, Infrastructure, Placement, network_name};
 use kw_host::{Owner, Provider, ProviderInfo};
-use kw_packages::{Architecture, Digest};
-use kw_spec::{Cluster, Node, Role};
+use kw_packages::Architecture;
 
+use crate::prelude::*;
 use crate::storage;
 
 /// Where clusters' networks go, in order of preference. The first two are outside the ranges from
@@ -38,14 +37,14 @@ fn spread(owner: &Owner) -> usize {
     usize::from_str_radix(&Digest::of_value(owner).short()[..6], 16).expect("a digest is hexadecimal")
 }
 
-pub fn new_record(spec: Cluster, owner: Owner, endpoint: &str, taken: &Taken) -> Result<ClusterState> {
+pub fn new_state(spec: Cluster, owner: Owner, endpoint: &str, taken: &Taken) -> Result<ClusterState> {
     let architecture = Architecture::of_machine(&taken.survey.architecture)?;
     let subnet = choose_subnet(&spec, &owner, taken)?;
     let founders = spec.control_planes().map(|node| node.name.clone()).collect();
     let local = Containers { is_apart: taken.survey.is_apart, founders, ..Containers::new(endpoint, owner, subnet) };
-    let mut record = ClusterState::new(spec, architecture, Infrastructure::Containers(local));
-    place_nodes(&mut record, taken)?;
-    Ok(record)
+    let mut state = ClusterState::new(spec, architecture, Infrastructure::Containers(local));
+    place_nodes(&mut state, taken)?;
+    Ok(state)
 }
 
 fn choose_subnet(spec: &Cluster, owner: &Owner, taken: &Taken) -> Result<Ipv4Net> {
@@ -69,12 +68,12 @@ fn choose_subnet(spec: &Cluster, owner: &Owner, taken: &Taken) -> Result<Ipv4Net
 }
 
 /// Gives each node that has none an address, a pod CIDR and, for a control plane, a port.
-pub fn place_nodes(record: &mut ClusterState, taken: &Taken) -> Result<()> {
-    check_names(record, &taken.survey)?;
-    let local = record.local().clone();
-    let ClusterState { spec, nodes, .. } = record;
+pub fn place_nodes(state: &mut ClusterState, taken: &Taken) -> Result<()> {
+    check_names(state, &taken.survey)?;
+    let local = state.local().clone();
+    let ClusterState { spec, nodes, .. } = state;
     let used_addresses: HashSet<Ipv4Addr> = nodes.values().map(|placed| placed.address).collect();
-    let used_ranges: HashSet<Ipv4Net> = nodes.values().map(|placed| placed.pod_range).collect();
+    let used_ranges: HashSet<Ipv4Net> = nodes.values().map(|placed| placed.pod_cidr).collect();
     let mut addresses = local.subnet.hosts().skip(FIRST_NODE - 1).filter(|address| !used_addresses.contains(address));
     let mut ranges = spec.pod_capacity().ranges().filter(|range| !used_ranges.contains(range));
 
@@ -92,30 +91,30 @@ pub fn place_nodes(record: &mut ClusterState, taken: &Taken) -> Result<()> {
 
     for node in &spec.nodes {
         if !nodes.contains_key(&node.name) {
-            let (address, pod_range) = addresses.next().zip(ranges.next()).expect("a checked cluster fits its subnets");
+            let (address, pod_cidr) = addresses.next().zip(ranges.next()).expect("a checked cluster fits its subnets");
             let no_port = || Error::failed("no loopback port is free for the API", "set `network.apiPort`");
             let api_port = (node.role == Role::ControlPlane).then(|| ports.next().ok_or_else(no_port)).transpose()?;
-            nodes.insert(node.name.clone(), Placement { api_port, ..Placement::new(address, pod_range) });
+            nodes.insert(node.name.clone(), Placement { api_port, ..Placement::new(address, pod_cidr) });
         }
     }
 
     if local.is_apart && spec.network.load_balancers && local.balancer_ports.is_empty() {
-        record.local_mut().balancer_ports = ports.take(BALANCER_PORTS).collect();
+        state.local_mut().balancer_ports = ports.take(BALANCER_PORTS).collect();
     }
-    assign_api_port(record);
+    assign_api_port(state);
     Ok(())
 }
 
 /// Gives the port that the file names to the first control plane, unless some node has it.
-pub fn assign_api_port(record: &mut ClusterState) {
-    let (port, first) = (record.spec.network.api_port.map(u16::from), record.first_control_plane().clone());
-    if port.is_some() && record.nodes.values().all(|placed| placed.api_port != port) {
-        record.place(&first).api_port = port;
+pub fn assign_api_port(state: &mut ClusterState) {
+    let (port, first) = (state.spec.network.api_port.map(u16::from), state.first_control_plane().clone());
+    if port.is_some() && state.nodes.values().all(|placed| placed.api_port != port) {
+        state.place(&first).api_port = port;
     }
 }
 
-fn check_names(record: &ClusterState, survey: &ProviderInfo) -> Result<()> {
-    let (spec, cluster) = (&record.spec, &record.spec.name);
+fn check_names(state: &ClusterState, survey: &ProviderInfo) -> Result<()> {
+    let (spec, cluster) = (&state.spec, &state.spec.name);
     let of_nodes = spec.nodes.iter().flat_map(|node| {
         [("container", container_name(cluster, &node.name)), ("volume", volume_name(cluster, &node.name))]
     });
@@ -127,37 +126,37 @@ fn check_names(record: &ClusterState, survey: &ProviderInfo) -> Result<()> {
 }
 
 /// Gives up a subnet that another cluster took after it was chosen. Each node keeps its number.
-pub fn move_subnet(record: &mut ClusterState, mut taken: Taken) -> Result<()> {
-    let former = record.local().subnet;
+pub fn move_subnet(state: &mut ClusterState, mut taken: Taken) -> Result<()> {
+    let former = state.local().subnet;
     taken.subnets.push(former);
-    let subnet = choose_subnet(&record.spec, &record.local().owner, &taken)?;
-    for placed in record.nodes.values_mut() {
+    let subnet = choose_subnet(&state.spec, &state.local().owner, &taken)?;
+    for placed in state.nodes.values_mut() {
         placed.address =
             Ipv4Addr::from_bits(subnet.network().to_bits() | (placed.address & former.hostmask()).to_bits());
     }
-    record.local_mut().subnet = subnet;
+    state.local_mut().subnet = subnet;
     Ok(())
 }
 
 /// The ports of a node's container that we chose, and that no client can have come to rely on yet.
-pub fn movable_ports(record: &ClusterState, node: &Node) -> Vec<u16> {
-    let placed = record.placement(node);
-    let api = placed.api_port.filter(|port| Some(*port) != record.spec.network.api_port.map(u16::from));
-    let balancers = record.local().balancer_ports.iter().copied().filter(|_| record.first_control_plane() == node);
+pub fn movable_ports(state: &ClusterState, node: &Node) -> Vec<u16> {
+    let placed = state.placement(node);
+    let api = placed.api_port.filter(|port| Some(*port) != state.spec.network.api_port.map(u16::from));
+    let balancers = state.local().balancer_ports.iter().copied().filter(|_| state.first_control_plane() == node);
     if placed.has_joined() { Vec::new() } else { api.into_iter().chain(balancers).collect() }
 }
 
 /// Gives up one of [`movable_ports`] that something else took after it was chosen.
-pub fn move_port(record: &mut ClusterState, node: &Node, port: u16, mut taken: Taken) -> Result<()> {
+pub fn move_port(state: &mut ClusterState, node: &Node, port: u16, mut taken: Taken) -> Result<()> {
     taken.ports.insert(port);
-    if record.placement(node).api_port != Some(port) {
-        record.local_mut().balancer_ports.clear();
-        return place_nodes(record, &taken);
+    if state.placement(node).api_port != Some(port) {
+        state.local_mut().balancer_ports.clear();
+        return place_nodes(state, &taken);
     }
-    let mut afresh = record.clone();
+    let mut afresh = state.clone();
     afresh.nodes.remove(&node.name);
     place_nodes(&mut afresh, &taken)?;
-    record.nodes.entry(node.name.clone()).and_modify(|placed| placed.api_port = afresh.placement(node).api_port);
+    state.nodes.entry(node.name.clone()).and_modify(|placed| placed.api_port = afresh.placement(node).api_port);
     Ok(())
 }
 
@@ -169,7 +168,7 @@ pub async fn taken(env: &Environment, provider: &dyn Provider, owner: &Owner) ->
         port_is_free: &|port| TcpListener::bind((Ipv4Addr::LOCALHOST, port)).is_ok(),
     };
     // A stopped cluster holds no port, and a pruned one no network, but each will want its own back.
-    for other in env.records()? {
+    for other in env.states()? {
         taken.subnets.extend(other.containers().map(|local| local.subnet));
         taken.ports.extend(other.containers().into_iter().flat_map(|local| &local.balancer_ports));
         taken.ports.extend(other.nodes.values().filter_map(|placed| placed.api_port));
@@ -193,8 +192,8 @@ mod tests {
                 Ipv4Net::new(Ipv4Addr::new(first, second, *third, 0), *prefix).unwrap().trunc()
             };
             let taken = Taken { subnets: others.iter().map(subnet).collect(), ..testing::nothing_taken() };
-            let record = testing::record(1, 0);
-            match choose_subnet(&record.spec, &record.local().owner, &taken) {
+            let state = testing::state(1, 0);
+            match choose_subnet(&state.spec, &state.local().owner, &taken) {
                 Ok(chosen) => prop_assert!(taken.subnets.iter().all(|other| !overlap(other, &chosen))),
                 Err(_) => prop_assert!(taken.subnets.iter().any(|other| other.prefix_len() <= 12)),
             }
@@ -202,17 +201,17 @@ mod tests {
 
         #[test]
         fn growth_moves_no_node_and_shares_nothing(control_planes in 1..4usize, before in 0..10usize, added in 1..80usize) {
-            let mut record = testing::record(control_planes, before);
-            let placed = record.nodes.clone();
-            record.spec = testing::spec(control_planes + 1, before + added);
-            place_nodes(&mut record, &Taken { port_is_free: &|port| port % 2 == 0, ..testing::nothing_taken() }).unwrap();
+            let mut state = testing::state(control_planes, before);
+            let placed = state.nodes.clone();
+            state.spec = testing::spec(control_planes + 1, before + added);
+            place_nodes(&mut state, &Taken { port_is_free: &|port| port % 2 == 0, ..testing::nothing_taken() }).unwrap();
 
-            prop_assert!(placed.iter().all(|(name, placement)| record.nodes[name] == *placement));
-            let distinct = |key: fn(&Placement) -> String| record.nodes.values().map(key).collect::<HashSet<_>>().len();
-            prop_assert_eq!(distinct(|placed| placed.address.to_string()), record.spec.nodes.len());
-            prop_assert_eq!(distinct(|placed| placed.pod_range.to_string()), record.spec.nodes.len());
+            prop_assert!(placed.iter().all(|(name, placement)| state.nodes[name] == *placement));
+            let distinct = |key: fn(&Placement) -> String| state.nodes.values().map(key).collect::<HashSet<_>>().len();
+            prop_assert_eq!(distinct(|placed| placed.address.to_string()), state.spec.nodes.len());
+            prop_assert_eq!(distinct(|placed| placed.pod_cidr.to_string()), state.spec.nodes.len());
             prop_assert_eq!(distinct(|placed| format!("{:?}", placed.api_port)), control_planes + 2);
-            prop_assert!(record.nodes.values().all(|placed| placed.address.octets()[3] < 128));
+            prop_assert!(state.nodes.values().all(|placed| placed.address.octets()[3] < 128));
         }
     }
 }

@@ -3,21 +3,21 @@
 use std::net::{SocketAddr, TcpListener, UdpSocket};
 use std::path::Path;
 
-use kw_cluster::state::container_name;
-use kw_cluster::{ClusterState, Error, Result};
 use kw_host::Inventory;
-use kw_spec::{Cluster, Naming, Protocol, ProxyMode, Role};
+use kw_spec::{Naming, Protocol, ProxyMode};
+
+use crate::prelude::*;
 
 /// Refuses what the engine or its kernel would, before a working container is removed for its sake. Only an
 /// engine on a local socket has this machine's paths and ports.
-pub fn check_host(record: Option<&ClusterState>, wanted: &Cluster, endpoint: &str, is_apart: bool) -> Result<()> {
+pub fn check_host(state: Option<&ClusterState>, wanted: &Cluster, endpoint: &str, is_apart: bool) -> Result<()> {
     if !is_apart {
         check_kernel(wanted)?;
     }
     if !endpoint.starts_with("unix://") {
         return Ok(());
     }
-    let current = || record.into_iter().flat_map(|record| &record.spec.nodes);
+    let current = || state.into_iter().flat_map(|state| &state.spec.nodes);
     for mount in wanted.nodes.iter().flat_map(|node| &node.mounts) {
         // As with kind, a directory that is missing is made.
         let is_excused = if mount.is_of_the_engine() { is_apart } else { wanted.naming == Naming::Kind };
@@ -29,7 +29,7 @@ pub fn check_host(record: Option<&ClusterState>, wanted: &Cluster, endpoint: &st
             return Err(Error::failed(message, "create it, or correct `hostPath`"));
         }
     }
-    let api_ports = record.into_iter().flat_map(|record| record.nodes.values().filter_map(|placed| placed.api_port));
+    let api_ports = state.into_iter().flat_map(|state| state.nodes.values().filter_map(|placed| placed.api_port));
     let ours: Vec<u16> = current()
         .flat_map(|node| &node.ports)
         .filter_map(|port| Some(port.host_port?.get()))

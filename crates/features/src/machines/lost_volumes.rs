@@ -1,17 +1,15 @@
 //! What a prune has taken. Containers and networks are simply made again, but volumes held data.
 
-use kw_cluster::state::{Phase, volume_name};
-use kw_cluster::{ClusterState, Error, Result, Stage};
 use kw_host::Inventory;
-use kw_spec::Role;
 
+use crate::prelude::*;
 use crate::storage;
 
 /// Marks the nodes whose volumes are gone as new again, and returns what to tell the user.
-pub fn account_for_losses(record: &mut ClusterState, inventory: &Inventory) -> Result<Vec<String>> {
-    let name = record.spec.name.clone();
+pub fn account_for_losses(state: &mut ClusterState, inventory: &Inventory) -> Result<Vec<String>> {
+    let name = state.spec.name.clone();
     let volume = |node: &kw_spec::Node| volume_name(&name, &node.name);
-    let members = record.spec.nodes.iter().filter(|node| record.placement(node).phase >= Phase::Voting);
+    let members = state.spec.nodes.iter().filter(|node| state.placement(node).phase >= Phase::Voting);
     let (lost, kept): (Vec<_>, Vec<_>) = members.partition(|node| !inventory.volumes.contains(&volume(node)));
 
     let lost_etcd: Vec<_> =
@@ -36,10 +34,10 @@ pub fn account_for_losses(record: &mut ClusterState, inventory: &Inventory) -> R
             volume(node),
             node.name
         ));
-        record.nodes.entry(node.name.clone()).and_modify(|placed| placed.phase = Phase::New);
+        state.nodes.entry(node.name.clone()).and_modify(|placed| placed.phase = Phase::New);
     }
-    if let Some(shared) = storage::shared_volume_name(&record.spec)
-        .filter(|shared| record.stage == Stage::Created && !inventory.volumes.contains(shared))
+    if let Some(shared) = storage::shared_volume_name(&state.spec)
+        .filter(|shared| state.stage == Stage::Created && !inventory.volumes.contains(shared))
     {
         notices.push(format!("volume {shared} is gone, and with it the data of every `shared` PVC"));
     }

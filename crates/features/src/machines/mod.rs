@@ -8,14 +8,13 @@ mod spec;
 
 use std::path::{Path, PathBuf};
 
-use kw_cluster::state::{container_name, host_folders, volume_name};
-use kw_cluster::{ClusterState, Context, Error, Result, Stage, with_causes};
-use kw_engine::{Downloads, Info, Step, Task};
-use kw_host::{Command, MountSource};
-use kw_packages::Artifact;
-use kw_spec::{Naming, Node};
+use kw_cluster::state::host_dirs;
+use kw_host::MountSource;
+use kw_spec::Naming;
 
-pub use self::allocation::{Taken, new_record, place_nodes, taken};
+use crate::prelude::*;
+
+pub use self::allocation::{Taken, new_state, place_nodes, taken};
 pub use self::checks::{check_for_lost_state, check_host};
 pub use self::lost_volumes::account_for_losses;
 pub use self::removal::{KeepApiPort, RemoveMachine, RemoveNetwork, RemoveVolume, StopMachine};
@@ -33,8 +32,8 @@ impl Step for CreateNetwork {
         let context = task.context;
         let mut choices = 1..CHOICES;
         loop {
-            let record = context.record();
-            match context.provider().create_network(&record.local().owner, &spec::network(&record)).await {
+            let state = context.state();
+            match context.provider().create_network(&state.local().owner, &spec::network(&state)).await {
                 Err(error) if error.is_subnet_taken() && choices.next().is_some() && has_no_nodes(context).await? => {
                     choose_again(context, allocation::move_subnet).await?;
                 }
@@ -52,7 +51,7 @@ impl Step for CreateVolume {
     }
 
     async fn run(&self, task: &Task<'_>) -> Result<()> {
-        Ok(task.context.provider().create_volume(&task.context.record().local().owner, &self.0).await?)
+        Ok(task.context.provider().create_volume(&task.context.state().local().owner, &self.0).await?)
     }
 }
 
@@ -82,15 +81,15 @@ impl Step for StartMachine {
 
     async fn run(&self, task: &Task<'_>) -> Result<()> {
         let (context, node) = (task.context, task.node());
-        let name = container_name(&context.record().spec.name, &node.name);
+        let name = container_name(&context.state().spec.name, &node.name);
         context.forget_facts(node);
         start_container(context, node, &name).await?;
-        let booted = async { futures::try_join!(unshared_folder(context, node), context.facts(node)) };
+        let booted = async { futures::try_join!(unshared_dir(context, node), context.facts(node)) };
         let error = match context.env.wait("systemd to start", 90).on(booted).await.flatten() {
             Ok((None, _)) => return Ok(()),
-            Ok((Some(folder), _)) => {
+            Ok((Some(dir), _)) => {
                 context.provider().stop_machine(&name).await?;
-                return Err(not_shared(context, &folder).await);
+                return Err(not_shared(context, &dir).await);
             }
             Err(error) => error,
         };
@@ -107,29 +106,29 @@ const CHOICES: usize = 8;
 
 /// A node's address is in its certificates, and so in its volume.
 async fn has_no_nodes(context: &Context) -> Result<bool> {
-    let (record, inventory) = (context.record(), context.inventory().await?);
-    let has_volume = |node: &Node| inventory.volumes.contains(&volume_name(&record.spec.name, &node.name));
-    Ok(record.stage == Stage::Creating && !record.spec.nodes.iter().any(has_volume))
+    let (state, inventory) = (context.state(), context.inventory().await?);
+    let has_volume = |node: &Node| inventory.volumes.contains(&volume_name(&state.spec.name, &node.name));
+    Ok(state.stage == Stage::Creating && !state.spec.nodes.iter().any(has_volume))
 }
 
 async fn choose_again(context: &Context, change: impl FnOnce(&mut ClusterState, Taken) -> Result<()>) -> Result<()> {
-    let taken = allocation::taken(&context.env, context.provider(), &context.record().local().owner).await?;
+    let taken = allocation::taken(&context.env, context.provider(), &context.state().local().owner).await?;
     let mut outcome = Ok(());
-    context.amend(|record| outcome = change(record, taken))?;
+    context.amend(|state| outcome = change(state, taken))?;
     outcome
 }
 
 async fn create(context: &Context, node: &Node) -> Result<()> {
-    let record = context.record();
-    let image = record.local().node_image.as_ref().ok_or_else(|| record.unfinished())?;
-    context.provider().create_volume(&record.local().owner, &volume_name(&record.spec.name, &node.name)).await?;
-    let made = context.provider().create_machine(&record.local().owner, &spec::machine(&record, node, image)).await;
+    let state = context.state();
+    let image = state.local().node_image.as_ref().ok_or_else(|| state.unfinished())?;
+    context.provider().create_volume(&state.local().owner, &volume_name(&state.spec.name, &node.name)).await?;
+    let made = context.provider().create_machine(&state.local().owner, &spec::machine(&state, node, image)).await;
     explain(context, made).await
 }
 
 /// Docker finds that it lacks a mount's source when it makes a container, and Podman when it starts one.
 async fn explain(context: &Context, outcome: kw_host::Result<()>) -> Result<()> {
-    let record = context.record();
+    let state = context.state();
     let is_named = |said: &str, path: &Path| {
         let path = path.display();
         said.ends_with(&format!("does not exist: {path}"))
@@ -137,7 +136,7 @@ async fn explain(context: &Context, outcome: kw_host::Result<()>) -> Result<()> 
             || said.to_lowercase().contains("mounts denied") && said.contains(&path.to_string())
     };
     if let Err(kw_host::Error::Engine { said, .. }) = &outcome
-        && let Some(path) = host_folders(&record.spec).into_iter().find(|path| is_named(said, path))
+        && let Some(path) = host_dirs(&state.spec).into_iter().find(|path| is_named(said, path))
     {
         return Err(not_shared(context, path).await);
     }
@@ -145,44 +144,44 @@ async fn explain(context: &Context, outcome: kw_host::Result<()>) -> Result<()> 
 }
 
 async fn not_shared(context: &Context, path: &Path) -> Error {
-    let record = context.record();
+    let state = context.state();
     match &context.engine {
         Some(engine) if path.exists() => Error::failed(
             format!("the engine's machine does not share {}, so a node would not see what is in it", path.display()),
-            engine.how_to_share(&host_folders(&record.spec)).await,
+            engine.how_to_share(&host_dirs(&state.spec)).await,
         ),
         _ => Error::failed(format!("{} does not exist, so it cannot be mounted", path.display()), "create it again"),
     }
 }
 
 /// An engine in a virtual machine may have a directory of the same path that is another directory. Returns the first such.
-async fn unshared_folder(context: &Context, node: &Node) -> Result<Option<PathBuf>> {
-    let record = context.record();
-    let ours = host_folders(&record.spec);
-    for mount in spec::machine(&record, node, "").mounts {
-        let MountSource::HostPath(folder) = mount.source else { continue };
-        if !ours.contains(&&*folder) {
+async fn unshared_dir(context: &Context, node: &Node) -> Result<Option<PathBuf>> {
+    let state = context.state();
+    let ours = host_dirs(&state.spec);
+    for mount in spec::machine(&state, node, "").mounts {
+        let MountSource::HostPath(dir) = mount.source else { continue };
+        if !ours.contains(&&*dir) {
             continue;
         }
-        let mark = || tempfile::Builder::new().prefix(".kubewright-probe-").tempfile_in(&folder).ok();
-        let mark = record.local().is_apart.then(mark).flatten();
-        let first = || Some(std::fs::read_dir(&folder).ok()?.next()?.ok()?.path());
-        let sign = mark.as_ref().map(|mark| mark.path().to_owned()).or_else(first);
+        let probe = || tempfile::Builder::new().prefix(".kubewright-probe-").tempfile_in(&dir).ok();
+        let probe = state.local().is_apart.then(probe).flatten();
+        let first = || Some(std::fs::read_dir(&dir).ok()?.next()?.ok()?.path());
+        let sign = probe.as_ref().map(|probe| probe.path().to_owned()).or_else(first);
         let Some(name) = sign.as_ref().and_then(|sign| sign.file_name()?.to_str()) else { continue };
         let test = Command::script("find-in-mount", r#"[ -e "$1" ] || [ -L "$1" ] || echo absent"#);
         let is_absent = context.host(node).run(&test.arg(mount.target.join(name).display())).await?.contains("absent");
         // The entry may just have been removed here too.
-        if is_absent && folder.join(name).symlink_metadata().is_ok() {
-            return Ok(Some(folder));
+        if is_absent && dir.join(name).symlink_metadata().is_ok() {
+            return Ok(Some(dir));
         }
     }
     Ok(None)
 }
 
 async fn start_container(context: &Context, node: &Node, name: &str) -> Result<()> {
-    let record = context.record();
+    let state = context.state();
     // An earlier attempt may have made the container, and failed to put it on kind's network.
-    if record.spec.naming == Naming::Kind && !record.placement(node).has_joined() {
+    if state.spec.naming == Naming::Kind && !state.placement(node).has_joined() {
         create(context, node).await?;
     }
     let mut choices = 1..CHOICES;
@@ -190,11 +189,11 @@ async fn start_container(context: &Context, node: &Node, name: &str) -> Result<(
         let outcome = context.provider().start_machine(name).await;
         let is_taken = |port: &u16| outcome.as_ref().is_err_and(|error| error.is_port_taken(*port));
         let Some((port, _)) =
-            allocation::movable_ports(&context.record(), node).into_iter().find(is_taken).zip(choices.next())
+            allocation::movable_ports(&context.state(), node).into_iter().find(is_taken).zip(choices.next())
         else {
             return explain(context, outcome).await;
         };
-        choose_again(context, |record, taken| allocation::move_port(record, node, port, taken)).await?;
+        choose_again(context, |state, taken| allocation::move_port(state, node, port, taken)).await?;
         context.provider().remove_machine(name).await?;
         create(context, node).await?;
     }
@@ -213,11 +212,11 @@ mod tests {
 
     #[tokio::test]
     async fn a_subnet_that_was_taken_meanwhile_is_chosen_again_until_a_node_has_its_address() {
-        let (fake, before) = (Fake::default(), testing::record(1, 1));
+        let (fake, before) = (Fake::default(), testing::state(1, 1));
         let context = testing::context(before.clone(), &fake);
         fake.fail_once("create network", OVERLAP);
         testing::run(CreateNetwork, &context).await.unwrap();
-        let after = context.record();
+        let after = context.state();
         assert_ne!(after.local().subnet, before.local().subnet);
         for (name, placed) in &after.nodes {
             assert!(after.local().subnet.contains(&placed.address));
@@ -227,20 +226,20 @@ mod tests {
         fake.create_volume(&after.local().owner, "kubewright-dev-cp1").await.unwrap();
         fake.fail_once("create network", OVERLAP);
         assert!(testing::run(CreateNetwork, &context).await.is_err());
-        assert_eq!(context.record().nodes, after.nodes);
+        assert_eq!(context.state().nodes, after.nodes);
     }
 
     #[tokio::test]
     async fn a_port_that_was_taken_meanwhile_is_chosen_again_unless_the_node_has_joined() {
         for joined in [false, true] {
-            let (fake, mut record) = (Fake::default(), testing::healthy(1, 0));
-            let node = record.spec.nodes[0].clone();
-            record.nodes.values_mut().for_each(|placed| placed.phase = if joined { Phase::Member } else { Phase::New });
-            let port = record.placement(&node).api_port.unwrap();
-            let context = testing::context(record, &fake);
+            let (fake, mut state) = (Fake::default(), testing::healthy(1, 0));
+            let node = state.spec.nodes[0].clone();
+            state.nodes.values_mut().for_each(|placed| placed.phase = if joined { Phase::Member } else { Phase::New });
+            let port = state.placement(&node).api_port.unwrap();
+            let context = testing::context(state, &fake);
             fake.fail_once("start dev-cp1", &format!("Bind for 127.0.0.1:{port} failed: port is already allocated"));
             assert_eq!(start_container(&context, &node, "dev-cp1").await.is_err(), joined);
-            assert_eq!(context.record().placement(&node).api_port == Some(port), joined);
+            assert_eq!(context.state().placement(&node).api_port == Some(port), joined);
             assert_eq!(fake.calls().contains(&"remove machine dev-cp1".to_owned()), !joined);
         }
     }

@@ -2,10 +2,8 @@
 
 use std::num::NonZeroU16;
 
-use kw_cluster::{ClusterState, Result};
-use kw_engine::{Damage, Info, Step, Task};
-
 use super::allocation;
+use crate::prelude::*;
 
 pub struct StopMachine(pub String);
 
@@ -51,7 +49,7 @@ impl Step for RemoveNetwork {
     }
 
     async fn run(&self, task: &Task<'_>) -> Result<()> {
-        Ok(task.context.provider().remove_own_network(&task.context.record().local().owner, &self.0).await?)
+        Ok(task.context.provider().remove_own_network(&task.context.state().local().owner, &self.0).await?)
     }
 }
 
@@ -64,13 +62,13 @@ impl Step for KeepApiPort {
     }
 
     async fn run(&self, task: &Task<'_>) -> Result<()> {
-        task.context.amend(|record| self.amend(record))
+        task.context.amend(|state| self.amend(state))
     }
 }
 
 impl KeepApiPort {
-    pub fn amend(&self, record: &mut ClusterState) {
-        record.spec.network.api_port = Some(self.0);
-        allocation::assign_api_port(record);
+    pub fn amend(&self, state: &mut ClusterState) {
+        state.spec.network.api_port = Some(self.0);
+        allocation::assign_api_port(state);
     }
 }

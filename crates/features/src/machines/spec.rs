@@ -2,23 +2,23 @@
 
 use std::net::{Ipv4Addr, SocketAddr};
 
-use kw_cluster::ClusterState;
-use kw_cluster::state::{container_name, network_name, volume_name};
+use kw_cluster::state::network_name;
 use kw_host::{MachineSpec, MountSource, MountSpec, NetworkSpec, PortSpec};
-use kw_spec::{Naming, Node, Propagation, Protocol};
+use kw_spec::{Naming, Propagation, Protocol};
 
+use crate::prelude::*;
 use crate::storage;
 
-pub fn network(record: &ClusterState) -> NetworkSpec {
-    let subnet_v6 = record.spec.network.ip_family.has_ipv6().then(|| record.local().subnet_v6());
-    NetworkSpec { name: network_name(&record.spec.name), subnet: record.local().subnet, subnet_v6 }
+pub fn network(state: &ClusterState) -> NetworkSpec {
+    let subnet_v6 = state.spec.network.ip_family.has_ipv6().then(|| state.local().subnet_v6());
+    NetworkSpec { name: network_name(&state.spec.name), subnet: state.local().subnet, subnet_v6 }
 }
 
-pub fn machine(record: &ClusterState, node: &Node, image: &str) -> MachineSpec {
-    let cluster = &record.spec.name;
-    let placement = record.placement(node);
-    let shared = storage::shared_path(&record.spec);
-    let shared_source = storage::shared_volume_name(&record.spec)
+pub fn machine(state: &ClusterState, node: &Node, image: &str) -> MachineSpec {
+    let cluster = &state.spec.name;
+    let placement = state.placement(node);
+    let shared = storage::shared_path(&state.spec);
+    let shared_source = storage::shared_volume_name(&state.spec)
         .map_or_else(|| MountSource::HostPath(shared.clone()), MountSource::Volume);
     let own = |source, target| MountSpec { source, target, read_only: false, propagation: Propagation::None };
     let mut mounts =
@@ -29,23 +29,23 @@ pub fn machine(record: &ClusterState, node: &Node, image: &str) -> MachineSpec {
         read_only: mount.read_only,
         propagation: mount.propagation,
     }));
-    let network = &record.spec.network;
+    let network = &state.spec.network;
     let tcp = |listen, target| PortSpec { listen, target, protocol: Protocol::Tcp };
     let api =
-        placement.api_port.map(|port| tcp(SocketAddr::new(network.api_address(), port), record.spec.api_server_port()));
+        placement.api_port.map(|port| tcp(SocketAddr::new(network.api_address(), port), state.spec.api_server_port()));
     let ports = node.ports.iter().map(|port| PortSpec {
         listen: SocketAddr::new(port.address, port.host_port.map_or(0, u16::from)),
         target: port.node_port.get(),
         protocol: port.protocol,
     });
-    let balancers = record.local().balancer_ports.iter().copied().filter(|_| network.load_balancers);
-    let for_all = record
+    let balancers = state.local().balancer_ports.iter().copied().filter(|_| network.load_balancers);
+    let for_all = state
         .registries
         .own
         .iter()
         .map(|own| own.port)
         .chain(balancers)
-        .filter(|_| record.first_control_plane() == node);
+        .filter(|_| state.first_control_plane() == node);
     let for_all = for_all.map(|port| tcp((Ipv4Addr::LOCALHOST, port).into(), port));
     MachineSpec {
         name: container_name(cluster, &node.name),
@@ -53,8 +53,8 @@ pub fn machine(record: &ClusterState, node: &Node, image: &str) -> MachineSpec {
         image: image.to_owned(),
         network: network_name(cluster),
         address: placement.address,
-        address_v6: record.address_v6(node),
-        common_network: (record.spec.naming == Naming::Kind).then_some("kind"),
+        address_v6: state.address_v6(node),
+        common_network: (state.spec.naming == Naming::Kind).then_some("kind"),
         dns_search: network.dns_search.clone(),
         mounts,
         ports: api.into_iter().chain(for_all).chain(ports).collect(),
@@ -69,7 +69,7 @@ mod tests {
     /// When it changes, the next `start` replaces every container that users have.
     #[test]
     fn a_plain_nodes_fingerprint_stays() {
-        let record = testing::record(1, 0);
-        assert_eq!(super::machine(&record, &record.spec.nodes[0], "image").fingerprint(), "57fd07f36f4d5d36");
+        let state = testing::state(1, 0);
+        assert_eq!(super::machine(&state, &state.spec.nodes[0], "image").fingerprint(), "57fd07f36f4d5d36");
     }
 }

@@ -1,17 +1,9 @@
 //! A node's place among the cluster's members: in the state, and in the API.
 
-use futures::future::join_all;
 use k8s_openapi::api::core::v1::{Node as NodeObject, PersistentVolume};
 use kube::api::Patch;
-use kube::{Api, ResourceExt};
-use kw_cluster::api::unless_gone;
-use kw_cluster::state::Phase;
-use kw_cluster::{ClusterState, Context, Error, Result};
-use kw_engine::{Damage, Info, Step, Task};
-use kw_spec::Node;
-use kw_spec::Role;
-use serde_json::json;
 
+use crate::prelude::*;
 use crate::storage;
 use crate::storage::Volumes;
 
@@ -26,14 +18,14 @@ impl Step for RecordMembers {
     async fn run(&self, task: &Task<'_>) -> Result<()> {
         task.context.forget_all_facts();
         task.context
-            .amend(|record| record.spec.nodes.clone().iter().for_each(|node| record.place(node).reach(Phase::Member)))
+            .amend(|state| state.spec.nodes.clone().iter().for_each(|node| state.place(node).reach(Phase::Member)))
     }
 }
 
 /// The control planes that stay must have a working majority among themselves. Returns one of them that works.
 pub async fn check_quorum(context: &Context, node: &Node) -> Result<Node> {
-    let record = context.record();
-    let others: Vec<&Node> = other_members(&record, node)?;
+    let state = context.state();
+    let others: Vec<&Node> = other_members(&state, node)?;
     let answers = join_all(others.iter().map(|other| context.api_is_ready_on(other))).await;
     let (working, failing): (Vec<_>, Vec<_>) = others.iter().zip(answers).partition(|(_, works)| *works);
     if 2 * working.len() > others.len() {
@@ -47,11 +39,11 @@ pub async fn check_quorum(context: &Context, node: &Node) -> Result<Node> {
 }
 
 /// The members of etcd that would stay, of which there must be one.
-pub fn other_members<'a>(record: &'a ClusterState, node: &Node) -> Result<Vec<&'a Node>> {
+pub fn other_members<'a>(state: &'a ClusterState, node: &Node) -> Result<Vec<&'a Node>> {
     let others: Vec<&Node> =
-        record.spec.control_planes().filter(|other| other.name != node.name && record.is_etcd_member(other)).collect();
+        state.spec.control_planes().filter(|other| other.name != node.name && state.is_etcd_member(other)).collect();
     if others.is_empty() {
-        let hint = format!("add another first, or run `kubewright delete cluster {}`", record.spec.name);
+        let hint = format!("add another first, or run `kubewright delete cluster {}`", state.spec.name);
         return Err(Error::refused(format!("{} is the last control plane", node.title()), hint));
     }
     Ok(others)
@@ -94,7 +86,7 @@ impl Step for Depart {
 
     async fn run(&self, task: &Task<'_>) -> Result<()> {
         let heir = task.context.serving()?;
-        task.context.amend(|record| record.depart(task.node(), &heir))
+        task.context.amend(|state| state.depart(task.node(), &heir))
     }
 }
 
@@ -140,16 +132,16 @@ impl Step for ForgetNode {
             .expect("never held across a panic")
             .retain(|name, _| !name.starts_with(&own_keys));
         context.forget_all_facts();
-        context.amend(|record| forget(record, node))?;
+        context.amend(|state| forget(state, node))?;
         let mut secrets = context.secrets()?.as_ref().clone();
         secrets.passwords.remove(&node.title().to_lowercase());
         context.replace_secrets(secrets)
     }
 }
 
-pub fn forget(record: &mut ClusterState, node: &Node) {
-    record.note_removed(node);
-    record.leaving.retain(|leaving| leaving.name != node.name);
-    record.nodes.remove(&node.name);
-    record.nfs.servers.retain(|host, _| host.as_str() != node.name.as_str());
+pub fn forget(state: &mut ClusterState, node: &Node) {
+    state.note_removed(node);
+    state.leaving.retain(|leaving| leaving.name != node.name);
+    state.nodes.remove(&node.name);
+    state.nfs.servers.retain(|host, _| host.as_str() != node.name.as_str());
 }

@@ -5,12 +5,9 @@ mod reboot;
 mod repair;
 
 use kw_agent::node::ReloadCrio;
-use kw_cluster::render::{Change, Component, NodeView};
-use kw_cluster::{ClusterState, Facts, Result};
-use kw_engine::{Info, NodeSession, Step, Task};
-use kw_host::File;
-use kw_spec::{Node, Role};
+use kw_cluster::render::Change;
 
+use crate::prelude::*;
 use crate::runtime::{CONTAINERD_BASE, CONTAINERD_CONFIG, LOGINS, PROXY_FILE};
 use crate::{cni, control_plane, dns, endpoint, etcd, firewall, hosts, kubeadm, kubelet, pki, runtime};
 
@@ -31,7 +28,7 @@ pub fn foundations(view: &NodeView) -> Vec<Component> {
     ];
     let sometimes = [
         runtime::logins_component(view),
-        etcd::link_component(view.record, view.node),
+        etcd::link_component(view.state, view.node),
         control_plane::leases_component(view),
         dns::relay_component(view),
     ];
@@ -51,13 +48,13 @@ pub fn components(view: &NodeView) -> Vec<Component> {
 
 /// What names the cluster's members, and so changes when they do.
 fn membership(view: &NodeView) -> Vec<Component> {
-    let members = firewall::is_set_up(view).then(|| firewall::members(view.record));
+    let members = firewall::is_set_up(view).then(|| firewall::members(view.state));
     ways_to_control_planes(view).into_iter().chain(members).collect()
 }
 
 /// The part of that which names only the control planes.
 pub fn ways_to_control_planes(view: &NodeView) -> Vec<Component> {
-    let registries = view.record.registries.own.as_ref().map(|_| runtime::registries_component(view));
+    let registries = view.state.registries.own.as_ref().map(|_| runtime::registries_component(view));
     [endpoint::component(view), kubeadm::component(view)].into_iter().chain(registries).collect()
 }
 
@@ -69,24 +66,24 @@ impl Step for Configure {
     }
 
     async fn run(&self, task: &Task<'_>) -> Result<()> {
-        let site = &task.session().await?;
-        let mut components = foundations(&site.view()?);
-        components.retain(|component| component.change(&site.facts) != Change::None);
-        let mut files = changed_files(site, &components);
+        let session = &task.session().await?;
+        let mut components = foundations(&session.view()?);
+        components.retain(|component| component.change(&session.facts) != Change::None);
+        let mut files = changed_files(session, &components);
         if let Some(config) = files.iter_mut().find(|file| file.path == CONTAINERD_CONFIG) {
             let base = File { path: CONTAINERD_BASE.to_owned(), ..config.clone() };
-            if site.facts.files.contains(CONTAINERD_CONFIG) {
-                config.content = runtime::with_others_settings(site, &config.content).await?.into();
+            if session.facts.files.contains(CONTAINERD_CONFIG) {
+                config.content = runtime::with_others_settings(session, &config.content).await?.into();
             }
             files.push(base);
         }
         if components.iter().any(|component| component.made.contains(&LOGINS)) {
-            files.push(runtime::logins_file(&site.record, &*site.context.secrets()?));
+            files.push(runtime::logins_file(&session.state, &*session.context.secrets()?));
         }
-        if components.iter().any(|component| site.needs(component) && component.made.contains(&PROXY_FILE)) {
-            files.push(runtime::proxy_file(&site.record, &*site.context.secrets()?));
+        if components.iter().any(|component| session.needs(component) && component.made.contains(&PROXY_FILE)) {
+            files.push(runtime::proxy_file(&session.state, &*session.context.secrets()?));
         }
-        apply(site, &components, &files).await
+        apply(session, &components, &files).await
     }
 }
 
@@ -99,37 +96,42 @@ impl Step for UpdateMembers {
     }
 
     async fn run(&self, task: &Task<'_>) -> Result<()> {
-        let site = &task.session().await?;
-        let mut components = membership(&site.view()?);
-        components.retain(|component| site.needs(component));
-        apply(site, &components, &changed_files(site, &components)).await
+        let session = &task.session().await?;
+        let mut components = membership(&session.view()?);
+        components.retain(|component| session.needs(component));
+        apply(session, &components, &changed_files(session, &components)).await
     }
 }
 
-fn changed_files(site: &NodeSession, components: &[Component]) -> Vec<File> {
-    components.iter().filter(|component| site.needs(component)).flat_map(|component| component.files.clone()).collect()
+fn changed_files(session: &NodeSession, components: &[Component]) -> Vec<File> {
+    components
+        .iter()
+        .filter(|component| session.needs(component))
+        .flat_map(|component| component.files.clone())
+        .collect()
 }
 
-async fn apply(site: &NodeSession<'_>, components: &[Component], files: &[File]) -> Result<()> {
+async fn apply(session: &NodeSession<'_>, components: &[Component], files: &[File]) -> Result<()> {
     let components: Vec<&Component> = components.iter().collect();
     if components.is_empty() {
         return Ok(());
     }
-    site.host.write(files).await?;
+    session.host.write(files).await?;
     if components.iter().any(|component| component.name == "firewall-members") {
-        site.host.run(&firewall::script("members")).await?;
+        session.host.run(&firewall::script("members")).await?;
     }
-    site.activate(&components).await?;
+    session.activate(&components).await?;
     // containerd reads its registries' files for each pull, and CRI-O only when it is told to.
-    if site.facts.active_units.contains("crio") && components.iter().any(|component| component.name == "registries") {
-        site.agent.call(&ReloadCrio).await?;
+    if session.facts.active_units.contains("crio") && components.iter().any(|component| component.name == "registries")
+    {
+        session.agent.call(&ReloadCrio).await?;
     }
-    site.mark(&components).await
+    session.write_checksums(&components).await
 }
 
 /// Of those that a node cannot work without, the most basic first.
-pub fn stopped_units(record: &ClusterState, node: &Node, facts: &Facts) -> Vec<&'static str> {
-    let runtime = record.payload_of(node).map_or("containerd", |payload| payload.runtime_unit());
+pub fn stopped_units(state: &ClusterState, node: &Node, facts: &Facts) -> Vec<&'static str> {
+    let runtime = state.packages_of(node).map_or("containerd", |packages| packages.runtime_unit());
     [runtime, "kubewright-api-proxy", "kubelet"]
         .into_iter()
         .filter(|unit| !facts.active_units.contains(*unit))

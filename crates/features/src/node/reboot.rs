@@ -1,15 +1,11 @@
 //! Rebooting a node that needs it, with its pods moved away first.
 
-use kw_cluster::Result;
-use kw_cluster::state::container_name;
-use kw_engine::{Damage, Info, Step, Task};
-use kw_spec::Role;
-
 use crate::cni::AwaitNetwork;
 use crate::control_plane::{AwaitControlPlane, AwaitOthers};
 use crate::drain::Drain;
 use crate::kubelet::AwaitNode;
 use crate::machines::StartMachine;
+use crate::prelude::*;
 use crate::{drain, hosts};
 
 /// Our cordon shows that an earlier run got as far as the reboot.
@@ -22,18 +18,18 @@ impl Step for Reboot {
 
     async fn run(&self, task: &Task<'_>) -> Result<()> {
         let (context, node) = (task.context, task.node());
-        let record = context.record();
+        let state = context.state();
         if hosts::reason_to_reboot(context, node).await?.is_some() {
             if node.role == Role::ControlPlane {
                 AwaitOthers.run(task).await?;
             }
-            if record.spec.nodes.len() > 1 {
+            if state.spec.nodes.len() > 1 {
                 Drain::ForAWhile.run(task).await?;
             }
             if node.host.is_some() {
                 hosts::reboot_host(context, node).await?;
             } else {
-                context.provider().stop_machine(&container_name(&record.spec.name, &node.name)).await?;
+                context.provider().stop_machine(&container_name(&state.spec.name, &node.name)).await?;
                 StartMachine.run(task).await?;
             }
         } else if !drain::is_cordoned_by_us(context, node).await? {
@@ -42,7 +38,7 @@ impl Step for Reboot {
         if node.role == Role::ControlPlane {
             AwaitControlPlane.run(task).await?;
         }
-        if record.spec.network.is_complete() {
+        if state.spec.network.is_complete() {
             AwaitNetwork::default().run(task).await?;
         }
         AwaitNode.run(task).await?;

@@ -1,15 +1,10 @@
 //! Replacing a node's damaged certificates, keys and manifests.
 
-use kw_cluster::Result;
-use kw_cluster::render::Component;
-use kw_engine::{Info, Step, Task};
-use kw_host::Command;
-use kw_spec::Role;
-
 use crate::control_plane::{Inheritance, RestartControlPlane, WriteControlPlane};
 use crate::etcd::WriteEtcd;
 use crate::kubelet::StartKubelet;
-use crate::pki::{AUTHORITIES, IssueCertificates, PKI};
+use crate::pki::{CAS, IssueCertificates, PKI};
+use crate::prelude::*;
 use crate::{control_plane, etcd, kubelet, pki};
 
 /// Removes the damaged files, and has the steps that make them run again.
@@ -29,27 +24,27 @@ impl Step for RepairFiles {
         let reissues = node.role == Role::ControlPlane && paths.iter().any(is_issued);
         if reissues {
             // kubeadm stops at a certificate that has expired, and at one without its key.
-            let expired = found.certificates.iter().filter(|own| own.has_expired() && !own.authority);
+            let expired = found.certificates.iter().filter(|own| own.has_expired() && !own.ca);
             paths.extend(expired.map(|own| pki::file_of(&own.name)).filter(is_issued));
             let stems = paths.iter().filter_map(|path| path.strip_suffix(".crt").or(path.strip_suffix(".key")));
-            let leaves = stems.filter(|stem| AUTHORITIES.iter().all(|name| *stem != format!("{PKI}/{name}")));
+            let leaves = stems.filter(|stem| CAS.iter().all(|name| *stem != format!("{PKI}/{name}")));
             paths.extend(leaves.flat_map(|stem| [format!("{stem}.crt"), format!("{stem}.key")]).collect::<Vec<_>>());
             paths.push("/etc/kubewright/applied/certificates".to_owned());
         }
         context.host(node).run(&Command::new("rm").args(["-f", "--"]).args(&paths)).await?;
         context.forget_facts(node);
-        let site = task.session().await?;
+        let session = task.session().await?;
         let lost = |component: Component| paths.iter().any(|path| component.paths().any(|own| own == path));
         if reissues {
             IssueCertificates(Inheritance::default()).run(task).await?;
         }
-        if lost(etcd::component(&site.view()?)) {
+        if lost(etcd::component(&session.view()?)) {
             WriteEtcd(Inheritance::default()).run(task).await?;
         }
-        if lost(control_plane::component(&site.view()?)) {
+        if lost(control_plane::component(&session.view()?)) {
             WriteControlPlane(Inheritance::default()).run(task).await?;
         }
-        if lost(kubelet::component(&site.view()?)) {
+        if lost(kubelet::component(&session.view()?)) {
             StartKubelet.run(task).await?;
         }
         context.forget_facts(node);

@@ -1,13 +1,8 @@
 //! Nomad's HTTP API, reached as its own command line reaches it.
 
-use std::collections::BTreeMap;
-use std::fmt::Debug;
-use std::time::Duration;
-
-use kw_cluster::{Error, Result, with_causes};
 use reqwest::{Certificate, Client, Identity, Method, StatusCode};
-use serde::Deserialize;
-use serde_json::Value;
+
+use crate::prelude::*;
 
 pub struct Nomad {
     address: String,
@@ -57,10 +52,9 @@ impl Nomad {
             .timeout(patience)
             .tls_danger_accept_invalid_certs(skips)
             .redirect(reqwest::redirect::Policy::none());
-        if let Some(authorities) = file("CACERT")? {
-            builder = builder.tls_certs_merge(
-                Certificate::from_pem_bundle(&authorities).map_err(|error| unusable("NOMAD_CACERT", &error))?,
-            );
+        if let Some(cas) = file("CACERT")? {
+            builder = builder
+                .tls_certs_merge(Certificate::from_pem_bundle(&cas).map_err(|error| unusable("NOMAD_CACERT", &error))?);
         }
         if let Some((certificate, key)) = file("CLIENT_CERT")?.zip(file("CLIENT_KEY")?) {
             let identity = Identity::from_pem(&[certificate, key].join(&b'\n'));

@@ -2,19 +2,14 @@
 
 mod api;
 
-use std::collections::BTreeSet;
-use std::fmt::Debug;
-use std::time::Duration;
-
 use futures::{StreamExt, TryStreamExt};
-use kw_cluster::{Environment, Error, NotReady, Result, template};
-use kw_host::{Command, Host};
+use kw_cluster::NotReady;
+use kw_host::Host;
 use kw_packages::{Architecture, DriverImage, Fetcher};
 use kw_spec::{ClassName, HostName, Login, ServerPath};
-use serde::Serialize;
-use serde_json::{Value, json};
 
 use self::api::{Machine, Nomad};
+use crate::prelude::*;
 use crate::storage::{DRIVER, OtherHosts};
 
 /// On each client. Nomad loads the image from here again whenever it has collected it.
@@ -207,7 +202,7 @@ impl NomadPlugin {
     pub async fn install(
         &self,
         env: &Environment,
-        supply: &Fetcher,
+        fetcher: &Fetcher,
         plan: &NomadPlan,
         tell: impl Fn(String),
     ) -> Result<()> {
@@ -220,7 +215,7 @@ impl NomadPlugin {
                 (DriverImage::new(client.architecture)?, OtherHosts::connect(&client.address, &self.login, &keyring));
             let has_it = Command::script("find-image", TIDY).arg(archive(&image));
             if host.output(&has_it, &mut tokio::io::empty()).await?.status != 0 {
-                let mut file = supply.driver_archive(&image).await?;
+                let mut file = fetcher.driver_archive(&image).await?;
                 let size = file.metadata().await.map_or(0, |found| found.len());
                 host.feed(&Command::script("place-image", PLACE).arg(archive(&image)).arg(size), &mut file).await?;
             }

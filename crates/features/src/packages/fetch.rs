@@ -1,10 +1,8 @@
 //! Filling the cache with what a cluster's nodes are to run.
 
 use kw_cluster::state::Goal;
-use kw_cluster::{ClusterState, Error, Result, Stage};
-use kw_engine::{Downloads, Info, Step, Task};
-use kw_packages::{Artifact, PackageSet};
-use kw_spec::{Node, Runtime};
+
+use crate::prelude::*;
 
 pub struct FetchPackages;
 
@@ -13,64 +11,64 @@ impl Step for FetchPackages {
         Info::prepares("fetch-packages", "prepare the packages").long()
     }
 
-    fn needs(&self, record: &ClusterState, _: Option<&Node>) -> Result<Downloads> {
-        lacked_for(record.goal(), record)
+    fn needs(&self, state: &ClusterState, _: Option<&Node>) -> Result<Downloads> {
+        lacked_for(state.goal(), state)
     }
 
     async fn run(&self, task: &Task<'_>) -> Result<()> {
         let context = task.context;
-        let (record, supply) = (context.record(), task.supply().await?);
+        let (state, fetcher) = (context.state(), task.fetcher().await?);
         // A restore gives every node whatever build there is.
-        let is_in_use = record.stage != Stage::Restoring && record.nodes.values().any(|placed| placed.has_joined());
-        let mut payload = match record.payload.clone() {
-            Some(payload) => payload,
-            None => supply.payload(record.order(record.spec.kubernetes_version)?).await?,
+        let is_in_use = state.stage != Stage::Restoring && state.nodes.values().any(|placed| placed.has_joined());
+        let mut packages = match state.packages.clone() {
+            Some(packages) => packages,
+            None => fetcher.packages(state.order(state.spec.kubernetes_version)?).await?,
         };
-        if record.spec.runtime == Runtime::Crio && (payload.crio.is_none() || !is_in_use) {
-            payload.crio = Some(supply.crio(payload.kubernetes, record.architecture).await?);
+        if state.spec.runtime == Runtime::Crio && (packages.crio.is_none() || !is_in_use) {
+            packages.crio = Some(fetcher.crio(packages.kubernetes, state.architecture).await?);
         }
 
-        let image = record.containers().and_then(|local| local.node_image.as_ref());
+        let image = state.containers().and_then(|local| local.node_image.as_ref());
         let has_image = match image {
             Some(image) => context.provider().has_image(image).await?,
             None => false,
         };
-        let Some(builder) = supply.builder.as_ref().filter(|_| record.is_local() && !has_image) else {
-            let whole = supply.whole(payload.clone()).await?;
-            if is_in_use && whole.id != payload.id {
-                return Err(lost(&record, &payload));
+        let Some(builder) = fetcher.builder.as_ref().filter(|_| state.is_local() && !has_image) else {
+            let whole = fetcher.whole(packages.clone()).await?;
+            if is_in_use && whole.id != packages.id {
+                return Err(lost(&state, &packages));
             }
-            return context.amend(|record| record.payload = Some(whole));
+            return context.amend(|state| state.packages = Some(whole));
         };
 
-        let payload = supply.node_image(builder, payload).await?;
-        if record.nodes.values().any(|placed| placed.has_joined()) && image != Some(&payload.node_image()) {
+        let packages = fetcher.node_image(builder, packages).await?;
+        if state.nodes.values().any(|placed| placed.has_joined()) && image != Some(&packages.node_image()) {
             let message = "the engine has lost this cluster's node image, and an identical one cannot be built; \
                        images that were loaded into its nodes must be loaded again";
             task.warn(message.to_owned());
         }
-        let payload = if super::needs_more_than_its_node_image(&record, &payload) {
-            supply.whole(payload).await?
+        let packages = if super::needs_more_than_its_node_image(&state, &packages) {
+            fetcher.whole(packages).await?
         } else {
-            payload
+            packages
         };
-        context.amend(|record| {
-            record.local_mut().node_image = Some(payload.node_image());
-            record.payload = Some(payload);
+        context.amend(|state| {
+            state.local_mut().node_image = Some(packages.node_image());
+            state.packages = Some(packages);
         })
     }
 }
 
-fn lost(record: &ClusterState, payload: &PackageSet) -> Error {
+fn lost(state: &ClusterState, packages: &PackageSet) -> Error {
     Error::failed(
         format!(
             "the cache lacks {}, which this cluster's nodes run, and an identical build cannot be made",
-            payload.id
+            packages.id
         ),
         format!(
             "point KUBEWRIGHT_CACHE at the cache that it came from, or give every node today's build with \
              `kubewright upgrade apply -v {} --reinstall {}`",
-            payload.kubernetes, record.spec.name
+            packages.kubernetes, state.spec.name
         ),
     )
 }
@@ -83,8 +81,8 @@ impl Step for FetchVersion {
         Info::prepares("fetch-packages", format!("prepare the packages of Kubernetes {}", self.0.version)).long()
     }
 
-    fn needs(&self, record: &ClusterState, _: Option<&Node>) -> Result<Downloads> {
-        lacked_for(self.0, record)
+    fn needs(&self, state: &ClusterState, _: Option<&Node>) -> Result<Downloads> {
+        lacked_for(self.0, state)
     }
 
     async fn run(&self, task: &Task<'_>) -> Result<()> {
@@ -93,31 +91,31 @@ impl Step for FetchVersion {
         if context.fetched(goal.version).is_some() {
             return Ok(());
         }
-        let (record, supply) = (context.record(), task.supply().await?);
-        let payload = match &record.target {
-            Some(target) if target.goal == goal => target.payload.clone(),
-            _ if goal.version == record.spec.kubernetes_version && !goal.reinstall => record.payload()?.clone(),
-            _ => supply.payload(record.order(goal.version)?).await?,
+        let (state, fetcher) = (context.state(), task.fetcher().await?);
+        let packages = match &state.target {
+            Some(target) if target.goal == goal => target.packages.clone(),
+            _ if goal.version == state.spec.kubernetes_version && !goal.reinstall => state.packages()?.clone(),
+            _ => fetcher.packages(state.order(goal.version)?).await?,
         };
-        let has_crio = record.payload()?.crio.as_ref().is_some_and(|own| own.version.minors_past(goal.version) == 0);
+        let has_crio = state.packages()?.crio.as_ref().is_some_and(|own| own.version.minors_past(goal.version) == 0);
         if goal.runtime == Runtime::Crio && !has_crio {
-            supply.crio(goal.version, record.architecture).await?;
+            fetcher.crio(goal.version, state.architecture).await?;
         }
-        context.note_fetched(supply.whole(payload).await?);
+        context.note_fetched(fetcher.whole(packages).await?);
         Ok(())
     }
 }
 
-fn lacked_for(Goal { version, runtime, reinstall }: Goal, record: &ClusterState) -> Result<Downloads> {
-    let held = || record.payload.iter().chain(record.target.as_ref().map(|target| &target.payload));
-    let is_new = reinstall || held().all(|payload| payload.kubernetes != version);
-    let has_crio = held().flat_map(|payload| &payload.crio).any(|crio| crio.version.minors_past(version) == 0);
-    let order = record.order(version)?;
-    let wants = [
+fn lacked_for(Goal { version, runtime, reinstall }: Goal, state: &ClusterState) -> Result<Downloads> {
+    let held = || state.packages.iter().chain(state.target.as_ref().map(|target| &target.packages));
+    let is_new = reinstall || held().all(|packages| packages.kubernetes != version);
+    let has_crio = held().flat_map(|packages| &packages.crio).any(|crio| crio.version.minors_past(version) == 0);
+    let order = state.order(version)?;
+    let artifacts = [
         (is_new, Artifact::PackageSet(order)),
         (is_new, Artifact::Kubectl(order)),
         (is_new, Artifact::NfsServer),
         (runtime == Runtime::Crio && !has_crio, Artifact::Crio(version)),
     ];
-    Ok(Some(wants.into_iter().filter_map(|(is_wanted, want)| is_wanted.then_some(want)).collect()))
+    Ok(Some(artifacts.into_iter().filter_map(|(is_wanted, want)| is_wanted.then_some(want)).collect()))
 }

@@ -2,13 +2,11 @@
 
 use std::path::{Path, PathBuf};
 
-use futures::future::try_join_all;
-use kw_cluster::{Context, Error, Result, with_causes};
-use kw_engine::{Info, Step, Task};
 use kw_host::Provider;
 use kw_packages::{Builder, SavedImages};
-use kw_spec::NodeName;
 use tokio::fs::File;
+
+use crate::prelude::*;
 
 pub struct SaveImages {
     pub images: Vec<String>,
@@ -46,12 +44,12 @@ impl Step for SaveImages {
 
 /// Only a local cluster has an image of its own on the engine, for the container that this takes.
 async fn save_new_layers(context: &Context, images: &[String], nodes: &[NodeName], to: &Path) -> Result<bool> {
-    let record = context.record();
-    let Some((local, bench)) = record.containers().and_then(|local| Some((local, local.node_image.as_ref()?))) else {
+    let state = context.state();
+    let Some((local, bench)) = state.containers().and_then(|local| Some((local, local.node_image.as_ref()?))) else {
         return Ok(false);
     };
-    let blobs = async |node| Ok::<_, Error>(record.payload_of(node)?.blobs(&context.agent(node)).await?);
-    let each = try_join_all(record.spec.nodes.iter().filter(|node| nodes.contains(&node.name)).map(blobs)).await?;
+    let blobs = async |node| Ok::<_, Error>(state.packages_of(node)?.blobs(&context.agent(node)).await?);
+    let each = try_join_all(state.spec.nodes.iter().filter(|node| nodes.contains(&node.name)).map(blobs)).await?;
     let common = each.into_iter().reduce(|all, own| &all & &own).unwrap_or_default();
     let builder = Builder { engine: context.engine()?.clone(), owner: local.owner.clone() };
     Ok(builder.save_new_layers(images, common, bench, to).await?)
@@ -67,18 +65,18 @@ impl Step for LoadImages {
     async fn run(&self, task: &Task<'_>) -> Result<()> {
         let (context, node) = (task.context, task.node());
         let archive = &self.0;
-        let record = context.record();
-        let payload = record.payload_of(node)?;
+        let state = context.state();
+        let packages = state.packages_of(node)?;
         let mut file = File::open(archive).await.map_err(kw_state::Error::io("open", archive))?;
-        if payload.crio.is_none()
-            && let Some(images) = SavedImages::read(archive, record.architecture).await?
+        if packages.crio.is_none()
+            && let Some(images) = SavedImages::read(archive, state.architecture).await?
         {
-            if !images.send(payload, &context.agent(node)).await? {
+            if !images.send(packages, &context.agent(node)).await? {
                 tracing::debug!(target: "plan", "{} has these images already", node.name);
             }
             return Ok(());
         }
-        if payload.load_images(&context.agent(node), &mut file).await?.is_empty() {
+        if packages.load_images(&context.agent(node), &mut file).await?.is_empty() {
             return Err(Error::failed(
                 format!("{} holds no image that has a name", archive.display()),
                 "name the image with `docker tag`, and load or save it by that name and not by its ID",

@@ -1,23 +1,18 @@
 //! When a cluster's certificates end, and which of a node's vital files are damaged. The field names are a public interface.
 
-use std::fmt::Debug;
-
 use base64::Engine as _;
 use base64::engine::general_purpose::STANDARD;
-use futures::future::join_all;
 use kw_agent::node::{Damage, LEAF_CERTIFICATES, NodeCertificates, ReadCertificates};
-use kw_cluster::{Context, Result, Stage, with_causes};
-use kw_spec::{Node, NodeName, Role};
-use serde::Serialize;
 use time::{Duration, OffsetDateTime};
 
 use super::KUBELET_CERTIFICATE;
 use crate::control_plane::LIVE;
 use crate::kubeadm::ENCRYPTION_CONFIG;
+use crate::prelude::*;
 
 const WARNING: Duration = Duration::days(30);
 pub const PKI: &str = "/etc/kubernetes/pki";
-pub const AUTHORITIES: [&str; 3] = ["ca", "etcd/ca", "front-proxy-ca"];
+pub const CAS: [&str; 3] = ["ca", "etcd/ca", "front-proxy-ca"];
 
 /// The files without which a node does not come back from its next restart.
 fn vital_files(role: Role, encrypts_secrets: bool) -> Vec<String> {
@@ -27,10 +22,8 @@ fn vital_files(role: Role, encrypts_secrets: bool) -> Vec<String> {
         files.push(format!("{PKI}/ca.crt"));
         return files;
     }
-    let pairs = AUTHORITIES
-        .iter()
-        .chain(&LEAF_CERTIFICATES)
-        .flat_map(|name| ["crt", "key"].map(|end| format!("{PKI}/{name}.{end}")));
+    let pairs =
+        CAS.iter().chain(&LEAF_CERTIFICATES).flat_map(|name| ["crt", "key"].map(|end| format!("{PKI}/{name}.{end}")));
     files.extend(pairs.chain(["sa.key", "sa.pub"].map(|name| format!("{PKI}/{name}"))));
     files.extend(["admin", "controller-manager", "scheduler"].map(|name| format!("/etc/kubernetes/{name}.conf")));
     files.extend(
@@ -72,7 +65,8 @@ pub struct Certificate {
     #[serde(with = "time::serde::rfc3339")]
     pub expires: OffsetDateTime,
     pub days_left: i64,
-    pub authority: bool,
+    #[serde(rename = "authority")]
+    pub ca: bool,
 }
 
 #[derive(Debug, Clone, Default, Serialize)]
@@ -95,7 +89,7 @@ impl Certificate {
             name: name.to_owned(),
             expires,
             days_left: (expires - OffsetDateTime::now_utc()).whole_days(),
-            authority: parsed.is_ca(),
+            ca: parsed.is_ca(),
         })
     }
 
@@ -114,9 +108,9 @@ impl Certificate {
 
 /// From the nodes' files, so it works while the API is down.
 pub async fn certificates(context: &Context) -> Result<Certificates> {
-    let mut all = certificates_of(context, context.record().spec.nodes.iter()).await?;
+    let mut all = certificates_of(context, context.state().spec.nodes.iter()).await?;
     let of_keys = all.damaged.iter().filter(|file| !file.path.ends_with(".yaml"));
-    let name = &context.record().spec.name;
+    let name = &context.state().spec.name;
     all.faults.extend(of_keys.map(|file| format!("{file}: run `kubewright renew cert {name}`")));
     Ok(all)
 }
@@ -140,8 +134,8 @@ pub async fn certificates_of(context: &Context, nodes: impl Iterator<Item = &Nod
 }
 
 pub async fn certificates_on(context: &Context, node: &Node) -> Result<Certificates> {
-    let record = context.record();
-    let is_settled = record.stage == Stage::Created && record.placement(node).has_joined();
+    let state = context.state();
+    let is_settled = state.stage == Stage::Created && state.placement(node).has_joined();
     let vital =
         if is_settled { vital_files(node.role, context.secrets()?.encryption_key.is_some()) } else { Vec::new() };
     let (agent, request) = (context.agent(node), ReadCertificates { vital });
@@ -155,7 +149,7 @@ fn examine(node: &Node, answer: NodeCertificates, vital: &[String]) -> Certifica
     let (mut certificates, mut states) = (Vec::new(), answer.damaged);
     for (name, body) in &answer.certificates {
         match Certificate::parse(Some(node), name, body) {
-            Some(found) => certificates.extend((node.role == Role::ControlPlane || !found.authority).then_some(found)),
+            Some(found) => certificates.extend((node.role == Role::ControlPlane || !found.ca).then_some(found)),
             None => drop(states.entry(file_of(name)).or_insert(Damage::Unreadable)),
         }
     }

@@ -4,18 +4,14 @@ mod inspection;
 mod shared_keys;
 
 use kw_agent::node;
-use kw_cluster::Result;
-use kw_cluster::render::{Component, NodeView};
-use kw_engine::{Info, Step, Task};
-use kw_host::Command;
-use serde_json::json;
 
 use crate::control_plane::Inheritance;
 use crate::kubeadm;
 use crate::kubeadm::ENCRYPTION_CONFIG;
+use crate::prelude::*;
 
 pub use self::inspection::{
-    AUTHORITIES, Certificate, Certificates, DamagedFile, PKI, certificates, certificates_of, certificates_on, file_of,
+    CAS, Certificate, Certificates, DamagedFile, PKI, certificates, certificates_of, certificates_on, file_of,
 };
 pub use self::shared_keys::recover_secrets;
 
@@ -29,7 +25,7 @@ pub fn component(view: &NodeView) -> Component {
             "/etc/kubernetes/admin.conf",
             "/etc/kubernetes/scheduler.conf",
         ],
-        inputs: match (kubeadm::certificate_names(view.record), kubeadm::etcd_names(view.record)) {
+        inputs: match (kubeadm::certificate_names(view.state), kubeadm::etcd_names(view.state)) {
             (api, etcd) if etcd.is_empty() => json!(api),
             both => json!(both),
         },
@@ -45,22 +41,23 @@ impl Step for IssueCertificates {
     }
 
     async fn run(&self, task: &Task<'_>) -> Result<()> {
-        let site = &task.session().await?;
-        let view = site.view()?;
+        let session = &task.session().await?;
+        let view = session.view()?;
         let component = component(&view);
-        if !site.needs(&component) {
+        if !session.needs(&component) {
             return Ok(());
         }
-        let mut files = shared_keys::control_plane_files(&*site.context.secrets()?)?;
+        let mut files = shared_keys::control_plane_files(&*session.context.secrets()?)?;
         // The operator may have put newer keys in it, and the Secrets under them.
-        files.retain(|file| file.path != ENCRYPTION_CONFIG || !site.facts.files.contains(ENCRYPTION_CONFIG));
-        files.extend(self.0.for_node(site).await?.files());
-        site.host.write(&files).await?;
-        let (config, skip_phases) = (kubeadm::CONFIG.to_owned(), kubeadm::all_but_certificates(view.payload));
-        site.agent
-            .call(&node::IssueCertificates { kubeadm: view.payload.program("kubeadm"), config, skip_phases })
+        files.retain(|file| file.path != ENCRYPTION_CONFIG || !session.facts.files.contains(ENCRYPTION_CONFIG));
+        files.extend(self.0.for_node(session).await?.files());
+        session.host.write(&files).await?;
+        let (config, skip_phases) = (kubeadm::CONFIG.to_owned(), kubeadm::all_but_certificates(view.packages));
+        session
+            .agent
+            .call(&node::IssueCertificates { kubeadm: view.packages.program("kubeadm"), config, skip_phases })
             .await?;
-        site.mark(&[&component]).await
+        session.write_checksums(&[&component]).await
     }
 }
 
@@ -73,10 +70,10 @@ impl Step for RenewCertificates {
     }
 
     async fn run(&self, task: &Task<'_>) -> Result<()> {
-        let site = &task.session().await?;
-        let kubeadm =
-            Command::new("flock").args(["/run/kubewright-certificates.lock", &site.view()?.payload.program("kubeadm")]);
-        site.host.run(&kubeadm.args(["certs", "renew", "all", "--config", kubeadm::CONFIG])).await?;
+        let session = &task.session().await?;
+        let kubeadm = Command::new("flock")
+            .args(["/run/kubewright-certificates.lock", &session.view()?.packages.program("kubeadm")]);
+        session.host.run(&kubeadm.args(["certs", "renew", "all", "--config", kubeadm::CONFIG])).await?;
         IssueCertificates(Inheritance::default()).run(task).await
     }
 }
@@ -91,7 +88,7 @@ impl Step for RenewAdmin {
 
     async fn run(&self, task: &Task<'_>) -> Result<()> {
         let context = task.context;
-        context.amend(|record| record.exported_server = None)?;
+        context.amend(|state| state.exported_server = None)?;
         context.replace_secrets(context.secrets()?.as_ref().clone().with_new_admin()?)
     }
 }

@@ -1,14 +1,11 @@
 //! The keys that all control planes share, as files where kubeadm looks for them.
 
-use std::collections::BTreeMap;
-
-use kw_cluster::{Credential, Error, Result, Secrets};
-use kw_host::File;
+use kw_cluster::Credential;
 use kw_spec::Secret;
 use rcgen::KeyPair;
-use serde_json::json;
 
 use crate::kubeadm::ENCRYPTION_CONFIG;
+use crate::prelude::*;
 use crate::runtime;
 use crate::runtime::{LOGINS, PROXY_FILE};
 
@@ -20,13 +17,11 @@ pub fn control_plane_files(secrets: &Secrets) -> Result<Vec<File>> {
         File::private(at("sa.key"), secrets.service_account_key.expose()),
         File::private(at("sa.pub"), public_key),
     ];
-    for (name, authority) in [
-        ("ca", &secrets.cluster_authority),
-        ("etcd/ca", &secrets.etcd_authority),
-        ("front-proxy-ca", &secrets.front_proxy_authority),
-    ] {
-        files.push(File::private(at(&format!("{name}.key")), authority.key.expose()));
-        files.push(File::public(at(&format!("{name}.crt")), authority.certificate.as_str()));
+    for (name, ca) in
+        [("ca", &secrets.cluster_ca), ("etcd/ca", &secrets.etcd_ca), ("front-proxy-ca", &secrets.front_proxy_ca)]
+    {
+        files.push(File::private(at(&format!("{name}.key")), ca.key.expose()));
+        files.push(File::public(at(&format!("{name}.crt")), ca.certificate.as_str()));
     }
     if let Some(key) = &secrets.encryption_key {
         let providers =
@@ -49,7 +44,7 @@ pub async fn recover_secrets(read: impl AsyncFn(String) -> Result<Option<String>
             .await?
             .ok_or_else(|| Error::failed(format!("{path} is missing"), "name another control plane"))
     };
-    let authority = async |name: &str| {
+    let ca = async |name: &str| {
         let (certificate, key) = futures::try_join!(needed(format!("{name}.crt")), needed(format!("{name}.key")))?;
         Ok::<_, Error>(Credential { certificate, key: Secret::new(key) })
     };
@@ -66,19 +61,19 @@ pub async fn recover_secrets(read: impl AsyncFn(String) -> Result<Option<String>
                 .collect(),
         )
     };
-    let cluster_authority = authority("ca").await?;
+    let cluster_ca = ca("ca").await?;
     Ok(Secrets {
-        admin: cluster_authority.admin()?,
-        cluster_authority,
-        etcd_authority: authority("etcd/ca").await?,
-        front_proxy_authority: authority("front-proxy-ca").await?,
+        admin: cluster_ca.admin()?,
+        cluster_ca,
+        etcd_ca: ca("etcd/ca").await?,
+        front_proxy_ca: ca("front-proxy-ca").await?,
         service_account_key: Secret::new(needed("sa.key".to_owned()).await?),
         encryption_key: read(ENCRYPTION_CONFIG.to_owned()).await?.and_then(first_key),
         passwords: BTreeMap::new(),
         sudo_password: None,
         plugin_password: None,
         registry_passwords: read(LOGINS.to_owned()).await?.and_then(logins).unwrap_or_default(),
-        registry_authority: None,
+        registry_ca: None,
         proxy: read(PROXY_FILE.to_owned()).await?.as_deref().map(runtime::proxy_variables).unwrap_or_default(),
     })
 }

@@ -2,17 +2,17 @@
 
 use std::net::Ipv4Addr;
 
-use kw_cluster::ClusterState;
 use kw_packages::Architecture;
-use kw_spec::{Node, PROXY_PORT, Role};
+use kw_spec::PROXY_PORT;
 
 use super::survey::Survey;
+use crate::prelude::*;
 
 const FAMILIES: [&str; 7] = ["debian", "ubuntu", "rhel", "fedora", "centos", "suse", "sles"];
 /// Past this, tokens and leases that one host writes look expired, or not yet valid, to another.
 const MAX_CLOCK_SKEW: i64 = 30;
 
-pub fn of_host(record: &ClusterState, node: &Node, survey: &Survey) -> Vec<String> {
+pub fn of_host(state: &ClusterState, node: &Node, survey: &Survey) -> Vec<String> {
     let mut faults: Vec<String> = survey.lacks.iter().map(|program| format!("it has no {program}")).collect();
     let mut fault = |is_so: bool, words: String| faults.extend(is_so.then_some(words));
     let Survey { distribution, architecture, cpus, memory_mib, clock_skew, .. } = survey;
@@ -21,11 +21,11 @@ pub fn of_host(record: &ClusterState, node: &Node, survey: &Survey) -> Vec<Strin
         format!("its distribution ({distribution}) is not of the Debian, RHEL or SUSE family"),
     );
     fault(
-        Architecture::of_machine(architecture).ok() != Some(record.architecture),
-        format!("its processor is {architecture}, and the cluster's is {}", record.architecture),
+        Architecture::of_machine(architecture).ok() != Some(state.architecture),
+        format!("its processor is {architecture}, and the cluster's is {}", state.architecture),
     );
     fault(
-        record.spec.network.kube_proxy_mode == kw_spec::ProxyMode::Ipvs && !survey.has_ipvs,
+        state.spec.network.kube_proxy_mode == kw_spec::ProxyMode::Ipvs && !survey.has_ipvs,
         "its kernel has no IPVS (ip_vs), which kube-proxy is to use".to_owned(),
     );
     // A control plane's figures are kubeadm's own.
@@ -35,12 +35,12 @@ pub fn of_host(record: &ClusterState, node: &Node, survey: &Survey) -> Vec<Strin
         *memory_mib < least_memory,
         format!("it has {memory_mib} MiB of memory, and a {} needs {least_memory}", node.role),
     );
-    for (folder, free) in &survey.free_mib {
-        let least = if folder == "/opt" { 1024 } else { 2048 };
-        fault(*free < least, format!("{folder} has {free} MiB free, and needs {least}"));
+    for (dir, free) in &survey.free_mib {
+        let least = if dir == "/opt" { 1024 } else { 2048 };
+        fault(*free < least, format!("{dir} has {free} MiB free, and needs {least}"));
     }
-    for folder in &survey.no_exec {
-        fault(true, format!("{folder} is mounted noexec, and programs must run from there"));
+    for dir in &survey.no_exec {
+        fault(true, format!("{dir} is mounted noexec, and programs must run from there"));
     }
     fault(
         clock_skew.abs() > MAX_CLOCK_SKEW,
@@ -49,7 +49,7 @@ pub fn of_host(record: &ClusterState, node: &Node, survey: &Survey) -> Vec<Strin
 
     match &survey.member_of {
         // It left this very cluster while it was dead, and is reset before it joins again.
-        Some(member) if *member == record.membership() => return faults,
+        Some(member) if *member == state.membership() => return faults,
         Some(member) => {
             let name = member.split(' ').next().unwrap_or_default();
             fault(true, format!("it already belongs to another cluster, named {name}"));
@@ -69,15 +69,15 @@ pub fn of_host(record: &ClusterState, node: &Node, survey: &Survey) -> Vec<Strin
         ),
     );
     fault(!survey.occupied.is_empty(), format!("it has files in {}, which must be empty", survey.occupied.join(", ")));
-    let registry = record.spec.addons.registry.as_ref().map(|addon| addon.port());
-    let of_control_plane = [record.spec.api_server_port(), 2379, 2380, 2381, 10257, 10259].into_iter().chain(registry);
+    let registry = state.spec.addons.registry.as_ref().map(|addon| addon.port());
+    let of_control_plane = [state.spec.api_server_port(), 2379, 2380, 2381, 10257, 10259].into_iter().chain(registry);
     let ports = [PROXY_PORT, crate::cni::NETWORK_HEALTH_PORT, 10248, 10249, 10250, 10256]
         .into_iter()
         .chain(of_control_plane.filter(|_| node.role == Role::ControlPlane));
     for port in ports {
         fault(survey.listening.contains(&port), format!("its port {port} is in use"));
     }
-    let network = &record.spec.network;
+    let network = &state.spec.network;
     for (what, subnet) in [("pod", network.pod_subnet), ("service", network.service_subnet)] {
         for route in survey.routes.iter().filter(|route| route.prefix_len() >= 8) {
             fault(
@@ -108,8 +108,8 @@ mod tests {
                        free /opt 9000\nroute 000200C0 00FFFFFF\nroute 00000000 00000000\nlistening 0016\nsource 0B0200C0\n";
 
     fn faults(more: &str) -> Vec<String> {
-        let record = testing::record(1, 0);
-        of_host(&record, &record.spec.nodes[0], &Survey::parse(&format!("{FIT}{more}"), 999, 1001))
+        let state = testing::state(1, 0);
+        of_host(&state, &state.spec.nodes[0], &Survey::parse(&format!("{FIT}{more}"), 999, 1001))
     }
 
     #[test]

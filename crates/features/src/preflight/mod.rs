@@ -4,15 +4,13 @@
 mod checks;
 mod survey;
 
-use futures::future::join_all;
-use kw_cluster::state::{Infrastructure, Phase, Placement};
-use kw_cluster::{ClusterState, Context, Environment, Error, Result, Secrets, with_causes};
+use kw_cluster::state::{Infrastructure, Placement};
 use kw_packages::Architecture;
-use kw_spec::{Cluster, Node, Role};
 use miette::Diagnostic;
 
 use self::survey::Survey;
 use crate::etcd::DataDir;
+use crate::prelude::*;
 
 /// A context whose state has every node of `spec` named and placed.
 pub async fn admit(
@@ -22,17 +20,17 @@ pub async fn admit(
     secrets: Secrets,
 ) -> Result<Context> {
     let is_new_cluster = existing.is_none();
-    let mut record =
+    let mut state =
         existing.unwrap_or_else(|| ClusterState::new(spec.clone(), Architecture::Amd64, Infrastructure::Hosts));
     let known =
-        |node: &Node| !node.unnamed && record.spec.node(&node.name).is_some() && record.nodes.contains_key(&node.name);
+        |node: &Node| !node.unnamed && state.spec.node(&node.name).is_some() && state.nodes.contains_key(&node.name);
     let newcomers: Vec<usize> = (0..spec.nodes.len()).filter(|index| !known(&spec.nodes[*index])).collect();
-    record.spec = spec;
-    let context = Context::detached(env, record.clone()).with_secrets(secrets);
+    state.spec = spec;
+    let context = Context::detached(env, state.clone()).with_secrets(secrets);
 
-    let etcd = DataDir::of(&record, record.spec.control_planes().next().expect("a checked cluster has one"));
+    let etcd = DataDir::of(&state, state.spec.control_planes().next().expect("a checked cluster has one"));
     let surveys = join_all(newcomers.iter().map(async |index| {
-        let host = context.host(&record.spec.nodes[*index]);
+        let host = context.host(&state.spec.nodes[*index]);
         context.env.wait("the host to describe itself", 300).on(Survey::take(&*host, etcd.on_node())).await.flatten()
     }))
     .await;
@@ -43,18 +41,18 @@ pub async fn admit(
         match survey {
             Ok(survey) => found.push((index, survey)),
             Err(error) => {
-                let (host, fault) = (record.spec.nodes[index].title(), with_causes(&error));
+                let (host, fault) = (state.spec.nodes[index].title(), with_causes(&error));
                 faults.push(if fault.contains(&host) { fault } else { format!("{host}: {fault}") });
                 hints.extend(error.help().map(|hint| hint.to_string()));
             }
         }
     }
     let is_known_by_name = |survey: &Survey| {
-        survey.member_of.as_ref().is_some_and(|claim| claim.split(' ').next() == Some(record.spec.name.as_str()))
+        survey.member_of.as_ref().is_some_and(|claim| claim.split(' ').next() == Some(state.spec.name.as_str()))
     };
-    let mut control_planes = found.iter().filter(|(index, _)| record.spec.nodes[*index].role == Role::ControlPlane);
+    let mut control_planes = found.iter().filter(|(index, _)| state.spec.nodes[*index].role == Role::ControlPlane);
     if is_new_cluster && let Some((index, _)) = control_planes.find(|(_, survey)| is_known_by_name(survey)) {
-        let host = record.spec.nodes[*index].title();
+        let host = state.spec.nodes[*index].title();
         hints.insert(
             0,
             format!("if that is this cluster, and its state here is lost, run `kubewright import cluster {host}`"),
@@ -64,11 +62,11 @@ pub async fn admit(
         && let Some(architecture) =
             found.iter().find_map(|(_, survey)| Architecture::of_machine(&survey.architecture).ok())
     {
-        record.architecture = architecture;
+        state.architecture = architecture;
     }
     for (index, survey) in &found {
-        let own = place(&mut record, *index, survey, &found);
-        faults.extend(own.into_iter().map(|fault| format!("{}: {fault}", record.spec.nodes[*index].title())));
+        let own = place(&mut state, *index, survey, &found);
+        faults.extend(own.into_iter().map(|fault| format!("{}: {fault}", state.spec.nodes[*index].title())));
     }
     if !faults.is_empty() {
         let hint =
@@ -79,16 +77,16 @@ pub async fn admit(
         ));
     }
     if is_new_cluster {
-        record.founder = record.spec.control_planes().next().expect("a checked cluster has one").name.clone();
+        state.founder = state.spec.control_planes().next().expect("a checked cluster has one").name.clone();
     }
-    context.amend(|kept| *kept = record)?;
+    context.amend(|kept| *kept = state)?;
     Ok(context)
 }
 
 /// Names and places one newcomer, and returns what is wrong with it.
-fn place(record: &mut ClusterState, index: usize, survey: &Survey, all: &[(usize, Survey)]) -> Vec<String> {
-    let mut node = record.spec.nodes[index].clone();
-    let mut faults = checks::of_host(record, &node, survey);
+fn place(state: &mut ClusterState, index: usize, survey: &Survey, all: &[(usize, Survey)]) -> Vec<String> {
+    let mut node = state.spec.nodes[index].clone();
+    let mut faults = checks::of_host(state, &node, survey);
     if node.unnamed {
         match survey.hostname.to_lowercase().parse() {
             Ok(name) if survey.hostname.split('.').next() != Some("localhost") => node.name = name,
@@ -106,11 +104,11 @@ fn place(record: &mut ClusterState, index: usize, survey: &Survey, all: &[(usize
     faults.extend(checks::of_address(address, survey));
     let shares_address = all.iter().find(|(other, found)| *other != index && found.addresses.contains(&address));
     faults.extend(
-        shares_address.map(|(other, _)| format!("{} has its address {address} too", record.spec.nodes[*other].title())),
+        shares_address.map(|(other, _)| format!("{} has its address {address} too", state.spec.nodes[*other].title())),
     );
 
-    let title = |name| record.any_node(name).map_or_else(String::new, Node::title);
-    for (name, placed) in &record.nodes {
+    let title = |name| state.any_node(name).map_or_else(String::new, Node::title);
+    for (name, placed) in &state.nodes {
         let clashes = [
             (*name == node.name, format!("its name, {name}, is also that of")),
             (placed.machine_id.as_ref() == Some(&survey.machine_id), "its /etc/machine-id is also that of".to_owned()),
@@ -120,20 +118,20 @@ fn place(record: &mut ClusterState, index: usize, survey: &Survey, all: &[(usize
             clashes.into_iter().filter(|(clash, _)| *clash).map(|(_, words)| format!("{words} {}", title(name))),
         );
     }
-    let taken: std::collections::HashSet<_> = record.nodes.values().map(|placed| placed.pod_range).collect();
-    let Some(pod_range) = record.spec.pod_capacity().ranges().find(|range| !taken.contains(range)) else {
-        faults.push(format!("the pod subnet {} has no pod CIDR left for it", record.spec.network.pod_subnet));
+    let taken: std::collections::HashSet<_> = state.nodes.values().map(|placed| placed.pod_cidr).collect();
+    let Some(pod_cidr) = state.spec.pod_capacity().ranges().find(|range| !taken.contains(range)) else {
+        faults.push(format!("the pod subnet {} has no pod CIDR left for it", state.spec.network.pod_subnet));
         return faults;
     };
-    if !record.nodes.contains_key(&node.name) {
-        let is_returning = survey.member_of.as_ref().is_some_and(|member| *member == record.membership());
+    if !state.nodes.contains_key(&node.name) {
+        let is_returning = survey.member_of.as_ref().is_some_and(|member| *member == state.membership());
         let placement = Placement {
             machine_id: Some(survey.machine_id.clone()),
             phase: if is_returning { Phase::Returning } else { Phase::New },
-            ..Placement::new(address, pod_range)
+            ..Placement::new(address, pod_cidr)
         };
-        record.nodes.insert(node.name.clone(), placement);
-        record.spec.nodes[index] = node;
+        state.nodes.insert(node.name.clone(), placement);
+        state.spec.nodes[index] = node;
     }
     faults
 }

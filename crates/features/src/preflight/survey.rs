@@ -1,11 +1,11 @@
 //! What a host says of itself before it is a node.
 
-use std::fmt::Debug;
 use std::net::Ipv4Addr;
 
 use ipnet::Ipv4Net;
-use kw_cluster::Result;
-use kw_host::{Command, Host};
+use kw_host::Host;
+
+use crate::prelude::*;
 
 #[derive(Debug, Clone, Default)]
 pub struct Survey {

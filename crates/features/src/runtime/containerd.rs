@@ -3,25 +3,23 @@
 //! Patches often name mirrors in the old way, which containerd refuses beside a directory of `hosts.toml` files. Those
 //! are taken out, and become such files.
 
-use kw_cluster::render::{Merged, NodeView, Patched, merge_toml, patches};
-use kw_cluster::{Error, Result, template};
-use kw_engine::NodeSession;
-use kw_host::File;
+use kw_cluster::render::{Merged, Patched, merge_toml, patches};
 use kw_spec::{PatchTarget, RegistryName};
-use serde_json::{Map, Value, json};
+use serde_json::Map;
 
 use super::CONTAINERD_CONFIG;
+use crate::prelude::*;
 
 const REGISTRY: &str = "/plugins/io.containerd.grpc.v1.cri/registry";
-const FOLDER: &str = "/etc/containerd/certs.d";
+const DIR: &str = "/etc/containerd/certs.d";
 
 pub fn patched_containerd(view: &NodeView) -> Patched {
     let ours = toml::from_str(&template!("containerd.toml", &super::values(view))).expect("tests parse our settings");
-    patches::apply(ours, PatchTarget::Containerd, view.record, Some(view.node))
+    patches::apply(ours, PatchTarget::Containerd, view.state, Some(view.node))
 }
 
 fn is_containerd_patched(view: &NodeView) -> bool {
-    view.record.spec.patches.iter().chain(&view.node.patches).any(|patch| patch.target == PatchTarget::Containerd)
+    view.state.spec.patches.iter().chain(&view.node.patches).any(|patch| patch.target == PatchTarget::Containerd)
 }
 
 /// The text of `config.toml`.
@@ -33,9 +31,9 @@ pub fn config(view: &NodeView, values: &Value) -> String {
     take_mirrors(&mut document);
     let pointer = format!("{REGISTRY}/config_path");
     let theirs = document.pointer(&pointer).and_then(Value::as_str).unwrap_or_default();
-    let folders = theirs.split(':').filter(|own| !["", FOLDER].contains(own)).chain([FOLDER]);
-    let folders = folders.collect::<Vec<_>>().join(":");
-    patches::set(&mut document, &pointer, Some(folders.into()));
+    let dirs = theirs.split(':').filter(|own| !["", DIR].contains(own)).chain([DIR]);
+    let dirs = dirs.collect::<Vec<_>>().join(":");
+    patches::set(&mut document, &pointer, Some(dirs.into()));
     as_toml(document)
 }
 
@@ -84,12 +82,11 @@ fn take_mirrors(document: &mut Value) -> Vec<File> {
     let names =
         mirrors.as_object().into_iter().flat_map(Map::keys).chain(tls.keys().filter(|name| mirrors[name].is_null()));
     let file = |name: &String| {
-        let folder = if name == "*" { "_default".to_owned() } else { name.parse::<RegistryName>().ok()?.to_string() };
+        let dir = if name == "*" { "_default".to_owned() } else { name.parse::<RegistryName>().ok()?.to_string() };
         let endpoints = mirrors[name]["endpoint"].as_array().into_iter().flatten().filter_map(Value::as_str);
         let direct = tls.contains_key(name).then(|| host(&format!("https://{name}")));
         let hosts: Map<_, _> = endpoints.map(host).chain(direct).collect();
-        (!hosts.is_empty())
-            .then(|| File::public(format!("{FOLDER}/{folder}/hosts.toml"), as_toml(json!({ "host": hosts }))))
+        (!hosts.is_empty()).then(|| File::public(format!("{DIR}/{dir}/hosts.toml"), as_toml(json!({ "host": hosts }))))
     };
     names.filter_map(file).collect()
 }
@@ -97,17 +94,17 @@ fn take_mirrors(document: &mut Value) -> Vec<File> {
 pub const CONTAINERD_BASE: &str = "/etc/kubewright/base/containerd.toml";
 
 /// A GPU operator, for one, adds its runtime to containerd's file.
-pub async fn with_others_settings(site: &NodeSession<'_>, ours: &[u8]) -> Result<String> {
-    let (base, live) = futures::try_join!(site.host.read(CONTAINERD_BASE), site.host.read(CONTAINERD_CONFIG))?;
+pub async fn with_others_settings(session: &NodeSession<'_>, ours: &[u8]) -> Result<String> {
+    let (base, live) = futures::try_join!(session.host.read(CONTAINERD_BASE), session.host.read(CONTAINERD_CONFIG))?;
     let [base, live] = [&base, &live].map(|bytes| bytes.as_deref().map(String::from_utf8_lossy));
     let Merged { result, overruled } =
         merge_toml(base.as_deref(), &live.unwrap_or_default(), &String::from_utf8_lossy(ours)).map_err(|reason| {
             Error::failed(format!("{CONTAINERD_CONFIG} cannot be read: {reason}"), "repair or remove that file")
         })?;
     if !overruled.is_empty() && base.is_some() {
-        site.task.warn(format!(
+        session.task.warn(format!(
             "in {CONTAINERD_CONFIG} on {}, kubewright's new values replace your edits of {}",
-            site.node.name,
+            session.node.name,
             overruled.join(", ")
         ));
     }
@@ -126,15 +123,15 @@ mod tests {
             "configs": { "a": { "tls": { "insecure_skip_verify": true }, "auth": { "username": "me" } } },
         });
         let merge = json!({ "plugins": { "io.containerd.grpc.v1.cri": { "registry": registry } } });
-        let mut record = testing::record(1, 0);
-        record.spec.patches.push(serde_json::from_value(json!({ "target": "containerd", "merge": merge })).unwrap());
-        let (payload, facts) = (&testing::payload(), &Default::default());
-        let view = NodeView { record: &record, payload, node: &record.spec.nodes[0], facts };
+        let mut state = testing::state(1, 0);
+        state.spec.patches.push(serde_json::from_value(json!({ "target": "containerd", "merge": merge })).unwrap());
+        let (packages, facts) = (&testing::packages(), &Default::default());
+        let view = NodeView { state: &state, packages, node: &state.spec.nodes[0], facts };
         let (text, files) = (config(&view, &super::super::values(&view)), containerd_mirrors(&view));
 
-        let left = json!({ "config_path": FOLDER, "configs": { "a": { "auth": { "username": "me" } } } });
+        let left = json!({ "config_path": DIR, "configs": { "a": { "auth": { "username": "me" } } } });
         assert_eq!(toml::from_str::<Value>(&text).unwrap().pointer(REGISTRY), Some(&left));
-        let paths = Vec::from_iter(files.iter().map(|file| &file.path[FOLDER.len()..]));
+        let paths = Vec::from_iter(files.iter().map(|file| &file.path[DIR.len()..]));
         assert_eq!(paths, ["/localhost:5000/hosts.toml", "/a/hosts.toml"]);
         let hosts = &toml::from_slice::<Value>(&files[0].content).unwrap()["host"];
         assert_eq!(Vec::from_iter(hosts.as_object().unwrap().keys()), ["http://z:5000", "https://a"]);

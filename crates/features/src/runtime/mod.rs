@@ -5,24 +5,21 @@ mod proxy;
 mod registries;
 mod trust;
 
-use std::collections::BTreeSet;
+use kw_cluster::release;
+use kw_packages::Cache;
+use kw_spec::RegistryName;
 
-use kw_cluster::render::{Component, NodeView};
-use kw_cluster::{ClusterState, release, template};
-use kw_host::File;
-use kw_packages::{Cache, ImageRole};
-use kw_spec::{RegistryName, Runtime};
-use serde_json::{Value, json};
+use crate::prelude::*;
 
 pub use self::containerd::{CONTAINERD_BASE, patched_containerd, with_others_settings};
 pub use self::proxy::{PROXY_FILE, proxy_file, proxy_variables};
 pub use self::registries::{LOGINS, check_logins, logins_component, logins_file, registries_component};
-pub use self::trust::{read_authorities, read_authority, read_proxy, read_trusted};
+pub use self::trust::{read_ca, read_cas, read_proxy, read_trusted};
 
 /// Others edit this file too. CRI-O has a directory for their settings, /etc/crio/crio.conf.d.
 pub const CONTAINERD_CONFIG: &str = "/etc/containerd/config.toml";
 
-const AUTHORITIES: &str = "/etc/kubewright/authorities";
+const CAS: &str = "/etc/kubewright/authorities";
 
 /// In the kernel's order.
 const CAPABILITIES: &str = "CHOWN DAC_OVERRIDE DAC_READ_SEARCH FOWNER FSETID KILL SETGID SETUID SETPCAP LINUX_IMMUTABLE \
@@ -32,12 +29,12 @@ const CAPABILITIES: &str = "CHOWN DAC_OVERRIDE DAC_READ_SEARCH FOWNER FSETID KIL
 
 /// A runtime reads its CAs and its proxy's settings only as it starts, so they are part of it.
 pub fn component(view: &NodeView) -> Component {
-    let (registries, mut values) = (&view.record.registries, values(view));
-    values["authorities"] = json!((!registries.trusted.is_empty()).then_some(AUTHORITIES));
+    let (registries, mut values) = (&view.state.registries, values(view));
+    values["authorities"] = json!((!registries.trusted.is_empty()).then_some(CAS));
     values["proxyFile"] = json!(registries.proxy_revision.as_ref().map(|_| PROXY_FILE));
     let mut component = runtime_itself(view, values);
     if !registries.trusted.is_empty() {
-        component.files.push(File::public(format!("{AUTHORITIES}/trusted.crt"), registries.trusted.as_str()));
+        component.files.push(File::public(format!("{CAS}/trusted.crt"), registries.trusted.as_str()));
     }
     if let Some(revision) = &registries.proxy_revision {
         (component.made, component.inputs) = (&[PROXY_FILE], json!(revision));
@@ -46,16 +43,16 @@ pub fn component(view: &NodeView) -> Component {
 }
 
 fn runtime_itself(view: &NodeView, mut values: serde_json::Value) -> Component {
-    let all = view.record.spec.registries.iter().chain(view.node.system.registries.iter().flatten());
+    let all = view.state.spec.registries.iter().chain(view.node.system.registries.iter().flatten());
     let insecure: BTreeSet<&RegistryName> =
         all.filter(|registry| registry.insecure).map(|registry| &registry.name).collect();
-    let Some(crio) = &view.payload.crio else {
+    let Some(crio) = &view.packages.crio else {
         // A patch may hold a registry's password.
         let config = File::private(CONTAINERD_CONFIG, containerd::config(view, &values));
         return Component::new("containerd", vec![config])
             .service("containerd", template!("containerd.service", &values));
     };
-    (values["crio"], values["insecure"]) = (json!(crio.folder()), json!(insecure));
+    (values["crio"], values["insecure"]) = (json!(crio.dir()), json!(insecure));
     values["needsVersionFile"] = json!(crio.version < release::CRIO_WITHOUT_VERSION_FILE);
     let confined = view.facts.shares_kernel || !view.facts.may_raise_limits;
     let lacked = CAPABILITIES.split(' ').enumerate().filter(|(bit, _)| view.facts.lacked_capabilities >> bit & 1 == 1);
@@ -74,16 +71,16 @@ fn runtime_itself(view: &NodeView, mut values: serde_json::Value) -> Component {
 /// For the templates of either runtime.
 fn values(view: &NodeView) -> Value {
     json!({
-        "payload": view.payload.folder(),
-        "pause": view.record.image_name(view.payload.image(ImageRole::Pause)),
+        "payload": view.packages.dir(),
+        "pause": view.state.image_name(view.packages.image(ImageRole::Pause)),
         "mayRaiseLimits": view.facts.may_raise_limits,
         "systemdCgroups": view.uses_systemd_cgroups(),
     })
 }
 
 /// For a new cluster whose file leaves that to kubewright. Returns what to tell the user.
-pub fn choose_runtime(record: &mut ClusterState, store: &Cache) -> Option<String> {
-    let has_crio = store.crio(record.spec.kubernetes_version, record.architecture).is_ok();
-    record.spec.runtime = if has_crio { Runtime::Crio } else { Runtime::Containerd };
+pub fn choose_runtime(state: &mut ClusterState, cache: &Cache) -> Option<String> {
+    let has_crio = cache.crio(state.spec.kubernetes_version, state.architecture).is_ok();
+    state.spec.runtime = if has_crio { Runtime::Crio } else { Runtime::Containerd };
     (!has_crio).then(|| "no runtime is named and the cache has no CRI-O, so the runtime is containerd".to_owned())
 }

@@ -1,15 +1,13 @@
 //! A web proxy's settings for a node's runtime. They may hold a password, so they are rendered apart.
 
-use std::collections::BTreeMap;
-
-use kw_cluster::{ClusterState, Secrets};
-use kw_host::File;
 use kw_spec::{Naming, Secret};
+
+use crate::prelude::*;
 
 pub const PROXY_FILE: &str = "/etc/kubewright/proxy.env";
 
-pub fn proxy_file(record: &ClusterState, secrets: &Secrets) -> File {
-    let (spec, network) = (&record.spec, &record.spec.network);
+pub fn proxy_file(state: &ClusterState, secrets: &Secrets) -> File {
+    let (spec, network) = (&state.spec, &state.spec.network);
     let mut variables: std::collections::BTreeMap<&str, String> =
         secrets.proxy.iter().map(|(name, value)| (name.as_str(), value.expose().to_owned())).collect();
     let mut direct = Vec::from_iter(variables.remove("NO_PROXY"));
@@ -17,7 +15,7 @@ pub fn proxy_file(record: &ClusterState, secrets: &Secrets) -> File {
     direct.push(format!(".{}", network.domain()));
     direct.extend(network.pod_subnets().iter().chain(&network.service_subnets()).map(ToString::to_string));
     direct.extend(
-        record.containers().into_iter().flat_map(|local| [local.subnet.to_string(), local.subnet_v6().to_string()]),
+        state.containers().into_iter().flat_map(|local| [local.subnet.to_string(), local.subnet_v6().to_string()]),
     );
     direct.extend(spec.nodes.iter().map(|node| node.name.to_string()));
     direct.extend((spec.naming == Naming::Kind).then(|| "kind-registry".to_owned()));
@@ -51,11 +49,11 @@ mod tests {
 
     #[test]
     fn proxy_settings_are_recovered_from_a_node_as_they_were_given() {
-        let (record, mut secrets) = (testing::record(1, 0), Secrets::generate(false).unwrap());
+        let (state, mut secrets) = (testing::state(1, 0), Secrets::generate(false).unwrap());
         for (name, value) in [("HTTPS_PROXY", r#"http://me:a"b\c@proxy.example:3128"#), ("NO_PROXY", "localhost,.corp")]
         {
             secrets.proxy.insert(name.to_owned(), Secret::new(value));
-            let file = String::from_utf8(proxy_file(&record, &secrets).content).unwrap();
+            let file = String::from_utf8(proxy_file(&state, &secrets).content).unwrap();
             assert_eq!(proxy_variables(&file), secrets.proxy);
         }
     }

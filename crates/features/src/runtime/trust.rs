@@ -1,17 +1,16 @@
 //! What nodes take from this machine in order to reach registries: CAs, and a web proxy's address.
 
-use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 
-use kw_cluster::secrets::certificate_pem;
-use kw_cluster::secrets::random_word;
-use kw_cluster::{ClusterState, Error, Result, Secrets};
+use kw_cluster::secrets::{certificate_pem, random_word};
 use kw_spec::Secret;
 use rustls::pki_types::CertificateDer;
 use rustls::pki_types::pem::PemObject;
 
+use crate::prelude::*;
+
 /// Only the certificates, since a file may hold a key beside them.
-pub fn read_authority(path: &std::path::Path) -> Result<String> {
+pub fn read_ca(path: &std::path::Path) -> Result<String> {
     let refuse = |reason: String| {
         Error::usage(format!("{} {reason}", path.display()), "name a PEM file with the CA certificate")
     };
@@ -25,10 +24,9 @@ pub fn read_authority(path: &std::path::Path) -> Result<String> {
     Ok(found.iter().map(|certificate| certificate_pem(certificate)).collect())
 }
 
-pub fn read_authorities(record: &mut ClusterState) -> Result<()> {
-    let named = record.spec.registries.iter().filter_map(|registry| Some((&registry.name, registry.ca_file.as_ref()?)));
-    record.registries.authorities =
-        named.map(|(name, path)| Ok((name.clone(), read_authority(path)?))).collect::<Result<_>>()?;
+pub fn read_cas(state: &mut ClusterState) -> Result<()> {
+    let named = state.spec.registries.iter().filter_map(|registry| Some((&registry.name, registry.ca_file.as_ref()?)));
+    state.registries.cas = named.map(|(name, path)| Ok((name.clone(), read_ca(path)?))).collect::<Result<_>>()?;
     Ok(())
 }
 
@@ -37,27 +35,27 @@ const ADDED: [&str; 2] = ["/usr/local/share/ca-certificates", "/etc/pki/ca-trust
 const PROXIES: [&str; 2] = ["HTTP_PROXY", "HTTPS_PROXY"];
 
 /// The file's own, and for a local cluster those that were added to this machine.
-pub fn read_trusted(record: &mut ClusterState) -> Result<()> {
-    let mut all = record.spec.ca_files.iter().map(|path| read_authority(path)).collect::<Result<BTreeSet<_>>>()?;
-    if record.is_local() {
+pub fn read_trusted(state: &mut ClusterState) -> Result<()> {
+    let mut all = state.spec.ca_files.iter().map(|path| read_ca(path)).collect::<Result<BTreeSet<_>>>()?;
+    if state.is_local() {
         let added = ADDED.iter().flat_map(std::fs::read_dir).flatten().flatten().map(|entry| entry.path());
         let paths = added.chain(std::env::var_os("SSL_CERT_FILE").map(PathBuf::from));
-        all.extend(paths.filter_map(|path| read_authority(&path).ok()));
+        all.extend(paths.filter_map(|path| read_ca(&path).ok()));
     }
-    record.registries.trusted = all.into_iter().collect();
+    state.registries.trusted = all.into_iter().collect();
     Ok(())
 }
 
 /// A local cluster takes this machine's settings. Returns what to tell the user.
-pub fn read_proxy(record: &mut ClusterState, secrets: &mut Secrets) -> Vec<String> {
-    let Some(local) = record.containers() else { return Vec::new() };
+pub fn read_proxy(state: &mut ClusterState, secrets: &mut Secrets) -> Vec<String> {
+    let Some(local) = state.containers() else { return Vec::new() };
     // A shell that knows of no proxy, as under sudo, leaves it as it is. A variable that is empty removes it.
     if PROXIES.iter().all(|name| std::env::var_os(name).or(std::env::var_os(name.to_lowercase())).is_none()) {
         return Vec::new();
     }
     let (proxy, notices) = for_nodes(|name| std::env::var(name).ok(), local.is_apart);
     if proxy != secrets.proxy {
-        record.registries.proxy_revision = (!proxy.is_empty()).then(random_word);
+        state.registries.proxy_revision = (!proxy.is_empty()).then(random_word);
         secrets.proxy = proxy;
     }
     notices

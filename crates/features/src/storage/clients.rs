@@ -1,10 +1,6 @@
 //! Which of a cluster's nodes cannot mount NFS.
 
-use std::fmt::Debug;
-
-use futures::future::join_all;
-use kw_cluster::Context;
-use kw_spec::{Node, NodeName, Role};
+use crate::prelude::*;
 
 /// Of the nodes that take workloads. One that did not answer counts as able.
 #[derive(Debug, Default)]
@@ -41,8 +37,8 @@ impl NfsClients {
 
 /// Among the nodes that have answered this command.
 pub async fn nfs_clients(context: &Context) -> NfsClients {
-    let record = context.record();
-    let spec = &record.spec;
+    let state = context.state();
+    let spec = &state.spec;
     let has_workers = spec.nodes.iter().any(|node| node.role == Role::Worker);
     let takes_pods = |node: &&Node| node.role == Role::Worker || !has_workers || spec.control_planes_take_workloads();
     let nodes = Vec::from_iter(spec.nodes.iter().filter(takes_pods));

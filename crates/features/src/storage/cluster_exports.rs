@@ -1,56 +1,51 @@
 //! A cluster's NFS exports: which host each is on, and making that host serve them.
 
-use std::collections::BTreeSet;
-use std::fmt::Debug;
-
 use kw_cluster::state::NfsHost;
-use kw_cluster::{ClusterState, Context, Result, Stage, with_causes};
-use kw_engine::{Downloads, Info, Step, Task};
-use kw_packages::{Artifact, Digest};
-use kw_spec::{Clients, Cluster, Export, HostName, Node, Role};
+use kw_spec::{Clients, Export, HostName};
 
 use super::server::{Listed, Server, Wanted};
 use super::{driver, server};
+use crate::prelude::*;
 
 /// A node has one name, however the file calls it.
-pub fn export_host(record: &ClusterState, host: &HostName) -> HostName {
-    record.find_node(host.as_str()).ok().and_then(|node| node.name.as_str().parse().ok()).unwrap_or(host.clone())
+pub fn export_host(state: &ClusterState, host: &HostName) -> HostName {
+    state.find_node(host.as_str()).ok().and_then(|node| node.name.as_str().parse().ok()).unwrap_or(host.clone())
 }
 
 /// What the cluster has keeps its place, and what the file says of it counts.
-pub fn carry_over_exports(record: &ClusterState, wanted: &mut Cluster) {
+pub fn carry_over_exports(state: &ClusterState, wanted: &mut Cluster) {
     fn merged<T: Clone>(had: &[T], given: &[T], is_same: impl Fn(&T, &T) -> bool) -> Vec<T> {
         let kept = had.iter().map(|old| given.iter().find(|new| is_same(old, new)).unwrap_or(old));
         kept.chain(given.iter().filter(|new| !had.iter().any(|old| is_same(old, new)))).cloned().collect()
     }
-    let (had, storage) = (&record.spec.storage, &mut wanted.storage);
-    storage.exports.iter_mut().for_each(|export| export.host = export_host(record, &export.host));
+    let (had, storage) = (&state.spec.storage, &mut wanted.storage);
+    storage.exports.iter_mut().for_each(|export| export.host = export_host(state, &export.host));
     // A file is all that there is to correct an unfinished creation with.
-    if record.stage == Stage::Creating {
+    if state.stage == Stage::Creating {
         return;
     }
-    storage.exports = merged(&had.exports, &storage.exports, kw_spec::Export::is_same_folder);
+    storage.exports = merged(&had.exports, &storage.exports, kw_spec::Export::is_same_dir);
     storage.classes = merged(&had.classes, &storage.classes, |one, other| one.name == other.name);
 }
 
 /// Returns notices. A host that is no node is asked for its address, once.
-pub async fn place_exports(record: &mut ClusterState, context: &Context) -> Result<Vec<String>> {
+pub async fn place_exports(state: &mut ClusterState, context: &Context) -> Result<Vec<String>> {
     let mut notices = Vec::new();
-    for (host, server) in std::mem::take(&mut record.nfs.servers) {
-        if server.ssh.is_none() && record.node_named(&host).is_none() {
+    for (host, server) in std::mem::take(&mut state.nfs.servers) {
+        if server.ssh.is_none() && state.node_named(&host).is_none() {
             notices.push(format!("node {host} is gone, and its exports with it"));
-            record.spec.storage.exports.retain(|export| export.host != host);
+            state.spec.storage.exports.retain(|export| export.host != host);
         } else {
-            record.nfs.servers.insert(export_host(record, &host), server);
+            state.nfs.servers.insert(export_host(state, &host), server);
         }
     }
-    for index in 0..record.spec.storage.exports.len() {
-        let export = record.spec.storage.exports[index].clone();
-        let (host, login) = (export_host(record, &export.host), export.ssh.or(&record.spec.ssh));
-        let known = record.nfs.servers.get(&host).cloned();
-        let (address, ssh) = match (record.node_named(&host), &known) {
-            (Some(node), _) => (record.placement(node).address, None),
-            (None, _) if record.is_local() => return record.find_node(host.as_str()).map(|_| notices),
+    for index in 0..state.spec.storage.exports.len() {
+        let export = state.spec.storage.exports[index].clone();
+        let (host, login) = (export_host(state, &export.host), export.ssh.or(&state.spec.ssh));
+        let known = state.nfs.servers.get(&host).cloned();
+        let (address, ssh) = match (state.node_named(&host), &known) {
+            (Some(node), _) => (state.placement(node).address, None),
+            (None, _) if state.is_local() => return state.find_node(host.as_str()).map(|_| notices),
             (None, Some(known)) => (known.address, Some(login)),
             (None, None) => {
                 let outside = Node::on_host(host.clone(), Role::Worker, login.clone(), Default::default());
@@ -59,59 +54,59 @@ pub async fn place_exports(record: &mut ClusterState, context: &Context) -> Resu
         };
         let (mut served, applied) = known.map(|known| (known.served, known.applied)).unwrap_or_default();
         served.iter_mut().for_each(|export| export.host = host.clone());
-        record.nfs.servers.insert(host.clone(), NfsHost { address, ssh, served, applied });
-        record.spec.storage.exports[index].host = host;
+        state.nfs.servers.insert(host.clone(), NfsHost { address, ssh, served, applied });
+        state.spec.storage.exports[index].host = host;
     }
-    record.spec.check()?;
+    state.spec.check()?;
 
-    record.nfs.has_driver |= !driver::nfs_classes(record).is_empty();
+    state.nfs.has_driver |= !driver::nfs_classes(state).is_empty();
     Ok(notices)
 }
 
 /// A host that is no node is reached as if it were one.
-pub fn nfs_node(record: &ClusterState, host: &HostName) -> Option<Node> {
+pub fn nfs_node(state: &ClusterState, host: &HostName) -> Option<Node> {
     let outside = || {
-        Some(Node::on_host(host.clone(), Role::Worker, record.nfs.servers.get(host)?.ssh.clone()?, Default::default()))
+        Some(Node::on_host(host.clone(), Role::Worker, state.nfs.servers.get(host)?.ssh.clone()?, Default::default()))
     };
-    record.node_named(host).cloned().or_else(outside)
+    state.node_named(host).cloned().or_else(outside)
 }
 
-pub fn wanted_on(record: &ClusterState, host: &HostName) -> Vec<Wanted> {
+pub fn wanted_on(state: &ClusterState, host: &HostName) -> Vec<Wanted> {
     let nodes: BTreeSet<Clients> =
-        record.spec.nodes.iter().map(|node| Clients(record.placement(node).address.into())).collect();
-    record
+        state.spec.nodes.iter().map(|node| Clients(state.placement(node).address.into())).collect();
+    state
         .exports_on(host.as_str())
         .map(|export| (export.path.clone(), nodes.iter().chain(&export.clients).copied().collect()))
         .collect()
 }
 
-pub fn exports_digest(record: &ClusterState, host: &HostName) -> Option<String> {
-    Some(Digest::of_value(&wanted_on(record, host)).short())
+pub fn exports_digest(state: &ClusterState, host: &HostName) -> Option<String> {
+    Some(Digest::of_value(&wanted_on(state, host)).short())
 }
 
 /// After a change that a host refused, which would otherwise stop every later command.
-pub fn go_back_to_served(record: &mut ClusterState, host: &HostName) {
-    let served = record.nfs.servers.get(host).map(|server| server.served.clone()).unwrap_or_default();
-    let exports = &mut record.spec.storage.exports;
+pub fn go_back_to_served(state: &mut ClusterState, host: &HostName) {
+    let served = state.nfs.servers.get(host).map(|server| server.served.clone()).unwrap_or_default();
+    let exports = &mut state.spec.storage.exports;
     let first = exports.iter().position(|export| export.host == *host).unwrap_or(exports.len());
     exports.retain(|export| export.host != *host);
     if served.is_empty() {
-        record.nfs.servers.remove(host);
+        state.nfs.servers.remove(host);
     }
     exports.splice(first..first, served);
 }
 
-pub fn listed_exports(record: &ClusterState) -> Vec<Listed> {
+pub fn listed_exports(state: &ClusterState) -> Vec<Listed> {
     let listed = |Export { host, path, clients, .. }: Export| {
         Some(Listed {
-            cluster: Some(record.spec.name.clone()),
-            server: record.nfs.servers.get(&host)?.address,
+            cluster: Some(state.spec.name.clone()),
+            server: state.nfs.servers.get(&host)?.address,
             host,
             path,
             clients,
         })
     };
-    record.spec.storage.exports.iter().cloned().filter_map(listed).collect()
+    state.spec.storage.exports.iter().cloned().filter_map(listed).collect()
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -139,20 +134,20 @@ impl Step for SetExports {
 
     async fn run(&self, task: &Task<'_>) -> Result<()> {
         let context = task.context;
-        let (supply, SetExports(name, how)) = (task.supply().await?, self);
-        let record = context.record();
-        let (Some(node), Some(known)) = (nfs_node(&record, name), record.nfs.servers.get(name)) else { return Ok(()) };
+        let (fetcher, SetExports(name, how)) = (task.fetcher().await?, self);
+        let state = context.state();
+        let (Some(node), Some(known)) = (nfs_node(&state, name), state.nfs.servers.get(name)) else { return Ok(()) };
         let (host, wanted) =
-            (context.host(&node), if *how == Serving::End { Vec::new() } else { wanted_on(&record, name) });
+            (context.host(&node), if *how == Serving::End { Vec::new() } else { wanted_on(&state, name) });
         let seconds = context.env.wait("the NFS server", 60).seconds();
         let is_node = known.ssh.is_none();
         let packages = is_node.then(|| context.agent(&node).packages).flatten();
-        let server = Server { host, packages, supply: &supply, is_node, seconds };
-        if let Err(error) = server.serve(&record.membership(), &wanted, |text| task.warn(text)).await {
+        let server = Server { host, packages, fetcher: &fetcher, is_node, seconds };
+        if let Err(error) = server.serve(&state.membership(), &wanted, |text| task.warn(text)).await {
             let has_new = wanted.iter().any(|(path, _)| known.served.iter().all(|old| old.path != *path));
-            if *how == Serving::Insist || has_new && record.stage != Stage::Restoring {
-                if record.stage == Stage::Created {
-                    context.amend(|record| go_back_to_served(record, name))?;
+            if *how == Serving::Insist || has_new && state.stage != Stage::Restoring {
+                if state.stage == Stage::Created {
+                    context.amend(|state| go_back_to_served(state, name))?;
                 }
                 return Err(error);
             }
@@ -161,7 +156,7 @@ impl Step for SetExports {
                 return Ok(());
             }
         }
-        let (served, applied) = (record.exports_on(name.as_str()).cloned().collect(), exports_digest(&record, name));
+        let (served, applied) = (state.exports_on(name.as_str()).cloned().collect(), exports_digest(&state, name));
         context.amend(|kept| match kept.nfs.servers.get_mut(name).filter(|_| !wanted.is_empty()) {
             Some(own) => (own.served, own.applied) = (served, applied),
             None => drop(kept.nfs.servers.remove(name)),

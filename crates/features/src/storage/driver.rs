@@ -1,26 +1,20 @@
 //! The CSI driver on Kubernetes, and its StorageClasses.
 
-use std::collections::BTreeMap;
-
 use k8s_openapi::api::storage::v1::StorageClass;
-use kube::Api;
-use kw_cluster::api::unless_gone;
-use kw_cluster::{ClusterState, Error, Result};
-use kw_engine::{Info, Step, Task};
-use kw_spec::{ClassName, NfsClass, Role};
-use serde_json::{Value, json};
+use kw_spec::{ClassName, NfsClass};
 
 use super::{SHARED_CLASS, cluster_exports};
+use crate::prelude::*;
 
 pub const DRIVER: &str = "nfs.csi.kubewright";
 
 /// Those of the file, and on hosts, `shared` on the first export.
-pub fn nfs_classes(record: &ClusterState) -> Vec<NfsClass> {
-    let listed = &record.spec.storage.classes;
+pub fn nfs_classes(state: &ClusterState) -> Vec<NfsClass> {
+    let listed = &state.spec.storage.classes;
     let has_own =
-        record.profile().has_shared_directory || listed.iter().any(|class| class.name.as_str() == SHARED_CLASS);
+        state.profile().has_shared_directory || listed.iter().any(|class| class.name.as_str() == SHARED_CLASS);
     let shared =
-        cluster_exports::listed_exports(record).into_iter().next().filter(|_| !has_own).map(|export| NfsClass {
+        cluster_exports::listed_exports(state).into_iter().next().filter(|_| !has_own).map(|export| NfsClass {
             name: SHARED_CLASS.parse().expect("it is a plain word"),
             server: export.server.into(),
             share: export.path,
@@ -31,7 +25,7 @@ pub fn nfs_classes(record: &ClusterState) -> Vec<NfsClass> {
 }
 
 /// For the agent's template.
-pub fn values(record: &ClusterState) -> Option<Value> {
+pub fn values(state: &ClusterState) -> Option<Value> {
     let class = |class: NfsClass| {
         let mut parameters = class.parameters;
         if !parameters.keys().any(|name| name.eq_ignore_ascii_case("subDir")) {
@@ -49,31 +43,31 @@ pub fn values(record: &ClusterState) -> Option<Value> {
             "mountOptions": class.mount_options,
         })
     };
-    let has_workers = record.spec.nodes.iter().any(|node| node.role == Role::Worker && node.taints.is_empty());
-    let folder = format!("/var/lib/kubelet/plugins/{DRIVER}");
-    record.nfs.has_driver.then(|| {
+    let has_workers = state.spec.nodes.iter().any(|node| node.role == Role::Worker && node.taints.is_empty());
+    let dir = format!("/var/lib/kubelet/plugins/{DRIVER}");
+    state.nfs.has_driver.then(|| {
         json!({
             "driver": DRIVER,
-            "arguments": ["csi", "--type=node", "--state=/statd", format!("--endpoint=unix://{folder}/csi.sock"), format!("--register=/registration/{DRIVER}.sock")],
-            "folder": folder,
+            "arguments": ["csi", "--type=node", "--state=/statd", format!("--endpoint=unix://{dir}/csi.sock"), format!("--register=/registration/{DRIVER}.sock")],
+            "folder": dir,
             "tolerations": if has_workers { json!([]) } else { json!([{ "operator": "Exists", "effect": "NoSchedule" }]) },
-            "classes": nfs_classes(record).into_iter().map(class).collect::<Vec<_>>(),
+            "classes": nfs_classes(state).into_iter().map(class).collect::<Vec<_>>(),
         })
     })
 }
 
 /// Notes the StorageClasses to create, unless someone else has one of the same name.
-pub fn claim_classes(record: &mut ClusterState, applied: Option<&BTreeMap<String, String>>) -> Result<()> {
-    for name in nfs_classes(record).into_iter().map(|class| class.name) {
+pub fn claim_classes(state: &mut ClusterState, applied: Option<&BTreeMap<String, String>>) -> Result<()> {
+    for name in nfs_classes(state).into_iter().map(|class| class.name) {
         let live = applied.and_then(|all| all.get(&format!("StorageClass {name}")));
-        if live.is_some_and(String::is_empty) && !record.nfs.classes.contains(&name) {
+        if live.is_some_and(String::is_empty) && !state.nfs.classes.contains(&name) {
             let message = format!("the cluster has a StorageClass {name} that kubewright did not create");
             return Err(Error::refused(
                 message,
                 "delete it, which harms no volume, or with `install csi`, choose another --class",
             ));
         }
-        record.nfs.classes.insert(name);
+        state.nfs.classes.insert(name);
     }
     Ok(())
 }
@@ -88,6 +82,6 @@ impl Step for RemoveClass {
     async fn run(&self, task: &Task<'_>) -> Result<()> {
         let removed = Api::<StorageClass>::all(task.context.api()?).delete(self.0.as_str(), &Default::default()).await;
         unless_gone(removed, format!("delete StorageClass {}", self.0))?;
-        task.context.amend(|record| record.nfs.classes.retain(|own| *own != self.0))
+        task.context.amend(|state| state.nfs.classes.retain(|own| *own != self.0))
     }
 }

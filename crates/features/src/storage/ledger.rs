@@ -1,14 +1,9 @@
 //! The list of our exports on a host, and each server's settings from it.
 
-use std::collections::BTreeSet;
-use std::fmt::Debug;
-
-use kw_cluster::template;
-use kw_host::File;
-use kw_packages::{Digest, NfsServer};
+use kw_packages::NfsServer;
 use kw_spec::{Clients, ServerPath};
-use serde::{Deserialize, Serialize};
-use serde_json::json;
+
+use crate::prelude::*;
 
 /// It is state, so a field that is added needs a default.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -83,7 +78,7 @@ pub fn ganesha(ledger: &Ledger, programs: &NfsServer) -> [File; 2] {
     // A path has no control characters, so JSON escapes in it only what Ganesha does.
     let quoted = |entry: &Entry| json!({ "path": json!(entry.path).to_string(), "entry": entry });
     let exports: Vec<_> = ledger.exports.iter().map(quoted).collect();
-    let values = json!({ "home": NfsServer::HOME, "programs": programs.folder(), "exports": exports });
+    let values = json!({ "home": NfsServer::HOME, "programs": programs.dir(), "exports": exports });
     [
         File::public(format!("{}/ganesha.conf", NfsServer::HOME), template!("ganesha.conf", &values)),
         File::public("/etc/systemd/system/nfs-kubewright.service", template!("ganesha.service", &values)),

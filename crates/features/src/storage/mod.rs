@@ -9,13 +9,8 @@ mod server;
 mod standalone;
 mod volumes;
 
-use kw_cluster::ClusterState;
-use kw_cluster::api::Object;
-use kw_packages::PackageSet;
-use kw_spec::Cluster;
-use serde_json::json;
-
 use crate::agent_pods;
+use crate::prelude::*;
 
 pub use self::clients::{NfsClients, nfs_clients};
 pub use self::cluster_exports::{
@@ -43,18 +38,18 @@ pub fn shared_path(spec: &Cluster) -> std::path::PathBuf {
     spec.storage.share.clone().unwrap_or_else(|| SHARED_VOLUME_PATH.into())
 }
 
-pub fn objects(record: &ClusterState, payload: &PackageSet) -> Vec<Object> {
-    let shared = shared_path(&record.spec).display().to_string();
+pub fn objects(state: &ClusterState, packages: &PackageSet) -> Vec<Object> {
+    let shared = shared_path(&state.spec).display().to_string();
     let values = json!({
-        "hasShared": record.profile().has_shared_directory,
+        "hasShared": state.profile().has_shared_directory,
         "localClass": LOCAL_CLASS,
         "sharedClass": SHARED_CLASS,
         // The kubelet expands `$(NAME)` in arguments.
         "sharedArgument": format!("--node-path={}", shared.replace('$', "$$")),
         "sharedPath": shared,
-        "nfs": driver::values(record),
+        "nfs": driver::values(state),
     });
-    agent_pods::objects(record, payload, include_str!("agent.yaml"), values)
+    agent_pods::objects(state, packages, include_str!("agent.yaml"), values)
 }
 
 #[cfg(test)]
@@ -65,9 +60,9 @@ mod tests {
     #[test]
     fn a_shared_folders_name_stays_text() {
         let name = "/data/a: b #c 'd' \"e\" {{ f }} $(G) \\ é\u{2028}";
-        let mut record = testing::record(1, 0);
-        record.spec.storage.share = Some(name.into());
-        let objects = objects(&record, &testing::payload());
+        let mut state = testing::state(1, 0);
+        state.spec.storage.share = Some(name.into());
+        let objects = objects(&state, &testing::packages());
         let provisioner =
             objects.iter().find(|object| object.title() == "Deployment kubewright-shared-volumes").unwrap().json();
         let pod = &provisioner["spec"]["template"]["spec"];

@@ -1,20 +1,13 @@
 //! Proving that PVCs bind, by binding one of each StorageClass and taking it away again.
 
-use std::time::Duration;
-
-use futures::future::try_join_all;
 use k8s_openapi::api::core::v1::{Event, PersistentVolume, PersistentVolumeClaim};
 use kube::api::{ListParams, Patch};
-use kube::{Api, ResourceExt};
-use kw_cluster::api::Answer;
 use kw_cluster::applied::rolled_out;
-use kw_cluster::{Context, Error, Result};
-use kw_engine::{Info, Step, Task};
 use kw_spec::ClassName;
-use serde_json::json;
 
 use super::driver::DRIVER;
 use super::{LOCAL_CLASS, SHARED_CLASS};
+use crate::prelude::*;
 
 pub struct AwaitStorage;
 
@@ -26,7 +19,7 @@ impl Step for AwaitStorage {
     async fn run(&self, task: &Task<'_>) -> Result<()> {
         let context = task.context;
         let classes =
-            [LOCAL_CLASS].into_iter().chain(context.record().profile().has_shared_directory.then_some(SHARED_CLASS));
+            [LOCAL_CLASS].into_iter().chain(context.state().profile().has_shared_directory.then_some(SHARED_CLASS));
         try_join_all(classes.map(|class| try_class(context, class))).await.map(drop)
     }
 }
@@ -58,8 +51,8 @@ const NAMESPACE: &str = "kube-system";
 const LABEL: &str = "kubewright/probe";
 
 async fn prove(context: &Context, class: &ClassName) -> Result<()> {
-    let record = context.record();
-    let mut driver = super::objects(&record, record.payload()?);
+    let state = context.state();
+    let mut driver = super::objects(&state, state.packages()?);
     driver.retain(|object| object.is_workload() && object.title().contains("kubewright-nfs"));
     rolled_out(context, "the NFS driver", &driver).await?;
     try_class(context, class.as_str()).await

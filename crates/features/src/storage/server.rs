@@ -2,22 +2,19 @@
 //!
 //! The host keeps the list of all that we serve there, each with its owner, so several owners can share it.
 
-use std::collections::BTreeSet;
-use std::fmt::Debug;
 use std::net::Ipv4Addr;
 use std::path::Path;
 use std::sync::Arc;
 
 use kw_agent::node::{ChangeNfs, NfsSurvey, PrepareExport, SurveyNfs};
-use kw_cluster::{Error, Result, with_causes};
-use kw_host::{Command, File, Host};
-use kw_packages::{Architecture, Fetcher, NfsServer, NodeAgent, PackageSet};
+use kw_host::Host;
+use kw_packages::{Architecture, Fetcher, NfsServer, NodeAgent};
 use kw_spec::{Clients, ClusterName, HostName, ServerPath};
-use serde::Serialize;
 
 use super::ledger;
 use super::ledger::{Entry, Kind, Ledger};
 use crate::hosts;
+use crate::prelude::*;
 
 const NOBODY: u32 = 65534;
 
@@ -39,7 +36,7 @@ pub struct Server<'a> {
     pub host: Arc<dyn Host>,
     /// What it runs, if it is a node.
     pub packages: Option<Arc<PackageSet>>,
-    pub supply: &'a Fetcher,
+    pub fetcher: &'a Fetcher,
     /// A node's ports are opened with the rest of its firewall.
     pub is_node: bool,
     pub seconds: u64,
@@ -89,7 +86,7 @@ impl Server<'_> {
             return Ok(());
         }
         let architecture = Architecture::of_machine(self.host.run(&Command::new("uname").arg("-m")).await?.trim())?;
-        let (host, cache, packages) = (self.host.clone(), self.supply.store.clone(), self.packages.clone());
+        let (host, cache, packages) = (self.host.clone(), self.fetcher.cache.clone(), self.packages.clone());
         let agent = NodeAgent { host, cache, architecture, packages, membership: None };
         let outcome = self.change(&agent, before, is_replaced, owner, wanted, warn).await;
         // A host whose first export is refused does not keep the agent that it was sent.
@@ -224,11 +221,11 @@ impl Server<'_> {
             Kind::Kernel => self.kernel(agent, before, after).await,
             Kind::Ganesha if after.exports.is_empty() => Ok(agent.call(&ChangeNfs::StopGanesha).await?),
             Kind::Ganesha => {
-                let programs = self.supply.nfs_server(agent.architecture).await?;
-                programs.install(&self.supply.store, &*self.host).await?;
+                let programs = self.fetcher.nfs_server(agent.architecture).await?;
+                programs.install(&self.fetcher.cache, &*self.host).await?;
                 self.host.write(&ledger::ganesha(after, &programs)).await?;
                 Ok(agent
-                    .call(&ChangeNfs::StartGanesha { programs: programs.folder().into(), seconds: self.seconds })
+                    .call(&ChangeNfs::StartGanesha { programs: programs.dir().into(), seconds: self.seconds })
                     .await?)
             }
         }

@@ -1,19 +1,16 @@
 //! Exports that are no cluster's, as for Nomad, and what this machine remembers of such hosts.
 
-use std::collections::BTreeMap;
-use std::fmt::Debug;
 use std::net::Ipv4Addr;
 use std::sync::Arc;
 
 use kw_cluster::connector::ssh_target;
-use kw_cluster::{Environment, Error, Result};
 use kw_host::ssh::{Keyring, SshHost};
 use kw_packages::Fetcher;
 use kw_spec::{Export, HostName, Login, ServerPath};
-use serde::{Deserialize, Serialize};
 
 use super::server::{Listed, Server};
 use super::{cluster_exports, server};
+use crate::prelude::*;
 
 /// It holds no password. It is state, so a field that is added needs a default.
 #[derive(Debug, Default, Serialize, Deserialize)]
@@ -63,11 +60,11 @@ fn owner(path: &ServerPath) -> String {
     format!("no cluster {path}")
 }
 
-fn server<'a>(env: &Environment, host: SshHost, supply: &'a Fetcher) -> Server<'a> {
+fn server<'a>(env: &Environment, host: SshHost, fetcher: &'a Fetcher) -> Server<'a> {
     Server {
         host: Arc::new(host),
         packages: None,
-        supply,
+        fetcher,
         is_node: false,
         seconds: env.wait("the NFS server", 60).seconds(),
     }
@@ -76,7 +73,7 @@ fn server<'a>(env: &Environment, host: SshHost, supply: &'a Fetcher) -> Server<'
 /// A `preview` only logs in.
 pub async fn create_standalone(
     env: &Environment,
-    supply: &Fetcher,
+    fetcher: &Fetcher,
     export: Export,
     preview: bool,
     warn: impl Fn(String),
@@ -94,9 +91,9 @@ pub async fn create_standalone(
     let listed = kept.listed();
     if !preview {
         let wanted = [(listed.path.clone(), listed.clients.iter().copied().collect())];
-        server(env, host, supply).serve(&owner(&listed.path), &wanted, warn).await?;
+        server(env, host, fetcher).serve(&owner(&listed.path), &wanted, warn).await?;
         OtherHosts::amend(env, &keyring, |known| {
-            known.exports.retain(|other| !other.export.is_same_folder(&kept.export));
+            known.exports.retain(|other| !other.export.is_same_dir(&kept.export));
             known.exports.push(kept);
         })?;
     }
@@ -106,16 +103,16 @@ pub async fn create_standalone(
 /// Its login comes before the one that made it. With `force`, a host that is gone is only forgotten.
 pub async fn delete_standalone(
     env: &Environment,
-    supply: &Fetcher,
+    fetcher: &Fetcher,
     doomed: Export,
     force: bool,
     warn: impl Fn(String),
 ) -> Result<()> {
-    let is_meant = |kept: &Kept| kept.export.is_same_folder(&doomed);
+    let is_meant = |kept: &Kept| kept.export.is_same_dir(&doomed);
     let earlier = env.home.other_hosts::<OtherHosts>()?.exports.into_iter().find(is_meant);
     let login = doomed.ssh.clone().or(&earlier.map(|kept| kept.export.ssh).unwrap_or_default());
     let keyring = OtherHosts::keyring(env)?;
-    match server(env, OtherHosts::connect(&doomed.host, &login, &keyring), supply).end(&doomed.path).await {
+    match server(env, OtherHosts::connect(&doomed.host, &login, &keyring), fetcher).end(&doomed.path).await {
         Err(Error::Host(dead @ kw_host::Error::Unreachable { .. })) if force => {
             warn(format!("{dead}; the export is only forgotten"))
         }
@@ -128,7 +125,7 @@ pub async fn delete_standalone(
 pub fn all_exports(env: &Environment) -> Result<Vec<Listed>> {
     let mut all = Vec::new();
     for name in env.home.clusters()? {
-        all.extend(cluster_exports::listed_exports(&env.record(&name)?));
+        all.extend(cluster_exports::listed_exports(&env.state(&name)?));
     }
     Ok(all.into_iter().chain(env.home.other_hosts::<OtherHosts>()?.listed()).collect())
 }

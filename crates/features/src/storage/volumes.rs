@@ -1,20 +1,16 @@
 //! The PersistentVolumes whose data a node holds.
 
-use std::fmt::Debug;
 use std::path::{Path, PathBuf};
 
 use k8s_openapi::api::core::v1::{
     Node as NodeObject, NodeSelectorRequirement, NodeSelectorTerm, PersistentVolume, PersistentVolumeSpec,
 };
+use kube::Client;
 use kube::api::ObjectMeta;
-use kube::{Api, Client, ResourceExt};
 use kw_agent::node::Locate;
-use kw_cluster::api::Answer;
-use kw_cluster::{Context, Result};
-use kw_spec::Node;
-use serde::{Deserialize, Serialize};
 
 use super::server::Listed;
+use crate::prelude::*;
 
 /// File systems whose data is on another machine.
 const REMOTE: [&str; 7] = ["nfs", "cifs", "smb", "ceph", "fuse.glusterfs", "fuse.ceph", "lustre"];
@@ -104,7 +100,7 @@ impl Volumes {
             is_pinned_to(volume, node)
                 || terms(volume).is_some() && object.is_some() && self.nodes.iter().all(is_the_one)
         };
-        let shared = node.host.is_none().then(|| super::shared_path(&context.record().spec));
+        let shared = node.host.is_none().then(|| super::shared_path(&context.state().spec));
         let is_mounted = |path: &str| {
             node.mounts.iter().map(|own| &own.node_path).chain(&shared).any(|at| Path::new(path).starts_with(at))
         };
@@ -198,7 +194,7 @@ mod tests {
         let nodes = ["1", "2"].map(|disk| serde_json::from_value(object(disk)).unwrap());
         let volumes = Volumes { all: specs.map(volume).into(), nodes: nodes.into() }.locations();
 
-        let (fake, record) = (Fake::default(), testing::healthy(1, 2));
+        let (fake, state) = (Fake::default(), testing::healthy(1, 2));
         fake.serve(Locate::NAME, |_, request: Locate, _| {
             let mounts = [("/var", "ext4"), ("/tmp", "tmpfs"), ("/nas", "nfs4"), ("/", "overlay")];
             Vec::from_iter(request.paths.iter().map(|path| {
@@ -207,7 +203,7 @@ mod tests {
                 Location { file_system, mount_point, has_data: path != "/var/b", ..Location::default() }
             }))
         });
-        let (context, node) = (testing::context(record.clone(), &fake), &record.spec.nodes[1]);
+        let (context, node) = (testing::context(state.clone(), &fake), &state.spec.nodes[1]);
         let held = async |layer: &[PathBuf]| {
             let held = volumes.held_by(&context, node, layer).await.unwrap();
             held.iter().map(|(title, place)| format!("{} {place:?}", &title[7..])).collect::<Vec<_>>().join(", ")

@@ -1,18 +1,14 @@
 //! Parts of a cluster that have been switched off through its API, though each of their objects looks content.
 
 use std::fmt;
-use std::fmt::Debug;
 
 use k8s_openapi::api::apps::v1::{DaemonSet, Deployment};
+use kube::Client;
 use kube::api::Patch;
-use kube::{Api, Client, ResourceExt};
-use kw_cluster::api::Answer;
-use kw_cluster::{ClusterState, Result};
-use kw_engine::{Info, Step, Task};
-use kw_spec::{Plugin, ProxyMode};
-use serde_json::json;
+use kw_spec::ProxyMode;
 
 use crate::kubeadm::ApiPhase;
+use crate::prelude::*;
 
 pub const KUBE_PROXY: &str = "kube-proxy";
 const ON_EVERY_NODE: [&str; 3] = ["kubewright-network", "kubewright-local-volumes", "kubewright-nfs"];
@@ -63,12 +59,12 @@ impl Gap {
 }
 
 /// `nodes` is how many the API has.
-pub async fn gaps(client: &Client, record: &ClusterState, nodes: usize) -> Result<Vec<Gap>> {
+pub async fn gaps(client: &Client, state: &ClusterState, nodes: usize) -> Result<Vec<Gap>> {
     let daemons = Api::<DaemonSet>::namespaced(client.clone(), "kube-system");
     let (deployments, all) = (Api::<Deployment>::namespaced(client.clone(), "kube-system"), Default::default());
     let (daemons, deployments) =
         futures::try_join!(daemons.list(&all), deployments.list(&all)).doing("list the workloads in kube-system")?;
-    let network = &record.spec.network;
+    let network = &state.spec.network;
     // Another project's pod network may have taken kube-proxy's place.
     let needs_proxy = network.plugin == Plugin::Builtin && network.kube_proxy_mode != ProxyMode::None;
 
@@ -123,13 +119,13 @@ impl Step for RestoreWorkload {
                 daemons.patch(name, &params, &pod(linux)).await.doing(gap.repair()).map(drop)
             }
             Gap::ScaledToZero(name) => {
-                let (record, title) = (context.record(), format!("Deployment {name}"));
+                let (state, title) = (context.state(), format!("Deployment {name}"));
                 let one = Patch::Merge(json!({ "spec": { "replicas": 1 } }));
                 Api::<Deployment>::namespaced(client.clone(), "kube-system")
                     .patch(name, &params, &one)
                     .await
                     .doing(gap.repair())?;
-                match super::objects(&record).iter().find(|object| object.title() == title) {
+                match super::objects(&state).iter().find(|object| object.title() == title) {
                     Some(object) => object.apply(&client).await,
                     None => Ok(()),
                 }

@@ -3,33 +3,29 @@
 mod gaps;
 
 use k8s_openapi::api::core::v1::ServiceAccount;
-use kube::Api;
-use kw_cluster::api::Object;
 use kw_cluster::applied::{apply_stale, rolled_out};
-use kw_cluster::{ClusterState, Result};
-use kw_engine::{Info, Step, Task};
 use kw_spec::ProxyMode;
-use serde_json::json;
 
+use crate::prelude::*;
 use crate::{addons, cni, dns, load_balancers, storage};
 
 pub use self::gaps::{Gap, RestoreWorkload, gaps};
 
-pub fn objects(record: &ClusterState) -> Vec<Object> {
+pub fn objects(state: &ClusterState) -> Vec<Object> {
     let features = [dns::objects, cni::objects, storage::objects, load_balancers::objects];
-    record.payload.iter().flat_map(|payload| features.map(|objects| objects(record, payload))).flatten().collect()
+    state.packages.iter().flat_map(|packages| features.map(|objects| objects(state, packages))).flatten().collect()
 }
 
 /// With those of the add-ons, and those that are others' but that the cluster needs.
-pub fn workloads(record: &ClusterState) -> Vec<Object> {
-    let ours = objects(record).into_iter().chain(addons::enabled(record).flat_map(|addon| addon.objects(record)));
-    let proxy = (record.spec.network.kube_proxy_mode != ProxyMode::None).then_some(&"kube-proxy");
+pub fn workloads(state: &ClusterState) -> Vec<Object> {
+    let ours = objects(state).into_iter().chain(addons::enabled(state).flat_map(|addon| addon.objects(state)));
+    let proxy = (state.spec.network.kube_proxy_mode != ProxyMode::None).then_some(&"kube-proxy");
     let daemon_set = |name| {
         Object::literal(
             json!({ "apiVersion": "apps/v1", "kind": "DaemonSet", "metadata": { "name": name, "namespace": "kube-system" } }),
         )
     };
-    let others = proxy.into_iter().chain(cni::traits(record.spec.network.plugin).daemons).map(daemon_set);
+    let others = proxy.into_iter().chain(cni::traits(state.spec.network.plugin).daemons).map(daemon_set);
     ours.filter(Object::is_workload).chain(others).collect()
 }
 
@@ -41,7 +37,7 @@ impl Step for ApplyAddons {
     }
 
     async fn run(&self, task: &Task<'_>) -> Result<()> {
-        apply_stale(task.context, &objects(&task.context.record())).await
+        apply_stale(task.context, &objects(&task.context.state())).await
     }
 }
 
@@ -54,10 +50,10 @@ impl Step for AwaitAddons {
 
     async fn run(&self, task: &Task<'_>) -> Result<()> {
         let context = task.context;
-        let record = context.record();
-        let mut workloads = workloads(&record);
+        let state = context.state();
+        let mut workloads = workloads(&state);
         // Without a pod network no node is Ready, and only DaemonSets run.
-        workloads.retain(|workload| record.spec.network.is_complete() || workload.title().starts_with("DaemonSet"));
+        workloads.retain(|workload| state.spec.network.is_complete() || workload.title().starts_with("DaemonSet"));
         rolled_out(context, "the add-ons", &workloads).await
     }
 }

@@ -3,15 +3,11 @@
 mod removed_apis;
 mod versions;
 
-use kw_agent::node::{self, EmptyRuntime, RemoveRuntime};
-use kw_cluster::render::NodeView;
-use kw_cluster::state::Phase;
+use kw_agent::node;
+use kw_agent::node::{EmptyRuntime, RemoveRuntime};
 use kw_cluster::state::{Goal, Target};
-use kw_cluster::{ClusterState, Context, Error, Result};
-use kw_engine::{Info, Step, Task};
-use kw_packages::PackageSet;
-use kw_spec::Runtime;
 
+use crate::prelude::*;
 use crate::{drain, packages};
 
 pub use self::removed_apis::{RemovedApi, removed_apis};
@@ -27,27 +23,27 @@ impl Step for BeginRollout {
     async fn run(&self, task: &Task<'_>) -> Result<()> {
         let context = task.context;
         let goal = self.0;
-        let record = context.record();
+        let state = context.state();
         let offered = context.fetched(goal.version).expect("the plan fetches each version first");
-        if record.target.as_ref().is_some_and(|target| target.goal == goal && target.payload.id == offered.id) {
+        if state.target.as_ref().is_some_and(|target| target.goal == goal && target.packages.id == offered.id) {
             return Ok(());
         }
-        let current = record.payload()?;
-        let crio = match (goal.runtime, context.env.store.crio(goal.version, record.architecture)) {
+        let current = state.packages()?;
+        let crio = match (goal.runtime, context.env.cache.crio(goal.version, state.architecture)) {
             (Runtime::Crio, Ok(crio)) => Some(crio),
             (Runtime::Crio, Err(missing)) => {
                 Some(current.crio.clone().filter(|own| own.version.minors_past(goal.version) == 0).ok_or(missing)?)
             }
             _ => None,
         };
-        let (payload, notices) = versions::next_payload(current, PackageSet { crio, ..offered })?;
+        let (packages, notices) = versions::next_packages(current, PackageSet { crio, ..offered })?;
         notices.into_iter().for_each(|notice| task.warn(notice));
         let is_left_out =
-            |node| record.has_arrived(node, goal) && record.payload_of(node).is_ok_and(|own| *own != payload);
-        let plan_is_short = record.spec.nodes.iter().any(is_left_out);
-        let changes_overlay = goal.version.minors_past(current.kubernetes) > 0
-            || record.target.as_ref().is_some_and(|target| target.changes_overlay);
-        context.amend(|record| record.target = Some(Target { goal, payload, changes_overlay }))?;
+            |node| state.has_arrived(node, goal) && state.packages_of(node).is_ok_and(|own| *own != packages);
+        let plan_is_short = state.spec.nodes.iter().any(is_left_out);
+        let changes_cni = goal.version.minors_past(current.kubernetes) > 0
+            || state.target.as_ref().is_some_and(|target| target.changes_cni);
+        context.amend(|state| state.target = Some(Target { goal, packages, changes_cni }))?;
         if plan_is_short {
             return Err(Error::failed(
                 "some nodes have a build of this version that the cache lacks, so they too must be given today's",
@@ -60,7 +56,7 @@ impl Step for BeginRollout {
 
 fn target(context: &Context) -> Result<PackageSet> {
     let missing = || Error::failed("the state has no upgrade under way", "run the same command again");
-    context.record().target.as_ref().map(|target| target.payload.clone()).ok_or_else(missing)
+    context.state().target.as_ref().map(|target| target.packages.clone()).ok_or_else(missing)
 }
 
 /// Nothing that runs is touched. containerd takes images only while it is the runtime, so on the way back to it they come later.
@@ -72,12 +68,12 @@ impl Step for StagePackages {
     }
 
     async fn run(&self, task: &Task<'_>) -> Result<()> {
-        let site = &task.session().await?;
-        let payload = &target(site.context)?;
-        packages::unpack(site, payload).await?;
-        if payload.crio.is_some() || site.facts.active_units.contains(payload.runtime_unit()) {
-            let images = packages::images(&NodeView { payload, ..site.view()? }).collect();
-            site.install_images(payload, images, None).await?;
+        let session = &task.session().await?;
+        let packages = &target(session.context)?;
+        packages::unpack(session, packages).await?;
+        if packages.crio.is_some() || session.facts.active_units.contains(packages.runtime_unit()) {
+            let images = packages::images(&NodeView { packages, ..session.view()? }).collect();
+            session.install_images(packages, images, None).await?;
         }
         Ok(())
     }
@@ -91,21 +87,24 @@ impl Step for RetireRuntime {
     }
 
     async fn run(&self, task: &Task<'_>) -> Result<()> {
-        let site = &task.session().await?;
-        let old = site.view()?.payload;
-        site.context.amend(|record| record.place(&site.node).reach(Phase::Moving))?;
+        let session = &task.session().await?;
+        let old = session.view()?.packages;
+        session.context.amend(|state| state.place(&session.node).reach(Phase::Moving))?;
         let runtime = || old.runtime_unit().to_owned();
-        let answers =
-            site.agent.call(&EmptyRuntime { runtime: runtime(), socket: old.runtime_socket().into() }).await?.is_none();
+        let answers = session
+            .agent
+            .call(&EmptyRuntime { runtime: runtime(), socket: old.runtime_socket().into() })
+            .await?
+            .is_none();
         if answers || old.crio.is_some() {
-            for image in old.pack_images(&site.agent).await? {
+            for image in old.pack_images(&session.agent).await? {
                 task.warn(format!(
                     "the image {image} on {} could not be carried over, and will be pulled again",
-                    site.node.name
+                    session.node.name
                 ));
             }
         }
-        site.agent.call(&RemoveRuntime { runtime: runtime() }).await?;
+        session.agent.call(&RemoveRuntime { runtime: runtime() }).await?;
         Ok(())
     }
 }
@@ -119,11 +118,11 @@ impl Step for SwitchPackages {
 
     async fn run(&self, task: &Task<'_>) -> Result<()> {
         let (context, node) = (task.context, task.node());
-        let payload = Some(target(context)?).filter(|payload| Some(payload) != context.record().payload.as_ref());
+        let packages = Some(target(context)?).filter(|packages| Some(packages) != context.state().packages.as_ref());
         context.forget_facts(node);
-        context.amend(|record| {
-            record.place(node).payload = payload;
-            record.place(node).reach(Phase::Moving);
+        context.amend(|state| {
+            state.place(node).packages = packages;
+            state.place(node).reach(Phase::Moving);
         })
     }
 }
@@ -139,7 +138,7 @@ impl Step for Uncordon {
         let (context, node) = (task.context, task.node());
         drain::uncordon(context, node).await?;
         context.forget_facts(node);
-        context.amend(|record| record.place(node).end_move())
+        context.amend(|state| state.place(node).end_move())
     }
 }
 
@@ -163,17 +162,18 @@ impl Step for Tidy {
     }
 
     async fn run(&self, task: &Task<'_>) -> Result<()> {
-        let site = &task.session().await?;
-        let payload = site.view()?.payload;
+        let session = &task.session().await?;
+        let packages = session.view()?.packages;
         // A command that was killed while it drained a node may since have been taken back.
-        drain::uncordon(site.context, &site.node).await?;
-        let own = payload.images.iter().map(|image| image.on_node(site.record.registries.site.as_ref()));
-        let kept = Vec::from_iter(own.chain(packages::extra_images(&site.record)));
-        payload.prune_images(&site.agent, &kept).await?;
-        site.agent
-            .call(&node::RemoveOldPackages { current: payload.folders().into_iter().map(Into::into).collect() })
+        drain::uncordon(session.context, &session.node).await?;
+        let own = packages.images.iter().map(|image| image.on_node(session.state.registries.image_registry.as_ref()));
+        let kept = Vec::from_iter(own.chain(packages::extra_images(&session.state)));
+        packages.prune_images(&session.agent, &kept).await?;
+        session
+            .agent
+            .call(&node::RemoveOldPackages { current: packages.dirs().into_iter().map(Into::into).collect() })
             .await?;
-        site.context.forget_facts(&site.node);
+        session.context.forget_facts(&session.node);
         Ok(())
     }
 }
@@ -186,6 +186,6 @@ impl Step for EndRollout {
     }
 
     async fn run(&self, task: &Task<'_>) -> Result<()> {
-        task.context.amend(|record| record.target = None)
+        task.context.amend(|state| state.target = None)
     }
 }

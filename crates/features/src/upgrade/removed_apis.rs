@@ -1,13 +1,8 @@
 //! The APIs in use that a newer Kubernetes removes.
 
-use std::collections::BTreeMap;
 use std::fmt;
-use std::fmt::Debug;
 
-use futures::future::join_all;
-use kw_cluster::Context;
-use kw_spec::Version;
-use serde::Serialize;
+use crate::prelude::*;
 
 /// An API that has been asked for since its server last started.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize)]

@@ -1,9 +1,10 @@
 //! Where a cluster may go from the version that it has, and what it then runs.
 
 use kw_cluster::state::Goal;
-use kw_cluster::{ClusterState, Error, Result};
-use kw_packages::{Cache, Catalog, ImageRole, PackageSet, Upstream};
-use kw_spec::{Runtime, Source, Version};
+use kw_packages::{Cache, Catalog, Upstream};
+use kw_spec::Source;
+
+use crate::prelude::*;
 
 /// The oldest 3.5 from which etcd may go to 3.6. Before it, removed members can reappear.
 const ETCD_BEFORE_3_6: Version = Version::new(3, 5, 32);
@@ -32,13 +33,13 @@ pub fn path(from: Version, to: Version, known: &[Version]) -> Result<Vec<Version
 }
 
 /// The goals that lead to `goal`, each checked. There is none for a cluster that is there already.
-pub fn hops(record: &ClusterState, goal: Goal, may_walk: bool, store: &Cache) -> Result<Vec<Goal>> {
-    let name = &record.spec.name;
-    let under_way = record.goal();
+pub fn hops(state: &ClusterState, goal: Goal, may_walk: bool, cache: &Cache) -> Result<Vec<Goal>> {
+    let name = &state.spec.name;
+    let under_way = state.goal();
     // Once a node has the new version there is no way back, and no other way on.
-    let committed = record.is_committed();
+    let committed = state.is_committed();
     let from = under_way.version;
-    let versions = path(from, goal.version, &waypoints(record.source()))?;
+    let versions = path(from, goal.version, &waypoints(state.source()))?;
     if versions.len() > 1 && !may_walk {
         return Err(Error::refused(
             format!("Kubernetes cannot skip a minor, as it would from {from} to {}", goal.version),
@@ -50,7 +51,7 @@ pub fn hops(record: &ClusterState, goal: Goal, may_walk: bool, store: &Cache) ->
     }
 
     let mut hops: Vec<Goal> = versions.into_iter().map(|version| Goal { version, ..goal }).collect();
-    if goal.version == from && record.target.is_none() && goal == under_way {
+    if goal.version == from && state.target.is_none() && goal == under_way {
         hops.clear();
     } else if committed && goal.version != from {
         hops.insert(0, under_way);
@@ -58,18 +59,18 @@ pub fn hops(record: &ClusterState, goal: Goal, may_walk: bool, store: &Cache) ->
         hops[0].reinstall |= under_way.reinstall;
     }
     let has_own = |hop: &Goal| {
-        record.payload.iter().flat_map(|payload| &payload.crio).any(|own| own.version.minors_past(hop.version) == 0)
+        state.packages.iter().flat_map(|packages| &packages.crio).any(|own| own.version.minors_past(hop.version) == 0)
     };
     for hop in hops.iter().filter(|hop| hop.runtime == Runtime::Crio && !has_own(hop)) {
         if Upstream::builtin().crio_for(hop.version).is_none() {
-            store.crio(hop.version, record.architecture)?;
+            cache.crio(hop.version, state.architecture)?;
         }
     }
     Ok(hops)
 }
 
 /// `offered`, but for the parts that must stay as they are in `current`, with a notice for each.
-pub fn next_payload(current: &PackageSet, mut offered: PackageSet) -> Result<(PackageSet, Vec<String>)> {
+pub fn next_packages(current: &PackageSet, mut offered: PackageSet) -> Result<(PackageSet, Vec<String>)> {
     // An official etcd's tag ends in the number of its image.
     let version = |tag: &str| tag.split('-').next()?.parse::<Version>().ok();
     let versions = |old: &str, new: &str| version(old).zip(version(new));
@@ -110,13 +111,13 @@ mod tests {
     #[test]
     fn etcd_moves_only_by_its_own_rules() {
         let with = |tag: &str| {
-            let mut payload = testing::payload();
-            payload
+            let mut packages = testing::packages();
+            packages
                 .images
                 .iter_mut()
                 .filter(|image| image.role == ImageRole::Etcd)
                 .for_each(|image| image.tag = tag.to_owned());
-            payload
+            packages
         };
         for (old, new, result) in [
             ("3.5.16", "3.5.21", "3.5.21"),
@@ -126,8 +127,8 @@ mod tests {
             ("3.5.24-0", "3.5.16", "3.5.24-0"),
             ("3.4.13", "3.6.5", "3.4.13"),
         ] {
-            let (payload, notices) = next_payload(&with(old), with(new)).unwrap();
-            assert_eq!((payload.image(ImageRole::Etcd).tag.as_str(), notices.is_empty()), (result, result == new));
+            let (packages, notices) = next_packages(&with(old), with(new)).unwrap();
+            assert_eq!((packages.image(ImageRole::Etcd).tag.as_str(), notices.is_empty()), (result, result == new));
         }
     }
 

@@ -69,7 +69,7 @@ pub struct DeleteClusters {
 pub struct ExportLogs {
     /// The directory to write to [default: a new temporary directory]
     #[arg(value_name = "DIR")]
-    pub folder: Option<PathBuf>,
+    pub dir: Option<PathBuf>,
     #[command(flatten)]
     pub cluster: Named,
 }

@@ -9,7 +9,7 @@ use super::{Change, How, Named, Output, SshFlags};
 pub struct CreateExport {
     /// The directory to export, which is created if it is missing [default: a local cluster's --share directory]
     #[arg(value_name = "DIR")]
-    pub folder: Option<std::path::PathBuf>,
+    pub dir: Option<std::path::PathBuf>,
     /// The node, or any other SSH host, that serves the export [default: a local cluster's first control plane]
     #[arg(long, value_name = "HOST")]
     pub on: Option<HostName>,
@@ -17,7 +17,7 @@ pub struct CreateExport {
     #[arg(long, value_delimiter = ',')]
     pub clients: Vec<Clients>,
     /// Create an export that belongs to no cluster, as for Nomad. This is the default when there is no cluster.
-    #[arg(long, conflicts_with = "name", requires_all = ["on", "folder"])]
+    #[arg(long, conflicts_with = "name", requires_all = ["on", "dir"])]
     pub standalone: bool,
     #[command(flatten)]
     pub cluster: Named,
@@ -31,7 +31,7 @@ pub struct CreateExport {
 pub struct DeleteExport {
     /// The exported directory.
     #[arg(value_name = "DIR")]
-    pub folder: std::path::PathBuf,
+    pub dir: std::path::PathBuf,
     /// The host that serves the export, if several export the same path.
     #[arg(long, value_name = "HOST")]
     pub on: Option<HostName>,

@@ -52,13 +52,13 @@ pub enum Install {
     Links {
         /// A directory in your PATH. No other program in it is replaced.
         #[arg(value_name = "DIR")]
-        folder: PathBuf,
+        dir: PathBuf,
     },
     /// Write a man page for each command.
     ManPages {
         /// The directory to write to, such as ~/.local/share/man/man1
         #[arg(value_name = "DIR")]
-        folder: PathBuf,
+        dir: PathBuf,
     },
 }
 

@@ -11,7 +11,7 @@ use crate::ui::Ui;
 
 fn read(env: &Environment, mut file: ClusterFile) -> Result<Cluster> {
     // A file that names no version, runtime or naming asks for no change of it.
-    if let Some(existing) = env.whole_record(&file.read()?.name)? {
+    if let Some(existing) = env.whole_state(&file.read()?.name)? {
         (file.surroundings.default_version, file.surroundings.default_runtime) = existing.version_and_runtime();
         (file.surroundings.naming, file.surroundings.default_name) = (existing.spec.naming, Some(existing.spec.name));
     }

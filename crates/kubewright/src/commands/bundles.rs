@@ -3,14 +3,14 @@
 use std::path::Path;
 
 use kw_cluster::{Environment, Error};
-use kw_features::runtime::read_authority;
+use kw_features::runtime::read_ca;
 use kw_packages::{Access, Artifact, Bundle, Contents, CrioBundle, Fetcher, Item, RegistryClient};
 use kw_spec::Plugin;
 use kw_workflows::{BundleList, bundle_list};
 use miette::Result;
 
 use super::cluster_file::ClusterFile;
-use super::maintenance::{own_architecture, supply};
+use super::maintenance::{fetcher, own_architecture};
 use crate::cli::{ExportBundle, ImportFile, Output};
 use crate::ui::{Ui, count, table};
 
@@ -20,9 +20,9 @@ fn list(ui: &Ui, output: Output, items: &[Item]) -> Result<()> {
 }
 
 pub async fn export(ui: &Ui, env: &Environment, arguments: ExportBundle) -> Result<()> {
-    let ExportBundle { file, to, upgrade_to, image, overlay, architecture, output } = arguments;
+    let ExportBundle { file, to, upgrade_to, image, overlay: cni, architecture, output } = arguments;
     let mut spec = ClusterFile::open(&file, None)?.read()?;
-    match (overlay, spec.network.plugin) {
+    match (cni, spec.network.plugin) {
         (Some(later), Plugin::None) => spec.network.plugin = later,
         (Some(later), named) if later != named => {
             return Err(Error::usage(
@@ -34,14 +34,15 @@ pub async fn export(ui: &Ui, env: &Environment, arguments: ExportBundle) -> Resu
         _ => {}
     }
     check_destination(&to)?;
-    let plain = supply(ui, env).await;
+    let plain = fetcher(ui, env).await;
     let architecture = own_architecture(architecture, &plain).await?;
-    let BundleList { mut wants, registries, notices } = bundle_list(env, spec, architecture, upgrade_to)?;
+    let BundleList { mut artifacts, registries, notices } = bundle_list(env, spec, architecture, upgrade_to)?;
     notices.iter().for_each(|notice| ui.warn(notice));
-    wants.extend(image.into_iter().map(Artifact::Image));
+    artifacts.extend(image.into_iter().map(Artifact::Image));
 
-    let contents = Fetcher { registries, ..plain }.gather(&wants, architecture, |message| ui.warn(&message)).await?;
-    let size = contents.write(&env.store, &to)?;
+    let contents =
+        Fetcher { registries, ..plain }.gather(&artifacts, architecture, |message| ui.warn(&message)).await?;
+    let size = contents.write(&env.cache, &to)?;
     list(ui, output, &contents.items())?;
     ui.tell(&format!(
         "wrote {} ({}); at the site, run `kubewright import` on it",
@@ -58,8 +59,8 @@ fn check_destination(path: &Path) -> Result<()> {
             Error::refused(format!("{} exists, and is not a bundle", path.display()), "name another file").into()
         );
     }
-    let folder = std::path::absolute(path).ok().and_then(|path| Some(path.parent()?.to_owned())).unwrap_or_default();
-    Ok(std::fs::read_dir(&folder).map(drop).map_err(kw_state::Error::io("write in", &folder))?)
+    let dir = std::path::absolute(path).ok().and_then(|path| Some(path.parent()?.to_owned())).unwrap_or_default();
+    Ok(std::fs::read_dir(&dir).map(drop).map_err(kw_state::Error::io("write in", &dir))?)
 }
 
 pub async fn import(ui: &Ui, env: &Environment, arguments: ImportFile) -> Result<()> {
@@ -67,7 +68,7 @@ pub async fn import(ui: &Ui, env: &Environment, arguments: ImportFile) -> Result
     if !Bundle::starts(&path) {
         return import_crio(ui, env, &path, arguments).await;
     }
-    let authority = arguments.ca_file.as_deref().map(read_authority).transpose()?;
+    let ca = arguments.ca_file.as_deref().map(read_ca).transpose()?;
     let bundle = Bundle::open(&path)?;
     if bundle.contents.made_by != env!("CARGO_PKG_VERSION") {
         ui.warn(&format!(
@@ -80,13 +81,13 @@ pub async fn import(ui: &Ui, env: &Environment, arguments: ImportFile) -> Result
         ui.tell("the bundle is whole, and nothing of it was kept");
         return Ok(());
     }
-    let contents = bundle.keep(&env.store).await?;
+    let contents = bundle.keep(&env.cache).await?;
     list(ui, arguments.output, &contents.items())?;
     ui.tell("the cache has all of the bundle");
     match &arguments.push {
-        Some(site) => {
-            let access = Access { insecure: arguments.insecure, authority, login: None };
-            push(ui, env, &contents, site, access, arguments.overwrite).await
+        Some(image_registry) => {
+            let access = Access { insecure: arguments.insecure, ca, login: None };
+            push(ui, env, &contents, image_registry, access, arguments.overwrite).await
         }
         None => Ok(()),
     }
@@ -96,14 +97,15 @@ async fn push(
     ui: &Ui,
     env: &Environment,
     contents: &Contents,
-    site: &kw_spec::RegistryPath,
+    image_registry: &kw_spec::RegistryPath,
     access: Access,
     overwrite: bool,
 ) -> Result<()> {
-    let (shelf, images) = (RegistryClient::open(&site.host(), access).await?, contents.images_for(site));
+    let (shelf, images) =
+        (RegistryClient::open(&image_registry.host(), access).await?, contents.images_for(image_registry));
     let mut taken = Vec::new();
     for (name, archive) in images.iter().filter(|_| !overwrite) {
-        if shelf.has_another(&env.store, *archive, name).await? {
+        if shelf.has_another(&env.cache, *archive, name).await? {
             taken.push(name.to_string());
         }
     }
@@ -115,10 +117,10 @@ async fn push(
         .into());
     }
     for (name, archive) in &images {
-        shelf.put(&env.store, *archive, name).await?;
+        shelf.put(&env.cache, *archive, name).await?;
         ui.tell(&format!("pushed {name}"));
     }
-    ui.tell(&format!("{site} has the bundle's {}", count(images.len(), "image")));
+    ui.tell(&format!("{image_registry} has the bundle's {}", count(images.len(), "image")));
     Ok(())
 }
 
@@ -128,11 +130,11 @@ async fn import_crio(ui: &Ui, env: &Environment, path: &Path, arguments: ImportF
         return Err(Error::usage("CRI-O's bundle holds no image", "leave out --push").into());
     }
     let (version, architecture) = (bundle.version, bundle.architecture);
-    if let Some(newer) = env.store.crio(version, architecture).ok().filter(|kept| kept.version > version) {
+    if let Some(newer) = env.cache.crio(version, architecture).ok().filter(|kept| kept.version > version) {
         ui.warn(&format!("this takes the place of CRI-O {} in the cache; nodes that have that keep it", newer.version));
     }
     if !arguments.dry_run {
-        env.store.mark_imported(supply(ui, env).await.import_crio(bundle).await?.programs)?;
+        env.cache.mark_imported(fetcher(ui, env).await.import_crio(bundle).await?.programs)?;
     }
     ui.tell(&format!(
         "the cache {} CRI-O {version} for {architecture}",

@@ -47,7 +47,7 @@ pub async fn add_nodes(ui: &Ui, env: Environment, arguments: CreateNodes) -> Res
 pub async fn delete(ui: &Ui, env: Environment, Change { which, how }: Change, forget: bool) -> Result<()> {
     let given = which.given();
     let name = chosen(&env, given.clone())?;
-    let is_on_hosts = env.record(&name).is_ok_and(|record| !record.spec.is_local());
+    let is_on_hosts = env.state(&name).is_ok_and(|state| !state.spec.is_local());
     if is_on_hosts && given.is_none() && !how.dry_run {
         let message = format!("cluster {name} is on hosts, so deleting it takes its name and a confirmation");
         return Err(Error::refused(message, format!("run `kubewright delete cluster {name} --yes`")).into());
@@ -140,8 +140,8 @@ pub async fn existing(
 }
 
 pub fn export_kubeconfig(ui: &Ui, env: &Environment, name: Option<ClusterName>, reach: Reach) -> Result<()> {
-    let record = kubeconfig::export_cluster(env, &chosen(env, name)?, reach)?;
-    ui.tell(&format!("kubectl's context is now {}", record.context_name()));
+    let state = kubeconfig::export_cluster(env, &chosen(env, name)?, reach)?;
+    ui.tell(&format!("kubectl's context is now {}", state.context_name()));
     Ok(())
 }
 

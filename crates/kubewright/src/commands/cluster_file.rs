@@ -23,10 +23,10 @@ pub struct ClusterFile {
 
 /// The meaning of paths and omissions on the command line.
 pub fn surroundings(name: Option<ClusterName>) -> Result<FileContext> {
-    let folder = std::env::current_dir().map_err(kw_state::Error::io("find", Path::new(".")))?;
+    let dir = std::env::current_dir().map_err(kw_state::Error::io("find", Path::new(".")))?;
     Ok(FileContext {
-        working_folder: folder.clone(),
-        folder,
+        working_dir: dir.clone(),
+        dir,
         on_windows: std::env::var_os("WSL_DISTRO_NAME").is_some(),
         home: std::env::home_dir(),
         name,
@@ -57,8 +57,8 @@ impl ClusterFile {
             )
         })?;
         // A pipe, such as the shell's <(…), has no directory of its own.
-        if let Some(folder) = path.parent().filter(|_| path.is_file() && !path.starts_with("/dev")) {
-            surroundings.folder = surroundings.absolute(folder);
+        if let Some(dir) = path.parent().filter(|_| path.is_file() && !path.starts_with("/dev")) {
+            surroundings.dir = surroundings.absolute(dir);
         }
         Ok(Self {
             name: if from_stdin { "standard input".to_owned() } else { path.display().to_string() },

@@ -126,18 +126,14 @@ pub async fn explain_timeout(ui: &Ui, env: &Environment, name: &ClusterName) {
     }
 }
 
-pub async fn export_logs(ui: &Ui, env: Environment, ExportLogs { folder, cluster }: ExportLogs) -> Result<()> {
+pub async fn export_logs(ui: &Ui, env: Environment, ExportLogs { dir, cluster }: ExportLogs) -> Result<()> {
     let name = chosen(&env, cluster.name)?;
     let context = Context::open(env.clone(), &name).await?;
     // Logs are not for this machine's other users.
-    let folder = match folder {
-        Some(folder) => {
-            DirBuilder::new()
-                .recursive(true)
-                .mode(0o700)
-                .create(&folder)
-                .map_err(kw_state::Error::io("create", &folder))?;
-            folder
+    let dir = match dir {
+        Some(dir) => {
+            DirBuilder::new().recursive(true).mode(0o700).create(&dir).map_err(kw_state::Error::io("create", &dir))?;
+            dir
         }
         None => {
             let fresh = tempfile::Builder::new()
@@ -148,6 +144,6 @@ pub async fn export_logs(ui: &Ui, env: Environment, ExportLogs { folder, cluster
         }
     };
     let facts = Facts::of_cluster(&env, Target::Managed(name), Options::default()).await?;
-    kw_doctor::write_bundle(&facts, &context, &folder).await?.iter().for_each(|lack| ui.warn(lack));
-    ui.print(&format!("{}\n", folder.display()))
+    kw_doctor::write_bundle(&facts, &context, &dir).await?.iter().for_each(|lack| ui.warn(lack));
+    ui.print(&format!("{}\n", dir.display()))
 }

@@ -47,9 +47,9 @@ impl Clusters {
 pub fn select(ui: &Ui, env: &Environment, selector: Option<&Selector>) -> Result<Vec<ClusterName>> {
     let mut names = env.home.clusters()?;
     if let Some(selector) = selector {
-        let record =
-            |name: &ClusterName| env.record(name).inspect_err(|error| ui.warn(&format!("{name} is left out: {error}")));
-        names.retain(|name| record(name).is_ok_and(|record| selector.matches(&record.spec.labels)));
+        let state =
+            |name: &ClusterName| env.state(name).inspect_err(|error| ui.warn(&format!("{name} is left out: {error}")));
+        names.retain(|name| state(name).is_ok_and(|state| selector.matches(&state.spec.labels)));
     }
     Ok(names)
 }

@@ -16,8 +16,8 @@ use crate::ui::{Ui, table};
 pub async fn install(ui: &Ui, env: impl Fn() -> Result<Environment>, what: Install) -> Result<()> {
     let (workflow, change): (&dyn Workflow, _) = match what {
         Install::Csi(arguments) => return super::storage::install_csi(ui, env()?, *arguments).await,
-        Install::Links { folder } => return super::setup::links(ui, &folder),
-        Install::ManPages { folder } => return super::setup::man_pages(ui, &folder),
+        Install::Links { dir } => return super::setup::links(ui, &dir),
+        Install::ManPages { dir } => return super::setup::man_pages(ui, &dir),
         Install::Addon { addon, port, node_selector, change } => (
             &InstallAddon {
                 addon: addons::named(&addon).expect("the parser lists them"),
@@ -47,7 +47,7 @@ struct Offer {
     versions: Vec<Version>,
 }
 
-pub fn overlays(ui: &Ui, package: Option<Plugin>, output: Output) -> Result<()> {
+pub fn cnis(ui: &Ui, package: Option<Plugin>, output: Output) -> Result<()> {
     if let Some(plugin) = package {
         return ui.report(output, &plugin.schema(), || kw_spec::yaml::to_string(&plugin.schema()));
     }

@@ -19,7 +19,7 @@ pub async fn create(ui: &Ui, mut env: Environment, spec: Cluster, flags: &KindFl
     let factor = flags.wait.map_or(0.0, |wait| wait.as_secs_f64() / USUAL_WAIT_SECONDS);
     env.timeout_factor = env.timeout_factor.max(factor.min(1000.0));
     let name = spec.name.clone();
-    let is_new = matches!(env.record(&name), Err(Error::NoCluster(_)));
+    let is_new = matches!(env.state(&name), Err(Error::NoCluster(_)));
     let clears_up = kind::naming() == Naming::Kind && !flags.retain && is_new && spec.is_local();
     let outcome = operate(ui, env.clone(), &name, &Create { spec }, how).await;
     // Only a step's failure shows that what is there is of this command's making.
@@ -40,7 +40,7 @@ pub async fn delete_clusters(
     env: Environment,
     DeleteClusters { mut names, all, how }: DeleteClusters,
 ) -> Result<()> {
-    let is_on_hosts = |name: &_| env.record(name).is_ok_and(|record| !record.spec.is_local());
+    let is_on_hosts = |name: &_| env.state(name).is_ok_and(|state| !state.spec.is_local());
     if let Some(name) = names.iter().find(|name| is_on_hosts(name)) {
         let hint = format!("run `kubewright delete cluster {name} --yes`");
         return Err(Error::refused(format!("cluster {name} is on hosts, so it is deleted only by itself"), hint).into());

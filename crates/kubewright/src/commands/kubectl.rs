@@ -17,23 +17,23 @@ use crate::ui::Ui;
 
 pub async fn run(ui: &Ui, env: &Environment, name: Option<ClusterName>, arguments: &[OsString]) -> Result<i32> {
     let (name, arguments) = meaning(name, arguments);
-    let record = env.record(&chosen(env, name)?)?;
-    let supply = Fetcher {
-        store: env.store.clone(),
+    let state = env.state(&chosen(env, name)?)?;
+    let fetcher = Fetcher {
+        cache: env.cache.clone(),
         builder: None,
         registries: Default::default(),
         progress: ui.progress_line(),
     };
-    let program = supply.kubectl(record.spec.kubernetes_version, record.source()).await?;
-    drop(supply);
+    let program = fetcher.kubectl(state.spec.kubernetes_version, state.source()).await?;
+    drop(fetcher);
 
     // An engine on another machine publishes the API there, so kubectl is led in through a node.
-    let is_out_of_reach = record.spec.is_local() && kubeconfig::answering(&record).await.is_none();
-    let tunnel = async { kubeconfig::open_tunnel(&Context::open(env.clone(), &record.spec.name).await?).await };
+    let is_out_of_reach = state.spec.is_local() && kubeconfig::answering(&state).await.is_none();
+    let tunnel = async { kubeconfig::open_tunnel(&Context::open(env.clone(), &state.spec.name).await?).await };
     let tunnel = if is_out_of_reach { tunnel.await.ok() } else { None };
     let document = match &tunnel {
-        Some((server, _)) => kubeconfig::through(env, &record, server)?,
-        None => kubeconfig::document(env, &record, kubeconfig::Reach::FromHere).await?,
+        Some((server, _)) => kubeconfig::through(env, &state, server)?,
+        None => kubeconfig::document(env, &state, kubeconfig::Reach::FromHere).await?,
     };
 
     // The key goes in a file that has no name, which ends with kubectl however that ends.

@@ -57,9 +57,8 @@ pub fn clusters(ui: &Ui, env: &Environment, selector: Option<&Selector>, output:
         created,
     };
     // One damaged state file must not hide the others.
-    let records =
-        names.iter().filter_map(|name| env.record(name).inspect_err(|error| ui.warn(&error.to_string())).ok());
-    let summaries: Vec<Summary> = records.map(summary).collect();
+    let states = names.iter().filter_map(|name| env.state(name).inspect_err(|error| ui.warn(&error.to_string())).ok());
+    let summaries: Vec<Summary> = states.map(summary).collect();
     ui.report(output, &summaries, || {
         let row = |cluster: &Summary| {
             let name = format!("{}{}", cluster.name, if cluster.current { " *" } else { "" });
@@ -79,9 +78,9 @@ pub fn clusters(ui: &Ui, env: &Environment, selector: Option<&Selector>, output:
 
 pub fn cluster(ui: &Ui, env: &Environment, report: Report) -> Result<()> {
     let name = chosen(env, report.which.given())?;
-    let record = env.record(&name)?;
+    let state = env.state(&name)?;
     // Only the whole file has the patches and flags, which need the state's key.
-    let spec = &if report.output.format.is_some() { env.shown_spec(&name)? } else { record.spec.clone() };
+    let spec = &if report.output.format.is_some() { env.shown_spec(&name)? } else { state.spec.clone() };
     if report.output.format == Some(Format::Yaml) {
         return ui.print(&kw_spec::write(spec));
     }
@@ -100,8 +99,8 @@ pub fn cluster(ui: &Ui, env: &Environment, report: Report) -> Result<()> {
             ("Nodes", format!("{}, with {}", spec.nodes.len(), count(spec.control_planes().count(), "control plane"))),
             ("Runtime", spec.runtime.to_string()),
             ("Labels", labels(&spec.labels)),
-            ("API", record.server()),
-            ("Context", record.context_name()),
+            ("API", state.server()),
+            ("Context", state.context_name()),
             (
                 "Pods",
                 format!(
@@ -125,7 +124,7 @@ pub async fn nodes(ui: &Ui, env: Environment, report: Report, of_all: bool) -> R
         (report.output.format.is_none() && !ui.prints_to_terminal(), String::new(), Vec::new());
     for name in &names {
         match only_names {
-            true => listed.extend(env.record(name)?.spec.nodes.iter().map(|node| format!("{}\n", node.name))),
+            true => listed.extend(env.state(name)?.spec.nodes.iter().map(|node| format!("{}\n", node.name))),
             false => nodes.extend(kw_workflows::reports::status(&Context::open(env.clone(), name).await?).await?.nodes),
         }
     }
@@ -133,7 +132,7 @@ pub async fn nodes(ui: &Ui, env: Environment, report: Report, of_all: bool) -> R
 }
 
 pub async fn kubeconfig(ui: &Ui, env: &Environment, report: Report, reach: kubeconfig::Reach) -> Result<()> {
-    let document = kubeconfig::document(env, &env.record(&chosen(env, report.which.given())?)?, reach).await?;
+    let document = kubeconfig::document(env, &env.state(&chosen(env, report.which.given())?)?, reach).await?;
     ui.report(report.output, &document, || kw_spec::yaml::to_string(&document))
 }
 
@@ -148,7 +147,7 @@ pub fn node_table(nodes: &[NodeStatus]) -> String {
             node.role.to_string(),
             node.state.to_owned(),
             node.address.to_string(),
-            node.pod_range.to_string(),
+            node.pod_cidr.to_string(),
         ]
     };
     table(["NAME", "ROLE", "STATE", "ADDRESS", "PODS"], nodes.iter().map(row))

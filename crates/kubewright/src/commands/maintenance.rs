@@ -14,14 +14,14 @@ use crate::exit;
 use crate::ui::{Ui, count, table};
 
 /// For work that is no one cluster's.
-pub async fn supply(ui: &Ui, env: &Environment) -> Fetcher {
+pub async fn fetcher(ui: &Ui, env: &Environment) -> Fetcher {
     let builder = Builder::if_any(&env.home.root().display().to_string()).await;
-    Fetcher { store: env.store.clone(), builder, registries: Default::default(), progress: ui.progress_line() }
+    Fetcher { cache: env.cache.clone(), builder, registries: Default::default(), progress: ui.progress_line() }
 }
 
 /// The one that was `given`, or else the engine's, or else this machine's.
-pub async fn own_architecture(given: Option<Architecture>, supply: &Fetcher) -> Result<Architecture> {
-    Ok(match (given, &supply.builder) {
+pub async fn own_architecture(given: Option<Architecture>, fetcher: &Fetcher) -> Result<Architecture> {
+    Ok(match (given, &fetcher.builder) {
         (Some(given), _) => given,
         (None, Some(builder)) => builder.architecture().await?,
         (None, None) => Architecture::of_machine(std::env::consts::ARCH)?,
@@ -30,11 +30,11 @@ pub async fn own_architecture(given: Option<Architecture>, supply: &Fetcher) -> 
 
 /// Returns the exit status.
 pub async fn list(ui: &Ui, env: &Environment, verify: bool, output: Output) -> Result<i32> {
-    let damaged = if verify { env.store.verify().await? } else { Vec::new() };
+    let damaged = if verify { env.cache.verify().await? } else { Vec::new() };
     for digest in &damaged {
         ui.warn(&format!("the cache's file {digest} was damaged, and was removed; pull or import its package again"));
     }
-    let holdings = env.store.artifacts(&Vec::from_iter(addons::ALL.iter().filter_map(|addon| addon.image())));
+    let holdings = env.cache.artifacts(&Vec::from_iter(addons::ALL.iter().filter_map(|addon| addon.image())));
     let row = |CachedArtifact { software, version, architecture, source, status, package }: &CachedArtifact| {
         [
             software.to_string(),
@@ -57,10 +57,10 @@ pub fn prune(ui: &Ui, env: &Environment, imported: bool, dry_run: bool, output: 
     for name in env.home.clusters()? {
         // A running command may have fetched what its state does not yet name.
         locks.extend((!dry_run).then(|| env.home.cluster(&name).lock("delete maintenance")).transpose()?);
-        clusters.push(kw_workflows::in_use(&env.record(&name)?));
+        clusters.push(kw_workflows::in_use(&env.state(&name)?));
     }
     let images = if env.home.image_list().exists() { super::upkeep::listed_images(env)? } else { Vec::new() };
-    let pruned = env.store.prune(&Keep { clusters, images, imported: !imported }, dry_run)?;
+    let pruned = env.cache.prune(&Keep { clusters, images, imported: !imported }, dry_run)?;
     let verb = if dry_run { "would remove" } else { "removed" };
     ui.tell(&format!("{verb} {}, of {}", count(pruned.files, "file"), indicatif::HumanBytes(pruned.bytes)));
     if pruned.kept_imported > 0 {
@@ -83,9 +83,8 @@ pub async fn pull(
         }
     }
     if versions.is_empty() {
-        versions.extend(
-            env.home.clusters()?.iter().filter_map(|name| Some(env.record(name).ok()?.spec.kubernetes_version)),
-        );
+        versions
+            .extend(env.home.clusters()?.iter().filter_map(|name| Some(env.state(name).ok()?.spec.kubernetes_version)));
     }
     versions.extend(versions.is_empty().then_some(usual));
     let mut all = Vec::new();
@@ -96,35 +95,35 @@ pub async fn pull(
         }
     }
     for (package, wanted) in all {
-        let supply = supply(ui, env).await;
-        let (nodes, own) = (own_architecture(architecture, &supply).await?, own_architecture(None, &supply).await?);
+        let fetcher = fetcher(ui, env).await;
+        let (nodes, own) = (own_architecture(architecture, &fetcher).await?, own_architecture(None, &fetcher).await?);
         let what = match wanted {
             Wanted::Kubernetes(version) => {
                 let order = PackageSetSpec::new(version, nodes, source.unwrap_or_default())?;
                 // Only the engine's own processor can have local nodes.
-                let base = async { if nodes == own { supply.fill_node_base(nodes).await } else { Ok(()) } };
-                supply.check_reach(&[kw_packages::Artifact::PackageSet(order)], nodes).await?;
-                let (payload, base) = futures::join!(supply.fill(order), base);
-                payload.and(base)?;
-                supply.kubectl(version, order.source).await?;
-                supply.nfs_server(nodes).await?;
+                let base = async { if nodes == own { fetcher.fill_node_base(nodes).await } else { Ok(()) } };
+                fetcher.check_reach(&[kw_packages::Artifact::PackageSet(order)], nodes).await?;
+                let (packages, base) = futures::join!(fetcher.fill(order), base);
+                packages.and(base)?;
+                fetcher.kubectl(version, order.source).await?;
+                fetcher.nfs_server(nodes).await?;
                 format!("Kubernetes {version}")
             }
-            Wanted::Crio(version) => supply.pull_crio(version, nodes).await.map(|_| format!("CRI-O {version}"))?,
+            Wanted::Crio(version) => fetcher.pull_crio(version, nodes).await.map(|_| format!("CRI-O {version}"))?,
             Wanted::Overlay(manifests) => {
                 let releases: Vec<_> =
                     manifests.iter().map(|own| format!("{} {}", own.project.name(), own.version)).collect();
-                supply.overlay(manifests, nodes).await.map(|_| releases.join(" and "))?
+                fetcher.cni(manifests, nodes).await.map(|_| releases.join(" and "))?
             }
             Wanted::Addon(image) => {
-                supply.addon_image(image, nodes).await.map(|_| format!("{} {}", image.program, image.version))?
+                fetcher.addon_image(image, nodes).await.map(|_| format!("{} {}", image.program, image.version))?
             }
             Wanted::Nothing(reason) => {
                 ui.warn(&format!("{package} is skipped: {reason}"));
                 continue;
             }
         };
-        drop(supply);
+        drop(fetcher);
         ui.tell(&format!("the cache has {what} for {nodes}"));
     }
     Ok(())

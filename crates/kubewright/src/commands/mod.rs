@@ -126,7 +126,7 @@ pub async fn run(Cli { global, command, .. }: Cli, ui: &Ui) -> Result<i32> {
         }
 
         Command::Get(Get::Clusters { selector, output }) => look::clusters(ui, &env()?, selector.as_ref(), output),
-        Command::Get(Get::Overlay { package, output }) => install::overlays(ui, package, output),
+        Command::Get(Get::Overlay { package, output }) => install::cnis(ui, package, output),
         Command::Get(Get::Certs(report)) => return reports::certificates(ui, env()?, report).await,
         Command::Get(Get::Cluster(report)) => look::cluster(ui, &env()?, report),
         Command::Get(Get::Nodes { report, all_clusters }) => look::nodes(ui, env()?, report, all_clusters).await,
@@ -149,7 +149,7 @@ fn environment(global: &Global) -> Result<Environment> {
     Ok(Environment {
         home: Home::from_env()?,
         connector: std::sync::Arc::new(RealConnector),
-        store: Cache::from_env()?,
+        cache: Cache::from_env()?,
         kubeconfigs: kubeconfig::paths(global.kubeconfig.clone()),
         timeout_factor: global.timeout_factor,
         serial: None,

@@ -51,7 +51,7 @@ pub fn ask(ui: &Ui, env: &Environment, name: &ClusterName, losses: &[Loss]) -> O
     let is_whole = losses.iter().any(|loss| loss.kind == LossKind::Cluster);
     match ui.may_ask() {
         false => None,
-        true if is_whole && env.record(name).is_ok_and(|record| !record.spec.is_local()) => {
+        true if is_whole && env.state(name).is_ok_and(|state| !state.spec.is_local()) => {
             ui::ask_line(&format!("{lines}type {name} to go on")).map(|typed| typed.trim() == name.as_str())
         }
         true => ui::agrees(&format!("{lines}go on")),
@@ -84,7 +84,7 @@ pub async fn run_with(
     let start = Instant::now();
     let own = match workflow.file() {
         Some(spec) => spec.tool.clone(),
-        None => env.record(name).map(|record| record.spec.tool).unwrap_or_default(),
+        None => env.state(name).map(|state| state.spec.tool).unwrap_or_default(),
     };
     ui::raise_verbosity(own.verbosity);
     env.serial = how.serial.map(usize::from).or(own.serial.map(|serial| serial.get().into()));
@@ -142,7 +142,7 @@ pub async fn run_with(
     match applied? {
         None => outcome.summary = format!("there is no cluster named {name}"),
         Some(_) if outcome.steps.is_empty() => {}
-        Some(record) => outcome.summary = workflow.summary(&record, &format!("{:.1} s", start.elapsed().as_secs_f64())),
+        Some(state) => outcome.summary = workflow.summary(&state, &format!("{:.1} s", start.elapsed().as_secs_f64())),
     }
     Ok(outcome)
 }

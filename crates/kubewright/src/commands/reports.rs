@@ -70,7 +70,7 @@ pub async fn certificates(ui: &Ui, env: Environment, arguments: FleetReport) -> 
     };
     let row = |found: &Certificate| {
         let left = if found.has_expired() { "expired".to_owned() } else { found.days_left.to_string() };
-        let name = format!("{}{}", found.name, if found.authority { " (CA)" } else { "" });
+        let name = format!("{}{}", found.name, if found.ca { " (CA)" } else { "" });
         [found.node.as_ref().map_or("-".to_owned(), ToString::to_string), name, found.expires.date().to_string(), left]
     };
     let page = |Certificates { certificates, faults, .. }: &Certificates| {

@@ -21,25 +21,25 @@ pub fn completion(ui: &Ui, shell: Shell) -> Result<()> {
     ui.print(&String::from_utf8_lossy(&script))
 }
 
-pub fn man_pages(ui: &Ui, folder: &Path) -> Result<()> {
-    let written = std::fs::create_dir_all(folder).and_then(|()| clap_mangen::generate_to(Cli::command(), folder));
-    written.map_err(kw_state::Error::io("write", folder))?;
-    ui.tell(&format!("the man pages are in {}", folder.display()));
+pub fn man_pages(ui: &Ui, dir: &Path) -> Result<()> {
+    let written = std::fs::create_dir_all(dir).and_then(|()| clap_mangen::generate_to(Cli::command(), dir));
+    written.map_err(kw_state::Error::io("write", dir))?;
+    ui.tell(&format!("the man pages are in {}", dir.display()));
     Ok(())
 }
 
 /// Makes both or neither. The real `kind`, and Lima's `lima`, are never replaced.
-pub fn links(ui: &Ui, folder: &Path) -> Result<()> {
+pub fn links(ui: &Ui, dir: &Path) -> Result<()> {
     let own = std::env::current_exe().and_then(std::fs::canonicalize);
     let own = own.map_err(kw_state::Error::io("find", Path::new("this program")))?;
-    let links = LINKS.map(|name| folder.join(name));
+    let links = LINKS.map(|name| dir.join(name));
     // A link to another copy of this program may be replaced, even if that copy is gone.
     let is_ours = |link: &Path| link.read_link().is_ok_and(|target| target.file_name() == own.file_name());
     if let Some(taken) = links.iter().find(|link| link.symlink_metadata().is_ok() && !is_ours(link)) {
         let message = format!("{} is another program, so no link was made", taken.display());
         return Err(Error::refused(message, "move it away, or name a directory that comes earlier in PATH").into());
     }
-    std::fs::create_dir_all(folder).map_err(kw_state::Error::io("create", folder))?;
+    std::fs::create_dir_all(dir).map_err(kw_state::Error::io("create", dir))?;
     for link in &links {
         let removed = if is_ours(link) { std::fs::remove_file(link) } else { Ok(()) };
         removed.and_then(|()| std::os::unix::fs::symlink(&own, link)).map_err(kw_state::Error::io("create", link))?;

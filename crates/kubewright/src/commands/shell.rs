@@ -20,7 +20,7 @@ const BROKEN_PIPE: i32 = 141;
 pub async fn run(env: Environment, name: Option<ClusterName>, node: &str, words: Vec<String>) -> Result<i32> {
     let name = chosen(&env, name)?;
     let context = Context::open(env, &name).await?;
-    let host = context.reach(context.record().find_node(node)?).await?;
+    let host = context.reach(context.state().find_node(node)?).await?;
 
     let window = window_size().filter(|_| stdin().is_terminal());
     let mut command = Command::new("env");

@@ -14,7 +14,7 @@ use serde_json::{Value, json};
 
 use super::change::existing;
 use super::import::login;
-use super::maintenance::supply;
+use super::maintenance::fetcher;
 use super::{chosen, operate};
 use crate::cli::{CreateExport, DeleteExport, Format, GetExports, How, InstallCsi, Output};
 use crate::ui::{Ui, count, table};
@@ -31,34 +31,34 @@ fn from_here(path: &Path) -> Result<ServerPath> {
 }
 
 pub async fn create_export(ui: &Ui, env: Environment, arguments: CreateExport) -> Result<()> {
-    let CreateExport { folder, on, clients, standalone, cluster, ssh, how } = arguments;
+    let CreateExport { dir, on, clients, standalone, cluster, ssh, how } = arguments;
     let is_standalone = standalone || cluster.name.is_none() && env.home.clusters()?.is_empty();
-    if let (true, Some(host), Some(folder)) = (is_standalone, on.clone(), &folder) {
-        let export = Export { host, path: server_path(folder)?, clients, ssh: login(ssh) };
+    if let (true, Some(host), Some(dir)) = (is_standalone, on.clone(), &dir) {
+        let export = Export { host, path: server_path(dir)?, clients, ssh: login(ssh) };
         let listed =
-            create_standalone(&env, &supply(ui, &env).await, export, how.dry_run, |message| ui.warn(&message)).await?;
+            create_standalone(&env, &fetcher(ui, &env).await, export, how.dry_run, |message| ui.warn(&message)).await?;
         ui.tell(&format!("{} {} {}", listed.host, if how.dry_run { "would export" } else { "exports" }, listed.path));
         return show(ui, how.output, &listed, &[]);
     }
 
     let name = chosen(&env, cluster.name)?;
-    let record = env.record(&name)?;
-    let share = record.spec.storage.share.as_deref().map(server_path).transpose()?;
-    let (host, path) = match (on, folder) {
-        (Some(host), Some(folder)) => (host, server_path(&folder)?),
-        (on, folder) => {
-            let path = folder.as_deref().map(from_here).transpose()?.or(share.clone());
+    let state = env.state(&name)?;
+    let share = state.spec.storage.share.as_deref().map(server_path).transpose()?;
+    let (host, path) = match (on, dir) {
+        (Some(host), Some(dir)) => (host, server_path(&dir)?),
+        (on, dir) => {
+            let path = dir.as_deref().map(from_here).transpose()?.or(share.clone());
             let path = path.filter(|path| share.is_some_and(|share| share.holds(path.as_str()))).ok_or_else(|| {
                 Error::usage(
                     "only a local cluster's --share directory can be exported without its host",
                     "run `kubewright create export DIR --on NODE`",
                 )
             })?;
-            let first = record.spec.control_planes().next().and_then(|node| node.name.as_str().parse().ok());
+            let first = state.spec.control_planes().next().and_then(|node| node.name.as_str().parse().ok());
             (on.or(first).expect("a node's name is a host's name too"), path)
         }
     };
-    let node = record.find_node(host.as_str()).ok().map(|node| node.name.to_string());
+    let node = state.find_node(host.as_str()).ok().map(|node| node.name.to_string());
     let ssh = if node.is_some() { Login::default() } else { login(ssh) };
     let workflow = &kw_workflows::CreateExport(Export { host: host.clone(), path: path.clone(), clients, ssh });
     if how.dry_run {
@@ -75,7 +75,7 @@ pub async fn create_export(ui: &Ui, env: Environment, arguments: CreateExport) -
     }
     operate::run(ui, env.clone(), &name, workflow, how).await?;
     let is_it = |own: &Listed| own.path == path && own.host.as_str() == node.as_deref().unwrap_or(host.as_str());
-    let listed = listed_exports(&env.record(&name)?).into_iter().find(is_it);
+    let listed = listed_exports(&env.state(&name)?).into_iter().find(is_it);
     listed.map_or(Ok(()), |listed| show(ui, how.output, &listed, &unable))
 }
 
@@ -133,7 +133,7 @@ async fn volumes(ui: &Ui, env: &Environment, cluster: Option<&ClusterName>, expo
 
 pub async fn list(ui: &Ui, env: &Environment, GetExports { which, output }: GetExports) -> Result<()> {
     let all = match which.given() {
-        Some(name) => listed_exports(&env.record(&name)?),
+        Some(name) => listed_exports(&env.state(&name)?),
         None => all_exports(env)?,
     };
     if output.format == Some(Format::Yaml) {
@@ -159,13 +159,13 @@ pub async fn list(ui: &Ui, env: &Environment, GetExports { which, output }: GetE
 }
 
 pub async fn delete_export(ui: &Ui, env: Environment, arguments: DeleteExport) -> Result<()> {
-    let DeleteExport { folder, on, force, cluster, ssh, how } = arguments;
-    let path = from_here(&folder)?;
+    let DeleteExport { dir, on, force, cluster, ssh, how } = arguments;
+    let path = from_here(&dir)?;
     let is_on = |own: &Listed, host: &HostName| {
         let node = own
             .cluster
             .as_ref()
-            .and_then(|name| Some(env.record(name).ok()?.find_node(host.as_str()).ok()?.name.to_string()));
+            .and_then(|name| Some(env.state(name).ok()?.find_node(host.as_str()).ok()?.name.to_string()));
         own.host.as_str() == node.as_deref().unwrap_or(host.as_str()) || own.server.to_string() == host.as_str()
     };
     let mut found = all_exports(&env)?;
@@ -192,7 +192,7 @@ pub async fn delete_export(ui: &Ui, env: Environment, arguments: DeleteExport) -
         Some(host) if how.dry_run => ui.tell(&format!("{host} would no longer export {path}")),
         Some(host) => {
             let doomed = Export { host: host.clone(), path: path.clone(), clients: Vec::new(), ssh: login(ssh) };
-            delete_standalone(&env, &supply(ui, &env).await, doomed, force, |message| ui.warn(&message)).await?;
+            delete_standalone(&env, &fetcher(ui, &env).await, doomed, force, |message| ui.warn(&message)).await?;
             ui.tell(&format!("{host} no longer exports {path}, and its data is still there"));
         }
     }
@@ -211,7 +211,7 @@ pub async fn install_csi(ui: &Ui, mut env: Environment, arguments: InstallCsi) -
     let plan = plugin.plan(&env, dry_run).await?;
     plan.notices.iter().for_each(|notice| ui.warn(notice));
     if !dry_run {
-        plugin.install(&env, &supply(ui, &env).await, &plan, |message| ui.tell(&message)).await?;
+        plugin.install(&env, &fetcher(ui, &env).await, &plan, |message| ui.tell(&message)).await?;
         ui.tell(&format!(
             "CSI plugin {} is healthy on {}; this is a file for `nomad volume create`",
             plugin.id,

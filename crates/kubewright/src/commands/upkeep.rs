@@ -97,6 +97,6 @@ pub fn labels(
     dry_run: bool,
     output: cli::Output,
 ) -> Result<()> {
-    let record = change_labels(env, &chosen(env, name)?, edits, dry_run)?;
-    ui.report(output, &record.spec.labels, || look::labels(&record.spec.labels) + "\n")
+    let state = change_labels(env, &chosen(env, name)?, edits, dry_run)?;
+    ui.report(output, &state.spec.labels, || look::labels(&state.spec.labels) + "\n")
 }

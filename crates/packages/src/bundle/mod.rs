@@ -32,9 +32,11 @@ pub struct Contents {
     /// The version of kubewright that wrote it, and whose agent its package sets hold.
     pub made_by: String,
     pub architecture: Architecture,
-    pub(crate) payloads: Vec<PackageSet>,
+    #[serde(rename = "payloads")]
+    pub(crate) package_sets: Vec<PackageSet>,
     pub(crate) crio: Vec<Crio>,
-    pub(crate) overlays: Vec<Overlay>,
+    #[serde(rename = "overlays")]
+    pub(crate) cnis: Vec<Overlay>,
     pub(crate) images: Vec<CachedImage>,
     pub(crate) node_base: Option<Digest>,
     /// By Debian's name for the release.
@@ -65,9 +67,9 @@ impl Contents {
             format: FORMAT,
             made_by: env!("CARGO_PKG_VERSION").to_owned(),
             architecture,
-            payloads: Vec::new(),
+            package_sets: Vec::new(),
             crio: Vec::new(),
-            overlays: Vec::new(),
+            cnis: Vec::new(),
             images: Vec::new(),
             node_base: None,
             host_packages: BTreeMap::new(),
@@ -77,11 +79,10 @@ impl Contents {
     }
 
     fn files(&self) -> BTreeSet<Digest> {
-        let payloads = self.payloads.iter().flat_map(PackageSet::digests);
+        let package_sets = self.package_sets.iter().flat_map(PackageSet::digests);
         let programs = self.crio.iter().map(|crio| crio.programs).chain(self.kubectl.iter().map(|own| own.program));
-        let images =
-            self.overlays.iter().flat_map(Overlay::digests).chain(self.images.iter().map(|image| image.archive));
-        payloads
+        let images = self.cnis.iter().flat_map(Overlay::digests).chain(self.images.iter().map(|image| image.archive));
+        package_sets
             .chain(programs)
             .chain(images)
             .chain(self.node_base)
@@ -91,7 +92,7 @@ impl Contents {
     }
 
     fn third_party_images(&self) -> impl Iterator<Item = &CachedImage> {
-        self.overlays.iter().flat_map(|overlay| &overlay.images).chain(&self.images)
+        self.cnis.iter().flat_map(|cni| &cni.images).chain(&self.images)
     }
 
     pub fn items(&self) -> Vec<Item> {
@@ -100,9 +101,9 @@ impl Contents {
             version: version.to_string(),
             architecture: self.architecture,
         };
-        let mut items: Vec<Item> = self.payloads.iter().map(|set| item("kubernetes", &set.kubernetes)).collect();
+        let mut items: Vec<Item> = self.package_sets.iter().map(|set| item("kubernetes", &set.kubernetes)).collect();
         items.extend(self.crio.iter().map(|crio| item("cri-o", &crio.version)));
-        let manifests = self.overlays.iter().flat_map(|overlay| &overlay.manifests);
+        let manifests = self.cnis.iter().flat_map(|cni| &cni.manifests);
         items.extend(manifests.map(|manifest| item(manifest.project.name(), &manifest.version)));
         items.extend(self.images.iter().map(|image| item("image", &image.name)));
         items.extend(self.node_base.map(|digest| item("node-base", &digest.short())));
@@ -112,17 +113,17 @@ impl Contents {
         items
     }
 
-    /// Each image, with the name under which a cluster whose `imageRegistry` is `site` looks for it.
-    pub fn images_for(&self, site: &RegistryPath) -> BTreeMap<ImageName, Digest> {
-        let own = self.payloads.iter().flat_map(|set| &set.images);
-        let own = own.map(|image| (image.name_under(Some(site)), image.archive));
-        own.chain(self.third_party_images().map(|image| (site.copy_of(&image.name), image.archive))).collect()
+    /// Each image, with the name under which a cluster whose `imageRegistry` is `image_registry` looks for it.
+    pub fn images_for(&self, image_registry: &RegistryPath) -> BTreeMap<ImageName, Digest> {
+        let own = self.package_sets.iter().flat_map(|set| &set.images);
+        let own = own.map(|image| (image.name_under(Some(image_registry)), image.archive));
+        own.chain(self.third_party_images().map(|image| (image_registry.copy_of(&image.name), image.archive))).collect()
     }
 
     /// Records in the cache's index what each file is.
     fn add_to_index(&self, cache: &Cache) -> Result<()> {
         let architecture = self.architecture;
-        self.payloads.iter().try_for_each(|set| cache.write_index(set.order().imported_key(), set))?;
+        self.package_sets.iter().try_for_each(|set| cache.write_index(set.order().imported_key(), set))?;
         self.crio.iter().try_for_each(|crio| crio.add_to_index(cache))?;
         self.nfs_server.iter().try_for_each(|server| cache.write_index(NfsServer::key(architecture), server))?;
         let images =

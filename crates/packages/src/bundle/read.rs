@@ -160,12 +160,12 @@ fn parse_index(bytes: &[u8]) -> io::Result<Contents> {
         word.starts_with(|c: char| c.is_ascii_alphanumeric())
             && word.chars().all(|c| c.is_ascii_alphanumeric() || ".-_".contains(c))
     };
-    let tags = contents.payloads.iter().flat_map(|set| &set.images).map(|image| &image.tag);
-    let ids = contents.payloads.iter().map(|set| &set.id).chain(contents.crio.iter().map(|crio| &crio.id));
+    let tags = contents.package_sets.iter().flat_map(|set| &set.images).map(|image| &image.tag);
+    let ids = contents.package_sets.iter().map(|set| &set.id).chain(contents.crio.iter().map(|crio| &crio.id));
     if let Some(word) = ids.chain(tags).find(|word| !is_plain(word)) {
         return Err(fault(format!("it names a package {word:?}")));
     }
-    match contents.payloads.iter().find(|set| set.crio.is_some() || !set.has_every_image()) {
+    match contents.package_sets.iter().find(|set| set.crio.is_some() || !set.has_every_image()) {
         Some(set) => Err(fault(format!("its package {} is not whole", set.id))),
         None => Ok(contents),
     }

@@ -85,10 +85,10 @@ impl Fetcher {
                         .map_err(|error| Error::Debian { reason: format!("{reason}\nand on the engine: {error}") })?;
                 }
             }
-            let cache = self.store.clone();
+            let cache = self.cache.clone();
             blocking(move || cache.keep(&archive)).await
         };
-        self.store.get_or_make(recipe.key(architecture), make).await
+        self.cache.get_or_make(recipe.key(architecture), make).await
     }
 
     /// firewalld and all that it depends on, as a repository for apt in a tar archive.
@@ -97,9 +97,9 @@ impl Fetcher {
             let archive = scratch.join("repository.tar");
             self.report(Progress::Working(format!("fetching Debian's packages (firewalld for {suite})")));
             let packed = bootstrap(suite, &["firewalld", "netbase"], architecture, Mode::Pack, &archive).await;
-            packed.map_err(|reason| Error::Debian { reason }).and_then(|()| self.store.keep(&archive))
+            packed.map_err(|reason| Error::Debian { reason }).and_then(|()| self.cache.keep(&archive))
         };
-        self.store.get_or_make(host_key(suite, architecture), make).await
+        self.cache.get_or_make(host_key(suite, architecture), make).await
     }
 
     /// What a local cluster's node image is built on.

@@ -103,7 +103,7 @@ impl NodeAgent {
             Ok(own) => packages.image(ImageRole::Agent).tag == own.checksum,
             Err(_) => packages.is_of_this_release(),
         };
-        is_own.then(|| packages.folder())
+        is_own.then(|| packages.dir())
     }
 
     async fn send(&self) -> Result<()> {

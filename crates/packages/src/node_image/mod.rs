@@ -30,7 +30,7 @@ impl Fetcher {
         }
         let set = self.whole(set).await?;
         let image = set.node_image();
-        let _turn = self.store.workspace(Digest::of(&image)).await?;
+        let _turn = self.cache.workspace(Digest::of(&image)).await?;
         if engine.has_image(&image).await? {
             return Ok(set);
         }
@@ -39,7 +39,7 @@ impl Fetcher {
         let base = format!("kubewright/base:{}", root.short());
         self.report(Progress::Working("building the node image".to_owned()));
         if !engine.has_image(&base).await? {
-            engine.import_root(&self.store.blob(root), &base).await?;
+            engine.import_root(&self.cache.blob(root), &base).await?;
         }
         let container =
             builder.scratch_container("node", &base, Privileges::Node { scratch: "/var/lib/containerd" }).await?;
@@ -51,18 +51,18 @@ impl Fetcher {
         let host = container.host();
         // Whatever a cluster's runtime is, the image is containerd's.
         let set = &PackageSet { crio: None, ..set.clone() };
-        set.install(&self.store, host.clone(), &Default::default()).await?;
+        set.install(&self.cache, host.clone(), &Default::default()).await?;
         host.write(&[File::executable(ENTRYPOINT, BOOT)]).await?;
         host.run(&Command::script("tame-systemd", TAME)).await?;
-        host.run(&Command::script("prepare-node-image", PREPARE).arg(set.folder())).await?;
+        host.run(&Command::script("prepare-node-image", PREPARE).arg(set.dir())).await?;
         // Official images have many layers, some of which delete files, and a node image cannot hold those unpacked.
         let own = set.images.iter().filter(|image| image.origin.is_none());
-        let agent = NodeAgent::new(host.clone(), &self.store, set);
+        let agent = NodeAgent::new(host.clone(), &self.cache, set);
         futures::future::try_join_all(own.map(async |image| set.install_image(&image.on_node(None), &agent).await))
             .await?;
         // An agent was sent if the package set has another build.
         host.run(&Command::new("rm").args(["-rf", "--one-file-system", kw_agent::node::SENT_AGENTS])).await?;
-        host.run(&Command::script("seal-node-image", SEAL).arg(set.folder())).await?;
+        host.run(&Command::script("seal-node-image", SEAL).arg(set.dir())).await?;
         // A command with another cache may have built it meanwhile, and that image would lose its name.
         if container.engine().has_image(image).await? {
             return Ok(());

@@ -44,7 +44,7 @@ impl Cache {
 impl Fetcher {
     /// For a tag that does not move: what the cache has will do.
     pub async fn image(&self, name: &ImageName, architecture: Architecture) -> Result<CachedImage> {
-        match self.store.indexed(CachedImage::key(name, architecture)).await? {
+        match self.cache.indexed(CachedImage::key(name, architecture)).await? {
             Some(archive) => Ok(CachedImage { name: name.clone(), archive }),
             None => self.pull(name, architecture).await,
         }
@@ -59,7 +59,7 @@ impl Fetcher {
     ) -> Result<CachedImage> {
         match self.pull(name, architecture).await {
             Ok(image) => Ok(image),
-            Err(error) => match self.store.indexed(CachedImage::key(name, architecture)).await? {
+            Err(error) => match self.cache.indexed(CachedImage::key(name, architecture)).await? {
                 Some(archive) => {
                     warn(format!("the cache's copy of {name} is used: {error}"));
                     Ok(CachedImage { name: name.clone(), archive })
@@ -71,20 +71,25 @@ impl Fetcher {
 
     /// The names to try for an image, in the registry that is asked.
     fn candidate_names(&self, name: &ImageName) -> Vec<ImageName> {
-        let Some(site) = self.registries.site.as_ref().filter(|site| site.host() != name.registry) else {
+        let Some(image_registry) =
+            self.registries.image_registry.as_ref().filter(|image_registry| image_registry.host() != name.registry)
+        else {
             return vec![name.clone()];
         };
         // Without its own registry's name: as a mirror has it, and as kubeadm and LIMA look for it.
         let short = name.repository.trim_start_matches("library/").replace("coredns/coredns", "coredns");
-        let mut candidate_names =
-            vec![site.copy_of(name), site.holding(&name.repository, name), site.holding(&short, name)];
+        let mut candidate_names = vec![
+            image_registry.copy_of(name),
+            image_registry.holding(&name.repository, name),
+            image_registry.holding(&short, name),
+        ];
         candidate_names.dedup();
         candidate_names
     }
 
     async fn pull(&self, name: &ImageName, architecture: Architecture) -> Result<CachedImage> {
         let (key, candidate_names) = (CachedImage::key(name, architecture), self.candidate_names(name));
-        let workspace = self.store.workspace(key).await?;
+        let workspace = self.cache.workspace(key).await?;
         let session = Session::for_pulling(&candidate_names[0].registry, &self.registries).await?;
         let (mut place, mut found) =
             (&candidate_names[0], session.manifest_for(&candidate_names[0], architecture).await);
@@ -96,8 +101,8 @@ impl Fetcher {
             }
         }
         let (media_type, manifest) = found?;
-        if let Some(archive) = self.store.indexed(key).await?
-            && ImageParts::read(&self.store.blob(archive))?.manifest == manifest
+        if let Some(archive) = self.cache.indexed(key).await?
+            && ImageParts::read(&self.cache.blob(archive))?.manifest == manifest
         {
             return Ok(CachedImage { name: name.clone(), archive });
         }
@@ -120,7 +125,7 @@ impl Fetcher {
             return Err(Error::unusable(place, format!("it is for {other}, and the nodes are {architecture}")));
         }
 
-        let (cache, name) = (self.store.clone(), name.clone());
+        let (cache, name) = (self.cache.clone(), name.clone());
         blocking(move || {
             let parts = ImageParts { media_type, manifest, blobs };
             // Given both, a runtime looks for the digest alone.

@@ -30,7 +30,8 @@ impl Session {
     pub async fn for_pulling(name: &RegistryName, registries: &Registries) -> Result<Self> {
         let access =
             |host: &str| host.parse().ok().and_then(|host| registries.access.get(&host).cloned()).unwrap_or_default();
-        let is_the_sites = registries.site.as_ref().is_some_and(|site| site.host() == *name);
+        let is_the_sites =
+            registries.image_registry.as_ref().is_some_and(|image_registry| image_registry.host() == *name);
         let Some(mut mirror) = http::mirror_of(name.as_str())?.filter(|_| !is_the_sites) else {
             return Self::open(name, access(name.as_str()), http::with_read_timeout).await;
         };
@@ -46,7 +47,7 @@ impl Session {
     pub async fn open(name: &RegistryName, mut access: Access, adjust: Adjust) -> Result<Self> {
         let host = if name.as_str() == "docker.io" { DOCKER_HUB } else { name.as_str() };
         let base = |scheme| Url::parse(&format!("{scheme}://{host}/v2/")).map_err(|error| Error::unusable(name, error));
-        access.insecure |= access.authority.is_none() && is_loopback(&base("https")?);
+        access.insecure |= access.ca.is_none() && is_loopback(&base("https")?);
         let secure = Self::at(base("https")?, access.clone(), adjust)?;
         if access.insecure && secure.client.get(secure.base.clone()).send().await.is_err() {
             return Self::at(base("http")?, access, adjust);

@@ -95,9 +95,9 @@ impl Overlay {
 }
 
 impl Fetcher {
-    pub async fn overlay(&self, manifests: Vec<Manifest>, architecture: Architecture) -> Result<Overlay> {
+    pub async fn cni(&self, manifests: Vec<Manifest>, architecture: Architecture) -> Result<Overlay> {
         for manifest in &manifests {
-            Download { url: manifest.url()?, size: None, sha256: manifest.sha256 }.fetch(&self.store, &|_| ()).await?;
+            Download { url: manifest.url()?, size: None, sha256: manifest.sha256 }.fetch(&self.cache, &|_| ()).await?;
         }
         let names: Vec<ImageName> = manifests.iter().flat_map(Manifest::images).collect();
         let images = try_join_all(names.iter().map(|name| self.image(name, architecture))).await?;

@@ -62,13 +62,13 @@ fn digest_in(checksum_file: &[u8]) -> Option<Digest> {
 
 impl Fetcher {
     pub(crate) async fn released_file(&self, release: ReleasedFile) -> Result<Digest> {
-        if let Some(digest) = self.store.indexed(release.key()).await? {
+        if let Some(digest) = self.cache.indexed(release.key()).await? {
             return Ok(digest);
         }
         let (url, sha256) = (http::address(&release.place)?, release.published_digest().await?);
         self.report(Progress::Working(format!("downloading {}", http::redacted(&url))));
-        Download { url, size: None, sha256 }.fetch(&self.store, &|_| ()).await?;
-        self.store.write_index(release.key(), &sha256).map(|()| sha256)
+        Download { url, size: None, sha256 }.fetch(&self.cache, &|_| ()).await?;
+        self.cache.write_index(release.key(), &sha256).map(|()| sha256)
     }
 }
 

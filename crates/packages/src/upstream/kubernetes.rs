@@ -22,7 +22,7 @@ impl Fetcher {
         let line = upstream.line(version)?;
         let programs = try_join_all(NODE_PROGRAMS.map(async |name| {
             let digest = self.released_file(ReleasedFile::kubernetes(name, version, &platform)).await?;
-            Ok::<_, Error>((name.to_owned(), Content::open(&self.store.blob(digest))?))
+            Ok::<_, Error>((name.to_owned(), Content::open(&self.cache.blob(digest))?))
         }));
         let (programs, containerd, plugins) = futures::try_join!(
             programs,
@@ -30,8 +30,8 @@ impl Fetcher {
             self.released_file(ReleasedFile::cni_plugins(architecture))
         )?;
         let mut programs = BTreeMap::from_iter(programs);
-        programs.append(&mut unpack(self.store.blob(containerd), &CONTAINERD_PROGRAMS).await?);
-        programs.append(&mut unpack(self.store.blob(plugins), &CNI_PLUGINS).await?);
+        programs.append(&mut unpack(self.cache.blob(containerd), &CONTAINERD_PROGRAMS).await?);
+        programs.append(&mut unpack(self.cache.blob(plugins), &CNI_PLUGINS).await?);
 
         let official = ImageRole::ALL.iter().copied().filter_map(|role| match role {
             ImageRole::ApiServer | ImageRole::ControllerManager | ImageRole::Scheduler | ImageRole::Proxy => {

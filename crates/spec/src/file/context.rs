@@ -7,9 +7,9 @@ use crate::{ClusterName, Naming, Runtime, Version};
 #[derive(Debug, Clone)]
 pub struct FileContext {
     /// The absolute directory at which relative paths start.
-    pub folder: PathBuf,
+    pub dir: PathBuf,
     /// Where they start in a kind file: the directory that the command is run in.
-    pub working_folder: PathBuf,
+    pub working_dir: PathBuf,
     /// This is WSL, where `/c/work` too is a path on a Windows drive.
     pub on_windows: bool,
     /// What `~` stands for.
@@ -37,7 +37,7 @@ impl FileContext {
         let path = &self.in_wsl(path).unwrap_or_else(|| path.to_owned());
         let joined = match (path.strip_prefix("~"), &self.home) {
             (Ok(rest), Some(home)) => home.join(rest),
-            _ => self.folder.join(path),
+            _ => self.dir.join(path),
         };
         let mut clean = PathBuf::new();
         for part in joined.components() {

@@ -155,7 +155,7 @@ pub(super) fn read(source: &Source, context: &FileContext) -> Result<Cluster, Fi
         containerd_patches(source, &document.containerd_config_patches, &document.containerd_operations)?;
     cluster.patches.extend(of_containerd);
 
-    let here = FileContext { folder: context.working_folder.clone(), ..context.clone() };
+    let here = FileContext { dir: context.working_dir.clone(), ..context.clone() };
     let everywhere = cluster.network.ip_family.pick::<IpAddr>(Ipv4Addr::UNSPECIFIED, Ipv6Addr::UNSPECIFIED)[0];
     let mut numbers = BTreeMap::<Role, usize>::new();
     for (index, entry) in entries.into_iter().enumerate() {

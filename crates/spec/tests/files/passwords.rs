@@ -6,7 +6,7 @@ use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
 /// Passwords are made of these and of symbols. No file or message has two of them in a row.
-const MARKS: &str = "QXZ";
+const CHECKSUMS: &str = "QXZ";
 
 type Reader = fn(&[u8]) -> Result<(), FileError>;
 
@@ -79,7 +79,7 @@ fn an_error_that_quotes_nothing_still_says_where_and_what() {
         ("{name: r.example, usrname: u, password: QXZ}", "unknown field `usrname`"),
     ] {
         let shown = shown(ANY, &format!("{}registries:\n- {registry}\n", super::HEADER));
-        assert!(shown.contains(words) && !shown.contains(MARKS), "{shown}");
+        assert!(shown.contains(words) && !shown.contains(CHECKSUMS), "{shown}");
     }
 }
 
@@ -98,7 +98,7 @@ proptest! {
                 text.replace_range(at..(at + cut).min(text.len()), junk);
             }
             let shown = shown(read, &text);
-            let is_leak = |pair: &[u8]| pair.iter().all(|byte| MARKS.as_bytes().contains(byte));
+            let is_leak = |pair: &[u8]| pair.iter().all(|byte| CHECKSUMS.as_bytes().contains(byte));
             prop_assert!(!shown.as_bytes().windows(2).any(is_leak), "{}\n{}", text, shown);
         }
     }

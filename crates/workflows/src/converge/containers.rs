@@ -2,35 +2,29 @@
 
 use std::collections::HashSet;
 
-use kw_cluster::ClusterState;
-use kw_cluster::state::{Phase, container_name, network_name};
-use kw_engine::{After, Plan};
-use kw_features::etcd::MoveEtcdData;
-use kw_features::hosts::{Reset, ResetHost};
-use kw_features::machines::{CreateMachine, CreateNetwork, CreateVolume, RemoveMachine, StartMachine, StopMachine};
-use kw_features::packages::FetchPackages;
-use kw_features::{machines, packages, storage};
-use kw_spec::{Node, NodeName};
+use kw_cluster::state::network_name;
+use kw_features::hosts::Reset;
 
 use crate::observe::Observed;
+use crate::prelude::*;
 use crate::repair;
 use crate::scope::Scope;
 
 /// Makes what the nodes' containers need, and clears away those that are wrong.
-pub fn make_room(plan: &mut Plan, record: &ClusterState, observed: &Observed, scope: Scope) -> Machines {
-    let concerned = |node: &&Node| !scope.passes_by(record, node);
-    let Some(local) = record.containers() else {
+pub fn make_room(plan: &mut Plan, state: &ClusterState, observed: &Observed, scope: Scope) -> Machines {
+    let concerned = |node: &&Node| !scope.passes_by(state, node);
+    let Some(local) = state.containers() else {
         let lacks = |node| {
             !observed.is_down(node)
-                && observed.view(record, node).is_none_or(|view| !view.has_programs() || packages::lacks_images(&view))
+                && observed.view(state, node).is_none_or(|view| !view.has_programs() || packages::lacks_images(&view))
         };
-        let needed = record.spec.nodes.iter().filter(concerned).any(lacks);
-        return Machines { packages: plan.add_if(needed, FetchPackages, None, &[]), ..Machines::default() };
+        let needed = state.spec.nodes.iter().filter(concerned).any(lacks);
+        return Machines { packages: plan.add_if(needed, packages::FetchPackages, None, &[]), ..Machines::default() };
     };
     if scope == Scope::Bystanders {
         return Machines::default();
     }
-    let (spec, inventory) = (&record.spec, &observed.inventory);
+    let (spec, inventory) = (&state.spec, &observed.inventory);
     let has_network = inventory.networks.contains(&network_name(&spec.name));
     let kept = |node: &Node| {
         let name = container_name(&spec.name, &node.name);
@@ -38,39 +32,41 @@ pub fn make_room(plan: &mut Plan, record: &ClusterState, observed: &Observed, sc
             return Some(name);
         }
         let found = inventory.machines.get(&name).filter(|found| has_network && !found.stranded)?;
-        let wanted = machines::machine(record, node, local.node_image.as_ref()?);
+        let wanted = machines::machine(state, node, local.node_image.as_ref()?);
         (found.fingerprint == wanted.fingerprint()).then_some(name)
     };
     let kept: Vec<Option<String>> = spec.nodes.iter().map(kept).collect();
     let needs_image = !observed.has_node_image && kept.contains(&None);
-    let beyond_image = record.payload.as_ref().is_some_and(|payload| {
-        packages::needs_more_than_its_node_image(record, payload) || Some(payload.node_image()) != local.node_image
+    let beyond_image = state.packages.as_ref().is_some_and(|packages| {
+        packages::needs_more_than_its_node_image(state, packages) || Some(packages.node_image()) != local.node_image
     });
-    let needs_store = beyond_image && spec.nodes.iter().any(|node| !record.placement(node).has_joined());
+    let needs_cache = beyond_image && spec.nodes.iter().any(|node| !state.placement(node).has_joined());
 
-    let leaving = record.leaving.iter().map(|node| container_name(&spec.name, &node.name));
+    let leaving = state.leaving.iter().map(|node| container_name(&spec.name, &node.name));
     let keep: HashSet<String> = kept.iter().flatten().cloned().chain(leaving).collect();
     let doomed = inventory.machines.iter().filter(|(name, _)| !keep.contains(*name));
     // A workbench that an interrupted build left behind is in the way of the next. A node's container goes only once
     // there is an image for its successor.
     let (workbenches, replaced): (Vec<_>, Vec<_>) = doomed.partition(|(_, found)| found.fingerprint.is_empty());
-    let cleared: After =
-        workbenches.into_iter().flat_map(|(name, _)| plan.add(RemoveMachine(name.clone()), None, &[])).collect();
-    let supplied = plan.add_if(needs_image || needs_store, FetchPackages, None, &[&cleared]);
+    let cleared: After = workbenches
+        .into_iter()
+        .flat_map(|(name, _)| plan.add(machines::RemoveMachine(name.clone()), None, &[]))
+        .collect();
+    let supplied = plan.add_if(needs_image || needs_cache, packages::FetchPackages, None, &[&cleared]);
     // They all go before any is made, since a port may move from one to another.
     let mut ready = supplied.clone();
     for (name, found) in replaced {
         let node = spec.nodes.iter().find(|node| container_name(&spec.name, &node.name) == *name);
-        let moves = node.is_some_and(|node| repair::etcd_must_move(record, observed, node));
-        let safe = plan.add_if(moves, MoveEtcdData, node, &[&supplied]);
-        let stopped = plan.add_if(found.running, StopMachine(name.clone()), None, &[&safe]);
-        ready.extend(plan.add(RemoveMachine(name.clone()), None, &[&stopped]));
+        let moves = node.is_some_and(|node| repair::etcd_must_move(state, observed, node));
+        let safe = plan.add_if(moves, etcd::MoveEtcdData, node, &[&supplied]);
+        let stopped = plan.add_if(found.running, machines::StopMachine(name.clone()), None, &[&safe]);
+        ready.extend(plan.add(machines::RemoveMachine(name.clone()), None, &[&stopped]));
     }
     // The network goes first, since it decides between two state directories that want one name.
-    let network = plan.add_if(!has_network, CreateNetwork, None, &[]);
+    let network = plan.add_if(!has_network, machines::CreateNetwork, None, &[]);
     ready.extend(network.clone());
     if let Some(shared) = storage::shared_volume_name(spec).filter(|name| !inventory.volumes.contains(name)) {
-        ready.extend(plan.add(CreateVolume(shared), None, &[&network]));
+        ready.extend(plan.add(machines::CreateVolume(shared), None, &[&network]));
     }
 
     Machines {
@@ -95,21 +91,22 @@ impl Machines {
     pub fn boot(
         &self,
         plan: &mut Plan,
-        record: &ClusterState,
+        state: &ClusterState,
         observed: &Observed,
         node: &Node,
         after: &After,
     ) -> After {
         if node.host.is_some() {
             return plan.add_if(
-                record.placement(node).phase == Phase::Returning,
-                ResetHost(Reset::ToRejoin),
+                state.placement(node).phase == Phase::Returning,
+                hosts::ResetHost(Reset::ToRejoin),
                 Some(node),
                 &[],
             );
         }
         let kept = self.kept.contains(&node.name);
-        let made = if kept { After::new() } else { plan.add(CreateMachine, Some(node), &[&self.ready, after]) };
-        plan.add_if(!kept || observed.facts(node).is_none(), StartMachine, Some(node), &[&made])
+        let made =
+            if kept { After::new() } else { plan.add(machines::CreateMachine, Some(node), &[&self.ready, after]) };
+        plan.add_if(!kept || observed.facts(node).is_none(), machines::StartMachine, Some(node), &[&made])
     }
 }

@@ -1,48 +1,37 @@
 //! Starting the control planes, reaching the API, and letting the other nodes join.
 
-use std::sync::Arc;
-
-use kw_cluster::Stage;
-use kw_engine::{After, Plan};
-use kw_features::backup::{
-    ChooseRevision, ReconcileNodes, RestoreEtcd, Restoring, SaveForUndo, StageSnapshot, StopControlPlane,
-};
-use kw_features::control_plane::{AwaitApi, AwaitControlPlane, Inheritance, WriteControlPlane};
-use kw_features::endpoint::ReloadProxy;
-use kw_features::etcd::{JoinEtcd, MoveEtcdData, WriteEtcd};
-use kw_features::kubelet::RegisterNode;
-use kw_features::pki::IssueCertificates;
-use kw_features::{control_plane, etcd, kubelet, pki};
-use kw_spec::{Node, Role};
+use kw_features::backup::Restoring;
+use kw_features::control_plane::Inheritance;
 
 use super::{Planner, Track};
 use crate::observe::ApiView;
+use crate::prelude::*;
 use crate::repair;
 
 /// Nothing stops until every member has unpacked the snapshot, and none takes it up until all have stopped, so old data
 /// never meets new.
 pub fn restore_etcd(
-    &mut Planner { ref mut plan, record, observed, restoring, .. }: &mut Planner,
+    &mut Planner { ref mut plan, state, observed, restoring, .. }: &mut Planner,
     members: &mut [Track],
 ) {
     let Some(restoring) = restoring else { return };
     // What is to be saved must first be where the restore looks for it.
     let moved = |track: &Track| {
         plan.add_if(
-            repair::etcd_must_move(record, observed, track.node),
-            MoveEtcdData,
+            repair::etcd_must_move(state, observed, track.node),
+            etcd::MoveEtcdData,
             Some(track.node),
             &[&track.prepared],
         )
     };
     let prepared: After = members.iter().flat_map(moved).collect();
     let nodes = || members.iter().map(|track| track.node);
-    let chosen = plan.add(ChooseRevision, None, &[&prepared]);
-    let staged = plan.on_each(StageSnapshot(restoring.clone()), nodes(), &chosen);
-    let stopped = plan.on_each(StopControlPlane, nodes(), &staged);
-    let saved = plan.add(SaveForUndo(restoring.clone()), None, &[&stopped]);
+    let chosen = plan.add(backup::ChooseRevision, None, &[&prepared]);
+    let staged = plan.on_each(backup::StageSnapshot(restoring.clone()), nodes(), &chosen);
+    let stopped = plan.on_each(backup::StopControlPlane, nodes(), &staged);
+    let saved = plan.add(backup::SaveForUndo(restoring.clone()), None, &[&stopped]);
     for track in members {
-        (track.configured, track.view) = (plan.add(RestoreEtcd, Some(track.node), &[&saved]), None);
+        (track.configured, track.view) = (plan.add(backup::RestoreEtcd, Some(track.node), &[&saved]), None);
     }
 }
 
@@ -54,38 +43,39 @@ pub fn start(planner: &mut Planner, members: &mut [Track]) -> After {
 
 /// While the API is up, one control plane is changed at a time: this returns what the next must wait for.
 fn start_member(
-    &mut Planner { ref mut plan, record, observed, restoring, api, .. }: &mut Planner,
+    &mut Planner { ref mut plan, state, observed, restoring, api, .. }: &mut Planner,
     track: &mut Track,
     turn: &After,
 ) -> After {
-    let overrides = |restoring: &Arc<Restoring>| Inheritance::Backup(restoring.backup.contents.customs.clone().into());
+    let overrides =
+        |restoring: &Arc<Restoring>| Inheritance::Backup(restoring.backup.contents.overrides.clone().into());
     let inherited = restoring.map(overrides).unwrap_or_default();
-    let moves_etcd = track.view.is_some() && !track.bystander && repair::etcd_must_move(record, observed, track.node);
+    let moves_etcd = track.view.is_some() && !track.bystander && repair::etcd_must_move(state, observed, track.node);
 
     let node = Some(track.node);
     let in_turn = api.is_some() && track.view.is_some();
     let start = [&track.configured[..], if in_turn { turn } else { &[] }].concat();
-    let start = plan.add_if(moves_etcd, MoveEtcdData, node, &[&start]);
+    let start = plan.add_if(moves_etcd, etcd::MoveEtcdData, node, &[&start]);
     let [reissued, new_etcd, rewritten] =
         [pki::component, etcd::component, control_plane::component].map(|component| track.lacks(component));
     let new_etcd = new_etcd && !track.bystander;
-    let certificates = plan.add_if(reissued, IssueCertificates(inherited.clone()), node, &[&start]);
+    let certificates = plan.add_if(reissued, pki::IssueCertificates(inherited.clone()), node, &[&start]);
     // A running kubelet acts on the manifests at once, so there each must wait for what it needs.
     let etcd = plan.add_if(
         new_etcd,
-        WriteEtcd(inherited.clone()),
+        etcd::WriteEtcd(inherited.clone()),
         node,
         &[if track.view.is_some() { &certificates } else { &start }],
     );
     let manifests = plan.add_if(
         rewritten,
-        WriteControlPlane(inherited),
+        control_plane::WriteControlPlane(inherited),
         node,
         &[if track.view.is_some() { &etcd } else { &start }],
     );
     track.start_kubelet(plan, &[&track.prepared.clone(), &certificates, &etcd, &manifests]);
     if in_turn && (rewritten || new_etcd || moves_etcd || reissued && !track.bystander) {
-        track.latest = plan.add(AwaitControlPlane, node, &[&track.latest]);
+        track.latest = plan.add(control_plane::AwaitControlPlane, node, &[&track.latest]);
         return track.latest.clone();
     }
     turn.clone()
@@ -97,24 +87,24 @@ pub fn await_api(planner: &mut Planner, members: &[Track], others: &[Track], sta
     // What the API said before it went away may no longer hold.
     planner.api.take_if(|_| was_away);
     let plan = &mut planner.plan;
-    let mut api = plan.add_if(was_away, AwaitApi, None, &[started]);
-    if was_away && planner.record.spec.api.proxy_template.is_some() {
+    let mut api = plan.add_if(was_away, control_plane::AwaitApi, None, &[started]);
+    if was_away && planner.state.spec.api.proxy_template.is_some() {
         // A user's template may be slow to try a server again that it has seen down.
         api = members
             .iter()
             .chain(others)
-            .flat_map(|track| plan.add(ReloadProxy, Some(track.node), &[&api, &track.configured]))
+            .flat_map(|track| plan.add(endpoint::ReloadProxy, Some(track.node), &[&api, &track.configured]))
             .collect();
     }
-    plan.add_if(planner.restoring.is_some(), ReconcileNodes, None, &[&api])
+    plan.add_if(planner.restoring.is_some(), backup::ReconcileNodes, None, &[&api])
 }
 
 pub fn register(planner: &mut Planner, members: &mut [Track], api: &After) -> After {
     let (has_several, mut registered) = (members.len() > 1, After::new());
     for track in members {
         // One founder's answer says nothing of the others.
-        if has_several && planner.record.founds(track.node) {
-            track.latest = planner.plan.add(AwaitControlPlane, Some(track.node), &[&track.latest, api]);
+        if has_several && planner.state.founds(track.node) {
+            track.latest = planner.plan.add(control_plane::AwaitControlPlane, Some(track.node), &[&track.latest, api]);
         }
         let step = register_node(planner, track.node, api);
         track.latest.extend(&step);
@@ -125,14 +115,14 @@ pub fn register(planner: &mut Planner, members: &mut [Track], api: &After) -> Af
 
 fn register_node(planner: &mut Planner, node: &Node, api: &After) -> After {
     let differs =
-        |view: &ApiView| kubelet::updated_node(planner.record, node, view.nodes.get(node.name.as_str())).is_some();
+        |view: &ApiView| kubelet::updated_node(planner.state, node, view.nodes.get(node.name.as_str())).is_some();
     let needed = planner.api.is_none_or(differs);
-    planner.plan.add_if(needed, RegisterNode, Some(node), &[api])
+    planner.plan.add_if(needed, kubelet::RegisterNode, Some(node), &[api])
 }
 
 /// The workers, and the control planes that are not in etcd yet.
 pub fn join_others(planner: &mut Planner, others: &mut [Track], api: &After) {
-    let starts_early = planner.record.stage == Stage::Creating && planner.record.profile().starts_kubelets_early;
+    let starts_early = planner.state.stage == Stage::Creating && planner.state.profile().starts_kubelets_early;
     let mut turn = api.clone();
     for track in others {
         let registered = register_node(planner, track.node, api);
@@ -150,13 +140,21 @@ pub fn join_others(planner: &mut Planner, others: &mut [Track], api: &After) {
 /// etcd takes one learner at a time, and an API server cannot use its etcd until that has a vote.
 fn join_control_plane(plan: &mut Plan, track: &mut Track, registered: &After, turn: &After) -> After {
     let node = Some(track.node);
-    let certified =
-        plan.add_if(track.lacks(pki::component), IssueCertificates(Inheritance::default()), node, &[&track.configured]);
+    let certified = plan.add_if(
+        track.lacks(pki::component),
+        pki::IssueCertificates(Inheritance::default()),
+        node,
+        &[&track.configured],
+    );
     // Its kubelet backs off until its own API server is there, so it starts no sooner than it must.
     track.start_kubelet(plan, &[&track.prepared.clone(), &certified, registered, turn]);
-    let joined = plan.add(JoinEtcd, node, &[&track.latest]);
-    let manifests =
-        plan.add_if(track.lacks(control_plane::component), WriteControlPlane(Inheritance::default()), node, &[&joined]);
-    track.latest = plan.add(AwaitControlPlane, node, &[&manifests]);
+    let joined = plan.add(etcd::JoinEtcd, node, &[&track.latest]);
+    let manifests = plan.add_if(
+        track.lacks(control_plane::component),
+        control_plane::WriteControlPlane(Inheritance::default()),
+        node,
+        &[&joined],
+    );
+    track.latest = plan.add(control_plane::AwaitControlPlane, node, &[&manifests]);
     joined
 }

@@ -11,29 +11,23 @@ mod nodes;
 #[cfg(test)]
 mod tests;
 
-use std::sync::Arc;
-
-use kw_cluster::ClusterState;
 use kw_cluster::render::{Change, Component, NodeView};
-use kw_engine::{After, Plan};
 use kw_features::backup::Restoring;
-use kw_features::kubelet;
-use kw_features::kubelet::StartKubelet;
-use kw_spec::Node;
 
 use crate::observe::{ApiView, Observed};
+use crate::prelude::*;
 use crate::scope::Scope;
 
-pub fn plan(record: &ClusterState, observed: &Observed, scope: Scope, restoring: Option<&Arc<Restoring>>) -> Plan {
-    let mut planner = Planner::new(record, observed, scope, restoring);
+pub fn plan(state: &ClusterState, observed: &Observed, scope: Scope, restoring: Option<&Arc<Restoring>>) -> Plan {
+    let mut planner = Planner::new(state, observed, scope, restoring);
     let supplies = nodes::fetch_and_make_room(&mut planner);
 
     // The control planes that are etcd's members come up first, and bring the API.
-    let mut members = nodes::prepare(&mut planner, &supplies, |node| record.is_etcd_member(node), &After::new());
+    let mut members = nodes::prepare(&mut planner, &supplies, |node| state.is_etcd_member(node), &After::new());
     control_planes::restore_etcd(&mut planner, &mut members);
     let started = control_planes::start(&mut planner, &mut members);
     // New containers share the control plane's cores, which are half idle while the API starts.
-    let mut others = nodes::prepare(&mut planner, &supplies, |node| !record.is_etcd_member(node), &started);
+    let mut others = nodes::prepare(&mut planner, &supplies, |node| !state.is_etcd_member(node), &started);
     let api = control_planes::await_api(&mut planner, &members, &others, &started);
     let registered = control_planes::register(&mut planner, &mut members, &api);
     let installed = in_cluster::install(&mut planner, &api, &registered, &supplies.extras);
@@ -47,7 +41,7 @@ pub fn plan(record: &ClusterState, observed: &Observed, scope: Scope, restoring:
     nfs::prove_classes(&mut planner, &[working, exported].concat());
 
     // No host is claimed or changed until the cache is known to have all that the hosts are to be given.
-    if !record.is_local() {
+    if !state.is_local() {
         planner.plan.hold_until(&[supplies.machines.packages, supplies.extras].concat());
     }
     planner.plan
@@ -55,7 +49,7 @@ pub fn plan(record: &ClusterState, observed: &Observed, scope: Scope, restoring:
 
 struct Planner<'a> {
     plan: Plan,
-    record: &'a ClusterState,
+    state: &'a ClusterState,
     observed: &'a Observed,
     scope: Scope,
     restoring: Option<&'a Arc<Restoring>>,
@@ -65,13 +59,13 @@ struct Planner<'a> {
 
 impl<'a> Planner<'a> {
     fn new(
-        record: &'a ClusterState,
+        state: &'a ClusterState,
         observed: &'a Observed,
         scope: Scope,
         restoring: Option<&'a Arc<Restoring>>,
     ) -> Self {
         let api = observed.api.as_ref().ok().filter(|_| restoring.is_none());
-        Self { plan: Plan::default(), record, observed, scope, restoring, api }
+        Self { plan: Plan::default(), state, observed, scope, restoring, api }
     }
 }
 
@@ -95,13 +89,17 @@ impl<'a> Track<'a> {
     }
 
     fn start_kubelet(&mut self, plan: &mut Plan, after: &[&After]) {
-        self.latest =
-            plan.add_if(!self.bystander && self.lacks(kubelet::component), StartKubelet, Some(self.node), after);
+        self.latest = plan.add_if(
+            !self.bystander && self.lacks(kubelet::component),
+            kubelet::StartKubelet,
+            Some(self.node),
+            after,
+        );
     }
 }
 
 /// Rendering is most of the planner's work, and a node that we have never written to needs none.
 fn any_changed<'a>(view: Option<NodeView<'a>>, components: impl Fn(&NodeView<'a>) -> Vec<Component>) -> bool {
-    let marked = view.filter(|view| !view.facts.marks.is_empty());
-    marked.is_none_or(|view| components(&view).iter().any(|component| component.change(view.facts) != Change::None))
+    let written = view.filter(|view| !view.facts.checksums.is_empty());
+    written.is_none_or(|view| components(&view).iter().any(|component| component.change(view.facts) != Change::None))
 }

@@ -1,19 +1,10 @@
 //! What every node needs before its kubelet.
 
-use kw_cluster::Facts;
 use kw_cluster::render::Change;
-use kw_engine::After;
-use kw_features::cni::FetchCni;
-use kw_features::firewall::SetUpFirewall;
-use kw_features::hosts::ClaimHost;
-use kw_features::kubelet::RenewKubelet;
-use kw_features::node::{Configure, RepairFiles, UpdateMembers};
-use kw_features::packages::{FetchPackages, InstallImages, InstallPrograms};
-use kw_features::{addons, cni, firewall, node, packages};
-use kw_spec::Node;
 
 use super::containers::Machines;
 use super::{Planner, Track, any_changed, containers};
+use crate::prelude::*;
 use crate::scope::Scope;
 
 /// What the nodes wait for.
@@ -24,28 +15,25 @@ pub struct Supplies {
 }
 
 pub fn fetch_and_make_room(planner: &mut Planner) -> Supplies {
-    let machines = containers::make_room(&mut planner.plan, planner.record, planner.observed, planner.scope);
+    let machines = containers::make_room(&mut planner.plan, planner.state, planner.observed, planner.scope);
     Supplies { machines, extras: if planner.scope == Scope::Bystanders { After::new() } else { fetch_extras(planner) } }
 }
 
 /// A member that is stopped is taken to have its images still.
-fn fetch_extras(&mut Planner { ref mut plan, record, observed, scope, .. }: &mut Planner) -> After {
+fn fetch_extras(&mut Planner { ref mut plan, state, observed, scope, .. }: &mut Planner) -> After {
     let lacks = |node| {
-        observed.view(record, node).map_or(!record.placement(node).has_joined(), |view| packages::lacks_extras(&view))
+        observed.view(state, node).map_or(!state.placement(node).has_joined(), |view| packages::lacks_extras(&view))
     };
-    let is_installed = observed.api.as_ref().map_or(true, |view| view.has(cni::manifests_mark(record)));
-    let is_lacked = record.spec.nodes.iter().filter(|node| !scope.passes_by(record, node)).any(lacks);
-    let needed =
-        record.spec.network.plugin.is_third_party() && (record.overlay.is_none() || !is_installed || is_lacked);
-    let manifests = record
-        .overlay
-        .as_ref()
-        .map_or_else(|| record.manifests(record.spec.kubernetes_version), |own| own.manifests.clone());
-    let mut fetched = plan.add_if(needed, FetchCni { manifests, adopt: true }, None, &[]);
+    let is_installed = observed.api.as_ref().map_or(true, |view| view.has(cni::manifests_checksum(state)));
+    let is_lacked = state.spec.nodes.iter().filter(|node| !scope.passes_by(state, node)).any(lacks);
+    let needed = state.spec.network.plugin.is_third_party() && (state.cni.is_none() || !is_installed || is_lacked);
+    let manifests =
+        state.cni.as_ref().map_or_else(|| state.manifests(state.spec.kubernetes_version), |own| own.manifests.clone());
+    let mut fetched = plan.add_if(needed, cni::FetchCni { manifests, adopt: true }, None, &[]);
 
     // An add-on's image may be built in a container on the engine, as the packages may.
-    let packages = plan.numbers_of::<FetchPackages>();
-    let lacking = addons::enabled(record).filter(|addon| is_lacked || addon.fetched_image(record).is_none());
+    let packages = plan.numbers_of::<packages::FetchPackages>();
+    let lacking = addons::enabled(state).filter(|addon| is_lacked || addon.fetched_image(state).is_none());
     for fetch in lacking.filter_map(|addon| addon.steps().fetch) {
         fetched = plan.add(fetch, None, &[&fetched, &packages]);
     }
@@ -59,47 +47,47 @@ pub fn prepare<'a>(
     chosen: impl Fn(&Node) -> bool,
     after: &After,
 ) -> Vec<Track<'a>> {
-    let &mut Planner { record, observed, scope, restoring, .. } = planner;
+    let &mut Planner { state, observed, scope, restoring, .. } = planner;
     // It names every node, so to render it for each would take a time that grows with their square.
-    let members_change = &firewall::members(record).change_of_any();
-    let track = |node| match scope.passes_by(record, node) || restoring.is_some() && observed.is_down(node) {
+    let members_change = &firewall::members(state).change_of_any();
+    let track = |node| match scope.passes_by(state, node) || restoring.is_some() && observed.is_down(node) {
         true => stand_by(planner, node, members_change),
         false => {
-            let booted = supplies.machines.boot(&mut planner.plan, record, observed, node, after);
+            let booted = supplies.machines.boot(&mut planner.plan, state, observed, node, after);
             Some(prepare_node(planner, node, booted, supplies, members_change))
         }
     };
-    record.spec.nodes.iter().filter(|node| chosen(node)).filter_map(track).collect()
+    state.spec.nodes.iter().filter(|node| chosen(node)).filter_map(track).collect()
 }
 
 fn prepare_node<'a>(
-    &mut Planner { ref mut plan, record, observed, .. }: &mut Planner<'a>,
+    &mut Planner { ref mut plan, state, observed, .. }: &mut Planner<'a>,
     node: &'a Node,
     booted: After,
     supplies: &Supplies,
     members_change: impl Fn(&Facts) -> Change,
 ) -> Track<'a> {
-    let view = observed.view(record, node).filter(|_| booted.is_empty());
+    let view = observed.view(state, node).filter(|_| booted.is_empty());
     let (on, is_host) = (Some(node), node.host.is_some());
-    let unclaimed = is_host && view.is_none_or(|view| view.facts.member_of != Some(record.membership()));
-    let claimed = plan.add_if(unclaimed, ClaimHost, on, &[&booted]);
+    let unclaimed = is_host && view.is_none_or(|view| view.facts.member_of != Some(state.membership()));
+    let claimed = plan.add_if(unclaimed, hosts::ClaimHost, on, &[&booted]);
     let installed = plan.add_if(
         view.is_none_or(|view| !view.has_programs()),
-        InstallPrograms,
+        packages::InstallPrograms,
         on,
         &[&claimed, &supplies.machines.packages],
     );
     let unguarded = is_host
         && (view.is_none_or(|view| members_change(view.facts) != Change::None)
             || any_changed(view, |view| vec![firewall::rules(view)]));
-    let guarded = plan.add_if(unguarded, SetUpFirewall, on, &[&installed]);
-    let configured = plan.add_if(any_changed(view, node::foundations), Configure, on, &[&guarded]);
-    let configured = plan.add_if(observed.damaged.contains(&node.name), RepairFiles, on, &[&configured]);
+    let guarded = plan.add_if(unguarded, firewall::SetUpFirewall, on, &[&installed]);
+    let configured = plan.add_if(any_changed(view, node::foundations), node::Configure, on, &[&guarded]);
+    let configured = plan.add_if(observed.damaged.contains(&node.name), node::RepairFiles, on, &[&configured]);
     let prepared = plan.add_if(
         view.is_none_or(|view| {
             packages::lacks_images(&view) || packages::lacks_extras(&view) || packages::has_packed_images(&view)
         }),
-        InstallImages,
+        packages::InstallImages,
         on,
         &[&configured, &supplies.extras],
     );
@@ -108,14 +96,14 @@ fn prepare_node<'a>(
 
 /// A node that the command is not about. One that is down is left out altogether.
 fn stand_by<'a>(
-    &mut Planner { ref mut plan, record, observed, .. }: &mut Planner<'a>,
+    &mut Planner { ref mut plan, state, observed, .. }: &mut Planner<'a>,
     node: &'a Node,
     members_change: impl Fn(&Facts) -> Change,
 ) -> Option<Track<'a>> {
-    let view = observed.view(record, node).filter(|_| record.placement(node).has_joined())?;
+    let view = observed.view(state, node).filter(|_| state.placement(node).has_joined())?;
     let outdated = firewall::is_set_up(&view) && members_change(view.facts) == Change::Write
         || node::ways_to_control_planes(&view).iter().any(|component| component.change(view.facts) == Change::Write);
-    let told = plan.add_if(outdated, UpdateMembers, Some(node), &[]);
+    let told = plan.add_if(outdated, node::UpdateMembers, Some(node), &[]);
     Some(Track {
         node,
         view: Some(view),
@@ -129,6 +117,7 @@ fn stand_by<'a>(
 /// A cluster that is restored may have been down for longer than its kubelets' certificates last.
 pub fn renew_restored_kubelets(planner: &mut Planner, tracks: &mut [Track]) {
     for track in tracks.iter_mut().filter(|_| planner.restoring.is_some()) {
-        track.latest = planner.plan.add(RenewKubelet { even_if_not_due: false }, Some(track.node), &[&track.latest]);
+        track.latest =
+            planner.plan.add(kubelet::RenewKubelet { even_if_not_due: false }, Some(track.node), &[&track.latest]);
     }
 }

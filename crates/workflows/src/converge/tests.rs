@@ -1,27 +1,16 @@
-use std::sync::Arc;
-
-use kw_cluster::state::Phase;
-use kw_cluster::{ClusterState, Result, Stage, with_causes};
-use kw_engine::{Lease, Plan, PlannedStep, Reporter, execute};
-use kw_features::cni::AwaitNetwork;
-use kw_features::control_plane::AwaitApi;
-use kw_features::etcd::{JoinEtcd, WriteEtcd};
-use kw_features::hosts::ClaimHost;
+use kw_engine::{Lease, execute};
 use kw_features::kubeadm::ApiPhase;
-use kw_features::kubelet::{RegisterNode, StartKubelet};
-use kw_features::machines;
-use kw_features::machines::{RemoveMachine, StartMachine};
-use kw_features::packages::FetchPackages;
 use kw_host::fake::Fake;
 use miette::Diagnostic;
-
-use crate::observe::Observed;
-use crate::scope::Scope;
-use crate::{observe, testing};
 use proptest::prelude::*;
 
-fn converge(record: &ClusterState, observed: &Observed) -> Plan {
-    testing::converge(record, observed, Scope::All)
+use crate::observe::Observed;
+use crate::prelude::*;
+use crate::scope::Scope;
+use crate::{observe, testing};
+
+fn converge(state: &ClusterState, observed: &Observed) -> Plan {
+    testing::converge(state, observed, Scope::All)
 }
 
 fn lines(plan: &Plan) -> String {
@@ -38,16 +27,16 @@ fn lines(plan: &Plan) -> String {
 }
 
 /// The steps that change something, as `NAME NODE`.
-fn changes(record: &ClusterState, observed: &Observed) -> Vec<String> {
-    let steps = converge(record, observed).steps.into_iter().filter(|step| !step.only_waits());
+fn changes(state: &ClusterState, observed: &Observed) -> Vec<String> {
+    let steps = converge(state, observed).steps.into_iter().filter(|step| !step.only_waits());
     steps.map(|step| step.node.map_or(step.name.to_owned(), |node| format!("{} {node}", step.name))).collect()
 }
 
 #[test]
 fn a_new_worker_changes_no_other_node() {
-    let (mut record, observed) = testing::observed(3, 2);
-    record.spec = testing::spec(3, 3);
-    machines::place_nodes(&mut record, &testing::nothing_taken()).unwrap();
+    let (mut state, observed) = testing::observed(3, 2);
+    state.spec = testing::spec(3, 3);
+    machines::place_nodes(&mut state, &testing::nothing_taken()).unwrap();
     let steps = [
         "create-machine",
         "start-machine",
@@ -57,36 +46,36 @@ fn a_new_worker_changes_no_other_node() {
         "register-node",
         "start-kubelet",
     ];
-    assert_eq!(changes(&record, &observed), steps.map(|step| format!("{step} dev-worker3")));
+    assert_eq!(changes(&state, &observed), steps.map(|step| format!("{step} dev-worker3")));
 }
 
 #[test]
 fn a_stopped_service_is_all_that_is_touched() {
-    let (record, mut observed) = testing::observed(1, 2);
-    let facts = observed.nodes.get_mut(&record.spec.nodes[2].name).unwrap().as_mut().unwrap();
+    let (state, mut observed) = testing::observed(1, 2);
+    let facts = observed.nodes.get_mut(&state.spec.nodes[2].name).unwrap().as_mut().unwrap();
     Arc::make_mut(facts).active_units.remove("kubelet");
-    assert_eq!(changes(&record, &observed), ["start-kubelet dev-worker2"]);
+    assert_eq!(changes(&state, &observed), ["start-kubelet dev-worker2"]);
 }
 
 #[test]
 fn a_new_port_replaces_that_nodes_container_and_keeps_its_volume() {
-    let (mut record, observed) = testing::observed(1, 2);
-    record.spec.nodes[1].ports.push(serde_json::from_str(r#"{"hostPort": 8080, "nodePort": 80}"#).unwrap());
-    let changes = changes(&record, &observed);
+    let (mut state, observed) = testing::observed(1, 2);
+    state.spec.nodes[1].ports.push(serde_json::from_str(r#"{"hostPort": 8080, "nodePort": 80}"#).unwrap());
+    let changes = changes(&state, &observed);
     assert_eq!(changes[..3], ["stop-machine", "remove-machine", "create-machine dev-worker1"]);
     assert!(changes[3..].iter().all(|change| change.ends_with("dev-worker1")), "{changes:?}");
 }
 
 #[test]
 fn a_lost_volume_is_named_and_lost_etcd_is_not_papered_over() {
-    let (mut record, mut observed) = testing::observed(1, 1);
+    let (mut state, mut observed) = testing::observed(1, 1);
     observed.inventory.volumes.remove("kubewright-dev-worker1");
-    let notices = machines::account_for_losses(&mut record, &observed.inventory).unwrap();
+    let notices = machines::account_for_losses(&mut state, &observed.inventory).unwrap();
     assert!(notices[0].starts_with("volume kubewright-dev-worker1 is gone"), "{notices:?}");
 
     observed.inventory.volumes.remove("kubewright-dev-cp1");
     assert!(
-        machines::account_for_losses(&mut record, &observed.inventory).unwrap_err().to_string().contains("lost etcd")
+        machines::account_for_losses(&mut state, &observed.inventory).unwrap_err().to_string().contains("lost etcd")
     );
 }
 
@@ -95,8 +84,8 @@ proptest! {
 
     #[test]
     fn a_healthy_cluster_needs_nothing(control_planes in 1..4usize, workers in 0..4usize) {
-        let (record, observed) = testing::observed(control_planes, workers);
-        prop_assert_eq!(lines(&converge(&record, &observed)), "");
+        let (state, observed) = testing::observed(control_planes, workers);
+        prop_assert_eq!(lines(&converge(&state, &observed)), "");
     }
 
     #[test]
@@ -107,18 +96,18 @@ proptest! {
         together: bool,
         api_is_up: bool,
     ) {
-        let (mut record, mut observed) = testing::observed(control_planes, 6 - control_planes);
+        let (mut state, mut observed) = testing::observed(control_planes, 6 - control_planes);
         if creating {
-            record.stage = Stage::Creating;
-            record.nodes.values_mut().for_each(|placed| placed.phase = Phase::New);
+            state.stage = Stage::Creating;
+            state.nodes.values_mut().for_each(|placed| placed.phase = Phase::New);
         }
         if !together {
-            record.local_mut().founders.clear();
+            state.local_mut().founders.clear();
         }
         if !api_is_up {
             observed.api = Err("away".to_owned());
         }
-        for (node, damage) in record.spec.nodes.iter().zip(damage) {
+        for (node, damage) in state.spec.nodes.iter().zip(damage) {
             match (damage, observed.nodes.remove(&node.name)) {
                 (0, _) => drop(observed.inventory.machines.remove(node.name.as_str())),
                 (1, _) => observed.inventory.machines.get_mut(node.name.as_str()).unwrap().running = false,
@@ -127,48 +116,48 @@ proptest! {
             }
         }
 
-        let plan = converge(&record, &observed);
+        let plan = converge(&state, &observed);
 
         for step in &plan.steps {
             let before = testing::ancestors(&plan, step);
 
             prop_assert!(!step.name.starts_with("remove-"), "{}", step.description);
             if step.is::<ApiPhase>() || ["register-node", "apply-addons", "join-etcd", "await-node", "await-account", "await-storage"].contains(&step.name) {
-                prop_assert_eq!(before.iter().any(|earlier| earlier.is::<AwaitApi>()), plan.has::<AwaitApi>(), "{}", &step.description);
+                prop_assert_eq!(before.iter().any(|earlier| earlier.is::<control_plane::AwaitApi>()), plan.has::<control_plane::AwaitApi>(), "{}", &step.description);
             }
-            if step.is::<AwaitNetwork>() {
-                let kubelets = before.iter().filter(|earlier| earlier.is::<StartKubelet>()).count();
-                prop_assert_eq!(kubelets, plan.numbers_of::<StartKubelet>().len(), "{}", &step.description);
+            if step.is::<cni::AwaitNetwork>() {
+                let kubelets = before.iter().filter(|earlier| earlier.is::<kubelet::StartKubelet>()).count();
+                prop_assert_eq!(kubelets, plan.numbers_of::<kubelet::StartKubelet>().len(), "{}", &step.description);
             }
             let own = |other: &&PlannedStep| other.node == step.node && other.number < step.number;
-            if step.is::<JoinEtcd>() {
-                let earlier_joins = plan.steps[..step.number - 1].iter().filter(|other| other.is::<JoinEtcd>());
+            if step.is::<etcd::JoinEtcd>() {
+                let earlier_joins = plan.steps[..step.number - 1].iter().filter(|other| other.is::<etcd::JoinEtcd>());
                 prop_assert!(earlier_joins.into_iter().all(|join| before.iter().any(|earlier| earlier.number == join.number)));
             }
-            if !step.is::<RegisterNode>() && plan.steps.iter().filter(own).any(|other| other.is::<StartMachine>()) {
-                prop_assert!(before.iter().copied().filter(own).any(|other| other.is::<StartMachine>()), "{}", &step.description);
+            if !step.is::<kubelet::RegisterNode>() && plan.steps.iter().filter(own).any(|other| other.is::<machines::StartMachine>()) {
+                prop_assert!(before.iter().copied().filter(own).any(|other| other.is::<machines::StartMachine>()), "{}", &step.description);
             }
         }
-        let founders = plan.steps.iter().filter(|step| step.is::<WriteEtcd>()).count();
+        let founders = plan.steps.iter().filter(|step| step.is::<etcd::WriteEtcd>()).count();
         prop_assert!(!creating || together || founders <= 1);
-        prop_assert!(!(creating && together && plan.has::<JoinEtcd>()));
+        prop_assert!(!(creating && together && plan.has::<etcd::JoinEtcd>()));
     }
 }
 
 #[test]
 fn nothing_is_claimed_or_removed_before_the_store_is_known_to_have_the_packages() {
-    let record = testing::on_hosts(5);
-    let nodes = record.nodes.keys().map(|name| (name.clone(), Ok(Arc::default()))).collect();
-    let on_hosts = converge(&record, &Observed { nodes, ..Observed::nothing() });
+    let state = testing::on_hosts(5);
+    let nodes = state.nodes.keys().map(|name| (name.clone(), Ok(Arc::default()))).collect();
+    let on_hosts = converge(&state, &Observed { nodes, ..Observed::nothing() });
 
-    let (record, mut observed) = testing::observed(1, 1);
+    let (state, mut observed) = testing::observed(1, 1);
     observed.has_node_image = false;
     observed.inventory.machines.values_mut().for_each(|machine| machine.fingerprint = "other".to_owned());
-    for plan in [on_hosts, converge(&record, &observed)] {
-        assert!(plan.has::<ClaimHost>() || plan.has::<RemoveMachine>());
+    for plan in [on_hosts, converge(&state, &observed)] {
+        assert!(plan.has::<hosts::ClaimHost>() || plan.has::<machines::RemoveMachine>());
         for step in plan.steps.iter().filter(|step| step.is_a_change()) {
             assert!(
-                testing::ancestors(&plan, step).iter().any(|earlier| earlier.is::<FetchPackages>()),
+                testing::ancestors(&plan, step).iter().any(|earlier| earlier.is::<packages::FetchPackages>()),
                 "{}",
                 step.description
             );
@@ -178,9 +167,9 @@ fn nothing_is_claimed_or_removed_before_the_store_is_known_to_have_the_packages(
 
 #[test]
 fn a_restore_stops_nothing_until_every_member_has_unpacked_the_snapshot() {
-    let (mut record, observed) = testing::observed(3, 1);
-    record.stage = Stage::Restoring;
-    let plan = converge(&record, &observed);
+    let (mut state, observed) = testing::observed(3, 1);
+    state.stage = Stage::Restoring;
+    let plan = converge(&state, &observed);
     for (name, first, count) in [
         ("stop-control-plane", "stage-snapshot", 3),
         ("restore-etcd", "save-for-undo", 1),
@@ -193,51 +182,51 @@ fn a_restore_stops_nothing_until_every_member_has_unpacked_the_snapshot() {
 
 #[test]
 fn hosts_learn_of_a_member_that_has_left() {
-    let mut record = testing::on_hosts(5);
-    record.nodes.values_mut().for_each(|placed| placed.phase = Phase::Member);
-    (record.stage, record.exported_server) = (Stage::Created, Some(record.server()));
-    let observed = testing::all_is_well(&record);
-    let count = |record: &ClusterState, scope, name| {
-        testing::converge(record, &observed, scope).steps.iter().filter(|step| step.name == name).count()
+    let mut state = testing::on_hosts(5);
+    state.nodes.values_mut().for_each(|placed| placed.phase = Phase::Member);
+    (state.stage, state.exported_server) = (Stage::Created, Some(state.server()));
+    let observed = testing::all_is_well(&state);
+    let count = |state: &ClusterState, scope, name| {
+        testing::converge(state, &observed, scope).steps.iter().filter(|step| step.name == name).count()
     };
-    let told = |record: &ClusterState| {
-        [count(record, Scope::All, "firewall"), count(record, Scope::Bystanders, "update-members")]
+    let told = |state: &ClusterState| {
+        [count(state, Scope::All, "firewall"), count(state, Scope::Bystanders, "update-members")]
     };
-    assert_eq!(told(&record), [0, 0]);
-    record.spec.nodes.pop();
-    assert_eq!(told(&record), [4, 4]);
+    assert_eq!(told(&state), [0, 0]);
+    state.spec.nodes.pop();
+    assert_eq!(told(&state), [4, 4]);
 }
 
 #[test]
 #[ignore = "a benchmark: run scripts/bench planning"]
 fn five_thousand_hosts() {
-    let measure = |title: &str, record: &ClusterState, observed: &Observed| {
+    let measure = |title: &str, state: &ClusterState, observed: &Observed| {
         let start = std::time::Instant::now();
-        let steps = converge(record, observed).steps.len();
+        let steps = converge(state, observed).steps.len();
         let status = std::fs::read_to_string("/proc/self/status").unwrap_or_default();
         let peak = status.lines().find_map(|line| line.strip_prefix("VmHWM:")).unwrap_or_default().trim();
         println!("{title}: {steps} steps in {:.2} s; peak memory {peak}", start.elapsed().as_secs_f64());
         steps
     };
-    let mut record = testing::on_hosts(5000);
-    let nodes = record.nodes.keys().map(|name| (name.clone(), Ok(Arc::default()))).collect();
-    assert!(measure("creating 5,000 bare hosts", &record, &Observed { nodes, ..Observed::nothing() }) > 5000 * 8);
+    let mut state = testing::on_hosts(5000);
+    let nodes = state.nodes.keys().map(|name| (name.clone(), Ok(Arc::default()))).collect();
+    assert!(measure("creating 5,000 bare hosts", &state, &Observed { nodes, ..Observed::nothing() }) > 5000 * 8);
 
-    record.nodes.values_mut().for_each(|placed| placed.phase = Phase::Member);
-    (record.stage, record.exported_server) = (Stage::Created, Some(record.server()));
-    assert_eq!(measure("applying an unchanged file to them", &record, &testing::all_is_well(&record)), 0);
+    state.nodes.values_mut().for_each(|placed| placed.phase = Phase::Member);
+    (state.stage, state.exported_server) = (Stage::Created, Some(state.server()));
+    assert_eq!(measure("applying an unchanged file to them", &state, &testing::all_is_well(&state)), 0);
 }
 
 /// Brings up the machines of a cluster whose containers are all gone, as far as a fake can go.
 async fn bring_up(fake: &Fake) -> Result<()> {
-    let (record, _) = testing::observed(1, 1);
+    let (state, _) = testing::observed(1, 1);
     fake.reply("gather-facts", "installed /opt/kubewright/test\ncontainer\nfile /var/lib/etcd/member/snap/db\n");
-    let images = Vec::from_iter(testing::payload().images.iter().map(|image| image.reference()));
+    let images = Vec::from_iter(testing::packages().images.iter().map(|image| image.reference()));
     fake.serve("list-images", move |_, _: serde_json::Value, _| images.clone());
     fake.reply("read-manifests", &testing::generated_manifests());
-    let context = testing::context(record.clone(), fake);
+    let context = testing::context(state.clone(), fake);
     let observed = observe::nodes(&context).await?;
-    let mut plan = converge(&record, &observed);
+    let mut plan = converge(&state, &observed);
     plan.steps.truncate(plan.steps.iter().position(|step| step.name == "await-api").unwrap());
     execute(
         &Lease::unneeded(context),

@@ -2,15 +2,10 @@
 
 use std::path::Path;
 
-use futures::future::try_join_all;
 use kube::Client;
-use kw_cluster::state::container_name;
-use kw_cluster::{Context, Error, Result};
-use kw_features::kubeconfig;
-use kw_features::storage::Volumes;
-use kw_spec::Plugin;
 
 use super::{Contents, Reach};
+use crate::prelude::*;
 use crate::workflow::Draft;
 
 /// What a node writes outside its volume, and writes again at each boot.
@@ -21,12 +16,12 @@ const OURS: &str = "/.dockerenv /dev /proc /run /sys /tmp /etc/.updated /etc/hos
     /usr/local/bin/ctr /usr/local/bin/etcdctl /usr/local/bin/kubeadm /usr/local/bin/kubectl /usr/sbin/mount.nfs";
 
 /// Name prefixes of the CNI binaries that third-party CNI plugins install each time that their pods start.
-const OVERLAYS: [&str; 6] = ["bandwidth", "calico", "flannel", "install", "multus", "weave-"];
+const CNIS: [&str; 6] = ["bandwidth", "calico", "flannel", "install", "multus", "weave-"];
 
 fn is_written_again(path: &Path, plugin: Plugin) -> bool {
     let name = path.strip_prefix("/opt/cni/bin").ok().and_then(Path::to_str).filter(|_| plugin.is_third_party());
     OURS.split_whitespace().any(|own| path.starts_with(own) || Path::new(own).starts_with(path))
-        || name.is_some_and(|name| OVERLAYS.iter().any(|own| name.starts_with(own)))
+        || name.is_some_and(|name| CNIS.iter().any(|own| name.starts_with(own)))
 }
 
 /// The API as it is before a restore, which has not yet chosen a control plane to work with.
@@ -41,15 +36,16 @@ async fn api_before_restore(context: &Context, draft: &Draft) -> Option<Client> 
 }
 
 /// While the API is down, the volumes are those that it had when `stop` last asked.
-async fn volumes(context: &Context, before_restore: Option<Client>, stops: bool) -> Result<Option<Volumes>> {
-    let list = async |client: Client| context.env.wait("the list of volumes", 60).on(Volumes::list(&client)).await?;
+async fn volumes(context: &Context, before_restore: Option<Client>, stops: bool) -> Result<Option<storage::Volumes>> {
+    let list =
+        async |client: Client| context.env.wait("the list of volumes", 60).on(storage::Volumes::list(&client)).await?;
     let listed = match (context.api(), before_restore) {
         (Ok(client), _) => Some(list(client).await?),
         // Objects that cannot be read may be the very reason for the restore.
         (_, Some(client)) => list(client).await.ok(),
         _ => None,
     };
-    let Some(listed) = listed else { return Ok(context.env.home.cluster(&context.record().spec.name).volumes()?) };
+    let Some(listed) = listed else { return Ok(context.env.home.cluster(&context.state().spec.name).volumes()?) };
     if let Some(writer) = context.writer.as_ref().filter(|_| stops) {
         writer.save_volumes(&listed.locations())?;
     }
@@ -57,13 +53,13 @@ async fn volumes(context: &Context, before_restore: Option<Client>, stops: bool)
 }
 
 pub async fn look(context: &Context, draft: &Draft, reach: &Reach<'_>) -> Result<Contents> {
-    let (record, mut contents) = (context.record(), Contents::default());
+    let (state, mut contents) = (context.state(), Contents::default());
     if !reach.containers.is_empty() {
         let machines = context.inventory().await?.machines;
         let is_node = |name: &&&str| machines.get(**name).is_some_and(|found| !found.fingerprint.is_empty());
         for &name in reach.containers.iter().filter(is_node) {
             let mut files = context.provider().changed_files(name).await?;
-            files.retain(|path| !is_written_again(path, record.spec.network.plugin));
+            files.retain(|path| !is_written_again(path, state.spec.network.plugin));
             contents.files.insert(name.to_owned(), files);
         }
     }
@@ -72,7 +68,7 @@ pub async fn look(context: &Context, draft: &Draft, reach: &Reach<'_>) -> Result
         && let Some(volumes) = volumes(context, before_restore.clone(), draft.stops_cluster).await?
     {
         let held = try_join_all(reach.nodes.values().map(async |(node, _)| {
-            let layer = contents.files.get(&container_name(&record.spec.name, &node.name));
+            let layer = contents.files.get(&container_name(&state.spec.name, &node.name));
             let held = volumes.held_by(context, node, layer.map_or(&[], Vec::as_slice)).await?;
             Ok::<_, Error>((node.name.clone(), held))
         }));

@@ -5,18 +5,14 @@ mod contents;
 mod tests;
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::fmt::Debug;
 use std::path::{Path, PathBuf};
 
-use kw_cluster::state::{Phase, container_name, volume_name};
-use kw_cluster::{ClusterState, Context, Result};
-use kw_engine::{Damage, Effect, Loss, LossKind, Plan, PlannedStep};
-use kw_features::etcd::{DataDir, MoveEtcdData};
-use kw_features::hosts::{Reset, ResetHost};
-use kw_features::machines::RemoveVolume;
+use kw_engine::{Damage, Effect, Loss, LossKind};
+use kw_features::etcd::DataDir;
+use kw_features::hosts::Reset;
 use kw_features::storage::Place;
-use kw_spec::{Node, NodeName};
 
+use crate::prelude::*;
 use crate::workflow::Draft;
 
 const MOST_LISTED: usize = 20;
@@ -46,12 +42,12 @@ pub struct Contents {
 
 /// The state as it is stored, if it is, and as the plan was made from.
 #[derive(Clone, Copy)]
-pub struct Records<'a> {
+pub struct States<'a> {
     pub before: Option<&'a ClusterState>,
     pub planned: &'a ClusterState,
 }
 
-fn reach<'a>(plan: &'a Plan, Records { before, planned }: Records<'a>) -> Reach<'a> {
+fn reach<'a>(plan: &'a Plan, States { before, planned }: States<'a>) -> Reach<'a> {
     // The earlier entry of a node says what its present container has mounted.
     let all = [Some(planned), before].into_iter().flatten().flat_map(|own| own.spec.nodes.iter().chain(&own.leaving));
     let nodes: BTreeMap<&NodeName, &Node> = all.map(|node| (&node.name, node)).collect();
@@ -85,15 +81,15 @@ fn reach<'a>(plan: &'a Plan, Records { before, planned }: Records<'a>) -> Reach<
     reach
 }
 
-fn list(plan: &Plan, records: Records, contents: &Contents) -> Vec<Loss> {
-    let (reach, record) = (reach(plan, records), records.planned);
-    let (cluster, mut losses) = (&record.spec.name, Vec::new());
+fn list(plan: &Plan, states: States, contents: &Contents) -> Vec<Loss> {
+    let (reach, state) = (reach(plan, states), states.planned);
+    let (cluster, mut losses) = (&state.spec.name, Vec::new());
     let mut lose = |kind, subject: &dyn ToString, description| {
         losses.push(Loss { kind, subject: subject.to_string(), description });
     };
     if reach.deletes_cluster {
-        lose(LossKind::Cluster, cluster, deletion(plan, record));
-        if plan.all::<ResetHost>().any(|step| step.0 == Reset::WithVolumes) {
+        lose(LossKind::Cluster, cluster, deletion(plan, state));
+        if plan.all::<hosts::ResetHost>().any(|step| step.0 == Reset::WithVolumes) {
             lose(
                 LossKind::Volumes,
                 cluster,
@@ -107,17 +103,18 @@ fn list(plan: &Plan, records: Records, contents: &Contents) -> Vec<Loss> {
     files.retain(|container, _| reach.containers.contains(container.as_str()));
     for &(node, place) in reach.nodes.values() {
         let mut own = files.remove(&container_name(cluster, &node.name)).unwrap_or_default();
-        if let Some(directory) = DataDir::of(record, node).redirected() {
+        if let Some(directory) = DataDir::of(state, node).redirected() {
             let had_data = own.iter().any(|path| path.starts_with(Path::new(directory).join("member")));
             own.retain(|path| !path.starts_with(directory));
-            let is_its_move = |step: &PlannedStep| step.is::<MoveEtcdData>() && step.node.as_ref() == Some(&node.name);
+            let is_its_move =
+                |step: &PlannedStep| step.is::<etcd::MoveEtcdData>() && step.node.as_ref() == Some(&node.name);
             if had_data && place != Place::Disk && !plan.steps.iter().any(is_its_move) {
                 lose(LossKind::Etcd, &node.name, format!("{} loses etcd's data in {directory}", node.name));
             }
         }
         let own = own.iter().map(|path| path.display().to_string());
         if place == Place::Disk {
-            let has_var = plan.all::<RemoveVolume>().any(|step| step.0 == volume_name(cluster, &node.name));
+            let has_var = plan.all::<machines::RemoveVolume>().any(|step| step.0 == volume_name(cluster, &node.name));
             let what = listed(has_var.then(|| "all that is under its /var".to_owned()).into_iter().chain(own));
             let with = if what.is_empty() { what } else { format!(", with {what}") };
             lose(LossKind::Node, &node.name, format!("node {} is removed{with}", node.title()));
@@ -130,7 +127,7 @@ fn list(plan: &Plan, records: Records, contents: &Contents) -> Vec<Loss> {
         }
 
         let volumes = contents.volumes.get(&node.name).into_iter().flatten().filter(|(_, own)| *own <= place);
-        let exports = record.exports_on(node.name.as_str()).filter(|_| place == Place::Disk);
+        let exports = state.exports_on(node.name.as_str()).filter(|_| place == Place::Disk);
         let held = listed(
             volumes.map(|(title, _)| title.clone()).chain(exports.map(|own| format!("the export {}", own.path))),
         );
@@ -148,7 +145,7 @@ fn list(plan: &Plan, records: Records, contents: &Contents) -> Vec<Loss> {
     }
 
     let holds_data =
-        |name| record.nodes.get(name).is_some_and(|placed| placed.has_joined() || placed.phase == Phase::Returning);
+        |name| state.nodes.get(name).is_some_and(|placed| placed.has_joined() || placed.phase == Phase::Returning);
     let damaging =
         |damage: Damage| plan.steps.iter().filter(move |step| step.effect == Effect::Destroys(damage.clone()));
     if damaging(Damage::EtcdData).any(|step| step.node.as_ref().is_some_and(holds_data)) {
@@ -167,20 +164,20 @@ fn list(plan: &Plan, records: Records, contents: &Contents) -> Vec<Loss> {
     losses
 }
 
-fn deletion(plan: &Plan, record: &ClusterState) -> String {
-    let name = &record.spec.name;
+fn deletion(plan: &Plan, state: &ClusterState) -> String {
+    let name = &state.spec.name;
     let touches_nodes = plan
         .steps
         .iter()
         .any(|step| matches!(&step.effect, Effect::Destroys(damage) if *damage != Damage::ClusterState));
-    match (touches_nodes, record.spec.is_local()) {
+    match (touches_nodes, state.spec.is_local()) {
         (false, _) => format!("this machine forgets cluster {name}, with its keys and passwords"),
         (true, true) => format!(
             "cluster {name} is deleted, with its nodes, its objects and its volumes, but for a shared directory"
         ),
         (true, false) => format!(
             "cluster {name} is deleted with all its objects, and these hosts are reset: {}",
-            listed(record.spec.nodes.iter().map(Node::title))
+            listed(state.spec.nodes.iter().map(Node::title))
         ),
     }
 }
@@ -192,6 +189,6 @@ fn listed(mut items: impl Iterator<Item = String>) -> String {
 }
 
 pub async fn of(context: &Context, draft: &Draft) -> Result<Vec<Loss>> {
-    let records = Records { before: draft.before.as_ref(), planned: &context.record() };
-    Ok(list(&draft.plan, records, &contents::look(context, draft, &reach(&draft.plan, records)).await?))
+    let states = States { before: draft.before.as_ref(), planned: &context.state() };
+    Ok(list(&draft.plan, states, &contents::look(context, draft, &reach(&draft.plan, states)).await?))
 }

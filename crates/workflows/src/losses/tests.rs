@@ -2,29 +2,22 @@
 
 use std::cell::RefCell;
 use std::collections::BTreeSet;
-use std::fmt::Debug;
 use std::path::Path;
-use std::sync::Arc;
 
-use kw_cluster::state::{Goal, Phase, volume_name};
-use kw_cluster::{ClusterState, Stage};
-use kw_engine::{Consent, Loss, LossKind, Plan, PlannedStep};
-use kw_features::backup::TakeBackup;
-use kw_features::etcd::MoveEtcdData;
-use kw_features::machines::StopMachine;
+use kw_engine::{Consent, Loss, LossKind};
 use kw_features::storage::Place;
 use kw_host::fake::Fake;
-use kw_spec::{Node, Role, Runtime, Version};
 use kw_state::backup::Encryption;
+use proptest::prelude::*;
 use proptest::test_runner::{Config, TestRunner};
 
-use super::{Contents, Records, list, reach};
+use super::{Contents, States, list, reach};
 use crate::load::ImageSource;
 use crate::observe::Observed;
+use crate::prelude::*;
 use crate::scope::Scope;
 use crate::update::Update;
 use crate::{delete, load, remove, renew, repair, restore, rollout, stop, testing, update};
-use proptest::prelude::*;
 
 const KINDS: [&str; 11] =
     ["converge", "remove", "delete", "stop", "restore", "put-back", "upgrade", "renew", "update", "backup", "load"];
@@ -42,49 +35,49 @@ struct Case {
 }
 
 fn cluster(case: &Case) -> (ClusterState, Observed) {
-    let mut record = if case.on_hosts { testing::on_hosts(4) } else { testing::observed(3, 1).0 };
-    record.stage = Stage::Created;
-    record.nodes.values_mut().for_each(|placed| placed.phase = Phase::Member);
+    let mut state = if case.on_hosts { testing::on_hosts(4) } else { testing::observed(3, 1).0 };
+    state.stage = Stage::Created;
+    state.nodes.values_mut().for_each(|placed| placed.phase = Phase::Member);
     if case.etcd_in_tmp {
-        testing::put_etcd_in(&mut record, "/tmp/etcd");
+        testing::put_etcd_in(&mut state, "/tmp/etcd");
     }
-    let mut observed = testing::all_is_well(&record);
-    for (node, mishap) in record.spec.nodes.clone().iter().zip(&case.mishaps) {
+    let mut observed = testing::all_is_well(&state);
+    for (node, mishap) in state.spec.nodes.clone().iter().zip(&case.mishaps) {
         match (mishap, observed.inventory.machines.get_mut(node.name.as_str())) {
             (0, Some(machine)) => machine.fingerprint = "other".to_owned(),
             (1, Some(machine)) => {
                 (machine.running, machine.stranded) = (false, true);
                 observed.nodes.remove(&node.name);
             }
-            (0, None) => record.place(node).phase = Phase::Returning,
+            (0, None) => state.place(node).phase = Phase::Returning,
             (1, None) => drop(observed.nodes.insert(node.name.clone(), Err("it is off".to_owned()))),
             (2, _) => drop(observed.damaged.insert(node.name.clone())),
             _ => {}
         }
     }
-    (record, observed)
+    (state, observed)
 }
 
-fn plan_of(kind: &str, case: &Case, record: &mut ClusterState, observed: &Observed) -> Plan {
-    let all = record.spec.nodes.clone();
+fn plan_of(kind: &str, case: &Case, state: &mut ClusterState, observed: &Observed) -> Plan {
+    let all = state.spec.nodes.clone();
     let nodes: Vec<&Node> = all.iter().collect();
     match kind {
-        "converge" => testing::converge(record, observed, Scope::All),
+        "converge" => testing::converge(state, observed, Scope::All),
         "remove" => {
-            let mut after = record.clone();
+            let mut after = state.clone();
             after.depart(nodes[case.node], nodes[0]);
             remove::plan(&after, observed, nodes[case.node], case.delete_data)
         }
-        "delete" if case.on_hosts => delete::reset_hosts(record, observed, case.delete_data),
+        "delete" if case.on_hosts => delete::reset_hosts(state, observed, case.delete_data),
         "delete" => delete::remove_from_engine(&observed.inventory),
-        "stop" => stop::plan(record, observed),
+        "stop" => stop::plan(state, observed),
         "restore" => {
-            record.stage = Stage::Restoring;
-            testing::converge(record, observed, Scope::All)
+            state.stage = Stage::Restoring;
+            testing::converge(state, observed, Scope::All)
         }
         "put-back" => restore::roll_back::plan(&all, false),
         "upgrade" => rollout::plan(
-            record,
+            state,
             &[Goal { version: NEXT, runtime: Runtime::Containerd, reinstall: false }],
             None,
             Path::new(""),
@@ -96,35 +89,35 @@ fn plan_of(kind: &str, case: &Case, record: &mut ClusterState, observed: &Observ
                 &Update { packages: true, reboot: true, proxies: true, ..Update::default() },
                 None,
             );
-            plan.begin_with(repair::move_etcd_data(record, observed, &nodes, true));
+            plan.begin_with(repair::move_etcd_data(state, observed, &nodes, true));
             plan
         }
-        "backup" => Plan::of(TakeBackup { to: "".into(), seal: Encryption::OwnKey }),
+        "backup" => Plan::of(backup::TakeBackup { to: "".into(), seal: Encryption::OwnKey }),
         _ => load::plan(&ImageSource::Archives(vec!["/dev/null".into()]), &nodes, Path::new("")),
     }
 }
 
 /// Every node has a file on its layer, and a volume in each place. Only those that the plan reaches are looked into.
-fn losses_of(plan: &Plan, record: &ClusterState) -> Vec<Loss> {
-    let records = Records { before: Some(record), planned: record };
-    let reach = reach(plan, records);
+fn losses_of(plan: &Plan, state: &ClusterState) -> Vec<Loss> {
+    let states = States { before: Some(state), planned: state };
+    let reach = reach(plan, states);
     let volumes = |name| PLACES.map(|place| (format!("volume {name}-{place:?}"), place)).to_vec();
     let contents = Contents {
         files: reach.containers.iter().map(|name| (name.to_string(), vec![format!("/srv/{name}").into()])).collect(),
         volumes: reach.nodes.keys().map(|name| ((*name).clone(), volumes(name))).collect(),
         ..Contents::default()
     };
-    list(plan, records, &contents)
+    list(plan, states, &contents)
 }
 
 /// Each call that the steps made, with its step's number. A step that fails does not stop the rest.
-async fn calls_of(plan: &Plan, record: &ClusterState) -> Vec<(usize, String)> {
+async fn calls_of(plan: &Plan, state: &ClusterState) -> Vec<(usize, String)> {
     let fake = Fake::default();
     fake.reply("needs-reboot", r#""a new kernel""#);
-    let mut context = testing::context(record.clone(), &fake);
+    let mut context = testing::context(state.clone(), &fake);
     context.env.timeout_factor = 0.001;
-    context.set_serving(&record.spec.nodes[0]);
-    context.note_fetched(kw_packages::PackageSet { id: "next".to_owned(), kubernetes: NEXT, ..testing::payload() });
+    context.set_serving(&state.spec.nodes[0]);
+    context.note_fetched(kw_packages::PackageSet { id: "next".to_owned(), kubernetes: NEXT, ..testing::packages() });
 
     let mut calls = Vec::new();
     let is_of_this_machine =
@@ -134,7 +127,7 @@ async fn calls_of(plan: &Plan, record: &ClusterState) -> Vec<(usize, String)> {
         let _ = step.run(&context, Arc::new(drop)).await;
         // The fake knows a host by its address.
         let named = |call: String| {
-            record
+            state
                 .spec
                 .nodes
                 .iter()
@@ -186,9 +179,9 @@ fn no_plan_destroys_what_it_does_not_list() {
     let seen = RefCell::new(BTreeSet::new());
     let check = |case: Case| {
         for kind in KINDS {
-            let (mut record, observed) = cluster(&case);
-            let plan = plan_of(kind, &case, &mut record, &observed);
-            let losses = losses_of(&plan, &record);
+            let (mut state, observed) = cluster(&case);
+            let plan = plan_of(kind, &case, &mut state, &observed);
+            let losses = losses_of(&plan, &state);
             let is_all_lost = losses.iter().any(|loss| loss.kind == LossKind::Cluster);
             // A node's loss lists its container's files.
             let is_listed = |(wanted, words): &(LossKind, String)| {
@@ -196,9 +189,9 @@ fn no_plan_destroys_what_it_does_not_list() {
                     |loss: &Loss| loss.kind == *wanted || (loss.kind, *wanted) == (LossKind::Node, LossKind::Files);
                 is_all_lost || losses.iter().any(|loss| fits(loss) && loss.description.contains(words))
             };
-            for (number, call) in runtime.block_on(calls_of(&plan, &record)) {
+            for (number, call) in runtime.block_on(calls_of(&plan, &state)) {
                 for (node, (how, wanted)) in
-                    record.spec.nodes.iter().filter_map(|node| Some((node, destroyed(&call, node)?)))
+                    state.spec.nodes.iter().filter_map(|node| Some((node, destroyed(&call, node)?)))
                 {
                     seen.borrow_mut().insert(how);
                     prop_assert!(wanted.iter().all(is_listed), "{kind}: `{call}` with only {losses:?}");
@@ -208,12 +201,13 @@ fn no_plan_destroys_what_it_does_not_list() {
                     );
 
                     let runs_etcd = node.role == Role::ControlPlane
-                        && record.placement(node).has_joined()
+                        && state.placement(node).has_joined()
                         && observed.nodes.contains_key(&node.name);
                     if case.etcd_in_tmp && runs_etcd && !is_listed(&(LossKind::Node, node.title())) {
                         let earlier = testing::ancestors(&plan, &plan.steps[number - 1]);
-                        let moves =
-                            |step: &&PlannedStep| step.is::<MoveEtcdData>() && step.node.as_ref() == Some(&node.name);
+                        let moves = |step: &&PlannedStep| {
+                            step.is::<etcd::MoveEtcdData>() && step.node.as_ref() == Some(&node.name)
+                        };
                         prop_assert!(earlier.iter().any(moves), "{kind}: `{call}` with etcd's data in memory");
                     }
                 }
@@ -227,17 +221,17 @@ fn no_plan_destroys_what_it_does_not_list() {
 
 #[test]
 fn what_loses_nothing_needs_no_consent() {
-    let (mut record, observed) = testing::observed(1, 1);
-    record.spec.nodes[1].ports.push(serde_json::from_str(r#"{"hostPort": 8080, "nodePort": 80}"#).unwrap());
-    let (records, name) = (Records { before: Some(&record), planned: &record }, &record.spec.nodes[1].name);
+    let (mut state, observed) = testing::observed(1, 1);
+    state.spec.nodes[1].ports.push(serde_json::from_str(r#"{"hostPort": 8080, "nodePort": 80}"#).unwrap());
+    let (states, name) = (States { before: Some(&state), planned: &state }, &state.spec.nodes[1].name);
     let contents = Contents {
         files: [(name.to_string(), Vec::new())].into(),
         volumes: [(name.clone(), vec![("volume kept".to_owned(), Place::Disk)])].into(),
         ..Contents::default()
     };
-    for plan in [testing::converge(&record, &observed, Scope::All), stop::plan(&record, &observed)] {
-        assert!(plan.has::<StopMachine>());
-        assert_eq!(list(&plan, records, &contents), []);
+    for plan in [testing::converge(&state, &observed, Scope::All), stop::plan(&state, &observed)] {
+        assert!(plan.has::<machines::StopMachine>());
+        assert_eq!(list(&plan, states, &contents), []);
     }
 }
 
@@ -253,7 +247,7 @@ fn a_node_that_a_restore_drops_and_etcd_on_a_stopped_containers_layer_are_listed
         Contents { files: [("dev-cp1".to_owned(), vec!["/data/member/snap/db".into()])].into(), ..Contents::default() };
     let losses = list(
         &testing::converge(&planned, &observed, Scope::All),
-        Records { before: Some(&before), planned: &planned },
+        States { before: Some(&before), planned: &planned },
         &contents,
     );
     assert_eq!(

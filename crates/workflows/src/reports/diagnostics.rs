@@ -1,29 +1,25 @@
 //! What `doctor` needs to know of a cluster that kubewright manages, beyond what its API tells.
 
 use std::net::{Ipv4Addr, SocketAddr};
-use std::sync::Arc;
 
-use futures::future::join_all;
 use ipnet::Ipv4Net;
-use kw_cluster::{ClusterState, Context, Result, state};
-use kw_engine::PlannedStep;
-use kw_features::control_plane::Manifests;
+use kw_cluster::state;
 use kw_features::pki::Certificates;
-use kw_features::system::{Gap, RestoreWorkload};
-use kw_features::{etcd, kubeconfig, node, pki};
+use kw_features::system::Gap;
 use kw_host::Host;
 use kw_host::docker::Engine;
 use kw_packages::ImageRole;
-use kw_spec::{Node, Protocol, Secret};
+use kw_spec::{Protocol, Secret};
 use miette::Diagnostic;
 use serde_json::Value;
 
 use crate::observe::Observed;
+use crate::prelude::*;
 use crate::scope::Scope;
 use crate::{converge, observe};
 
 pub struct Diagnostics {
-    pub record: Arc<ClusterState>,
+    pub state: Arc<ClusterState>,
     pub nodes: Vec<NodeDiagnostics>,
     /// A client, or why there is none.
     pub api: std::result::Result<kube::Client, String>,
@@ -66,24 +62,24 @@ pub struct Running {
     /// Each static pod that two files define, with those files.
     pub twins: Vec<(String, [String; 2])>,
     /// Its package set's directory, which has an iptables.
-    pub payload: String,
+    pub packages: String,
     /// The command line of etcd's client.
     pub etcdctl: Vec<String>,
 }
 
 pub async fn diagnostics(context: &Context) -> Result<Diagnostics> {
-    let (record, observed) = (context.record(), observe::all_but_damage(context, None).await?);
-    let nodes = join_all(record.spec.nodes.iter().map(|node| of_node(context, &record, &observed, node)));
-    let running = record.spec.nodes.iter().filter(|node| observed.facts(node).is_some());
+    let (state, observed) = (context.state(), observe::all_but_damage(context, None).await?);
+    let nodes = join_all(state.spec.nodes.iter().map(|node| of_node(context, &state, &observed, node)));
+    let running = state.spec.nodes.iter().filter(|node| observed.facts(node).is_some());
     let (nodes, certificates) = futures::join!(nodes, pki::certificates_of(context, running));
-    let steps = observed.api.is_ok().then(|| converge::plan(&record, &observed, Scope::All, None).steps);
-    let is_other = |step: &PlannedStep| !step.is::<RestoreWorkload>();
+    let steps = observed.api.is_ok().then(|| converge::plan(&state, &observed, Scope::All, None).steps);
+    let is_other = |step: &PlannedStep| !step.is::<system::RestoreWorkload>();
     let changes = steps.into_iter().flatten().filter(PlannedStep::is_a_change).filter(is_other);
     let stage =
-        record.check_finished().err().map(|error| (error.to_string(), error.help().map(|hint| hint.to_string())));
-    let unfinished = stage.or_else(|| Some((record.unfinished_rollout()?, None)));
-    let busybox = record.payload.as_ref().map(|payload| payload.image(ImageRole::Busybox));
-    let admins_are_revoked = match observed.api.is_ok() && record.check_finished().is_ok() {
+        state.check_finished().err().map(|error| (error.to_string(), error.help().map(|hint| hint.to_string())));
+    let unfinished = stage.or_else(|| Some((state.unfinished_rollout()?, None)));
+    let busybox = state.packages.as_ref().map(|packages| packages.image(ImageRole::Busybox));
+    let admins_are_revoked = match observed.api.is_ok() && state.check_finished().is_ok() {
         true => context.env.wait("the API", 60).on(kubeconfig::admins_are_revoked(&context.api()?)).await??,
         false => false,
     };
@@ -96,44 +92,45 @@ pub async fn diagnostics(context: &Context) -> Result<Diagnostics> {
             .as_ref()
             .map_err(String::clone)
             .and_then(|_| context.api().map_err(|error| error.to_string())),
-        api_port: record.spec.api_server_port(),
+        api_port: state.spec.api_server_port(),
         certificates: certificates?,
         repairs: changes.map(|step| step.description).collect(),
         unfinished: unfinished
             .map(|(what, hint)| (what, hint.unwrap_or("unless it is still running, run it again".to_owned()))),
         probe_image: busybox.map(|image| image.reference()),
         engine: context.engine.clone(),
-        subnet: record.containers().filter(|local| !local.is_apart).map(|local| local.subnet),
-        record,
+        subnet: state.containers().filter(|local| !local.is_apart).map(|local| local.subnet),
+        state,
     })
 }
 
-async fn of_node(context: &Context, record: &ClusterState, observed: &Observed, node: &Node) -> NodeDiagnostics {
+async fn of_node(context: &Context, state: &ClusterState, observed: &Observed, node: &Node) -> NodeDiagnostics {
     let presence = match observed.nodes.get(&node.name) {
         None => Presence::Stopped,
         Some(Err(reason)) => Presence::Unreachable(reason.clone()),
         Some(Ok(facts)) => {
             let host = context.host(node);
             let agent = context.ready_agent(node).await;
-            let manifests = context.env.wait("its static pods", 20).on(Manifests::read(&agent, &[])).await.flatten();
+            let manifests =
+                context.env.wait("its static pods", 20).on(control_plane::Manifests::read(&agent, &[])).await.flatten();
             Presence::Running(Running {
                 agent,
-                stopped_units: node::stopped_units(record, node, facts),
+                stopped_units: node::stopped_units(state, node, facts),
                 twins: manifests.map(|manifests| manifests.twins()).unwrap_or_default(),
-                payload: record.payload_of(node).map(|payload| payload.folder()).unwrap_or_default(),
+                packages: state.packages_of(node).map(|packages| packages.dir()).unwrap_or_default(),
                 etcdctl: etcd::client(context, node).map(Vec::from).unwrap_or_default(),
                 host,
             })
         }
     };
-    let (placement, ports) = (record.placement(node), node.ports.iter().filter(|port| port.protocol == Protocol::Tcp));
+    let (placement, ports) = (state.placement(node), node.ports.iter().filter(|port| port.protocol == Protocol::Tcp));
     let own = ports.filter_map(|port| Some(SocketAddr::new(port.address, port.host_port?.get())));
-    let api = placement.api_port.map(|port| SocketAddr::new(record.spec.network.api_address(), port));
-    let is_here = record.containers().is_some_and(|local| local.endpoint.starts_with("unix://"));
+    let api = placement.api_port.map(|port| SocketAddr::new(state.spec.network.api_address(), port));
+    let is_here = state.containers().is_some_and(|local| local.endpoint.starts_with("unix://"));
     NodeDiagnostics {
         node: node.clone(),
         address: placement.address,
-        is_etcd_member: record.is_etcd_member(node),
+        is_etcd_member: state.is_etcd_member(node),
         published: own.chain(api).filter(|_| is_here).collect(),
         presence,
     }
@@ -153,5 +150,5 @@ pub fn secret_texts(context: &Context) -> Result<Vec<Secret>> {
             .collect()
     }
     let kept = texts(&serde_json::json!(*context.secrets()?));
-    Ok(kept.into_iter().chain(state::secret_settings(&context.record().spec).into_iter().map(Secret::new)).collect())
+    Ok(kept.into_iter().chain(state::secret_settings(&context.state().spec).into_iter().map(Secret::new)).collect())
 }

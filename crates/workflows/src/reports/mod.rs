@@ -5,11 +5,8 @@ mod logs;
 mod status;
 mod upgrade_plan;
 
-use kw_cluster::Context;
-use kw_features::storage;
-use kw_features::storage::NfsClients;
-
 use crate::observe;
+use crate::prelude::*;
 
 pub use self::diagnostics::{Diagnostics, NodeDiagnostics, Presence, Running, diagnostics, secret_texts};
 pub use self::logs::export_logs;
@@ -17,7 +14,7 @@ pub use self::status::{Health, NodeStatus, Status, status};
 pub use self::upgrade_plan::{UpgradePlan, upgrade_plan};
 
 /// Asks the nodes that are up.
-pub async fn nfs_clients(context: &Context) -> NfsClients {
+pub async fn nfs_clients(context: &Context) -> storage::NfsClients {
     let _ = observe::nodes(context).await;
     storage::nfs_clients(context).await
 }

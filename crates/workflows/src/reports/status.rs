@@ -1,23 +1,19 @@
 //! How a cluster stands, for people and scripts. The field names are a public interface.
 
 use std::fmt;
-use std::fmt::Debug;
 use std::net::Ipv4Addr;
 
-use futures::future::try_join_all;
 use ipnet::Ipv4Net;
-use kw_cluster::state::container_name;
-use kw_cluster::{ClusterState, Context, Result, Stage, release};
+use kw_cluster::release;
 use kw_features::kubeconfig::ADMINS;
 use kw_features::kubelet::node_readiness;
 use kw_features::pki::{Certificate, Certificates};
 use kw_features::system::Gap;
-use kw_features::{cni, etcd, kubeconfig, node, pki, system};
-use kw_spec::{ClusterName, Node, NodeName, Role, Version};
 use serde::Serialize;
 
 use crate::observe;
 use crate::observe::Observed;
+use crate::prelude::*;
 
 #[derive(Debug, Clone, Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -54,24 +50,25 @@ pub struct NodeStatus {
     pub name: NodeName,
     pub role: Role,
     pub address: Ipv4Addr,
-    pub pod_range: Ipv4Net,
+    #[serde(rename = "podRange")]
+    pub pod_cidr: Ipv4Net,
     /// `ready`, `not-ready`, `unknown` (the API is away), `unreachable`, `stopped` or `missing`.
     pub state: &'static str,
 }
 
 pub async fn status(context: &Context) -> Result<Status> {
-    let (record, observed) = (context.record(), observe::nodes_and_api(context, None).await?);
+    let (state, observed) = (context.state(), observe::nodes_and_api(context, None).await?);
     let (nodes, node_faults): (Vec<_>, Vec<_>) =
-        record.spec.nodes.iter().map(|node| node_status(&record, &observed, node)).unzip();
+        state.spec.nodes.iter().map(|node| node_status(&state, &observed, node)).unzip();
     let mut faults: Vec<String> = node_faults.into_iter().flatten().collect();
     let addons = async {
         match &observed.api {
             Err(reason) => Ok(vec![format!("the API does not answer: {reason}")]),
-            Ok(api) => context.env.wait("the API", 60).on(addon_faults(context, &record, api.nodes.len())).await?,
+            Ok(api) => context.env.wait("the API", 60).on(addon_faults(context, &state, api.nodes.len())).await?,
         }
     };
-    let (addons, files) = futures::try_join!(addons, files_of_running(context, &record, &observed))?;
-    let name = &record.spec.name;
+    let (addons, files) = futures::try_join!(addons, files_of_running(context, &state, &observed))?;
+    let name = &state.spec.name;
     faults.extend(files.damaged.iter().map(|file| format!("{file}: run `kubewright start {name}`")));
     faults.extend(files.faults.iter().map(|fault| format!("{fault}, so its certificates are not checked")));
     let expiring = files.certificates.into_iter().filter(Certificate::is_due);
@@ -79,22 +76,22 @@ pub async fn status(context: &Context) -> Result<Status> {
     let renewal = |found: &[Certificate], verb: &str| {
         let first = found.iter().min_by_key(|found| found.expires)?;
         let others = if found.len() > 1 { format!(", like {} more", found.len() - 1) } else { String::new() };
-        let fix = match first.authority {
+        let fix = match first.ca {
             true => "it is a CA, which `renew cert` does not replace".to_owned(),
-            false => format!("run `kubewright renew cert {}`", record.spec.name),
+            false => format!("run `kubewright renew cert {}`", state.spec.name),
         };
         Some(format!("the certificate {} {verb} on {}{others}: {fix}", first.title(), first.expires.date()))
     };
-    faults.extend(renewal(&expired, "expired").into_iter().chain(addons).chain(record.unfinished_rollout()));
-    let at_risk = record.spec.control_planes().find_map(|node| {
-        let directory = etcd::at_risk(&record, node, Some(observed.facts(node)?))?;
+    faults.extend(renewal(&expired, "expired").into_iter().chain(addons).chain(state.unfinished_rollout()));
+    let at_risk = state.spec.control_planes().find_map(|node| {
+        let directory = etcd::at_risk(&state, node, Some(observed.facts(node)?))?;
         Some(format!("etcd's data is in {directory}, and would not outlast a restart: run `kubewright start {name}`"))
     });
-    let warnings = [at_risk, renewal(&due, "expires"), release::end_of_life(record.spec.kubernetes_version)];
+    let warnings = [at_risk, renewal(&due, "expires"), release::end_of_life(state.spec.kubernetes_version)];
     let warnings = warnings.into_iter().flatten().collect();
-    faults.extend(record.leaving.iter().map(|node| format!("{}: its removal is unfinished", node.name)));
-    let health = if record.stage != Stage::Created {
-        faults.insert(0, record.unfinished().to_string());
+    faults.extend(state.leaving.iter().map(|node| format!("{}: its removal is unfinished", node.name)));
+    let health = if state.stage != Stage::Created {
+        faults.insert(0, state.unfinished().to_string());
         Health::Unfinished
     } else if nodes.iter().all(|node| node.state == "stopped") {
         faults = vec!["the cluster is stopped".to_owned()];
@@ -104,35 +101,35 @@ pub async fn status(context: &Context) -> Result<Status> {
     } else {
         Health::Degraded
     };
-    let spec = &record.spec;
+    let spec = &state.spec;
     Ok(Status {
         name: spec.name.clone(),
         health,
         kubernetes_version: spec.kubernetes_version,
-        server: record.server(),
+        server: state.server(),
         nodes,
         faults,
         warnings,
     })
 }
 
-async fn files_of_running(context: &Context, record: &ClusterState, observed: &Observed) -> Result<Certificates> {
-    let mut running = record.spec.nodes.iter().filter(|node| observed.facts(node).is_some()).peekable();
+async fn files_of_running(context: &Context, state: &ClusterState, observed: &Observed) -> Result<Certificates> {
+    let mut running = state.spec.nodes.iter().filter(|node| observed.facts(node).is_some()).peekable();
     if running.peek().is_none() { Ok(Certificates::default()) } else { pki::certificates_of(context, running).await }
 }
 
-async fn addon_faults(context: &Context, record: &ClusterState, nodes: usize) -> Result<Vec<String>> {
-    let (client, name) = (context.api()?, &record.spec.name);
-    let ours = system::workloads(record);
+async fn addon_faults(context: &Context, state: &ClusterState, nodes: usize) -> Result<Vec<String>> {
+    let (client, name) = (context.api()?, &state.spec.name);
+    let ours = system::workloads(state);
     let (short, gaps, revoked) = futures::try_join!(
         try_join_all(ours.iter().map(|workload| workload.shortfall(&client, false))),
-        system::gaps(&client, record, nodes),
+        system::gaps(&client, state, nodes),
         kubeconfig::admins_are_revoked(&client),
     )?;
     // A workload that is missing has a shortfall too.
     let gaps =
         gaps.iter().filter(|gap| **gap != Gap::NoKubeProxy).map(|gap| format!("{gap}: run `kubewright start {name}`"));
-    let revoked = (revoked && record.stage == Stage::Created).then(|| {
+    let revoked = (revoked && state.stage == Stage::Created).then(|| {
         format!(
             "no admin kubeconfig works, since ClusterRoleBinding {ADMINS} was deleted or emptied: \
                  `kubewright renew cert {name}` offers to make it again"
@@ -145,14 +142,14 @@ async fn addon_faults(context: &Context, record: &ClusterState, nodes: usize) ->
     Ok(faults.into_iter().chain(gaps).chain(revoked).collect())
 }
 
-fn node_status(record: &ClusterState, observed: &Observed, node: &Node) -> (NodeStatus, Option<String>) {
-    let exists = observed.inventory.machines.contains_key(&container_name(&record.spec.name, &node.name));
-    let (state, fault) = match (observed.nodes.get(&node.name), &observed.api) {
+fn node_status(state: &ClusterState, observed: &Observed, node: &Node) -> (NodeStatus, Option<String>) {
+    let exists = observed.inventory.machines.contains_key(&container_name(&state.spec.name, &node.name));
+    let (condition, fault) = match (observed.nodes.get(&node.name), &observed.api) {
         (None, _) if exists => ("stopped", Some("it is stopped".to_owned())),
         (None, _) => ("missing", Some("its container is gone".to_owned())),
         (Some(Err(reason)), _) => ("unreachable", Some(reason.clone())),
         (Some(Ok(facts)), api) => {
-            let down = node::stopped_units(record, node, facts).first().map(|unit| format!("{unit} is not running"));
+            let down = node::stopped_units(state, node, facts).first().map(|unit| format!("{unit} is not running"));
             match (down, api.as_ref().map(|api| node_readiness(api.nodes.get(node.name.as_str())))) {
                 (Some(fault), _) | (None, Ok(Err(fault))) => ("not-ready", Some(fault)),
                 (None, Ok(Ok(()))) => ("ready", None),
@@ -160,13 +157,13 @@ fn node_status(record: &ClusterState, observed: &Observed, node: &Node) -> (Node
             }
         }
     };
-    let placement = record.placement(node);
+    let placement = state.placement(node);
     let status = NodeStatus {
         name: node.name.clone(),
         role: node.role,
         address: placement.address,
-        pod_range: placement.pod_range,
-        state,
+        pod_cidr: placement.pod_cidr,
+        state: condition,
     };
     (status, fault.map(|fault| format!("{}: {fault}", node.name)))
 }

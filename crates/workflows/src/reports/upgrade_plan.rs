@@ -1,15 +1,11 @@
 //! What `upgrade plan` shows. The field names are a public interface.
 
-use std::fmt::Debug;
-
-use kw_cluster::{Context, Result, release};
-use kw_features::upgrade;
-use kw_features::upgrade::RemovedApi;
+use kw_cluster::release;
 use kw_packages::{ImageRole, Upstream};
-use kw_spec::{ClusterName, Node, NodeName, Role, Version};
 use serde::Serialize;
 
 use crate::observe;
+use crate::prelude::*;
 
 #[derive(Debug, Clone, Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -18,7 +14,7 @@ pub struct UpgradePlan {
     pub kubernetes_version: Version,
     pub nodes: Vec<NodeVersions>,
     pub targets: Vec<Offer>,
-    pub removed_apis: Vec<RemovedApi>,
+    pub removed_apis: Vec<upgrade::RemovedApi>,
     pub warnings: Vec<String>,
 }
 
@@ -47,9 +43,9 @@ pub struct Offer {
 
 /// With no `target`, for every newer version that we know of.
 pub async fn upgrade_plan(context: &Context, target: Option<Version>) -> Result<UpgradePlan> {
-    let record = context.record();
-    record.check_finished()?;
-    let (current, known) = (record.spec.kubernetes_version, upgrade::waypoints(record.source()));
+    let state = context.state();
+    state.check_finished()?;
+    let (current, known) = (state.spec.kubernetes_version, upgrade::waypoints(state.source()));
     target.map(|target| Upstream::builtin().check(target)).transpose()?;
     let offer = |version| {
         let path = upgrade::path(current, version, &known);
@@ -72,14 +68,14 @@ pub async fn upgrade_plan(context: &Context, target: Option<Version>) -> Result<
             .as_ref()
             .ok()
             .and_then(|api| api.nodes.get(node.name.as_str())?.status.as_ref()?.node_info.as_ref());
-        let payload = record.payload_of(node).ok().filter(|_| node.role == Role::ControlPlane);
+        let packages = state.packages_of(node).ok().filter(|_| node.role == Role::ControlPlane);
         NodeVersions {
             name: node.name.clone(),
             role: node.role,
             kubelet: live.map(|info| info.kubelet_version.trim_start_matches('v').to_owned()),
             runtime: live.map(|info| info.container_runtime_version.replace("://", " ")),
-            api_server: payload.map(|payload| payload.kubernetes),
-            etcd: payload.map(|payload| payload.image(ImageRole::Etcd).tag.clone()),
+            api_server: packages.map(|packages| packages.kubernetes),
+            etcd: packages.map(|packages| packages.image(ImageRole::Etcd).tag.clone()),
         }
     };
     let away = observed
@@ -89,11 +85,11 @@ pub async fn upgrade_plan(context: &Context, target: Option<Version>) -> Result<
         .map(|reason| format!("the API does not answer, so the APIs in use are unknown: {reason}"));
     let farthest = targets.iter().rfind(|offer| offer.obstacle.is_none()).map_or(current, |offer| offer.version);
     Ok(UpgradePlan {
-        name: record.spec.name.clone(),
+        name: state.spec.name.clone(),
         kubernetes_version: current,
-        nodes: record.spec.nodes.iter().map(versions).collect(),
+        nodes: state.spec.nodes.iter().map(versions).collect(),
         removed_apis: upgrade::removed_apis(context, farthest).await,
         targets,
-        warnings: [away, record.unfinished_rollout(), release::end_of_life(current)].into_iter().flatten().collect(),
+        warnings: [away, state.unfinished_rollout(), release::end_of_life(current)].into_iter().flatten().collect(),
     })
 }

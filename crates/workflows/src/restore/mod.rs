@@ -2,18 +2,10 @@
 
 pub mod roll_back;
 
-use std::sync::Arc;
-
-use async_trait::async_trait;
-use futures::future::join_all;
-use kw_cluster::state::{Phase, volume_name};
-use kw_cluster::{ClusterState, Context, Error, Result, Secrets, Stage, state};
-use kw_engine::Reporter;
+use kw_cluster::state;
 use kw_features::backup::{Backup, Restoring};
-use kw_features::control_plane::{ETCD, Texts};
-use kw_features::{control_plane, etcd, kubeadm, kubeconfig};
-use kw_spec::{Cluster, Node, Role};
 
+use crate::prelude::*;
 use crate::scope::Scope;
 use crate::workflow::{Draft, Failure, Prepared, Workflow};
 use crate::{changes, make, observe};
@@ -37,30 +29,30 @@ impl Workflow for Restore {
     }
 
     async fn prepare(&self, draft: &mut Draft) -> Prepared {
-        let (mut record, mut secrets) = self.starting_point(draft)?;
-        check_data_directory(&record, &self.backup)?;
-        let spec = self.wanted_spec(&record, &mut secrets)?;
-        self.drop_other_nodes(draft, &mut record, &spec);
+        let (mut state, mut secrets) = self.starting_point(draft)?;
+        check_data_directory(&state, &self.backup)?;
+        let spec = self.wanted_spec(&state, &mut secrets)?;
+        self.drop_other_nodes(draft, &mut state, &spec);
         let context = match spec.is_local() {
-            true => place_on_engine(draft, spec, record, secrets).await?,
-            false => place_on_hosts(draft, spec, record, secrets).await?,
+            true => place_on_engine(draft, spec, state, secrets).await?,
+            false => place_on_hosts(draft, spec, state, secrets).await?,
         };
-        let record = ClusterState { exported_server: None, ..ClusterState::clone(&context.record()) };
-        make::resolve_addons(&context, record, Secrets::clone(&*context.secrets()?))?;
+        let state = ClusterState { exported_server: None, ..ClusterState::clone(&context.state()) };
+        make::resolve_addons(&context, state, Secrets::clone(&*context.secrets()?))?;
         draft.notice(format!(
             "the objects are those of {}; volumes' data is not in a backup, and stays as it is",
             self.backup.time()
         ));
         make::place_exports(draft, &context).await?;
 
-        let (observed, record) = (observe::nodes(&context).await?, ClusterState::clone(&context.record()));
+        let (observed, state) = (observe::nodes(&context).await?, ClusterState::clone(&context.state()));
         draft
             .plan
             .notices
-            .extend(observed.check_reach(&record, |node| node.host.is_some() && node.role == Role::Worker)?);
-        draft.plan.notices.extend(record.unfinished_rollout());
+            .extend(observed.check_reach(&state, |node| node.host.is_some() && node.role == Role::Worker)?);
+        draft.plan.notices.extend(state.unfinished_rollout());
         draft.restoring = Some(Arc::new(self.restoring(&context).await));
-        make::plan(draft, &context, record, &observed, Scope::All).map(|()| Some(context))
+        make::plan(draft, &context, state, &observed, Scope::All).map(|()| Some(context))
     }
 }
 
@@ -69,50 +61,50 @@ impl Restore {
     fn starting_point(&self, draft: &mut Draft) -> Result<(ClusterState, Secrets)> {
         let (env, backup) = (&draft.env, &self.backup);
 
-        let folder = env.home.cluster(backup.cluster());
-        let existing: Option<ClusterState> = folder.record()?;
+        let dir = env.home.cluster(backup.cluster());
+        let existing: Option<ClusterState> = dir.state()?;
         let is_known = existing.is_some();
-        let mut record = match existing {
-            Some(record) => check_identity(&record, &backup.contents.record).map(|()| record)?,
+        let mut state = match existing {
+            Some(state) => check_identity(&state, &backup.contents.state).map(|()| state)?,
             None => kubeconfig::check(env).map(|()| from_backup(backup))?,
         };
         // The state stays this machine's, and so do the passwords and proxy settings that go with it.
         let saved = backup.contents.secrets.clone();
-        let own = folder.secrets::<Secrets>().ok().filter(|_| is_known);
+        let own = dir.secrets::<Secrets>().ok().filter(|_| is_known);
         let secrets = own.map_or(saved.clone(), |own| own.or(saved)).with_new_admin()?;
-        record.unseal(|| Ok(&secrets))?;
-        draft.before = is_known.then(|| record.clone());
+        state.unseal(|| Ok(&secrets))?;
+        draft.before = is_known.then(|| state.clone());
 
-        Ok((record, secrets))
+        Ok((state, secrets))
     }
 
-    fn wanted_spec(&self, record: &ClusterState, secrets: &mut Secrets) -> Result<Cluster> {
-        let Some(mut wanted) = self.onto.clone() else { return Ok(record.spec.clone()) };
+    fn wanted_spec(&self, state: &ClusterState, secrets: &mut Secrets) -> Result<Cluster> {
+        let Some(mut wanted) = self.onto.clone() else { return Ok(state.spec.clone()) };
         secrets.take_passwords(&mut wanted);
-        state::unmask(&mut wanted, Some(record), secrets)?;
-        changes::carry_over(record, &mut wanted);
-        (wanted.kubernetes_version, wanted.runtime) = (record.spec.kubernetes_version, record.spec.runtime);
+        state::unmask(&mut wanted, Some(state), secrets)?;
+        changes::carry_over(state, &mut wanted);
+        (wanted.kubernetes_version, wanted.runtime) = (state.spec.kubernetes_version, state.spec.runtime);
         make::check_support(&wanted)?;
-        changes::check_fixed(&record.spec, &wanted)?;
-        changes::check_etcd_stays(record, &wanted).map(|()| wanted)
+        changes::check_fixed(&state.spec, &wanted)?;
+        changes::check_etcd_stays(state, &wanted).map(|()| wanted)
     }
 
-    fn drop_other_nodes(&self, draft: &mut Draft, record: &mut ClusterState, spec: &Cluster) {
+    fn drop_other_nodes(&self, draft: &mut Draft, state: &mut ClusterState, spec: &Cluster) {
         // What the file says of a node that stays counts, but the node must be the same one.
         let stays = |node: &Node| {
             spec.node(&node.name).filter(|new| !new.unnamed && (&new.host, new.role) == (&node.host, node.role))
         };
         for gone in
-            record.spec.nodes.iter().chain(&record.leaving).filter(|node| stays(node).is_none() && node.host.is_some())
+            state.spec.nodes.iter().chain(&state.leaving).filter(|node| stays(node).is_none() && node.host.is_some())
         {
             draft.notice(format!("{} is no longer part of the cluster: keep it off, or reinstall it", gone.title()));
         }
-        record.spec.nodes = record.spec.nodes.iter().filter_map(stays).cloned().collect();
-        record.leaving.clear();
-        record.nodes.retain(|name, _| record.spec.node(name).is_some());
+        state.spec.nodes = state.spec.nodes.iter().filter_map(stays).cloned().collect();
+        state.leaving.clear();
+        state.nodes.retain(|name, _| state.spec.node(name).is_some());
         // An undo goes back to what is saved, and a second run to what the first one saved.
-        record.undo_is_saved = self.is_undo || record.undo_is_saved && record.stage == Stage::Restoring;
-        record.stage = Stage::Restoring;
+        state.undo_is_saved = self.is_undo || state.undo_is_saved && state.stage == Stage::Restoring;
+        state.stage = Stage::Restoring;
     }
 
     async fn restoring(&self, context: &Context) -> Restoring {
@@ -132,45 +124,45 @@ impl Restore {
 async fn place_on_engine(
     draft: &mut Draft,
     spec: Cluster,
-    mut record: ClusterState,
+    mut state: ClusterState,
     secrets: Secrets,
 ) -> Result<Context> {
     let (connector, is_known) = (draft.env.connector.clone(), draft.before.is_some());
 
     // A backup may have come from another machine, whose engine this one lacks.
-    let engine = match connector.engine(Some(&record.local().endpoint), &[]).await {
+    let engine = match connector.engine(Some(&state.local().endpoint), &[]).await {
         Err(_) if !is_known => connector.engine(None, &[]).await?,
         engine => engine?,
     };
-    let inventory = engine.provider.inventory(&record.local().owner).await?;
+    let inventory = engine.provider.inventory(&state.local().owner).await?;
     if !is_known {
-        record.local_mut().endpoint = engine.provider.endpoint().to_owned();
+        state.local_mut().endpoint = engine.provider.endpoint().to_owned();
     }
     if is_known || !inventory.is_empty() {
-        for node in record.spec.nodes.clone() {
+        for node in state.spec.nodes.clone() {
             if !inventory.volumes.contains(&volume_name(&spec.name, &node.name)) {
-                record.place(&node).phase = Phase::New;
+                state.place(&node).phase = Phase::New;
             }
         }
-        return make::place(draft, spec, Some(record), secrets).await;
+        return make::place(draft, spec, Some(state), secrets).await;
     }
     // Nothing of it is here, so its subnet and ports are chosen afresh.
     let context = make::place(draft, spec, None, secrets).await?;
 
-    context.amend(|fresh| *fresh = record.with_allocations_of(fresh.clone())).map(|()| context)
+    context.amend(|fresh| *fresh = state.with_allocations_of(fresh.clone())).map(|()| context)
 }
 
 /// A control plane that is dead leaves the cluster. Were two to come back, they would have a quorum of the old data.
 async fn place_on_hosts(
     draft: &mut Draft,
     mut spec: Cluster,
-    mut record: ClusterState,
+    mut state: ClusterState,
     secrets: Secrets,
 ) -> Result<Context> {
-    let known = Context::detached(draft.env.clone(), record.clone()).with_secrets(secrets.clone());
+    let known = Context::detached(draft.env.clone(), state.clone()).with_secrets(secrets.clone());
     let observed = observe::nodes(&known).await?;
-    observed.check_reach(&record, |_| true)?;
-    record.host_keys = known.keyring.known();
+    observed.check_reach(&state, |_| true)?;
+    state.host_keys = known.keyring.known();
 
     let is_dead = |node: &Node| {
         node.role == Role::ControlPlane && observed.nodes.contains_key(&node.name) && observed.is_down(node)
@@ -185,25 +177,25 @@ async fn place_on_hosts(
     };
     for node in &dead {
         draft.notice(format!("{} does not answer, and leaves the cluster; adding it back resets it", node.title()));
-        if let Some(endpoint) = spec.api.endpoint.as_mut().filter(|endpoint| record.is_at(node, endpoint.host.as_str()))
+        if let Some(endpoint) = spec.api.endpoint.as_mut().filter(|endpoint| state.is_at(node, endpoint.host.as_str()))
         {
             endpoint.host = heir.host.clone().expect("every node of this cluster is a host");
         }
     }
     // A host that was installed afresh is checked as any new one is.
-    let is_ours = |node: &Node| observed.facts(node).is_none_or(|facts| facts.member_of == Some(record.membership()));
-    let fresh = record.spec.nodes.iter().filter(|node| !is_ours(node));
+    let is_ours = |node: &Node| observed.facts(node).is_none_or(|facts| facts.member_of == Some(state.membership()));
+    let fresh = state.spec.nodes.iter().filter(|node| !is_ours(node));
     for name in fresh.chain(&dead).map(|node| node.name.clone()).collect::<Vec<_>>() {
-        record.nodes.remove(&name);
+        state.nodes.remove(&name);
     }
-    make::place(draft, spec, Some(record), secrets).await
+    make::place(draft, spec, Some(state), secrets).await
 }
 
 /// etcd would otherwise start on its present data, as if that were the backup's.
-fn check_data_directory(record: &ClusterState, backup: &Backup) -> Result<()> {
-    let customs = &backup.contents.customs;
-    let places = |texts: &Texts| {
-        let mut pod = control_plane::parse_pod(ETCD, texts.get(ETCD)?).ok()?;
+fn check_data_directory(state: &ClusterState, backup: &Backup) -> Result<()> {
+    let overrides = &backup.contents.overrides;
+    let places = |texts: &control_plane::Texts| {
+        let mut pod = control_plane::parse_pod(control_plane::ETCD, texts.get(control_plane::ETCD)?).ok()?;
         let words = pod.pointer("/spec/containers/0/command")?.as_array()?.iter().filter_map(|word| word.as_str());
         let flags: Vec<_> = words
             .filter(|word| word.starts_with("--data-dir") || word.starts_with("--wal-dir"))
@@ -211,8 +203,8 @@ fn check_data_directory(record: &ClusterState, backup: &Backup) -> Result<()> {
             .collect();
         Some((flags, etcd::host_path(&mut pod).cloned()))
     };
-    let is_edited = places(&customs.base).zip(places(&customs.live)).is_some_and(|(base, live)| base != live);
-    if is_edited || !kubeadm::etcd_directory_flags(record).is_empty() {
+    let is_edited = places(&overrides.base).zip(places(&overrides.live)).is_some_and(|(base, live)| base != live);
+    if is_edited || !kubeadm::etcd_directory_flags(state).is_empty() {
         return Err(Error::refused(
             "an edit of etcd's manifest, or a patch of its flags, has moved its data to where a restore cannot put it",
             "open the backup with `age -d` and `tar`, and restore its etcd.db with etcdutl",
@@ -221,16 +213,16 @@ fn check_data_directory(record: &ClusterState, backup: &Backup) -> Result<()> {
     Ok(())
 }
 
-fn check_identity(record: &ClusterState, saved: &ClusterState) -> Result<()> {
-    let (name, ours, theirs) = (&record.spec.name, record.spec.kubernetes_version, saved.spec.kubernetes_version);
-    if record.id != saved.id {
+fn check_identity(state: &ClusterState, saved: &ClusterState) -> Result<()> {
+    let (name, ours, theirs) = (&state.spec.name, state.spec.kubernetes_version, saved.spec.kubernetes_version);
+    if state.id != saved.id {
         return Err(Error::refused(
             format!("the backup is of another cluster that was named {name}"),
             "to bring that one back beside this one, use another KUBEWRIGHT_HOME",
         ));
     }
-    if record.stage == Stage::Deleting {
-        return Err(record.unfinished());
+    if state.stage == Stage::Deleting {
+        return Err(state.unfinished());
     }
     if !(0..=1).contains(&ours.minors_past(theirs)) {
         return Err(Error::refused(
@@ -242,12 +234,12 @@ fn check_identity(record: &ClusterState, saved: &ClusterState) -> Result<()> {
 }
 
 fn from_backup(backup: &Backup) -> ClusterState {
-    let mut record = backup.contents.record.clone();
-    record.revision.adopt();
+    let mut state = backup.contents.state.clone();
+    state.revision.adopt();
     // Taken halfway through an upgrade, its data may already be the newer version's.
-    if record.is_mixed() {
-        record.adopt_target();
+    if state.is_mixed() {
+        state.adopt_target();
     }
-    record.target = None;
-    record
+    state.target = None;
+    state
 }

@@ -1,31 +1,26 @@
 //! Putting a cluster back as it was, after a restore has failed.
 
-use kw_cluster::{ClusterState, Error, Result, Stage, with_causes};
-use kw_engine::{After, ApprovedPlan, Consent, Lease, Loss, LossKind, Plan, PlannedStep, Reporter, execute};
-use kw_features::backup::{PutEtcdBack, StopControlPlane};
-use kw_features::control_plane::AwaitApi;
-use kw_features::kubelet::StartKubelet;
-use kw_spec::Node;
+use kw_engine::{ApprovedPlan, Consent, Lease, Loss, LossKind, execute};
 use miette::Diagnostic;
 
 use super::Restore;
 use crate::operation::Operation;
+use crate::prelude::*;
 use crate::workflow::Failure;
 
 /// Returns the error to report: the failure, and what became of the cluster.
 pub async fn run(Failure { error: failure, lease, draft, losses, begun }: Failure, reporter: &Reporter) -> Error {
     let (context, before) = (&lease.context, draft.before);
-    let (record, restoring) = (context.record(), draft.restoring.expect("only a restore is rolled back"));
-    let (name, replaced) = (&record.spec.name, restoring.replaced.get().cloned());
-    let has_stopped = begun.iter().any(PlannedStep::is::<StopControlPlane>);
+    let (state, restoring) = (context.state(), draft.restoring.expect("only a restore is rolled back"));
+    let (name, replaced) = (&state.spec.name, restoring.replaced.get().cloned());
+    let has_stopped = begun.iter().any(PlannedStep::is::<backup::StopControlPlane>);
     // Clients may have seen the backup's revisions once a member's kubelet has been started.
-    let is_member =
-        |step: &PlannedStep| record.spec.control_planes().any(|node| Some(&node.name) == step.node.as_ref());
-    let has_started = begun.iter().any(|step| step.is::<StartKubelet>() && is_member(step));
+    let is_member = |step: &PlannedStep| state.spec.control_planes().any(|node| Some(&node.name) == step.node.as_ref());
+    let has_started = begun.iter().any(|step| step.is::<kubelet::StartKubelet>() && is_member(step));
 
     let had_data = losses.iter().any(|loss| loss.kind == LossKind::Etcd);
     // A cluster whose API was down is better off with the backup's data, once that is being served.
-    let is_better_off = record.stage == Stage::Created && !restoring.api_worked;
+    let is_better_off = state.stage == Stage::Created && !restoring.api_worked;
     let has_way_back = had_data && !is_better_off && (!has_started || replaced.is_some());
     let holds_lock = lease.check().await.is_ok();
     let Some(before) = before.filter(|before| before.stage == Stage::Created && has_way_back && holds_lock) else {
@@ -35,14 +30,14 @@ pub async fn run(Failure { error: failure, lease, draft, losses, begun }: Failur
 
     // The nodes keep the build that they have been given.
     let before = ClusterState {
-        revision: record.revision.clone(),
-        restored_revision: record.restored_revision,
-        payload: record.payload.clone(),
-        infrastructure: record.infrastructure.clone(),
+        revision: state.revision.clone(),
+        restored_revision: state.restored_revision,
+        packages: state.packages.clone(),
+        infrastructure: state.infrastructure.clone(),
         unverified: true,
         ..before
     };
-    let folder = context.env.home.cluster(name);
+    let dir = context.env.home.cluster(name);
     let displaced = (replaced.is_some() && !restoring.is_undo).then(|| restoring.earlier_undo.clone());
     let outcome = match replaced.filter(|_| has_started) {
         None => put_back(lease, before, [has_stopped, restoring.api_worked], reporter).await,
@@ -50,7 +45,7 @@ pub async fn run(Failure { error: failure, lease, draft, losses, begun }: Failur
         Some(backup) => {
             let (env, undo_is_saved) = (context.env.clone(), true);
             let begun =
-                context.amend(|record| *record = ClusterState { stage: Stage::Restoring, undo_is_saved, ..before });
+                context.amend(|state| *state = ClusterState { stage: Stage::Restoring, undo_is_saved, ..before });
             lease.release().await;
             drop(lease);
             let again = async {
@@ -67,7 +62,7 @@ pub async fn run(Failure { error: failure, lease, draft, losses, begun }: Failur
     };
     // `--undo` is again for the last restore that succeeded.
     let outcome = outcome.and_then(|()| match displaced {
-        Some(earlier) => Ok(folder.lock("restore")?.reinstate_undo_backup(earlier.as_deref())?),
+        Some(earlier) => Ok(dir.lock("restore")?.reinstate_undo_backup(earlier.as_deref())?),
         None => Ok(()),
     });
     let cause = with_causes(&failure);
@@ -103,7 +98,7 @@ async fn put_back(
         if has_stopped {
             back?;
         }
-        context.amend(|record| *record = before)?;
+        context.amend(|state| *state = before)?;
         lease.check().await
     };
     let outcome = work.await;
@@ -114,7 +109,7 @@ async fn put_back(
 /// For a restore that failed before any member had started on the backup's data.
 pub fn plan(members: &[Node], await_api: bool) -> Plan {
     let mut plan = Plan::default();
-    let back = plan.on_each(PutEtcdBack, members, &After::new());
-    plan.add_if(await_api, AwaitApi, None, &[&back]);
+    let back = plan.on_each(backup::PutEtcdBack, members, &After::new());
+    plan.add_if(await_api, control_plane::AwaitApi, None, &[&back]);
     plan
 }

@@ -41,6 +41,6 @@ pub async fn run(facts: &mut Facts, api: Api<'_>, image: &str) {
     let Some((network, volumes)) = outcome.filter(|_| !STOPPING.load(Ordering::Relaxed)) else {
         return std::future::pending().await;
     };
-    network::record(facts, network);
-    volumes::record(facts, volumes);
+    network::state(facts, network);
+    volumes::state(facts, volumes);
 }

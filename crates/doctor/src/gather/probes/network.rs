@@ -57,7 +57,7 @@ pub async fn probe(prober: &Prober<'_>, facts: &Facts) -> Outcome {
     Ok(nodes.iter().map(|node| node.name().to_owned()).zip(outputs).collect())
 }
 
-pub fn record(facts: &mut Facts, outcome: Outcome) {
+pub fn state(facts: &mut Facts, outcome: Outcome) {
     let probed = facts.or_skip("the network from within pods", outcome).unwrap_or_default();
     let others = facts.objects.all(Kind::Node).len() - probed.len();
     if others > 0 && !probed.is_empty() {

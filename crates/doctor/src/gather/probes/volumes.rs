@@ -61,7 +61,7 @@ fn spec(prober: &Prober, objects: &Objects, pod: Pod, container: Container) -> O
     }))
 }
 
-pub fn record(facts: &mut Facts, outcome: Outcome) {
+pub fn state(facts: &mut Facts, outcome: Outcome) {
     for (pod, output) in outcome {
         let output = facts.or_skip(format!("the volumes of {pod}"), output).unwrap_or_default();
         let (mut mount, mut mounts) = ("", BTreeMap::<String, BTreeMap<_, _>>::new());

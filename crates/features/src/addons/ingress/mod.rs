@@ -4,19 +4,14 @@
 mod render;
 mod steps;
 
-use std::collections::BTreeMap;
-
 use async_trait::async_trait;
 use k8s_openapi::api::core::v1::Node as NodeObject;
-use kube::Api;
 use kube::api::ListParams;
-use kw_cluster::api::{Answer, Object};
-use kw_cluster::{ClusterState, Context, Error, Result};
 use kw_packages::{AddonImage, CachedImage, Image, NodeImage};
-use kw_spec::{Addons, IngressAddon, LabelKey, LabelValue, Node, Version};
-use serde::{Deserialize, Serialize};
+use kw_spec::{Addons, IngressAddon, LabelKey, LabelValue};
 
 use crate::addons::{Addon, AddonFlags, AddonSteps, Coverage};
+use crate::prelude::*;
 
 /// The add-on's flags, and what its filter refuses, are written for this release.
 const TRAEFIK: AddonImage =
@@ -53,12 +48,12 @@ impl Addon for Ingress {
         flags.port.map_or(Ok(()), |_| Err(super::wrong_flag(self, "--port")))
     }
 
-    fn is_enabled(&self, record: &ClusterState) -> bool {
-        record.spec.addons.ingress.is_some()
+    fn is_enabled(&self, state: &ClusterState) -> bool {
+        state.spec.addons.ingress.is_some()
     }
 
-    fn objects(&self, record: &ClusterState) -> Vec<Object> {
-        render::objects(record, true)
+    fn objects(&self, state: &ClusterState) -> Vec<Object> {
+        render::objects(state, true)
     }
 
     fn steps(&self) -> AddonSteps {
@@ -69,16 +64,16 @@ impl Addon for Ingress {
         }
     }
 
-    fn runs_on(&self, record: &ClusterState, node: &Node) -> bool {
-        render::runs_on(record)(node)
+    fn runs_on(&self, state: &ClusterState, node: &Node) -> bool {
+        render::runs_on(state)(node)
     }
 
     fn ports(&self, _: &ClusterState) -> Vec<u16> {
         render::PORTS.into()
     }
 
-    fn can_be_awaited(&self, record: &ClusterState, coverage: Coverage) -> bool {
-        coverage.all_nodes && record.spec.network.is_complete()
+    fn can_be_awaited(&self, state: &ClusterState, coverage: Coverage) -> bool {
+        coverage.all_nodes && state.spec.network.is_complete()
     }
 
     async fn check(&self, context: &Context, flags: &AddonFlags) -> Result<()> {
@@ -96,15 +91,15 @@ impl Addon for Ingress {
         Some(TRAEFIK)
     }
 
-    fn fetched_image(&self, record: &ClusterState) -> Option<CachedImage> {
-        record.addons.get::<Fetched>().traefik
+    fn fetched_image(&self, state: &ClusterState) -> Option<CachedImage> {
+        state.addons.get::<Fetched>().traefik
     }
 
-    fn node_images(&self, record: &ClusterState) -> Option<Vec<NodeImage>> {
-        let registry = record.registries.site.as_ref();
-        let filter = render::extra_filter_image(record).map(|image| image.on_node(registry));
-        render::filter_image(record)?;
-        Some([self.fetched_image(record)?.on_node(registry)].into_iter().chain(filter).collect())
+    fn node_images(&self, state: &ClusterState) -> Option<Vec<NodeImage>> {
+        let registry = state.registries.image_registry.as_ref();
+        let filter = render::extra_filter_image(state).map(|image| image.on_node(registry));
+        render::filter_image(state)?;
+        Some([self.fetched_image(state)?.on_node(registry)].into_iter().chain(filter).collect())
     }
 
     fn summary(&self, took: &str) -> Option<String> {

@@ -1,23 +1,21 @@
 //! The ingress add-on's objects, and the nodes that they run on.
 
-use kw_cluster::api::Object;
-use kw_cluster::{ClusterState, template};
-use kw_packages::{Image, ImageRole};
-use kw_spec::{Node, PROXY_PORT, Role};
-use serde_json::json;
+use kw_packages::Image;
+use kw_spec::PROXY_PORT;
 
 use crate::kubelet;
+use crate::prelude::*;
 
 /// The cluster's own agent, or where that has no filter, one that was fetched for the add-on.
-pub fn filter_image(record: &ClusterState) -> Option<Image> {
-    let own = record.payload.as_ref().filter(|payload| payload.has_ingress_filter);
-    own.map(|payload| payload.image(ImageRole::Agent).clone()).or_else(|| extra_filter_image(record))
+pub fn filter_image(state: &ClusterState) -> Option<Image> {
+    let own = state.packages.as_ref().filter(|packages| packages.has_ingress_filter);
+    own.map(|packages| packages.image(ImageRole::Agent).clone()).or_else(|| extra_filter_image(state))
 }
 
 /// That image, while it is not among the cluster's packages.
-pub fn extra_filter_image(record: &ClusterState) -> Option<Image> {
-    let has_own = record.payload.as_ref().is_some_and(|payload| payload.has_ingress_filter);
-    record.addons.get::<super::Fetched>().filter.filter(|_| !has_own)
+pub fn extra_filter_image(state: &ClusterState) -> Option<Image> {
+    let has_own = state.packages.as_ref().is_some_and(|packages| packages.has_ingress_filter);
+    state.addons.get::<super::Fetched>().filter.filter(|_| !has_own)
 }
 
 pub const PORTS: [u16; 2] = [80, 443];
@@ -30,37 +28,37 @@ fn publishes(node: &Node) -> bool {
     node.ports.iter().any(|port| PORTS.contains(&port.node_port.get()))
 }
 
-fn publishers(record: &ClusterState) -> Vec<&Node> {
-    record.spec.nodes.iter().filter(|node| publishes(node)).collect()
+fn publishers(state: &ClusterState) -> Vec<&Node> {
+    state.spec.nodes.iter().filter(|node| publishes(node)).collect()
 }
 
 /// Where it runs, as far as the state tells. A label that was set with kubectl is not known here.
-pub fn runs_on(record: &ClusterState) -> impl Fn(&Node) -> bool {
-    let selector = record.spec.addons.ingress.as_ref().map(|addon| &addon.node_selector);
-    let is_published = selector.is_some() && record.spec.nodes.iter().any(publishes);
+pub fn runs_on(state: &ClusterState) -> impl Fn(&Node) -> bool {
+    let selector = state.spec.addons.ingress.as_ref().map(|addon| &addon.node_selector);
+    let is_published = selector.is_some() && state.spec.nodes.iter().any(publishes);
     move |node| match selector {
         None => false,
         Some(selector) if !selector.is_empty() => {
-            let mut labels = kubelet::labels(record, node);
+            let mut labels = kubelet::labels(state, node);
             labels.insert("kubernetes.io/hostname".to_owned(), node.name.to_string());
             selector.iter().all(|(key, value)| labels.get(key.as_str()).is_some_and(|own| own == value.as_str()))
         }
         Some(_) if is_published => publishes(node),
-        Some(_) => node.role == Role::Worker || record.spec.control_planes_take_workloads(),
+        Some(_) => node.role == Role::Worker || state.spec.control_planes_take_workloads(),
     }
 }
 
-pub fn nodes(record: &ClusterState) -> Vec<&Node> {
-    let runs_on = runs_on(record);
-    record.spec.nodes.iter().filter(|node| runs_on(node)).collect()
+pub fn nodes(state: &ClusterState) -> Vec<&Node> {
+    let runs_on = runs_on(state);
+    state.spec.nodes.iter().filter(|node| runs_on(node)).collect()
 }
 
 /// None, where the cluster has no such add-on. The filter finds out who owns IngressClass `nginx`.
-pub fn objects(record: &ClusterState, with_nginx_class: bool) -> Vec<Object> {
-    let Some(addon) = &record.spec.addons.ingress else { return Vec::new() };
-    let (name, pinned) = (super::TRAEFIK.name(record.architecture), publishers(record));
+pub fn objects(state: &ClusterState, with_nginx_class: bool) -> Vec<Object> {
+    let Some(addon) = &state.spec.addons.ingress else { return Vec::new() };
+    let (name, pinned) = (super::TRAEFIK.name(state.architecture), publishers(state));
     let pinned: Vec<_> = pinned.iter().filter(|_| addon.node_selector.is_empty()).map(|node| &node.name).collect();
-    let address = nodes(record).first().filter(|node| node.host.is_some()).map(|node| record.placement(node).address);
+    let address = nodes(state).first().filter(|node| node.host.is_some()).map(|node| state.placement(node).address);
     let arguments = [
         "--global.checknewversion=false".to_owned(),
         format!("--entrypoints.web.address=:{}", PORTS[0]),
@@ -86,9 +84,9 @@ pub fn objects(record: &ClusterState, with_nginx_class: bool) -> Vec<Object> {
         format!("--nginx-controller={NGINX_CONTROLLER}"),
     ];
     let values = json!({
-        "image": record.registries.site.as_ref().map_or(name.clone(), |site| site.copy_of(&name)),
+        "image": state.registries.image_registry.as_ref().map_or(name.clone(), |image_registry| image_registry.copy_of(&name)),
         "arguments": arguments,
-        "filterImage": filter_image(record).map(|image| record.image_name(&image)),
+        "filterImage": filter_image(state).map(|image| state.image_name(&image)),
         "filterArguments": filter_arguments,
         "filterPort": FILTER_PORT.to_string(),
         "selector": addon.node_selector,

@@ -1,18 +1,13 @@
 //! Fetching and installing the ingress add-on.
 
-use futures::future::try_join_all;
 use k8s_openapi::api::networking::v1::IngressClass;
-use kube::Api;
-use kw_cluster::api::{Answer, Object};
 use kw_cluster::applied::{apply_stale, once, rolled_out};
 use kw_cluster::evidence::with_evidence;
-use kw_cluster::{ClusterState, Result};
-use kw_engine::{Downloads, Info, Step, Task};
-use kw_packages::{Artifact, Image};
-use kw_spec::Node;
+use kw_packages::Image;
 
 use super::{Fetched, Ingress, TRAEFIK, render};
 use crate::addons::Addon;
+use crate::prelude::*;
 
 pub struct Fetch;
 
@@ -26,14 +21,15 @@ impl Step for Fetch {
     }
 
     async fn run(&self, task: &Task<'_>) -> Result<()> {
-        let (record, supply) = (task.context.record(), task.supply().await?);
+        let (state, fetcher) = (task.context.state(), task.fetcher().await?);
         let mut fetched =
-            Fetched { traefik: Some(supply.addon_image(TRAEFIK, record.architecture).await?), filter: None };
-        if let Some(payload) = record.payload.as_ref().filter(|payload| !payload.has_ingress_filter) {
-            let known = record.addons.get::<Fetched>().filter;
-            fetched.filter = Some(supply.agent_image(known, payload.order(), |other| other.has_ingress_filter).await?);
+            Fetched { traefik: Some(fetcher.addon_image(TRAEFIK, state.architecture).await?), filter: None };
+        if let Some(packages) = state.packages.as_ref().filter(|packages| !packages.has_ingress_filter) {
+            let known = state.addons.get::<Fetched>().filter;
+            fetched.filter =
+                Some(fetcher.agent_image(known, packages.order(), |other| other.has_ingress_filter).await?);
         }
-        task.context.amend(|record| record.addons.set(&fetched))
+        task.context.amend(|state| state.addons.set(&fetched))
     }
 }
 
@@ -46,18 +42,18 @@ impl Step for Install {
 
     async fn run(&self, task: &Task<'_>) -> Result<()> {
         let context = task.context;
-        let record = context.record();
+        let state = context.state();
 
         // Starting a cluster takes nothing from the cache.
-        if render::filter_image(&record).is_none() {
-            let name = &record.spec.name;
+        if render::filter_image(&state).is_none() {
+            let name = &state.spec.name;
             task.warn(format!(
             "the ingress add-on serves Ingresses whose access control it cannot apply; update it with `kubewright install addon ingress --name {name}`"
         ));
             return Ok(());
         }
         let work = async {
-            if let Some(image) = render::extra_filter_image(&record) {
+            if let Some(image) = render::extra_filter_image(&state) {
                 spread_filter(task, &image).await?;
             }
             let class =
@@ -66,20 +62,20 @@ impl Step for Install {
             other.iter().for_each(|name| {
                 task.warn(format!("IngressClass nginx is {name}'s, so only IngressClass traefik is served"))
             });
-            apply_stale(context, &render::objects(&record, other.is_none())).await
+            apply_stale(context, &render::objects(&state, other.is_none())).await
         };
-        once(context, Ingress.mark(&record), work).await
+        once(context, Ingress.checksum(&state), work).await
     }
 }
 
 /// The nodes that the command is not about run the add-on too.
 async fn spread_filter(task: &Task<'_>, image: &Image) -> Result<()> {
-    let record = task.context.record();
+    let state = task.context.state();
     let nodes =
-        record.spec.nodes.iter().filter(|node| record.placement(node).has_joined() && task.context.has_reached(node));
+        state.spec.nodes.iter().filter(|node| state.placement(node).has_joined() && task.context.has_reached(node));
     let give = async |node| {
-        let (site, image) = (task.session_on(node).await?, image.on_node(record.registries.site.as_ref()));
-        site.install_images(site.view()?.payload, vec![image], None).await
+        let (session, image) = (task.session_on(node).await?, image.on_node(state.registries.image_registry.as_ref()));
+        session.install_images(session.view()?.packages, vec![image], None).await
     };
     try_join_all(nodes.map(give)).await.map(drop)
 }
@@ -93,11 +89,11 @@ impl Step for AwaitReady {
 
     async fn run(&self, task: &Task<'_>) -> Result<()> {
         let context = task.context;
-        let record = context.record();
-        let mut objects = render::objects(&record, true);
+        let state = context.state();
+        let mut objects = render::objects(&state, true);
         objects.retain(Object::is_workload);
         let ready = rolled_out(context, "the ingress controller", &objects).await;
-        match render::nodes(&record).first() {
+        match render::nodes(&state).first() {
             Some(node) => with_evidence(context, node, ready).await,
             None => ready,
         }

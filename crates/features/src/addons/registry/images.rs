@@ -1,11 +1,10 @@
 //! Putting images in the cluster's registry, and keeping them there when a control plane leaves.
 
-use std::time::Duration;
+use kw_cluster::tunnel;
+use kw_packages::{Access, RegistryClient};
+use kw_spec::{ImageName, Secret};
 
-use kw_cluster::{ClusterState, Context, Error, Result, tunnel, with_causes};
-use kw_engine::{Downloads, Info, Step, Task};
-use kw_packages::{Access, Artifact, RegistryClient};
-use kw_spec::{ImageName, Node, Secret};
+use crate::prelude::*;
 
 /// Each goes under its own registry's name, where nodes look for it.
 pub struct PushImages(pub Vec<ImageName>);
@@ -21,12 +20,12 @@ impl Step for PushImages {
 
     async fn run(&self, task: &Task<'_>) -> Result<()> {
         let context = task.context;
-        let supply = task.supply().await?;
+        let fetcher = task.fetcher().await?;
         for name in &self.0 {
-            let image = supply.fresh_image(name, context.record().architecture, |text| task.warn(text)).await?;
+            let image = fetcher.fresh_image(name, context.state().architecture, |text| task.warn(text)).await?;
             let there =
-                ImageName { repository: format!("{}/{}", name.registry.as_folder(), name.repository), ..name.clone() };
-            on_any(context, None, async |client| Ok(client.put(&supply.store, image.archive, &there).await?)).await?;
+                ImageName { repository: format!("{}/{}", name.registry.as_dir(), name.repository), ..name.clone() };
+            on_any(context, None, async |client| Ok(client.put(&fetcher.cache, image.archive, &there).await?)).await?;
         }
         Ok(())
     }
@@ -42,7 +41,7 @@ impl Step for HandOverImages {
 
     async fn run(&self, task: &Task<'_>) -> Result<()> {
         let (context, node) = (task.context, task.node());
-        let request = format!("/kubewright/follow/{}", context.record().placement(node).address);
+        let request = format!("/kubewright/follow/{}", context.state().placement(node).address);
         on_any(context, Some(node), async |client| Ok(client.ask(&request).await?)).await.map_err(|error| {
             Error::failed(
                 error.to_string(),
@@ -54,12 +53,12 @@ impl Step for HandOverImages {
 
 /// Has `work` done on one control plane's registry, by way of that host, so that this machine needs no route to it.
 async fn with_client(context: &Context, node: &Node, work: impl AsyncFn(&RegistryClient) -> Result<()>) -> Result<()> {
-    let record = context.record();
-    let own = record.registries.own.as_ref().expect("only a cluster with a registry has this step");
+    let state = context.state();
+    let own = state.registries.own.as_ref().expect("only a cluster with a registry has this step");
     let mut keys = super::install::keys(context).await?;
     let login = keys.remove("username").zip(keys.remove("password").map(Secret::new));
-    let (near, relay) = tunnel::open(context.host(node), (record.placement(node).address, own.port).into()).await?;
-    let access = Access { insecure: false, authority: own.authority.clone(), login };
+    let (near, relay) = tunnel::open(context.host(node), (state.placement(node).address, own.port).into()).await?;
+    let access = Access { insecure: false, ca: own.ca.clone(), login };
     let name = near.to_string().parse().expect("an address and a port name a registry");
     tokio::select! {
         failed = relay => Err(failed),
@@ -94,7 +93,7 @@ async fn on_any(
     outcome.map_err(|said| {
         Error::failed(
             said,
-            format!("`kubewright status {}` shows whether the registry runs", context.record().spec.name),
+            format!("`kubewright status {}` shows whether the registry runs", context.state().spec.name),
         )
     })
 }

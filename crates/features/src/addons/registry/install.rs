@@ -1,21 +1,17 @@
 //! Installing the registry add-on, with its keys and its login.
 
-use std::collections::BTreeMap;
-
 use k8s_openapi::api::core::v1::{Pod, Secret as SecretObject};
 use kube::api::{ListParams, Patch, PatchParams};
-use kube::{Api, ResourceExt};
-use kw_cluster::api::{Answer, has_code};
+use kw_cluster::Credential;
+use kw_cluster::api::has_code;
 use kw_cluster::applied::{apply_stale, once, rolled_out};
 use kw_cluster::secrets::random_password;
 use kw_cluster::state::OwnRegistry;
-use kw_cluster::{Context, Credential, Error, Result};
-use kw_engine::{Info, Step, Task};
 use kw_spec::Secret;
-use serde_json::json;
 
 use super::{NAME, Registry};
 use crate::addons::Addon;
+use crate::prelude::*;
 
 const USER: &str = "kubewright";
 
@@ -28,16 +24,16 @@ impl Step for Install {
 
     async fn run(&self, task: &Task<'_>) -> Result<()> {
         let context = task.context;
-        let record = context.record();
-        let (Some(own), mark) = (&record.registries.own, Registry.mark(&record)) else { return Ok(()) };
+        let state = context.state();
+        let (Some(own), checksum) = (&state.registries.own, Registry.checksum(&state)) else { return Ok(()) };
         let work = async {
-            if let Some(authority) = &own.authority {
-                write_keys(context, own, authority).await?;
+            if let Some(ca) = &own.ca {
+                write_keys(context, own, ca).await?;
             }
-            apply_stale(context, &Registry.objects(&record)).await?;
-            refresh_settings(context, &mark.1).await
+            apply_stale(context, &Registry.objects(&state)).await?;
+            refresh_settings(context, &checksum.1).await
         };
-        once(context, mark.clone(), work).await
+        once(context, checksum.clone(), work).await
     }
 }
 
@@ -50,7 +46,7 @@ impl Step for AwaitReady {
 
     async fn run(&self, task: &Task<'_>) -> Result<()> {
         let context = task.context;
-        let mut objects = Registry.objects(&context.record());
+        let mut objects = Registry.objects(&context.state());
         objects.retain(|object| object.is_workload());
         rolled_out(context, "the registry", &objects).await
     }
@@ -79,17 +75,17 @@ pub async fn keys(context: &Context) -> Result<BTreeMap<String, String>> {
 /// The Secret has the login, which the operator may have changed, and the CA's key for an admin machine that lacks it.
 async fn write_keys(context: &Context, own: &OwnRegistry, certificate: &str) -> Result<()> {
     let mut kept = keys(context).await?;
-    let key = context.secrets()?.registry_authority.clone().map(|authority| authority.key);
+    let key = context.secrets()?.registry_ca.clone().map(|ca| ca.key);
     let key = key.or(kept.remove("ca.key").map(Secret::new)).ok_or_else(|| {
         Error::failed(
             format!("Secret {NAME} has lost the registry's CA"),
             "run this on the machine that installed the registry",
         )
     })?;
-    let authority = Credential { certificate: certificate.to_owned(), key };
-    let server = authority.server(super::hosts(own))?;
+    let ca = Credential { certificate: certificate.to_owned(), key };
+    let server = ca.server(super::hosts(own))?;
     let data = json!({
-        "ca.crt": authority.certificate, "ca.key": authority.key, "tls.crt": server.certificate, "tls.key": server.key,
+        "ca.crt": ca.certificate, "ca.key": ca.key, "tls.crt": server.certificate, "tls.key": server.key,
         "username": kept.remove("username").unwrap_or(USER.to_owned()),
         "password": kept.remove("password").map_or_else(random_password, Secret::new),
     });

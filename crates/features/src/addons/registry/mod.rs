@@ -3,18 +3,15 @@
 mod images;
 mod install;
 
-use std::collections::BTreeSet;
 use std::net::{Ipv4Addr, TcpListener};
 
-use kw_cluster::api::Object;
+use kw_cluster::Credential;
 use kw_cluster::state::{Infrastructure, OwnRegistry};
-use kw_cluster::{ClusterState, Credential, Environment, Error, Result, Secrets, template};
-use kw_packages::{Digest, ImageRole};
-use kw_spec::{Addons, Node, RegistryAddon, RegistryName, Role};
-use serde_json::json;
+use kw_spec::{Addons, RegistryAddon, RegistryName};
 
 use crate::addons::{Addon, AddonFlags, AddonSteps, Coverage};
 use crate::kubeadm;
+use crate::prelude::*;
 
 pub use self::images::{HandOverImages, PushImages};
 
@@ -43,33 +40,33 @@ impl Addon for Registry {
         flags.node_selector.first().map_or(Ok(()), |_| Err(super::wrong_flag(self, "--node-selector")))
     }
 
-    fn is_enabled(&self, record: &ClusterState) -> bool {
-        record.registries.own.is_some()
+    fn is_enabled(&self, state: &ClusterState) -> bool {
+        state.registries.own.is_some()
     }
 
-    fn objects(&self, record: &ClusterState) -> Vec<Object> {
-        let Some(payload) = &record.payload else { return Vec::new() };
-        let Some((own, image)) = record.registries.own.as_ref().zip(payload.registry_image()) else {
+    fn objects(&self, state: &ClusterState) -> Vec<Object> {
+        let Some(packages) = &state.packages else { return Vec::new() };
+        let Some((own, image)) = state.registries.own.as_ref().zip(packages.registry_image()) else {
             return Vec::new();
         };
         let members: Vec<_> =
-            record.spec.control_planes().map(|node| record.placement(node).address.to_string()).collect();
+            state.spec.control_planes().map(|node| state.placement(node).address.to_string()).collect();
         let mut arguments = ["registry", "--root=/images", "--socket=/run/registry/socket"].map(str::to_owned).to_vec();
         arguments.extend([format!("--port={}", own.port), format!("--members={}", members.join(","))]);
-        arguments.extend(own.authority.as_ref().map(|_| "--keys=/keys".to_owned()));
-        let nodes = record.spec.nodes.iter().map(|node| ipnet::Ipv4Net::from(record.placement(node).address));
+        arguments.extend(own.ca.as_ref().map(|_| "--keys=/keys".to_owned()));
+        let nodes = state.spec.nodes.iter().map(|node| ipnet::Ipv4Net::from(state.placement(node).address));
         let pullers: String =
-            nodes.chain([record.spec.network.pod_subnet]).map(|subnet| format!("{subnet}\n")).collect();
+            nodes.chain([state.spec.network.pod_subnet]).map(|subnet| format!("{subnet}\n")).collect();
         let values = json!({
             "pullers": pullers,
             "name": NAME,
             "names": Digest::of_value(&hosts(own)).short(),
             // A host that goes on to another cluster must not serve this one's images there.
-            "folder": format!("/var/lib/kubewright/registry/{}", record.id),
-            "secure": own.authority.is_some(),
+            "folder": format!("/var/lib/kubewright/registry/{}", state.id),
+            "secure": own.ca.is_some(),
             "port": own.port,
-            "registryImage": record.image_name(image),
-            "agentImage": record.image_name(payload.image(ImageRole::Agent)),
+            "registryImage": state.image_name(image),
+            "agentImage": state.image_name(packages.image(ImageRole::Agent)),
             "arguments": arguments,
         });
         Object::parse_all(&template!("registry.yaml", &values))
@@ -83,8 +80,8 @@ impl Addon for Registry {
         node.role == Role::ControlPlane
     }
 
-    fn ports(&self, record: &ClusterState) -> Vec<u16> {
-        record.registries.own.iter().map(|own| own.port).collect()
+    fn ports(&self, state: &ClusterState) -> Vec<u16> {
+        state.registries.own.iter().map(|own| own.port).collect()
     }
 
     fn can_be_awaited(&self, _: &ClusterState, coverage: Coverage) -> bool {
@@ -92,20 +89,20 @@ impl Addon for Registry {
     }
 
     /// Gives it a port and a CA once, and the names of the control planes as they come.
-    fn resolve(&self, record: &mut ClusterState, secrets: &mut Secrets, env: &Environment) -> Result<()> {
-        let Some(addon) = record.spec.addons.registry.clone() else { return Ok(()) };
-        if record.spec.network.dns_address().is_ipv6() {
+    fn resolve(&self, state: &mut ClusterState, secrets: &mut Secrets, env: &Environment) -> Result<()> {
+        let Some(addon) = state.spec.addons.registry.clone() else { return Ok(()) };
+        if state.spec.network.dns_address().is_ipv6() {
             return Err(Error::refused(
                 "the registry add-on needs a cluster whose first IP family is IPv4",
                 "use `ipFamily: dual`",
             ));
         }
-        if record.payload.as_ref().is_some_and(|payload| payload.registry_image().is_none()) {
-            let (version, name) = (record.spec.kubernetes_version, &record.spec.name);
+        if state.packages.as_ref().is_some_and(|packages| packages.registry_image().is_none()) {
+            let (version, name) = (state.spec.kubernetes_version, &state.spec.name);
             let hint = format!("run `kubewright upgrade apply -v {version} --reinstall {name}` first");
             return Err(Error::refused("the nodes run a build that has no registry", hint));
         }
-        let mut own = match (record.registries.own.take(), addon.port.map(u16::from)) {
+        let mut own = match (state.registries.own.take(), addon.port.map(u16::from)) {
             (Some(own), Some(port)) if port != own.port => {
                 let message =
                     format!("the registry's port cannot change from {} to {port}: image names include it", own.port);
@@ -113,32 +110,29 @@ impl Addon for Registry {
             }
             (Some(own), _) => own,
             (None, _) => {
-                secrets.registry_authority = record
-                    .profile()
-                    .registry_has_tls
-                    .then(|| Credential::authority("kubewright-registry"))
-                    .transpose()?;
+                secrets.registry_ca =
+                    state.profile().registry_has_tls.then(|| Credential::ca("kubewright-registry")).transpose()?;
                 OwnRegistry {
-                    port: if record.is_local() { loopback_port(&addon, env)? } else { addon.port() },
-                    authority: secrets.registry_authority.as_ref().map(|authority| authority.certificate.clone()),
+                    port: if state.is_local() { loopback_port(&addon, env)? } else { addon.port() },
+                    ca: secrets.registry_ca.as_ref().map(|ca| ca.certificate.clone()),
                     names: BTreeSet::new(),
                     mirrors: BTreeSet::new(),
                 }
             }
         };
-        let hosts = match record.infrastructure {
+        let hosts = match state.infrastructure {
             Infrastructure::Containers(_) => BTreeSet::from(["localhost".to_owned(), "127.0.0.1".to_owned()]),
-            Infrastructure::Hosts => kubeadm::certificate_names(record),
+            Infrastructure::Hosts => kubeadm::certificate_names(state),
         };
         own.names.extend(hosts.iter().filter_map(|host| format!("{host}:{}", own.port).parse::<RegistryName>().ok()));
-        record.registries.own = Some(own);
+        state.registries.own = Some(own);
         Ok(())
     }
 }
 
 /// A stopped cluster holds no port, but will want its own back.
 fn loopback_port(addon: &RegistryAddon, env: &Environment) -> Result<u16> {
-    let others = env.records()?.into_iter().filter(ClusterState::is_local);
+    let others = env.states()?.into_iter().filter(ClusterState::is_local);
     let taken: Vec<u16> = others.filter_map(|other| other.registries.own).map(|own| own.port).collect();
     // The engine may be able to bind a port that this process may not.
     let is_free = |port: &u16| {
@@ -152,11 +146,11 @@ fn loopback_port(addon: &RegistryAddon, env: &Environment) -> Result<u16> {
 }
 
 /// Where this machine pushes to.
-pub fn address(record: &ClusterState) -> Option<String> {
-    let host = record
+pub fn address(state: &ClusterState) -> Option<String> {
+    let host = state
         .first_control_plane()
         .host
         .as_ref()
-        .map(|_| record.placement(record.first_control_plane()).address.to_string());
-    Some(format!("{}:{}", host.as_deref().unwrap_or("localhost"), record.registries.own.as_ref()?.port))
+        .map(|_| state.placement(state.first_control_plane()).address.to_string());
+    Some(format!("{}:{}", host.as_deref().unwrap_or("localhost"), state.registries.own.as_ref()?.port))
 }

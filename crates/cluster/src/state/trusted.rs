@@ -4,7 +4,6 @@
 //! to a host, or a directory to mount, is taken from what the admin has said.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::fmt::Debug;
 use std::path::PathBuf;
 
 use kw_spec::{Cluster, HostName, Login};
@@ -15,7 +14,7 @@ use crate::secrets::Secrets;
 use crate::{Error, Result};
 
 #[derive(Debug, Default)]
-pub struct Vouched {
+pub struct Trusted {
     /// Comes before each host's own.
     flags: Login,
     /// By host, in lower case.
@@ -29,14 +28,14 @@ pub struct Vouched {
     host_keys: BTreeMap<String, String>,
 }
 
-impl Vouched {
+impl Trusted {
     /// All that this machine's own state of the cluster says.
-    pub fn by_record(own: &ClusterState) -> Self {
-        let mut vouched =
+    pub fn by_state(own: &ClusterState) -> Self {
+        let mut trusted =
             Self { local: own.containers().cloned(), host_keys: own.host_keys.clone(), ..Self::default() };
-        vouched.add_file(&own.spec);
-        vouched.logins.extend(own.leaving.iter().map(|node| (node.title().to_lowercase(), node.ssh.clone())));
-        vouched
+        trusted.add_file(&own.spec);
+        trusted.logins.extend(own.leaving.iter().map(|node| (node.title().to_lowercase(), node.ssh.clone())));
+        trusted
     }
 
     pub fn add_file(&mut self, spec: &Cluster) {
@@ -55,7 +54,7 @@ impl Vouched {
 
     /// A host that only the node names would be sent the default password. That is harmless only while every control
     /// plane is sent that password too.
-    pub fn check_unlisted_hosts(&self, record: &ClusterState, secrets: &Secrets) -> Result<()> {
+    pub fn check_unlisted_hosts(&self, state: &ClusterState, secrets: &Secrets) -> Result<()> {
         let password = |host: &str, login: &Login| {
             let login = self.flags.clone().or(login);
             let kept = secrets.passwords.get(host).or(secrets.passwords.get("*"));
@@ -66,8 +65,8 @@ impl Vouched {
         if default == (None, None, false) || !self.control_planes.iter().any(differs) {
             return Ok(());
         }
-        let nodes = record.spec.nodes.iter().chain(&record.leaving).filter_map(|node| node.host.as_ref());
-        let exports = record.spec.storage.exports.iter().map(|export| &export.host).chain(record.nfs.servers.keys());
+        let nodes = state.spec.nodes.iter().chain(&state.leaving).filter_map(|node| node.host.as_ref());
+        let exports = state.spec.storage.exports.iter().map(|export| &export.host).chain(state.nfs.servers.keys());
         match nodes.chain(exports).find(|host| !self.logins.contains_key(&host.as_str().to_lowercase())) {
             Some(host) => Err(Error::refused(
                 format!("only the state on the node names the host {host}, which would be sent your default password"),
@@ -78,17 +77,15 @@ impl Vouched {
     }
 
     /// Returns what to tell the user.
-    pub fn confine(&self, record: &mut ClusterState) -> Result<Vec<String>> {
-        let name = record.spec.name.clone();
-        let is_placed =
-            record.spec.nodes.iter().chain(&record.leaving).all(|node| record.nodes.contains_key(&node.name));
-        let is_local = record.is_local();
-        let is_of_its_kind =
-            record.spec.nodes.iter().chain(&record.leaving).all(|node| node.host.is_none() == is_local);
-        if record.stage != Stage::Created
+    pub fn confine(&self, state: &mut ClusterState) -> Result<Vec<String>> {
+        let name = state.spec.name.clone();
+        let is_placed = state.spec.nodes.iter().chain(&state.leaving).all(|node| state.nodes.contains_key(&node.name));
+        let is_local = state.is_local();
+        let is_of_its_kind = state.spec.nodes.iter().chain(&state.leaving).all(|node| node.host.is_none() == is_local);
+        if state.stage != Stage::Created
             || !is_placed
             || !is_of_its_kind
-            || record.spec.control_planes().next().is_none()
+            || state.spec.control_planes().next().is_none()
         {
             return Err(Error::failed(
                 format!("the node's copy of the state of cluster {name} is damaged"),
@@ -96,10 +93,10 @@ impl Vouched {
             ));
         }
         let mut dropped = BTreeSet::new();
-        self.confine_logins(record, &mut dropped);
-        record.host_keys.extend(self.host_keys.clone());
+        self.confine_logins(state, &mut dropped);
+        state.host_keys.extend(self.host_keys.clone());
 
-        match (&mut record.infrastructure, &self.local) {
+        match (&mut state.infrastructure, &self.local) {
             (Infrastructure::Hosts, None) => {}
             (Infrastructure::Containers(theirs), Some(ours)) => {
                 (theirs.endpoint, theirs.owner) = (ours.endpoint.clone(), ours.owner.clone());
@@ -113,7 +110,7 @@ impl Vouched {
                 ));
             }
         }
-        if let Some(share) = record.spec.storage.share.as_ref().filter(|share| !self.directories.contains(*share)) {
+        if let Some(share) = state.spec.storage.share.as_ref().filter(|share| !self.directories.contains(*share)) {
             return Err(Error::refused(
                 format!(
                     "the state on the node shares {}, and no container of cluster {name} is known to mount that",
@@ -122,7 +119,7 @@ impl Vouched {
                 "name another control plane",
             ));
         }
-        for node in record.spec.nodes.iter_mut().chain(&mut record.leaving) {
+        for node in state.spec.nodes.iter_mut().chain(&mut state.leaving) {
             let unknown = node.mounts.extract_if(.., |mount| !self.directories.contains(&mount.host_path));
             dropped.extend(unknown.map(|mount| format!("a mount of {}", mount.host_path.display())));
         }
@@ -135,7 +132,7 @@ impl Vouched {
         Ok(dropped.into_iter().map(|what| notice(what.replace(char::is_control, " "))).collect())
     }
 
-    fn confine_logins(&self, record: &mut ClusterState, dropped: &mut BTreeSet<String>) {
+    fn confine_logins(&self, state: &mut ClusterState, dropped: &mut BTreeSet<String>) {
         let mut confine = |host: Option<&HostName>, login: &mut Login| {
             let listed = host.and_then(|host| self.logins.get(&host.as_str().to_lowercase()));
             let ours = self.flags.clone().or(listed.unwrap_or(&self.default));
@@ -150,12 +147,12 @@ impl Vouched {
             // The user and the port are facts about the host.
             *login = Login { user: login.user.take(), port: login.port, password: None, ..ours };
         };
-        confine(None, &mut record.spec.ssh);
-        for node in record.spec.nodes.iter_mut().chain(&mut record.leaving).filter(|node| node.host.is_some()) {
+        confine(None, &mut state.spec.ssh);
+        for node in state.spec.nodes.iter_mut().chain(&mut state.leaving).filter(|node| node.host.is_some()) {
             confine(node.host.as_ref(), &mut node.ssh);
         }
-        let servers = record.nfs.servers.iter_mut();
-        let mut exports: Vec<_> = record.spec.storage.exports.iter_mut().collect();
+        let servers = state.nfs.servers.iter_mut();
+        let mut exports: Vec<_> = state.spec.storage.exports.iter_mut().collect();
         for (host, server) in servers {
             server.ssh.iter_mut().for_each(|login| confine(Some(host), login));
             exports.extend(&mut server.served);
@@ -189,7 +186,7 @@ mod tests {
         let server = json!({ "nas": { "address": "192.0.2.1", "ssh": evil, "served": [export], "applied": null } });
         carried.nfs.servers = serde_json::from_value(server).unwrap();
 
-        assert_eq!(Vouched::by_record(&own).confine(&mut carried).unwrap().len(), 4);
+        assert_eq!(Trusted::by_state(&own).confine(&mut carried).unwrap().len(), 4);
         let text = json!(carried).to_string();
         assert!(!text.contains("EVIL") && !text.contains("askPassword") && text.matches("MINE").count() == 1, "{text}");
     }
@@ -200,26 +197,26 @@ mod tests {
         let secrets = Secrets::generate(false).unwrap();
         own.spec.ssh.password_env = Some("SHARED".to_owned());
         own.spec.nodes.iter_mut().for_each(|node| node.ssh = own.spec.ssh.clone());
-        Vouched::by_record(&own).check_unlisted_hosts(&carried, &secrets).unwrap();
+        Trusted::by_state(&own).check_unlisted_hosts(&carried, &secrets).unwrap();
 
         own.spec.nodes[0].ssh.password_env = Some("ITS_OWN".to_owned());
-        Vouched::by_record(&own).check_unlisted_hosts(&own, &secrets).unwrap();
-        let refusal = Vouched::by_record(&own).check_unlisted_hosts(&carried, &secrets).unwrap_err();
+        Trusted::by_state(&own).check_unlisted_hosts(&own, &secrets).unwrap();
+        let refusal = Trusted::by_state(&own).check_unlisted_hosts(&carried, &secrets).unwrap_err();
         assert!(refusal.to_string().contains(&carried.spec.nodes[4].title()), "{refusal}");
     }
 
     #[test]
     fn a_node_chooses_no_directory_to_mount_and_no_other_owner_or_image() {
-        let own = testing::created(testing::record(1, 0));
+        let own = testing::created(testing::state(1, 0));
         let mut carried = own.clone();
         carried.spec.nodes[0].mounts =
             serde_json::from_value(json!([{ "hostPath": "/root", "nodePath": "/a" }])).unwrap();
         carried.local_mut().node_image = Some("another".to_owned());
         carried.local_mut().owner.keeper = "another".to_owned();
-        assert_eq!(Vouched::by_record(&own).confine(&mut carried).unwrap().len(), 1);
+        assert_eq!(Trusted::by_state(&own).confine(&mut carried).unwrap().len(), 1);
         assert_eq!(carried, own);
 
         carried.spec.storage.share = Some("/root".into());
-        assert!(Vouched::by_record(&own).confine(&mut carried).is_err());
+        assert!(Trusted::by_state(&own).confine(&mut carried).is_err());
     }
 }

@@ -1,7 +1,6 @@
 //! The API server's settings that are known to work, kept while new ones are tried.
 
 use std::collections::BTreeMap;
-use std::fmt::Debug;
 
 use kw_spec::{FlagName, Patch};
 use serde::{Deserialize, Serialize};
@@ -27,9 +26,9 @@ impl ServerSettings {
 }
 
 impl ClusterState {
-    pub fn proven_settings(&self) -> ServerSettings {
+    pub fn last_good_settings(&self) -> ServerSettings {
         let (api, audit_policy) = (&self.spec.api, self.audit_policy.clone());
-        self.proven.clone().unwrap_or(ServerSettings {
+        self.last_good.clone().unwrap_or(ServerSettings {
             args: api.args.clone(),
             audit_log: api.audit_log,
             audit_policy,
@@ -38,8 +37,8 @@ impl ClusterState {
         })
     }
 
-    pub fn go_back_to_proven(&mut self) {
-        if let Some(ServerSettings { args, audit_log, audit_policy, feature_gates, patches }) = self.proven.take() {
+    pub fn go_back_to_last_good(&mut self) {
+        if let Some(ServerSettings { args, audit_log, audit_policy, feature_gates, patches }) = self.last_good.take() {
             (self.spec.feature_gates, self.spec.patches) = (feature_gates, patches);
             (self.spec.api.args, self.spec.api.audit_log, self.audit_policy) = (args, audit_log, audit_policy);
         }
