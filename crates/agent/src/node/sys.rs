@@ -21,10 +21,7 @@ pub trait Run {
     fn feed(&mut self, input: impl Read + Send) -> Result<String>;
     /// What it printed, whether or not it succeeded.
     fn printed(&mut self) -> String;
-
-    fn succeeds(&mut self) -> bool {
-        self.run().is_ok()
-    }
+    fn succeeds(&mut self) -> bool;
 }
 
 impl Run for Command {
@@ -47,6 +44,11 @@ impl Run for Command {
 
     fn printed(&mut self) -> String {
         self.output().map(|output| String::from_utf8_lossy(&output.stdout).into_owned()).unwrap_or_default()
+    }
+
+    /// Without pipes, which a child that hangs in the kernel would hold open.
+    fn succeeds(&mut self) -> bool {
+        self.stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null()).status().is_ok_and(|own| own.success())
     }
 }
 
