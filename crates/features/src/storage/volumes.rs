@@ -124,8 +124,8 @@ impl Volumes {
             let place = match answers.next() {
                 None if layer.iter().any(|file| file.starts_with(path)) => Some(Place::Layer),
                 Some(found) if !found.has_data || REMOTE.iter().any(|kind| found.file_system.starts_with(kind)) => None,
-                Some(found) if ["tmpfs", "ramfs"].contains(&&*found.file_system) => Some(Place::Memory),
-                Some(found) if found.mount_point == Path::new("/") && node.host.is_none() => Some(Place::Layer),
+                Some(found) if found.is_in_memory() => Some(Place::Memory),
+                Some(found) if found.is_on_root() && node.host.is_none() => Some(Place::Layer),
                 _ => Some(Place::Disk),
             };
             held.extend(place.or(only_here.then_some(Place::Disk)).map(|place| (volume_title(volume), place)));
