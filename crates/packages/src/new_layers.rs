@@ -159,11 +159,11 @@ fn assemble(tar_split: impl Read, wanted: Digest, file: impl Fn(&Path) -> Result
 mod tests {
     use super::*;
 
-    const TAR_SPLIT: &[u8] = br#"{"type":2,"packages":"PA==","position":0}
-        {"type":1,"name":"/a","size":2,"packages":"AAAA","position":1}
-        {"type":1,"name":"directory/","packages":null,"position":2}
-        {"type":1,"name_raw":"/w==","size":1,"packages":"AAAA","position":3}
-        {"type":2,"packages":"Pg==","position":4}"#;
+    const TAR_SPLIT: &[u8] = br#"{"type":2,"payload":"PA==","position":0}
+        {"type":1,"name":"/a","size":2,"payload":"AAAA","position":1}
+        {"type":1,"name":"directory/","payload":null,"position":2}
+        {"type":1,"name_raw":"/w==","size":1,"payload":"AAAA","position":3}
+        {"type":2,"payload":"Pg==","position":4}"#;
 
     #[test]
     fn a_layer_is_its_recipe_and_its_files_or_is_refused() {

@@ -3,7 +3,7 @@
 use kw_cluster::state::NfsHost;
 use kw_spec::{Clients, Export, HostName};
 
-use super::server::{Listed, Server, Wanted};
+use super::server::{Server, Wanted};
 use super::{driver, server};
 use crate::prelude::*;
 
@@ -94,19 +94,6 @@ pub fn go_back_to_served(state: &mut ClusterState, host: &HostName) {
         state.nfs.servers.remove(host);
     }
     exports.splice(first..first, served);
-}
-
-pub fn listed_exports(state: &ClusterState) -> Vec<Listed> {
-    let listed = |Export { host, path, clients, .. }: Export| {
-        Some(Listed {
-            cluster: Some(state.spec.name.clone()),
-            server: state.nfs.servers.get(&host)?.address,
-            host,
-            path,
-            clients,
-        })
-    };
-    state.spec.storage.exports.iter().cloned().filter_map(listed).collect()
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]

@@ -3,7 +3,7 @@
 use k8s_openapi::api::storage::v1::StorageClass;
 use kw_spec::{ClassName, NfsClass};
 
-use super::{SHARED_CLASS, cluster_exports};
+use super::{SHARED_CLASS, server};
 use crate::prelude::*;
 
 pub const DRIVER: &str = "nfs.csi.kubewright";
@@ -13,14 +13,13 @@ pub fn nfs_classes(state: &ClusterState) -> Vec<NfsClass> {
     let listed = &state.spec.storage.classes;
     let has_own =
         state.profile().has_shared_directory || listed.iter().any(|class| class.name.as_str() == SHARED_CLASS);
-    let shared =
-        cluster_exports::listed_exports(state).into_iter().next().filter(|_| !has_own).map(|export| NfsClass {
-            name: SHARED_CLASS.parse().expect("it is a plain word"),
-            server: export.server.into(),
-            share: export.path,
-            mount_options: Vec::new(),
-            parameters: Default::default(),
-        });
+    let shared = server::listed_exports(state).into_iter().next().filter(|_| !has_own).map(|export| NfsClass {
+        name: SHARED_CLASS.parse().expect("it is a plain word"),
+        server: export.server.into(),
+        share: export.path,
+        mount_options: Vec::new(),
+        parameters: Default::default(),
+    });
     shared.into_iter().chain(listed.iter().cloned()).collect()
 }
 

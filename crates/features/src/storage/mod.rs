@@ -13,12 +13,10 @@ use crate::agent_pods;
 use crate::prelude::*;
 
 pub use self::clients::{NfsClients, nfs_clients};
-pub use self::cluster_exports::{
-    Serving, SetExports, carry_over_exports, export_host, exports_digest, listed_exports, place_exports,
-};
+pub use self::cluster_exports::{Serving, SetExports, carry_over_exports, export_host, exports_digest, place_exports};
 pub use self::driver::{DRIVER, RemoveClass, claim_classes, nfs_classes};
 pub use self::probe::{AwaitStorage, ProveClass};
-pub use self::server::Listed;
+pub use self::server::{Listed, listed_exports};
 pub use self::standalone::{OtherHosts, all_exports, create_standalone, delete_standalone};
 pub use self::volumes::{Place, Volumes, all_volumes, is_pinned_to, volumes_in};
 

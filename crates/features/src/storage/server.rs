@@ -9,6 +9,7 @@ use std::sync::Arc;
 use kw_agent::node::{ChangeNfs, NfsSurvey, PrepareExport, SurveyNfs};
 use kw_host::Host;
 use kw_packages::{Architecture, Fetcher, NfsServer, NodeAgent};
+use kw_spec::Export;
 use kw_spec::{Clients, ClusterName, HostName, ServerPath};
 
 use super::ledger;
@@ -27,6 +28,19 @@ pub struct Listed {
     pub path: ServerPath,
     /// Besides the cluster's nodes.
     pub clients: Vec<Clients>,
+}
+
+pub fn listed_exports(state: &ClusterState) -> Vec<Listed> {
+    let listed = |Export { host, path, clients, .. }: Export| {
+        Some(Listed {
+            cluster: Some(state.spec.name.clone()),
+            server: state.nfs.servers.get(&host)?.address,
+            host,
+            path,
+            clients,
+        })
+    };
+    state.spec.storage.exports.iter().cloned().filter_map(listed).collect()
 }
 
 /// A directory, and all who may mount it.

@@ -8,8 +8,8 @@ use kw_host::ssh::{Keyring, SshHost};
 use kw_packages::Fetcher;
 use kw_spec::{Export, HostName, Login, ServerPath};
 
+use super::server;
 use super::server::{Listed, Server};
-use super::{cluster_exports, server};
 use crate::prelude::*;
 
 /// It holds no password. It is state, so a field that is added needs a default.
@@ -125,7 +125,7 @@ pub async fn delete_standalone(
 pub fn all_exports(env: &Environment) -> Result<Vec<Listed>> {
     let mut all = Vec::new();
     for name in env.home.clusters()? {
-        all.extend(cluster_exports::listed_exports(&env.state(&name)?));
+        all.extend(server::listed_exports(&env.state(&name)?));
     }
     Ok(all.into_iter().chain(env.home.other_hosts::<OtherHosts>()?.listed()).collect())
 }
