@@ -25,7 +25,8 @@ pub struct NfsServer {
 
 impl NfsServer {
     /// kubewright's directory on an NFS server. It is apart from a node's directories, since it outlasts a reset.
-    pub const HOME: &str = kw_agent::node::NFS_HOME;
+    /// All that kubewright keeps on an NFS server. It is apart from a node's directories, since it outlasts a reset.
+    pub const HOME: &str = "/var/lib/kubewright-nfs";
 
     pub(crate) fn key(architecture: Architecture) -> Digest {
         Digest::of_value(&("nfs-server", architecture))

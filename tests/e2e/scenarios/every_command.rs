@@ -154,7 +154,8 @@ impl Subject {
             self.command(line).ok()?;
         }
         CHANGES.iter().try_for_each(|(line, again)| self.twice(line, *again))?;
-        self.command("status dev").ok().map(drop)
+        // The last removal leaves pods that are still starting on the control plane.
+        crate::lab::eventually("the cluster is healthy", || self.command("status dev").ok().map(drop))
     }
 }
 

@@ -14,7 +14,6 @@ mod lease;
 mod locate;
 mod logs;
 mod network;
-mod nfs_server;
 mod packages;
 mod reset;
 mod services;
@@ -39,7 +38,6 @@ pub use self::lease::*;
 pub use self::locate::*;
 pub use self::logs::*;
 pub use self::network::*;
-pub use self::nfs_server::*;
 pub use self::packages::*;
 pub use self::reset::*;
 pub use self::services::*;
@@ -66,12 +64,10 @@ pub trait Request: Serialize + DeserializeOwned + Sync {
 const ALL: &[Handler] = &[
     handler::<ActivateServices>(),
     handler::<AwaitNetwork>(),
-    handler::<ChangeNfs>(),
     handler::<CheckHealth>(),
     handler::<EmptyRuntime>(),
     handler::<FinishInstall>(),
     handler::<GatherEvidence>(),
-    handler::<InstallPackage>(),
     handler::<IssueCertificates>(),
     handler::<KeepDirectory>(),
     handler::<Lease>(),
@@ -80,7 +76,6 @@ const ALL: &[Handler] = &[
     handler::<NeedsReboot>(),
     handler::<PackLogs>(),
     handler::<Ping>(),
-    handler::<PrepareExport>(),
     handler::<ReadCertificates>(),
     handler::<ReadFiles>(),
     handler::<ReadManifests>(),
@@ -92,7 +87,6 @@ const ALL: &[Handler] = &[
     handler::<RestoreEtcd>(),
     handler::<StartKubelet>(),
     handler::<StopControlPlane>(),
-    handler::<SurveyNfs>(),
     handler::<UpdatePackages>(),
     handler::<WatchStaticPods>(),
     handler::<images::InstallImage>(),

@@ -1,6 +1,6 @@
-//! A host's own packages, through apt, zypper or dnf.
+//! Updating a host's own packages, through apt, zypper or dnf.
 
-use std::os::unix::fs::{MetadataExt, PermissionsExt};
+use std::os::unix::fs::MetadataExt;
 use std::process::{Command, Stdio};
 use std::time::Duration;
 
@@ -8,7 +8,7 @@ use anyhow::{Context, Result, bail};
 use serde::{Deserialize, Serialize};
 
 use super::Request;
-use super::sys::{Run, cmd, exists, fs, input, is_container, list, lock, text, with_bind_mount};
+use super::sys::{Run, cmd, exists, fs, is_container, list, lock, text, with_bind_mount};
 
 /// kubewright's programs are no packages of the host's, and these must not arrive, or move, beside them.
 const HELD: &str =
@@ -38,56 +38,6 @@ fn apt_get() -> Command {
     let mut command = Command::new("apt-get");
     command.env("DEBIAN_FRONTEND", "noninteractive").args(["-q", "-y", "-o", "DPkg::Lock::Timeout=300"]);
     command
-}
-
-#[derive(Debug, Serialize, Deserialize)]
-pub struct InstallPackage {
-    pub name: String,
-    /// A repository for apt follows as a tar archive, and is the only one.
-    pub from_stream: bool,
-}
-
-impl Request for InstallPackage {
-    const NAME: &'static str = "install-package";
-    type Response = ();
-
-    fn run(self) -> Result<()> {
-        let (on_debian, on_suse, on_rhel) = match self.name.as_str() {
-            // Debian 12's firewalld cannot start without /etc/protocols, and does not ask for it.
-            "firewalld" => ("firewalld netbase", "firewalld", "firewalld"),
-            "nfs-server" => ("nfs-kernel-server", "nfs-kernel-server", "nfs-utils"),
-            name => (name, name, name),
-        };
-        let install = |options: &[String]| {
-            apt_get().args(options).args(["--no-install-recommends", "install"]).args(on_debian.split(' ')).run()
-        };
-        if self.from_stream {
-            let directory = tempfile::Builder::new().prefix("kubewright-packages.").tempdir_in("/var/tmp")?;
-            let at = directory.path().display();
-            tar::Archive::new(input()).unpack(&directory)?;
-            fs::set_permissions(&directory, PermissionsExt::from_mode(0o755))?;
-            fs::create_dir_all(format!("{at}/lists/partial"))?;
-            fs::write(format!("{at}/sources.list"), format!("deb [trusted=yes] file:{at} ./\n"))?;
-            // The host's own lists and caches stay as they are.
-            let own = [format!("Etc::SourceList={at}/sources.list"), format!("State::Lists={at}/lists")];
-            let options = own.iter().map(String::as_str).chain([
-                "Etc::SourceParts=/dev/null",
-                "Cache::pkgcache=",
-                "Cache::srcpkgcache=",
-            ]);
-            let options: Vec<_> = options.flat_map(|option| ["-o".to_owned(), format!("Dir::{option}")]).collect();
-            apt_get().args(&options).arg("update").run()?;
-            return install(&options).map(drop);
-        }
-        match Manager::of(&text("/etc/os-release")) {
-            Manager::Apt => install(&[]).or_else(|_| apt_get().arg("update").run().and_then(|_| install(&[])))?,
-            Manager::Zypper => cmd!("zypper", "--non-interactive", "install", "--no-recommends", on_suse)
-                .env("ZYPP_LOCK_TIMEOUT", "300")
-                .run()?,
-            Manager::Dnf => cmd!("dnf", "--assumeyes", "--setopt=install_weak_deps=False", "install", on_rhel).run()?,
-        };
-        Ok(())
-    }
 }
 
 #[derive(Debug, Serialize, Deserialize)]

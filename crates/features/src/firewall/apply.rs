@@ -78,7 +78,7 @@ async fn apply_guarded(session: &NodeSession<'_>, install_firewalld: bool) -> Re
     if install_firewalld {
         // Some packages start it at once, so the way in for SSH must be there first.
         session.host.run(&script("stage")).await?;
-        hosts::install_package(&session.agent, "firewalld").await?;
+        hosts::install_package(&*session.host, &session.agent.cache, session.agent.architecture, "firewalld").await?;
     }
     let disarm = Command::new("systemctl").args(["stop", &format!("{UNDO_TIMER}.timer")]);
     let _ = session.host.run(&disarm).await;

@@ -1,22 +1,24 @@
 //! The packages of a host's own distribution.
 
 use kw_agent::node;
-use kw_agent::node::{InstallPackage, NeedsReboot};
-use kw_packages::NodeAgent;
+use kw_agent::node::NeedsReboot;
+use kw_host::Host;
+use kw_packages::{Architecture, Cache};
 
 use crate::prelude::*;
 
 /// From what a bundle brought for the host's release, and otherwise from the host's own repositories.
-pub async fn install_package(agent: &NodeAgent, name: &str) -> Result<()> {
+/// It needs no agent, which an NFS server may never have.
+pub async fn install_package(host: &dyn Host, cache: &Cache, architecture: Architecture, name: &str) -> Result<()> {
     const RELEASE: &str = r#". /etc/os-release; [ "${ID-}" != debian ] || echo "${VERSION_CODENAME-}""#;
-    let request = |from_stream| InstallPackage { name: name.to_owned(), from_stream };
-    let release = agent.host.run(&Command::script("find-release", RELEASE)).await?;
-    if let Some(mut repository) = agent.cache.host_packages(release.trim(), agent.architecture).await?
-        && agent.feed(&request(true), &mut repository).await.is_ok()
+    let command = Command::script("install-package", include_str!("install-package.sh")).arg(name);
+    let release = host.run(&Command::script("find-release", RELEASE)).await?;
+    if let Some(mut repository) = cache.host_packages(release.trim(), architecture).await?
+        && host.feed(&command.clone().arg("from-input"), &mut repository).await.is_ok()
     {
         return Ok(());
     }
-    Ok(agent.call(&request(false)).await?)
+    Ok(host.run(&command).await.map(drop)?)
 }
 
 pub struct UpdatePackages {

@@ -59,7 +59,7 @@ pub fn images(view: &NodeView) -> impl Iterator<Item = NodeImage> {
 pub async fn unpack(session: &NodeSession<'_>, packages: &PackageSet) -> Result<()> {
     let cache = &session.context.env.cache;
     if !session.facts.has_tar && !packages.lend_tar(cache, &*session.host).await? {
-        hosts::install_package(&session.agent, "tar").await?;
+        hosts::install_package(&*session.host, cache, packages.architecture, "tar").await?;
     }
     packages.install(cache, session.host.clone(), &session.facts.installed).await?;
     // Some facts are found with the package set's own programs.

@@ -1,7 +1,7 @@
 //! A cluster's NFS exports: which host each is on, and making that host serve them.
 
 use kw_cluster::state::NfsHost;
-use kw_spec::{Clients, Export, HostName};
+use kw_spec::{Clients, HostName};
 
 use super::server::{Server, Wanted};
 use super::{driver, server};
@@ -127,9 +127,7 @@ impl Step for SetExports {
         let (host, wanted) =
             (context.host(&node), if *how == Serving::End { Vec::new() } else { wanted_on(&state, name) });
         let seconds = context.env.wait("the NFS server", 60).seconds();
-        let is_node = known.ssh.is_none();
-        let packages = is_node.then(|| context.agent(&node).packages).flatten();
-        let server = Server { host, packages, fetcher: &fetcher, is_node, seconds };
+        let server = Server { host: &*host, fetcher: &fetcher, is_node: known.ssh.is_none(), seconds };
         if let Err(error) = server.serve(&state.membership(), &wanted, |text| task.warn(text)).await {
             let has_new = wanted.iter().any(|(path, _)| known.served.iter().all(|old| old.path != *path));
             if *how == Serving::Insist || has_new && state.stage != Stage::Restoring {

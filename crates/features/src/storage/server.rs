@@ -4,11 +4,9 @@
 
 use std::net::Ipv4Addr;
 use std::path::Path;
-use std::sync::Arc;
 
-use kw_agent::node::{ChangeNfs, NfsSurvey, PrepareExport, SurveyNfs};
 use kw_host::Host;
-use kw_packages::{Architecture, Fetcher, NfsServer, NodeAgent};
+use kw_packages::{Architecture, Fetcher, NfsServer};
 use kw_spec::Export;
 use kw_spec::{Clients, ClusterName, HostName, ServerPath};
 
@@ -47,13 +45,15 @@ pub fn listed_exports(state: &ClusterState) -> Vec<Listed> {
 pub type Wanted = (ServerPath, BTreeSet<Clients>);
 
 pub struct Server<'a> {
-    pub host: Arc<dyn Host>,
-    /// What it runs, if it is a node.
-    pub packages: Option<Arc<PackageSet>>,
+    pub host: &'a dyn Host,
     pub fetcher: &'a Fetcher,
     /// A node's ports are opened with the rest of its firewall.
     pub is_node: bool,
     pub seconds: u64,
+}
+
+fn script(verb: &'static str) -> Command {
+    Command::script(verb, include_str!("server.sh")).args([verb, NfsServer::HOME])
 }
 
 fn ledger_file() -> String {
@@ -99,30 +99,13 @@ impl Server<'_> {
         if before.is_none() && wanted.is_empty() {
             return Ok(());
         }
-        let architecture = Architecture::of_machine(self.host.run(&Command::new("uname").arg("-m")).await?.trim())?;
-        let (host, cache, packages) = (self.host.clone(), self.fetcher.cache.clone(), self.packages.clone());
-        let agent = NodeAgent { host, cache, architecture, packages, membership: None };
-        let outcome = self.change(&agent, before, is_replaced, owner, wanted, warn).await;
-        // A host whose first export is refused does not keep the agent that it was sent.
-        if outcome.is_err() && matches!(self.host.read(&ledger_file).await, Ok(None)) {
-            let _ = agent.try_call(&ChangeNfs::Leave, &mut tokio::io::empty()).await;
-        }
-        outcome
-    }
-
-    async fn change(
-        &self,
-        agent: &NodeAgent,
-        before: Option<Ledger>,
-        is_replaced: impl Fn(&Entry) -> bool,
-        owner: &str,
-        wanted: &[Wanted],
-        warn: impl Fn(String),
-    ) -> Result<()> {
-        let survey = agent.call(&SurveyNfs).await?;
+        let survey = self.host.run(&script("survey")).await?;
+        let told =
+            |key: &str| Vec::from_iter(survey.lines().filter_map(|line| line.strip_prefix(key)?.strip_prefix(' ')));
+        let architecture = Architecture::of_machine(told("machine").first().unwrap_or(&""))?;
         let before = match before {
             Some(ledger) => ledger,
-            None => Ledger { kind: self.choose(agent, &survey, &warn).await?, exports: Vec::new() },
+            None => Ledger { kind: self.choose(&told("has"), architecture, &warn).await?, exports: Vec::new() },
         };
 
         let mut after = before.clone();
@@ -130,7 +113,7 @@ impl Server<'_> {
         for (path, clients) in wanted {
             let own = before.exports.iter().find(|entry| entry.path == *path);
             let is_the_operators =
-                own.is_none() && survey.exported.iter().any(|line| ledger::unescape(line) == path.as_str());
+                own.is_none() && told("exported").iter().any(|line| ledger::unescape(line) == path.as_str());
             if is_the_operators || own.is_some_and(|entry| entry.owner != owner) {
                 let (whose, hint) = match is_the_operators {
                     true => ("by the host's own settings", "use it with `kubewright install csi`"),
@@ -142,7 +125,7 @@ impl Server<'_> {
                 let hint = format!("export another directory, or {hint}");
                 return Err(Error::refused(format!("{} exports {path} already, {whose}", self.host.name()), hint));
             }
-            let [uid, gid] = self.prepare(agent, path, own.is_none(), &warn).await?;
+            let [uid, gid] = self.prepare(path, own.is_none(), &warn).await?;
             let unused = before.exports.iter().chain(&after.exports).map(|entry| entry.id).max().unwrap_or(0) + 1;
             let id = own.map_or(unused, |entry| entry.id);
             after.exports.push(Entry {
@@ -159,49 +142,49 @@ impl Server<'_> {
         let mut both = after.clone();
         both.exports
             .extend(before.exports.iter().filter(|old| after.exports.iter().all(|new| new.path != old.path)).cloned());
-        self.keep(agent, &both).await?;
-        if let Err(error) = self.put_into_effect(agent, &before, &after).await {
-            let _ = self.put_into_effect(agent, &both, &before).await;
-            let _ = self.keep(agent, &before).await;
+        self.keep(&both).await?;
+        if let Err(error) = self.put_into_effect(&before, &after, architecture).await {
+            let _ = self.put_into_effect(&both, &before, architecture).await;
+            let _ = self.keep(&before).await;
             return Err(error);
         }
         if !self.is_node {
             let clients: BTreeSet<_> = after.exports.iter().flat_map(|entry| &entry.clients).collect();
-            agent.call(&ChangeNfs::OpenFirewall(clients.iter().map(ToString::to_string).collect())).await?;
+            self.host.run(&script("open-firewall").args(clients)).await?;
         }
-        self.keep(agent, &after).await
+        self.keep(&after).await
     }
 
-    async fn keep(&self, agent: &NodeAgent, ledger: &Ledger) -> Result<()> {
+    async fn keep(&self, ledger: &Ledger) -> Result<()> {
         match ledger.exports.is_empty() {
-            true => agent.call(&ChangeNfs::Leave).await?,
+            true => self.host.run(&script("leave")).await.map(drop)?,
             false => self.host.write(&[File::public(ledger_file(), kw_state::encode(ledger))]).await?,
         }
         Ok(())
     }
 
     /// Once, since a file handle means something to one server only.
-    async fn choose(&self, agent: &NodeAgent, survey: &NfsSurvey, warn: impl Fn(String)) -> Result<Kind> {
+    async fn choose(&self, has: &[&str], architecture: Architecture, warn: impl Fn(String)) -> Result<Kind> {
         let name = self.host.name();
-        if survey.has_other_server {
+        if has.contains(&"another-server") {
             let hint = "add the export to that server yourself, and use it with `kubewright install csi`";
             return Err(Error::refused(
                 format!("{name} runs an NFS server that is neither the kernel's nor kubewright's"),
                 hint,
             ));
         }
-        if survey.has_nfsd && survey.has_dormant_exports {
+        if has.contains(&"nfsd") && has.contains(&"dormant-exports") {
             let hint = "start it yourself, with `systemctl enable --now nfs-server`, or empty /etc/exports";
             return Err(Error::refused(
                 format!("{name} has exports of its own that starting its NFS server would publish"),
                 hint,
             ));
         }
-        if !survey.has_nfsd {
+        if !has.contains(&"nfsd") {
             return Ok(Kind::Ganesha);
         }
-        if !survey.has_exportfs
-            && let Err(error) = hosts::install_package(agent, "nfs-server").await
+        if !has.contains(&"exportfs")
+            && let Err(error) = hosts::install_package(self.host, &self.fetcher.cache, architecture, "nfs-server").await
         {
             warn(format!(
                 "{name} gets NFS-Ganesha, since the kernel's server could not be installed: {}",
@@ -213,15 +196,11 @@ impl Server<'_> {
     }
 
     /// Sees that the directory is there, and returns the user and the group that root is squashed to.
-    async fn prepare(
-        &self,
-        agent: &NodeAgent,
-        path: &ServerPath,
-        is_new: bool,
-        warn: impl Fn(String),
-    ) -> Result<[u32; 2]> {
-        let [uid, gid] =
-            agent.call(&PrepareExport { path: path.to_string(), new_owner: is_new.then_some(NOBODY) }).await?;
+    async fn prepare(&self, path: &ServerPath, is_new: bool, warn: impl Fn(String)) -> Result<[u32; 2]> {
+        let said =
+            self.host.run(&script("prepare-directory").arg(path).arg(NOBODY).args(is_new.then_some("new"))).await?;
+        let mut numbers = said.split_whitespace().map(|word| word.parse().unwrap_or(0));
+        let [uid, gid] = [(); 2].map(|()| numbers.next().unwrap_or(0));
         if uid == 0 && is_new {
             warn(format!(
                 "{path} belongs to root, and clients' root is squashed; to let volumes be made in it, run `chown {NOBODY}:{NOBODY}` on it"
@@ -230,23 +209,21 @@ impl Server<'_> {
         Ok([uid, gid].map(|id| if id == 0 { NOBODY } else { id }))
     }
 
-    async fn put_into_effect(&self, agent: &NodeAgent, before: &Ledger, after: &Ledger) -> Result<()> {
+    async fn put_into_effect(&self, before: &Ledger, after: &Ledger, architecture: Architecture) -> Result<()> {
         match after.kind {
-            Kind::Kernel => self.kernel(agent, before, after).await,
-            Kind::Ganesha if after.exports.is_empty() => Ok(agent.call(&ChangeNfs::StopGanesha).await?),
+            Kind::Kernel => self.kernel(before, after).await,
+            Kind::Ganesha if after.exports.is_empty() => Ok(self.host.run(&script("stop-ganesha")).await.map(drop)?),
             Kind::Ganesha => {
-                let programs = self.fetcher.nfs_server(agent.architecture).await?;
-                programs.install(&self.fetcher.cache, &*self.host).await?;
+                let programs = self.fetcher.nfs_server(architecture).await?;
+                programs.install(&self.fetcher.cache, self.host).await?;
                 self.host.write(&ledger::ganesha(after, &programs)).await?;
-                Ok(agent
-                    .call(&ChangeNfs::StartGanesha { programs: programs.dir().into(), seconds: self.seconds })
-                    .await?)
+                Ok(self.host.run(&script("start-ganesha").arg(programs.dir()).arg(self.seconds)).await.map(drop)?)
             }
         }
     }
 
     /// The file is for the next boot. `exportfs -r` would also drop and change the operator's own exports.
-    async fn kernel(&self, agent: &NodeAgent, before: &Ledger, after: &Ledger) -> Result<()> {
+    async fn kernel(&self, before: &Ledger, after: &Ledger) -> Result<()> {
         let kept: BTreeSet<String> = after.exports.iter().flat_map(Entry::targets).collect();
         let ended = before.exports.iter().flat_map(Entry::targets).filter(|target| !kept.contains(target));
         if !after.exports.is_empty() {
@@ -255,7 +232,7 @@ impl Server<'_> {
                 .run(&Command::new("systemctl").args(["enable", "--quiet", "--now", "nfs-server.service"]))
                 .await?;
         }
-        agent.call(&ChangeNfs::Unexport(ended.collect())).await?;
+        self.host.run(&script("unexport").args(ended)).await?;
         for entry in &after.exports {
             self.host.run(&Command::new("exportfs").args(["-i", "-o", &entry.options()]).args(entry.targets())).await?;
         }

@@ -60,14 +60,8 @@ fn owner(path: &ServerPath) -> String {
     format!("no cluster {path}")
 }
 
-fn server<'a>(env: &Environment, host: SshHost, fetcher: &'a Fetcher) -> Server<'a> {
-    Server {
-        host: Arc::new(host),
-        packages: None,
-        fetcher,
-        is_node: false,
-        seconds: env.wait("the NFS server", 60).seconds(),
-    }
+fn server<'a>(env: &Environment, host: &'a SshHost, fetcher: &'a Fetcher) -> Server<'a> {
+    Server { host, fetcher, is_node: false, seconds: env.wait("the NFS server", 60).seconds() }
 }
 
 /// A `preview` only logs in.
@@ -91,7 +85,7 @@ pub async fn create_standalone(
     let listed = kept.listed();
     if !preview {
         let wanted = [(listed.path.clone(), listed.clients.iter().copied().collect())];
-        server(env, host, fetcher).serve(&owner(&listed.path), &wanted, warn).await?;
+        server(env, &host, fetcher).serve(&owner(&listed.path), &wanted, warn).await?;
         OtherHosts::amend(env, &keyring, |known| {
             known.exports.retain(|other| !other.export.is_same_dir(&kept.export));
             known.exports.push(kept);
@@ -112,7 +106,7 @@ pub async fn delete_standalone(
     let earlier = env.home.other_hosts::<OtherHosts>()?.exports.into_iter().find(is_meant);
     let login = doomed.ssh.clone().or(&earlier.map(|kept| kept.export.ssh).unwrap_or_default());
     let keyring = OtherHosts::keyring(env)?;
-    match server(env, OtherHosts::connect(&doomed.host, &login, &keyring), fetcher).end(&doomed.path).await {
+    match server(env, &OtherHosts::connect(&doomed.host, &login, &keyring), fetcher).end(&doomed.path).await {
         Err(Error::Host(dead @ kw_host::Error::Unreachable { .. })) if force => {
             warn(format!("{dead}; the export is only forgotten"))
         }

@@ -13,7 +13,7 @@ use crate::archive::Archive;
 use crate::cache::blocking;
 use crate::content::Content;
 use crate::elf;
-use crate::{Architecture, Cache, Digest, Error, ImageRole, NfsServer, PackageSet, Result, debian};
+use crate::{Architecture, Cache, Digest, Error, ImageRole, PackageSet, Result, debian};
 
 pub struct Build {
     /// Also the tag of the agent's image, in packages that have this build.
@@ -64,8 +64,7 @@ impl Build {
         let loader = needs.interpreter.and_then(|path| Some(path.rsplit('/').next()?.to_owned()));
         let names: BTreeSet<String> = loader.into_iter().chain(needs.libraries).collect();
 
-        let nfs_server = cache.read_index::<NfsServer>(NfsServer::key(architecture)).map(|server| server.archive);
-        let relocated = cached(cache, architecture).map(|packages| packages.programs).chain(nfs_server);
+        let relocated = cached(cache, architecture).map(|packages| packages.programs);
         let debian = cache.read_index(debian::PROGRAMS.key(architecture));
         let mut sources =
             (relocated.map(|archive| (archive, "/lib"))).chain(debian.map(|root| (root, architecture.library_dir())));
