@@ -19,6 +19,9 @@ pub trait Connector: Send + Sync {
     async fn engine(&self, made_on: Option<&str>, mounted: &[&Path]) -> Result<ContainerEngine>;
     fn host(&self, target: Target, keyring: Arc<Keyring>) -> Arc<dyn Host>;
     fn api(&self, through: Arc<dyn Host>, address: SocketAddr, secrets: &Secrets) -> Result<kube::Client>;
+
+    /// Whether this machine reaches `HOST:PORT` directly, as kubectl must.
+    async fn can_connect(&self, server: &str) -> bool;
 }
 
 pub struct ContainerEngine {
@@ -43,6 +46,11 @@ impl Connector for RealConnector {
 
     fn api(&self, through: Arc<dyn Host>, address: SocketAddr, secrets: &Secrets) -> Result<kube::Client> {
         api::client(through, address, secrets)
+    }
+
+    async fn can_connect(&self, server: &str) -> bool {
+        let connect = tokio::net::TcpStream::connect(server);
+        matches!(tokio::time::timeout(std::time::Duration::from_secs(2), connect).await, Ok(Ok(_)))
     }
 }
 

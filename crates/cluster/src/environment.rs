@@ -5,8 +5,9 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
+use kw_host::Owner;
 use kw_host::ssh::{Ask, Confirm, Keyring};
-use kw_packages::Cache;
+use kw_packages::{Builder, Cache};
 use kw_spec::{Cluster, ClusterName};
 use kw_state::Home;
 
@@ -52,6 +53,12 @@ impl Environment {
         let machine = rustix::system::uname();
         let place = [machine.nodename().to_bytes(), self.home.root().as_os_str().as_encoded_bytes()].concat();
         kw_packages::Digest::of(place).short()
+    }
+
+    /// The user's engine, for a build that belongs to no local cluster. One is needed only where there is no mmdebstrap.
+    pub async fn builder(&self) -> Option<Builder> {
+        let owner = Owner { cluster: String::new(), keeper: self.home.root().display().to_string() };
+        Some(Builder { engine: self.connector.engine(None, &[]).await.ok()?.builder?, owner })
     }
 
     /// A wait for `what`, of `seconds` before `--timeout-factor` stretches it.

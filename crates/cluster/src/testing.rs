@@ -103,6 +103,10 @@ impl Connector for FakeConnector {
         };
         Ok(kube::Client::new(tower::service_fn(answer), "default"))
     }
+
+    async fn can_connect(&self, _: &str) -> bool {
+        true
+    }
 }
 
 /// A context on the fake, with nothing on disk.

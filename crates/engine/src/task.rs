@@ -71,8 +71,8 @@ impl Task<'_> {
         assert!(self.may_download, "a step that downloads implements `Step::needs`");
         let (context, report) = (self.context, self.report.clone());
         let builder = match context.state().containers() {
-            Some(local) => Some(Builder { engine: context.engine()?.clone(), owner: local.owner.clone() }),
-            None => Builder::if_any(&context.env.home.root().display().to_string()).await,
+            Some(local) => context.engine.clone().map(|engine| Builder { engine, owner: local.owner.clone() }),
+            None => context.env.builder().await,
         };
         Ok(Fetcher {
             builder,

@@ -25,12 +25,6 @@ pub struct Builder {
 }
 
 impl Builder {
-    /// For work that belongs to no cluster. An engine is needed only where there is no mmdebstrap.
-    pub async fn if_any(keeper: &str) -> Option<Self> {
-        let owner = Owner { cluster: String::new(), keeper: keeper.to_owned() };
-        Some(Self { engine: Engine::from_env().await.ok()?, owner })
-    }
-
     pub async fn architecture(&self) -> Result<Architecture> {
         Architecture::of_machine(&kw_host::Provider::survey(&self.engine, &self.owner).await?.architecture)
     }

@@ -33,8 +33,9 @@ impl Workflow for Apply {
         if context.state().stage == Stage::Created {
             move_to(draft, &context, &observed, goal).await?;
         }
-        if !left_out.is_empty() {
-            self.remove(draft, &context, &observed, &left_out).await?;
+        let halfway = self.finish_removals(draft, &context, &observed).await;
+        if !left_out.is_empty() || !halfway.is_empty() {
+            self.remove(draft, &context, &observed, &halfway, &left_out).await?;
         }
         Ok(Some(context))
     }
@@ -105,20 +106,45 @@ async fn move_to(draft: &mut Draft, context: &Context, observed: &Observed, goal
 }
 
 impl Apply {
-    /// Planned on the cluster as the steps so far will leave it.
-    async fn remove(&self, draft: &mut Draft, context: &Context, observed: &Observed, left_out: &[Node]) -> Result<()> {
+    /// Returns the nodes that an interrupted command left halfway out. They go first, since their containers may hold
+    /// ports that others need. While that is not safe, they stay, so that the rest of the plan can repair the cluster.
+    async fn finish_removals(&self, draft: &mut Draft, context: &Context, observed: &Observed) -> Vec<Node> {
+        let (state, mut halfway) = (context.state(), Vec::new());
+        for node in state.leaving.iter().filter(|node| observed.api.is_ok() && state.spec.node(&node.name).is_none()) {
+            if node.role == Role::Worker || membership::check_quorum(context, node).await.is_ok() {
+                draft.plan.notices.retain(|notice| *notice != notices::unfinished_removal(&state, node));
+                draft.plan.begin_with(remove::plan(&state, observed, node, self.delete_data));
+                halfway.push(node.clone());
+            }
+        }
+        halfway
+    }
+
+    /// Planned on the cluster as the steps so far will leave it, which is without the nodes that were `halfway` out.
+    async fn remove(
+        &self,
+        draft: &mut Draft,
+        context: &Context,
+        observed: &Observed,
+        halfway: &[Node],
+        left_out: &[Node],
+    ) -> Result<()> {
         let mut state = ClusterState::clone(&context.state());
         // Whatever would be refused halfway is refused now.
         observed.check_api(&state)?;
         for node in left_out.iter().filter(|node| node.role == Role::ControlPlane) {
             membership::check_quorum(context, node).await?;
         }
-        let titles: Vec<String> = left_out.iter().map(Node::title).collect();
+        let titles: Vec<String> = halfway.iter().chain(left_out).map(Node::title).collect();
         draft.notice(format!("the file leaves out {}", titles.join(", ")));
 
         draft.plan.then(Plan::of(membership::RecordMembers));
         state.nodes.values_mut().for_each(|placed| placed.reach(Phase::Member));
         (state.exported_server, state.unverified) = (Some(state.server()), false);
+        for node in halfway {
+            state.depart(node, &context.serving()?);
+            membership::forget(&mut state, node);
+        }
         let mut expected = observe::expected(&state, observed)?;
         for node in left_out {
             let heir = membership::other_members(&state, node)?[0].clone();

@@ -29,6 +29,8 @@ pub mod reports;
 mod restore;
 mod rollout;
 mod scope;
+#[cfg(test)]
+mod simulation;
 mod stop;
 #[cfg(test)]
 mod testing;

@@ -15,14 +15,7 @@ pub fn of(state: &ClusterState) -> Vec<String> {
     if state.stage == Stage::Creating {
         notices.extend(release::end_of_life(spec.kubernetes_version));
     }
-    for node in &state.leaving {
-        notices.push(format!(
-            "the removal of {} is unfinished: run `kubewright delete -n {} {}`",
-            node.title(),
-            node.name,
-            spec.name
-        ));
-    }
+    notices.extend(state.leaving.iter().map(|node| unfinished_removal(state, node)));
     if state.stage == Stage::Creating && !state.is_local() && state.source() == Source::Catalog {
         let version = spec.kubernetes_version;
         notices.push(format!(
@@ -55,6 +48,11 @@ pub fn of(state: &ClusterState) -> Vec<String> {
         });
     }
     notices
+}
+
+pub fn unfinished_removal(state: &ClusterState, node: &Node) -> String {
+    let (title, cluster) = (node.title(), &state.spec.name);
+    format!("the removal of {title} is unfinished: run `kubewright delete -n {} {cluster}`", node.name)
 }
 
 pub fn even_count(state: &ClusterState) -> Option<String> {

@@ -28,7 +28,12 @@ impl Workflow for Renew {
         if needs_all {
             observe::check_started(&context, |node| node.role == Role::ControlPlane).await?;
         }
-        // One whose certificates have expired is down already, so it is mended before another is restarted.
+        // One that is down already, as after an interrupted run or with expired certificates, is mended before another
+        // is restarted.
+        let mut working = Vec::new();
+        for node in context.reached_control_planes().into_iter().filter(|_| observed.api.is_ok()) {
+            working.extend(context.api_is_ready_on(&node).await.then_some(node.name));
+        }
         let found =
             pki::certificates_of(&context, nodes.iter().copied().filter(|node| node.role == Role::ControlPlane))
                 .await?;
@@ -40,7 +45,7 @@ impl Workflow for Renew {
                 .map(|found| found.expires)
                 .min()
         };
-        nodes.sort_by_cached_key(|node| own(node));
+        nodes.sort_by_cached_key(|node| (working.contains(&node.name), own(node)));
         if let Some(ca) = found.certificates.iter().find(|found| found.ca && found.has_expired()) {
             return Err(Error::refused(
                 format!("the CA {} has expired", ca.title()),

@@ -27,7 +27,8 @@ pub fn paths(flag: Option<PathBuf>) -> Vec<PathBuf> {
 /// A kubeconfig with this cluster alone, through a control plane that answers if any does. It holds
 /// the administrator's key.
 pub async fn document(env: &Environment, state: &ClusterState, reach: Reach) -> Result<Value> {
-    let answering = if reach == Reach::FromHere && state.servers().len() > 1 { answering(state).await } else { None };
+    let answering =
+        if reach == Reach::FromHere && state.servers().len() > 1 { answering(env, state).await } else { None };
     through(env, state, &answering.unwrap_or_else(|| reach.server(state)))
 }
 
@@ -50,9 +51,9 @@ pub fn through(env: &Environment, state: &ClusterState, server: &str) -> Result<
 }
 
 /// The first of the API's addresses that this machine can connect to.
-pub async fn answering(state: &ClusterState) -> Option<String> {
+pub async fn answering(env: &Environment, state: &ClusterState) -> Option<String> {
     for server in state.servers() {
-        if answers(&server).await {
+        if env.connector.can_connect(&server).await {
             return Some(format!("https://{server}"));
         }
     }
@@ -66,11 +67,6 @@ pub async fn open_tunnel(context: &Context) -> Result<(String, impl Future<Outpu
     let api = (state.placement(node).address, state.spec.api_server_port()).into();
     let (near, relay) = tunnel::open(context.reach(node).await?, api).await?;
     Ok((format!("https://{near}"), relay))
-}
-
-pub async fn answers(server: &str) -> bool {
-    let connect = tokio::net::TcpStream::connect(server);
-    matches!(tokio::time::timeout(std::time::Duration::from_secs(2), connect).await, Ok(Ok(_)))
 }
 
 fn render(state: &ClusterState, secrets: &Secrets, server: &str) -> Value {
@@ -135,7 +131,7 @@ impl Step for ExportKubeconfig {
         let context = task.context;
         // The other checks go through a node, so they pass even where kubectl will find no way in.
         let server = context.state().server();
-        if !answers(&context.state().servers()[0]).await {
+        if !context.env.connector.can_connect(&context.state().servers()[0]).await {
             let ours = if context.state().is_local() { "; `kubewright kubectl` works without" } else { "" };
             task.warn(format!("this machine cannot reach {server}, so kubectl needs that port forwarded{ours}"));
         }

@@ -33,15 +33,17 @@ impl Step for FetchPackages {
             Some(image) => context.provider().has_image(image).await?,
             None => false,
         };
-        let Some(builder) = fetcher.builder.as_ref().filter(|_| state.is_local() && !has_image) else {
+        if !state.is_local() || has_image {
             let whole = fetcher.whole(packages.clone()).await?;
             if is_in_use && whole.id != packages.id {
                 return Err(lost(&state, &packages));
             }
             return context.amend(|state| state.packages = Some(whole));
-        };
+        }
 
-        let packages = fetcher.node_image(builder, packages).await?;
+        if let Some(builder) = &fetcher.builder {
+            packages = fetcher.node_image(builder, packages).await?;
+        }
         if state.nodes.values().any(|placed| placed.has_joined()) && image != Some(&packages.node_image()) {
             let message = "the engine has lost this cluster's node image, and an identical one cannot be built; \
                        images that were loaded into its nodes must be loaded again";

@@ -28,7 +28,7 @@ pub async fn run(ui: &Ui, env: &Environment, name: Option<ClusterName>, argument
     drop(fetcher);
 
     // An engine on another machine publishes the API there, so kubectl is led in through a node.
-    let is_out_of_reach = state.spec.is_local() && kubeconfig::answering(&state).await.is_none();
+    let is_out_of_reach = state.spec.is_local() && kubeconfig::answering(env, &state).await.is_none();
     let tunnel = async { kubeconfig::open_tunnel(&Context::open(env.clone(), &state.spec.name).await?).await };
     let tunnel = if is_out_of_reach { tunnel.await.ok() } else { None };
     let document = match &tunnel {

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use kw_cluster::{Environment, Error};
 use kw_features::addons;
 use kw_packages::AddonImage;
-use kw_packages::{Architecture, Builder, CachedArtifact, Catalog, Fetcher, Keep, Manifest, PackageSetSpec, Upstream};
+use kw_packages::{Architecture, CachedArtifact, Catalog, Fetcher, Keep, Manifest, PackageSetSpec, Upstream};
 use kw_spec::{Plugin, Version};
 use miette::Result;
 
@@ -15,7 +15,7 @@ use crate::ui::{Ui, count, table};
 
 /// For work that is no one cluster's.
 pub async fn fetcher(ui: &Ui, env: &Environment) -> Fetcher {
-    let builder = Builder::if_any(&env.home.root().display().to_string()).await;
+    let builder = env.builder().await;
     Fetcher { cache: env.cache.clone(), builder, registries: Default::default(), progress: ui.progress_line() }
 }
 
