@@ -83,7 +83,7 @@ impl Workflow for Delete {
     }
 }
 
-pub fn reset_hosts(state: &ClusterState, observed: &Observed, delete_data: bool) -> Plan {
+pub(crate) fn reset_hosts(state: &ClusterState, observed: &Observed, delete_data: bool) -> Plan {
     let mut plan = Plan::default();
     let (up, down): (Vec<_>, Vec<_>) =
         state.spec.nodes.iter().chain(&state.leaving).partition(|node| observed.facts(node).is_some());
@@ -116,7 +116,7 @@ pub fn reset_hosts(state: &ClusterState, observed: &Observed, delete_data: bool)
 
 /// Removes what the provider has of a cluster, whether or not the state knows of it. A shared
 /// directory is only ever mounted, so nothing here can reach into it.
-pub fn remove_from_engine(inventory: &Inventory) -> Plan {
+pub(crate) fn remove_from_engine(inventory: &Inventory) -> Plan {
     let mut plan = Plan::default();
     let machines: After =
         inventory.machines.keys().flat_map(|name| plan.add(machines::RemoveMachine(name.clone()), None, &[])).collect();
@@ -136,7 +136,7 @@ fn stand_in(env: &Environment, name: &ClusterName) -> ClusterState {
     state
 }
 
-pub struct RemoveState;
+pub(crate) struct RemoveState;
 
 impl Step for RemoveState {
     fn info(&self) -> Info {

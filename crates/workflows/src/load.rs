@@ -78,7 +78,7 @@ async fn find_images(context: &mut Context, images: &[String]) -> Result<ImageSo
 }
 
 /// Images from the engine are read once, into `scratch`, for all the nodes.
-pub fn plan(source: &ImageSource, nodes: &[&Node], scratch: &Path) -> Plan {
+pub(crate) fn plan(source: &ImageSource, nodes: &[&Node], scratch: &Path) -> Plan {
     let mut plan = Plan::default();
     let (archives, saved) = match source {
         ImageSource::Archives(archives) => (archives.clone(), After::new()),

@@ -75,7 +75,7 @@ impl Workflow for RemoveNode {
 }
 
 /// `after` is the state as it will be without the node.
-pub fn plan(after: &ClusterState, observed: &Observed, node: &Node, delete_data: bool) -> Plan {
+pub(crate) fn plan(after: &ClusterState, observed: &Observed, node: &Node, delete_data: bool) -> Plan {
     let mut plan = Plan::default();
     let (on, is_up) = (Some(node), observed.facts(node).is_some());
     let is_ready = observed.is_ready(node);

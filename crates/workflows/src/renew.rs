@@ -65,7 +65,7 @@ impl Workflow for Renew {
 
 /// While the API is up, a control plane must be back before the next goes. While it is down, none
 /// can be, since etcd needs most of them.
-pub fn plan(nodes: &[&Node], api_is_up: bool) -> Plan {
+pub(crate) fn plan(nodes: &[&Node], api_is_up: bool) -> Plan {
     let mut plan = Plan::default();
     let (control_planes, workers): (Vec<&Node>, Vec<&Node>) =
         nodes.iter().partition(|node| node.role == Role::ControlPlane);

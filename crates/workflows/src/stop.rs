@@ -36,7 +36,7 @@ impl Workflow for Stop {
     }
 }
 
-pub fn plan(state: &ClusterState, observed: &Observed) -> Plan {
+pub(crate) fn plan(state: &ClusterState, observed: &Observed) -> Plan {
     let mut plan = Plan::default();
     for (name, found) in &observed.inventory.machines {
         plan.add_if(found.running, machines::StopMachine(name.clone()), None, &[]);

@@ -82,7 +82,7 @@ impl Workflow for Update {
     }
 }
 
-pub fn plan(nodes: &[&Node], update: &Update, serial: Option<usize>) -> Plan {
+pub(crate) fn plan(nodes: &[&Node], update: &Update, serial: Option<usize>) -> Plan {
     let mut plan = Plan::default();
     let mut turn = After::new();
     if let Some(images) = &update.images {
