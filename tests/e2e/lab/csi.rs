@@ -64,7 +64,10 @@ impl Driver {
         let said = |name| headers.lines().find_map(|line| line.strip_prefix(name)).unwrap_or_default().trim();
         match said("grpc-status:") {
             "0" => Ok(answer[5..].to_vec()),
-            code => Err(anyhow!("code {code}: {}", said("grpc-message:"))),
+            code => Err(anyhow!(
+                "code {code}: {}",
+                percent_encoding::percent_decode_str(said("grpc-message:")).decode_utf8_lossy()
+            )),
         }
     }
 

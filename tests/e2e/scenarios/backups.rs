@@ -85,7 +85,9 @@ pub fn lost_control_planes() -> Result<()> {
     }
     for host in [&first, &second, &third] {
         let works = format!("pgrep -f 'pki/min[e].yaml'; kubectl -s https://{}:6443 get --raw /readyz", host.address);
-        crate::lab::eventually("its API server has the key", || host.console(&works).ok())?;
+        crate::lab::with_priority(|| {
+            crate::lab::eventually("its API server has the key", || host.console(&works).ok())
+        })?;
     }
     cluster.kubectl("create secret generic precious --from-literal=word=a").ok()?;
     mentions!(
