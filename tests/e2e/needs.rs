@@ -29,7 +29,7 @@ pub enum Need {
     Vms,
     /// `hosts::start("--vm --docker")`.
     DockerVms,
-    /// skopeo, unzip, zstd and GNU time.
+    /// skopeo, unzip, zstd, setcap and GNU time.
     ArchiveTools,
     Podman,
     /// Nomad and Helm from conda-forge, and root file systems with MariaDB and PostgreSQL.
@@ -42,6 +42,8 @@ pub enum Need {
     Released,
     /// A CRI-O bundle.
     Crio,
+    /// Builds of newer Kubernetes, etcd and containerd than the catalog has.
+    StandIns,
     /// Other projects' CNI manifests.
     Manifests,
 
@@ -62,6 +64,9 @@ impl Need {
             Self::Slow if !is_full => Some("slow: run scripts/test --full"),
             Self::Crio if std::env::var_os("KUBEWRIGHT_TEST_CRIO").is_none() => {
                 Some("needs a CRI-O bundle in KUBEWRIGHT_TEST_CRIO")
+            }
+            Self::StandIns if lab::upstream::stand_ins().is_none() => {
+                Some("needs builds of Kubernetes 1.35 and 1.36 in KUBEWRIGHT_TEST_UPSTREAM")
             }
             Self::Manifests if lab::upstream::corpus().is_none() => {
                 Some("needs a directory of manifests in KUBEWRIGHT_TEST_MANIFESTS")
@@ -93,7 +98,7 @@ impl Need {
             Self::RpmHosts => &["rpm-hosts"],
             Self::Vms => &["vms"],
             Self::DockerVms => &["docker-vms"],
-            Self::ArchiveTools => &["archive-tools"],
+            Self::ArchiveTools | Self::StandIns => &["archive-tools"],
             Self::Podman => &["podman"],
             Self::Applications => &["applications"],
             Self::Installers => &["installers"],

@@ -145,7 +145,7 @@ impl Context {
     /// The cache, with the cluster's ways into registries. It builds nothing, and shows no progress.
     pub fn fetcher(&self) -> Result<Fetcher> {
         let registries = self.state().registry_access(&*self.secrets()?);
-        Ok(Fetcher { cache: self.env.cache.clone(), builder: None, registries, progress: Arc::new(|_| ()) })
+        Ok(Fetcher { cache: self.env.cache.clone(), builder: None, registries, meter: Default::default() })
     }
 
     pub fn engine(&self) -> Result<&Engine> {

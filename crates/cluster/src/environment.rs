@@ -8,7 +8,7 @@ use std::time::Duration;
 use kw_host::Owner;
 use kw_host::ssh::{Ask, Confirm, Keyring};
 use kw_packages::{Builder, Cache};
-use kw_spec::{Cluster, ClusterName};
+use kw_spec::{Cluster, ClusterName, Source};
 use kw_state::Home;
 
 use crate::connector::Connector;
@@ -23,6 +23,8 @@ pub struct Environment {
     pub home: Home,
     pub connector: Arc<dyn Connector>,
     pub cache: Cache,
+    /// For a cluster that names no package source.
+    pub source: Option<Source>,
     /// The files that kubectl would read, in its order.
     pub kubeconfigs: Vec<PathBuf>,
     pub timeout_factor: f64,

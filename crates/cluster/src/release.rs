@@ -1,7 +1,6 @@
 //! How Kubernetes' minors differ. Nothing else compares a version with a number.
 
 use kw_spec::Version;
-use time::{Date, Month, OffsetDateTime};
 
 #[derive(Debug, Clone, Copy)]
 pub struct Release {
@@ -14,8 +13,6 @@ pub struct Release {
     pub has_join_phase: bool,
     /// The flag with which a stopping API server ends its watches. Without one it lingers until it is killed.
     pub quick_stop: Option<(&'static str, &'static str)>,
-    /// The year and month of its last patches.
-    ends: (i32, u8),
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -35,22 +32,16 @@ const RETRY: Option<(&str, &str)> = Some(("shutdown-send-retry-after", "true"));
 const GRACE: Option<(&str, &str)> = Some(("shutdown-watch-termination-grace-period", "1s"));
 
 #[rustfmt::skip]
-const TABLE: [Release; 14] = [
-    //  minor, kubeadm, labels, taints, join phase, quick stop, end of life
-    row(21, V1beta2, BOTH, OLD,  false, None,  (2022, 6)),
-    row(22, V1beta3, BOTH, OLD,  false, None,  (2022, 10)),
-    row(23, V1beta3, BOTH, OLD,  false, RETRY, (2023, 2)),
-    row(24, V1beta3, NEW,  BOTH, false, RETRY, (2023, 7)),
-    row(25, V1beta3, NEW,  NEW,  false, RETRY, (2023, 10)),
-    row(26, V1beta3, NEW,  NEW,  true,  RETRY, (2024, 2)),
-    row(27, V1beta3, NEW,  NEW,  true,  GRACE, (2024, 7)),
-    row(28, V1beta3, NEW,  NEW,  true,  GRACE, (2024, 10)),
-    row(29, V1beta3, NEW,  NEW,  true,  GRACE, (2025, 2)),
-    row(30, V1beta3, NEW,  NEW,  true,  GRACE, (2025, 7)),
-    row(31, V1beta4, NEW,  NEW,  true,  GRACE, (2025, 11)),
-    row(32, V1beta4, NEW,  NEW,  true,  GRACE, (2026, 2)),
-    row(33, V1beta4, NEW,  NEW,  true,  GRACE, (2026, 6)),
-    row(34, V1beta4, NEW,  NEW,  true,  GRACE, (2026, 10)),
+const TABLE: [Release; 8] = [
+    //  from, kubeadm, labels, taints, join phase, quick stop
+    row(21, V1beta2, BOTH, OLD,  false, None),
+    row(22, V1beta3, BOTH, OLD,  false, None),
+    row(23, V1beta3, BOTH, OLD,  false, RETRY),
+    row(24, V1beta3, NEW,  BOTH, false, RETRY),
+    row(25, V1beta3, NEW,  NEW,  false, RETRY),
+    row(26, V1beta3, NEW,  NEW,  true,  RETRY),
+    row(27, V1beta3, NEW,  NEW,  true,  GRACE),
+    row(31, V1beta4, NEW,  NEW,  true,  GRACE),
 ];
 
 const fn row(
@@ -60,13 +51,12 @@ const fn row(
     taints: &'static [&'static str],
     has_join_phase: bool,
     quick_stop: Option<(&'static str, &'static str)>,
-    ends: (i32, u8),
 ) -> Release {
-    Release { minor, kubeadm_api, labels, taints, has_join_phase, quick_stop, ends }
+    Release { minor, kubeadm_api, labels, taints, has_join_phase, quick_stop }
 }
 
 impl Release {
-    /// A minor that is newer than the table gets its last row.
+    /// A row holds until the next.
     pub fn of(version: Version) -> Self {
         *TABLE.iter().rfind(|release| release.minor <= version.minor).unwrap_or(&TABLE[0])
     }
@@ -81,35 +71,11 @@ impl KubeadmApi {
 /// Before this, CRI-O cannot do without the file by which it notices an upgrade.
 pub const CRIO_WITHOUT_VERSION_FILE: Version = Version::new(1, 24, 5);
 
-/// A warning, for a version that gets no more fixes.
-pub fn end_of_life(version: Version) -> Option<String> {
-    end_of_life_on(version, OffsetDateTime::now_utc().date())
+/// Then a kubelet starts on cgroup v1 only if it is told to.
+pub fn deprecates_cgroup_v1(version: Version) -> bool {
+    version.minor >= 35
 }
 
-fn end_of_life_on(version: Version, today: Date) -> Option<String> {
-    let Release { minor, ends: (year, month), .. } = Release::of(version);
-    let name = Month::try_from(month).ok()?;
-    (minor == version.minor && (today.year(), today.month().into()) > (year, month)).then(|| {
-        format!("Kubernetes {} reached its end of life in {name} {year}, and gets no security fixes", version.line())
-    })
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn the_table_has_every_minor_that_can_be_had() {
-        for version in kw_packages::Upstream::builtin().kubernetes_versions() {
-            assert_eq!(Release::of(version).minor, version.minor);
-        }
-    }
-
-    #[test]
-    fn the_warning_starts_after_the_last_month() {
-        let on =
-            |month, day| end_of_life_on(Version::new(1, 33, 4), Date::from_calendar_date(2026, month, day).unwrap());
-        assert_eq!(on(Month::June, 30), None);
-        assert!(on(Month::July, 1).unwrap().contains("1.33 reached its end of life in June 2026"));
-    }
+pub fn deprecates_ipvs(version: Version) -> bool {
+    version.minor >= 35
 }

@@ -118,6 +118,7 @@ pub fn context(state: ClusterState, fake: &Fake) -> Context {
         connector: Arc::new(FakeConnector(fake.clone())),
         home: Home::new("/nonexistent".into(), "/nonexistent/key".into()),
         cache: Cache::new("/nonexistent".into()),
+        source: None,
         kubeconfigs: Vec::new(),
         timeout_factor: 1.0,
         serial: None,

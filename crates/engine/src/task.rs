@@ -76,7 +76,7 @@ impl Task<'_> {
         };
         Ok(Fetcher {
             builder,
-            progress: Arc::new(move |progress| report(Event::Progress(progress))),
+            meter: kw_packages::Meter::new(Arc::new(move |progress| report(Event::Progress(progress)))),
             ..context.fetcher()?
         })
     }

@@ -1,4 +1,4 @@
-//! All that is rendered, for the oldest, a middle and the newest minor, locally and on hosts. Each feature keeps its part
+//! All that is rendered, for four minors from the oldest to the newest, locally and on hosts. Each feature keeps its part
 //! in `golden/`. A difference there means that existing clusters will plan a change.
 
 use kw_packages::Crio;
@@ -89,11 +89,14 @@ impl Golden {
 fn what_is_rendered_stays() {
     let mut golden = Golden::default();
     for (place, mut state) in [("local", testing::healthy(1, 1)), ("hosts", testing::created(testing::on_hosts(4)))] {
-        for version in [Version::new(1, 21, 2), Version::new(1, 29, 4), Version::new(1, 34, 3)] {
+        for (minor, patch) in [(21, 2), (29, 4), (34, 3), (37, 1)] {
+            let version = Version::new(1, minor, patch);
+            let crictl = (minor > 34).then_some(version);
             state.spec.kubernetes_version = version;
-            state.packages = Some(PackageSet { kubernetes: version, ..testing::packages() });
+            state.packages = Some(PackageSet { kubernetes: version, crictl, ..testing::packages() });
             golden.cluster(&state, &format!("{place}-{}", version.line()));
         }
+        state.spec.kubernetes_version = testing::packages().kubernetes;
         state.packages = Some(PackageSet { has_policy_plugin: false, ..testing::packages() });
         golden.cluster(&state, &format!("{place}-released"));
     }

@@ -84,7 +84,7 @@ pub fn with_every_feature(mut state: ClusterState) -> ClusterState {
     for (name, image) in addons::ALL.iter().filter_map(|addon| Some((addon.name(), addon.image()?))) {
         state
             .addons
-            .set(&json!({ name: CachedImage { name: image.name(state.architecture), archive: Digest::of("") } }));
+            .set(&json!({ name: CachedImage { name: image.builds(state.architecture).last().unwrap().name, archive: Digest::of("") } }));
     }
     (state.registries.trusted, state.registries.proxy_revision) = ("PEM".to_owned(), Some("1".to_owned()));
     let (ca, names) = ((!is_local).then(|| "PEM".to_owned()), ["localhost:5000".parse().unwrap()].into());

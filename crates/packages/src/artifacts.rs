@@ -20,7 +20,8 @@ pub enum Artifact {
     HostPackages,
     Kubectl(PackageSetSpec),
     NfsServer,
-    AddonImage(AddonImage),
+    /// With the source that the cluster names.
+    AddonImage(AddonImage, Option<Source>),
     Image(ImageName),
 }
 
@@ -68,7 +69,10 @@ impl Fetcher {
                 Artifact::Crio(version) => contents.crio.push(self.crio(*version, architecture).await?),
                 Artifact::Overlay(manifests) => contents.cnis.push(self.cni(manifests.clone(), architecture).await?),
                 Artifact::NfsServer => contents.nfs_server = Some(self.nfs_server(architecture).await?),
-                Artifact::AddonImage(addon) => contents.images.push(self.addon_image(*addon, architecture).await?),
+                Artifact::AddonImage(addon, source) => {
+                    let candidates = addon.candidates(architecture, *source);
+                    contents.images.push(self.addon_image(*addon, &candidates, architecture, &warn).await?)
+                }
                 Artifact::NodeBase => contents.node_base = Some(self.debian(debian::BASE, architecture).await?),
                 Artifact::HostPackages => {
                     for suite in debian::HOST_SUITES {

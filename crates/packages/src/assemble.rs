@@ -12,7 +12,8 @@ use crate::archive::Archive;
 use crate::content::Content;
 use crate::oci::ImageParts;
 use crate::tree::{Layout, Tree};
-use crate::{Cache, Digest, Error, IMAGE_REPOSITORY, Image, ImageRole, PackageSet, PackageSetSpec, Result};
+use crate::upstream::Line;
+use crate::{CRI_SOCKET, Cache, Digest, Error, IMAGE_REPOSITORY, Image, ImageRole, PackageSet, PackageSetSpec, Result};
 
 /// Raise this with any change to what is assembled, so that caches make their package sets again.
 pub const RECIPE: u32 = 7;
@@ -20,8 +21,8 @@ pub const RECIPE: u32 = 7;
 pub const NODE_PROGRAMS: [&str; 3] = ["kubeadm", "kubectl", "kubelet"];
 pub const CONTAINERD_PROGRAMS: [&str; 3] = ["containerd", "containerd-shim-runc-v2", "ctr"];
 pub const CNI_PLUGINS: [&str; 5] = ["host-local", "loopback", "portmap", "ptp", "tuning"];
-const DEBIAN_PROGRAMS: [&str; 6] =
-    ["/usr/bin/etcdctl", "/usr/bin/etcdutl", "/usr/bin/ip", "/usr/sbin/haproxy", "/usr/sbin/nft", "/usr/bin/crun"];
+pub const ETCD_PROGRAMS: [&str; 3] = ["etcd", "etcdctl", "etcdutl"];
+const DEBIAN_PROGRAMS: [&str; 4] = ["/usr/bin/ip", "/usr/sbin/haproxy", "/usr/sbin/nft", "/usr/bin/crun"];
 pub const IMAGE_PATH: &str = "PATH=/usr/local/bin:/usr/bin:/bin";
 
 /// The files that come from the catalog or from upstream. The rest are Debian's, or the agent.
@@ -31,8 +32,8 @@ pub struct SourceFiles {
     /// Official images, which need no assembly.
     pub images: Vec<Image>,
     pub coredns: Version,
-    /// containerd's version, if it is among `programs`.
-    pub containerd: Option<Version>,
+    /// With upstream's files, which then include containerd, etcd and crictl.
+    pub line: Option<&'static Line>,
 }
 
 pub struct Assembly<'a> {
@@ -56,20 +57,32 @@ impl Assembly<'_> {
             images: images.collect::<Result<_>>()?,
             programs: self.programs()?,
             unpacker: Some(self.cache.write(self.scratch, copy_busybox)?),
-            containerd: match self.source_files.containerd {
-                Some(version) => version.to_string(),
-                None => self.debian.version_of("containerd")?,
-            },
+            containerd: self.version_of("containerd", |line| line.containerd)?,
+            crictl: self.source_files.line.map(|line| line.crictl),
             id: self.id,
             source: self.order.source,
             ..PackageSet::stand_in(self.order.version, self.order.architecture)
         })
     }
 
+    fn version_of(&self, debian_package: &str, upstream: fn(&Line) -> Version) -> Result<String> {
+        self.source_files
+            .line
+            .map_or_else(|| self.debian.version_of(debian_package), |line| Ok(upstream(line).to_string()))
+    }
+
     fn programs(&self) -> Result<Digest> {
         let mut tree = Tree::new(self.debian, self.order.architecture, Layout::Private(PackageSet::dir_of(&self.id)));
-        for (dir, names) in [("bin", &NODE_PROGRAMS[..]), ("bin", &CONTAINERD_PROGRAMS), ("cni", &CNI_PLUGINS)] {
+        let etcd_tools = &ETCD_PROGRAMS[1..];
+        for (dir, names) in
+            [("bin", &NODE_PROGRAMS[..]), ("bin", &CONTAINERD_PROGRAMS), ("bin", etcd_tools), ("cni", &CNI_PLUGINS)]
+        {
             names.iter().try_for_each(|name| tree.program(&format!("{dir}/{name}"), self.program(name)?))?;
+        }
+        if self.source_files.line.is_some() {
+            tree.program("bin/crictl", self.program("crictl")?)?;
+            // crictl reads this where there is no /etc/crictl.yaml.
+            tree.file("bin/crictl.yaml", format!("runtime-endpoint: unix://{CRI_SOCKET}\n").as_bytes().into());
         }
         self.add_debian(&mut tree, "bin", &DEBIAN_PROGRAMS)?;
         self.add_iptables(&mut tree, "bin")?;
@@ -95,8 +108,10 @@ impl Assembly<'_> {
                 (format!("v{}", self.order.version), json!({ "Cmd": [own] }))
             }
             ImageRole::Etcd => {
-                self.add_debian(&mut tree, BIN, &["/usr/bin/etcd", "/usr/bin/etcdctl", "/usr/bin/etcdutl"])?;
-                (self.debian.version_of("etcd-server")?, json!({ "Cmd": [own] }))
+                ETCD_PROGRAMS
+                    .iter()
+                    .try_for_each(|name| tree.program(&format!("{BIN}/{name}"), self.program(name)?))?;
+                (self.version_of("etcd-server", |line| line.etcd)?, json!({ "Cmd": [own] }))
             }
             ImageRole::CoreDns => {
                 tree.program(&own, self.program(name)?)?;
@@ -154,7 +169,9 @@ impl Assembly<'_> {
     fn program(&self, name: &str) -> Result<Content> {
         match self.source_files.programs.get(name) {
             Some(content) => Ok(content.clone()),
-            None if CONTAINERD_PROGRAMS.contains(&name) => self.debian.content(format!("/usr/bin/{name}")),
+            None if CONTAINERD_PROGRAMS.contains(&name) || ETCD_PROGRAMS.contains(&name) => {
+                self.debian.content(format!("/usr/bin/{name}"))
+            }
             None => Err(Error::unusable(format!("Kubernetes {}", self.order.version), format!("it has no {name}"))),
         }
     }

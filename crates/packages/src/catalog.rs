@@ -2,7 +2,7 @@
 
 use std::sync::LazyLock;
 
-use kw_spec::Version;
+use kw_spec::{Minor, Version};
 use serde::{Deserialize, Serialize};
 
 use crate::{Architecture, Digest};
@@ -36,6 +36,10 @@ impl Catalog {
     pub fn kubernetes_versions(&self) -> Vec<Version> {
         let servers = self.packages.iter().filter(|package| package.name == "kubernetes-server");
         servers.map(|package| package.version).collect::<std::collections::BTreeSet<_>>().into_iter().collect()
+    }
+
+    pub fn newest_of(&self, minor: Minor) -> Option<Version> {
+        self.kubernetes_versions().into_iter().rfind(|version| version.line() == minor)
     }
 
     /// The catalog's versions on either side of `version`.

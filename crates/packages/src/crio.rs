@@ -117,7 +117,7 @@ impl Fetcher {
 }
 
 fn upstream_version(kubernetes: Version, architecture: Architecture) -> Result<Version> {
-    Upstream::builtin().crio_for(kubernetes).ok_or_else(|| Error::NoCrio { line: kubernetes.line(), architecture })
+    Upstream::table().crio_for(kubernetes).ok_or_else(|| Error::NoCrio { line: kubernetes.line(), architecture })
 }
 
 fn explain(version: Version, architecture: Architecture, error: Error) -> Error {

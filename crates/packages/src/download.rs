@@ -5,12 +5,15 @@ use std::path::{Path, PathBuf};
 use reqwest::header::{CONTENT_RANGE, HeaderMap, RANGE};
 use reqwest::{Response, StatusCode};
 use tokio::io::AsyncWriteExt;
+use tokio::sync::Semaphore;
 
 use crate::cache::blocking;
-use crate::{Cache, Digest, Error, Result, http};
+use crate::{Cache, Digest, Error, Meter, Result, http};
 
 /// The limit for a file whose size is not known beforehand.
 const MAX_BYTES: u64 = 2 << 30;
+/// So many transfers run at once, in the whole program.
+static TURNS: Semaphore = Semaphore::const_new(6);
 
 pub struct Download {
     pub url: String,
@@ -19,8 +22,7 @@ pub struct Download {
 }
 
 impl Download {
-    /// `progress` is called with the number of bytes so far.
-    pub async fn fetch(&self, cache: &Cache, progress: &dyn Fn(u64)) -> Result<PathBuf> {
+    pub async fn fetch(&self, cache: &Cache, meter: &Meter) -> Result<PathBuf> {
         let workspace = cache.workspace(self.sha256).await?;
         if let Some(path) = cache.find(self.sha256).await? {
             return Ok(path);
@@ -28,7 +30,7 @@ impl Download {
         let (partial, client) = (workspace.dir.join("partial"), http::client(&self.url, http::with_read_timeout)?);
         let get =
             async |range: HeaderMap| http::send(&self.url, |at| client.get(at.clone()).headers(range.clone())).await;
-        self.fetch_to(&partial, get, progress).await?;
+        self.fetch_to(&partial, get, meter).await?;
         cache.keep_as(&partial, self.sha256)
     }
 
@@ -37,12 +39,14 @@ impl Download {
         &self,
         partial: &Path,
         get: impl AsyncFn(HeaderMap) -> Result<Response>,
-        progress: &dyn Fn(u64),
+        meter: &Meter,
     ) -> Result<()> {
+        meter.expect(partial, self.size.unwrap_or_default());
+        let _turn = TURNS.acquire().await.expect("it is never closed");
         let mut inherited = partial.exists();
         loop {
             let mut attempt = 1;
-            while let Some(broken) = self.attempt(partial, &get, progress).await? {
+            while let Some(broken) = self.attempt(partial, &get, meter).await? {
                 if attempt == http::ATTEMPTS {
                     return Err(http::unreachable(&self.url, &broken));
                 }
@@ -66,7 +70,7 @@ impl Download {
         &self,
         partial: &Path,
         get: &impl AsyncFn(HeaderMap) -> Result<Response>,
-        progress: &dyn Fn(u64),
+        meter: &Meter,
     ) -> Result<Option<reqwest::Error>> {
         let (disk, limit) = (|error| Error::io("write", partial)(error), self.size.unwrap_or(MAX_BYTES));
         let mut have = partial.metadata().map_or(0, |file| file.len());
@@ -86,16 +90,17 @@ impl Download {
             have = 0;
             file.set_len(0).await.map_err(disk)?;
         }
+        let size = self.size.unwrap_or(have + response.content_length().unwrap_or_default());
         // A server that sends too much is cut off, and the digest then refuses its file.
         while have <= limit {
-            let chunk = match response.chunk().await {
+            let chunk = match http::next_chunk(&mut response).await? {
                 Ok(Some(chunk)) => chunk,
                 ended => return Ok(ended.err()),
             };
-            file.write_all(&chunk).await.map_err(disk)?;
+            file.write_all(chunk.as_ref()).await.map_err(disk)?;
             file.flush().await.map_err(disk)?;
-            have += chunk.len() as u64;
-            progress(have);
+            have += chunk.as_ref().len() as u64;
+            meter.count(partial, have, size);
         }
         Ok(None)
     }
@@ -130,7 +135,7 @@ mod tests {
 
     async fn fetch(download: &Download) -> Result<String> {
         let root = tempfile::tempdir().unwrap();
-        let path = download.fetch(&Cache::new(root.path().to_owned()), &|_| ()).await?;
+        let path = download.fetch(&Cache::new(root.path().to_owned()), &Meter::default()).await?;
         Ok(std::fs::read_to_string(path).unwrap())
     }
 

@@ -1,15 +1,15 @@
 use std::io;
 use std::path::{Path, PathBuf};
 
-use kw_spec::Version;
+use kw_spec::{Minor, Version};
 
 use crate::{Architecture, Digest};
 
 #[derive(Debug, thiserror::Error, miette::Diagnostic)]
 pub enum Error {
     #[error("kubewright cannot set up Kubernetes {version}")]
-    #[diagnostic(code(usage), help("it knows every patch of {lines}, and its catalog has {known}"))]
-    UnknownVersion { version: Version, lines: String, known: String },
+    #[diagnostic(code(usage), help("it knows {oldest} to {newest}, and tries later minors of Kubernetes 1"))]
+    UnknownVersion { version: Version, oldest: Minor, newest: Minor },
 
     #[error("{what} has to come from upstream")]
     NoUpstream {
@@ -28,7 +28,7 @@ pub enum Error {
         code(usage),
         help("get CRI-O's bundle, and run `kubewright import cri-o.{architecture}.v{line}.PATCH.tar.gz`")
     )]
-    NoCrio { line: String, architecture: Architecture },
+    NoCrio { line: Minor, architecture: Architecture },
 
     #[error("{} is not a CRI-O bundle, or one of kubewright's: {reason}", path.display())]
     #[diagnostic(

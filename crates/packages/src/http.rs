@@ -4,15 +4,20 @@ use std::error::Error as _;
 use std::time::Duration;
 
 use reqwest::header::{LOCATION, RETRY_AFTER};
-use reqwest::{Client, ClientBuilder, RequestBuilder, Response, StatusCode, Url};
+use reqwest::{Client, ClientBuilder, Method, RequestBuilder, Response, StatusCode, Url};
 
+use crate::silence::unless_silent;
 use crate::{Error, Result};
+
+pub use crate::silence::PATIENCE;
 
 pub const ATTEMPTS: u32 = 5;
 const MAX_REDIRECTS: u32 = 10;
 const LONGEST_PAUSE: Duration = Duration::from_secs(60);
 /// The limit for a checksum file, a token or an image's manifest.
 const MAX_SMALL_BYTES: usize = 4 << 20;
+const NO_NETWORK: &str =
+    "check the network and the proxy settings, name a mirror, or `import` a bundle; the same command resumes";
 
 /// What `KUBEWRIGHT_MIRRORS` puts in the place of `https://HOST`.
 pub fn mirror_of(host: &str) -> Result<Option<Url>> {
@@ -54,7 +59,7 @@ pub fn client(url: &str, adjust: impl FnOnce(ClientBuilder) -> ClientBuilder) ->
     let builder = Client::builder()
         .user_agent(concat!("kubewright/", env!("CARGO_PKG_VERSION")))
         .redirect(reqwest::redirect::Policy::none())
-        .connect_timeout(Duration::from_secs(10));
+        .connect_timeout(Duration::from_secs(20));
     adjust(builder).build().map_err(|error| unreachable(url, &error))
 }
 
@@ -91,7 +96,7 @@ async fn send_with_retries(url: &str, request: impl Fn() -> RequestBuilder) -> R
     let mut attempt = 1;
     loop {
         let mut pause = Duration::from_millis(125) * 2u32.pow(attempt);
-        match request().send().await {
+        match send_once(url, request()).await? {
             Ok(response) if attempt < ATTEMPTS && is_busy(response.status()) => {
                 let asked = response.headers().get(RETRY_AFTER).and_then(|value| value.to_str().ok()?.parse().ok());
                 pause = asked.map_or(pause, Duration::from_secs);
@@ -100,7 +105,7 @@ async fn send_with_retries(url: &str, request: impl Fn() -> RequestBuilder) -> R
                 }
             }
             Ok(response) => return Ok(response),
-            Err(error) if attempt == ATTEMPTS || error.is_connect() || error.is_builder() => {
+            Err(error) if attempt == ATTEMPTS || error.is_connect() || error.is_builder() || error.is_timeout() => {
                 return Err(unreachable(url, &error));
             }
             Err(_) => {}
@@ -110,14 +115,37 @@ async fn send_with_retries(url: &str, request: impl Fn() -> RequestBuilder) -> R
     }
 }
 
+/// The outer error is for a server that has gone silent.
+async fn send_once(url: &str, request: RequestBuilder) -> Result<reqwest::Result<Response>> {
+    let (client, request) = request.build_split();
+    let request = request.map_err(|error| unreachable(url, &error))?;
+    // An upload gets no response until it ends, and may leave no room on the link for a probe.
+    if ![Method::GET, Method::HEAD].contains(request.method()) {
+        return Ok(client.execute(request).await);
+    }
+    let at = request.url().clone();
+    let mut response = unless_silent(&client, &at, client.execute(request)).await.ok_or_else(|| silent(url))?;
+    if let Ok(response) = &mut response {
+        response.extensions_mut().insert(client);
+    }
+    Ok(response)
+}
+
+/// The outer error is for a server that has gone silent.
+pub async fn next_chunk(response: &mut Response) -> Result<reqwest::Result<Option<impl AsRef<[u8]> + use<>>>> {
+    let Some(client) = response.extensions().get::<Client>().cloned() else { return Ok(response.chunk().await) };
+    let at = response.url().clone();
+    unless_silent(&client, &at, response.chunk()).await.ok_or_else(|| silent(at.as_str()))
+}
+
 fn is_busy(status: StatusCode) -> bool {
     status.is_server_error() || status == StatusCode::TOO_MANY_REQUESTS
 }
 
 pub async fn small_body(mut response: Response) -> Result<Vec<u8>> {
     let (url, mut body) = (response.url().to_string(), Vec::new());
-    while let Some(chunk) = response.chunk().await.map_err(|error| unreachable(&url, &error))? {
-        body.extend(chunk);
+    while let Some(chunk) = next_chunk(&mut response).await?.map_err(|error| unreachable(&url, &error))? {
+        body.extend(chunk.as_ref());
         if body.len() > MAX_SMALL_BYTES {
             return Err(Error::unusable(redacted(&url), format!("it is larger than {} MiB", MAX_SMALL_BYTES >> 20)));
         }
@@ -145,9 +173,17 @@ pub fn unreachable(url: &str, error: &reqwest::Error) -> Error {
     } else if reason.contains("corrupt message") {
         "it does not speak TLS; a registry that speaks plain HTTP must be marked as insecure"
     } else {
-        "check the network and the proxy settings, name a mirror, or `import` a bundle; the same command resumes"
+        NO_NETWORK
     };
     Error::Unreachable { url: redacted(url), reason, hint }
+}
+
+pub fn silent(url: &str) -> Error {
+    Error::Unreachable {
+        url: redacted(url),
+        reason: format!("no answer in {} s", PATIENCE.as_secs()),
+        hint: NO_NETWORK,
+    }
 }
 
 /// The URL without a mirror's login, or a signature in the query.

@@ -52,9 +52,16 @@ pub struct Pruned {
 }
 
 impl Cache {
+    /// Of the package sets whose files are all here.
+    pub(crate) fn kubernetes_versions(&self) -> Vec<(Version, Source)> {
+        let sets = self.list("made").into_iter().filter_map(|recipe| self.read_index::<PackageSet>(recipe));
+        let whole = sets.filter(|set| set.digests().all(|digest| self.blob(digest).exists()));
+        whole.map(|set| (set.kubernetes, set.source)).collect()
+    }
+
     /// Lists what is cached or could be. It only checks that files exist: [`Self::verify`] reads them.
     pub fn artifacts(&self, addons: &[AddonImage]) -> Vec<CachedArtifact> {
-        let (catalog, upstream, mut artifacts) = (Catalog::builtin(), Upstream::builtin(), Vec::new());
+        let (catalog, upstream, mut artifacts) = (Catalog::builtin(), Upstream::table(), Vec::new());
         let notes = self.list("made");
         let package_sets: Vec<PackageSet> = notes.iter().filter_map(|recipe| self.read_index(*recipe)).collect();
         let crios: Vec<Crio> = notes.iter().filter_map(|recipe| self.read_index(*recipe)).collect();
@@ -89,10 +96,11 @@ impl Cache {
             for version in BTreeSet::from_iter(offered.chain(cached.clone())) {
                 add("cri-o", version, Source::Upstream, cached.contains(&version));
             }
-            for addon in addons {
-                let source = addon.package(architecture).map_or(Source::Upstream, |_| Source::Catalog);
-                let has_image = self.has_indexed(CachedImage::key(&addon.name(architecture), architecture));
-                add(addon.program, addon.version, source, has_image);
+            for (addon, build) in
+                addons.iter().flat_map(|addon| addon.builds(architecture).map(move |own| (addon, own)))
+            {
+                let has_image = self.has_indexed(CachedImage::key(&build.name, architecture));
+                add(addon.program, build.version, build.source, has_image);
             }
             for manifest in upstream.all_manifests() {
                 let has_images =

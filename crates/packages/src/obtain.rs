@@ -17,7 +17,7 @@ use crate::{
 impl PackageSetSpec {
     /// From upstream if that is `preferred`, or if the catalog lacks it.
     pub fn new(version: Version, architecture: Architecture, preferred: Source) -> Result<Self> {
-        Upstream::builtin().check(version)?;
+        Upstream::table().check(version)?;
         let is_listed = Catalog::builtin().kubernetes_packages(version, architecture).is_some();
         Ok(Self { version, architecture, source: if is_listed { preferred } else { Source::Upstream } })
     }
@@ -151,7 +151,7 @@ impl Inputs {
             Source::Catalog => {
                 (Catalog::builtin().kubernetes_packages(order.version, order.architecture).unwrap_or_default(), None)
             }
-            Source::Upstream => (Vec::new(), Some(Upstream::builtin().choices(order.version)?)),
+            Source::Upstream => (Vec::new(), Some(Upstream::table().choices(order.version)?)),
         };
         let recipe = Digest::of_value(&(assemble::RECIPE, order, &packages, choices, debian::PROGRAMS, agent.0));
         Ok(Self { recipe, order, packages, agent })

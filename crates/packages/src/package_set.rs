@@ -7,6 +7,8 @@ use crate::{Architecture, Digest};
 
 /// `.internal` is reserved, so no one on the internet can ever serve these names.
 pub const IMAGE_REPOSITORY: &str = "kubewright.internal";
+/// A link to the socket of whichever runtime the node has, for crictl.
+pub const CRI_SOCKET: &str = "/run/kubewright-cri.sock";
 
 /// Names a package set: its Kubernetes version, architecture and source.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
@@ -32,6 +34,9 @@ pub struct PackageSet {
     #[serde(default)]
     pub source: Source,
     pub containerd: String,
+    /// The catalog has none.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub crictl: Option<Version>,
     /// A tar archive of `bin`, `lib` and `cni`.
     pub programs: Digest,
     pub images: Vec<Image>,
@@ -139,6 +144,7 @@ impl PackageSet {
             architecture,
             source: Source::default(),
             containerd: String::new(),
+            crictl: None,
             programs: Digest::of(""),
             images: ImageRole::ALL.iter().copied().map(image).collect(),
             unpacker: None,

@@ -43,5 +43,5 @@ pub use patches::{Patch, PatchTarget};
 pub use secret::{Secret, without_login, without_logins};
 pub use selector::{LabelEdit, Selector};
 pub use storage::{ClassName, Clients, Export, NfsClass, ServerPath, Storage};
-pub use version::Version;
+pub use version::{Minor, Precision, Version, VersionRequest};
 pub use yaml::{FileError, MAX_FILE_BYTES, MAX_MANIFEST_BYTES};

@@ -14,7 +14,8 @@ use serde::{Deserialize, Serialize};
 use crate::yaml::values::{flag, is_default, optional_flag, optional_number};
 use crate::{
     Addons, CertificateName, ClusterName, Endpoint, FlagName, HostName, LabelKey, LabelValue, Login, Mount, Naming,
-    Network, NodeName, Patch, PodCapacity, Port, Registry, RegistryPath, Role, Storage, System, Taint, Version,
+    Network, NodeName, Patch, PodCapacity, Port, Precision, Registry, RegistryPath, Role, Storage, System, Taint,
+    Version, VersionRequest,
 };
 
 /// The port of each node's proxy to the API servers, on its loopback.
@@ -29,8 +30,11 @@ pub struct Cluster {
     #[serde(default, skip_serializing_if = "is_default")]
     pub labels: BTreeMap<LabelKey, LabelValue>,
     pub kubernetes_version: Version,
+    /// Until it is `Exact`, `kubernetes_version` only stands in for a version that is yet to be chosen.
+    #[serde(skip)]
+    pub precision: Precision,
     #[serde(default, skip_serializing_if = "is_default")]
-    pub source: Source,
+    pub source: Option<Source>,
     pub nodes: Vec<Node>,
     pub network: Network,
     pub storage: Storage,
@@ -75,7 +79,8 @@ impl Cluster {
             naming,
             labels: BTreeMap::new(),
             kubernetes_version: version,
-            source: Source::default(),
+            precision: Precision::Exact,
+            source: None,
             nodes,
             network: Network::default(),
             storage: Storage::default(),
@@ -91,6 +96,23 @@ impl Cluster {
             system: System::default(),
             tool: Tool::default(),
         }
+    }
+
+    /// `None` if it names no version.
+    pub fn requested_version(&self) -> Option<VersionRequest> {
+        match self.precision {
+            Precision::Exact => Some(self.kubernetes_version.into()),
+            Precision::Minor => Some(VersionRequest::NewestOf(self.kubernetes_version.line())),
+            Precision::Unnamed => None,
+        }
+    }
+
+    pub fn request_version(&mut self, request: Option<VersionRequest>) {
+        (self.kubernetes_version, self.precision) = match request {
+            Some(VersionRequest::Exact(version)) => (version, Precision::Exact),
+            Some(VersionRequest::NewestOf(minor)) => (minor.first_patch(), Precision::Minor),
+            None => (self.kubernetes_version, Precision::Unnamed),
+        };
     }
 
     /// Whether its nodes are local containers, as opposed to hosts reached over SSH.

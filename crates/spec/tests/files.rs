@@ -70,8 +70,12 @@ fn refusal(bytes: impl AsRef<[u8]>) -> String {
 #[test]
 fn the_sample_and_a_bare_header_are_clusters() {
     let (name, version) = ("dev".parse().unwrap(), Version::new(1, 34, 3));
-    assert_eq!(read(kw_spec::sample(&name, version)), Ok(Cluster::plain(name.clone(), version, 1, 2)));
-    assert_eq!(read(HEADER), Ok(Cluster::plain(name, version, 1, 0)));
+    let plain = |workers| Cluster {
+        precision: kw_spec::Precision::Unnamed,
+        ..Cluster::plain(Default::default(), version, 1, workers)
+    };
+    assert_eq!(read(kw_spec::sample(&name, version.line())), Ok(plain(2)));
+    assert_eq!(read(HEADER), Ok(plain(0)));
     assert_eq!(read(format!("{HEADER}nodes:\nnetwork:\nstorage:\nregistries:\n")), read(HEADER));
 }
 
@@ -106,7 +110,7 @@ fn a_fault_is_named_at_its_line() {
         "nodes:\n- role: master\n",
         "nodes:\n- role: worker\n",
         "network:\n\toffline: true\n",
-        "name: a\nkubernetesVersion: 1.34\n",
+        "name: a\nkubernetesVersion: 1.34.x\n",
         "nodes:\n- role: worker\n\tcount: 2\n",
         "name: a\nname: b\n",
         "network:\n  offline: true\n  podSubnet: 10.96.0.0/20\n",
@@ -127,7 +131,7 @@ fn a_fault_is_named_at_its_line() {
       hint: give one node `role: control-plane`
     c.yaml:4: this line is indented with a tab
       hint: YAML is indented with spaces only
-    c.yaml:4: "1.34" is not a valid Kubernetes version: write three numbers, such as 1.34.3
+    c.yaml:4: "1.34.x" is not a valid Kubernetes version: write a minor version, such as 1.36, or a release, such as 1.36.5 or 1.37.0-rc.1
       hint: none
     c.yaml:5: this line is indented with a tab
       hint: YAML is indented with spaces only

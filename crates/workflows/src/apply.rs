@@ -27,6 +27,7 @@ impl Workflow for Apply {
     async fn prepare(&self, draft: &mut Draft) -> Prepared {
         let (spec, left_out) = with_left_out(draft.before.as_ref(), &self.spec)?;
         spec.check()?;
+        let spec = draft.with_version(spec).await?;
         let goal = Goal { version: spec.kubernetes_version, runtime: spec.runtime, reinstall: false };
         let (context, observed) = make::make(draft, spec, Mode::Apply).await?;
         draft.repairs_admin_access = true;

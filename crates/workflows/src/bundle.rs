@@ -9,7 +9,7 @@ use kw_packages::{Architecture, Artifact, InUse, Registries};
 use crate::observe::Observed;
 use crate::prelude::*;
 use crate::scope::Scope;
-use crate::{converge, make, rollout};
+use crate::{converge, make, rollout, version};
 
 pub struct BundleList {
     pub artifacts: Vec<Artifact>,
@@ -19,12 +19,13 @@ pub struct BundleList {
 }
 
 /// No host and no engine is asked: the plans are made for nodes that have nothing.
-pub fn bundle_list(
+pub async fn bundle_list(
     env: &Environment,
     mut spec: Cluster,
     architecture: Architecture,
-    upgrade_to: Option<Version>,
+    upgrade_to: Option<kw_spec::VersionRequest>,
 ) -> Result<BundleList> {
+    let mut notices = Vec::from_iter(version::settle_version(env, None, &mut spec).await?);
     let mut secrets = Secrets::generate(false)?;
     secrets.take_passwords(&mut spec);
     let local = if spec.is_local() { make::nowhere(env, &spec.name) } else { Infrastructure::Hosts };
@@ -35,13 +36,15 @@ pub fn bundle_list(
         observed.nodes.extend(node.host.as_ref().map(|_| (node.name.clone(), Ok(Default::default()))));
     }
     runtime::read_cas(&mut state)?;
-    let notices = Vec::from_iter(
+    notices.extend(
         (state.spec.runtime == Runtime::Auto).then(|| runtime::choose_runtime(&mut state, &env.cache)).flatten(),
     );
 
     let mut plan = converge::plan(&state, &observed, Scope::All, None);
-    if let Some(version) = upgrade_to {
-        let hops = upgrade::hops(&state, Goal { version, ..state.goal() }, true, &env.cache)?;
+    if let Some(request) = upgrade_to {
+        let target = version::upgrade_target(env, &state, request).await?;
+        notices.extend(target.notice);
+        let hops = upgrade::hops(&state, Goal { version: target.version, ..state.goal() }, true, &env.cache)?;
         plan.then(rollout::plan(&state, &hops, None, Path::new("")));
     }
     let registries = Registries { image_registry: None, ..state.registry_access(&secrets) };

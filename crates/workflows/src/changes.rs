@@ -9,7 +9,7 @@ use crate::prelude::*;
 
 type Reading<'a> = &'a dyn Fn(&Cluster) -> String;
 
-/// Fills in what a file leaves to the cluster: hosts' names, its labels, its runtime, and a pod network, an
+/// Fills in what a file leaves to the cluster: hosts' names, its labels, source and runtime, and a pod network, an
 /// add-on, an export or a class that was installed later.
 pub fn carry_over(state: &ClusterState, wanted: &mut Cluster) {
     for node in wanted.nodes.iter_mut().filter(|node| node.unnamed) {
@@ -17,6 +17,7 @@ pub fn carry_over(state: &ClusterState, wanted: &mut Cluster) {
             (node.name, node.unnamed) = (member.name.clone(), false);
         }
     }
+    wanted.source = wanted.source.or(state.spec.source);
     if wanted.labels.is_empty() {
         wanted.labels = state.spec.labels.clone();
     }

@@ -24,7 +24,8 @@ impl Workflow for Create {
     }
 
     async fn prepare(&self, draft: &mut Draft) -> Prepared {
-        Ok(Some(make::make(draft, self.spec.clone(), Mode::Create).await?.0))
+        let spec = draft.with_version(self.spec.clone()).await?;
+        Ok(Some(make::make(draft, spec, Mode::Create).await?.0))
     }
 }
 

@@ -36,6 +36,7 @@ mod stop;
 mod testing;
 mod update;
 mod validation;
+mod version;
 mod workflow;
 
 pub use self::apply::*;

@@ -44,7 +44,7 @@ pub async fn edit(draft: &mut Draft, edit: impl FnOnce(&mut Cluster) -> Result<(
 
 /// What a file names is never passed over, or replaced with something else.
 pub fn check_support(spec: &Cluster) -> Result<()> {
-    Upstream::builtin().check(spec.kubernetes_version)?;
+    Upstream::table().check(spec.kubernetes_version)?;
     endpoint::check_template(spec)
 }
 
@@ -146,6 +146,7 @@ fn resolve(
         runtime::read_trusted(&mut state)?;
         notices.extend(runtime::read_proxy(&mut state, &mut secrets));
         notices.extend(node::review_patches(&state)?);
+        upgrade::check_settings(&state, state.spec.kubernetes_version)?;
         changes::check_etcd_flags(&state, &existing.map(kubeadm::etcd_directory_flags).unwrap_or_default())?;
     }
     if has_new_logins {

@@ -1,7 +1,7 @@
 //! What the user should know before a cluster is changed.
 
-use kw_cluster::release;
 use kw_features::etcd::DataDir;
+use kw_packages::Upstream;
 use kw_spec::Source;
 
 use crate::prelude::*;
@@ -13,7 +13,7 @@ pub fn of(state: &ClusterState) -> Vec<String> {
         notices.extend(even_count(state));
     }
     if state.stage == Stage::Creating {
-        notices.extend(release::end_of_life(spec.kubernetes_version));
+        notices.extend(of_version(state, spec.kubernetes_version));
     }
     notices.extend(state.leaving.iter().map(|node| unfinished_removal(state, node)));
     if state.stage == Stage::Creating && !state.is_local() && state.source() == Source::Catalog {
@@ -48,6 +48,12 @@ pub fn of(state: &ClusterState) -> Vec<String> {
         });
     }
     notices
+}
+
+/// For a cluster that is made at `version`, or goes there.
+pub fn of_version(state: &ClusterState, version: Version) -> Vec<String> {
+    let support = [Upstream::table().end_of_life(version), Upstream::table().untried(version)];
+    support.into_iter().flatten().chain(upgrade::notes(state, state.spec.kubernetes_version, version)).collect()
 }
 
 pub fn unfinished_removal(state: &ClusterState, node: &Node) -> String {

@@ -16,6 +16,10 @@ pub fn validate(spec: &Cluster, exists: bool) -> Result<Vec<String>> {
         changes::check_etcd_flags(&state, &[])?;
         state::unmask(&mut spec.clone(), None, &secrets)?;
     }
+    // An existing cluster keeps its version, whatever stands in for it.
+    if !exists || spec.requested_version().is_some() {
+        upgrade::check_settings(&state, spec.kubernetes_version)?;
+    }
     if spec.addons.registry.is_some() && spec.network.dns_address().is_ipv6() {
         return Err(Error::usage(
             "`addons.registry` needs IPv4 as the cluster's first IP family",
@@ -25,5 +29,6 @@ pub fn validate(spec: &Cluster, exists: bool) -> Result<Vec<String>> {
     for export in spec.storage.exports.iter().filter(|_| spec.is_local()) {
         state.find_node(export.host.as_str())?;
     }
-    node::review_patches(&state)
+    let untried = kw_packages::Upstream::table().untried(spec.kubernetes_version);
+    Ok(node::review_patches(&state)?.into_iter().chain(untried).collect())
 }

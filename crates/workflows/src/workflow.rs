@@ -7,6 +7,7 @@ use kw_state::Lock;
 
 use crate::prelude::*;
 use crate::scope::Scope;
+use crate::version;
 
 #[async_trait(?Send)]
 pub trait Workflow {
@@ -99,6 +100,13 @@ impl Draft {
     pub fn finished(&self) -> Result<ClusterState> {
         let state = self.env.whole_state(&self.name)?.ok_or_else(|| Error::NoCluster(self.name.clone()))?;
         state.check_finished().map(|()| state)
+    }
+
+    /// A user's file, with an exact version.
+    pub async fn with_version(&mut self, mut spec: Cluster) -> Result<Cluster> {
+        let notice = version::settle_version(&self.env, self.before.as_ref(), &mut spec).await?;
+        self.plan.notices.extend(notice);
+        Ok(spec)
     }
 
     pub fn notice(&mut self, notice: String) {

@@ -134,14 +134,17 @@ impl Registry {
 
     /// An image of these tar archives.
     pub fn put(&self, repository: &str, tag: &str, architecture: &str, layers: &[PathBuf]) -> Result<Value> {
+        self.put_with(repository, tag, layers, json!({ "architecture": architecture }))
+    }
+
+    /// The same, with these fields in its configuration.
+    pub fn put_with(&self, repository: &str, tag: &str, layers: &[PathBuf], mut config: Value) -> Result<Value> {
         let layers =
             layers.iter().map(|layer| self.put_blob(repository, "layer.v1.tar", layer)).collect::<Result<Vec<_>>>()?;
         let rootfs =
             json!({ "type": "layers", "diff_ids": Vec::from_iter(layers.iter().map(|layer| &layer["digest"])) });
-        std::fs::write(
-            self.path("config"),
-            json!({ "os": "linux", "architecture": architecture, "rootfs": rootfs }).to_string(),
-        )?;
+        (config["os"], config["rootfs"]) = (json!("linux"), rootfs);
+        std::fs::write(self.path("config"), config.to_string())?;
         let config = self.put_blob(repository, "config.v1+json", &self.path("config"))?;
         let manifest = json!({ "schemaVersion": 2, "mediaType": MANIFEST, "config": config, "layers": layers });
         self.put_manifest(repository, tag, &manifest.to_string())

@@ -123,6 +123,8 @@ impl User {
         command.envs(
             ["PATH", "KUBEWRIGHT_TIMEOUT_FACTOR"].iter().filter_map(|name| Some((name, std::env::var_os(name)?))),
         );
+        // No scenario asks upstream's real servers.
+        command.env("KUBEWRIGHT_SOURCE", "catalog");
         command.env("HOME", self.home()).env("KUBEWRIGHT_HOME", self.path("state"));
         match std::env::var_os("DOCKER_HOST").filter(|_| is_sealed()) {
             Some(engine) => command.env("DOCKER_HOST", engine).env("KUBEWRIGHT_CACHE", &*CACHE),

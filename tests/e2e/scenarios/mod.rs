@@ -41,6 +41,7 @@ mod sweep;
 mod tutorials;
 mod updates;
 mod upgrades;
+mod versions;
 
 pub use life::SETTINGS_AT_START;
 
@@ -114,6 +115,7 @@ const ALL: &[(&str, &[Need], Body)] = &[
     ("full-disk", &[Lab], faults::full_disk),
     ("name-taken-on-the-engine", &[Lab], faults::name_taken),
     ("no-network", &[Lab], sources::no_network),
+    ("version-choice", &[Lab], versions::choice),
     ("crio-and-back", &[Crio], runtimes::there_and_back),
     ("crio-on-hosts", &[Crio, Hosts], runtimes::on_hosts),
     // These need no lab.
@@ -122,6 +124,7 @@ const ALL: &[(&str, &[Need], Body)] = &[
     ("released-state", &[], files::released_state),
     ("sealed-state", &[], restores::sealed_state),
     ("links-and-completions", &[], installed::links_and_completions),
+    ("version-files", &[], versions::files),
     ("lima-files", &[], lima::files),
     ("kind-files", &[], kind_files::as_people_save_them),
     ("kind-corpus-verdicts", &[KindFiles], kind_files::verdicts),
@@ -160,6 +163,10 @@ const ALL: &[(&str, &[Need], Body)] = &[
     ("registry-outlasts-its-first-node", &[Slow], registries::outlasts_its_first_node),
     ("registry-closed-to-strangers", &[Slow, Hosts], registries::closed_to_strangers),
     ("upstream-source", &[Slow, ArchiveTools], sources::upstream),
+    ("supported-default", &[Slow, StandIns, INGRESS], versions::default),
+    ("supported-local-upgrade", &[Slow, StandIns], versions::local_upgrade),
+    ("supported-on-hosts", &[Slow, StandIns, Hosts], versions::on_hosts),
+    ("supported-walk", &[Slow, StandIns, Hosts], versions::walk),
     ("upstream-private-registry", &[Slow, Hosts, ArchiveTools], sources::private_registry),
     ("overlays-accepted", &[Slow, Manifests, OLDEST, ArchiveTools], overlays::accepted),
     ("air-gapped-local", &[Slow], bundles::air_gapped_local),

@@ -32,7 +32,8 @@ pub fn upstream() -> Result<()> {
     mentions!(user.kubewright("create cluster --kubernetes-version 1.34.1").says(1)?, "404", "1.33.4 and 1.34.3");
     let kubeadm = upstream.file("dl.k8s.io/release/v1.34.2/bin/linux/amd64/kubeadm");
     tool("truncate -s +1").arg(&kubeadm).ok()?;
-    mentions!(user.kubewright("pull maintenance kubernetes:1.34.2").says(1)?, "kubeadm is corrupt");
+    mentions!(user.kubewright("create cluster --kubernetes-version 1.34.2").says(1)?, "kubeadm is corrupt");
+    same!(user.kubewright("get clusters").ok()?, "");
     tool("truncate -s -1").arg(&kubeadm).ok()?;
 
     let cluster = Cluster::create(&user, "dev", "--nodes 2 --kubernetes-version 1.34.2")?;

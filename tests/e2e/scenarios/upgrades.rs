@@ -5,6 +5,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 use serde_json::json;
 
+use crate::lab::hosts::Host;
 use crate::lab::site::{Site, site};
 use crate::lab::{Cluster, Run, User, docker, eventually, with_priority};
 use crate::{mentions, same};
@@ -23,38 +24,7 @@ pub fn under_load() -> Result<()> {
     mentions!(user.kubewright("upgrade apply -v 1.34.3 site").says(3)?, "kube-scheduler.yaml and old.bak");
     first.console("rm /etc/kubernetes/manifests/old.bak").ok()?;
 
-    cluster.deploy("web", 2)?;
-    cluster.start_pod_on("client", &workers[0].name)?;
-    cluster.call_service("client", "web")?;
-    let service =
-        "while true; do wget -T 5 -qO- http://web.default.svc.cluster.local 2>&1; sleep 0.1; done >/tmp/calls";
-    let api = "while true; do kubectl get --request-timeout=2s --raw /api/v1/namespaces/default >/dev/null 2>&1; echo $? $EPOCHREALTIME; sleep 0.5; done >/root/calls";
-    cluster.in_pod("client", &format!("({service}) >/dev/null 2>&1 </dev/null &")).ok()?;
-    last.console("cat >/root/call; systemd-run --unit caller --setenv HOME=/root bash /root/call").given(api)?;
-
-    // A request that times out must be the upgrade's fault, and not that of a busy neighbour.
-    with_priority(|| user.kubewright("upgrade apply -v 1.34.3 site").ok())?;
-
-    let (calls, asked) = (
-        cluster.in_pod("client", "cat /tmp/calls").ok()?,
-        last.console("systemctl stop caller; cat /root/calls").ok()?,
-    );
-    cluster.kubectl("delete pod client").ok()?;
-    let failed: Vec<&str> = calls.lines().filter(|line| *line != "web").collect();
-    let answered: Vec<f64> = asked.lines().filter_map(|line| line.strip_prefix("0 ")?.parse().ok()).collect();
-    let longest = answered.windows(2).map(|pair| pair[1] - pair[0]).fold(0.0, f64::max);
-    let (calls, asked): (usize, Vec<&str>) = (calls.lines().count(), asked.lines().collect());
-    eprintln!(
-        "{} of {calls} Service requests failed, and {} of {} API requests; the longest time between two answers was {longest:.1} s",
-        failed.len(),
-        asked.len() - answered.len(),
-        asked.len()
-    );
-    ensure!(calls > 100 && failed.is_empty(), "of {calls} Service requests, these failed: {failed:?}");
-    ensure!(
-        answered.len() > 20 && asked.windows(3).all(|three| three.iter().any(|line| line.starts_with("0 "))),
-        "the API was away"
-    );
+    with_requests(&cluster, &workers[0], last, || user.kubewright("upgrade apply -v 1.34.3 site").ok())?;
 
     same!(cluster.node_info("kubeletVersion")?, "v1.34.3");
     same!(
@@ -75,6 +45,50 @@ pub fn under_load() -> Result<()> {
     same!(user.kubewright("apply -f site.yaml --dry-run").ok()?, "");
     mentions!(user.kubewright("restore --dry-run --from state/site/before-upgrade.backup").ok()?, "restore etcd on");
     Ok(())
+}
+
+/// During `upgrade`, no request to a Service may fail, and the API may not be away.
+pub fn with_requests<T>(
+    cluster: &Cluster,
+    worker: &Host,
+    control_plane: &Host,
+    upgrade: impl FnOnce() -> Result<T>,
+) -> Result<T> {
+    cluster.deploy("web", 2)?;
+    cluster.start_pod_on("client", &worker.name)?;
+    cluster.call_service("client", "web")?;
+    let service =
+        "while true; do wget -T 5 -qO- http://web.default.svc.cluster.local 2>&1; sleep 0.1; done >/tmp/calls";
+    let api = "while true; do kubectl get --request-timeout=2s --raw /api/v1/namespaces/default >/dev/null 2>&1; echo $? $EPOCHREALTIME; sleep 0.5; done >/root/calls";
+    cluster.in_pod("client", &format!("({service}) >/dev/null 2>&1 </dev/null &")).ok()?;
+    control_plane
+        .console("cat >/root/call; systemd-run --unit caller --setenv HOME=/root bash /root/call")
+        .given(api)?;
+
+    // A request that times out must be the upgrade's fault, and not that of a busy neighbour.
+    let outcome = with_priority(upgrade)?;
+
+    let (calls, asked) = (
+        cluster.in_pod("client", "cat /tmp/calls").ok()?,
+        control_plane.console("systemctl stop caller; cat /root/calls").ok()?,
+    );
+    cluster.kubectl("delete pod client").ok()?;
+    let failed: Vec<&str> = calls.lines().filter(|line| *line != "web").collect();
+    let answered: Vec<f64> = asked.lines().filter_map(|line| line.strip_prefix("0 ")?.parse().ok()).collect();
+    let longest = answered.windows(2).map(|pair| pair[1] - pair[0]).fold(0.0, f64::max);
+    let (calls, asked): (usize, Vec<&str>) = (calls.lines().count(), asked.lines().collect());
+    eprintln!(
+        "{} of {calls} Service requests failed, and {} of {} API requests; the longest time between two answers was {longest:.1} s",
+        failed.len(),
+        asked.len() - answered.len(),
+        asked.len()
+    );
+    ensure!(calls > 100 && failed.is_empty(), "of {calls} Service requests, these failed: {failed:?}");
+    ensure!(
+        answered.len() > 20 && asked.windows(3).all(|three| three.iter().any(|line| line.starts_with("0 "))),
+        "the API was away"
+    );
+    Ok(outcome)
 }
 
 fn lose_the_state(cluster: &Cluster) -> Result<()> {

@@ -20,6 +20,8 @@ use super::sys::{self, Run, cmd, fs};
 const OWN_REPOSITORY: &str = "kubewright.internal/";
 /// The kubelet never collects an image that has this label.
 const PINNED: &str = "io.cri-containerd.pinned";
+/// Without `--local`, containerd 2 does not say what it imported, and takes no archive that leaves out layers it has.
+const IMPORT: [&str; 3] = ["images", "import", "--local"];
 const CRIO_STORAGE: &str = "/var/lib/containers/kubewright";
 const CONTAINERD_BLOBS: &str = "/var/lib/containerd/io.containerd.content.v1.content/blobs/sha256";
 const SCRATCH: &str = "/var/lib/kubewright";
@@ -82,7 +84,7 @@ impl Runtime {
         let archive = archive.display().to_string();
         let copy = |from: String| self.tool(&["copy", "--quiet", &from, &in_crio(name)]).run();
         match self {
-            Self::Containerd(_) => self.tool(&["images", "import", &archive]).run()?,
+            Self::Containerd(_) => self.tool(&IMPORT).arg(&archive).run()?,
             Self::Crio(_) => {
                 copy(format!("docker-archive:{archive}:{name}")).or_else(|_| copy(format!("oci-archive:{archive}")))?
             }
@@ -206,7 +208,7 @@ impl Request for InstallImage {
                 .iter()
                 .try_for_each(|name| runtime.tool(&["copy", "--quiet", &from, &in_crio(name)]).run().map(drop));
         }
-        runtime.tool(&["images", "import", "-"]).feed(sys::input())?;
+        runtime.tool(&IMPORT).arg("-").feed(sys::input())?;
         for name in &names {
             if *name != names[0] {
                 runtime.tool(&["images", "tag", "--force", &names[0], name]).run()?;
@@ -274,7 +276,7 @@ impl Request for LoadImages {
 
     fn run(self) -> Result<Self::Response> {
         if let Runtime::Containerd(_) = self.0 {
-            let said = self.0.tool(&["images", "import", "-"]).feed(sys::input())?;
+            let said = self.0.tool(&IMPORT).arg("-").feed(sys::input())?;
             let name = |line: &str| Some(line.strip_prefix("unpacking ")?.split(' ').next()?.to_owned());
             return Ok(said.lines().filter_map(name).collect());
         }

@@ -53,9 +53,10 @@ fn share(root: &Path, directory: &Path) -> Result<()> {
             fs::rename(plugins.join(".kubewright-new"), copy)?;
         }
     }
-    let tools = ["ctr", "etcdctl", "kubeadm", "kubectl"].map(|name| (name, bin.join(name)));
+    let crictl = exists(directory.join("bin/crictl")).then_some("crictl");
+    let tools = ["ctr", "etcdctl", "kubeadm", "kubectl"].into_iter().chain(crictl).map(|name| (name, bin.join(name)));
     let nfs_client = exists(directory.join("bin/rpc.statd")).then(|| ("kubewright-agent", root.join("sbin/mount.nfs")));
-    for (name, path) in tools.into_iter().chain(nfs_client) {
+    for (name, path) in tools.chain(nfs_client) {
         if !exists(&path) || path.read_link().is_ok_and(|target| target.starts_with(root.join("opt/kubewright"))) {
             link(directory.join("bin").join(name), path)?;
         }

@@ -41,8 +41,9 @@ impl Goal {
 impl ClusterState {
     /// Some upstream builds are newer than the catalog's, so a cluster that has had them stays with them.
     pub fn source(&self) -> Source {
-        let first = PackageSetSpec::new(self.spec.kubernetes_version, self.architecture, self.spec.source)
-            .map(|order| order.source);
+        let first =
+            PackageSetSpec::new(self.spec.kubernetes_version, self.architecture, self.spec.source.unwrap_or_default())
+                .map(|order| order.source);
         let held = self
             .packages
             .iter()
@@ -60,7 +61,7 @@ impl ClusterState {
 
     /// The pod network's releases for a version. They change only with the minor, and never for older ones.
     pub fn manifests(&self, version: Version) -> Vec<Manifest> {
-        let offered = Upstream::builtin().manifests(self.spec.network.plugin, version);
+        let offered = Upstream::table().manifests(self.spec.network.plugin, version);
         let Some(current) = self.cni.as_ref().map(|cni| &cni.manifests) else { return offered };
         let is_older = offered.iter().zip(current).any(|(new, old)| new.version < old.version);
         let is_moving = version.minors_past(self.spec.kubernetes_version) > 0
@@ -82,11 +83,6 @@ impl ClusterState {
     /// Whether a node has moved, or begun to. Until then a target can simply be dropped.
     pub fn is_committed(&self) -> bool {
         self.target.as_ref().is_some_and(|target| self.is_mixed() || Some(&target.packages) == self.packages.as_ref())
-    }
-
-    /// What a file that names no version or runtime means.
-    pub fn version_and_runtime(&self) -> (Version, Runtime) {
-        (self.goal().version, self.goal().runtime)
     }
 
     /// Whether any node has left the cluster's package set.

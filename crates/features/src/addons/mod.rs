@@ -71,6 +71,8 @@ pub trait Addon: Sync {
 
 pub struct AddonSteps {
     pub fetch: Option<Action>,
+    /// In place of `fetch` in an upgrade, when the add-on may move to a newer image.
+    pub fetch_newest: Option<Action>,
     pub install: Action,
     pub await_ready: Action,
 }

@@ -1,7 +1,7 @@
 //! A node's kubeadm documents. Its certificates, manifests and kubelet settings all come from these.
 
 use k8s_openapi::api::core::v1::Taint;
-use kw_cluster::release::{KubeadmApi, Release};
+use kw_cluster::release::{self, KubeadmApi, Release};
 use kw_cluster::render::{Patched, patches};
 use kw_packages::IMAGE_REPOSITORY;
 use kw_spec::{FlagName, PROXY_PORT, PatchTarget, ProxyMode, System};
@@ -289,6 +289,9 @@ pub fn patched_kubelet(view: &NodeView) -> Patched {
         document["imageGCHighThresholdPercent"] = json!(100);
         document["evictionHard"] =
             json!({ "nodefs.available": "0%", "nodefs.inodesFree": "0%", "imagefs.available": "0%" });
+    }
+    if view.facts.cgroup_v1 && release::deprecates_cgroup_v1(view.packages.kubernetes) {
+        document["failCgroupV1"] = json!(false);
     }
     if !view.facts.may_raise_limits {
         document["oomScoreAdj"] = json!(0);

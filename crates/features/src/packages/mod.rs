@@ -4,7 +4,6 @@ mod fetch;
 mod load;
 
 use kw_packages::NodeImage;
-use kw_spec::Source;
 
 use crate::prelude::*;
 use crate::{addons, hosts};
@@ -12,9 +11,9 @@ use crate::{addons, hosts};
 pub use self::fetch::{FetchPackages, FetchVersion};
 pub use self::load::{LoadImages, SaveImages};
 
-/// A node image has our own images only, in containerd, and under our own names.
+/// A node image has its images in containerd only, and not under the names of an `imageRegistry`.
 pub fn needs_more_than_its_node_image(state: &ClusterState, packages: &PackageSet) -> bool {
-    packages.crio.is_some() || packages.source == Source::Upstream || state.registries.image_registry.is_some()
+    packages.crio.is_some() || state.registries.image_registry.is_some()
 }
 
 /// Those of another project's CNI plugin, and of the add-ons. Every node has them.

@@ -73,6 +73,8 @@ fn values(view: &NodeView) -> Value {
     json!({
         "payload": view.packages.dir(),
         "pause": view.state.image_name(view.packages.image(ImageRole::Pause)),
+        "socket": view.packages.runtime_socket(),
+        "crictlSocket": view.packages.crictl.map(|_| kw_packages::CRI_SOCKET),
         "mayRaiseLimits": view.facts.may_raise_limits,
         "systemdCgroups": view.uses_systemd_cgroups(),
     })

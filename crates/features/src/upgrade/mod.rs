@@ -1,5 +1,6 @@
 //! A node's way from one set of packages to another. Between [`SwitchPackages`] and [`Uncordon`] come the ordinary steps.
 
+mod removals;
 mod removed_apis;
 mod versions;
 
@@ -10,8 +11,9 @@ use kw_cluster::state::{Goal, Target};
 use crate::prelude::*;
 use crate::{drain, packages};
 
+pub use self::removals::{check_cgroups, check_edits, check_settings, notes};
 pub use self::removed_apis::{RemovedApi, removed_apis};
-pub use self::versions::{hops, path, waypoints};
+pub use self::versions::{check_etcd, hops, path, waypoints};
 
 pub struct BeginRollout(pub Goal);
 
@@ -36,7 +38,7 @@ impl Step for BeginRollout {
             }
             _ => None,
         };
-        let (packages, notices) = versions::next_packages(current, PackageSet { crio, ..offered })?;
+        let (packages, notices) = versions::next_packages(&state.spec.name, current, PackageSet { crio, ..offered })?;
         notices.into_iter().for_each(|notice| task.warn(notice));
         let is_left_out =
             |node| state.has_arrived(node, goal) && state.packages_of(node).is_ok_and(|own| *own != packages);

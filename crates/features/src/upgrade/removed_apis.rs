@@ -55,7 +55,7 @@ fn removed_in(metrics: &str, target: Version) -> Vec<RemovedApi> {
         series(metrics, "apiserver_request_total").filter(is_more_than_a_watch).map(|labels| api_of(&labels)).collect();
     let removed = series(metrics, "apiserver_requested_deprecated_apis").filter_map(|labels| {
         let release = *labels.get("removed_release")?;
-        (format!("{release}.0").parse::<Version>().ok()? <= target).then(|| {
+        (release.parse::<kw_spec::Minor>().ok()? <= target.line()).then(|| {
             let api = api_of(&labels);
             RemovedApi {
                 removed_in: release.to_owned(),

@@ -4,7 +4,7 @@ use std::num::NonZeroU16;
 use std::path::PathBuf;
 
 use clap::{ArgAction, Args, Subcommand};
-use kw_spec::{LabelEdit, Version};
+use kw_spec::{LabelEdit, VersionRequest};
 
 use super::{
     Change, CreateExport, DeleteExport, ExportBundle, FleetReport, GetExports, How, Named, Output, PullMaintenance,
@@ -101,10 +101,10 @@ pub struct CreateCluster {
     /// How many of the nodes are control planes [default: 1]
     #[arg(long, value_name = "N")]
     pub control_planes: Option<NonZeroU16>,
-    /// The Kubernetes version, such as 1.34.3 [default: the one that `kubewright version` shows]
+    /// The Kubernetes version: a release such as 1.36.5, or a minor such as 1.36 for its newest patch [default: the one that `kubewright version` shows]
     #[arg(long, value_name = "VERSION")]
-    pub kubernetes_version: Option<Version>,
-    /// The package source; upstream has the official builds [default: catalog, if it has the version]
+    pub kubernetes_version: Option<VersionRequest>,
+    /// The package source; upstream has the official builds [default: catalog for a release that it has, and otherwise upstream]
     #[arg(long, value_parser = parse_source())]
     pub source: Option<kw_spec::Source>,
     /// A directory on this machine for the StorageClass `shared`. It is created if it is missing.

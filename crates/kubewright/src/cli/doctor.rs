@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use clap::{Args, Subcommand};
 use kw_doctor::Share;
-use kw_spec::{ClusterName, Version};
+use kw_spec::{ClusterName, VersionRequest};
 
 use super::Format;
 
@@ -26,7 +26,7 @@ pub struct Doctor {
     pub file: Vec<PathBuf>,
     /// The Kubernetes version to check the manifests against [default: the one that `kubewright version` shows]
     #[arg(long, value_name = "VERSION", requires = "file")]
-    pub kubernetes_version: Option<Version>,
+    pub kubernetes_version: Option<VersionRequest>,
     /// Check the CSI plugins and the clients of the Nomad cluster at $NOMAD_ADDR.
     #[arg(long, global = true)]
     pub nomad: bool,

@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use clap::{Args, Subcommand};
 use kw_packages::Architecture;
-use kw_spec::{ImageName, Plugin, RegistryPath, Source, Version};
+use kw_spec::{ImageName, Plugin, RegistryPath, Source, VersionRequest};
 
 use super::{Change, ImportWhat, Output};
 
@@ -64,10 +64,10 @@ pub enum Install {
 
 #[derive(Debug, Args)]
 pub struct PullMaintenance {
-    /// Packages as `get maintenance` lists them, such as `kubernetes` or `kubernetes:1.34.3`, or LIMA package names.
+    /// Packages as `get maintenance` lists them, such as `kubernetes` or `kubernetes:1.36`, or LIMA package names.
     #[arg(required = true, value_name = "PACKAGE")]
     pub packages: Vec<String>,
-    /// The package source; upstream has the official builds [default: catalog, if it has the version]
+    /// The package source; upstream has the official builds [default: catalog for a release that it has, and otherwise upstream]
     #[arg(long, value_parser = parse_source())]
     pub source: Option<Source>,
     /// The nodes' CPU architecture [default: the container engine's, or this machine's]
@@ -85,7 +85,7 @@ pub struct ExportBundle {
     pub to: PathBuf,
     /// Include the packages for an upgrade to this version, through every minor version on the way.
     #[arg(long, value_name = "VERSION")]
-    pub upgrade_to: Option<Version>,
+    pub upgrade_to: Option<VersionRequest>,
     /// Include this image, pulled from its registry. Repeat the flag for more.
     #[arg(long, value_name = "REF")]
     pub image: Vec<ImageName>,
@@ -110,7 +110,7 @@ pub struct Import {
 
 #[derive(Debug, Args)]
 pub struct ImportFile {
-    /// A bundle from `export bundle`, or a CRI-O release bundle such as cri-o.amd64.v1.34.3.tar.gz.
+    /// A bundle from `export bundle`, or a CRI-O release bundle such as cri-o.amd64.v1.36.3.tar.gz.
     #[arg(required = true)]
     pub file: Option<PathBuf>,
     /// Also push the bundle's images to this registry, using Docker's credentials for it.

@@ -4,7 +4,7 @@ use std::num::{NonZeroU16, NonZeroUsize};
 use std::path::PathBuf;
 
 use clap::{Args, Subcommand};
-use kw_spec::{HostName, Selector, UserName, Version};
+use kw_spec::{HostName, Selector, UserName, VersionRequest};
 use kw_state::backup::Recipient;
 
 use super::{How, Output, Which};
@@ -51,15 +51,15 @@ pub enum Upgrade {
     Plan {
         /// Show only the upgrade to this Kubernetes version (short form: -v).
         #[arg(long)]
-        version: Option<Version>,
+        version: Option<VersionRequest>,
         #[command(flatten)]
         report: FleetReport,
     },
     /// Upgrade Kubernetes: the control planes one at a time, then the workers in batches of --serial.
     Apply {
-        /// The Kubernetes version to upgrade to (short form: -v).
+        /// The Kubernetes version to upgrade to: a release, or a minor for its newest patch (short form: -v).
         #[arg(long)]
-        version: Version,
+        version: VersionRequest,
         /// Allow an upgrade across several minor versions, by upgrading to each in turn.
         #[arg(long)]
         step: bool,

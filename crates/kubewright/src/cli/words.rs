@@ -2,7 +2,7 @@
 
 use std::ffi::{OsStr, OsString};
 
-use kw_spec::Version;
+use kw_spec::VersionRequest;
 
 /// After `upgrade`, `-v 1.34.3` becomes `--version 1.34.3`, as in LIMA. Elsewhere `-v 3` is joined into
 /// `-v=3`, since a lone `-v` may be followed by a cluster's name.
@@ -10,7 +10,7 @@ pub fn disambiguate(mut words: Vec<OsString>) -> Vec<OsString> {
     let ours = words.iter().position(|word| word == "--" || word == "kubectl" || word == "ssh").unwrap_or(words.len());
     let verb = |second: &str| words[..ours].windows(2).position(|pair| pair[0] == "upgrade" && pair[1] == second);
     let (apply, plan) = (verb("apply"), verb("plan"));
-    let is_version = |text: &str| apply.is_some() || text.parse::<Version>().is_ok();
+    let is_version = |text: &str| apply.is_some() || text.parse::<VersionRequest>().is_ok();
     for at in apply.or(plan).unwrap_or(ours)..ours {
         let next = words.get(at + 1).and_then(|word| word.to_str()).unwrap_or_default();
         words[at] = match words[at].to_str().and_then(|word| word.strip_prefix("-v")) {

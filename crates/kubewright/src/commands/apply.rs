@@ -10,9 +10,9 @@ use crate::cli::Apply;
 use crate::ui::Ui;
 
 fn read(env: &Environment, mut file: ClusterFile) -> Result<Cluster> {
-    // A file that names no version, runtime or naming asks for no change of it.
+    // A file that names no runtime or naming asks for no change of it.
     if let Some(existing) = env.whole_state(&file.read()?.name)? {
-        (file.surroundings.default_version, file.surroundings.default_runtime) = existing.version_and_runtime();
+        file.surroundings.default_runtime = existing.goal().runtime;
         (file.surroundings.naming, file.surroundings.default_name) = (existing.spec.naming, Some(existing.spec.name));
     }
     file.read()

@@ -36,7 +36,7 @@ pub async fn export(ui: &Ui, env: &Environment, arguments: ExportBundle) -> Resu
     check_destination(&to)?;
     let plain = fetcher(ui, env).await;
     let architecture = own_architecture(architecture, &plain).await?;
-    let BundleList { mut artifacts, registries, notices } = bundle_list(env, spec, architecture, upgrade_to)?;
+    let BundleList { mut artifacts, registries, notices } = bundle_list(env, spec, architecture, upgrade_to).await?;
     notices.iter().for_each(|notice| ui.warn(notice));
     artifacts.extend(image.into_iter().map(Artifact::Image));
 

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use kw_cluster::{Environment, Error};
 use kw_engine::Named;
 use kw_features::kubeconfig::{self, Reach};
-use kw_spec::{Cluster, ClusterName, Content};
+use kw_spec::{Cluster, ClusterName, Content, Precision};
 use kw_workflows::{AddNodes, Delete, ImageSource, Load, RemoveNode, Workflow};
 use miette::Result;
 
@@ -87,18 +87,14 @@ pub async fn create(ui: &Ui, env: Environment, arguments: CreateCluster, read: O
                 )
             })?;
             let name = here.name.clone().map_or_else(kind::name_from_environment, |name| Ok(Some(name)))?;
-            Cluster::named(
-                here.naming,
-                name.unwrap_or_else(|| here.naming.cluster()),
-                here.default_version,
-                control_planes.into(),
-                workers.into(),
-            )
+            let name = name.unwrap_or_else(|| here.naming.cluster());
+            let plain = Cluster::named(here.naming, name, here.default_version, control_planes.into(), workers.into());
+            Cluster { precision: Precision::Unnamed, ..plain }
         }
     };
-    spec.kubernetes_version =
-        arguments.kubernetes_version.or(arguments.kind.image.map(|image| image.0)).unwrap_or(spec.kubernetes_version);
-    spec.source = arguments.source.unwrap_or(spec.source);
+    let image = arguments.kind.image.map(|image| image.0.into());
+    spec.request_version(arguments.kubernetes_version.or(image).or(spec.requested_version()));
+    spec.source = arguments.source.or(spec.source);
     spec.storage.share = arguments.share.map(|share| here.absolute(&share)).or(spec.storage.share);
     if let Some(path) = &arguments.template {
         spec.api.proxy_template = Some(ClusterFile::open(path, None)?.text()?);

@@ -4,7 +4,6 @@ use std::io::Read;
 use std::path::Path;
 
 use kw_cluster::Error;
-use kw_packages::Catalog;
 use kw_spec::lima::Config;
 use kw_spec::{Cluster, ClusterName, Content, FileContext, Naming, NodeList};
 use miette::Result;
@@ -32,7 +31,7 @@ pub fn surroundings(name: Option<ClusterName>) -> Result<FileContext> {
         name,
         default_name: None,
         naming: kind::naming(),
-        default_version: Catalog::builtin().default_kubernetes,
+        default_version: super::likely_version(None, None)?,
         default_runtime: Default::default(),
     })
 }

@@ -5,7 +5,6 @@ use std::os::unix::fs::{DirBuilderExt, PermissionsExt};
 
 use kw_cluster::{Context, Environment, Error};
 use kw_doctor::{AutoFix, Facts, Options, Report, Subject, Target};
-use kw_packages::Catalog;
 use kw_spec::ClusterName;
 use kw_workflows::{ImageSource, Load, Renew, Start, Workflow};
 use miette::Result;
@@ -67,7 +66,7 @@ async fn examine(
     if let Some(Focus::Nfs { share }) = &flags.focus {
         facts.add_share(share.clone()).await;
     } else if !files.is_empty() {
-        let version = flags.kubernetes_version.unwrap_or(Catalog::builtin().default_kubernetes);
+        let version = super::likely_version(flags.kubernetes_version, None)?;
         facts = Facts::of_files(&Vec::from_iter(files.into_iter().map(ClusterFile::into_parts)), version)?;
     } else if !flags.nomad || named.is_some() || flags.context.is_some() || focus.is_some() {
         let kubeconfigs = env.kubeconfigs.clone();

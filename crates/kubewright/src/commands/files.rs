@@ -2,7 +2,6 @@
 
 use std::path::Path;
 
-use kw_packages::Catalog;
 use kw_spec::{Cluster, ClusterName, Content};
 use miette::Result;
 
@@ -11,12 +10,12 @@ use crate::cli::Output;
 use crate::ui::Ui;
 
 pub fn init(ui: &Ui, name: Option<ClusterName>) -> Result<()> {
-    ui.print(&kw_spec::sample(&name.unwrap_or_default(), Catalog::builtin().default_kubernetes))
+    ui.print(&kw_spec::sample(&name.unwrap_or_default(), super::likely_version(None, None)?.line()))
 }
 
 pub fn validate(ui: &Ui, path: &Path, output: Output) -> Result<()> {
     let file = ClusterFile::open(path, None)?;
-    let cluster = match file.content()? {
+    let mut cluster = match file.content()? {
         Content::Cluster(cluster) => cluster,
         Content::Nodes(list) => {
             let nodes = list.nodes(&Cluster::plain(list.cluster.clone(), file.surroundings.default_version, 0, 0));
@@ -31,6 +30,7 @@ pub fn validate(ui: &Ui, path: &Path, output: Output) -> Result<()> {
             return ui.report(output, &serde_json::json!({ "name": list.cluster, "nodes": nodes }), summary);
         }
     };
+    cluster.kubernetes_version = super::likely_version(cluster.requested_version(), cluster.source)?;
     let exists =
         kw_state::Home::from_env().and_then(|home| home.clusters()).is_ok_and(|all| all.contains(&cluster.name));
     kw_workflows::validate(&cluster, exists)?.iter().for_each(|notice| ui.warn(notice));

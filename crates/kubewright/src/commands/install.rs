@@ -51,7 +51,7 @@ pub fn cnis(ui: &Ui, package: Option<Plugin>, output: Output) -> Result<()> {
     if let Some(plugin) = package {
         return ui.report(output, &plugin.schema(), || kw_spec::yaml::to_string(&plugin.schema()));
     }
-    let upstream = Upstream::builtin();
+    let upstream = Upstream::table();
     let offers = Plugin::OFFERED.map(|plugin| {
         let releases = upstream.kubernetes_versions().filter_map(|version| upstream.manifests(plugin, version).pop());
         let mut versions: Vec<Version> = releases.map(|manifest| manifest.version).collect();

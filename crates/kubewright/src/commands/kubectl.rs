@@ -22,7 +22,7 @@ pub async fn run(ui: &Ui, env: &Environment, name: Option<ClusterName>, argument
         cache: env.cache.clone(),
         builder: None,
         registries: Default::default(),
-        progress: ui.progress_line(),
+        meter: kw_packages::Meter::new(ui.progress_line()),
     };
     let program = fetcher.kubectl(state.spec.kubernetes_version, state.source()).await?;
     drop(fetcher);

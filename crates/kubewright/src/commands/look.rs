@@ -15,15 +15,15 @@ use crate::ui::{Ui, count, table};
 
 pub fn version(ui: &Ui, output: Output) -> Result<()> {
     let (own, catalog) = (env!("CARGO_PKG_VERSION"), Catalog::builtin());
-    let versions = catalog.kubernetes_versions();
-    let data = json!({ "version": own, "defaultKubernetesVersion": catalog.default_kubernetes, "kubernetesVersions": versions });
+    let (versions, default) = (catalog.kubernetes_versions(), super::likely_version(None, None)?);
+    let data = json!({ "version": own, "defaultKubernetesVersion": default, "kubernetesVersions": versions });
     ui.report(output, &data, || {
-        let listed: Vec<_> = versions.iter().map(Version::to_string).collect();
-        format!(
-            "kubewright {own}\nKubernetes {} by default; the catalog has {}\n",
-            catalog.default_kubernetes,
-            listed.join(", ")
-        )
+        let listed = Vec::from_iter(versions.iter().map(Version::to_string)).join(", ");
+        let default = match versions.contains(&default) {
+            true => default.to_string(),
+            false => format!("{}, in upstream's newest patch,", default.line()),
+        };
+        format!("kubewright {own}\nKubernetes {default} by default; the catalog has {listed}\n")
     })
 }
 

@@ -1,12 +1,12 @@
 //! The cache's packages, which LIMA calls maintenance packages.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use kw_cluster::{Environment, Error};
 use kw_features::addons;
 use kw_packages::AddonImage;
-use kw_packages::{Architecture, CachedArtifact, Catalog, Fetcher, Keep, Manifest, PackageSetSpec, Upstream};
-use kw_spec::{Plugin, Version};
+use kw_packages::{Architecture, CachedArtifact, Fetcher, Keep, Manifest, PackageSetSpec, Upstream, Wish};
+use kw_spec::{Plugin, Source, Version, VersionRequest};
 use miette::Result;
 
 use crate::cli::{Output, PullMaintenance};
@@ -16,7 +16,12 @@ use crate::ui::{Ui, count, table};
 /// For work that is no one cluster's.
 pub async fn fetcher(ui: &Ui, env: &Environment) -> Fetcher {
     let builder = env.builder().await;
-    Fetcher { cache: env.cache.clone(), builder, registries: Default::default(), progress: ui.progress_line() }
+    Fetcher {
+        cache: env.cache.clone(),
+        builder,
+        registries: Default::default(),
+        meter: kw_packages::Meter::new(ui.progress_line()),
+    }
 }
 
 /// The one that was `given`, or else the engine's, or else this machine's.
@@ -74,14 +79,17 @@ pub async fn pull(
     env: &Environment,
     PullMaintenance { packages, source, architecture }: PullMaintenance,
 ) -> Result<()> {
+    let (source, usual) = (source.or(env.source), super::likely_version(None, source)?);
     // A pod network or a runtime is to suit the versions that are pulled with it, or else those of the clusters.
-    let usual = Catalog::builtin().default_kubernetes;
-    let mut versions = BTreeSet::new();
+    let mut chosen = BTreeMap::new();
     for package in &packages {
         if let Wanted::Kubernetes(version) = meaning(package, usual)? {
-            versions.insert(version);
+            let choice = Wish { version, source, is_local: true }.choose(&env.cache).await?;
+            choice.notice.iter().for_each(|notice| ui.warn(notice));
+            chosen.insert(package, choice.version);
         }
     }
+    let mut versions: BTreeSet<Version> = chosen.values().copied().collect();
     if versions.is_empty() {
         versions
             .extend(env.home.clusters()?.iter().filter_map(|name| Some(env.state(name).ok()?.spec.kubernetes_version)));
@@ -98,7 +106,9 @@ pub async fn pull(
         let fetcher = fetcher(ui, env).await;
         let (nodes, own) = (own_architecture(architecture, &fetcher).await?, own_architecture(None, &fetcher).await?);
         let what = match wanted {
-            Wanted::Kubernetes(version) => {
+            Wanted::Kubernetes(_) => {
+                let version = chosen[package];
+                Upstream::table().untried(version).iter().for_each(|notice| ui.warn(notice));
                 let order = PackageSetSpec::new(version, nodes, source.unwrap_or_default())?;
                 // Only the engine's own processor can have local nodes.
                 let base = async { if nodes == own { fetcher.fill_node_base(nodes).await } else { Ok(()) } };
@@ -115,8 +125,10 @@ pub async fn pull(
                     manifests.iter().map(|own| format!("{} {}", own.project.name(), own.version)).collect();
                 fetcher.cni(manifests, nodes).await.map(|_| releases.join(" and "))?
             }
-            Wanted::Addon(image) => {
-                fetcher.addon_image(image, nodes).await.map(|_| format!("{} {}", image.program, image.version))?
+            Wanted::Addon(image, named) => {
+                let candidates = image.candidates(nodes, named.or(source));
+                let tag = fetcher.addon_image(image, &candidates, nodes, |notice| ui.warn(&notice)).await?.name.tag;
+                format!("{} {}", image.program, tag.unwrap_or_default().trim_start_matches('v'))
             }
             Wanted::Nothing(reason) => {
                 ui.warn(&format!("{package} is skipped: {reason}"));
@@ -131,10 +143,11 @@ pub async fn pull(
 
 #[derive(PartialEq)]
 enum Wanted {
-    Kubernetes(Version),
+    Kubernetes(Option<VersionRequest>),
     Crio(Version),
     Overlay(Vec<Manifest>),
-    Addon(AddonImage),
+    /// With the source of the version that was named.
+    Addon(AddonImage, Option<Source>),
     /// A package that kubewright does not need, and why.
     Nothing(&'static str),
 }
@@ -142,19 +155,19 @@ enum Wanted {
 /// For a cluster of version `kubernetes`.
 fn meaning(package: &str, kubernetes: Version) -> Result<Wanted> {
     for (name, image) in addons::ALL.iter().filter_map(|addon| Some((addon.name(), addon.image()?))) {
-        if [name, image.program, &format!("{}:{}", image.program, image.version)].contains(&package) {
-            return Ok(Wanted::Addon(image));
+        let named =
+            image.builds(Architecture::Amd64).find(|build| package == format!("{}:{}", image.program, build.version));
+        if named.is_some() || [name, image.program].contains(&package) {
+            return Ok(Wanted::Addon(image, named.map(|build| build.source)));
         }
     }
-    let (usual, upstream) = (Catalog::builtin().default_kubernetes, Upstream::builtin());
+    let (usual, upstream) = (super::likely_version(None, None)?, Upstream::table());
     let (name, version) = package.split_once(':').map_or((package, None), |(name, version)| (name, Some(version)));
     let (of_lima, name) = name.strip_prefix("lima/").map_or((false, name), |name| (true, name));
     let name = name.to_lowercase();
     let is = |stems: &[&str]| stems.iter().any(|stem| name.starts_with(stem));
-    let number = || {
-        let parsed = version.map(str::parse::<Version>).transpose();
-        parsed.map_err(|error| Error::usage(error.to_string(), "`kubewright get maintenance` lists the packages"))
-    };
+    let invalid =
+        |error: kw_spec::Invalid| Error::usage(error.to_string(), "`kubewright get maintenance` lists the packages");
     let unknown = || Error::usage(format!("there is no package {package}"), "`kubewright get maintenance` lists them");
     let pinned =
         upstream.all_manifests().iter().find(|own| package == format!("{}:{}", own.project.name(), own.version));
@@ -162,12 +175,10 @@ fn meaning(package: &str, kubernetes: Version) -> Result<Wanted> {
         (Some(manifest), _) => Wanted::Overlay(vec![manifest.clone()]),
         (_, Ok(plugin)) if plugin.is_third_party() => Wanted::Overlay(upstream.manifests(plugin, kubernetes)),
         (_, Ok(Plugin::Builtin)) => Wanted::Nothing("it comes with each Kubernetes version"),
-        _ if name == "kubernetes" => {
-            let version = number()?.unwrap_or(usual);
-            upstream.check(version).map(|()| Wanted::Kubernetes(version))?
-        }
+        _ if name == "kubernetes" => Wanted::Kubernetes(version.map(str::parse).transpose().map_err(invalid)?),
         _ if is(&["crio", "cri-o"]) => {
-            Wanted::Crio(number()?.or(upstream.crio_for(kubernetes)).or(upstream.crio_for(usual)).ok_or_else(unknown)?)
+            let named = version.map(str::parse).transpose().map_err(invalid)?;
+            Wanted::Crio(named.or(upstream.crio_for(kubernetes)).or(upstream.crio_for(usual)).ok_or_else(unknown)?)
         }
         _ if of_lima && is(&["docker", "podman"]) => {
             Wanted::Nothing("nodes run containerd or CRI-O, and kubewright needs no container of its own")

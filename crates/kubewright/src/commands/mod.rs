@@ -26,8 +26,8 @@ mod upkeep;
 use kw_cluster::RealConnector;
 use kw_cluster::{Environment, Error};
 use kw_features::kubeconfig;
-use kw_packages::Cache;
-use kw_spec::{ClusterName, Naming, Runtime};
+use kw_packages::{Cache, Upstream, Wish};
+use kw_spec::{ClusterName, Naming, Runtime, Source, Version, VersionRequest};
 use kw_state::Home;
 use kw_workflows::{ChangeAuditLog, ChangeRuntime, ImageSource, Start, Stop};
 use miette::Result;
@@ -42,6 +42,9 @@ pub use config::ConfigFlags;
 
 /// Returns the exit status.
 pub async fn run(Cli { global, command, .. }: Cli, ui: &Ui) -> Result<i32> {
+    if let Some(path) = std::env::var_os("KUBEWRIGHT_VERSIONS").filter(|path| !path.is_empty()) {
+        Upstream::replace_table(path.as_ref())?;
+    }
     let env = || environment(&global);
     match command {
         Command::Init(which) => files::init(ui, which.given()),
@@ -145,11 +148,26 @@ fn runtime_named(name: &str) -> Runtime {
     if name == "crio" { Runtime::Crio } else { Runtime::Containerd }
 }
 
+fn default_source() -> Result<Option<Source>> {
+    match std::env::var("KUBEWRIGHT_SOURCE").unwrap_or_default().as_str() {
+        "" => Ok(None),
+        "catalog" => Ok(Some(Source::Catalog)),
+        "upstream" => Ok(Some(Source::Upstream)),
+        other => Err(Error::usage(format!("KUBEWRIGHT_SOURCE is {other:?}"), "set it to catalog or upstream").into()),
+    }
+}
+
+/// The version that a new cluster would probably get, for a command that asks no server.
+fn likely_version(version: Option<VersionRequest>, source: Option<Source>) -> Result<Version> {
+    Ok(Wish { version, source: source.or(default_source()?), is_local: true }.guess())
+}
+
 fn environment(global: &Global) -> Result<Environment> {
     Ok(Environment {
         home: Home::from_env()?,
         connector: std::sync::Arc::new(RealConnector),
         cache: Cache::from_env()?,
+        source: default_source()?,
         kubeconfigs: kubeconfig::paths(global.kubeconfig.clone()),
         timeout_factor: global.timeout_factor,
         serial: None,

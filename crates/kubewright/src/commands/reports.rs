@@ -80,7 +80,12 @@ pub async fn certificates(ui: &Ui, env: Environment, arguments: FleetReport) -> 
     report(ui, env, arguments, look, page).await
 }
 
-pub async fn outlook(ui: &Ui, env: Environment, target: Option<Version>, arguments: FleetReport) -> Result<i32> {
+pub async fn outlook(
+    ui: &Ui,
+    env: Environment,
+    target: Option<kw_spec::VersionRequest>,
+    arguments: FleetReport,
+) -> Result<i32> {
     let look = async |context: &Context| {
         let report = reports::upgrade_plan(context, target).await?;
         let open: Vec<_> = report

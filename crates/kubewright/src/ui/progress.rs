@@ -134,19 +134,19 @@ fn words(progress: &Progress) -> String {
     }
 }
 
-/// Reports a download once for each quarter.
+/// Reports downloads as they begin, and then for each quarter of their size, which may grow meanwhile.
 #[derive(Default)]
 struct PlainProgress {
-    quarter: Option<u64>,
+    shown: Option<u64>,
 }
 
 impl PlainProgress {
     fn show(&mut self, progress: &Progress) {
         if let Progress::Downloading { done, total } = progress {
-            let quarter = Some(done * 4 / total.max(&1));
-            if std::mem::replace(&mut self.quarter, quarter) == quarter {
+            if self.shown.is_some_and(|shown| done.abs_diff(shown) < (total / 4).max(10 << 20)) {
                 return;
             }
+            self.shown = Some(*done);
         }
         say(&words(progress));
     }

@@ -48,6 +48,9 @@ seed_containerd() {
     if ! cmp -s "$seed/containerd/seeded-from" /var/lib/containerd/seeded-from; then
         rm -rf /var/lib/containerd /var/lib/containerd.new
         cp -a "$seed/containerd" /var/lib/containerd.new
+        for layer in "$seed"/packed-layers/*.tar; do
+            [ ! -e "$layer" ] || tar -x --xattrs --xattrs-include='*' --numeric-owner -f "$layer" -C /var/lib/containerd.new
+        done
         mv /var/lib/containerd.new /var/lib/containerd
     fi
 }
@@ -59,7 +62,7 @@ link_programs() {
         programs=${receipt%/*}
         folder=/opt/kubewright/${programs##*/}
         [ -e "$folder" ] || ln -sT "$programs" "$folder"
-        for name in ctr etcdctl kubeadm kubectl; do
+        for name in crictl ctr etcdctl kubeadm kubectl; do
             [ ! -e "$folder/bin/$name" ] || ln -sfn "$folder/bin/$name" "/usr/local/bin/$name"
         done
     done

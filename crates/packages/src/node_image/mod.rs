@@ -55,11 +55,11 @@ impl Fetcher {
         host.write(&[File::executable(ENTRYPOINT, BOOT)]).await?;
         host.run(&Command::script("tame-systemd", TAME)).await?;
         host.run(&Command::script("prepare-node-image", PREPARE).arg(set.dir())).await?;
-        // Official images have many layers, some of which delete files, and a node image cannot hold those unpacked.
-        let own = set.images.iter().filter(|image| image.origin.is_none());
         let agent = NodeAgent::new(host.clone(), &self.cache, set);
-        futures::future::try_join_all(own.map(async |image| set.install_image(&image.on_node(None), &agent).await))
-            .await?;
+        futures::future::try_join_all(
+            set.images.iter().map(async |image| set.install_image(&image.on_node(None), &agent).await),
+        )
+        .await?;
         // An agent was sent if the package set has another build.
         host.run(&Command::new("rm").args(["-rf", "--one-file-system", kw_agent::node::SENT_AGENTS])).await?;
         host.run(&Command::script("seal-node-image", SEAL).arg(set.dir())).await?;

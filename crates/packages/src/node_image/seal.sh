@@ -20,13 +20,26 @@ flock --timeout 60 /var/lib/containerd/io.containerd.metadata.v1.bolt/meta.db tr
 # It would have removed their files only at its next collection.
 sed 's|^sha256:|/var/lib/containerd/io.containerd.content.v1.content/blobs/sha256/|' /run/unpack.layers | xargs rm -f
 
-mkdir -p "$seed/layers"
-for snapshot in /var/lib/containerd/io.containerd.snapshotter.v1.overlayfs/snapshots/*; do
+# A layer that deletes files does so with devices and attributes that an image's own layers cannot hold.
+deletes_files() {
+    [ -n "$(find "$1" -type c)" ] ||
+        find "$1" -type d -print0 | tar -c --xattrs --no-recursion --null -T - | grep -q trusted.overlay.opaque
+}
+
+mkdir -p "$seed/layers" "$seed/packed-layers"
+cd /var/lib/containerd
+for snapshot in io.containerd.snapshotter.v1.overlayfs/snapshots/*; do
+    if deletes_files "$snapshot/fs"; then
+        tar -c --xattrs --numeric-owner -f "$seed/packed-layers/${snapshot##*/}.tar" "$snapshot/fs"
+        rm -r "$snapshot/fs"
+        continue
+    fi
     # Named by content, so that a node's links still hold in an image that was built again.
-    name=$(cd "$snapshot/fs" && find . -type f -printf '%p %s\n' | sort | sha256sum | cut -c 1-16)
-    mv "$snapshot/fs" "$seed/layers/$name"
+    name=$(cd "$snapshot/fs" && tar -c --sort=name --mtime=@0 --numeric-owner . | cksum | tr ' ' -)
+    [ -e "$seed/layers/$name" ] || mv "$snapshot/fs" "$seed/layers/$name"
+    rm -rf "$snapshot/fs"
     ln -s "$seed/layers/$name" "$snapshot/fs"
 done
-echo "${payload##*/}" >/var/lib/containerd/seeded-from
+echo "${payload##*/} $(find "$seed/layers" -maxdepth 1 | sort | cksum)" >seeded-from
 cp -a /var/lib/containerd "$seed/containerd"
 rm -rf /run/unpack.* /run/containerd

@@ -12,7 +12,7 @@ use crate::cache::blocking;
 use crate::content::Content;
 use crate::download::Download;
 use crate::oci::{self, ImageParts};
-use crate::{Architecture, Cache, Digest, Error, Fetcher, Progress, Result, http};
+use crate::{Architecture, Cache, Digest, Error, Fetcher, Result, http};
 
 pub(super) const KINDS: [&str; 4] = [
     "application/vnd.oci.image.index.v1+json",
@@ -107,7 +107,6 @@ impl Fetcher {
             return Ok(CachedImage { name: name.clone(), archive });
         }
 
-        self.report(Progress::Working(format!("pulling {place}")));
         let listed = oci::blobs_of(&manifest).map_err(|error| Error::unusable(place, error))?;
         let blobs = try_join_all(listed.iter().map(async |&(digest, size)| {
             let url = session.url(&place.repository, &format!("blobs/sha256:{digest}"));
@@ -115,7 +114,7 @@ impl Fetcher {
                 session.send(Method::GET, &url, |request| request.headers(range.clone())).await
             };
             let path = workspace.dir.join(digest.to_string());
-            Download { url: url.clone(), size: Some(size), sha256: digest }.fetch_to(&path, get, &|_| ()).await?;
+            Download { url: url.clone(), size: Some(size), sha256: digest }.fetch_to(&path, get, &self.meter).await?;
             Ok::<_, Error>((digest, Content::open(&path)?))
         }))
         .await?;

@@ -49,7 +49,8 @@ impl Session {
         let base = |scheme| Url::parse(&format!("{scheme}://{host}/v2/")).map_err(|error| Error::unusable(name, error));
         access.insecure |= access.ca.is_none() && is_loopback(&base("https")?);
         let secure = Self::at(base("https")?, access.clone(), adjust)?;
-        if access.insecure && secure.client.get(secure.base.clone()).send().await.is_err() {
+        let speaks_tls = async || secure.client.get(secure.base.clone()).timeout(http::PATIENCE).send().await.is_ok();
+        if access.insecure && !speaks_tls().await {
             return Self::at(base("http")?, access, adjust);
         }
         Ok(secure)

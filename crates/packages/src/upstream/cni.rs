@@ -97,7 +97,9 @@ impl Overlay {
 impl Fetcher {
     pub async fn cni(&self, manifests: Vec<Manifest>, architecture: Architecture) -> Result<Overlay> {
         for manifest in &manifests {
-            Download { url: manifest.url()?, size: None, sha256: manifest.sha256 }.fetch(&self.cache, &|_| ()).await?;
+            Download { url: manifest.url()?, size: None, sha256: manifest.sha256 }
+                .fetch(&self.cache, &self.meter)
+                .await?;
         }
         let names: Vec<ImageName> = manifests.iter().flat_map(Manifest::images).collect();
         let images = try_join_all(names.iter().map(|name| self.image(name, architecture))).await?;
@@ -111,7 +113,7 @@ mod tests {
 
     #[test]
     fn every_minor_has_every_network() {
-        let upstream = Upstream::builtin();
+        let upstream = Upstream::table();
         for version in upstream.kubernetes_versions() {
             assert_eq!(
                 Plugin::OFFERED.map(|plugin| upstream.manifests(plugin, version).len()),

@@ -8,7 +8,7 @@ use futures::future::try_join_all;
 
 use super::Upstream;
 use super::files::ReleasedFile;
-use crate::assemble::{CNI_PLUGINS, CONTAINERD_PROGRAMS, NODE_PROGRAMS, SourceFiles};
+use crate::assemble::{CNI_PLUGINS, CONTAINERD_PROGRAMS, ETCD_PROGRAMS, NODE_PROGRAMS, SourceFiles};
 use crate::cache::blocking;
 use crate::content::Content;
 use crate::{Error, Fetcher, Image, ImageRole, PackageSetSpec, Result, archive};
@@ -18,37 +18,38 @@ impl Fetcher {
         &self,
         PackageSetSpec { version, architecture, .. }: PackageSetSpec,
     ) -> Result<SourceFiles> {
-        let (upstream, platform) = (Upstream::builtin(), format!("linux/{architecture}"));
-        let line = upstream.line(version)?;
+        let (line, platform) = (Upstream::table().line(version)?, format!("linux/{architecture}"));
         let programs = try_join_all(NODE_PROGRAMS.map(async |name| {
             let digest = self.released_file(ReleasedFile::kubernetes(name, version, &platform)).await?;
             Ok::<_, Error>((name.to_owned(), Content::open(&self.cache.blob(digest))?))
         }));
-        let (programs, containerd, plugins) = futures::try_join!(
-            programs,
-            self.released_file(ReleasedFile::containerd(architecture)),
-            self.released_file(ReleasedFile::cni_plugins(architecture))
-        )?;
-        let mut programs = BTreeMap::from_iter(programs);
-        programs.append(&mut unpack(self.cache.blob(containerd), &CONTAINERD_PROGRAMS).await?);
-        programs.append(&mut unpack(self.cache.blob(plugins), &CNI_PLUGINS).await?);
+        // etcd's image is assembled from its release, since registry.k8s.io has few of its patches.
+        let archives: [(_, &'static [&str]); 4] = [
+            (ReleasedFile::containerd(line.containerd, architecture), &CONTAINERD_PROGRAMS),
+            (ReleasedFile::cni_plugins(line.cni_plugins, architecture), &CNI_PLUGINS),
+            (ReleasedFile::etcd(line.etcd, architecture), &ETCD_PROGRAMS),
+            (ReleasedFile::crictl(line.crictl, architecture), &["crictl"]),
+        ];
+        let archives = try_join_all(
+            archives.map(async |(file, names)| unpack(self.cache.blob(self.released_file(file).await?), names).await),
+        );
 
         let official = ImageRole::ALL.iter().copied().filter_map(|role| match role {
             ImageRole::ApiServer | ImageRole::ControllerManager | ImageRole::Scheduler | ImageRole::Proxy => {
                 Some((role, role.name(), format!("v{version}")))
             }
-            ImageRole::Etcd => Some((role, role.name(), upstream.etcd.clone())),
             ImageRole::CoreDns => Some((role, "coredns/coredns", format!("v{}", line.coredns))),
             ImageRole::Pause => Some((role, role.name(), line.pause.clone())),
-            ImageRole::Agent | ImageRole::Busybox | ImageRole::Registry => None,
+            ImageRole::Etcd | ImageRole::Agent | ImageRole::Busybox | ImageRole::Registry => None,
         });
         let images = try_join_all(official.map(async |(role, repository, tag)| {
-            let name = format!("registry.k8s.io/{repository}:{tag}").parse().expect("the table's tags are valid");
+            let name = format!("registry.k8s.io/{repository}:{tag}").parse().expect("the table's tags are checked");
             let archive = self.image(&name, architecture).await?.archive;
             Ok::<_, Error>(Image { role, tag, archive, origin: Some(name) })
-        }))
-        .await?;
-        Ok(SourceFiles { programs, images, coredns: line.coredns, containerd: Some(upstream.containerd) })
+        }));
+        let (programs, archives, images) = futures::try_join!(programs, archives, images)?;
+        let programs = programs.into_iter().chain(archives.into_iter().flatten()).collect();
+        Ok(SourceFiles { programs, images, coredns: line.coredns, line: Some(line) })
     }
 }
 

@@ -20,7 +20,7 @@ pub struct FileContext {
     pub default_name: Option<ClusterName>,
     /// The naming for a `kubewright/v1` file that gives none.
     pub naming: Naming,
-    /// The version for a file that gives none.
+    /// Stands in for the version of a file that gives none.
     pub default_version: Version,
     /// The runtime for a `kubewright/v1` file that gives none.
     pub default_runtime: Runtime,

@@ -28,7 +28,7 @@ impl FromStr for NodeImage {
 
     fn from_str(text: &str) -> Result<Self, Invalid> {
         let version = || text.parse::<ImageName>().ok()?.tag?.parse().ok();
-        let rule = "kubewright builds its own, so the tag must be a Kubernetes version, as in kindest/node:v1.34.3";
+        let rule = "kubewright builds its own, so the tag must be a Kubernetes version, as in kindest/node:v1.36.1";
         version().map(Self).ok_or_else(|| Invalid::new("node image", text, rule))
     }
 }
@@ -142,8 +142,8 @@ pub(super) fn read(source: &Source, context: &FileContext) -> Result<Cluster, Fi
     let document: Document = source.parse()?;
     let entries: Vec<NodeEntry> = document.nodes.into_iter().map(Option::unwrap_or_default).collect();
     let name = context.cluster_name(document.name, Naming::Kind);
-    let version = version(source, &entries)?.unwrap_or(context.default_version);
-    let mut cluster = Cluster::named(Naming::Kind, name, version, usize::from(entries.is_empty()), 0);
+    let mut cluster = Cluster::named(Naming::Kind, name, context.default_version, usize::from(entries.is_empty()), 0);
+    cluster.request_version(version(source, &entries)?.map(Into::into));
     (cluster.network, cluster.runtime) = (network(source, document.networking)?, context.default_runtime);
     cluster.feature_gates = document.feature_gates;
     if !document.runtime_config.is_empty() {

@@ -106,7 +106,7 @@ struct ClusterFile {
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 struct ClusterSpec {
     cluster_name: ClusterName,
-    kubernetes_version: Version,
+    kubernetes_version: crate::VersionRequest,
     api_endpoint: Endpoint,
     master_host: HostName,
     master_user: Option<UserName>,
@@ -150,12 +150,13 @@ struct PluginNetwork {
 
 pub(super) fn read_cluster(source: &Source, context: &FileContext) -> Result<Cluster, FileError> {
     let spec = source.parse::<ClusterFile>()?.spec;
-    if spec.kubernetes_version < OLDEST {
+    if spec.kubernetes_version.line() < OLDEST.line() {
         let message = format!("Kubernetes {} is too old", spec.kubernetes_version);
         let hint = "kubewright starts at 1.21; `kubewright version` lists what it has";
         return Err(source.error_at("spec.kubernetesVersion", message, hint));
     }
-    let mut cluster = Cluster::plain(context.name.clone().unwrap_or(spec.cluster_name), spec.kubernetes_version, 0, 0);
+    let mut cluster = Cluster::plain(context.name.clone().unwrap_or(spec.cluster_name), context.default_version, 0, 0);
+    cluster.request_version(Some(spec.kubernetes_version));
     let or = |subnet: Option<Subnet>, default: &str| {
         subnet.map_or_else(|| default.parse().expect("it is a subnet"), |Subnet(subnet)| subnet)
     };

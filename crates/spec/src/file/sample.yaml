@@ -2,7 +2,7 @@
 apiVersion: kubewright/v1
 kind: Cluster
 name: "NAME"
-kubernetesVersion: VERSION
+# kubernetesVersion: "VERSION"
 nodes:
 - role: control-plane
 - role: worker

@@ -11,8 +11,9 @@ use super::FileContext;
 use crate::yaml::values::{flags, is_default, optional_number, or_default};
 use crate::yaml::{self, Source};
 use crate::{
-    Addons, Api, Cluster, ClusterName, FileError, FlagName, HostName, LabelKey, LabelValue, Login, Mount, Naming,
-    Network, Node, NodeName, Patch, Port, Registry, RegistryPath, Role, Runtime, Storage, System, Taint, Tool, Version,
+    Addons, Api, Cluster, ClusterName, FileError, FlagName, HostName, LabelKey, LabelValue, Login, Minor, Mount,
+    Naming, Network, Node, NodeName, Patch, Port, Registry, RegistryPath, Role, Runtime, Storage, System, Taint, Tool,
+    VersionRequest,
 };
 
 pub const API_VERSION: &str = "kubewright/v1";
@@ -35,10 +36,10 @@ struct Document {
     naming: Option<Naming>,
     /// Labels for `--selector` to match. A file without any leaves an existing cluster's labels as they are.
     labels: BTreeMap<LabelKey, LabelValue>,
-    /// Any patch of 1.21 to 1.34. Default: what `kubewright version` shows, or an existing cluster's version.
-    kubernetes_version: Option<Version>,
-    /// The package source. Default: `catalog` if it has the version. A cluster on `upstream` stays on it.
-    source: crate::Source,
+    /// A release from 1.21 on, such as `1.36.5`, or a minor such as `1.36` for its newest patch. Default: what `kubewright version` shows. An existing cluster keeps its version, unless this names another release or minor.
+    kubernetes_version: Option<VersionRequest>,
+    /// The package source. Default: `catalog` for a release that it has, and otherwise `upstream`. A cluster on `upstream` stays on it.
+    source: Option<crate::Source>,
     /// The nodes: all local containers, or all hosts. Default: one control plane.
     #[serde_with(skip_apply)]
     #[serde(default, deserialize_with = "or_default")]
@@ -122,8 +123,8 @@ pub fn read(source: &Source, context: &FileContext) -> Result<Cluster, FileError
     let has_hosts = document.nodes.iter().any(|node| node.host.is_some());
     let naming = document.naming.unwrap_or(if has_hosts { Default::default() } else { context.naming });
     let name = context.cluster_name(document.name, naming);
-    let version = document.kubernetes_version.unwrap_or(context.default_version);
-    let mut cluster = Cluster::named(naming, name, version, usize::from(document.nodes.is_empty()), 0);
+    let mut cluster = Cluster::named(naming, name, context.default_version, usize::from(document.nodes.is_empty()), 0);
+    cluster.request_version(document.kubernetes_version);
     cluster.ca_files = document.ca_files.iter().map(|path| context.absolute(path)).collect();
     (cluster.feature_gates, cluster.patches) = (document.feature_gates, document.patches);
     cluster.network = document.network;
@@ -220,7 +221,7 @@ pub fn write(cluster: &Cluster) -> String {
         feature_gates: own.feature_gates,
         patches: own.patches,
         labels: own.labels,
-        kubernetes_version: Some(own.kubernetes_version),
+        kubernetes_version: cluster.requested_version(),
         source: own.source,
         nodes: own.nodes.into_iter().map(entry).collect(),
         kubelet_args: BTreeMap::new(),
@@ -257,7 +258,7 @@ pub fn write(cluster: &Cluster) -> String {
 }
 
 /// A commented file to start from.
-pub fn sample(name: &ClusterName, version: Version) -> String {
+pub fn sample(name: &ClusterName, version: Minor) -> String {
     include_str!("sample.yaml").replace("VERSION", &version.to_string()).replace("NAME", name.as_str())
 }
 

@@ -4,7 +4,6 @@ use std::fmt;
 use std::net::Ipv4Addr;
 
 use ipnet::Ipv4Net;
-use kw_cluster::release;
 use kw_features::kubeconfig::ADMINS;
 use kw_features::kubelet::node_readiness;
 use kw_features::pki::{Certificate, Certificates};
@@ -87,7 +86,8 @@ pub async fn status(context: &Context) -> Result<Status> {
         let directory = etcd::at_risk(&state, node, Some(observed.facts(node)?))?;
         Some(format!("etcd's data is in {directory}, and would not outlast a restart: run `kubewright start {name}`"))
     });
-    let warnings = [at_risk, renewal(&due, "expires"), release::end_of_life(state.spec.kubernetes_version)];
+    let warnings =
+        [at_risk, renewal(&due, "expires"), kw_packages::Upstream::table().end_of_life(state.spec.kubernetes_version)];
     let warnings = warnings.into_iter().flatten().collect();
     faults.extend(state.leaving.iter().map(|node| format!("{}: its removal is unfinished", node.name)));
     let health = if state.stage != Stage::Created {

@@ -1,11 +1,10 @@
 //! What `upgrade plan` shows. The field names are a public interface.
 
-use kw_cluster::release;
 use kw_packages::{ImageRole, Upstream};
 use serde::Serialize;
 
-use crate::observe;
 use crate::prelude::*;
+use crate::{observe, version};
 
 #[derive(Debug, Clone, Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -42,19 +41,27 @@ pub struct Offer {
 }
 
 /// With no `target`, for every newer version that we know of.
-pub async fn upgrade_plan(context: &Context, target: Option<Version>) -> Result<UpgradePlan> {
+pub async fn upgrade_plan(context: &Context, target: Option<kw_spec::VersionRequest>) -> Result<UpgradePlan> {
     let state = context.state();
     state.check_finished()?;
     let (current, known) = (state.spec.kubernetes_version, upgrade::waypoints(state.source()));
-    target.map(|target| Upstream::builtin().check(target)).transpose()?;
+    let (target, notice) = match target {
+        Some(request) => {
+            version::upgrade_target(&context.env, &state, request).await.map(|own| (Some(own.version), own.notice))?
+        }
+        None => (None, None),
+    };
     let offer = |version| {
-        let path = upgrade::path(current, version, &known);
-        let obstacle = path.as_ref().err().map(ToString::to_string);
+        let path = upgrade::path(current, version, &known).and_then(|path| {
+            upgrade::check_etcd(&state, &path)?;
+            upgrade::check_settings(&state, version).map(|()| path)
+        });
+        let obstacle = path.as_ref().err().map(|error| error.to_string().replacen('\n', " ", 1).replace('\n', "; "));
         Offer {
             version,
             path: path.unwrap_or_default(),
             obstacle,
-            end_of_life: release::end_of_life(version).is_some(),
+            end_of_life: Upstream::table().end_of_life(version).is_some(),
         }
     };
     let newer = || known.iter().copied().filter(|version| *version > current).collect();
@@ -90,6 +97,10 @@ pub async fn upgrade_plan(context: &Context, target: Option<Version>) -> Result<
         nodes: state.spec.nodes.iter().map(versions).collect(),
         removed_apis: upgrade::removed_apis(context, farthest).await,
         targets,
-        warnings: [away, state.unfinished_rollout(), release::end_of_life(current)].into_iter().flatten().collect(),
+        warnings: [notice, away, state.unfinished_rollout(), Upstream::table().end_of_life(current)]
+            .into_iter()
+            .flatten()
+            .chain(upgrade::notes(&state, current, farthest))
+            .collect(),
     })
 }

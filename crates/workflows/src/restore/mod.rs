@@ -83,7 +83,8 @@ impl Restore {
         secrets.take_passwords(&mut wanted);
         state::unmask(&mut wanted, Some(state), secrets)?;
         changes::carry_over(state, &mut wanted);
-        (wanted.kubernetes_version, wanted.runtime) = (state.spec.kubernetes_version, state.spec.runtime);
+        wanted.request_version(Some(state.spec.kubernetes_version.into()));
+        wanted.runtime = state.spec.runtime;
         make::check_support(&wanted)?;
         changes::check_fixed(&state.spec, &wanted)?;
         changes::check_etcd_stays(state, &wanted).map(|()| wanted)

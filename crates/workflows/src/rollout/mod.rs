@@ -4,16 +4,17 @@ mod steps;
 
 use kw_cluster::release;
 use kw_features::kubelet::node_settled;
+use kw_spec::VersionRequest;
 
 use crate::observe::Observed;
 use crate::prelude::*;
 use crate::workflow::{Draft, Prepared, Workflow};
-use crate::{observe, repair};
+use crate::{notices, observe, repair, version};
 
 pub use self::steps::plan;
 
 pub struct Upgrade {
-    pub version: Version,
+    pub version: VersionRequest,
     /// Through every minor on the way.
     pub step: bool,
     pub reinstall: bool,
@@ -27,12 +28,14 @@ impl Workflow for Upgrade {
 
     async fn prepare(&self, draft: &mut Draft) -> Prepared {
         let context = draft.open().await?;
-        let goal = Goal { version: self.version, reinstall: self.reinstall, ..context.state().goal() };
+        let target = version::upgrade_target(&context.env, &context.state(), self.version).await?;
+        draft.plan.notices.extend(target.notice);
+        let goal = Goal { version: target.version, reinstall: self.reinstall, ..context.state().goal() };
         roll_out(draft, context, goal, self.step).await
     }
 
     fn summary(&self, state: &ClusterState, took: &str) -> String {
-        format!("cluster {} runs Kubernetes {} ({took})", state.spec.name, self.version)
+        format!("cluster {} runs Kubernetes {} ({took})", state.spec.name, state.spec.kubernetes_version)
     }
 }
 
@@ -73,7 +76,7 @@ async fn roll_out(draft: &mut Draft, context: Context, goal: Goal, may_walk: boo
         let mut observed = observe::nodes_and_api(&context, None).await?;
         observed.check_reach(&context.state(), |_| false)?;
         observe::add_damage(&context, &mut observed).await?;
-        draft.plan = checked_plan(&context, &observed, &hops).await?;
+        draft.plan.then(checked_plan(&context, &observed, &hops).await?);
         draft.plan.begin_with(repair::repair_files(&context.state(), &observed));
     }
     Ok(Some(context))
@@ -94,8 +97,24 @@ fn check_members(state: &ClusterState) -> Result<()> {
     ))
 }
 
+/// Returns a warning, if hosts have a cgroup v1 that `version` only tolerates.
+fn check_cgroups(state: &ClusterState, observed: &Observed, version: Version) -> Result<Option<String>> {
+    let mut hosts = 0;
+    for node in &state.spec.nodes {
+        if let Some(facts) = observed.facts(node).filter(|facts| facts.cgroup_v1) {
+            upgrade::check_cgroups(state, node, facts, version)?;
+            hosts += usize::from(node.host.is_some());
+        }
+    }
+    Ok((release::deprecates_cgroup_v1(version) && hosts > 0)
+        .then(|| format!("cgroup v1 is deprecated in Kubernetes {}, and is on {hosts} of the hosts", version.line())))
+}
+
 pub async fn checked_plan(context: &Context, observed: &Observed, hops: &[Goal]) -> Result<Plan> {
     let state = context.state();
+    let version = hops.last().map_or(state.spec.kubernetes_version, |last| last.version);
+    upgrade::check_settings(&state, version)?;
+    let deprecation = check_cgroups(&state, observed, version)?;
     let is_moving = |node: &Node| state.placement(node).is_moving();
     // The API may be away because a control plane was left halfway, and then only going on brings it back.
     if observed.api.is_ok() || !state.spec.control_planes().any(is_moving) {
@@ -119,15 +138,17 @@ pub async fn checked_plan(context: &Context, observed: &Observed, hops: &[Goal])
     }
     let control_planes = context.reached_control_planes();
     try_join_all(control_planes.iter().map(async |node| {
-        control_plane::Manifests::read(&context.agent(node), &[]).await?.check_for_twins(&node.title())
+        let manifests = control_plane::Manifests::read(&context.agent(node), &[]).await?;
+        manifests.check_for_twins(&node.title())?;
+        upgrade::check_edits(&manifests, &node.title(), version)
     }))
     .await?;
 
     let backup = context.env.home.cluster(&state.spec.name).upgrade_backup();
     let mut plan = steps::plan(&state, hops, context.env.serial, &backup);
-    if let Some(last) = hops.last().filter(|last| last.version != state.spec.kubernetes_version) {
-        plan.notices.extend(release::end_of_life(last.version));
-        let removed = upgrade::removed_apis(context, last.version).await;
+    if version != state.spec.kubernetes_version {
+        plan.notices.extend(notices::of_version(&state, version).into_iter().chain(deprecation));
+        let removed = upgrade::removed_apis(context, version).await;
         plan.notices.extend(removed.iter().filter(|api| !api.only_watched).map(|api| format!("in use: {api}")));
     }
     Ok(plan)

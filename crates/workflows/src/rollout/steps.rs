@@ -20,7 +20,7 @@ pub fn plan(state: &ClusterState, hops: &[Goal], serial: Option<usize>, backup: 
     for manifests in releases.into_iter().filter(|manifests| !manifests.is_empty()) {
         turn = plan.add(cni::FetchCni { manifests, adopt: false }, None, &[&turn]);
     }
-    for fetch in addons::enabled(state).filter_map(|addon| addon.steps().fetch) {
+    for fetch in addons::enabled(state).filter_map(|addon| addon.steps().fetch_newest) {
         turn = plan.add(fetch, None, &[&turn]);
     }
     for (index, &goal) in hops.iter().enumerate() {

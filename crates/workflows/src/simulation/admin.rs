@@ -48,7 +48,12 @@ pub fn file(kind: Kind, nodes: &str) -> Cluster {
         Node { host: (kind == Kind::Hosts).then(|| name.parse().unwrap()), ..Node::plain(name.parse().unwrap(), role) }
     };
     let nodes = nodes.split(' ').map(node).collect();
-    Cluster { nodes, runtime: Runtime::Containerd, ..Cluster::plain(name(), FIRST, 1, 0) }
+    Cluster {
+        nodes,
+        source: Some(kw_spec::Source::Catalog),
+        runtime: Runtime::Containerd,
+        ..Cluster::plain(name(), FIRST, 1, 0)
+    }
 }
 
 pub struct Admin {
@@ -153,6 +158,7 @@ impl Admin {
             home: Home::new(self.path("state"), self.path("key")),
             connector: Arc::new(link.clone()),
             cache: Cache::new(self.path("cache")),
+            source: Some(kw_spec::Source::Catalog),
             kubeconfigs: vec![self.path("kubeconfig")],
             timeout_factor: 1.0,
             serial: None,

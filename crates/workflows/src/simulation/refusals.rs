@@ -25,7 +25,7 @@ fn apply(kind: Kind, nodes: &str) -> Apply {
 }
 
 fn upgrade(version: Version) -> Upgrade {
-    Upgrade { version, step: false, reinstall: false }
+    Upgrade { version: version.into(), step: false, reinstall: false }
 }
 
 #[tokio::test(start_paused = true)]

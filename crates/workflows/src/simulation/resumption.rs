@@ -217,7 +217,7 @@ async fn stop_and_start() {
 
 cases!(upgrade: one(Local, ONE), three(Hosts, THREE));
 async fn upgrade(kind: Kind, nodes: &str) {
-    let upgrade = |_: &Admin| Upgrade { version: NEXT, step: false, reinstall: false };
+    let upgrade = |_: &Admin| Upgrade { version: NEXT.into(), step: false, reinstall: false };
     let check = async |admin: &mut Admin| {
         admin.check_is(&Cluster { kubernetes_version: NEXT, ..file(kind, nodes) }).await;
         let backup = admin.open_backup(&admin.offline().home.cluster(&super::admin::name()).upgrade_backup());

@@ -13,9 +13,8 @@ use kw_spec::{Addons, IngressAddon, LabelKey, LabelValue};
 use crate::addons::{Addon, AddonFlags, AddonSteps, Coverage};
 use crate::prelude::*;
 
-/// The add-on's flags, and what its filter refuses, are written for this release.
-const TRAEFIK: AddonImage =
-    AddonImage { program: "traefik", version: Version::new(3, 7, 1), upstream_repository: "docker.io/library" };
+/// The add-on's flags, and what its filter refuses, are written for Traefik 3.7.
+const TRAEFIK: AddonImage = AddonImage { program: "traefik", upstream_repository: "docker.io/library" };
 const ANNOTATIONS: &str = "it serves the IngressClasses traefik and nginx. An Ingress whose access control it cannot apply is not served, and \
     `kubewright doctor` says why. ingress-nginx's annotations for mirroring, tracing, ciphers, bandwidth limits and rewriting \
     back ends' cookies and redirects have no effect: docs/guides/ingress.md lists them";
@@ -58,7 +57,8 @@ impl Addon for Ingress {
 
     fn steps(&self) -> AddonSteps {
         AddonSteps {
-            fetch: Some(steps::Fetch.into()),
+            fetch: Some(steps::Fetch { newest: false }.into()),
+            fetch_newest: Some(steps::Fetch { newest: true }.into()),
             install: steps::Install.into(),
             await_ready: steps::AwaitReady.into(),
         }

@@ -9,21 +9,29 @@ use super::{Fetched, Ingress, TRAEFIK, render};
 use crate::addons::Addon;
 use crate::prelude::*;
 
-pub struct Fetch;
+pub struct Fetch {
+    /// Otherwise a cluster keeps the Traefik that it has.
+    pub newest: bool,
+}
 
 impl Step for Fetch {
     fn info(&self) -> Info {
         Info::changes("fetch-ingress", "prepare the ingress controller's image").long()
     }
 
-    fn needs(&self, _: &ClusterState, _: Option<&Node>) -> Result<Downloads> {
-        Ok(Some(vec![Artifact::AddonImage(TRAEFIK)]))
+    fn needs(&self, state: &ClusterState, _: Option<&Node>) -> Result<Downloads> {
+        Ok(Some(vec![Artifact::AddonImage(TRAEFIK, state.spec.source)]))
     }
 
     async fn run(&self, task: &Task<'_>) -> Result<()> {
         let (state, fetcher) = (task.context.state(), task.fetcher().await?);
-        let mut fetched =
-            Fetched { traefik: Some(fetcher.addon_image(TRAEFIK, state.architecture).await?), filter: None };
+        let mut candidates = TRAEFIK.candidates(state.architecture, state.spec.source.or(task.context.env.source));
+        if let Some(current) = Ingress.fetched_image(&state) {
+            candidates.insert(usize::from(self.newest).min(candidates.len()), current.name);
+            candidates.dedup();
+        }
+        let traefik = fetcher.addon_image(TRAEFIK, &candidates, state.architecture, |notice| task.warn(notice)).await?;
+        let mut fetched = Fetched { traefik: Some(traefik), filter: None };
         if let Some(packages) = state.packages.as_ref().filter(|packages| !packages.has_ingress_filter) {
             let known = state.addons.get::<Fetched>().filter;
             fetched.filter =

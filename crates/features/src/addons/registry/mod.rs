@@ -73,7 +73,12 @@ impl Addon for Registry {
     }
 
     fn steps(&self) -> AddonSteps {
-        AddonSteps { fetch: None, install: install::Install.into(), await_ready: install::AwaitReady.into() }
+        AddonSteps {
+            fetch: None,
+            fetch_newest: None,
+            install: install::Install.into(),
+            await_ready: install::AwaitReady.into(),
+        }
     }
 
     fn runs_on(&self, _: &ClusterState, node: &Node) -> bool {
