@@ -54,6 +54,38 @@ pub fn delete_common_cluster() -> Result<()> {
     Ok(())
 }
 
+pub fn pod_sysctls() -> Result<()> {
+    let cluster = common_cluster()?;
+    let wanted = [
+        ("kernel.shm_rmid_forced", "1"),
+        ("net.ipv4.ip_local_port_range", "20000\t30000"),
+        ("net.ipv4.ip_unprivileged_port_start", "81"),
+        ("net.ipv4.ping_group_range", "0\t1000"),
+    ];
+    let read = format!("cd /proc/sys; cat {}", wanted.map(|(name, _)| name.replace('.', "/")).join(" "));
+    let of_the_node = cluster.on_node("worker1", &read).ok()?;
+    cluster.start_pod("tuned", |spec| {
+        spec["nodeName"] = json!("main-worker1");
+        spec["securityContext"]["sysctls"] = json!(wanted.map(|(name, value)| json!({ "name": name, "value": value })));
+        spec["volumes"] = json!([{ "name": "proc", "hostPath": { "path": "/proc" } }]);
+        spec["containers"][0]["volumeMounts"] = json!([{ "name": "proc", "mountPath": "/node", "readOnly": true }]);
+    })?;
+    same!(cluster.in_pod("tuned", &read).ok()?, wanted.map(|(_, value)| format!("{value}\n")).concat());
+    same!(cluster.on_node("worker1", &read).ok()?, of_the_node);
+    // As a metrics exporter reads it.
+    same!(cluster.in_pod("tuned", "cat /node/sys/kernel/ostype").ok()?, "Linux\n");
+    cluster.kubectl("delete pod tuned").ok()?;
+
+    // Nothing is written: the kernel is only asked what could be, in an IPC namespace such as a pod has.
+    let find = "cd /proc/sys; unshare --ipc find -L * -name net -prune -o -name '.r[ow]' -prune -o -type f -fstype proc -writable -print";
+    let writable = cluster.on_node("worker1", find).ok()?;
+    mentions!(writable, "kernel/shmmax", "kernel/msgmax", "kernel/sem", "fs/mqueue/msg_max");
+    let is_ipc =
+        |name: &&str| ["kernel/shm", "kernel/msg", "kernel/sem", "fs/mqueue/"].iter().any(|own| name.starts_with(own));
+    same!(Vec::from_iter(writable.lines().filter(|name| !is_ipc(name))), [""; 0]);
+    Ok(())
+}
+
 fn host_settings() -> Result<Vec<String>> {
     let names = [
         "kernel/panic",

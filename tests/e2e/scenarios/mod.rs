@@ -71,6 +71,7 @@ const ALL: &[(&str, &[Need], Body)] = &[
     ("doctor-bundle", &[CommonCluster], doctor::health::bundle),
     ("shared-volume", &[CommonCluster], storage::shared_volume),
     ("pod-network", &[CommonCluster], network::pod_network),
+    ("pod-sysctls", &[CommonCluster], life::pod_sysctls),
     ("kubectl-streams", &[CommonCluster], network::kubectl_streams),
     ("the-outside", &[CommonCluster], network::the_outside),
     ("network-policies", &[CommonCluster], policies::table),

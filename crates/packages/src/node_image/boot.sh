@@ -4,12 +4,35 @@ set -eu
 state=/var/lib/kubewright
 seed=/usr/local/lib/kubewright
 
-# The host's kernel is shared. Only the network's settings are the container's own, so the rest become read-only.
+# The host's kernel is shared. Only the settings of a network or IPC namespace are a node's or a pod's own, so the
+# rest become read-only. The runtime sets a pod's sysctls through the node's /proc/sys.
 shield_kernel() {
     mount --bind /proc/sys/net /proc/sys/net
     mount --rbind /proc/sys /proc/sys
     mount -o remount,bind,ro /proc/sys
+    leave_writable /proc/sys/kernel 'msg* sem* shm*'
+    leave_writable /proc/sys/fs mqueue
 }
+
+# Each IPC namespace has its own copy of these entries, so a mount on one would not reach a pod. The directory is
+# replaced with links into two views of itself. The links are relative, for the pods that mount the node's /proc.
+leave_writable() (
+    cd "$1"
+    mount -t tmpfs -o mode=755 sysctls "$1"
+    for view in ro rw; do
+        mkdir "$1/.$view"
+        # The working directory is still the covered one.
+        mount --no-canonicalize --bind . "$1/.$view"
+        mount -o "remount,bind,$view" "$1/.$view"
+    done
+    cd "$1"
+    ln -s .ro/* .
+    cd .rw
+    for name in $2; do
+        ln -sfn ".rw/$name" "$1/$name"
+    done
+    mount -o remount,bind,ro "$1"
+)
 
 open_cgroups() {
     for hierarchy in $(findmnt --raw --noheadings --output TARGET --submounts /sys/fs/cgroup); do
