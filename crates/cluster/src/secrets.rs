@@ -75,7 +75,7 @@ impl Secrets {
             proxy: BTreeMap::new(),
             etcd_ca: Credential::ca("etcd-ca")?,
             front_proxy_ca: Credential::ca("front-proxy-ca")?,
-            service_account_key: Secret::new(KeyPair::generate()?.serialize_pem()),
+            service_account_key: Secret::new(new_key()?.serialize_pem()),
         })
     }
 
@@ -149,7 +149,7 @@ impl Credential {
         let mut params = subject(name, CA_LIFE);
         params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
         params.key_usages.push(KeyUsagePurpose::KeyCertSign);
-        let key = KeyPair::generate()?;
+        let key = new_key()?;
         Ok(Self { certificate: params.self_signed(&key)?.pem(), key: Secret::new(key.serialize_pem()) })
     }
 
@@ -170,9 +170,15 @@ impl Credential {
         params.extended_key_usages = vec![purpose];
         params.use_authority_key_identifier_extension = true;
         let issuer = Issuer::from_ca_cert_pem(&self.certificate, KeyPair::from_pem(self.key.expose())?)?;
-        let key = KeyPair::generate()?;
+        let key = new_key()?;
         Ok(Self { certificate: params.signed_by(&key, &issuer)?.pem(), key: Secret::new(key.serialize_pem()) })
     }
+}
+
+/// P-256, as in kubeadm's documents. With rcgen's default, P-384, tokens would be signed with ES384, which many OIDC
+/// clients refuse.
+fn new_key() -> Result<KeyPair> {
+    Ok(KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256)?)
 }
 
 fn subject(name: &str, life: Duration) -> CertificateParams {
@@ -208,5 +214,20 @@ fn random<const N: usize>() -> [u8; N] {
 impl AsRef<Secrets> for Secrets {
     fn as_ref(&self) -> &Self {
         self
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn is_p256(key: &Secret) -> bool {
+        KeyPair::from_pem(key.expose()).unwrap().algorithm() == &rcgen::PKCS_ECDSA_P256_SHA256
+    }
+
+    #[test]
+    fn new_keys_are_p256() {
+        let new = Secrets::generate(false).unwrap();
+        assert_eq!([&new.service_account_key, &new.cluster_ca.key, &new.admin.key].map(is_p256), [true; 3]);
     }
 }

@@ -47,6 +47,10 @@ pub fn kubectl_streams() -> Result<()> {
     let cluster = common_cluster()?;
     cluster.start_pod_on("back", "main-worker2")?;
     let kubectl = |arguments: &str| cluster.user.kubewright(&format!("kubectl -n main -- {arguments}"));
+    mentions!(
+        kubectl("get --raw /.well-known/openid-configuration").ok()?,
+        r#"signing_alg_values_supported":["ES256"]"#
+    );
     same!(kubectl("logs back").ok()?, "serving\n");
     same!(kubectl("exec -i back -- tr a-z A-Z").given("quiet")?, "QUIET");
 

@@ -38,6 +38,8 @@ pub fn local() -> Result<()> {
     cluster.kubewright("start").ok()?;
     check_data(&cluster, "1.33.4")?;
     restored_and_upgraded(&cluster)?;
+    cluster.kubewright("create nodes --control-planes 1").ok()?;
+    accepts_the_old_token(&cluster, "cp2")?;
 
     cluster.delete()?;
     // The node image must come from the bundle too.
@@ -70,11 +72,20 @@ fn made_by_the_release(file: &str, worker: &str) -> Result<Cluster> {
     user.kubewright("create cluster -f c.yaml").ok()?;
     let mut cluster = Cluster { user, name: "site" };
     give_data(&cluster, worker)?;
+    cluster.user.write("old.token", cluster.kubectl("create token default --duration 24h").ok()?)?;
     cluster.kubewright("backup --to old.backup").ok()?;
     cluster.user.kubewright("export bundle -f c.yaml --to old.tar").ok()?;
     await_health(&cluster)?;
     cluster.user.use_program(program());
     Ok(cluster)
+}
+
+/// Asks the API server on that very node.
+fn accepts_the_old_token(cluster: &Cluster, control_plane: &str) -> Result<()> {
+    let ask = "kubectl --kubeconfig /dev/null --server https://127.0.0.1:6443 --certificate-authority /etc/kubernetes/pki/ca.crt auth whoami";
+    let ask = format!("{ask} --token {}", cluster.user.read("old.token")?.trim());
+    mentions!(cluster.on_node(control_plane, &ask).ok()?, "system:serviceaccount:default:default");
+    Ok(())
 }
 
 fn await_health(cluster: &Cluster) -> Result<()> {
@@ -162,6 +173,11 @@ fn restored_from_the_bundle(former: &User, file: &str) -> Result<()> {
     user.kubewright("restore -f c.yaml --from").arg(former.path("old.backup")).ok()?;
     let cluster = Cluster { user, name: "site" };
     same!(cluster.field("secret word", ".data.word")?, "YQ==");
+    cluster.user.write("old.token", former.read("old.token")?)?;
+    accepts_the_old_token(
+        &cluster,
+        &cluster.field("nodes -l node-role.kubernetes.io/control-plane", ".items[0].metadata.name")?,
+    )?;
     same!(cluster.node_info("kubeletVersion")?, "v1.33.4");
     cluster.start_pod("client", |_| ())?;
     cluster.call_service("client", "web")
