@@ -5,8 +5,8 @@ use kw_cluster::api::has_code;
 use kw_cluster::applied::{apply_stale, once};
 use kw_cluster::secrets::random_password;
 use kw_packages::{Manifest, Overlay, Project};
-use kw_spec::ImageName;
 use kw_spec::yaml::Source;
+use kw_spec::{ImageName, ProxyMode};
 
 use crate::prelude::*;
 
@@ -150,11 +150,17 @@ fn patch_pod(state: &ClusterState, manifest: &Manifest, pod: &mut Value, mtu: u3
 
         // Our kube-proxy writes its rules through nftables, and the network's must be beside them.
         let settings: &[(&str, &str)] = match container["name"].as_str()? {
-            "calico-node" => &[
-                ("CALICO_IPV4POOL_CIDR", &subnet),
-                ("IP_AUTODETECTION_METHOD", "kubernetes-internal-ip"),
-                ("FELIX_IPTABLESBACKEND", "NFT"),
-            ],
+            "calico-node" => {
+                // Calico 3.30 does not follow kube-proxy's mode by itself, and earlier releases ignore this.
+                if state.spec.network.kube_proxy_mode == ProxyMode::Nftables {
+                    push(&mut container["env"], json!({ "name": "FELIX_NFTABLESMODE", "value": "Enabled" }));
+                }
+                &[
+                    ("CALICO_IPV4POOL_CIDR", &subnet),
+                    ("IP_AUTODETECTION_METHOD", "kubernetes-internal-ip"),
+                    ("FELIX_IPTABLESBACKEND", "NFT"),
+                ]
+            }
             "weave" => {
                 let password = json!({ "secretKeyRef": { "name": WEAVE_SECRET, "key": WEAVE_SECRET } });
                 push(&mut container["env"], json!({ "name": "WEAVE_PASSWORD", "valueFrom": password }));
@@ -180,4 +186,23 @@ fn patch_pod(state: &ClusterState, manifest: &Manifest, pod: &mut Value, mtu: u3
         settings.iter().for_each(|(name, value)| push(&mut container["env"], json!({ "name": name, "value": value })));
     }
     Some(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::testing;
+
+    #[test]
+    fn calico_uses_nftables_where_kube_proxy_does() {
+        let with = |mode| {
+            let mut state = testing::with_calico(testing::state(1, 0));
+            state.spec.network.kube_proxy_mode = mode;
+            let mut pod = json!({ "containers": [{ "name": "calico-node", "image": "quay.io/calico/node:latest" }] });
+            patch_pod(&state, &state.cni.as_ref().unwrap().manifests[0], &mut pod, 1480).unwrap();
+            let mut settings = pod["containers"][0]["env"].as_array().unwrap().iter();
+            settings.find(|setting| setting["name"] == "FELIX_NFTABLESMODE").map(|setting| setting["value"].clone())
+        };
+        assert_eq!([with(ProxyMode::Nftables), with(ProxyMode::Iptables)], [Some(json!("Enabled")), None]);
+    }
 }

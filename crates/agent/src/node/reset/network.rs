@@ -24,7 +24,7 @@ pub fn undo(programs: &Path, reset: &ResetHost, has_other_cni: bool) {
         }
     }
     let run = |program, words: &str| drop(tool(programs, program).args(words.split(' ')).run());
-    for table in ["inet kubewright", "ip kubewright", "inet kubewright-policy"] {
+    for table in ["inet kubewright", "ip kubewright", "inet kubewright-policy", "ip kube-proxy", "ip6 kube-proxy"] {
         run("nft", &format!("delete table {table}"));
     }
     run("ip", "route flush proto 107");
@@ -33,6 +33,9 @@ pub fn undo(programs: &Path, reset: &ResetHost, has_other_cni: bool) {
     run("ip", "link delete kubewright0");
     run("ip", "address delete 169.254.20.53/32 dev lo");
     if has_other_cni {
+        for table in ["ip calico", "ip6 calico", "arp calico-arp"] {
+            run("nft", &format!("delete table {table}"));
+        }
         run("ip", &format!("route flush proto bird root {}", reset.pod_cidr));
         ["address flush dev tunl0", "link delete weave", "link delete vethwe-bridge"]
             .into_iter()
