@@ -11,6 +11,8 @@ pub struct Mounted {
     pub kind: String,
     /// Of the file system, with commas between.
     pub options: String,
+    /// Of this mount, whatever the file system's others are.
+    pub is_read_only: bool,
 }
 
 pub fn mounts() -> io::Result<Vec<Mounted>> {
@@ -18,18 +20,20 @@ pub fn mounts() -> io::Result<Vec<Mounted>> {
 }
 
 #[cfg(target_os = "linux")]
-pub fn is_mounted(path: &std::path::Path) -> io::Result<bool> {
+pub fn mounted_at(path: &std::path::Path) -> io::Result<Option<Mounted>> {
     // Only its parent is looked at, for links.
     let real =
         path.parent().zip(path.file_name()).and_then(|(parent, name)| Some(parent.canonicalize().ok()?.join(name)));
-    Ok(mounts()?.iter().any(|mount| mount.point == real.as_deref().unwrap_or(path)))
+    Ok(mounts()?.into_iter().rfind(|mount| mount.point == real.as_deref().unwrap_or(path)))
 }
 
 pub fn parse(table: &str) -> Vec<Mounted> {
     let entry = |line: &str| {
         let (own, of_system) = line.split_once(" - ")?;
         let (kind, options) = (of_system.split(' ').next()?, of_system.rsplit(' ').next()?);
-        Some(Mounted { point: unescape(own.split(' ').nth(4)?), kind: kind.to_owned(), options: options.to_owned() })
+        let mut fields = own.split(' ').skip(4);
+        let (point, is_read_only) = (unescape(fields.next()?), fields.next()?.split(',').any(|flag| flag == "ro"));
+        Some(Mounted { point, kind: kind.to_owned(), options: options.to_owned(), is_read_only })
     };
     table.lines().filter_map(entry).collect()
 }
@@ -42,4 +46,16 @@ fn unescape(field: &str) -> PathBuf {
         bytes.extend(u8::from_str_radix(code, 8).into_iter().chain(rest.bytes()));
     }
     OsString::from_vec(bytes).into()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_mount_is_read_only_by_its_own_flags() {
+        let table =
+            "7 1 0:9 /a /mnt/a ro,relatime shared:1 - nfs4 nas:/ rw,hard\n8 1 0:9 /b /mnt/b rw - nfs4 nas:/ rw,hard\n";
+        assert_eq!(Vec::from_iter(parse(table).iter().map(|mount| mount.is_read_only)), [true, false]);
+    }
 }

@@ -162,6 +162,8 @@ fn volumes(driver: &Driver, nas: &Host, vm: &Host) -> Result<()> {
     let id = driver.create("data", &[("uid", "1234"), ("gid", "4321"), ("mode", "750")])?;
     same!(on_server("stat -c '%u %g %a' . data")?, "65534 65534 755\n1234 4321 750\n");
     driver.publish(&id, "/mnt/data", &[])?;
+    driver.publish(&id, "/mnt/data", &[])?;
+    mentions!(refusal(driver.publish(&id, "/mnt/data", &[("mountOptions", "ro")])), "code 6:", "read-write");
     mentions!(vm.console("findmnt -no OPTIONS /mnt/data").ok()?, "vers=4.2", "hard");
     driver.call("Node/NodeGetVolumeStats", &[field(1, &id), field(2, "/mnt/data")])?;
 

@@ -18,8 +18,12 @@ use crate::nfs::table;
 const MOUNT_SECONDS: u64 = 100;
 const SECONDS: u64 = 10;
 
+fn mounted_at(target: &Path) -> Result<Option<table::Mounted>> {
+    table::mounted_at(target).context("could not list the mounts")
+}
+
 fn is_mounted(target: &Path) -> Result<bool> {
-    table::is_mounted(target).context("could not list the mounts")
+    Ok(mounted_at(target)?.is_some())
 }
 
 /// Changes only the top directory: its content is the application's, and a server that squashes root may hide it.
@@ -43,7 +47,12 @@ impl Driver {
         options.flags |= if read_only { MountFlags::RDONLY } else { MountFlags::empty() };
 
         let (_lock, target) = (self.lock(target.clone())?, PathBuf::from(target));
-        if is_mounted(&target)? {
+        if let Some(found) = mounted_at(&target)? {
+            let access = if found.is_read_only { "read-only" } else { "read-write" };
+            ensure!(
+                found.is_read_only == options.flags.contains(MountFlags::RDONLY),
+                Status::already_exists(format!("{} is mounted {access} already", target.display()))
+            );
             return Ok(());
         }
         // All that waits for the server comes first. A result that is too late is dropped, and the target untouched.

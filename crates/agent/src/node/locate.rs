@@ -88,8 +88,9 @@ mod tests {
         let root = tree.root().canonicalize().unwrap();
         std::fs::create_dir_all(root.join("disk/bare/directory")).unwrap();
         std::os::unix::fs::symlink("disk/a", root.join("link")).unwrap();
-        let mounts = [("", "overlay"), ("disk", "tmpfs"), ("disk", "ext4"), ("share", "nfs4")]
-            .map(|(point, kind)| Mounted { point: root.join(point), kind: kind.to_owned(), options: String::new() });
+        let mounts = [("", "overlay"), ("disk", "tmpfs"), ("disk", "ext4"), ("share", "nfs4")].map(|(point, kind)| {
+            Mounted { point: root.join(point), kind: kind.to_owned(), options: String::new(), is_read_only: false }
+        });
         let found = |path: &str| {
             let found = locate(root.join(path).to_str().unwrap(), &mounts);
             (found.file_system, [found.is_directory, found.has_entries, found.has_data])
