@@ -209,6 +209,7 @@ impl NomadPlugin {
         const PLACE: &str =
             r#"set -e; mkdir -p "${1%/*}"; cat >"$1.new"; [ "$(wc -c <"$1.new")" = "$2" ]; mv "$1.new" "$1""#;
         const TIDY: &str = r#"find "${1%/*}" -maxdepth 1 -name 'nfs-csi-*' ! -path "$1" -mtime +30 -delete; touch -c "$1"; test -e "$1""#;
+        const LOAD: &str = r#"docker image inspect "$2" >/dev/null 2>&1 || docker load --quiet --input "$1""#;
         let keyring = OtherHosts::keyring(env)?;
         let give = async |client: &Client| {
             let (image, host) =
@@ -219,6 +220,10 @@ impl NomadPlugin {
                 let size = file.metadata().await.map_or(0, |found| found.len());
                 host.feed(&Command::script("place-image", PLACE).arg(archive(&image)).arg(size), &mut file).await?;
             }
+            // Nomad takes an image that Docker has, so the job starts even if Nomad will not follow its `load` path.
+            // Where this fails, as without Docker's client, that path remains.
+            let load = Command::script("load-image", LOAD).arg(archive(&image)).arg(image.name());
+            host.output(&load, &mut tokio::io::empty()).await?;
             tell(format!("{} has the image for {}", client.name, client.architecture));
             Ok::<_, Error>(())
         };
