@@ -1,9 +1,10 @@
 //! What doctor needs to know of a node: its clock, its resources, and what it can reach.
 
 use std::collections::BTreeMap;
+use std::iter::successors;
 use std::net::SocketAddr;
 use std::os::unix::fs::MetadataExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::time::{Duration, UNIX_EPOCH};
 
 use anyhow::Result;
@@ -12,7 +13,7 @@ use serde::{Deserialize, Serialize};
 
 use super::Request;
 use super::static_pods::message;
-use super::sys::{Run, block_on, cmd, list, text};
+use super::sys::{Run, block_on, cmd, list, name_of, text};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
 const CONCURRENCY: usize = 256;
@@ -36,6 +37,8 @@ pub struct NodeHealth {
     pub inotify_used: u64,
     pub inotify_limit: Option<u64>,
     pub has_forwarding_off: bool,
+    /// kube-proxy runs, and its image has chosen the legacy back end of iptables.
+    pub has_legacy_kube_proxy: bool,
     /// Whether the node could connect to each.
     pub ports: BTreeMap<SocketAddr, bool>,
     /// The last lines that etcd and the API server logged, by the name of the program.
@@ -74,9 +77,25 @@ fn read(root: &Path, clock: i64) -> NodeHealth {
         inotify_used: inotify.filter(|link| link.symlink_metadata().is_ok_and(|link| link.uid() == 0)).count() as u64,
         inotify_limit: setting("fs/inotify/max_user_instances"),
         has_forwarding_off: setting("net/ipv4/ip_forward") == Some(0),
+        has_legacy_kube_proxy: list(root.join("proc"), "[0-9]*")
+            .iter()
+            .any(|process| is_legacy_kube_proxy(root, process)),
         ports: BTreeMap::new(),
         log_tails: ["etcd", "kube-apiserver"].into_iter().filter_map(tail).collect(),
     }
+}
+
+/// The official image's `iptables` is a wrapper, which at its first run links that name to one back end. The links are
+/// only read, since any pod may call a program kube-proxy.
+fn is_legacy_kube_proxy(root: &Path, process: &Path) -> bool {
+    let network = |process: &Path| process.join("ns/net").read_link().ok();
+    let follow = |link: &PathBuf| {
+        let target = process.join("root").join(link.strip_prefix("/").ok()?).read_link().ok()?;
+        Some(link.parent()?.join(target))
+    };
+    text(process.join("comm")).trim() == "kube-proxy"
+        && network(process) == network(&root.join("proc/self"))
+        && successors(Some("/usr/sbin/iptables".into()), follow).take(8).any(|link| name_of(&link).contains("legacy"))
 }
 
 fn log_tail(root: &Path, name: &str) -> Option<Vec<String>> {
@@ -122,6 +141,30 @@ mod tests {
             ..NodeHealth::default()
         };
         assert_eq!(found, expected);
+    }
+
+    #[test]
+    fn kube_proxys_back_end_is_read_from_the_links_in_its_image() {
+        let is_legacy = |chosen: &str, network: &str| {
+            let tree = Tree::with([]);
+            tree.write("proc/7/comm", "kube-proxy\n");
+            for (link, target) in [
+                ("proc/self/ns/net", "net:[1]"),
+                ("proc/7/ns/net", network),
+                ("proc/7/root/usr/sbin/iptables", "/etc/alternatives/iptables"),
+                ("proc/7/root/etc/alternatives/iptables", "/usr/sbin/chosen"),
+                ("proc/7/root/usr/sbin/chosen", chosen),
+            ] {
+                let link = tree.root().join(link);
+                std::fs::create_dir_all(link.parent().unwrap()).unwrap();
+                std::os::unix::fs::symlink(target, link).unwrap();
+            }
+            read(tree.root(), 0).has_legacy_kube_proxy
+        };
+        assert!(is_legacy("xtables-legacy-multi", "net:[1]"));
+        assert!(!is_legacy("xtables-nft-multi", "net:[1]"));
+        // A loop, and the kube-proxy of a cluster that runs in containers on this node.
+        assert!(!is_legacy("iptables", "net:[1]") && !is_legacy("xtables-legacy-multi", "net:[2]"));
     }
 
     #[test]

@@ -14,6 +14,7 @@ mod exports;
 mod fs_group;
 mod images;
 mod ingress;
+mod iptables;
 mod machine;
 mod manifests;
 mod mounts;
@@ -55,6 +56,7 @@ const ALL: &[(Check, &str)] = &[
     (api::check, "api-refuses api-down"),
     (conditions::check, "version-skew node-pressure no-pod-network node-not-ready"),
     (drift::check, "unfinished addon-off drift"),
+    (iptables::check, "iptables-backend"),
     (pod_network::check, "pod-network mtu"),
     (
         pvcs::check,

@@ -111,6 +111,7 @@ fn node_health() {
         ("healthy", healthy_node()),
         ("full", NodeHealth { free_disk: Some(1 << 20), ..healthy_node() }),
         ("crowded", NodeHealth { free_memory: Some(1 << 20), ..healthy_node() }),
+        ("legacy", NodeHealth { has_legacy_kube_proxy: true, ..healthy_node() }),
         ("watchful", NodeHealth { inotify_used: 127, ..healthy_node() }),
     ];
     let health = nodes.map(|(name, health)| (name.to_owned(), health)).into();

@@ -60,6 +60,15 @@ pub fn faults() -> Result<()> {
     ] {
         cases.case(id, |cases| cases.on(node, script).and_then(|()| cases.heal(id, flags)));
     }
+    cases.case("iptables-backend", |cases| {
+        // The link that the official image's wrapper would leave. Ours has no legacy program.
+        let sbin = "/proc/$(pgrep -x kube-proxy)/root/usr/sbin";
+        cases.on("worker1", &format!("mkdir -p {sbin}; ln -s xtables-legacy-multi {sbin}/iptables"))?;
+        let finding = cases.name("iptables-backend", QUICK);
+        cases.on("worker1", &format!("rm {sbin}/iptables"))?;
+        same!(finding?["subject"]["name"], json!("dev-worker1"));
+        Ok(())
+    });
     cases.case("mtu", |cases| {
         let rule = "FORWARD -t mangle -s 10.244.0.0/16 -d 10.244.0.0/16 -m length --length 1200: -j DROP";
         cases.on("worker1", &format!("iptables -I {rule}"))?;
