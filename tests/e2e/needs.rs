@@ -46,6 +46,8 @@ pub enum Need {
     StandIns,
     /// Other projects' CNI manifests.
     Manifests,
+    /// Builds of Weave Net and Multus.
+    CniBuilds,
 
     /// Other projects' kind files. This needs no lab.
     KindFiles,
@@ -71,6 +73,9 @@ impl Need {
             Self::Manifests if lab::upstream::corpus().is_none() => {
                 Some("needs a directory of manifests in KUBEWRIGHT_TEST_MANIFESTS")
             }
+            Self::CniBuilds if lab::upstream::cni_builds().is_none() => {
+                Some("needs builds of Weave Net and Multus in KUBEWRIGHT_TEST_CNI")
+            }
             Self::KindFiles if kind_files::corpus().is_none() => {
                 Some("needs a directory of kind's files in KUBEWRIGHT_TEST_KIND_FILES")
             }
@@ -88,7 +93,7 @@ impl Need {
     pub fn preparations(self) -> Vec<&'static str> {
         let own: &[&str] = match self {
             Self::KindFiles | Self::Ssh => return Vec::new(),
-            Self::Lab | Self::Slow | Self::CommonCluster | Self::Manifests => &[],
+            Self::Lab | Self::Slow | Self::CommonCluster | Self::Manifests | Self::CniBuilds => &[],
             Self::Site => &["hosts", "kubernetes:1.33.4"],
             Self::Package(name) => &[name],
             Self::AllVersions => &["all-versions"],

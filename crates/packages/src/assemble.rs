@@ -16,11 +16,12 @@ use crate::upstream::Line;
 use crate::{CRI_SOCKET, Cache, Digest, Error, IMAGE_REPOSITORY, Image, ImageRole, PackageSet, PackageSetSpec, Result};
 
 /// Raise this with any change to what is assembled, so that caches make their package sets again.
-pub const RECIPE: u32 = 7;
+pub const RECIPE: u32 = 8;
 
 pub const NODE_PROGRAMS: [&str; 3] = ["kubeadm", "kubectl", "kubelet"];
 pub const CONTAINERD_PROGRAMS: [&str; 3] = ["containerd", "containerd-shim-runc-v2", "ctr"];
-pub const CNI_PLUGINS: [&str; 5] = ["host-local", "loopback", "portmap", "ptp", "tuning"];
+/// `macvlan` and `static` are for the further networks of Multus.
+pub const CNI_PLUGINS: [&str; 7] = ["host-local", "loopback", "macvlan", "portmap", "ptp", "static", "tuning"];
 pub const ETCD_PROGRAMS: [&str; 3] = ["etcd", "etcdctl", "etcdutl"];
 const DEBIAN_PROGRAMS: [&str; 4] = ["/usr/bin/ip", "/usr/sbin/haproxy", "/usr/sbin/nft", "/usr/bin/crun"];
 pub const IMAGE_PATH: &str = "PATH=/usr/local/bin:/usr/bin:/bin";

@@ -124,7 +124,10 @@ impl Cluster {
             ("ssh", !is_default(&self.ssh), false),
             ("system", !is_default(&self.system), false),
         ])?;
-        if self.network.ip_family.has_ipv6() && self.network.plugin.is_third_party() {
+        if self.network.ip_family.has_ipv6()
+            && self.network.plugin.is_third_party()
+            && !self.network.plugin.has_builtin()
+        {
             let hint = "use the built-in CNI plugin, or `plugin: none` and a manifest of your own";
             return problem(
                 "network.ipFamily",

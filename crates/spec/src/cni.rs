@@ -22,17 +22,30 @@ pub enum Plugin {
     Calico,
     /// Multus, with Calico as the default network.
     Multus,
+    /// Multus, with the built-in plugin as the default network.
+    #[serde(rename = "builtin-multus")]
+    BuiltinMultus,
     Weave,
 }
 
 impl Plugin {
-    pub const OFFERED: [Self; 4] = [Self::Builtin, Self::Calico, Self::Multus, Self::Weave];
+    pub const OFFERED: [Self; 5] = [Self::Builtin, Self::BuiltinMultus, Self::Calico, Self::Multus, Self::Weave];
 
     pub fn name(self) -> String {
-        format!("{self:?}").to_lowercase()
+        serde_json::from_value(json!(self)).expect("it is written as a string")
     }
 
-    /// Whether it is another project's, and so has manifests and images of its own.
+    /// Whether the built-in plugin gives pods their first interface.
+    pub fn has_builtin(self) -> bool {
+        matches!(self, Self::Builtin | Self::BuiltinMultus)
+    }
+
+    /// What a cluster that has `current` gets when this is installed. Multus goes over the network that is there.
+    pub fn over(self, current: Self) -> Self {
+        if self == Self::Multus && current.has_builtin() { Self::BuiltinMultus } else { self }
+    }
+
+    /// Whether any of it is another project's, and so has manifests and images of its own.
     pub fn is_third_party(self) -> bool {
         !matches!(self, Self::Builtin | Self::None)
     }
@@ -42,7 +55,7 @@ impl Plugin {
             Self::Calico => Some("lima/calicoinstaller"),
             Self::Multus => Some("lima/calicomultusinstaller"),
             Self::Weave => Some("lima/weavenetinstaller"),
-            Self::Builtin | Self::None => None,
+            Self::Builtin | Self::BuiltinMultus | Self::None => None,
         }
     }
 
@@ -73,6 +86,7 @@ impl fmt::Display for Plugin {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.pad(match self {
             Self::Builtin => "the built-in CNI plugin",
+            Self::BuiltinMultus => "the built-in CNI plugin with Multus",
             Self::None => "no CNI plugin",
             Self::Calico => "Calico",
             Self::Multus => "Calico with Multus",
@@ -90,12 +104,14 @@ impl FromStr for Plugin {
         let installer = lower.strip_prefix("lima/").and_then(|rest| rest.split(':').next()?.strip_suffix("installer"));
         Ok(match installer.unwrap_or(&lower).replace('-', "").as_str() {
             "builtin" => Self::Builtin,
+            "builtinmultus" => Self::BuiltinMultus,
             "none" => Self::None,
             "calico" => Self::Calico,
             "multus" | "calicomultus" => Self::Multus,
             "weave" | "weavenet" => Self::Weave,
             _ => {
-                let rule = "write builtin, calico, multus or weave, as `kubewright get overlay` lists them";
+                let rule =
+                    "write builtin, builtin-multus, calico, multus or weave, as `kubewright get overlay` lists them";
                 return Err(Invalid::new("CNI plugin", text, rule));
             }
         })

@@ -20,9 +20,9 @@ impl Workflow for InstallNetwork {
 
     async fn prepare(&self, draft: &mut Draft) -> Prepared {
         let (state, Self { plugin, parameters }) = (draft.finished()?, self);
-        let name = &state.spec.name;
+        let (name, plugin) = (&state.spec.name, plugin.over(state.spec.network.plugin));
         let given = parameters.weave_password.as_ref().filter(|password| !password.expose().is_empty());
-        let is_installed = state.cni.is_some() && state.spec.network.plugin == *plugin;
+        let is_installed = state.cni.is_some() && state.spec.network.plugin == plugin;
         if is_installed
             && given.is_some()
             && given != draft.env.home.cluster(name).secrets::<Secrets>()?.plugin_password.as_ref()
@@ -33,7 +33,7 @@ impl Workflow for InstallNetwork {
             ));
         }
         let install = |spec: &mut Cluster| {
-            parameters.clone().apply(*plugin, &mut spec.network);
+            parameters.clone().apply(plugin, &mut spec.network);
             Ok(())
         };
         make::edit(draft, install).await.map(Some)

@@ -103,6 +103,10 @@ impl Cluster {
 
     /// Starts a pod that serves its own name on port 8080. `adjust` gets its spec.
     pub fn start_pod(&self, name: &str, adjust: impl FnOnce(&mut Value)) -> Result<()> {
+        self.start_annotated_pod(name, json!({}), adjust)
+    }
+
+    pub fn start_annotated_pod(&self, name: &str, annotations: Value, adjust: impl FnOnce(&mut Value)) -> Result<()> {
         let serve = format!("echo {name} >/tmp/index.html; echo serving; exec /bin/busybox httpd -f -p 8080 -h /tmp");
         let mut spec = json!({
             "terminationGracePeriodSeconds": 0,
@@ -114,7 +118,8 @@ impl Cluster {
             }],
         });
         adjust(&mut spec);
-        self.apply(&json!({ "apiVersion": "v1", "kind": "Pod", "metadata": { "name": name, "labels": { "app": name } }, "spec": spec }))?;
+        let metadata = json!({ "name": name, "labels": { "app": name }, "annotations": annotations });
+        self.apply(&json!({ "apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": spec }))?;
         self.kubectl(&format!("wait --for=condition=Ready --timeout=150s pod/{name}")).ok().map(drop)
     }
 

@@ -19,12 +19,21 @@ pub struct Upstream {
 
 /// Other projects' real manifests, which are not part of the repository.
 pub fn corpus() -> Option<PathBuf> {
-    std::env::var_os("KUBEWRIGHT_TEST_MANIFESTS").map(PathBuf::from).filter(|directory| directory.is_dir())
+    given_directory("KUBEWRIGHT_TEST_MANIFESTS")
+}
+
+/// The same for Weave Net and Multus, with root file systems for their images.
+pub fn cni_builds() -> Option<PathBuf> {
+    given_directory("KUBEWRIGHT_TEST_CNI")
 }
 
 /// Builds of newer programs than the catalog has, which are not part of the repository. docs/testing.md has the layout.
 pub fn stand_ins() -> Option<PathBuf> {
-    std::env::var_os("KUBEWRIGHT_TEST_UPSTREAM").map(PathBuf::from).filter(|directory| directory.is_dir())
+    given_directory("KUBEWRIGHT_TEST_UPSTREAM")
+}
+
+pub fn given_directory(variable: &str) -> Option<PathBuf> {
+    std::env::var_os(variable).map(PathBuf::from).filter(|directory| directory.is_dir())
 }
 
 impl Upstream {

@@ -27,6 +27,7 @@ mod network;
 mod nfs;
 mod nfs_kubernetes;
 mod nfs_nomad;
+mod overlay_traffic;
 mod overlays;
 mod packages;
 mod policies;
@@ -170,6 +171,8 @@ const ALL: &[(&str, &[Need], Body)] = &[
     ("supported-walk", &[Slow, StandIns, Hosts], versions::walk),
     ("upstream-private-registry", &[Slow, Hosts, ArchiveTools], sources::private_registry),
     ("overlays-accepted", &[Slow, Manifests, OLDEST, ArchiveTools], overlays::accepted),
+    ("traffic-on-weave", &[Slow, CniBuilds, Hosts], overlay_traffic::weave),
+    ("traffic-on-multus", &[Slow, CniBuilds, Hosts], overlay_traffic::multus),
     ("air-gapped-local", &[Slow], bundles::air_gapped_local),
     ("air-gapped-hosts", &[Slow, Hosts, Debian12Hosts, PREVIOUS, Firewalld, ArchiveTools], bundles::air_gapped_hosts),
     ("bundle-memory", &[Slow, ArchiveTools], bundles::memory),

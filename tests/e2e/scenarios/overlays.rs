@@ -1,7 +1,9 @@
-//! Other projects' pod networks. Their manifests are the real ones, and their images stand-ins that carry nothing.
+//! Other projects' pod networks. Their manifests are the real ones, and their images stand-ins.
+
+use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use crate::lab::upstream::{Upstream, corpus};
 use crate::lab::{Cluster, Run, Show, User};
@@ -28,7 +30,8 @@ pub fn listed() -> Result<()> {
     Ok(())
 }
 
-fn publish(upstream: &Upstream) -> Result<()> {
+/// An image carries traffic only if `corpus` has a root file system for it, such as `weave-kube.tar`.
+pub fn publish(upstream: &Upstream, corpus: &Path) -> Result<()> {
     let calico = |version: &str, registry: &str| {
         let images = ["cni", "kube-controllers", "node"].map(|name| format!("{registry}/calico/{name}:v{version}"));
         (
@@ -52,14 +55,15 @@ fn publish(upstream: &Upstream) -> Result<()> {
             ["kube", "npc"].map(|name| format!("docker.io/weaveworks/weave-{name}:2.8.1")).to_vec(),
         ),
     ];
-    for (file, place, images) in releases {
-        upstream.publish(
-            &format!("raw.githubusercontent.com/{place}"),
-            &corpus().context("no manifests")?.join(file),
-            ".unused",
-        )?;
+    for (file, place, images) in releases.into_iter().filter(|(file, ..)| corpus.join(file).exists()) {
+        upstream.publish(&format!("raw.githubusercontent.com/{place}"), &corpus.join(file), ".unused")?;
         for (repository, tag) in images.iter().filter_map(|image| image.split_once(':')) {
-            upstream.registry.put(repository, tag, "amd64", &[upstream.registry.layer("stand-in")?])?;
+            let root = corpus.join(format!("{}.tar", repository.rsplit('/').next().unwrap_or_default()));
+            let layer = if root.exists() { root } else { upstream.registry.layer("stand-in")? };
+            // The manifest names no command for this one.
+            let entry_point = repository.ends_with("weave-npc").then_some(["/usr/bin/launch.sh"]);
+            let config = json!({ "architecture": "amd64", "config": { "Entrypoint": entry_point } });
+            upstream.registry.put_with(repository, tag, &[layer], config)?;
         }
     }
     Ok(())
@@ -110,7 +114,7 @@ fn setting(cluster: &Cluster, daemons: &str, name: &str) -> Result<Value> {
 
 pub fn accepted() -> Result<()> {
     let (mut user, upstream) = (User::with_own_cache()?, Upstream::start()?);
-    publish(&upstream)?;
+    publish(&upstream, &corpus().context("no manifests")?)?;
     user.set("KUBEWRIGHT_MIRRORS", &upstream.mirrors);
 
     for (version, package, release) in [

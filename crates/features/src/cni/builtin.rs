@@ -7,6 +7,7 @@ use kw_spec::ProxyMode;
 use crate::prelude::*;
 use crate::{agent_pods, dns};
 
+pub const CONFLIST: &str = "/etc/cni/net.d/10-kubewright.conflist";
 /// In memory: no pod outlives a reboot, so no lease of an address should.
 const POD_LEASES: &str = "/run/kubewright/leases";
 /// The agent, under the name that makes it a CNI plugin.
@@ -26,14 +27,13 @@ pub fn network_component(view: &NodeView) -> Component {
 }
 
 pub fn plugin_component(view: &NodeView) -> Component {
-    let settings =
-        has_builtin_network(view).then(|| File::public("/etc/cni/net.d/10-kubewright.conflist", conflist(view)));
+    let settings = has_builtin_network(view).then(|| File::public(CONFLIST, conflist(view)));
     Component::new("cni", settings.into_iter().collect())
 }
 
 /// The agent that sets routes and enforces NetworkPolicy.
 pub fn objects(state: &ClusterState, packages: &PackageSet) -> Vec<Object> {
-    if state.spec.network.plugin != Plugin::Builtin {
+    if !state.spec.network.plugin.has_builtin() {
         return Vec::new();
     }
     let values = json!({ "policyPlugin": packages.has_policy_plugin, "healthPort": NETWORK_HEALTH_PORT });
@@ -41,7 +41,7 @@ pub fn objects(state: &ClusterState, packages: &PackageSet) -> Vec<Object> {
 }
 
 fn has_builtin_network(view: &NodeView) -> bool {
-    view.state.spec.network.plugin == Plugin::Builtin
+    view.state.spec.network.plugin.has_builtin()
 }
 
 /// The plugin talks to the agent's pod, which an upgrade replaces only after every node has moved.

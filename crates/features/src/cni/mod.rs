@@ -32,9 +32,11 @@ pub fn traits(plugin: Plugin) -> Traits {
     const IP_IN_IP: u8 = 4;
     const ESP: u8 = 50;
     let calico = Traits { ports: BGP, protocols: &[IP_IN_IP], overhead: 20, daemons: &["calico-node"] };
+    let builtin = Traits { ports: VXLAN, protocols: &[], overhead: 50, daemons: &[] };
     match plugin {
         Plugin::None => Traits { ports: &[], protocols: &[], overhead: 0, daemons: &[] },
-        Plugin::Builtin => Traits { ports: VXLAN, protocols: &[], overhead: 50, daemons: &[] },
+        Plugin::Builtin => builtin,
+        Plugin::BuiltinMultus => Traits { daemons: &["kube-multus-ds"], ..builtin },
         Plugin::Calico => calico,
         Plugin::Multus => Traits { daemons: &["calico-node", "kube-multus-ds"], ..calico },
         Plugin::Weave => Traits { ports: WEAVE, protocols: &[ESP], overhead: 124, daemons: &["weave-net"] },
@@ -61,7 +63,7 @@ impl Step for AwaitNetwork {
         let peers =
             state.spec.nodes.iter().filter(|peer| !self.only_to_reached_nodes || context.has_reached(peer)).count() - 1;
         // Only our own network's routes can be told from others.
-        let peers = if state.spec.network.plugin == Plugin::Builtin { peers } else { 0 };
+        let peers = if state.spec.network.plugin.has_builtin() { peers } else { 0 };
         let request = node::AwaitNetwork {
             dns: std::net::SocketAddr::new(state.spec.network.dns_address(), 53),
             name: format!("kubernetes.default.svc.{}", state.spec.network.domain()),
@@ -72,7 +74,7 @@ impl Step for AwaitNetwork {
         };
         let answered = context.agent(node).call(&request).await?.map_or(Ok(()), |wrong| Err(wait.expired(wrong)));
         with_evidence(context, node, answered).await?;
-        if state.spec.network.plugin == Plugin::Builtin {
+        if state.spec.network.plugin.has_builtin() {
             enforcement::await_enforcement(context, node).await
         } else {
             Ok(())

@@ -112,6 +112,9 @@ fn fitted(state: &ClusterState, manifest: &Manifest, text: &[u8], mtu: u32) -> R
         if document["kind"] == "ConfigMap" && document["metadata"]["name"] == "calico-config" {
             document["data"]["veth_mtu"] = json!(mtu.to_string());
         }
+        if state.spec.network.plugin == Plugin::BuiltinMultus {
+            put_multus_over_builtin(&mut document);
+        }
         if let Some(pod) = document.pointer_mut("/spec/template/spec") {
             patch_pod(state, manifest, pod, mtu)
                 .ok_or_else(|| unusable("runs an image that kubewright does not know"))?;
@@ -119,6 +122,25 @@ fn fitted(state: &ClusterState, manifest: &Manifest, text: &[u8], mtu: u32) -> R
         serde_json::from_value(document).map(Object::new).map_err(|error| unusable(&format!("has no object: {error}")))
     };
     documents.into_iter().map(patch).collect()
+}
+
+/// Left to itself, Multus copies the default network's file as it starts, and would miss our later changes to it.
+fn put_multus_over_builtin(document: &mut Value) {
+    if document["kind"] == "ConfigMap" {
+        let settings = json!({
+            "cniVersion": "0.4.0",
+            "name": "multus-cni-network",
+            "type": "multus",
+            "capabilities": { "portMappings": true },
+            "clusterNetwork": super::builtin::CONFLIST,
+            "kubeconfig": "/etc/cni/net.d/multus.d/multus.kubeconfig",
+        });
+        document["data"] = json!({ "00-multus.conf": settings.to_string() });
+    } else if let Some(pod) = document.pointer_mut("/spec/template/spec") {
+        push(&mut pod["volumes"], json!({ "name": "multus-cfg", "configMap": { "name": "multus-cni-config" } }));
+        pod["containers"][0]["args"] =
+            json!(["--multus-conf-file=/tmp/multus-conf/00-multus.conf", "--cni-conf-dir=/host/etc/cni/net.d"]);
+    }
 }
 
 fn push(list: &mut Value, entry: Value) {

@@ -66,7 +66,7 @@ pub async fn gaps(client: &Client, state: &ClusterState, nodes: usize) -> Result
         futures::try_join!(daemons.list(&all), deployments.list(&all)).doing("list the workloads in kube-system")?;
     let network = &state.spec.network;
     // Another project's pod network may have taken kube-proxy's place.
-    let needs_proxy = network.plugin == Plugin::Builtin && network.kube_proxy_mode != ProxyMode::None;
+    let needs_proxy = network.plugin.has_builtin() && network.kube_proxy_mode != ProxyMode::None;
 
     let confined = |daemon: &DaemonSet| {
         let (name, pod) = (daemon.name_any(), daemon.spec.as_ref()?.template.spec.as_ref()?);

@@ -43,7 +43,7 @@ struct Offer {
     package: String,
     description: String,
     lima_package: Option<&'static str>,
-    /// Of the network itself, or for Calico with Multus, of Multus.
+    /// Of the network itself, or where it has Multus, of Multus.
     versions: Vec<Version>,
 }
 

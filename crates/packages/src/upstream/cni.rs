@@ -77,7 +77,7 @@ impl Upstream {
         let calico = self.line(kubernetes).ok().map(|line| line.calico);
         let is_part = |manifest: &&Manifest| match manifest.project {
             Project::Calico => matches!(plugin, Plugin::Calico | Plugin::Multus) && Some(manifest.version) == calico,
-            Project::Multus => plugin == Plugin::Multus,
+            Project::Multus => matches!(plugin, Plugin::Multus | Plugin::BuiltinMultus),
             Project::Weave => plugin == Plugin::Weave,
         };
         self.manifests.iter().filter(is_part).cloned().collect()
@@ -117,7 +117,7 @@ mod tests {
         for version in upstream.kubernetes_versions() {
             assert_eq!(
                 Plugin::OFFERED.map(|plugin| upstream.manifests(plugin, version).len()),
-                [0, 1, 2, 1],
+                [0, 1, 1, 2, 1],
                 "{version}"
             );
         }

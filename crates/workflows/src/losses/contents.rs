@@ -12,12 +12,13 @@ use crate::workflow::Draft;
 const OURS: &str = "/.dockerenv /dev /proc /run /sys /tmp /etc/.updated /etc/hostname /etc/hosts /etc/machine-id /etc/mtab \
     /etc/resolv.conf /etc/systemd/system /etc/containers/certs.d /etc/containers/registries.conf.d/50-kubewright.conf \
     /opt/containerd /opt/kubewright /opt/cni/bin/host-local /opt/cni/bin/loopback /opt/cni/bin/portmap /opt/cni/bin/ptp \
-    /opt/cni/bin/tuning /opt/cni/bin/kubewright-policy /root/.bash_history /root/.kube/cache /root/.kube/config /usr/lib/modules /usr/libexec/kubernetes \
+    /opt/cni/bin/macvlan /opt/cni/bin/static /opt/cni/bin/tuning /opt/cni/bin/kubewright-policy \
+    /root/.bash_history /root/.kube/cache /root/.kube/config /usr/lib/modules /usr/libexec/kubernetes \
     /usr/local/bin/crictl /usr/local/bin/ctr /usr/local/bin/etcdctl /usr/local/bin/kubeadm /usr/local/bin/kubectl \
     /usr/sbin/mount.nfs";
 
 /// Name prefixes of the CNI binaries that third-party CNI plugins install each time that their pods start.
-const CNIS: [&str; 6] = ["bandwidth", "calico", "flannel", "install", "multus", "weave-"];
+const CNIS: [&str; 7] = ["bandwidth", "calico", "flannel", "install", "multus", "passthru", "weave-"];
 
 fn is_written_again(path: &Path, plugin: Plugin) -> bool {
     let name = path.strip_prefix("/opt/cni/bin").ok().and_then(Path::to_str).filter(|_| plugin.is_third_party());

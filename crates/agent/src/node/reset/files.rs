@@ -11,7 +11,8 @@ use crate::node::sys::{Run, cmd, exists, fs, list, remove, remove_file, text, ti
 const ALWAYS: &str = "var/lib/kubelet etc/kubernetes/manifests etc/kubernetes/pki var/log/pods var/log/containers \
     run/containers/kubewright var/lib/containers/kubewright var/lib/kubewright/addresses var/lib/kubewright/packed-images \
     var/lib/kubewright/policy var/lib/kubewright/statd";
-const OF_OTHER_CNI: &str = "var/lib/calico var/log/calico var/lib/weave var/lib/cni/multus etc/cni/net.d";
+const OF_OTHER_CNI: &str = "var/lib/calico var/log/calico var/lib/weave etc/cni/net.d";
+const OF_MULTUS: &str = "var/lib/cni/multus etc/cni/net.d/multus.d";
 
 /// They cover a write that was cut short of its checksum file.
 const FIXED_FILES: &str = "etc/systemd/system/kubelet.service etc/cni/net.d/10-kubewright.conflist \
@@ -31,6 +32,7 @@ pub struct Files<'a> {
     runtimes: Runtimes,
     /// Calico or Weave Net has been here. kubewright's own CNI plugin leaves only one file.
     pub has_other_cni: bool,
+    has_multus: bool,
     /// A CRI-O of kubewright's may have been replaced by containerd since.
     had_crio: bool,
 }
@@ -40,7 +42,8 @@ impl<'a> Files<'a> {
         let has_other_cni =
             ["*calico*", "*weave*"].iter().any(|name| !list(root.join("etc/cni/net.d"), name).is_empty());
         let had_crio = root.join("etc/kubewright/crio").is_dir() && !runtimes.others_crio;
-        Self { root, reset, runtimes, has_other_cni, had_crio }
+        let has_multus = root.join("etc/cni/net.d/multus.d").is_dir();
+        Self { root, reset, runtimes, has_other_cni, has_multus, had_crio }
     }
 
     fn paths(&self, words: &str) -> Vec<PathBuf> {
@@ -59,6 +62,7 @@ impl<'a> Files<'a> {
     fn doomed(&self) -> Vec<PathBuf> {
         let groups = [
             (true, ALWAYS),
+            (self.has_multus, OF_MULTUS),
             (self.has_other_cni, OF_OTHER_CNI),
             (self.runtimes.containerd, "var/lib/containerd run/containerd"),
             (self.had_crio, "run/crio var/lib/crio var/log/crio"),
@@ -113,7 +117,10 @@ impl<'a> Files<'a> {
         let mut files = self.list("opt/cni/bin", "*");
         files.retain(|plugin| is_own_plugin(self.root, plugin));
         if self.has_other_cni {
-            files.extend(["calico*", "weave-*", "multus"].iter().flat_map(|name| self.list("opt/cni/bin", name)));
+            files.extend(["calico*", "weave-*"].iter().flat_map(|name| self.list("opt/cni/bin", name)));
+        }
+        if self.has_multus {
+            files.extend(self.paths("etc/cni/net.d/00-multus.conf opt/cni/bin/multus opt/cni/bin/passthru"));
         }
         let is_own = |target: PathBuf| {
             target.starts_with("/opt/kubewright") || target == Path::new("/etc/kubernetes/admin.conf")

@@ -3,6 +3,7 @@
 use kw_packages::Image;
 use kw_spec::PROXY_PORT;
 
+use crate::addons::Addon as _;
 use crate::kubelet;
 use crate::prelude::*;
 
@@ -56,7 +57,12 @@ pub fn nodes(state: &ClusterState) -> Vec<&Node> {
 /// None, where the cluster has no such add-on. The filter finds out who owns IngressClass `nginx`.
 pub fn objects(state: &ClusterState, with_nginx_class: bool) -> Vec<Object> {
     let Some(addon) = &state.spec.addons.ingress else { return Vec::new() };
-    let (name, pinned) = (super::TRAEFIK.name(state.architecture), publishers(state));
+    let fetched = super::Ingress.fetched_image(state).map(|image| image.name);
+    let Some(name) = fetched.or(super::TRAEFIK.candidates(state.architecture, state.spec.source).into_iter().next())
+    else {
+        return Vec::new();
+    };
+    let pinned = publishers(state);
     let pinned: Vec<_> = pinned.iter().filter(|_| addon.node_selector.is_empty()).map(|node| &node.name).collect();
     let address = nodes(state).first().filter(|node| node.host.is_some()).map(|node| state.placement(node).address);
     let arguments = [
