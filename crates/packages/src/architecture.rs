@@ -27,3 +27,8 @@ impl Architecture {
         }
     }
 }
+
+/// This machine's, as upstream names it.
+pub(crate) fn own_processor() -> String {
+    std::env::consts::ARCH.replace("x86_64", "amd64").replace("aarch64", "arm64")
+}

@@ -12,7 +12,6 @@ use crate::archive::Archive;
 use crate::content::Content;
 use crate::oci::ImageParts;
 use crate::tree::{Layout, Tree};
-use crate::upstream::Line;
 use crate::{CRI_SOCKET, Cache, Digest, Error, IMAGE_REPOSITORY, Image, ImageRole, PackageSet, PackageSetSpec, Result};
 
 /// Raise this with any change to what is assembled, so that caches make their package sets again.
@@ -33,8 +32,8 @@ pub struct SourceFiles {
     /// Official images, which need no assembly.
     pub images: Vec<Image>,
     pub coredns: Version,
-    /// With upstream's files, which then include containerd, etcd and crictl.
-    pub line: Option<&'static Line>,
+    /// Of containerd, etcd and crictl, which only upstream's files include.
+    pub versions: BTreeMap<&'static str, Version>,
 }
 
 pub struct Assembly<'a> {
@@ -58,18 +57,17 @@ impl Assembly<'_> {
             images: images.collect::<Result<_>>()?,
             programs: self.programs()?,
             unpacker: Some(self.cache.write(self.scratch, copy_busybox)?),
-            containerd: self.version_of("containerd", |line| line.containerd)?,
-            crictl: self.source_files.line.map(|line| line.crictl),
+            containerd: self.version_of("containerd", "containerd")?,
+            crictl: self.source_files.versions.get("crictl").copied(),
             id: self.id,
             source: self.order.source,
             ..PackageSet::stand_in(self.order.version, self.order.architecture)
         })
     }
 
-    fn version_of(&self, debian_package: &str, upstream: fn(&Line) -> Version) -> Result<String> {
-        self.source_files
-            .line
-            .map_or_else(|| self.debian.version_of(debian_package), |line| Ok(upstream(line).to_string()))
+    fn version_of(&self, program: &str, debian_package: &str) -> Result<String> {
+        let upstreams = self.source_files.versions.get(program);
+        upstreams.map_or_else(|| self.debian.version_of(debian_package), |version| Ok(version.to_string()))
     }
 
     fn programs(&self) -> Result<Digest> {
@@ -80,7 +78,7 @@ impl Assembly<'_> {
         {
             names.iter().try_for_each(|name| tree.program(&format!("{dir}/{name}"), self.program(name)?))?;
         }
-        if self.source_files.line.is_some() {
+        if self.source_files.versions.contains_key("crictl") {
             tree.program("bin/crictl", self.program("crictl")?)?;
             // crictl reads this where there is no /etc/crictl.yaml.
             tree.file("bin/crictl.yaml", format!("runtime-endpoint: unix://{CRI_SOCKET}\n").as_bytes().into());
@@ -112,7 +110,7 @@ impl Assembly<'_> {
                 ETCD_PROGRAMS
                     .iter()
                     .try_for_each(|name| tree.program(&format!("{BIN}/{name}"), self.program(name)?))?;
-                (self.version_of("etcd-server", |line| line.etcd)?, json!({ "Cmd": [own] }))
+                (self.version_of("etcd", "etcd-server")?, json!({ "Cmd": [own] }))
             }
             ImageRole::CoreDns => {
                 tree.program(&own, self.program(name)?)?;

@@ -44,5 +44,10 @@ pub fn source_files(packages: &[&Package], archives: &[PathBuf], scratch: &Path)
     let programs =
         files.map(|file| Ok((file.file_name().to_string_lossy().into_owned(), Content::open(&file.path())?)));
     let coredns = packages.iter().find(|package| package.name == "coredns").expect("a package set has CoreDNS").version;
-    Ok(SourceFiles { programs: programs.collect::<Result<_>>()?, images: Vec::new(), coredns, line: None })
+    Ok(SourceFiles {
+        programs: programs.collect::<Result<_>>()?,
+        images: Vec::new(),
+        coredns,
+        versions: Default::default(),
+    })
 }

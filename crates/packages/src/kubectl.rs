@@ -12,15 +12,7 @@ use crate::{Catalog, Digest, Error, Fetcher, Result};
 /// As upstream names it: `linux/amd64`, `darwin/arm64`.
 pub fn own_platform() -> String {
     let system = std::env::consts::OS.replace("macos", "darwin");
-    format!("{system}/{}", own_processor())
-}
-
-pub fn own_linux() -> String {
-    format!("linux/{}", own_processor())
-}
-
-fn own_processor() -> String {
-    std::env::consts::ARCH.replace("x86_64", "amd64").replace("aarch64", "arm64")
+    format!("{system}/{}", crate::architecture::own_processor())
 }
 
 pub fn key(version: Version, platform: &str) -> Digest {

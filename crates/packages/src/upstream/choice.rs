@@ -98,7 +98,8 @@ async fn newest_patch(minor: Minor) -> Result<Version> {
             // A mirror may have the releases, and not the file that names the newest.
             Err(missing @ Error::Download { .. }) => {
                 let known = Upstream::table().newest_known(VersionRequest::NewestOf(minor));
-                let kubelet = ReleasedFile::kubernetes("kubelet", known, &crate::kubectl::own_linux());
+                let platform = format!("linux/{}", crate::architecture::own_processor());
+                let kubelet = ReleasedFile::kubernetes("kubelet", known, &platform);
                 kubelet.published_digest().await.map(|_| known).map_err(|_| missing)
             }
             Err(other) => Err(other),

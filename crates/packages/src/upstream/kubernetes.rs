@@ -49,7 +49,8 @@ impl Fetcher {
         }));
         let (programs, archives, images) = futures::try_join!(programs, archives, images)?;
         let programs = programs.into_iter().chain(archives.into_iter().flatten()).collect();
-        Ok(SourceFiles { programs, images, coredns: line.coredns, line: Some(line) })
+        let versions = [("containerd", line.containerd), ("etcd", line.etcd), ("crictl", line.crictl)].into();
+        Ok(SourceFiles { programs, images, coredns: line.coredns, versions })
     }
 }
 
