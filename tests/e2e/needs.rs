@@ -44,6 +44,8 @@ pub enum Need {
     Crio,
     /// Builds of newer Kubernetes, etcd and containerd than the catalog has.
     StandIns,
+    /// Kubernetes' conformance suite.
+    Conformance,
     /// Other projects' CNI manifests.
     Manifests,
     /// Builds of Weave Net and Multus.
@@ -69,6 +71,9 @@ impl Need {
             }
             Self::StandIns if lab::upstream::stand_ins().is_none() => {
                 Some("needs builds of Kubernetes 1.35 and 1.36 in KUBEWRIGHT_TEST_UPSTREAM")
+            }
+            Self::Conformance if lab::upstream::conformance_suites().is_none() => {
+                Some("needs Kubernetes' suite and its images in KUBEWRIGHT_TEST_CONFORMANCE")
             }
             Self::Manifests if lab::upstream::corpus().is_none() => {
                 Some("needs a directory of manifests in KUBEWRIGHT_TEST_MANIFESTS")
@@ -103,7 +108,7 @@ impl Need {
             Self::RpmHosts => &["rpm-hosts"],
             Self::Vms => &["vms"],
             Self::DockerVms => &["docker-vms"],
-            Self::ArchiveTools | Self::StandIns => &["archive-tools"],
+            Self::ArchiveTools | Self::StandIns | Self::Conformance => &["archive-tools"],
             Self::Podman => &["podman"],
             Self::Applications => &["applications"],
             Self::Installers => &["installers"],

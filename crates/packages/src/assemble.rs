@@ -80,7 +80,6 @@ impl Assembly<'_> {
         }
         if self.source_files.versions.contains_key("crictl") {
             tree.program("bin/crictl", self.program("crictl")?)?;
-            // crictl reads this where there is no /etc/crictl.yaml.
             tree.file("bin/crictl.yaml", format!("runtime-endpoint: unix://{CRI_SOCKET}\n").as_bytes().into());
         }
         self.add_debian(&mut tree, "bin", &DEBIAN_PROGRAMS)?;

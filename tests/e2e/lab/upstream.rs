@@ -32,7 +32,12 @@ pub fn stand_ins() -> Option<PathBuf> {
     given_directory("KUBEWRIGHT_TEST_UPSTREAM")
 }
 
-pub fn given_directory(variable: &str) -> Option<PathBuf> {
+/// Kubernetes' conformance suite and its images, likewise.
+pub fn conformance_suites() -> Option<PathBuf> {
+    given_directory("KUBEWRIGHT_TEST_CONFORMANCE")
+}
+
+fn given_directory(variable: &str) -> Option<PathBuf> {
     std::env::var_os(variable).map(PathBuf::from).filter(|directory| directory.is_dir())
 }
 

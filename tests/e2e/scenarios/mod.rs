@@ -6,6 +6,7 @@ mod certificates;
 mod changes;
 mod commands;
 mod company;
+mod conformance;
 mod consent;
 mod damage;
 mod doctor;
@@ -169,6 +170,8 @@ const ALL: &[(&str, &[Need], Body)] = &[
     ("supported-local-upgrade", &[Slow, StandIns], versions::local_upgrade),
     ("supported-on-hosts", &[Slow, StandIns, Hosts], versions::on_hosts),
     ("supported-walk", &[Slow, StandIns, Hosts], versions::walk),
+    ("conformance-local", &[Slow, StandIns, Conformance], conformance::local),
+    ("conformance-on-hosts", &[Slow, StandIns, Conformance, Hosts], conformance::on_hosts),
     ("upstream-private-registry", &[Slow, Hosts, ArchiveTools], sources::private_registry),
     ("overlays-accepted", &[Slow, Manifests, OLDEST, ArchiveTools], overlays::accepted),
     ("traffic-on-weave", &[Slow, CniBuilds, Hosts], overlay_traffic::weave),

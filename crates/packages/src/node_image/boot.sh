@@ -88,6 +88,7 @@ link_programs() {
         for name in crictl ctr etcdctl kubeadm kubectl; do
             [ ! -e "$folder/bin/$name" ] || ln -sfn "$folder/bin/$name" "/usr/local/bin/$name"
         done
+        [ -e /etc/crictl.yaml ] || [ ! -e "$folder/bin/crictl" ] || ln -sfn "$folder/bin/crictl.yaml" /etc/crictl.yaml
     done
 }
 

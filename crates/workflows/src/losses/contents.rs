@@ -10,7 +10,7 @@ use crate::workflow::Draft;
 
 /// What a node writes outside its volume, and writes again at each boot.
 const OURS: &str = "/.dockerenv /dev /proc /run /sys /tmp /etc/.updated /etc/hostname /etc/hosts /etc/machine-id /etc/mtab \
-    /etc/resolv.conf /etc/systemd/system /etc/containers/certs.d /etc/containers/registries.conf.d/50-kubewright.conf \
+    /etc/crictl.yaml /etc/resolv.conf /etc/systemd/system /etc/containers/certs.d /etc/containers/registries.conf.d/50-kubewright.conf \
     /opt/containerd /opt/kubewright /opt/cni/bin/host-local /opt/cni/bin/loopback /opt/cni/bin/portmap /opt/cni/bin/ptp \
     /opt/cni/bin/macvlan /opt/cni/bin/static /opt/cni/bin/tuning /opt/cni/bin/kubewright-policy \
     /root/.bash_history /root/.kube/cache /root/.kube/config /usr/lib/modules /usr/libexec/kubernetes \

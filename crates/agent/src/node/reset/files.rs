@@ -125,7 +125,8 @@ impl<'a> Files<'a> {
         let is_own = |target: PathBuf| {
             target.starts_with("/opt/kubewright") || target == Path::new("/etc/kubernetes/admin.conf")
         };
-        let shared = self.paths("usr/local/bin opt/cni/bin sbin root/.kube").into_iter().flat_map(|own| list(own, "*"));
+        let shared =
+            self.paths("etc usr/local/bin opt/cni/bin sbin root/.kube").into_iter().flat_map(|own| list(own, "*"));
         files.extend(shared.filter(|path| path.read_link().is_ok_and(is_own)));
 
         // Each component's checksum file lists what was written for it.
