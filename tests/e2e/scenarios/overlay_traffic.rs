@@ -20,6 +20,7 @@ fn user_of(upstream: &Upstream) -> Result<User> {
 
 fn fetch(cluster: &Cluster, client: &str, address: &str) -> Result<String> {
     eventually("the pod answers", || cluster.in_pod(client, &format!("timeout 3 wget -qO- http://{address}:8080")).ok())
+        .with_context(|| cluster.kubectl("get events,pods -A -o wide").ok().unwrap_or_default())
 }
 
 /// The pod `one` reaches the pod `other` by its address and its Service, until a NetworkPolicy forbids it.
@@ -37,15 +38,16 @@ fn check_default_network(cluster: &Cluster) -> Result<()> {
     fetch(cluster, "one", &address).map(drop)
 }
 
-fn check_weave(cluster: &Cluster, [one, other]: [&str; 2]) -> Result<()> {
+/// Returns the connections between nodes, as Weave Net lists them.
+fn check_weave(cluster: &Cluster, [one, other]: [&str; 2]) -> Result<String> {
     cluster.start_pod_on("one", one)?;
     cluster.start_pod_on("other", other)?;
     check_default_network(cluster)?;
     let mut links = cluster.kubectl("-n kube-system exec daemonset/weave-net -c weave --");
     let links = links.args(["/home/weave/weave", "--local", "status", "connections"]).ok()?;
     let established = Vec::from_iter(links.lines().filter(|line| line.contains("established")));
-    ensure!(!established.is_empty() && established.iter().all(|line| line.contains(" encrypted ")), links);
-    cluster.kubewright("status").ok().map(drop)
+    ensure!(!established.is_empty() && established.iter().all(|line| line.contains(" encrypted ")), "{links}");
+    eventually("it is healthy", || cluster.kubewright("status").ok()).map(|_| links)
 }
 
 pub fn weave() -> Result<()> {
@@ -54,23 +56,28 @@ pub fn weave() -> Result<()> {
     user.write("c.yaml", format!("{HEAD}{NODES}network: {{plugin: weave}}\n"))?;
     let cluster = Cluster::create(&user, "dev", "-f c.yaml")?;
     check_weave(&cluster, ["dev-worker1", "dev-worker2"])?;
-    cluster.delete()?;
+    cluster.delete()
+}
 
-    // As LIMA's manual has it: first the cluster, and then its network.
-    let machines = hosts::start::<2>("")?;
+/// As LIMA's manual has it: first the cluster, and then its network. Their kernel has Open vSwitch and IPsec.
+pub fn weave_on_vms() -> Result<()> {
+    let upstream = Upstream::start()?;
+    let mut user = user_of(&upstream)?;
+    user.set("KUBEWRIGHT_TIMEOUT_FACTOR", 5);
+    let machines = hosts::start::<2>("--vm")?;
     let before = files_of(&machines[1])?;
     user.write("c.yaml", site::file(&machines[..1], &machines[1..]) + "network: {plugin: none}\n")?;
     let cluster = Cluster::create(&user, "site", "-f c.yaml")?;
     user.write("p.yaml", "apiVersion: lima/weave/v1alpha1\nparameters:\n  weavePassword: a_long_password\n")?;
     cluster.kubewright("install overlay -c lima/weavenetinstaller:0.0.2 -f p.yaml").ok()?;
-    check_weave(&cluster, [&machines[0].name, &machines[1].name])?;
+    mentions!(check_weave(&cluster, [&machines[0].name, &machines[1].name])?, "fastdp");
     user.kubewright("delete cluster site --yes --delete-data").ok()?;
     check_reset(&machines[1], &before)
 }
 
 /// Starts the pods `one` and `other`, each with a macvlan interface too.
 fn check_multus(cluster: &Cluster, nodes: [&str; 2]) -> Result<()> {
-    let config = json!({ "cniVersion": "0.4.0", "type": "macvlan", "capabilities": { "ips": true }, "ipam": { "type": "static" } });
+    let config = json!({ "cniVersion": "0.4.0", "type": "macvlan", "master": "eth0", "capabilities": { "ips": true }, "ipam": { "type": "static" } });
     cluster.apply(&json!({
         "apiVersion": "k8s.cni.cncf.io/v1", "kind": "NetworkAttachmentDefinition",
         "metadata": { "name": "second" }, "spec": { "config": config.to_string() },
@@ -99,6 +106,7 @@ pub fn multus() -> Result<()> {
     cluster.kubewright("stop").ok()?;
     cluster.kubewright("start").ok()?;
     same!(fetch(&cluster, "one", "192.0.2.2")?, "other\n");
+    cluster.kubectl("delete pod one other --timeout 60s").ok()?;
     cluster.delete()?;
 
     let machines = hosts::start::<3>("")?;

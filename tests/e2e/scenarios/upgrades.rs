@@ -7,7 +7,7 @@ use serde_json::json;
 
 use crate::lab::hosts::Host;
 use crate::lab::site::{Site, site};
-use crate::lab::{Cluster, Run, User, docker, eventually, with_priority};
+use crate::lab::{Cluster, Run, User, docker, eventually, tool, with_priority};
 use crate::{mentions, same};
 
 pub fn under_load() -> Result<()> {
@@ -24,7 +24,7 @@ pub fn under_load() -> Result<()> {
     mentions!(user.kubewright("upgrade apply -v 1.34.3 site").says(3)?, "kube-scheduler.yaml and old.bak");
     first.console("rm /etc/kubernetes/manifests/old.bak").ok()?;
 
-    with_requests(&cluster, &workers[0], last, || user.kubewright("upgrade apply -v 1.34.3 site").ok())?;
+    with_requests(&cluster, &workers[0], last, "upgrade apply -v 1.34.3")?;
 
     same!(cluster.node_info("kubeletVersion")?, "v1.34.3");
     same!(
@@ -47,26 +47,21 @@ pub fn under_load() -> Result<()> {
     Ok(())
 }
 
-/// During `upgrade`, no request to a Service may fail, and the API may not be away.
-pub fn with_requests<T>(
-    cluster: &Cluster,
-    worker: &Host,
-    control_plane: &Host,
-    upgrade: impl FnOnce() -> Result<T>,
-) -> Result<T> {
+/// During the command `upgrade`, no request to a Service may fail, and the API may not be away. Returns its progress.
+pub fn with_requests(cluster: &Cluster, worker: &Host, control_plane: &Host, upgrade: &str) -> Result<String> {
     cluster.deploy("web", 2)?;
     cluster.start_pod_on("client", &worker.name)?;
     cluster.call_service("client", "web")?;
-    let service =
-        "while true; do wget -T 5 -qO- http://web.default.svc.cluster.local 2>&1; sleep 0.1; done >/tmp/calls";
-    let api = "while true; do kubectl get --request-timeout=2s --raw /api/v1/namespaces/default >/dev/null 2>&1; echo $? $EPOCHREALTIME; sleep 0.5; done >/root/calls";
+    let service = "while true; do wget -T 5 -qO- http://web.default.svc.cluster.local 2>&1 || date +%T; sleep 0.1; done >/tmp/calls";
+    let api = "while true; do kubectl get --request-timeout=2s --raw /api/v1/namespaces/default >/dev/null 2>/root/why; echo $? $EPOCHREALTIME $(cat /root/why); sleep 0.5; done >/root/calls";
     cluster.in_pod("client", &format!("({service}) >/dev/null 2>&1 </dev/null &")).ok()?;
     control_plane
         .console("cat >/root/call; systemd-run --unit caller --setenv HOME=/root bash /root/call")
         .given(api)?;
 
     // A request that times out must be the upgrade's fault, and not that of a busy neighbour.
-    let outcome = with_priority(upgrade)?;
+    let began = tool("date +%T").ok()?;
+    let progress = with_priority(|| cluster.kubewright(upgrade).says(0))?;
 
     let (calls, asked) = (
         cluster.in_pod("client", "cat /tmp/calls").ok()?,
@@ -79,16 +74,17 @@ pub fn with_requests<T>(
     let (calls, asked): (usize, Vec<&str>) = (calls.lines().count(), asked.lines().collect());
     eprintln!(
         "{} of {calls} Service requests failed, and {} of {} API requests; the longest time between two answers was {longest:.1} s",
-        failed.len(),
+        failed.iter().filter(|line| line.starts_with("wget")).count(),
         asked.len() - answered.len(),
         asked.len()
     );
-    ensure!(calls > 100 && failed.is_empty(), "of {calls} Service requests, these failed: {failed:?}");
+    ensure!(calls > 100 && failed.is_empty(), "these failed: {failed:?}\nsince {began}{progress}");
     ensure!(
         answered.len() > 20 && asked.windows(3).all(|three| three.iter().any(|line| line.starts_with("0 "))),
-        "the API was away"
+        "the API was away: {:?}\nsince {began}{progress}",
+        Vec::from_iter(asked.iter().filter(|line| !line.starts_with("0 ")))
     );
-    Ok(outcome)
+    Ok(progress)
 }
 
 fn lose_the_state(cluster: &Cluster) -> Result<()> {

@@ -187,8 +187,9 @@ pub fn walk() -> Result<()> {
     mentions!(cluster.node_info("containerRuntimeVersion")?, "containerd://1.7.");
     give_data(&cluster, &workers[1].name)?;
 
-    let upgrade = || cluster.kubewright("upgrade apply -v 1.36 --step").says(0);
-    mentions!(with_requests(&cluster, &workers[0], &control_planes[2], upgrade)?, "gitRepo");
+    mentions!(with_requests(&cluster, &workers[0], &control_planes[2], "upgrade apply -v 1.36 --step")?, "gitRepo");
+    // No kubelet has hung on its API server while etcd was replaced.
+    same!(cluster.field("events -A --field-selector reason=NodeNotReady", ".items[*].involvedObject.name")?, "");
     check_data(&cluster, &last)?;
     check_programs(&cluster, "3.6")?;
     same!(user.kubewright("apply -f site.yaml --dry-run").ok()?, "");

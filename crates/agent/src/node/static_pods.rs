@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use base64::prelude::{BASE64_STANDARD, Engine};
+use rustix::process::{Pid, Signal, kill_process};
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
@@ -18,6 +19,8 @@ const PREVIOUS: &str = "/etc/kubewright/previous";
 /// For each pod that is restarting, a file with the checksum of its old manifest, and then the logs that it had.
 /// Any other log is of a container that has started since.
 const RESTARTING: &str = "/etc/kubewright/restarting";
+/// Longer than any caller waits.
+const PATIENCE: Duration = Duration::from_secs(1800);
 
 #[derive(Debug, Serialize, Deserialize)]
 pub struct ReadManifests {
@@ -114,8 +117,11 @@ impl Request for WatchStaticPods {
             _ if !is_active("kubelet") => return Ok(Some("no kubelet".to_owned())),
             Self::AwaitStart => {
                 for file in replaced() {
-                    let started = poll(Duration::from_secs(1800), || !new_logs(&file).is_empty());
-                    ensure!(started, "the kubelet has not started the pod of {file}");
+                    let has_started = || !new_logs(&file).is_empty();
+                    if file == "etcd.yaml" {
+                        free_the_kubelet(has_started);
+                    }
+                    ensure!(poll(PATIENCE, has_started), "the kubelet has not started the pod of {file}");
                 }
             }
             Self::FindCrash => {
@@ -125,6 +131,27 @@ impl Request for WatchStaticPods {
         }
         Ok(None)
     }
+}
+
+/// Before the kubelet starts a new etcd, it asks this node's API server about the pod. Without etcd that hangs for a
+/// minute, and the node becomes NotReady. If the API server is gone too, the call fails at once and the kubelet goes on.
+fn free_the_kubelet(has_etcd_started: impl Fn() -> bool) {
+    poll(PATIENCE, || has_etcd_started() || processes("etcd").is_empty());
+    if !has_etcd_started() {
+        processes("kube-apiserver").into_iter().for_each(|process| _ = kill_process(process, Signal::KILL));
+    }
+}
+
+/// Those of that name in pods on this node's network, and so not of a cluster that runs in containers here.
+fn processes(name: &str) -> Vec<Pid> {
+    let network = |process: &Path| process.join("ns/net").read_link().ok();
+    let is_meant = |process: &&PathBuf| {
+        text(process.join("comm")).trim() == name
+            && text(process.join("cgroup")).contains("kubepods")
+            && network(process) == network("/proc/self".as_ref())
+    };
+    let id = |process: &PathBuf| Pid::from_raw(name_of(process).parse().ok()?);
+    list("/proc", "[0-9]*").iter().filter(is_meant).filter_map(id).collect()
 }
 
 /// As `sha256sum` prints it.

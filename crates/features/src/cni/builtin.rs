@@ -7,7 +7,8 @@ use kw_spec::ProxyMode;
 use crate::prelude::*;
 use crate::{agent_pods, dns};
 
-pub const CONFLIST: &str = "/etc/cni/net.d/10-kubewright.conflist";
+/// As CNI knows the network.
+pub const NAME: &str = "kubewright";
 /// In memory: no pod outlives a reboot, so no lease of an address should.
 const POD_LEASES: &str = "/run/kubewright/leases";
 /// The agent, under the name that makes it a CNI plugin.
@@ -27,7 +28,8 @@ pub fn network_component(view: &NodeView) -> Component {
 }
 
 pub fn plugin_component(view: &NodeView) -> Component {
-    let settings = has_builtin_network(view).then(|| File::public(CONFLIST, conflist(view)));
+    let settings =
+        has_builtin_network(view).then(|| File::public("/etc/cni/net.d/10-kubewright.conflist", conflist(view)));
     Component::new("cni", settings.into_iter().collect())
 }
 
@@ -116,7 +118,7 @@ fn conflist(view: &NodeView) -> String {
     let tuning = (!limits.is_empty()).then(|| json!({ "type": "tuning", "sysctl": limits }));
     let policy = policy_plugin(view).map(|name| json!({ "type": name }));
     let plugins = [link, ports].into_iter().chain(tuning).chain(policy).collect::<Value>();
-    format!("{:#}\n", json!({ "cniVersion": "0.4.0", "name": "kubewright", "plugins": plugins }))
+    format!("{:#}\n", json!({ "cniVersion": "0.4.0", "name": NAME, "plugins": plugins }))
 }
 
 /// The sysctls that limit how many packets Linux refuses.

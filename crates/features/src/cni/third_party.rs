@@ -132,7 +132,9 @@ fn put_multus_over_builtin(document: &mut Value) {
             "name": "multus-cni-network",
             "type": "multus",
             "capabilities": { "portMappings": true },
-            "clusterNetwork": super::builtin::CONFLIST,
+            // By name: given the file's path, 4.3.0 loses the addresses' ranges, and then no pod can be deleted.
+            "clusterNetwork": super::builtin::NAME,
+            "confDir": "/etc/cni/net.d",
             "kubeconfig": "/etc/cni/net.d/multus.d/multus.kubeconfig",
         });
         document["data"] = json!({ "00-multus.conf": settings.to_string() });
