@@ -175,7 +175,7 @@ const ALL: &[(&str, &[Need], Body)] = &[
     ("upstream-private-registry", &[Slow, Hosts, ArchiveTools], sources::private_registry),
     ("overlays-accepted", &[Slow, Manifests, OLDEST, ArchiveTools], overlays::accepted),
     ("traffic-on-weave-local", &[Slow, CniBuilds], overlay_traffic::weave),
-    ("traffic-on-weave-vms", &[Slow, CniBuilds, Vms], overlay_traffic::weave_on_vms),
+    ("traffic-on-weave-vms", &[Slow, CniBuilds, Hosts, Vms], overlay_traffic::weave_on_vms),
     ("traffic-on-multus", &[Slow, CniBuilds, Hosts], overlay_traffic::multus),
     ("air-gapped-local", &[Slow], bundles::air_gapped_local),
     ("air-gapped-hosts", &[Slow, Hosts, Debian12Hosts, PREVIOUS, Firewalld, ArchiveTools], bundles::air_gapped_hosts),

@@ -43,7 +43,9 @@ fn check_weave(cluster: &Cluster, [one, other]: [&str; 2]) -> Result<String> {
     cluster.start_pod_on("one", one)?;
     cluster.start_pod_on("other", other)?;
     check_default_network(cluster)?;
-    let mut links = cluster.kubectl("-n kube-system exec daemonset/weave-net -c weave --");
+    let on_node = format!("-n kube-system pods -l name=weave-net --field-selector spec.nodeName={one}");
+    let pod = cluster.field(&on_node, ".items[0].metadata.name")?;
+    let mut links = cluster.kubectl(&format!("-n kube-system exec {pod} -c weave --"));
     let links = links.args(["/home/weave/weave", "--local", "status", "connections"]).ok()?;
     let established = Vec::from_iter(links.lines().filter(|line| line.contains("established")));
     ensure!(!established.is_empty() && established.iter().all(|line| line.contains(" encrypted ")), "{links}");
@@ -59,14 +61,14 @@ pub fn weave() -> Result<()> {
     cluster.delete()
 }
 
-/// As LIMA's manual has it: first the cluster, and then its network. Their kernel has Open vSwitch and IPsec.
+/// As LIMA's manual has it: first the cluster, and then its network. The workers' kernel has Open vSwitch and IPsec.
 pub fn weave_on_vms() -> Result<()> {
     let upstream = Upstream::start()?;
     let mut user = user_of(&upstream)?;
     user.set("KUBEWRIGHT_TIMEOUT_FACTOR", 5);
-    let machines = hosts::start::<2>("--vm")?;
+    let (control_plane, machines) = (hosts::start::<1>("")?, hosts::start::<2>("--vm")?);
     let before = files_of(&machines[1])?;
-    user.write("c.yaml", site::file(&machines[..1], &machines[1..]) + "network: {plugin: none}\n")?;
+    user.write("c.yaml", site::file(&control_plane, &machines) + "network: {plugin: none}\n")?;
     let cluster = Cluster::create(&user, "site", "-f c.yaml")?;
     user.write("p.yaml", "apiVersion: lima/weave/v1alpha1\nparameters:\n  weavePassword: a_long_password\n")?;
     cluster.kubewright("install overlay -c lima/weavenetinstaller:0.0.2 -f p.yaml").ok()?;
