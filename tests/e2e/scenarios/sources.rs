@@ -77,7 +77,7 @@ pub fn private_registry() -> Result<()> {
     let before = super::lima::files_of(&master)?;
     let file = |more: &str| {
         let nodes = site::file(std::slice::from_ref(&master), std::slice::from_ref(&worker));
-        user.write("c.yaml", format!("{nodes}source: upstream\nimageRegistry: {name}/registry.k8s.io\nregistries: [{{name: '{name}', {more}}}]\n"))
+        user.write("c.yaml", format!("{nodes}kubernetesVersion: 1.34.3\nsource: upstream\nimageRegistry: {name}/registry.k8s.io\nregistries: [{{name: '{name}', {more}}}]\n"))
     };
     file(&format!("caFile: ca.crt, username: {USER}, password: wrong"))?;
     mentions!(user.kubewright("apply -f c.yaml").says(1)?, "401", "it refused the credentials");
