@@ -29,11 +29,15 @@ need() {
 }
 
 need_rust() {
-    need cc=build-essential /etc/ssl/certs/ca-certificates.crt=ca-certificates
+    if [[ $(uname -s) == Darwin ]]; then
+        xcode-select --print-path >/dev/null 2>&1 || die "this needs a C compiler: run \`xcode-select --install\`"
+    elif command -v apt-get >/dev/null; then
+        need cc=build-essential /etc/ssl/certs/ca-certificates.crt=ca-certificates
+    fi
     local wanted have
     wanted=$(sed -n 's/^rust-version = "\(.*\)"/\1/p' Cargo.toml)
     have=$(rustc --version 2>/dev/null | cut -d ' ' -f 2) || true
-    if [[ -n $have ]] && printf '%s\n' "$wanted" "$have" | sort --version-sort --check=quiet; then
+    if [[ -n $have ]] && printf '%s\n' "$wanted" "$have" | sort -V -C; then
         return
     fi
     if ! command -v rustup >/dev/null; then

@@ -29,6 +29,15 @@ pub enum Need {
     Vms,
     /// `hosts::start("--vm --docker")`.
     DockerVms,
+    /// `hosts::start("--vm --debian 14")`, and the same with `--docker`.
+    ModernVms,
+    ModernDockerVms,
+    /// `hosts::start("--vm --selinux")`.
+    SelinuxVms,
+    /// The agent, built so that it is quick enough under emulation.
+    OptimisedAgent,
+    /// The program and the agent for arm64, Debian's packages for it, and QEMU to run them.
+    Arm64,
     /// skopeo, unzip, zstd, setcap and GNU time.
     ArchiveTools,
     Podman,
@@ -36,14 +45,16 @@ pub enum Need {
     Applications,
     /// What `scripts/package` and `cargo install` make.
     Installers,
-    /// A stand-in for Debian's official image.
-    DebianImage,
+    /// Stand-ins for Debian's official images, and for Rust's.
+    OfficialImages,
     /// The programs of the last release, built from the commit in `tests/released-commit`.
     Released,
     /// A CRI-O bundle.
     Crio,
     /// Builds of newer Kubernetes, etcd and containerd than the catalog has.
     StandIns,
+    /// CRI-O 1.36, from among those builds.
+    CrioStandIn,
     /// Kubernetes' conformance suite.
     Conformance,
     /// Other projects' CNI manifests.
@@ -88,6 +99,9 @@ impl Need {
             Self::Applications if !lab::built("tools/helm").exists() && !runs("micromamba --version") => {
                 Some("needs micromamba, to install Nomad and Helm")
             }
+            Self::Arm64 if !lab::built("tools/cross-rust").exists() && !runs("micromamba --version") => {
+                Some("needs micromamba, to install Rust's source")
+            }
             Self::Released if !released::is_available() => Some("needs the released commit in git's history"),
             Self::Ssh if !has_lab && !runs("ssh -V") => Some("needs OpenSSH's client"),
             _ => None,
@@ -112,9 +126,15 @@ impl Need {
             Self::Podman => &["podman"],
             Self::Applications => &["applications"],
             Self::Installers => &["installers"],
-            Self::DebianImage => &["debian-image"],
+            Self::OfficialImages => &["image:trixie", "image:bookworm", "image:rust"],
+            Self::ModernVms => &["modern-vms"],
+            Self::ModernDockerVms => &["modern-docker-vms"],
+            Self::SelinuxVms => &["selinux-vms"],
+            Self::OptimisedAgent => &["optimised-agent"],
+            Self::Arm64 => &["arm64", "archive-tools"],
             Self::Released => &["released"],
             Self::Crio => &["cri-o-bundle"],
+            Self::CrioStandIn => &["cri-o-stand-in"],
         };
         [&["kubernetes:1.34.3"], own].concat()
     }

@@ -68,6 +68,10 @@ pub fn work(scenarios: &[Scenario], results: &Path) -> Result<()> {
             let (verdict, details) =
                 outcome.map_or_else(|error| ("FAILED", format!("\n{error:#}\n")), |()| (PASSED, String::new()));
             println!("{verdict:<7} {:>4} s {}{details}", start.elapsed().as_secs(), scenario.name);
+            if lab::keeps_failures() && verdict != PASSED {
+                println!("the lab stays until this is interrupted: {}", lab::scratch().display());
+                std::thread::sleep(std::time::Duration::MAX);
+            }
             std::fs::write(results.join(scenario.name), verdict)?;
         }
         if group[0].needs.iter().any(|need| need.is_in_a_lab()) {

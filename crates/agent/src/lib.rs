@@ -26,13 +26,14 @@ mod volumes;
 mod watch;
 
 use std::net::SocketAddr;
+use std::process::ExitCode;
 
 pub use ingress::NOT_SERVED;
 pub use share::Share;
 
 #[derive(Debug, clap::Parser)]
 #[command(name = "kubewright-agent", version, about = "Runs inside clusters that kubewright made")]
-pub enum Role {
+enum Role {
     /// Does one job on this node for kubewright. The request is JSON on standard input, and the answer on standard output.
     Node { name: String },
     /// Sets this host's firewall from /etc/kubewright/firewall.conf.
@@ -82,8 +83,21 @@ pub enum Role {
     ReleaseLeases { node: String },
 }
 
+#[tokio::main(flavor = "current_thread")]
+pub async fn main() -> ExitCode {
+    let role = Role::from_arguments();
+    tracing_subscriber::fmt().with_target(false).with_writer(std::io::stderr).init();
+    match role.run().await {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            eprintln!("{error:#}");
+            ExitCode::FAILURE
+        }
+    }
+}
+
 impl Role {
-    pub fn from_arguments() -> Self {
+    fn from_arguments() -> Self {
         let mut words: Vec<_> = std::env::args_os().collect();
         let name = words.first().and_then(|path| std::path::Path::new(path).file_name()).unwrap_or_default();
         if name == "mount.nfs" || name == "mount.nfs4" {
@@ -94,7 +108,7 @@ impl Role {
         clap::Parser::parse_from(words)
     }
 
-    pub async fn run(self) -> anyhow::Result<()> {
+    async fn run(self) -> anyhow::Result<()> {
         // As process 1 of a container, we would otherwise ignore the request to stop.
         let mut stop = tokio::signal::unix::signal(tokio::signal::unix::SignalKind::terminate())?;
         let work = async {

@@ -207,7 +207,7 @@ impl Context {
         NodeAgent {
             host: self.host(node),
             cache: self.env.cache.clone(),
-            architecture: state.architecture,
+            architecture: state.architecture_of(node),
             packages: state.packages_of(node).ok().cloned().map(Arc::new),
             membership: node.host.as_ref().map(|_| state.membership()),
         }

@@ -16,13 +16,18 @@ const CAP_SYS_RESOURCE: u32 = 24;
 pub struct Facts {
     /// It is a container, so the kernel's settings, swap and disks are not its own.
     pub shares_kernel: bool,
+    /// Its root is not the kernel's, as on a rootless engine.
+    pub in_user_namespace: bool,
     pub cgroup_v1: bool,
+    /// The limit for each user.
+    pub inotify_instances: Option<u64>,
     /// Whether root may raise limits and lower out-of-memory scores.
     pub may_raise_limits: bool,
     /// The capabilities that even root lacks, one bit each.
     pub lacked_capabilities: u64,
     /// Of the link that has the node's address.
     pub mtu: Option<u32>,
+    pub subnet: Option<ipnet::Ipv4Net>,
     pub resolvers: Vec<IpAddr>,
     pub search_domains: Vec<String>,
     /// systemd-resolved keeps the real resolvers in a file of its own.
@@ -34,6 +39,11 @@ pub struct Facts {
     pub has_tar: bool,
     pub has_firewalld: bool,
     pub runs_firewalld: bool,
+    pub runs_ufw: bool,
+    /// The firewall that kubewright has set up, as `firewall.conf` names it.
+    pub firewall: Option<String>,
+    /// AppArmor is on, and can load kubewright's profile.
+    pub has_apparmor: bool,
     pub serves_nfs: bool,
     /// Its kernel cannot mount NFS, and can load no module that would.
     pub lacks_nfs_client: bool,
@@ -74,10 +84,16 @@ impl Facts {
             match key {
                 "container" => facts.shares_kernel = true,
                 "cgroup-v1" => facts.cgroup_v1 = true,
+                "user-namespace" => facts.in_user_namespace = true,
+                "inotify" => facts.inotify_instances = value.parse().ok(),
                 "capabilities" => {
                     facts.lacked_capabilities = !u64::from_str_radix(value, 16).unwrap_or_default();
                     facts.may_raise_limits = facts.lacked_capabilities >> CAP_SYS_RESOURCE & 1 == 0;
                 }
+                "subnet" => facts.subnet = value.parse::<ipnet::Ipv4Net>().ok().map(|own| own.trunc()),
+                "ufw" => facts.runs_ufw = true,
+                "firewall" => facts.firewall = Some(value.to_owned()),
+                "apparmor" => facts.has_apparmor = true,
                 "mtu" => facts.mtu = value.parse().ok(),
                 "nameserver" => {
                     facts.resolvers.extend(value.split(' ').next().and_then(|text| text.parse::<IpAddr>().ok()))
@@ -105,6 +121,8 @@ impl Facts {
                 _ => {}
             }
         }
+        // A user namespace has every capability, and this one counts only outside it.
+        facts.may_raise_limits &= !facts.in_user_namespace;
         facts
     }
 }

@@ -71,6 +71,9 @@ impl KubeadmApi {
 /// Before this, CRI-O cannot do without the file by which it notices an upgrade.
 pub const CRIO_WITHOUT_VERSION_FILE: Version = Version::new(1, 24, 5);
 
+/// The first with the feature gate `KubeletInUserNamespace`.
+pub const ROOTLESS_KUBELET: Version = Version::new(1, 22, 0);
+
 /// Then a kubelet starts on cgroup v1 only if it is told to.
 pub fn deprecates_cgroup_v1(version: Version) -> bool {
     version.minor >= 35

@@ -1,7 +1,7 @@
 //! All that is rendered, for four minors from the oldest to the newest, locally and on hosts. Each feature keeps its part
 //! in `golden/`. A difference there means that existing clusters will plan a change.
 
-use kw_packages::Crio;
+use kw_packages::{Cache, Crio};
 
 use crate::kubeadm::ApiPhase;
 use crate::prelude::*;
@@ -18,7 +18,7 @@ impl Golden {
 
     fn component(&mut self, component: &Component, case: &str) {
         let feature = match component.name {
-            "kernel" => "hosts",
+            "kernel" | "host-settings" | "apparmor" => "hosts",
             "network" | "cni" => "cni",
             "containerd" | "crio" | "registries" | "registry-logins" => "runtime",
             "api-proxy" => "endpoint",
@@ -64,7 +64,11 @@ impl Golden {
         for node in [&state.spec.nodes[0], state.spec.nodes.last().unwrap()] {
             let (view, case) = (NodeView { state, packages, node, facts }, format!("{case}/{}", node.role));
             node::components(&view).iter().for_each(|component| self.component(component, &case));
-            let images: Vec<_> = packages::images(&view).map(|image| image.names.join(" ") + "\n").collect();
+            let images: Vec<_> = packages::images(&view, &Cache::new("/nonexistent".into()))
+                .unwrap()
+                .iter()
+                .map(|image| image.names.join(" ") + "\n")
+                .collect();
             self.note("packages", "images", images.concat(), &case);
             self.note(
                 "kubelet",

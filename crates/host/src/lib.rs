@@ -20,6 +20,7 @@ pub use files::File;
 pub use host::{Connection, Host};
 pub use provider::{
     Inventory, Machine, MachineSpec, MountSource, MountSpec, NetworkSpec, Owner, PortSpec, Provider, ProviderInfo,
+    Resources,
 };
 pub use routes::local_subnets;
 

@@ -11,6 +11,7 @@ use kw_spec::{Domain, Propagation, Protocol};
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
+use crate::docker::Product;
 use crate::{Host, Result};
 
 /// Creating what the owner already has succeeds, and so does removing what is gone. Creating what
@@ -53,7 +54,7 @@ pub struct Owner {
     pub keeper: String,
 }
 
-/// What the provider already has, for a new cluster to avoid.
+/// What the provider is like, and what it already has, for a new cluster to avoid.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct ProviderInfo {
     /// The machines' architecture, as `uname -m` names it.
@@ -61,8 +62,26 @@ pub struct ProviderInfo {
     pub subnets: Vec<Ipv4Net>,
     /// Its networks cannot be reached from here, as when it is in a virtual machine.
     pub is_apart: bool,
+    /// Its machines' root is an ordinary user of the kernel.
+    pub is_rootless: bool,
+    pub product: Product,
+    pub resources: Resources,
     /// Others' resources: the kind (`container`, `network` or `volume`) and the name.
     pub names: BTreeSet<(&'static str, String)>,
+}
+
+/// What the provider's machines all share. `None` is what cannot be told from here.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct Resources {
+    pub memory_mib: Option<u64>,
+    pub cgroup_v1: bool,
+    /// The cgroup controllers that the kubelet needs, and that machines would not get.
+    pub lacked_controllers: Vec<&'static str>,
+    pub inotify_instances: Option<u64>,
+    /// A rootless provider can publish none below it.
+    pub lowest_port: Option<u64>,
+    /// Of others' clusters, kind's too.
+    pub running_nodes: usize,
 }
 
 /// What an owner has.
@@ -111,6 +130,9 @@ pub struct MachineSpec {
     pub dns_search: Option<Vec<Domain>>,
     pub mounts: Vec<MountSpec>,
     pub ports: Vec<PortSpec>,
+    /// It sees the kernel's modules in `/lib/modules`, if there are any. That is no reason to make it again.
+    #[serde(skip)]
+    pub sees_modules: bool,
 }
 
 impl MachineSpec {

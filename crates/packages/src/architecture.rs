@@ -13,6 +13,14 @@ pub enum Architecture {
 impl Architecture {
     pub const ALL: [Self; 2] = [Self::Amd64, Self::Arm64];
 
+    /// As `uname -m` names it.
+    pub(crate) fn machine(self) -> &'static str {
+        match self {
+            Self::Amd64 => "x86_64",
+            Self::Arm64 => "aarch64",
+        }
+    }
+
     pub(crate) fn conda_platform(self) -> &'static str {
         match self {
             Self::Amd64 => "linux-64",

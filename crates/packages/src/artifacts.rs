@@ -33,7 +33,8 @@ impl Fetcher {
                 Artifact::PackageSet(order)
                     if order.source == Source::Upstream && self.cache.packages(*order).is_none() =>
                 {
-                    let kubelet = ReleasedFile::kubernetes("kubelet", order.version, &format!("linux/{architecture}"));
+                    let kubelet =
+                        ReleasedFile::kubernetes("kubelet", order.version, &format!("linux/{}", order.architecture));
                     if !self.cache.has_indexed(kubelet.key()) {
                         kubelet.published_digest().await.map_err(|error| order.explain(error))?;
                     }

@@ -15,7 +15,7 @@ use crate::tree::{Layout, Tree};
 use crate::{CRI_SOCKET, Cache, Digest, Error, IMAGE_REPOSITORY, Image, ImageRole, PackageSet, PackageSetSpec, Result};
 
 /// Raise this with any change to what is assembled, so that caches make their package sets again.
-pub const RECIPE: u32 = 8;
+pub const RECIPE: u32 = 9;
 
 pub const NODE_PROGRAMS: [&str; 3] = ["kubeadm", "kubectl", "kubelet"];
 pub const CONTAINERD_PROGRAMS: [&str; 3] = ["containerd", "containerd-shim-runc-v2", "ctr"];
@@ -42,6 +42,7 @@ pub struct Assembly<'a> {
     pub scratch: &'a Path,
     pub source_files: SourceFiles,
     pub debian: &'a Archive,
+    pub older_nft: Option<&'a Archive>,
     pub agent: &'a (Digest, Content),
     pub id: String,
     pub order: PackageSetSpec,
@@ -100,7 +101,11 @@ impl Assembly<'_> {
             ImageRole::ApiServer | ImageRole::ControllerManager | ImageRole::Scheduler | ImageRole::Proxy => {
                 tree.program(&own, self.program(name)?)?;
                 if role == ImageRole::Proxy {
-                    self.add_debian(&mut tree, BIN, &["/usr/sbin/conntrack", "/usr/sbin/ipset", "/usr/sbin/nft"])?;
+                    self.add_debian(&mut tree, BIN, &["/usr/sbin/conntrack", "/usr/sbin/ipset"])?;
+                    let older = self.older_nft.expect("it is fetched for a set that has no official images");
+                    let library = format!("{}/libnftables.so.1", self.order.architecture.library_dir());
+                    tree.program(&library, older.content(&library)?)?;
+                    tree.program(&format!("{BIN}/nft"), older.content("/usr/sbin/nft")?)?;
                     self.add_iptables(&mut tree, BIN)?;
                 }
                 (format!("v{}", self.order.version), json!({ "Cmd": [own] }))
@@ -143,7 +148,7 @@ impl Assembly<'_> {
         let reference = format!("{IMAGE_REPOSITORY}/{name}:{tag}");
         let write =
             |out| ImageParts::of_tree(&tree, self.order.architecture, config, self.scratch)?.write(&reference, out);
-        Ok(Image { role, tag, archive: self.cache.write(self.scratch, write)?, origin: None })
+        Ok(Image { role, tag, archive: self.cache.write(self.scratch, write)?, origin: None, common_tag: None })
     }
 
     fn add_debian(&self, tree: &mut Tree, dir: &str, programs: &[&str]) -> Result<()> {

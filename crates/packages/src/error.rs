@@ -89,11 +89,21 @@ pub enum Error {
     #[error("could not use {what}: {reason}")]
     Unusable { what: String, reason: String },
 
-    #[error("{} is not a kubewright-agent for Linux on {architecture}: {reason}", path.display())]
+    #[error("this machine has no kubewright-agent for Linux on {architecture}, which the nodes run")]
     #[diagnostic(help(
-        "keep such a build beside kubewright, as kubewright-agent or kubewright-agent-{architecture}, or point KUBEWRIGHT_AGENT at it; in a checkout, `scripts/agent` builds one in a container"
+        "with a container engine running, `kubewright pull maintenance agent --architecture {architecture}` builds it. Or keep a build beside kubewright, as kubewright-agent-{architecture}"
     ))]
-    Agent { path: PathBuf, architecture: Architecture, reason: String },
+    NoAgent { architecture: Architecture },
+
+    #[error("KUBEWRIGHT_AGENT does not name a build of kubewright-agent")]
+    #[diagnostic(code(usage), help("correct it, or unset it"))]
+    NotAnAgent(#[source] Box<dyn std::error::Error + Send + Sync>),
+
+    #[error("could not build kubewright-agent for {architecture} on the engine")]
+    #[diagnostic(help(
+        "that needs Rust's image, Rust's crates and 2 GiB of memory; KUBEWRIGHT_RUST_IMAGE names another image. Or take the agent from a release, and point KUBEWRIGHT_AGENT at it"
+    ))]
+    AgentBuild { architecture: Architecture, source: Box<dyn std::error::Error + Send + Sync> },
 
     #[error("{host} does not belong to this cluster")]
     NotAMember { host: String },

@@ -3,8 +3,8 @@
 use std::path::PathBuf;
 
 use futures::future::try_join_all;
-use kw_host::Owner;
 use kw_host::docker::{Engine, Privileges, ScratchContainer};
+use kw_host::{Command, Owner, Provider};
 
 use crate::catalog::Package;
 use crate::{Architecture, Cache, Digest, Meter, Progress, Registries, Result};
@@ -18,7 +18,7 @@ pub struct Builder {
 
 impl Builder {
     pub async fn architecture(&self) -> Result<Architecture> {
-        Architecture::of_machine(&kw_host::Provider::survey(&self.engine, &self.owner).await?.architecture)
+        Architecture::of_machine(&self.engine.survey(&self.owner).await?.architecture)
     }
 
     pub(crate) async fn scratch_container(
@@ -28,6 +28,26 @@ impl Builder {
         privileges: Privileges,
     ) -> Result<ScratchContainer> {
         Ok(self.engine.scratch_container(&self.owner, &self.container_name(purpose), image, privileges).await?)
+    }
+
+    /// One with the engine's network, of an image that is pulled if the engine lacks it.
+    pub(crate) async fn online_container(&self, purpose: &str, image: &str) -> Result<ScratchContainer> {
+        // Podman takes no name without its registry.
+        let image =
+            image.parse::<kw_spec::ImageName>().map_err(|error| crate::Error::unusable(image, error))?.to_string();
+        if !self.engine.has_image(&image).await? {
+            self.engine.pull(&image).await?;
+        }
+        self.scratch_container(purpose, &image, Privileges::Ordinary).await
+    }
+
+    /// This machine's proxy settings, which may hold a password, go on standard input as NAME=VALUE lines.
+    pub(crate) async fn run_online(container: &ScratchContainer, command: &Command) -> Result<()> {
+        let proxies = ["http_proxy", "https_proxy", "no_proxy"].into_iter().filter_map(|name| {
+            let value = std::env::var(name).or_else(|_| std::env::var(name.to_uppercase())).ok()?;
+            Some(format!("{name}={value}\n"))
+        });
+        Ok(container.host().feed(command, &mut proxies.collect::<String>().as_bytes()).await.map(drop)?)
     }
 
     pub(crate) fn container_name(&self, purpose: &str) -> String {

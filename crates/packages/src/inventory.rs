@@ -5,10 +5,9 @@ use std::collections::{BTreeSet, HashSet};
 use kw_spec::{ImageName, Source, Version};
 use serde::Serialize;
 
-use crate::agent_file::read_agent;
 use crate::{
     AddonImage, Architecture, Cache, CachedImage, Catalog, Crio, Digest, NfsServer, Overlay, PackageSet,
-    PackageSetSpec, Result, Upstream, debian, kubectl,
+    PackageSetSpec, Result, Upstream, agent_file, debian, kubectl,
 };
 
 /// The field names are a public interface.
@@ -28,7 +27,7 @@ pub struct CachedArtifact {
 #[derive(Debug, Clone)]
 pub struct InUse {
     pub versions: Vec<Version>,
-    pub architecture: Architecture,
+    pub architectures: Vec<Architecture>,
     pub package_sets: Vec<PackageSet>,
     pub cni: Option<Overlay>,
     pub addon_images: Vec<CachedImage>,
@@ -80,7 +79,7 @@ impl Cache {
             let listed = listed.filter(|(version, _)| catalog.kubernetes_packages(*version, architecture).is_some());
             let cached = package_sets.iter().filter(|set| set.architecture == architecture && set.digests().all(has));
             let others = upstream.kubernetes_versions().map(|version| (version, Source::Upstream));
-            let agent = read_agent(architecture).ok();
+            let agent = self.read_agent(architecture).ok();
             for (version, source) in
                 BTreeSet::from_iter(listed.chain(others).chain(cached.map(|own| (own.kubernetes, own.source))))
             {
@@ -125,13 +124,18 @@ impl Cache {
     /// Keeps what clusters run, and the catalog packages that it was assembled from. A `preview` only counts.
     pub fn prune(&self, keep: &Keep, preview: bool) -> Result<Pruned> {
         let (catalog, mut kept) = (Catalog::builtin(), HashSet::new());
-        for InUse { versions, architecture, package_sets, cni, addon_images } in &keep.clusters {
-            for set in package_sets {
+        let each = keep.clusters.iter().flat_map(|cluster| cluster.architectures.iter().map(move |own| (cluster, own)));
+        for (InUse { versions, package_sets, cni, addon_images, .. }, architecture) in each {
+            for set in package_sets.iter().flat_map(PackageSet::both) {
                 kept.extend(set.digests().chain(set.crio.as_ref().map(|crio| crio.programs)));
             }
             kept.extend(self.read_index::<NfsServer>(NfsServer::key(*architecture)).map(|server| server.archive));
             kept.extend(cni.iter().flat_map(Overlay::digests));
-            kept.extend(addon_images.iter().map(|image| image.archive));
+            for image in addon_images.iter().chain(cni.iter().flat_map(|cni| &cni.images)) {
+                kept.extend(
+                    [image.archive].into_iter().chain(self.read_index(CachedImage::key(&image.name, *architecture))),
+                );
+            }
             let packages = versions.iter().filter_map(|version| catalog.kubernetes_packages(*version, *architecture));
             kept.extend(packages.flatten().map(|package| package.sha256));
 
@@ -141,7 +145,9 @@ impl Cache {
             kept.extend(programs.chain(roots).chain(of_hosts).filter_map(|recipe| self.read_index::<Digest>(recipe)));
         }
         let listed = keep.images.iter().flat_map(|name| Architecture::ALL.map(|own| CachedImage::key(name, own)));
-        kept.extend(listed.filter_map(|recipe| self.read_index::<Digest>(recipe)));
+        kept.extend(
+            listed.chain(Architecture::ALL.map(agent_file::key)).filter_map(|recipe| self.read_index::<Digest>(recipe)),
+        );
 
         let (imported, mut pruned) = (self.list("imported"), Pruned::default());
         for digest in self.list("blobs").into_iter().filter(|digest| !kept.contains(digest)) {

@@ -1,7 +1,7 @@
 //! An archive of an engine's images without the layers that the nodes have, made without reading those.
 //!
-//! Docker keeps a layer as its files, and tar-split data to rebuild their archive from. A layer that is put
-//! together again counts only if it has the digest that the image names.
+//! Docker's classic store keeps a layer as its files, and tar-split data to rebuild their archive from. A layer that is
+//! put together again counts only if it has the digest that the image names. The containerd store keeps the archive itself.
 
 use std::collections::HashSet;
 use std::fs::File;
@@ -12,16 +12,16 @@ use std::path::{Path, PathBuf};
 use base64::Engine as _;
 use base64::engine::general_purpose::STANDARD;
 use digest_io::HashWriter;
-use kw_host::docker::{ScratchContainer, StoredLayers};
+use kw_host::docker::{ScratchContainer, StoredBlobs, StoredImage, StoredLayers};
 use kw_spec::ImageName;
-use oci_spec::image::MediaType;
+use oci_spec::image::{ImageIndex, ImageManifest, MediaType};
 use serde::Deserialize;
 
 use crate::archive::Archive;
 use crate::cache::blocking;
 use crate::content::Content;
 use crate::oci::{self, ImageParts};
-use crate::{Builder, Digest, Error, Result};
+use crate::{Architecture, Builder, Digest, Error, Result};
 
 /// A line of tar-split data: a file's content, or the bytes between two files.
 #[derive(Deserialize)]
@@ -49,24 +49,15 @@ impl Builder {
         any_image: &str,
         to: &Path,
     ) -> Result<bool> {
-        let mut found = Vec::new();
-        for image in images {
-            let stored = self.engine.stored_layers(image).await?;
-            let Some((name, stored)) = stored.and_then(|stored| Some((own_name(image, &stored.names)?, stored))) else {
-                return Ok(false);
-            };
-            found.push((name, stored));
-        }
-        let mut layers = found.iter().flat_map(|(_, stored)| &stored.layers);
-        if !layers.any(|(digest, _)| Digest::from_oci(digest).is_some_and(|digest| has.contains(&digest))) {
-            return Ok(false);
-        }
         let mut parts = Vec::new();
-        for (name, stored) in found {
-            let dirs = Vec::from_iter(stored.layers.iter().map(|(_, own)| &**own).chain([&*stored.records]));
-            let container = self.engine.expose(&self.owner, &self.container_name("layers"), any_image, &dirs).await?;
-            let read = read_image(&container, &stored, &has).await;
-            parts.push((name.to_string(), container.finish(read).await?));
+        for image in images {
+            let Some((names, stored)) = self.engine.stored_image(image).await? else { return Ok(false) };
+            let read = match stored {
+                StoredImage::Layers(stored) => self.read_layers(&stored, &has, any_image).await?,
+                StoredImage::Blobs(stored) => self.read_blobs(&stored, &has, any_image).await?,
+            };
+            let Some((name, read)) = own_name(image, &names).zip(read) else { return Ok(false) };
+            parts.push((name.to_string(), read));
         }
         let to = to.to_owned();
         blocking(move || {
@@ -75,6 +66,43 @@ impl Builder {
             written.map_err(Error::io("write", &to)).map(|()| true)
         })
         .await
+    }
+
+    async fn expose(&self, any_image: &str, dirs: &[&str]) -> Result<ScratchContainer> {
+        Ok(self.engine.expose(&self.owner, &self.container_name("layers"), any_image, dirs).await?)
+    }
+
+    async fn read_layers(
+        &self,
+        stored: &StoredLayers,
+        has: &HashSet<Digest>,
+        any_image: &str,
+    ) -> Result<Option<ImageParts>> {
+        if !stored.layers.iter().any(|(own, _)| Digest::from_oci(own).is_some_and(|own| has.contains(&own))) {
+            return Ok(None);
+        }
+        let dirs = Vec::from_iter(stored.layers.iter().map(|(_, own)| &**own).chain([&*stored.records]));
+        let container = self.expose(any_image, &dirs).await?;
+        let read = read_image(&container, stored, has).await;
+        container.finish(read).await.map(Some)
+    }
+
+    async fn read_blobs(
+        &self,
+        stored: &StoredBlobs,
+        has: &HashSet<Digest>,
+        any_image: &str,
+    ) -> Result<Option<ImageParts>> {
+        let (id, architecture) = (digest(&stored.id)?, self.architecture().await?);
+        for dir in &stored.dirs {
+            // The engine refuses a directory that it lacks.
+            let Ok(container) = self.expose(any_image, &[dir]).await else { continue };
+            let read = read_manifest(&container, id, architecture, has).await;
+            if let Some(parts) = container.finish(read).await? {
+                return Ok(Some(parts));
+            }
+        }
+        Ok(None)
     }
 }
 
@@ -87,6 +115,40 @@ fn own_name(asked: &str, names: &[String]) -> Option<ImageName> {
 
 fn digest(text: &str) -> Result<Digest> {
     Digest::from_oci(text).ok_or_else(|| Error::unusable(text, "it is not a SHA-256"))
+}
+
+/// The container has containerd's blobs. `None` if they lack the image, or its build for `architecture`.
+async fn read_manifest(
+    container: &ScratchContainer,
+    id: Digest,
+    architecture: Architecture,
+    has: &HashSet<Digest>,
+) -> Result<Option<ImageParts>> {
+    let blob = async |digest: Digest| fetch(container, &format!("/0/{digest}")).await?.content(digest.to_string());
+    let mut waiting = vec![id];
+    while let Some(next) = waiting.pop() {
+        let Ok(manifest) = blob(next).await else { continue };
+        let manifest = Content::bytes(&manifest).map_err(|error| Error::unusable(next, error))?;
+        if let Ok(index) = serde_json::from_slice::<ImageIndex>(&manifest) {
+            let suitable = index
+                .manifests()
+                .iter()
+                .filter(|own| own.platform().is_none() || oci::is_for(architecture, own.platform()));
+            waiting.extend(suitable.rev().filter_map(|own| Digest::from_oci(own.digest())));
+            continue;
+        }
+        let mut blobs = Vec::new();
+        for (digest, _) in oci::blobs_of(&manifest).map_err(|reason| Error::unusable(next, reason))? {
+            // The configuration comes first, and is always there.
+            if blobs.is_empty() || !has.contains(&digest) {
+                blobs.push((digest, blob(digest).await?));
+            }
+        }
+        let media_type =
+            serde_json::from_slice::<ImageManifest>(&manifest).ok().and_then(|own| own.media_type().clone());
+        return Ok(Some(ImageParts { media_type: media_type.unwrap_or(MediaType::ImageManifest), manifest, blobs }));
+    }
+    Ok(None)
 }
 
 /// The container has the layers' directories in their order, and then the engine's metadata.

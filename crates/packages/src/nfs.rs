@@ -8,7 +8,7 @@ use kw_host::{Command, Host};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
-use crate::agent_file::read_agent;
+use crate::agent_file::{self, AgentFile};
 use crate::archive::{Archive, append};
 use crate::assemble::{IMAGE_PATH, RECIPE};
 use crate::cache::blocking;
@@ -25,7 +25,6 @@ pub struct NfsServer {
 
 impl NfsServer {
     /// kubewright's directory on an NFS server. It is apart from a node's directories, since it outlasts a reset.
-    /// All that kubewright keeps on an NFS server. It is apart from a node's directories, since it outlasts a reset.
     pub const HOME: &str = "/var/lib/kubewright-nfs";
 
     pub(crate) fn key(architecture: Architecture) -> Digest {
@@ -57,7 +56,9 @@ pub struct DriverImage {
 impl DriverImage {
     /// Names the image of this kubewright's agent. It does not build it.
     pub fn new(architecture: Architecture) -> Result<Self> {
-        let tag = format!("{architecture}-{}", Digest::of_value(&(read_agent(architecture)?.0, RECIPE)).short());
+        let given = AgentFile::given(architecture)?.map(AgentFile::read).transpose()?;
+        let agent = given.map_or_else(|| agent_file::key(architecture), |(digest, _)| digest);
+        let tag = format!("{architecture}-{}", Digest::of_value(&(agent, RECIPE)).short());
         Ok(Self { architecture, tag })
     }
 
@@ -101,11 +102,12 @@ impl Fetcher {
         const AGENT: &str = "/usr/local/bin/kubewright-agent";
         let (cache, name, architecture) = (self.cache.clone(), image.name(), image.architecture);
         let make = async move |scratch: PathBuf| {
-            let root = self.debian(debian::PROGRAMS, architecture).await?;
+            let (root, (_, agent)) =
+                (self.debian(debian::PROGRAMS, architecture).await?, self.agent(architecture).await?);
             blocking(move || {
                 let debian = Archive::open(&cache.blob(root))?;
                 let mut tree = Tree::new(&debian, architecture, Layout::Debian);
-                tree.program(AGENT, read_agent(architecture)?.1)?;
+                tree.program(AGENT, agent)?;
                 tree.nfs_client("/usr/local/bin")?;
                 cache.write(&scratch, |out| {
                     let mut layer = HashWriter::new(tempfile::tempfile_in(&scratch)?);

@@ -3,7 +3,6 @@
 use futures::future::try_join_all;
 use kw_spec::{Source, Version};
 
-use crate::agent_file::read_agent;
 use crate::archive::Archive;
 use crate::assemble::{self, Assembly};
 use crate::cache::blocking;
@@ -20,6 +19,11 @@ impl PackageSetSpec {
         Upstream::table().check(version)?;
         let is_listed = Catalog::builtin().kubernetes_packages(version, architecture).is_some();
         Ok(Self { version, architecture, source: if is_listed { preferred } else { Source::Upstream } })
+    }
+
+    /// The same for another architecture, from the same source if that has it.
+    pub fn on(self, architecture: Architecture) -> Result<Self> {
+        Self::new(self.version, architecture, self.source)
     }
 
     /// Adds to a failed download's error the catalog versions that could be used instead.
@@ -40,7 +44,7 @@ impl PackageSetSpec {
 impl Fetcher {
     /// The package set with this kubewright's own agent, with all its files cached and verified.
     pub async fn fill(&self, order: PackageSetSpec) -> Result<PackageSet> {
-        let inputs = Inputs::gather(order)?;
+        let inputs = self.inputs(order).await?;
         let has_current_agent = |set: &PackageSet| set.image(ImageRole::Agent).tag == inputs.agent.0.short();
         match self.cache.packages(order).filter(has_current_agent) {
             Some(set) => self.whole(set).await,
@@ -52,7 +56,7 @@ impl Fetcher {
     pub async fn packages(&self, order: PackageSetSpec) -> Result<PackageSet> {
         match self.cache.packages(order) {
             Some(set) => Ok(set),
-            None => self.assemble(Inputs::gather(order)?).await,
+            None => self.assemble(self.inputs(order).await?).await,
         }
     }
 
@@ -63,9 +67,9 @@ impl Fetcher {
         }
         let other = match self.cache.read_index(set.order().imported_key()) {
             Some(imported) if self.has_all_files(&imported).await? => imported,
-            _ => self.assemble(Inputs::gather(set.order())?).await?,
+            _ => self.assemble(self.inputs(set.order()).await?).await?,
         };
-        Ok(PackageSet { crio: set.crio, ..other })
+        Ok(PackageSet { crio: set.crio, twin: set.twin, ..other })
     }
 
     /// An agent's image for a cluster whose own agent lacks something: `known`, or that of any cached package set that
@@ -80,7 +84,7 @@ impl Fetcher {
             self.cache.list("made").into_iter().filter_map(|recipe| self.cache.read_index::<PackageSet>(recipe));
         let able = cached.filter(|set| is_able(set) && set.architecture == order.architecture);
         let mut agents: Vec<Image> = able.map(|set| set.image(ImageRole::Agent).clone()).collect();
-        let current = read_agent(order.architecture).ok().map(|(digest, _)| digest.short());
+        let current = self.cache.read_agent(order.architecture).ok().map(|(digest, _)| digest.short());
         agents.sort_by_key(|agent| Some(&agent.tag) != current.as_ref());
         for image in known.into_iter().chain(agents) {
             if self.cache.find(image.archive).await?.is_some() {
@@ -88,6 +92,10 @@ impl Fetcher {
             }
         }
         Ok(self.fill(order).await?.image(ImageRole::Agent).clone())
+    }
+
+    async fn inputs(&self, order: PackageSetSpec) -> Result<Inputs> {
+        Inputs::with_agent(order, self.agent(order.architecture).await?)
     }
 
     async fn has_all_files(&self, set: &PackageSet) -> Result<bool> {
@@ -110,6 +118,10 @@ impl Fetcher {
         };
         let archives = self.download(&packages).await?;
         let programs = self.debian(debian::PROGRAMS, order.architecture).await?;
+        let older_nft = match order.source {
+            Source::Catalog => Some(self.debian(debian::OLDER_NFT, order.architecture).await?),
+            Source::Upstream => None,
+        };
         self.report(Progress::Working("assembling programs and images".to_owned()));
         let cache = self.cache.clone();
         blocking(move || {
@@ -122,8 +134,9 @@ impl Fetcher {
                 scratch: scratch.path(),
                 source_files,
                 debian: &Archive::open(&cache.blob(programs))?,
+                older_nft: older_nft.map(|root| Archive::open(&cache.blob(root))).transpose()?.as_ref(),
                 agent: &agent,
-                id: format!("v{}-{}", order.version, Digest::of_value(&(recipe, programs, ready)).short()),
+                id: format!("v{}-{}", order.version, Digest::of_value(&(recipe, programs, older_nft, ready)).short()),
                 order,
             }
             .run()?;
@@ -142,10 +155,6 @@ struct Inputs {
 }
 
 impl Inputs {
-    fn gather(order: PackageSetSpec) -> Result<Self> {
-        Self::with_agent(order, read_agent(order.architecture)?)
-    }
-
     fn with_agent(order: PackageSetSpec, agent: (Digest, Content)) -> Result<Self> {
         let (packages, choices) = match order.source {
             Source::Catalog => {
@@ -161,7 +170,7 @@ impl Inputs {
 impl Cache {
     /// The package set that this kubewright has assembled, or else one from a bundle.
     pub(crate) fn packages(&self, order: PackageSetSpec) -> Option<PackageSet> {
-        self.package_set_with(order, read_agent(order.architecture).ok())
+        self.package_set_with(order, self.read_agent(order.architecture).ok())
     }
 
     pub(crate) fn package_set_with(

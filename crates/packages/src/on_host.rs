@@ -8,7 +8,7 @@ use kw_agent::node::images::{self, Runtime};
 use kw_host::{Command, File, Host};
 use kw_spec::RegistryPath;
 
-use crate::{Cache, CachedImage, Digest, Error, Image, NodeAgent, PackageSet, Result};
+use crate::{Architecture, Cache, CachedImage, Digest, Error, Image, NodeAgent, PackageSet, Result};
 
 /// An image's archive, and the names that it gets on a node.
 #[derive(Debug, Clone)]
@@ -20,13 +20,12 @@ pub struct NodeImage {
 
 impl Image {
     pub fn on_node(&self, image_registry: Option<&RegistryPath>) -> NodeImage {
-        let [origin, in_site] =
-            [self.origin.clone(), image_registry.map(|image_registry| self.name_under(Some(image_registry)))]
-                .map(|name| Some(name?.to_string()));
-        NodeImage {
-            archive: self.archive,
-            names: origin.into_iter().chain([self.reference()]).chain(in_site).collect(),
-        }
+        let tags = [&self.tag].into_iter().chain(&self.common_tag).map(|tag| Self { tag: tag.clone(), ..self.clone() });
+        let names = |image: Self| {
+            [image.reference()].into_iter().chain(image_registry.map(|own| image.name_under(Some(own)).to_string()))
+        };
+        let origin = self.origin.iter().map(ToString::to_string);
+        NodeImage { archive: self.archive, names: origin.chain(tags.flat_map(names)).collect() }
     }
 }
 
@@ -40,6 +39,13 @@ impl CachedImage {
 }
 
 impl NodeImage {
+    /// For one that came from a [`CachedImage`]: the cache's build of it for another architecture.
+    pub fn on(self, architecture: Architecture, cache: &Cache) -> Result<Self> {
+        let key = self.names[0].parse().ok().map(|name| CachedImage::key(&name, architecture));
+        let lacked = || Error::unusable(&self.names[0], format!("the cache has no build of it for {architecture}"));
+        Ok(Self { archive: key.and_then(|key| cache.read_index(key)).ok_or_else(lacked)?, ..self })
+    }
+
     pub fn is_among(&self, installed: &BTreeSet<String>) -> bool {
         self.names.iter().all(|name| installed.contains(name))
     }

@@ -55,6 +55,9 @@ pub struct PackageSet {
     /// If present, the runtime is CRI-O and not containerd. It has a directory of its own.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub crio: Option<Crio>,
+    /// The same for the other architecture, in a cluster that has both.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub twin: Option<Box<PackageSet>>,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -74,6 +77,9 @@ pub struct Image {
     /// The name of an official image.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub origin: Option<ImageName>,
+    /// In a twin: the tag by which the cluster's workloads name the image, on every node.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub common_tag: Option<String>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, strum::VariantArray)]
@@ -137,7 +143,7 @@ impl Image {
 impl PackageSet {
     /// An empty package set, for rendering settings before the real one has been fetched.
     pub fn stand_in(kubernetes: Version, architecture: Architecture) -> Self {
-        let image = |role| Image { role, tag: "1".to_owned(), archive: Digest::of(""), origin: None };
+        let image = |role| Image { role, tag: "1".to_owned(), archive: Digest::of(""), origin: None, common_tag: None };
         Self {
             id: "none".to_owned(),
             kubernetes,
@@ -152,7 +158,25 @@ impl PackageSet {
             has_ingress_filter: true,
             agent_release: Some(env!("CARGO_PKG_VERSION").to_owned()),
             crio: None,
+            twin: None,
         }
+    }
+
+    /// Itself, and its twin if it has one.
+    pub fn both(&self) -> impl Iterator<Item = &Self> {
+        [self].into_iter().chain(self.twin.as_deref())
+    }
+
+    pub fn on(&self, architecture: Architecture) -> Option<&Self> {
+        self.both().find(|own| own.architecture == architecture)
+    }
+
+    pub fn with_twin(self, mut twin: Option<Self>) -> Self {
+        for image in twin.iter_mut().flat_map(|twin| &mut twin.images) {
+            let common = self.images.iter().find(|own| own.role == image.role && own.tag != image.tag);
+            image.common_tag = common.map(|own| own.tag.clone());
+        }
+        Self { twin: twin.map(Box::new), ..self }
     }
 
     pub(crate) fn is_of_this_release(&self) -> bool {

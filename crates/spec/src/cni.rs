@@ -45,6 +45,11 @@ impl Plugin {
         if self == Self::Multus && current.has_builtin() { Self::BuiltinMultus } else { self }
     }
 
+    /// Whether it is `current` with Multus on top, which a cluster can gain at any time.
+    pub fn adds_multus_to(self, current: Self) -> bool {
+        (current, self) == (Self::Builtin, Self::BuiltinMultus)
+    }
+
     /// Whether any of it is another project's, and so has manifests and images of its own.
     pub fn is_third_party(self) -> bool {
         !matches!(self, Self::Builtin | Self::None)

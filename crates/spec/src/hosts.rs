@@ -150,11 +150,12 @@ impl System {
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum Firewall {
-    /// firewalld if it is running, and otherwise none.
+    /// firewalld if it is running, ufw if it is on when the host joins, and otherwise none.
     #[default]
     Auto,
     Firewalld,
     Iptables,
+    Ufw,
     None,
 }
 

@@ -65,7 +65,7 @@ pub fn in_use(state: &ClusterState) -> InUse {
         package_sets.iter().map(|packages| packages.kubernetes).chain([state.spec.kubernetes_version]).collect();
     InUse {
         versions,
-        architecture: state.architecture,
+        architectures: state.architectures().collect(),
         package_sets,
         cni: state.cni.clone(),
         addon_images: addons::ALL.iter().filter_map(|addon| addon.fetched_image(state)).collect(),

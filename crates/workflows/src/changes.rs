@@ -27,8 +27,8 @@ pub fn carry_over(state: &ClusterState, wanted: &mut Cluster) {
     if wanted.network.plugin == Plugin::None {
         (wanted.network.plugin, wanted.network.mtu) = (state.spec.network.plugin, state.spec.network.mtu);
     }
-    if (wanted.network.plugin, state.spec.network.plugin) == (Plugin::Builtin, Plugin::BuiltinMultus) {
-        wanted.network.plugin = Plugin::BuiltinMultus;
+    if state.spec.network.plugin.adds_multus_to(wanted.network.plugin) {
+        wanted.network.plugin = state.spec.network.plugin;
     }
     wanted.addons.fill_from(&state.spec.addons);
     storage::carry_over_exports(state, wanted);
@@ -133,8 +133,7 @@ pub fn check_change(state: &ClusterState, wanted: &Cluster) -> Result<()> {
     check_etcd_stays(state, wanted)?;
     // One that could never be fetched has left nothing behind.
     let (first, second) = (current.network.plugin, wanted.network.plugin);
-    let adds_multus = (first, second) == (Plugin::Builtin, Plugin::BuiltinMultus);
-    if first != second && !adds_multus && (first.has_builtin() || state.cni.is_some()) {
+    if first != second && !second.adds_multus_to(first) && (first.has_builtin() || state.cni.is_some()) {
         return Err(Error::refused(
             format!("cluster {name} has {first}, and {second} cannot be installed over it"),
             format!("a cluster keeps its CNI plugin; in its file, that is `network.plugin: {}`", first.name()),

@@ -7,6 +7,9 @@ use kw_host::Inventory;
 use kw_packages::{Architecture, Catalog};
 
 use crate::observe::Observed;
+use kw_engine::{Consent, Named, PlannedStep};
+
+use crate::operation::Operation;
 use crate::prelude::*;
 use crate::workflow::{Commit, Draft, Locks, Prepared, Workflow};
 use crate::{make, observe};
@@ -146,4 +149,13 @@ impl Step for RemoveState {
     async fn run(&self, task: &Task<'_>) -> Result<()> {
         Ok(task.context.writer.as_ref().map_or(Ok(()), |writer| writer.remove())?)
     }
+}
+
+/// A new cluster whose packages could not be had has no node yet, so there is nothing to resume.
+pub async fn take_back_unbegun(env: Environment, name: &ClusterName) -> Result<()> {
+    let Some(state) = env.state(name).ok().filter(|state| state.packages.is_none()) else { return Ok(()) };
+    let delete = Delete { forget: !state.is_local(), delete_data: false };
+    let consent = Consent { named: Named::LocalCluster, yes: true, delete_data: false };
+    let operation = Operation::prepare(env, name, &delete, false).await?.approve(&consent, &|| None)?;
+    operation.apply(&(Arc::new(|_: &PlannedStep, _| ()) as Reporter)).await.map(drop)
 }

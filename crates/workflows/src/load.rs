@@ -39,7 +39,7 @@ impl Workflow for Load {
         }
         futures::future::try_join_all(nodes.iter().map(|node| context.reach(node))).await?;
         let source = &match source {
-            ImageSource::Engine(images) => find_images(&mut context, images).await?,
+            ImageSource::Engine(images) => find_images(&mut context, images, state.architecture_of(nodes[0])).await?,
             archives => archives.clone(),
         };
         let scratch =
@@ -55,7 +55,11 @@ impl Workflow for Load {
 }
 
 /// On the engine, or else in the cache, where a bundle has put them.
-async fn find_images(context: &mut Context, images: &[String]) -> Result<ImageSource> {
+async fn find_images(
+    context: &mut Context,
+    images: &[String],
+    architecture: kw_packages::Architecture,
+) -> Result<ImageSource> {
     let engine = match context.engine.clone() {
         Some(engine) => Ok(engine),
         None => kw_host::docker::Engine::from_env().await,
@@ -68,7 +72,7 @@ async fn find_images(context: &mut Context, images: &[String]) -> Result<ImageSo
             break;
         }
         let Ok(name) = image.parse() else { break };
-        stored.extend(context.env.cache.image_file(&name, context.state().architecture).await?);
+        stored.extend(context.env.cache.image_file(&name, architecture).await?);
     }
     if stored.len() == images.len() {
         return Ok(ImageSource::Archives(stored));

@@ -97,7 +97,9 @@ pub async fn place(
 ) -> Result<Context> {
     let env = draft.env.clone();
     if !spec.is_local() {
-        return preflight::admit(env, spec, existing, secrets).await;
+        let (context, notices) = preflight::admit(env, spec, existing, secrets).await?;
+        draft.plan.notices.extend(notices);
+        return Ok(context);
     }
 
     let made_on = existing.as_ref().map(|state| state.local().endpoint.as_str());
@@ -111,6 +113,10 @@ pub async fn place(
     draft.allocations = if chooses && !draft.is_preview { Some(env.home.lock_allocations()?) } else { None };
     let taken = machines::taken(&env, &*engine.provider, &owner).await?;
     machines::check_host(existing.as_ref(), &spec, engine.provider.endpoint(), taken.survey.is_apart)?;
+    if existing.as_ref().is_none_or(|state| spec.nodes.len() > state.spec.nodes.len()) {
+        machines::check_engine(&spec, &taken.survey)?;
+        draft.plan.notices.extend(machines::shortages(&spec, &taken.survey));
+    }
     let state = match existing {
         Some(mut state) => {
             state.spec = spec;

@@ -279,7 +279,7 @@ fn expected_facts(state: &ClusterState, node: &Node, before: &Observed) -> Resul
     let mut facts = Facts {
         installed: packages.dirs().into_iter().collect(),
         member_of: node.host.as_ref().map(|_| state.membership()),
-        images: Some(packages::images(&view).flat_map(|image| image.names).collect()),
+        images: Some(packages::image_names(&view).collect()),
         serves_nfs: true,
         ..facts.clone()
     };

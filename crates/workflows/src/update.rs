@@ -46,6 +46,12 @@ impl Workflow for Update {
             endpoint::check_proxy(&context).await?;
         }
         if let Some(images) = &self.images {
+            if state.other_architecture().is_some() {
+                return Err(Error::refused(
+                    "this pushes an image for one architecture, and the cluster has two",
+                    "copy each image into the registry with `skopeo copy --all`",
+                ));
+            }
             let hint = format!("run `kubewright install addon registry {}` first", state.spec.name);
             let mut own = state
                 .registries

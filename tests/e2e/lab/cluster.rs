@@ -120,7 +120,9 @@ impl Cluster {
         adjust(&mut spec);
         let metadata = json!({ "name": name, "labels": { "app": name }, "annotations": annotations });
         self.apply(&json!({ "apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": spec }))?;
-        self.kubectl(&format!("wait --for=condition=Ready --timeout=150s pod/{name}")).ok().map(drop)
+        self.kubectl(&format!("wait --for=condition=Ready --timeout={}s pod/{name}", super::patience().as_secs()))
+            .ok()
+            .map(drop)
     }
 
     pub fn start_pod_on(&self, name: &str, node: &str) -> Result<()> {
@@ -159,9 +161,15 @@ impl Cluster {
         self.apply(&json!({ "apiVersion": "v1", "kind": "Service", "metadata": { "name": server }, "spec": spec }))?;
         eventually("the Service answers", || {
             same!(
-                self.in_pod(client, &format!("timeout 3 wget -qO- http://{server}.default.svc.cluster.local"))
-                    .ok()?
-                    .trim(),
+                self.in_pod(
+                    client,
+                    &format!(
+                        "timeout {} wget -qO- http://{server}.default.svc.cluster.local",
+                        super::patience().as_secs() / 50
+                    )
+                )
+                .ok()?
+                .trim(),
                 server
             );
             Ok(())

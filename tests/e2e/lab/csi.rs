@@ -8,9 +8,8 @@ use super::hosts::Host;
 use super::{Background, Run, eventually, scratch, tool, user};
 
 pub struct Driver {
-    host: Host,
     socket: PathBuf,
-    _tunnel: Background,
+    _process: Background,
 }
 
 /// A field of a protocol buffer that holds text, or another message.
@@ -40,7 +39,12 @@ impl Driver {
         tunnel
             .args(["-N", "-S", "none", "-o", "StreamLocalBindUnlink=yes", "-L"])
             .arg(format!("{}:/run/csi.sock", socket.display()));
-        let driver = Self { host: host.clone(), socket, _tunnel: tunnel.background()? };
+        Self::at(socket, tunnel.background()?)
+    }
+
+    /// One that `process` serves at a socket of this machine.
+    pub fn at(socket: PathBuf, process: Background) -> Result<Self> {
+        let driver = Self { socket, _process: process };
         driver.await_answer().map(|()| driver)
     }
 
@@ -48,8 +52,8 @@ impl Driver {
         eventually("the driver answers", || self.call("Identity/Probe", &[])).map(drop)
     }
 
-    pub fn restart(&self) -> Result<()> {
-        self.host.console("systemctl restart csi").ok()?;
+    pub fn restart(&self, host: &Host) -> Result<()> {
+        host.console("systemctl restart csi").ok()?;
         self.await_answer()
     }
 

@@ -25,6 +25,7 @@ pub fn start<const N: usize>(options: &str) -> Result<[Host; N]> {
             name: format!("{stem}{}", address.trim_start_matches("10.214.").replace('.', "-")),
         }
     };
+    super::IS_EMULATING.fetch_or(options.contains("--vm"), std::sync::atomic::Ordering::Relaxed);
     let hosts: Vec<Host> = lab(&format!("up {N} {options}"))?.lines().map(host).collect();
     hosts.try_into().map_err(|_| anyhow::anyhow!("scripts/lab did not print {N} addresses"))
 }
@@ -52,6 +53,18 @@ impl Host {
             tool(&format!("ssh {options} -o ControlPath={}/ssh-%h root@{}", scratch().display(), self.address));
         ssh.env("SSH_ASKPASS_REQUIRE", "force").env("SSH_ASKPASS", repository().join("tests/e2e/lab/password.sh"));
         ssh
+    }
+
+    /// Returns once it has booted again.
+    pub fn reboot(&self) -> Result<()> {
+        let boot = || self.console("cat /proc/sys/kernel/random/boot_id").ok();
+        let before = boot()?;
+        self.console("systemd-run --quiet --on-active=1 --timer-property=AccuracySec=1s systemctl reboot").ok()?;
+        self.ssh().args(["-O", "exit"]).ok()?;
+        super::eventually("it has rebooted", || {
+            anyhow::ensure!(boot()? != before, "it has the same boot id");
+            Ok(())
+        })
     }
 
     pub fn accepts(&self, port: u16) -> bool {

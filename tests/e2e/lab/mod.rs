@@ -13,6 +13,7 @@ mod user;
 
 use std::path::PathBuf;
 use std::process::Command;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
@@ -21,6 +22,9 @@ pub use cluster::{BUSYBOX, Cluster, common_cluster};
 pub use process::{Background, Run};
 pub use transcript::Show;
 pub use user::{User, program, static_busybox};
+
+/// How a cluster file begins.
+pub const HEAD: &str = "apiVersion: kubewright/v1\nkind: Cluster\n";
 
 pub fn is_sealed() -> bool {
     std::env::var_os("KUBEWRIGHT_LAB").is_some()
@@ -34,6 +38,11 @@ pub fn is_chosen(case: &str) -> bool {
         println!("{case}: skipped, since KUBEWRIGHT_TEST_CASES does not name it");
     }
     is_named
+}
+
+/// Whether a failed scenario's lab, with its users' homes, is left running to be looked at.
+pub fn keeps_failures() -> bool {
+    std::env::var_os("KUBEWRIGHT_TEST_KEEP").is_some()
 }
 
 /// Removed with the lab.
@@ -109,6 +118,7 @@ pub fn clear() -> Result<()> {
     }
     cluster::forget_common_cluster();
     site::forget();
+    IS_EMULATING.store(false, Ordering::Relaxed);
     Ok(())
 }
 
@@ -122,12 +132,19 @@ pub fn engine_contents() -> Result<Vec<String>> {
     Ok(names)
 }
 
+static IS_EMULATING: AtomicBool = AtomicBool::new(false);
+
+/// How long a wait may take. It is longer once the lab has a virtual machine.
+pub fn patience() -> Duration {
+    Duration::from_secs(if IS_EMULATING.load(Ordering::Relaxed) { 600 } else { 150 })
+}
+
 /// Repeats `attempt` until it succeeds. The limit only ends a hang, and measures nothing.
 pub fn eventually<T>(what: &str, mut attempt: impl FnMut() -> Result<T>) -> Result<T> {
     let start = Instant::now();
     loop {
         match attempt() {
-            Err(_) if start.elapsed() < Duration::from_secs(150) => std::thread::sleep(Duration::from_millis(300)),
+            Err(_) if start.elapsed() < patience() => std::thread::sleep(Duration::from_millis(300)),
             outcome => return outcome.with_context(|| format!("waiting until {what}")),
         }
     }

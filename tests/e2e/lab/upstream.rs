@@ -76,10 +76,10 @@ impl Upstream {
         Ok(std::fs::write(file, format!("v{version}"))?)
     }
 
-    fn publish_programs(&self, version: &str, directory: &Path) -> Result<()> {
+    fn publish_programs(&self, version: &str, directory: &Path, architecture: &str) -> Result<()> {
         ["kubeadm", "kubectl", "kubelet"].into_iter().try_for_each(|name| {
             self.publish(
-                &format!("dl.k8s.io/release/v{version}/bin/linux/amd64/{name}"),
+                &format!("dl.k8s.io/release/v{version}/bin/linux/{architecture}/{name}"),
                 &directory.join(name),
                 ".sha256",
             )
@@ -87,8 +87,14 @@ impl Upstream {
     }
 
     /// The releases on GitHub that a line of the table names, each made of a directory's programs.
-    fn publish_archives(&self, parts: &Parts, line: &Value, [containerd, etcd, crictl]: [&Path; 3]) -> Result<()> {
-        let cni = parts.maker.path("cni");
+    fn publish_archives(
+        &self,
+        maker: &User,
+        line: &Value,
+        [containerd, etcd, crictl]: [&Path; 3],
+        architecture: &str,
+    ) -> Result<()> {
+        let cni = maker.path("cni");
         for (key, repository, name, inside, from, programs, checksum) in [
             (
                 "containerd",
@@ -112,11 +118,12 @@ impl Upstream {
             ("crictl", "kubernetes-sigs/cri-tools", "crictl-v@-linux-amd64.tar.gz", "", crictl, "crictl", ".sha256"),
         ] {
             let version = text(&line[key]);
-            let place = format!("github.com/{repository}/releases/download/v{version}/{}", name.replace('@', version));
+            let [name, inside] = [name, inside].map(|text| text.replace('@', version).replace("amd64", architecture));
+            let place = format!("github.com/{repository}/releases/download/v{version}/{name}");
             if self.file(&place).exists() {
                 continue;
             }
-            let (archive, rename) = (parts.maker.path("release.tgz"), format!("s,^,{},", inside.replace('@', version)));
+            let (archive, rename) = (maker.path("release.tgz"), format!("s,^,{inside},"));
             let mut tar = tool(&format!("tar --dereference --transform {rename} --use-compress-program"));
             tar.arg("gzip -1").arg("-cf").arg(&archive).args(programs.split(' ')).current_dir(from).ok()?;
             self.publish(&place, &archive, checksum)?;
@@ -144,14 +151,28 @@ impl Upstream {
         let (line, bin) = (&*line_of(&mut table, "1.34.3")?, parts.maker.path("bin"));
         // The catalog has no crictl, and nothing here runs it.
         std::fs::copy(bin.join("ctr"), bin.join("crictl"))?;
-        self.publish_archives(&parts, line, [&bin; 3])?;
+        self.publish_archives(&parts.maker, line, [&bin; 3], "amd64")?;
         self.publish_own_image(&parts, "core-dns", "coredns/coredns", &format!("v{}", text(&line["coredns"])))?;
         self.publish_own_image(&parts, "pause", "pause", text(&line["pause"]))?;
         for version in versions {
-            self.publish_programs(version, &bin)?;
+            self.publish_programs(version, &bin, "amd64")?;
             for (role, name) in ["api-server", "controller-manager", "scheduler", "proxy"].into_iter().zip(SERVERS) {
                 self.publish_own_image(&parts, role, name, &format!("v{version}"))?;
             }
+        }
+        Ok(())
+    }
+
+    /// 1.34.3 for arm64, from a directory of programs. Its `cni` has the plugins. The images hold no program.
+    pub fn publish_arm64(&self, maker: &User) -> Result<()> {
+        let (mut table, bin) = (table()?, maker.path("bin"));
+        let line = &*line_of(&mut table, "1.34.3")?;
+        self.publish_programs("1.34.3", &bin, "arm64")?;
+        self.publish_archives(maker, line, [&bin; 3], "arm64")?;
+        let others =
+            [("coredns/coredns", format!("v{}", text(&line["coredns"]))), ("pause", text(&line["pause"]).to_owned())];
+        for (name, tag) in SERVERS.map(|name| (name, "v1.34.3".to_owned())).into_iter().chain(others) {
+            self.registry.put(&format!("registry.k8s.io/{name}"), &tag, "arm64", &[self.registry.layer("arm64")?])?;
         }
         Ok(())
     }
@@ -174,8 +195,8 @@ impl Upstream {
             let (etcd_version, etcd) = built("etcd", minor(text(&line["etcd"])))?;
             (line["kubernetes"], line["etcd"]) = (json!(version), json!(etcd_version));
             self.name_newest(&version)?;
-            self.publish_programs(&version, &programs)?;
-            self.publish_archives(&parts, line, [&stand_ins, &etcd, &stand_ins])?;
+            self.publish_programs(&version, &programs, "amd64")?;
+            self.publish_archives(&parts.maker, line, [&stand_ins, &etcd, &stand_ins], "amd64")?;
             self.publish_own_image(&parts, "pause", "pause", text(&line["pause"]))?;
             let images = SERVERS.map(|name| (name, format!("v{version}"), programs.join(name)));
             let coredns = ("coredns/coredns", format!("v{}", text(&line["coredns"])), stand_ins.join("coredns"));

@@ -54,7 +54,7 @@ pub fn program() -> PathBuf {
 impl User {
     pub fn new() -> Result<Self> {
         Ok(Self {
-            home: Arc::new(tempfile::tempdir_in(scratch())?),
+            home: Arc::new(tempfile::Builder::new().disable_cleanup(super::keeps_failures()).tempdir_in(scratch())?),
             variables: Vec::new(),
             program: program(),
             own_kubectl: None,
@@ -69,6 +69,14 @@ impl User {
     /// In the environment of all that they run from now on.
     pub fn set(&mut self, variable: &'static str, value: impl ToString) {
         self.variables.push((variable, value.to_string()));
+    }
+
+    /// Someone whose nodes are emulated, and so slow.
+    pub fn of_virtual_machines() -> Result<Self> {
+        let mut user = Self::new()?;
+        user.set("KUBEWRIGHT_TIMEOUT_FACTOR", 8);
+        user.set("KUBEWRIGHT_AGENT", super::built("agent/kw-agent").display());
+        Ok(user)
     }
 
     pub fn with_empty_cache() -> Result<Self> {

@@ -8,7 +8,7 @@ use anyhow::{Result, ensure};
 use serde_json::json;
 
 use crate::lab::registry::{Login, PASSWORD, Registry, USER};
-use crate::lab::{Cluster, Run, User, outside};
+use crate::lab::{Cluster, Run, User, docker, hosts, outside, tool};
 use crate::{mentions, same};
 
 /// Passes every CONNECT on to `target`, and keeps the heads of the requests. Returns its port.
@@ -57,4 +57,53 @@ pub fn proxy_and_ca() -> Result<()> {
     user.kubewright("apply -f c.json").env("https_proxy", "").ok()?;
     ensure!(!of_runtime()?.contains("PROXY"), "the proxy has stayed");
     cluster.delete()
+}
+
+/// A filter that kubewright does not manage stands between the hosts, and a proxy between them and the registry.
+pub fn on_hosts() -> Result<()> {
+    let (mut user, mut registry, heads) = (User::new()?, Registry::start()?, Arc::default());
+    let ([master], [worker]) = (hosts::start("")?, hosts::start("--subnet 2")?);
+    registry.put("app", "1", "amd64", &[registry.layer("inside")?])?;
+    let guarded = registry.guarded(Login::Password)?;
+    let port = web_proxy(guarded.replace("registry.outside.test", outside::ADDRESS), Arc::clone(&heads))?;
+    worker.console(&format!("ip route add {} via 10.214.2.1", outside::ADDRESS)).ok()?;
+    user.set("https_proxy", format!("http://{}:{port}", outside::ADDRESS));
+    let name = "registry.outside.test:1";
+    let file = json!({
+        "apiVersion": "kubewright/v1", "kind": "Cluster", "caFiles": [registry.path("ca.crt")], "ssh": { "password": "lab" },
+        "network": { "kubeProxyMode": "nftables" },
+        "registries": [{ "name": name, "username": USER, "password": PASSWORD }],
+        "nodes": [{ "role": "control-plane", "host": master.address }, { "role": "worker", "host": worker.address }],
+    });
+    user.write("c.json", file.to_string())?;
+
+    let filter = "table ip site { chain forward { type filter hook forward priority -9; tcp dport 10250 reject; udp dport 4789 drop; }; }";
+    tool("nft -f -").given(filter)?;
+    let said = user.kubewright("apply -f c.json").says(1)?;
+    let blocked = format!("{} cannot reach {} on", master.address, worker.address);
+    mentions!(
+        said,
+        "this machine's web proxy",
+        &format!("{blocked} 10250/tcp: connection refused"),
+        &format!("{blocked} 4789/udp: timed out")
+    );
+    worker.console("test ! -e /etc/systemd/system/containerd.service").ok()?;
+    tool("nft delete table ip site").ok()?;
+    user.kubewright("apply -f c.json").ok()?;
+
+    let cluster = Cluster { user: user.clone(), name: "dev" };
+    same!(cluster.mark_of("app", &format!("{name}/app:1"), Some(&worker.name))?, "inside\n");
+    mentions!(heads.lock().expect("no thread panics with it"), &format!("CONNECT {name}"));
+    mentions!(worker.console("cat /etc/kubewright/proxy.env").ok()?, &master.address, "10.214.2.0/24");
+    // An admin who has moved to another network changes nothing by that.
+    same!(user.kubewright("apply -f c.json --dry-run").env("https_proxy", "http://elsewhere:1").ok()?, "");
+    user.kubewright("apply -f c.json").env("KUBEWRIGHT_PROXY", "").ok()?;
+    worker.console("test ! -e /etc/kubewright/proxy.env").ok()?;
+
+    // kube-proxy's sets crash no older nft, as this machine's may be.
+    cluster.call_service("app", "app")?;
+    let process = docker(&format!("inspect -f {{{{.State.Pid}}}} {}", worker.name))?;
+    mentions!(tool(&format!("nsenter --net --target {process} nft list ruleset")).ok()?, "map service-ips");
+    mentions!(cluster.kubectl("-n kube-system exec daemonset/kube-proxy -- nft --version").ok()?, "v1.0.");
+    Ok(())
 }

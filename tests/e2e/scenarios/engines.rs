@@ -1,13 +1,14 @@
 //! Engines other than a Docker on this machine.
 
 use std::os::unix::fs::PermissionsExt;
+use std::process::Command;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use rustix::process::Signal;
 use serde_json::json;
 
 use super::ingress::balance;
-use crate::lab::{Cluster, Run, User, eventually, hosts, repository, scratch, tool};
+use crate::lab::{Background, Cluster, Run, User, built, eventually, patience, program, repository, scratch, tool};
 use crate::{mentions, same};
 
 /// No engine is reached: each place that is named has none.
@@ -30,14 +31,19 @@ pub fn found() -> Result<()> {
     Ok(())
 }
 
-/// Pods on two nodes write one file of a shared volume. `read` gives that file.
+/// On a node of a cluster that has no `--share`.
+pub const READ_NOTES: &str = "cat /var/lib/kubewright/shared/default/notes/lines.txt";
+
+/// Pods on the last two nodes write one file of a shared volume. `read` gives that file.
 pub fn main_job(cluster: &Cluster, read: impl Fn() -> Result<String>) -> Result<()> {
     cluster.kubectl("apply -f").arg(repository().join("examples/shared-volume")).ok()?;
-    cluster.kubectl("wait --for=condition=complete --timeout=150s job/writers").ok()?;
+    cluster.kubectl(&format!("wait --for=condition=complete --timeout={}s job/writers", patience().as_secs())).ok()?;
     let lines = read()?;
-    same!(["dev-worker1", "dev-worker2"].map(|node| lines.matches(node).count()), [5, 5]);
-    cluster.start_pod_on("one", "dev-worker1")?;
-    cluster.start_pod_on("two", "dev-worker2")?;
+    let nodes = cluster.field("nodes", ".items[*].metadata.name")?;
+    let [.., one, two] = Vec::from_iter(nodes.split(' '))[..] else { anyhow::bail!("there is one node") };
+    same!([one, two].map(|node| lines.matches(node).count()), [5, 5]);
+    cluster.start_pod_on("one", one)?;
+    cluster.start_pod_on("two", two)?;
     cluster.call_service("one", "two")
 }
 
@@ -76,24 +82,47 @@ pub fn podman() -> Result<()> {
 }
 
 /// As in a virtual machine, it has a network, a name and a home directory of its own, and shares only its socket.
+struct OtherEngine {
+    directory: tempfile::TempDir,
+    process: Background,
+}
+
+impl OtherEngine {
+    /// It becomes `user`'s engine.
+    fn start(user: &mut User, options: &str) -> Result<Self> {
+        let directory = tempfile::tempdir_in(scratch())?;
+        let script = r#"hostname colima; ip link set lo up; mount -t tmpfs apart /run; mount -t tmpfs apart "$2"; mkdir "$2/empty"
+            echo {} >"$1/daemon.json"; echo $$ >"$1/process"; echo daemon:500000:65536 >"$1/ids"; chmod 711 "$1" "$1/.."
+            mount --bind "$1/ids" /etc/subuid; mount --bind "$1/ids" /etc/subgid
+            exec dockerd --config-file "$1/daemon.json" --host "unix://$1/docker.sock" --data-root "$1/data" \
+                --exec-opt native.cgroupdriver=cgroupfs --cgroup-parent "/$3/apart" $4"#;
+        let mut unshare = tool("unshare --uts --net --mount sh -ec");
+        unshare.args([script, "apart"]).arg(directory.path()).arg(user.home()).arg(lab_name()).arg(options);
+        let engine = Self { process: unshare.background()?, directory };
+        eventually("the engine answers", || engine.docker("version").ok())?;
+        user.set("DOCKER_HOST", engine.endpoint());
+        Ok(engine)
+    }
+
+    fn endpoint(&self) -> String {
+        format!("unix://{}/docker.sock", self.directory.path().display())
+    }
+
+    fn docker(&self, arguments: &str) -> Command {
+        tool(&format!("docker -H {} {arguments}", self.endpoint()))
+    }
+
+    fn stop(self) -> Result<()> {
+        self.process.signal(Signal::TERM)?;
+        self.process.status().map(drop)
+    }
+}
+
 pub fn apart() -> Result<()> {
     let mut user = User::new()?;
     user.write("data/mine", "")?;
     std::fs::create_dir(user.path("empty"))?;
-    let directory = tempfile::tempdir_in(scratch())?;
-    let script = r#"hostname colima; ip link set lo up; mount -t tmpfs apart /run; mount -t tmpfs apart "$2"; mkdir "$2/empty"
-        echo {} >"$1/daemon.json"; echo $$ >"$1/process"
-        exec dockerd --config-file "$1/daemon.json" --host "unix://$1/docker.sock" --data-root "$1/data" \
-            --exec-opt native.cgroupdriver=cgroupfs --cgroup-parent "/$3/apart""#;
-    let engine = tool("unshare --uts --net --mount sh -ec")
-        .args([script, "apart"])
-        .arg(directory.path())
-        .arg(user.home())
-        .arg(lab_name())
-        .background()?;
-    let socket = format!("unix://{}/docker.sock", directory.path().display());
-    eventually("the engine answers", || tool(&format!("docker -H {socket} version")).ok())?;
-    user.set("DOCKER_HOST", &socket);
+    let engine = OtherEngine::start(&mut user, "")?;
 
     // Its machine lacks the first, and has another directory at the path of the second.
     for share in ["data", "empty"] {
@@ -104,35 +133,68 @@ pub fn apart() -> Result<()> {
     same!(user.path("empty").read_dir()?.count(), 0);
 
     let cluster = Cluster::create(&user, "dev", "--nodes 3")?;
-    main_job(&cluster, || cluster.on_node("cp1", "cat /var/lib/kubewright/shared/default/notes/lines.txt").ok())?;
+    main_job(&cluster, || cluster.on_node("cp1", READ_NOTES).ok())?;
 
     // A virtual machine passes its published ports on to its host's localhost. This looks on the engine's own.
     let given = balance(&cluster, "default", "two", 80)?;
     same!(given[0]["hostname"], json!("localhost"));
-    let (process, port) = (std::fs::read_to_string(directory.path().join("process"))?, &given[0]["ports"][0]["port"]);
+    let (process, port) =
+        (std::fs::read_to_string(engine.directory.path().join("process"))?, &given[0]["ports"][0]["port"]);
     let curl = format!("nsenter --net --target {process} curl -fsS --max-time 3 http://127.0.0.1:{port}");
     same!(eventually("the port answers", || tool(&curl).ok())?, "two\n");
     cluster.delete()?;
-    engine.signal(Signal::TERM)?;
-    engine.status().map(drop)
+    engine.stop()
 }
 
-pub fn cgroup_v2() -> Result<()> {
-    let (mut user, [machine]) = (User::new()?, hosts::start("--vm --docker")?);
-    same!(machine.console("docker info --format {{.CgroupVersion}}").ok()?, "2\n");
-    let socket = scratch().join("vm.sock");
-    let mut forward = machine.ssh();
-    // The forward lasts as long as a session does.
-    let _forward =
-        forward.arg("-L").arg(format!("{}:/run/docker.sock", socket.display())).arg("sleep 7200").background()?;
-    eventually("the engine answers", || tool(&format!("docker -H unix://{} version", socket.display())).ok())?;
-    user.set("DOCKER_HOST", format!("unix://{}", socket.display()));
-    user.set("KUBEWRIGHT_TIMEOUT_FACTOR", 6);
+/// As on a Mac: the agent beside the program is for another system, there is no mmdebstrap, and the engine has 2 GiB.
+pub fn foreign_admin() -> Result<()> {
+    let mut user = User::with_own_cache()?;
+    // The cache has the downloads, and has made nothing from them.
+    std::fs::remove_dir_all(user.path("own-cache/made"))?;
+    tool("install -D").arg(program()).arg(user.path("bin/kubewright")).ok()?;
+    user.write("bin/kubewright-agent", b"\xcf\xfa\xed\xfe")?;
+    user.use_program(user.path("bin/kubewright"));
+    user.set("PATH", "/nonexistent");
+    let engine = OtherEngine::start(&mut user, "")?;
+    for (name, image) in
+        [("trixie", "debian:trixie-slim"), ("bookworm", "debian:bookworm-slim"), ("rust", "rust:1.95-slim-trixie")]
+    {
+        engine.docker("import").arg(built(&format!("stand-in-{name}.tar"))).arg(image).ok()?;
+    }
+    // What Colima's own system leaves of its memory, in either version of cgroups.
+    let limit = r#"for limit in "memory/$1/memory.limit_in_bytes" "$1/memory.max"; do
+            [ -e "${limit%%/*}" ] || continue; mkdir -p "${limit%/*}"; echo 1700M >"$limit"; exit; done; exit 1"#;
+    tool("sh -ec").args([limit, "limit", &format!("{}/apart", lab_name())]).current_dir("/sys/fs/cgroup").ok()?;
 
-    let cluster = Cluster::create(&user, "dev", "")?;
-    cluster.create_pvc("notes", Some("shared"), "ReadWriteMany")?;
-    cluster.start_pod_with_pvc("writer", "notes", None)?;
-    mentions!(cluster.in_pod("writer", "echo row >/data/table; cat /proc/self/cgroup").ok()?, "0::/");
-    same!(cluster.on_node("cp1", "cat /var/lib/kubewright/shared/default/notes/table").ok()?, "row\n");
-    Ok(())
+    let said = user.kubewright("create cluster --nodes 3").says(0)?;
+    mentions!(
+        said,
+        "building kubewright-agent for amd64 on the engine",
+        "(programs) on the engine",
+        "(base) on the engine"
+    );
+    let cluster = Cluster { user: user.clone(), name: "dev" };
+    main_job(&cluster, || cluster.on_node("cp1", READ_NOTES).ok())?;
+    cluster.delete()?;
+    same!(engine.docker("ps --all --quiet").ok()?, "");
+
+    // The agent is kept, even by a prune.
+    user.kubewright("delete maintenance --unused").ok()?;
+    let said = user.kubewright("pull maintenance agent").says(0)?;
+    ensure!(!said.contains("building"), said);
+    mentions!(
+        user.kubewright("pull maintenance agent").env("KUBEWRIGHT_AGENT", user.path("bin/kubewright-agent")).says(2)?,
+        "not a 64-bit Linux program"
+    );
+    engine.stop()
+}
+
+/// Files of the engine's images belong to other users than in a node.
+pub fn userns_remap() -> Result<()> {
+    let mut user = User::new()?;
+    let engine = OtherEngine::start(&mut user, "--userns-remap daemon")?;
+    let cluster = Cluster::create(&user, "dev", "--nodes 2")?;
+    main_job(&cluster, || cluster.on_node("cp1", READ_NOTES).ok())?;
+    cluster.delete()?;
+    engine.stop()
 }

@@ -7,7 +7,7 @@ use crate::lab::{Cluster, Run, User, eventually, tool};
 use crate::{mentions, same};
 
 /// A kubewright cluster file, whose nodes are these entries. The first is its control plane.
-fn own_file(entries: &[String]) -> String {
+pub fn own_file(entries: &[String]) -> String {
     let node =
         |(index, entry)| format!("- {{role: {}, {entry}}}\n", if index == 0 { "control-plane" } else { "worker" });
     format!(
@@ -59,6 +59,12 @@ pub fn logins_and_checks() -> Result<()> {
     two.console(interactive).ok()?;
     plan(&[at(&two, "password: lab")])?.ok()?;
 
+    for exchange in ["ecdh-sha2-nistp384", "mlkem768x25519-sha256"] {
+        two.console(&format!("echo KexAlgorithms {exchange} >/etc/ssh/sshd_config.d/b.conf; systemctl restart ssh"))
+            .ok()?;
+        plan(&[at(&two, "password: lab")])?.ok()?;
+    }
+
     // The user knows one key of several, and not the one that would be preferred. Then a wrong one.
     let key_of = |host: &Host| host.console("cat /etc/ssh/ssh_host_rsa_key.pub").ok();
     user.write(".ssh/known_hosts", format!("{} {}", one.address, key_of(&one)?))?;
@@ -75,7 +81,7 @@ pub fn logins_and_checks() -> Result<()> {
 
     // Every fault is in one report, and a real run changes nothing.
     listen(&one, 6443)?;
-    one.console("ip route add 10.244.7.0/24 dev eth0; mkdir /etc/containerd; touch /etc/containerd/config.toml")
+    one.console("sysctl net.ipv4.conf.all.arp_ignore=2; ip route add 10.244.7.0/24 dev eth0; mkdir /etc/containerd; touch /etc/containerd/config.toml")
         .ok()?;
     user.write(
         "c.yaml",
@@ -87,6 +93,7 @@ pub fn logins_and_checks() -> Result<()> {
         "port 6443 is in use",
         "overlaps its route to 10.244.7.0/24",
         "did not install",
+        "arp_ignore",
         "cannot reach 10.214.1.99"
     );
     mentions!(said, &format!("cannot log in to {}: root was refused, with the password", two.address));
@@ -106,13 +113,13 @@ backend servers\n    mode tcp\n    option ssl-hello-chk
     {% endfor %}
 ";
 
-fn listen(host: &Host, port: u16) -> Result<()> {
+pub fn listen(host: &Host, port: u16) -> Result<()> {
     host.console(&format!("systemd-run systemd-socket-activate --accept --listen {port} true")).ok()?;
     eventually("it listens", || host.console(&format!(": <>/dev/tcp/127.0.0.1/{port}")).ok()).map(drop)
 }
 
 /// This machine plays a stranger on the link, who routes the pod's address to its `home`.
-fn only_nodes_reach(cluster: &Cluster, pod: &str, home: &Host, node: &Host) -> Result<()> {
+pub fn only_nodes_reach(cluster: &Cluster, pod: &str, home: &Host, node: &Host) -> Result<()> {
     let address = cluster.field(&format!("pod {pod}"), ".status.podIP")?;
     eventually("a node reaches the pod", || node.console(&format!(": <>/dev/tcp/{address}/8080")).ok())?;
     tool(&format!("ip route add {address} via {}", home.address)).ok()?;
@@ -220,18 +227,13 @@ pub fn virtual_machine() -> Result<()> {
 
     let cluster = Cluster { user: user.clone(), name: "mixed" };
     let swaps = || anyhow::Ok(cluster.on_node(&vm.address, "tail -n +2 /proc/swaps").ok()?.lines().count());
-    let boot = || cluster.field(&format!("node {}", vm.name), ".status.nodeInfo.bootID");
     cluster.start_pod_on("guest", &vm.name)?;
     cluster.start_pod_on("client", &master.name)?;
     cluster.call_service("client", "guest")?;
     mentions!(cluster.on_node(&vm.address, "stat -fc %T /sys/fs/cgroup; cat /etc/fstab").ok()?, "cgroup2fs", "/swap");
     same!(swaps()?, 0);
 
-    let before = boot()?;
-    cluster.on_node(&vm.address, "systemctl reboot").succeeds()?;
-    let rebooted =
-        || eventually("it has rebooted", || (boot()? != before).then_some(()).context("it has the same boot id"));
-    rebooted().or_else(|_| rebooted()).or_else(|_| rebooted())?;
+    vm.reboot()?;
     cluster.kubectl(&format!("wait --for=condition=Ready --timeout=300s node/{}", vm.name)).ok()?;
     cluster.call_service("client", "guest")?;
     same!(swaps()?, 0);

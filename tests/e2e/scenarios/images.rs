@@ -1,9 +1,9 @@
-//! Users' images, and the node image.
+//! Users' images.
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 use serde_json::json;
 
-use crate::lab::{Cluster, Run, User, built, common_cluster, docker, engine_contents, tool};
+use crate::lab::{Cluster, Run, common_cluster, docker, tool};
 use crate::{mentions, same};
 
 pub fn load() -> Result<()> {
@@ -106,29 +106,4 @@ pub fn load_onto_hosts(cluster: &Cluster, node: &str) -> Result<()> {
     mentions!(cluster.kubewright("load docker-image far:1 -v").says(0)?, &format!("{node} has these images already"));
     same!(cluster.mark_of("far", "far:1", None)?, "far\n");
     Ok(())
-}
-
-/// As on a Mac, where there is no mmdebstrap.
-pub fn debian_root_on_the_engine() -> Result<()> {
-    tool("docker import").arg(built("debian-stand-in.tar")).arg("debian:trixie-slim").ok()?;
-
-    // A cache that has the downloads, and has made nothing from them.
-    let user = User::new()?;
-    std::fs::create_dir(user.path("cache"))?;
-    let mut create = user.kubewright("create cluster");
-    let filled = create
-        .get_envs()
-        .find(|(name, _)| *name == "KUBEWRIGHT_CACHE")
-        .and_then(|(_, path)| path)
-        .context("no cache")?;
-    tool("cp -al").arg(std::path::Path::new(filled).join("blobs")).arg(user.path("cache")).ok()?;
-
-    let said = create.env("KUBEWRIGHT_CACHE", user.path("cache")).env("PATH", "/nonexistent").says(0)?;
-    mentions!(said, "(programs) on the engine", "(base) on the engine");
-    let cluster = Cluster { user, name: "dev" };
-    cluster.start_pod("web", |_| ())?;
-    cluster.call_service("web", "web")?;
-    cluster.delete()?;
-    same!(engine_contents()?, [""; 0]);
-    docker("rmi debian:trixie-slim").map(drop)
 }

@@ -1,5 +1,6 @@
 //! Every scenario, in the order in which they start.
 
+mod arm64;
 mod backups;
 mod bundles;
 mod certificates;
@@ -24,6 +25,8 @@ pub mod kind_files;
 mod life;
 mod lima;
 mod manual;
+mod modern_engines;
+mod modern_hosts;
 mod network;
 mod nfs;
 mod nfs_kubernetes;
@@ -168,6 +171,7 @@ const ALL: &[(&str, &[Need], Body)] = &[
     ("upstream-source", &[Slow, ArchiveTools], sources::upstream),
     ("supported-default", &[Slow, StandIns, INGRESS], versions::default),
     ("supported-local-upgrade", &[Slow, StandIns], versions::local_upgrade),
+    ("supported-crio", &[Slow, StandIns, CrioStandIn], versions::crio),
     ("supported-on-hosts", &[Slow, StandIns, Hosts], versions::on_hosts),
     ("supported-walk", &[Slow, StandIns, Hosts], versions::walk),
     ("conformance-local", &[Slow, StandIns, Conformance], conformance::local),
@@ -206,9 +210,15 @@ const ALL: &[(&str, &[Need], Body)] = &[
     ("installed", &[Slow, Debian12Hosts, Installers], installed::every_way),
     ("engine-podman", &[Slow, Podman], engines::podman),
     ("engine-apart", &[Slow], engines::apart),
-    ("engine-cgroup-v2", &[Slow, DockerVms], engines::cgroup_v2),
+    ("engine-userns-remap", &[Slow], engines::userns_remap),
+    ("foreign-admin", &[Slow, OfficialImages], engines::foreign_admin),
+    ("modern-engine", &[Slow, ModernDockerVms, OptimisedAgent], modern_engines::docker_and_podman),
+    ("engine-rootless-docker", &[Slow, ModernDockerVms, OptimisedAgent], modern_engines::rootless_docker),
+    ("modern-host", &[Slow, Hosts, ModernVms, OptimisedAgent], modern_hosts::like_ubuntu),
+    ("ssh-selinux", &[Slow, Hosts, SelinuxVms, OptimisedAgent], modern_hosts::selinux),
+    ("ssh-company-hosts", &[Slow, Hosts], company::on_hosts),
+    ("arm64-node", &[Slow, Arm64], arm64::node),
     ("ssh-noisy-login", &[Slow, Hosts], ssh::noisy_login),
     ("ssh-dnf-and-zypper", &[Slow, RpmHosts], hosts::dnf_and_zypper),
     ("ssh-virtual-machine", &[Slow, Hosts, Vms], hosts::virtual_machine),
-    ("debian-root-on-the-engine", &[Slow, DebianImage], images::debian_root_on_the_engine),
 ];

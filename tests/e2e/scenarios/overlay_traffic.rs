@@ -5,10 +5,9 @@ use serde_json::json;
 
 use super::lima::{check_reset, files_of};
 use crate::lab::upstream::{Upstream, cni_builds};
-use crate::lab::{Cluster, Run, User, eventually, hosts, site};
+use crate::lab::{Cluster, HEAD, Run, User, eventually, hosts, site};
 use crate::{mentions, same};
 
-const HEAD: &str = "apiVersion: kubewright/v1\nkind: Cluster\n";
 const NODES: &str = "nodes: [{role: control-plane}, {role: worker, count: 2}]\n";
 
 fn user_of(upstream: &Upstream) -> Result<User> {

@@ -7,10 +7,9 @@ use serde_json::json;
 
 use super::upgrades::{check_data, give_data, with_requests};
 use crate::lab::upstream::{self, Upstream};
-use crate::lab::{Cluster, Run, User, docker, engine_contents, eventually, hosts, site};
+use crate::lab::{Cluster, HEAD, Run, User, docker, engine_contents, eventually, hosts, site};
 use crate::{mentions, same};
 
-const HEAD: &str = "apiVersion: kubewright/v1\nkind: Cluster\n";
 const DOWN: &str = "*=http://127.0.0.1:1";
 
 pub fn files() -> Result<()> {
@@ -199,4 +198,21 @@ pub fn walk() -> Result<()> {
     user.kubewright("restore --from state/site/before-upgrade.backup --yes").ok()?;
     check_data(&cluster, &last)?;
     check_programs(&cluster, "3.6")
+}
+
+/// The default version on CRI-O, from a bundle among the stand-ins, and then on containerd.
+pub fn crio() -> Result<()> {
+    let (mut user, upstream) = (User::with_own_cache()?, Upstream::start()?);
+    let [version] = upstream.publish_stand_ins(&mut user, ["1.36"])?;
+    user.write("c.yaml", format!("{HEAD}runtime: crio\nnodes: [{{role: control-plane}}, {{role: worker}}]\n"))?;
+    user.kubewright("apply -f c.yaml").ok()?;
+    let cluster = Cluster { user: user.clone(), name: "dev" };
+    mentions!(cluster.node_info("containerRuntimeVersion")?, "cri-o://1.36.");
+    give_data(&cluster, "dev-worker1")?;
+    check_data(&cluster, &version)?;
+    mentions!(cluster.on_node("cp1", "crictl ps").ok()?, "kube-apiserver");
+    cluster.kubewright("change runtime -r containerd").ok()?;
+    check_data(&cluster, &version)?;
+    check_programs(&cluster, "3.6")?;
+    cluster.delete()
 }

@@ -4,10 +4,12 @@ use std::collections::BTreeMap;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
 use anyhow::{Context, Result};
-use futures::TryStreamExt;
+use futures::{Stream, StreamExt, TryStreamExt};
 use ipnet::{IpNet, Ipv4Net};
-use rtnetlink::RouteMessageBuilder;
+use rtnetlink::packet_core::NetlinkPayload;
+use rtnetlink::packet_route::RouteNetlinkMessage;
 use rtnetlink::packet_route::route::{RouteAddress, RouteAttribute, RouteHeader, RouteMessage, RouteProtocol};
+use rtnetlink::{MulticastGroup, RouteMessageBuilder};
 
 use super::Routes;
 use super::tunnel::Tunnel;
@@ -22,6 +24,29 @@ impl Kernel {
         let (connection, handle, _) = rtnetlink::new_connection()?;
         tokio::spawn(connection);
         Ok(Self(handle))
+    }
+
+    /// Yields when one of the agent's routes is removed, as systemd-networkd and NetworkManager do, and when a link's
+    /// subnet comes back, since the routes over it went without a word.
+    pub fn losses() -> Result<impl Stream<Item = ()> + Unpin> {
+        let (connection, _, messages) =
+            rtnetlink::new_multicast_connection(&[MulticastGroup::Ipv4Route, MulticastGroup::Ipv6Route])?;
+        tokio::spawn(connection);
+        let is_loss = |payload| match payload {
+            NetlinkPayload::InnerMessage(RouteNetlinkMessage::DelRoute(route)) => {
+                route.header.protocol == ROUTE_PROTOCOL
+            }
+            NetlinkPayload::InnerMessage(RouteNetlinkMessage::NewRoute(route)) => {
+                route.header.protocol != ROUTE_PROTOCOL
+                    && route.header.destination_prefix_length < 32
+                    && route.header.table == RouteHeader::RT_TABLE_MAIN
+            }
+            _ => false,
+        };
+        Ok(messages
+            .filter_map(move |(message, _)| std::future::ready(is_loss(message.payload).then_some(())))
+            .ready_chunks(10_000)
+            .map(drop))
     }
 
     /// `own` are this node's pod CIDRs and addresses.

@@ -23,7 +23,7 @@ type Routes = BTreeMap<IpNet, IpAddr>;
 #[cfg(target_os = "linux")]
 pub async fn run(own_name: &str, health: SocketAddr) -> anyhow::Result<()> {
     let watches = crate::watch::Watches::in_cluster()?;
-    let kernel = kernel::Kernel::open()?;
+    let (kernel, mut losses) = (kernel::Kernel::open()?, kernel::Kernel::losses()?);
     let nodes = watches.all::<Node>().await?;
     let own = || nodes.find(|node| node.name_any() == own_name).map(|node| routes_to(&node)).unwrap_or_default();
     let route = async {
@@ -31,7 +31,10 @@ pub async fn run(own_name: &str, health: SocketAddr) -> anyhow::Result<()> {
             let others = nodes.state().into_iter().filter(|node| node.name_any() != own_name);
             let wanted: Routes = others.flat_map(|node| routes_to(&node)).collect();
             let outcome = kernel.set_routes(&own(), &wanted).await.inspect_err(|error| tracing::warn!("{error:#}"));
-            watches.next_round(outcome.is_ok()).await;
+            tokio::select! {
+                () = watches.next_round(outcome.is_ok()) => {}
+                Some(()) = futures::StreamExt::next(&mut losses) => {}
+            }
         }
     };
     tokio::select! {

@@ -55,9 +55,9 @@ pub fn run(action: Action) -> Result<()> {
     match (action, rules.setting("kind")) {
         (Action::Stage, "Firewalld") => rules.stage_firewalld(),
         (Action::Members, "Firewalld") => rules.update_members(),
-        (Action::Members, "Iptables") => rules.apply_iptables(),
+        (Action::Members, "Iptables" | "Ufw") => rules.apply_iptables(),
         (Action::Apply, "Firewalld") => rules.undo_iptables().and_then(|()| rules.apply_firewalld()),
-        (Action::Apply | Action::Boot, "Iptables") => undo_firewalld().and_then(|()| rules.apply_iptables()),
+        (Action::Apply | Action::Boot, "Iptables" | "Ufw") => undo_firewalld().and_then(|()| rules.apply_iptables()),
         (Action::Apply, "None") | (Action::Undo, _) => rules.undo_iptables().and_then(|()| undo_firewalld()),
         _ => Ok(()),
     }
@@ -158,7 +158,8 @@ impl Rules {
         checked.map(drop).map_err(|error| anyhow!("{error:#}\n{}", journal("firewalld", 6)))
     }
 
-    /// These open before the operator's rules, and close only what those leave undecided.
+    /// These open before the operator's rules, and close only what those leave undecided. ufw closes by its own
+    /// policy, and leaves other chains alone when it reloads.
     fn chains(&self, is_ipv4: bool) -> String {
         let (mut rules, pods) = (Vec::new(), self.setting("subnet"));
         let from_members = |rule: String| self.members.lines().map(move |address| format!("{rule} -s {address}"));
@@ -193,6 +194,9 @@ impl Rules {
             rules.push(format!("PODS -d {pods} -m conntrack --ctstate RELATED,ESTABLISHED,DNAT -j ACCEPT"));
             rules.extend(from_members(format!("PODS -d {pods} -j ACCEPT")));
             rules.push(format!("STRANGERS -d {pods} -j REJECT"));
+        }
+        if self.setting("kind") == "Ufw" {
+            rules.retain(|rule| !rule.starts_with("CLOSE"));
         }
         let chains = JUMPS.map(|(chain, ..)| format!(":{chain} -\n")).concat();
         let rules: String = rules.iter().map(|rule| format!("-A KUBEWRIGHT-{rule}\n")).collect();
@@ -268,6 +272,18 @@ mod tests {
     #[test]
     fn each_port_opens_to_whom_it_names() {
         insta::assert_snapshot!([rules().chains(true), rules().chains(false), rules().inbound_policy(true)].join("\n"));
+    }
+
+    #[test]
+    fn under_ufw_the_same_ports_open_and_none_closes() {
+        let ufw = Rules { conf: rules().conf.replace("Iptables", "Ufw"), ..rules() };
+        let kept = rules()
+            .chains(true)
+            .lines()
+            .filter(|line| !line.starts_with("-A KUBEWRIGHT-CLOSE"))
+            .map(|line| format!("{line}\n"))
+            .collect::<String>();
+        assert_eq!(ufw.chains(true), kept);
     }
 
     #[test]

@@ -13,7 +13,7 @@ use serde::{Deserialize, Serialize};
 
 use super::Request;
 use super::static_pods::message;
-use super::sys::{Run, block_on, cmd, list, name_of, text};
+use super::sys::{Run, block_on, cmd, host_network_processes, list, name_of, text};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
 const CONCURRENCY: usize = 256;
@@ -77,9 +77,9 @@ fn read(root: &Path, clock: i64) -> NodeHealth {
         inotify_used: inotify.filter(|link| link.symlink_metadata().is_ok_and(|link| link.uid() == 0)).count() as u64,
         inotify_limit: setting("fs/inotify/max_user_instances"),
         has_forwarding_off: setting("net/ipv4/ip_forward") == Some(0),
-        has_legacy_kube_proxy: list(root.join("proc"), "[0-9]*")
+        has_legacy_kube_proxy: host_network_processes(&root.join("proc"), "kube-proxy")
             .iter()
-            .any(|process| is_legacy_kube_proxy(root, process)),
+            .any(|process| has_legacy_iptables(process)),
         ports: BTreeMap::new(),
         log_tails: ["etcd", "kube-apiserver"].into_iter().filter_map(tail).collect(),
     }
@@ -87,15 +87,12 @@ fn read(root: &Path, clock: i64) -> NodeHealth {
 
 /// The official image's `iptables` is a wrapper, which at its first run links that name to one back end. The links are
 /// only read, since any pod may call a program kube-proxy.
-fn is_legacy_kube_proxy(root: &Path, process: &Path) -> bool {
-    let network = |process: &Path| process.join("ns/net").read_link().ok();
+fn has_legacy_iptables(process: &Path) -> bool {
     let follow = |link: &PathBuf| {
         let target = process.join("root").join(link.strip_prefix("/").ok()?).read_link().ok()?;
         Some(link.parent()?.join(target))
     };
-    text(process.join("comm")).trim() == "kube-proxy"
-        && network(process) == network(&root.join("proc/self"))
-        && successors(Some("/usr/sbin/iptables".into()), follow).take(8).any(|link| name_of(&link).contains("legacy"))
+    successors(Some("/usr/sbin/iptables".into()), follow).take(8).any(|link| name_of(&link).contains("legacy"))
 }
 
 fn log_tail(root: &Path, name: &str) -> Option<Vec<String>> {

@@ -15,6 +15,7 @@ mod locate;
 mod logs;
 mod network;
 mod packages;
+mod ports;
 mod reset;
 mod services;
 mod static_pods;
@@ -39,6 +40,7 @@ pub use self::locate::*;
 pub use self::logs::*;
 pub use self::network::*;
 pub use self::packages::*;
+pub use self::ports::*;
 pub use self::reset::*;
 pub use self::services::*;
 pub use self::static_pods::*;
@@ -68,6 +70,7 @@ const ALL: &[Handler] = &[
     handler::<EmptyRuntime>(),
     handler::<FinishInstall>(),
     handler::<GatherEvidence>(),
+    handler::<HoldPorts>(),
     handler::<IssueCertificates>(),
     handler::<KeepDirectory>(),
     handler::<Lease>(),
@@ -76,6 +79,7 @@ const ALL: &[Handler] = &[
     handler::<NeedsReboot>(),
     handler::<PackLogs>(),
     handler::<Ping>(),
+    handler::<ReachPorts>(),
     handler::<ReadCertificates>(),
     handler::<ReadFiles>(),
     handler::<ReadManifests>(),

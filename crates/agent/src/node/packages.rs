@@ -22,6 +22,10 @@ impl Request for FinishInstall {
 
     fn run(self) -> Result<()> {
         set_umask(0o022);
+        // Under SELinux the files have their parent's label, under which systemd may not start them.
+        if exists("/sys/fs/selinux/enforce") {
+            cmd!("restorecon", "-R", self.directory).succeeds();
+        }
         let version_of = |name| cmd!(self.directory.join("bin").join(name), "--version").run();
         if let Some(version) = &self.crio {
             version_of("conmon")?;

@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
 use super::Request;
-use super::sys::{Run, fs, is_active, list, name_of, poll, remove, text, with_bind_mount};
+use super::sys::{Run, fs, host_network_processes, is_active, list, name_of, poll, remove, text, with_bind_mount};
 
 const LIVE: &str = "/etc/kubernetes/manifests";
 const PREVIOUS: &str = "/etc/kubewright/previous";
@@ -144,14 +144,9 @@ fn free_the_kubelet(has_etcd_started: impl Fn() -> bool) {
 
 /// Those of that name in pods on this node's network, and so not of a cluster that runs in containers here.
 fn processes(name: &str) -> Vec<Pid> {
-    let network = |process: &Path| process.join("ns/net").read_link().ok();
-    let is_meant = |process: &&PathBuf| {
-        text(process.join("comm")).trim() == name
-            && text(process.join("cgroup")).contains("kubepods")
-            && network(process) == network("/proc/self".as_ref())
-    };
+    let is_a_pods = |process: &&PathBuf| text(process.join("cgroup")).contains("kubepods");
     let id = |process: &PathBuf| Pid::from_raw(name_of(process).parse().ok()?);
-    list("/proc", "[0-9]*").iter().filter(is_meant).filter_map(id).collect()
+    host_network_processes("/proc".as_ref(), name).iter().filter(is_a_pods).filter_map(id).collect()
 }
 
 /// As `sha256sum` prints it.

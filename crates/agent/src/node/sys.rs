@@ -126,6 +126,15 @@ pub fn program_of(unit: &str) -> Option<PathBuf> {
     std::fs::read_link(format!("/proc/{}/exe", main_process(unit)?.as_raw_nonzero())).ok()
 }
 
+/// The directories of the processes of this name that are on the node's own network, and not on a pod's or, in a
+/// container, on another node's.
+pub fn host_network_processes(proc: &Path, name: &str) -> Vec<PathBuf> {
+    let network = |process: &Path| process.join("ns/net").read_link().ok();
+    let mut all = list(proc, "[0-9]*");
+    all.retain(|process| text(process.join("comm")).trim() == name && network(process) == network(&proc.join("self")));
+    all
+}
+
 pub fn is_active(unit: &str) -> bool {
     cmd!("systemctl", "is-active", "--quiet", unit).succeeds()
 }

@@ -41,7 +41,9 @@ pub struct Containers {
     /// This machine is not on the engine's networks, as when the engine is in a virtual machine.
     #[serde(default)]
     pub is_apart: bool,
-    /// There, these ports of localhost stand in for load balancers' addresses.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_rootless: bool,
+    /// Where the engine is apart, these ports of localhost stand in for load balancers' addresses.
     #[serde(default)]
     pub balancer_ports: Vec<u16>,
     /// The control planes that start etcd together. On hosts one starts it, so that none waits for a quorum.
@@ -58,6 +60,7 @@ impl Containers {
             subnet,
             node_image: None,
             is_apart: false,
+            is_rootless: false,
             balancer_ports: Vec::new(),
             founders: Vec::new(),
         }

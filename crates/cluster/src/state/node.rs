@@ -3,7 +3,7 @@
 use std::net::Ipv4Addr;
 
 use ipnet::Ipv4Net;
-use kw_packages::PackageSet;
+use kw_packages::{Architecture, PackageSet};
 use serde::{Deserialize, Serialize};
 
 /// The choices made for one node.
@@ -19,7 +19,9 @@ pub struct Placement {
     pub phase: Phase,
     #[serde(default)]
     pub machine_id: Option<String>,
-
+    /// Where it is not the cluster's.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub architecture: Option<Architecture>,
     /// What it runs, while that is not what the cluster does.
     #[serde(rename = "payload", default, skip_serializing_if = "Option::is_none")]
     pub packages: Option<PackageSet>,
@@ -73,7 +75,15 @@ impl From<Phase> for StoredPhase {
 
 impl Placement {
     pub fn new(address: Ipv4Addr, pod_cidr: Ipv4Net) -> Self {
-        Self { address, pod_cidr, api_port: None, phase: Phase::New, machine_id: None, packages: None }
+        Self {
+            address,
+            pod_cidr,
+            api_port: None,
+            phase: Phase::New,
+            machine_id: None,
+            architecture: None,
+            packages: None,
+        }
     }
 
     pub fn has_joined(&self) -> bool {

@@ -1,6 +1,6 @@
 //! The part of the state that follows nodes on their way to another package set.
 
-use kw_packages::{Catalog, Manifest, PackageSet, PackageSetSpec, Upstream};
+use kw_packages::{Architecture, Catalog, Manifest, PackageSet, PackageSetSpec, Upstream};
 use kw_spec::{Node, Runtime, Source, Version};
 use serde::{Deserialize, Serialize};
 
@@ -70,7 +70,21 @@ impl ClusterState {
     }
 
     pub fn packages_of(&self, node: &Node) -> Result<&PackageSet> {
-        self.placement(node).packages.as_ref().map_or_else(|| self.packages(), Ok)
+        let packages = self.placement(node).packages.as_ref().or(self.packages.as_ref());
+        packages.and_then(|packages| packages.on(self.architecture_of(node))).ok_or_else(|| self.unfinished())
+    }
+
+    pub fn architecture_of(&self, node: &Node) -> Architecture {
+        self.placement(node).architecture.unwrap_or(self.architecture)
+    }
+
+    /// That of the hosts which are not like the first, if there are any.
+    pub fn other_architecture(&self) -> Option<Architecture> {
+        self.nodes.values().find_map(|placed| placed.architecture)
+    }
+
+    pub fn architectures(&self) -> impl Iterator<Item = Architecture> + use<> {
+        [self.architecture].into_iter().chain(self.other_architecture())
     }
 
     /// What the nodes run, or are on their way to.
@@ -92,7 +106,7 @@ impl ClusterState {
 
     pub fn has_arrived(&self, node: &Node, goal: Goal) -> bool {
         let runs = |packages: &PackageSet| match &self.target {
-            Some(target) if target.goal == goal => *packages == target.packages,
+            Some(target) if target.goal == goal => target.packages.on(packages.architecture) == Some(packages),
             _ => !goal.reinstall && (packages.kubernetes, packages.runtime()) == (goal.version, goal.runtime),
         };
         !self.placement(node).is_moving() && self.packages_of(node).is_ok_and(runs)

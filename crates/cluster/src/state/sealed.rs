@@ -47,9 +47,9 @@ fn nonce() -> Nonce {
 }
 
 impl kw_state::StoredState for ClusterState {
-    /// A reader of version 1 would take the cluster for one without these settings.
+    /// A reader of version 1 would take the cluster for one without these settings, or all its nodes for alike.
     fn format_version(&self) -> u32 {
-        if self.sealed_settings.is_some() { 2 } else { 1 }
+        if self.sealed_settings.is_some() || self.other_architecture().is_some() { 2 } else { 1 }
     }
 }
 

@@ -28,7 +28,11 @@ impl Step for FetchCni {
     }
 
     async fn run(&self, task: &Task<'_>) -> Result<()> {
-        let cni = task.fetcher().await?.cni(self.manifests.clone(), task.context.state().architecture).await?;
+        let (state, fetcher) = (task.context.state(), task.fetcher().await?);
+        let cni = fetcher.cni(self.manifests.clone(), state.architecture).await?;
+        if let Some(other) = state.other_architecture() {
+            fetcher.cni(self.manifests.clone(), other).await?;
+        }
         // An earlier part of the same plan may have upgraded it.
         let is_newer =
             |own: &Overlay| own.manifests.iter().zip(&self.manifests).any(|(own, other)| own.version > other.version);

@@ -1,6 +1,7 @@
 //! Which ports a host opens, and to whom. The agent turns this into rules.
 
 mod apply;
+mod probe;
 
 use kw_spec::{Firewall, PortRange};
 
@@ -8,17 +9,22 @@ use crate::prelude::*;
 use crate::{addons, cni, dns};
 
 pub use self::apply::{SetUpFirewall, script};
+pub use self::probe::ProbePorts;
 
 pub const SCRIPT: &str = "/etc/kubewright/firewall.sh";
 /// Stands for the script in the firewall's checksum. The first release's script made the same rules by itself, and a
 /// host that has it needs no change. Any other value has every host's rules applied again.
 const RULES_VERSION: &str = "8c2310a1192b1ae74e10873a58e3ad2c870d8db39ad7a59ad7cac3d6dad24b40";
 const NFS: PortRange = PortRange::tcp(2049, 2049);
+const ETCD: PortRange = PortRange::tcp(2379, 2380);
 const KUBELET: PortRange = PortRange::tcp(10250, 10250);
 
 pub fn kind(view: &NodeView) -> Firewall {
     match view.node.system.firewall.unwrap_or_default() {
         Firewall::Auto if view.facts.runs_firewalld => Firewall::Firewalld,
+        // Where the operator has opened a member's ports by hand, no more are opened unasked.
+        Firewall::Auto if view.facts.runs_ufw && view.facts.firewall.as_deref() != Some("None") => Firewall::Ufw,
+        Firewall::Auto if view.facts.firewall.as_deref() == Some("Ufw") => Firewall::Ufw,
         Firewall::Auto => Firewall::None,
         named => named,
     }
@@ -41,8 +47,7 @@ pub fn rules(view: &NodeView) -> Component {
     match view.node.role {
         Role::ControlPlane => {
             to_all.push(PortRange::tcp(spec.api_server_port(), spec.api_server_port()));
-
-            to_nodes.push(PortRange::tcp(2379, 2380));
+            to_nodes.push(ETCD);
         }
         Role::Worker => to_all.extend([PortRange::tcp(30000, 32767), PortRange::udp(30000, 32767)]),
     }

@@ -1,6 +1,7 @@
 //! A host that is not kubewright's alone: claiming it, setting up its kernel, and giving it back.
 
 mod os_packages;
+mod settings;
 
 use kw_agent::node;
 use kw_agent::node::ResetData;
@@ -11,6 +12,12 @@ use crate::etcd::DataDir;
 use crate::prelude::*;
 
 pub use self::os_packages::{UpdatePackages, install_package, reason_to_reboot, reboot_host};
+
+/// For a host. A local node has none.
+pub fn settings_components(view: &NodeView) -> impl Iterator<Item = Component> + use<> {
+    let all = view.node.host.as_ref().map(|_| [settings::component(view), settings::apparmor_component(view)]);
+    all.into_iter().flatten().flatten()
+}
 
 pub fn kernel_component(view: &NodeView) -> Component {
     let values = json!({

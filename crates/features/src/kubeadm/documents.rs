@@ -299,6 +299,9 @@ pub fn patched_kubelet(view: &NodeView) -> Patched {
     if !view.state.spec.feature_gates.is_empty() {
         document["featureGates"] = json!(view.state.spec.feature_gates);
     }
+    if view.facts.in_user_namespace {
+        document["featureGates"]["KubeletInUserNamespace"] = json!(true);
+    }
     patches::apply(document, PatchTarget::KubeletConfiguration, view.state, Some(view.node))
 }
 
@@ -312,6 +315,11 @@ pub fn patched_proxy(state: &ClusterState) -> Patched {
         // The size of the connection table is a setting of the whole kernel.
         "conntrack": { "maxPerCore": 0 },
     });
+    if state.containers().is_some_and(|local| local.is_rootless) {
+        // Some kernels let only the real root set these.
+        document["conntrack"]["tcpEstablishedTimeout"] = json!("0s");
+        document["conntrack"]["tcpCloseWaitTimeout"] = json!("0s");
+    }
     if network.kube_proxy_mode == ProxyMode::Nftables {
         // A published port may arrive at any of the node's addresses, and this mode serves only one by default.
         document["nodePortAddresses"] = json!(network.ip_family.pick::<&str>("0.0.0.0/0", "::/0"));

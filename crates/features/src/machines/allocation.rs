@@ -41,7 +41,12 @@ pub fn new_state(spec: Cluster, owner: Owner, endpoint: &str, taken: &Taken) -> 
     let architecture = Architecture::of_machine(&taken.survey.architecture)?;
     let subnet = choose_subnet(&spec, &owner, taken)?;
     let founders = spec.control_planes().map(|node| node.name.clone()).collect();
-    let local = Containers { is_apart: taken.survey.is_apart, founders, ..Containers::new(endpoint, owner, subnet) };
+    let local = Containers {
+        is_apart: taken.survey.is_apart,
+        is_rootless: taken.survey.is_rootless,
+        founders,
+        ..Containers::new(endpoint, owner, subnet)
+    };
     let mut state = ClusterState::new(spec, architecture, Infrastructure::Containers(local));
     place_nodes(&mut state, taken)?;
     Ok(state)

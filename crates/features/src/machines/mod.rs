@@ -4,6 +4,7 @@ mod allocation;
 mod checks;
 mod lost_volumes;
 mod removal;
+mod resources;
 mod spec;
 
 use std::path::{Path, PathBuf};
@@ -18,6 +19,7 @@ pub use self::allocation::{Taken, new_state, place_nodes, taken};
 pub use self::checks::{check_for_lost_state, check_host};
 pub use self::lost_volumes::account_for_losses;
 pub use self::removal::{KeepApiPort, RemoveMachine, RemoveNetwork, RemoveVolume, StopMachine};
+pub use self::resources::{check_engine, shortages};
 pub use self::spec::machine;
 
 /// Whoever makes the network has the cluster's name on the engine, so nothing else of a new cluster is made before.
@@ -86,7 +88,7 @@ impl Step for StartMachine {
         start_container(context, node, &name).await?;
         let booted = async { futures::try_join!(unshared_dir(context, node), context.facts(node)) };
         let error = match context.env.wait("systemd to start", 90).on(booted).await.flatten() {
-            Ok((None, _)) => return Ok(()),
+            Ok((None, facts)) => return warn_of_inotify(task, &facts).await,
             Ok((Some(dir), _)) => {
                 context.provider().stop_machine(&name).await?;
                 return Err(not_shared(context, &dir).await);
@@ -99,6 +101,19 @@ impl Step for StartMachine {
             format!("`docker logs {name}` shows all of it"),
         ))
     }
+}
+
+/// Only a node can tell the limit of an engine that is on another machine.
+async fn warn_of_inotify(task: &Task<'_>, facts: &Facts) -> Result<()> {
+    let state = task.context.state();
+    if state.local().is_apart && state.stage == Stage::Creating && task.node().name == state.founder {
+        let mut engine = task.context.provider().survey(&state.local().owner).await?;
+        if engine.resources.inotify_instances.is_none() {
+            (engine.resources.inotify_instances, engine.resources.memory_mib) = (facts.inotify_instances, None);
+            shortages(&state.spec, &engine).into_iter().for_each(|shortage| task.warn(shortage));
+        }
+    }
+    Ok(())
 }
 
 /// Other state directories choose subnets and ports too, and only the engine can say who was first.

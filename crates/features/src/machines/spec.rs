@@ -58,6 +58,8 @@ pub fn machine(state: &ClusterState, node: &Node, image: &str) -> MachineSpec {
         dns_search: network.dns_search.clone(),
         mounts,
         ports: api.into_iter().chain(for_all).chain(ports).collect(),
+        // Other CNI plugins look for theirs there.
+        sees_modules: !network.plugin.has_builtin(),
     }
 }
 

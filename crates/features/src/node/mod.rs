@@ -32,7 +32,12 @@ pub fn foundations(view: &NodeView) -> Vec<Component> {
         control_plane::leases_component(view),
         dns::relay_component(view),
     ];
-    always.map(|component| component(view)).into_iter().chain(sometimes.into_iter().flatten()).collect()
+    always
+        .map(|component| component(view))
+        .into_iter()
+        .chain(sometimes.into_iter().flatten())
+        .chain(hosts::settings_components(view))
+        .collect()
 }
 
 /// All that the node has once it works.
@@ -81,7 +86,7 @@ impl Step for Configure {
             files.push(runtime::logins_file(&session.state, &*session.context.secrets()?));
         }
         if components.iter().any(|component| session.needs(component) && component.made.contains(&PROXY_FILE)) {
-            files.push(runtime::proxy_file(&session.state, &*session.context.secrets()?));
+            files.push(runtime::proxy_file(&session.state, &*session.context.secrets()?, session.facts.subnet));
         }
         apply(session, &components, &files).await
     }

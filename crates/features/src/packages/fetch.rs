@@ -1,6 +1,7 @@
 //! Filling the cache with what a cluster's nodes are to run.
 
 use kw_cluster::state::Goal;
+use kw_packages::Fetcher;
 
 use crate::prelude::*;
 
@@ -34,9 +35,13 @@ impl Step for FetchPackages {
             None => false,
         };
         if !state.is_local() || has_image {
-            let whole = fetcher.whole(packages.clone()).await?;
-            if is_in_use && whole.id != packages.id {
-                return Err(lost(&state, &packages));
+            let mut whole = whole_with_twin(&fetcher, &state, packages.clone()).await?;
+            let is_changed = |own: &&PackageSet| whole.on(own.architecture).is_some_and(|new| new.id != own.id);
+            if let Some(changed) = packages.both().find(is_changed).filter(|_| is_in_use) {
+                return Err(lost(&state, changed));
+            }
+            if let Some(twin) = whole.twin.as_mut().filter(|twin| packages.crio.is_some() && twin.crio.is_none()) {
+                twin.crio = Some(fetcher.crio(twin.kubernetes, twin.architecture).await?);
             }
             return context.amend(|state| state.packages = Some(whole));
         }
@@ -59,6 +64,17 @@ impl Step for FetchPackages {
             state.packages = Some(packages);
         })
     }
+}
+
+/// With a twin if any node needs one. One that no node needs any longer is kept only while a rollout compares with it.
+async fn whole_with_twin(fetcher: &Fetcher, state: &ClusterState, packages: PackageSet) -> Result<PackageSet> {
+    let mut packages = fetcher.whole(packages).await?;
+    let twin = match (state.other_architecture(), packages.twin.take()) {
+        (None, twin) => twin.filter(|_| state.target.is_some()).map(|twin| *twin),
+        (Some(_), Some(twin)) => Some(fetcher.whole(*twin).await?),
+        (Some(other), None) => Some(fetcher.whole(fetcher.packages(packages.order().on(other)?).await?).await?),
+    };
+    Ok(packages.with_twin(twin))
 }
 
 fn lost(state: &ClusterState, packages: &PackageSet) -> Error {
@@ -100,10 +116,10 @@ impl Step for FetchVersion {
             _ => fetcher.packages(state.order(goal.version)?).await?,
         };
         let has_crio = state.packages()?.crio.as_ref().is_some_and(|own| own.version.minors_past(goal.version) == 0);
-        if goal.runtime == Runtime::Crio && !has_crio {
-            fetcher.crio(goal.version, state.architecture).await?;
+        for architecture in state.architectures().filter(|_| goal.runtime == Runtime::Crio && !has_crio) {
+            fetcher.crio(goal.version, architecture).await?;
         }
-        context.note_fetched(fetcher.whole(packages).await?);
+        context.note_fetched(whole_with_twin(&fetcher, &state, packages).await?);
         Ok(())
     }
 }
@@ -119,5 +135,7 @@ fn lacked_for(Goal { version, runtime, reinstall }: Goal, state: &ClusterState) 
         (is_new, Artifact::NfsServer),
         (runtime == Runtime::Crio && !has_crio, Artifact::Crio(version)),
     ];
-    Ok(Some(artifacts.into_iter().filter_map(|(is_wanted, want)| is_wanted.then_some(want)).collect()))
+    let other = state.other_architecture().filter(|_| is_new || held().all(|packages| packages.twin.is_none()));
+    let twin = other.map(|other| order.on(other)).transpose()?.map(Artifact::PackageSet);
+    Ok(Some(artifacts.into_iter().filter_map(|(is_wanted, want)| is_wanted.then_some(want)).chain(twin).collect()))
 }

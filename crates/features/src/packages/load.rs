@@ -69,7 +69,7 @@ impl Step for LoadImages {
         let packages = state.packages_of(node)?;
         let mut file = File::open(archive).await.map_err(kw_state::Error::io("open", archive))?;
         if packages.crio.is_none()
-            && let Some(images) = SavedImages::read(archive, state.architecture).await?
+            && let Some(images) = SavedImages::read(archive, packages.architecture).await?
         {
             if !images.send(packages, &context.agent(node)).await? {
                 tracing::debug!(target: "plan", "{} has these images already", node.name);

@@ -3,7 +3,7 @@
 mod fetch;
 mod load;
 
-use kw_packages::NodeImage;
+use kw_packages::{Cache, NodeImage};
 
 use crate::prelude::*;
 use crate::{addons, hosts};
@@ -49,9 +49,17 @@ fn packages_images(view: &NodeView) -> impl Iterator<Item = NodeImage> {
     needed.map(|image| image.on_node(view.state.registries.image_registry.as_ref()))
 }
 
+pub fn image_names(view: &NodeView) -> impl Iterator<Item = String> {
+    packages_images(view).chain(extra_images(view.state)).flat_map(|image| image.names)
+}
+
 /// The images that this node needs.
-pub fn images(view: &NodeView) -> impl Iterator<Item = NodeImage> {
-    packages_images(view).chain(extra_images(view.state))
+pub fn images(view: &NodeView, cache: &Cache) -> Result<Vec<NodeImage>> {
+    let own = |image: NodeImage| match view.state.placement(view.node).architecture {
+        Some(other) => image.on(other, cache),
+        None => Ok(image),
+    };
+    Ok(packages_images(view).map(Ok).chain(extra_images(view.state).map(own)).collect::<kw_packages::Result<_>>()?)
 }
 
 /// Unpacks those of a package set's directories that the host lacks.
@@ -90,7 +98,9 @@ impl Step for InstallImages {
     async fn run(&self, task: &Task<'_>) -> Result<()> {
         let session = &task.session().await?;
         let view = session.view()?;
-        session.install_images(view.packages, images(&view).collect(), session.facts.images.clone()).await?;
+        session
+            .install_images(view.packages, images(&view, &task.context.env.cache)?, session.facts.images.clone())
+            .await?;
         if has_packed_images(&view) {
             for image in view.packages.unpack_images(&session.agent).await? {
                 task.warn(format!(

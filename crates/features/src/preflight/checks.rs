@@ -3,7 +3,7 @@
 use std::net::Ipv4Addr;
 
 use kw_packages::Architecture;
-use kw_spec::PROXY_PORT;
+use kw_spec::{PROXY_PORT, Source};
 
 use super::survey::Survey;
 use crate::prelude::*;
@@ -14,19 +14,13 @@ const MAX_CLOCK_SKEW: i64 = 30;
 
 pub fn of_host(state: &ClusterState, node: &Node, survey: &Survey) -> Vec<String> {
     let mut faults: Vec<String> = survey.lacks.iter().map(|program| format!("it has no {program}")).collect();
+    faults.extend(super::system::faults(state, node, survey));
+    faults.extend(of_architecture(state, node, &survey.architecture));
     let mut fault = |is_so: bool, words: String| faults.extend(is_so.then_some(words));
-    let Survey { distribution, architecture, cpus, memory_mib, clock_skew, .. } = survey;
+    let Survey { distribution, cpus, memory_mib, clock_skew, .. } = survey;
     fault(
-        !distribution.split_whitespace().any(|name| FAMILIES.contains(&name)),
+        !FAMILIES.iter().any(|family| survey.is_of(family)),
         format!("its distribution ({distribution}) is not of the Debian, RHEL or SUSE family"),
-    );
-    fault(
-        Architecture::of_machine(architecture).ok() != Some(state.architecture),
-        format!("its processor is {architecture}, and the cluster's is {}", state.architecture),
-    );
-    fault(
-        state.spec.network.kube_proxy_mode == kw_spec::ProxyMode::Ipvs && !survey.has_ipvs,
-        "its kernel has no IPVS (ip_vs), which kube-proxy is to use".to_owned(),
     );
     // A control plane's figures are kubeadm's own.
     let (least_cpus, least_memory) = if node.role == Role::ControlPlane { (2, 1700) } else { (1, 700) };
@@ -89,6 +83,30 @@ pub fn of_host(state: &ClusterState, node: &Node, survey: &Survey) -> Vec<String
     faults
 }
 
+/// A host of the other architecture gets a twin of the cluster's packages, which comes from upstream.
+fn of_architecture(state: &ClusterState, node: &Node, machine: &str) -> Option<String> {
+    let Ok(own) = Architecture::of_machine(machine) else {
+        return Some(format!("its processor is {machine}, and neither amd64 nor arm64"));
+    };
+    let (name, version) = (&state.spec.name, state.spec.kubernetes_version);
+    let obstacle = if own == state.architecture {
+        return None;
+    } else if node.role == Role::ControlPlane && state.source() == Source::Catalog {
+        "control planes can differ only with the package source `upstream`, which has the same etcd for both".to_owned()
+    } else if state
+        .packages
+        .as_ref()
+        .is_some_and(|packages| !packages.has_policy_plugin || !packages.has_ingress_filter)
+    {
+        format!(
+            "the cluster must first get today's agent, with `kubewright upgrade apply -v {version} --reinstall {name}`"
+        )
+    } else {
+        state.unfinished_rollout()?
+    };
+    Some(format!("it is {own} and the cluster is {}: {obstacle}", state.architecture))
+}
+
 pub fn of_address(address: Ipv4Addr, survey: &Survey) -> Option<String> {
     if !survey.addresses.contains(&address) || address.is_loopback() {
         return Some(format!("{address} is not one of its addresses"));
@@ -120,7 +138,16 @@ mod tests {
             ("time 1100", "differs from this machine's by 99 s"),
             ("time 900", "by 99 s"),
             ("distribution arch", "(arch) is not"),
-            ("architecture aarch64", "processor is aarch64"),
+            ("architecture riscv64", "processor is riscv64"),
+            ("architecture aarch64", "only with the package source `upstream`"),
+            (
+                "no-module nft_compat\nno-module xt_comment",
+                "nft_compat, xt_comment; run `dnf install kernel-modules-extra-$(uname -r)`",
+            ),
+            ("no-cgroup memory\nhas raspberry-pi", "add `cgroup_enable=memory`"),
+            ("has strict-arp", "arp_ignore"),
+            ("has ufw\nhas flushing-ufw", "MANAGE_BUILTINS=no"),
+            ("has fapolicyd", "dir=/opt/kubewright/"),
             ("cpus 1", "needs 2"),
             ("memory 1000000", "976 MiB of memory"),
             ("free /var/lib 100", "/var/lib has 100 MiB free"),

@@ -3,6 +3,7 @@
 
 mod checks;
 mod survey;
+mod system;
 
 use kw_cluster::state::{Infrastructure, Placement};
 use kw_packages::Architecture;
@@ -12,13 +13,13 @@ use self::survey::Survey;
 use crate::etcd::DataDir;
 use crate::prelude::*;
 
-/// A context whose state has every node of `spec` named and placed.
+/// A context whose state has every node of `spec` named and placed, and what to tell the user.
 pub async fn admit(
     env: Environment,
     spec: Cluster,
     existing: Option<ClusterState>,
     secrets: Secrets,
-) -> Result<Context> {
+) -> Result<(Context, Vec<String>)> {
     let is_new_cluster = existing.is_none();
     let mut state =
         existing.unwrap_or_else(|| ClusterState::new(spec.clone(), Architecture::Amd64, Infrastructure::Hosts));
@@ -58,9 +59,9 @@ pub async fn admit(
             format!("if that is this cluster, and its state here is lost, run `kubewright import cluster {host}`"),
         );
     }
+    let first = found.iter().min_by_key(|(index, _)| state.spec.nodes[*index].role != Role::ControlPlane);
     if is_new_cluster
-        && let Some(architecture) =
-            found.iter().find_map(|(_, survey)| Architecture::of_machine(&survey.architecture).ok())
+        && let Some(architecture) = first.and_then(|(_, survey)| Architecture::of_machine(&survey.architecture).ok())
     {
         state.architecture = architecture;
     }
@@ -79,8 +80,15 @@ pub async fn admit(
     if is_new_cluster {
         state.founder = state.spec.control_planes().next().expect("a checked cluster has one").name.clone();
     }
+    let enforcing =
+        found.iter().filter(|(index, survey)| system::stays_enforcing(&state.spec.nodes[*index], survey)).count();
+    let notice = (enforcing > 0).then(|| {
+        format!(
+            "SELinux stays enforcing on {enforcing} of the hosts, but the runtime gives pods no labels of their own"
+        )
+    });
     context.amend(|kept| *kept = state)?;
-    Ok(context)
+    Ok((context, notice.into_iter().collect()))
 }
 
 /// Names and places one newcomer, and returns what is wrong with it.
@@ -127,6 +135,7 @@ fn place(state: &mut ClusterState, index: usize, survey: &Survey, all: &[(usize,
         let is_returning = survey.member_of.as_ref().is_some_and(|member| *member == state.membership());
         let placement = Placement {
             machine_id: Some(survey.machine_id.clone()),
+            architecture: Architecture::of_machine(&survey.architecture).ok().filter(|own| *own != state.architecture),
             phase: if is_returning { Phase::Returning } else { Phase::New },
             ..Placement::new(address, pod_cidr)
         };

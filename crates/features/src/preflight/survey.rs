@@ -26,7 +26,9 @@ pub struct Survey {
     /// The one that the kernel itself would use to reach us, which is never a floating one.
     pub own_address: Option<Ipv4Addr>,
     pub member_of: Option<String>,
-    pub has_ipvs: bool,
+    pub traits: Vec<Trait>,
+    pub lacked_modules: Vec<String>,
+    pub lacked_controllers: Vec<String>,
     pub lacks: Vec<String>,
     /// Traces of another Kubernetes, and of another container runtime.
     pub kubernetes: Vec<String>,
@@ -35,7 +37,31 @@ pub struct Survey {
     pub no_exec: Vec<String>,
 }
 
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Trait {
+    Ipvs,
+    RaspberryPi,
+    /// It answers no ARP request from another subnet, as a pod's for its gateway is.
+    StrictArp,
+    Ufw,
+    /// Each reload of ufw removes everyone else's rules.
+    FlushingUfw,
+    /// It runs, with no rule for kubewright's programs.
+    Fapolicyd,
+    /// It is enforcing.
+    Selinux,
+}
+
 impl Survey {
+    pub fn has(&self, wanted: Trait) -> bool {
+        self.traits.contains(&wanted)
+    }
+
+    pub fn is_of(&self, family: &str) -> bool {
+        self.distribution.split_whitespace().any(|name| name == family)
+    }
+
     pub async fn take(host: &dyn Host, etcd_directory: &str) -> Result<Self> {
         let now = || time::OffsetDateTime::now_utc().unix_timestamp();
         // The first command also logs in, which may take long and would blur the clock's reading.
@@ -72,7 +98,9 @@ impl Survey {
                 "secondary" => survey.secondary_addresses.extend(value.parse::<Ipv4Addr>()),
                 "source" => survey.own_address = kernel_address(value).filter(|address| !address.is_loopback()),
                 "member" => survey.member_of = Some(value.to_owned()),
-                "has" => survey.has_ipvs |= value == "ipvs",
+                "has" => survey.traits.extend(serde_json::from_value::<Trait>(value.into())),
+                "no-module" => survey.lacked_modules.push(value.to_owned()),
+                "no-cgroup" => survey.lacked_controllers.push(value.to_owned()),
                 "lacks" => survey.lacks.push(value.to_owned()),
                 "kubernetes" => survey.kubernetes.push(value.to_owned()),
                 "runtime" => survey.runtimes.push(value.to_owned()),

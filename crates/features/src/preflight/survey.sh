@@ -16,8 +16,29 @@ for program in bash find findmnt flock mount unshare; do
     command -v "$program" >/dev/null || echo "lacks $program"
 done
 if [ -e /proc/net/ip_vs ] || modprobe --dry-run --quiet ip_vs 2>/dev/null; then echo "has ipvs"; fi
+# A container has its host's kernel, and loads no module. One may be listed though its file is gone, or be forbidden.
+if [ -e /proc/modules ] && ! systemd-detect-virt --container --quiet; then
+    for module in br_netfilter nf_conntrack nf_nat nf_tables nft_chain_nat nft_compat nft_masq nft_reject_inet overlay veth \
+        xt_addrtype xt_comment xt_conntrack xt_mark xt_MASQUERADE xt_multiport xt_nat xt_statistic; do
+        [ ! -d "/sys/module/$module" ] || continue
+        { modprobe --show-depends "$module" 2>/dev/null || echo absent; } | while read -r how file _; do
+            [ "$how" = builtin ] || { [ "$how" = insmod ] && [ -e "$file" ]; } || { echo "no-module $module" && break; }
+        done
+    done
+fi
+for controller in cpu memory pids; do
+    grep -qsw "$controller" /sys/fs/cgroup/cgroup.controllers || [ -e "/sys/fs/cgroup/$controller/tasks" ] || echo "no-cgroup $controller"
+done
+if [ -e /boot/firmware/cmdline.txt ]; then echo "has raspberry-pi"; fi
+if grep -qsx '[28]' /proc/sys/net/ipv4/conf/all/arp_ignore /proc/sys/net/ipv4/conf/default/arp_ignore; then echo "has strict-arp"; fi
+if grep -qis '^ENABLED="\?yes' /etc/ufw/ufw.conf; then
+    echo "has ufw"
+    if grep -qis '^MANAGE_BUILTINS="\?yes' /etc/default/ufw; then echo "has flushing-ufw"; fi
+fi
+if systemctl is-active --quiet fapolicyd && ! grep -qrs /opt/kubewright /etc/fapolicyd; then echo "has fapolicyd"; fi
+if grep -qs 1 /sys/fs/selinux/enforce; then echo "has selinux"; fi
 for folder in /opt /var/lib; do
-    echo "free $folder $(df -m --output=avail "$folder" | tail -n 1 | tr -d ' ')"
+    df -Pk "$folder" | tail -n 1 | { read -r _ _ _ free _ && echo "free $folder $((free / 1024))"; }
     if findmnt --noheadings --output OPTIONS --target "$folder" | grep -qw noexec; then echo "noexec $folder"; fi
 done
 

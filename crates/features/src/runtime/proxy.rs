@@ -6,7 +6,8 @@ use crate::prelude::*;
 
 pub const PROXY_FILE: &str = "/etc/kubewright/proxy.env";
 
-pub fn proxy_file(state: &ClusterState, secrets: &Secrets) -> File {
+/// For a node on `subnet`.
+pub fn proxy_file(state: &ClusterState, secrets: &Secrets, subnet: Option<ipnet::Ipv4Net>) -> File {
     let (spec, network) = (&state.spec, &state.spec.network);
     let mut variables: std::collections::BTreeMap<&str, String> =
         secrets.proxy.iter().map(|(name, value)| (name.as_str(), value.expose().to_owned())).collect();
@@ -17,7 +18,13 @@ pub fn proxy_file(state: &ClusterState, secrets: &Secrets) -> File {
     direct.extend(
         state.containers().into_iter().flat_map(|local| [local.subnet.to_string(), local.subnet_v6().to_string()]),
     );
-    direct.extend(spec.nodes.iter().map(|node| node.name.to_string()));
+    if state.is_local() {
+        direct.extend(spec.nodes.iter().map(|node| node.name.to_string()));
+    } else {
+        // The registry add-on is on the control planes, and one that joins later is likely to be a neighbour.
+        direct.extend(spec.control_planes().map(|node| state.placement(node).address.to_string()));
+        direct.extend(subnet.map(|subnet| subnet.to_string()));
+    }
     direct.extend((spec.naming == Naming::Kind).then(|| "kind-registry".to_owned()));
     variables.insert("NO_PROXY", direct.join(","));
     let line = |(name, value): (&&str, &String)| {
@@ -53,7 +60,7 @@ mod tests {
         for (name, value) in [("HTTPS_PROXY", r#"http://me:a"b\c@proxy.example:3128"#), ("NO_PROXY", "localhost,.corp")]
         {
             secrets.proxy.insert(name.to_owned(), Secret::new(value));
-            let file = String::from_utf8(proxy_file(&state, &secrets).content).unwrap();
+            let file = String::from_utf8(proxy_file(&state, &secrets, None).content).unwrap();
             assert_eq!(proxy_variables(&file), secrets.proxy);
         }
     }

@@ -46,15 +46,22 @@ pub fn read_trusted(state: &mut ClusterState) -> Result<()> {
     Ok(())
 }
 
-/// A local cluster takes this machine's settings. Returns what to tell the user.
+/// Nodes take `KUBEWRIGHT_PROXY`, or else this machine's settings. Hosts take the latter only until their cluster is
+/// created, since an admin's machine may later be on any network. Returns what to tell the user.
 pub fn read_proxy(state: &mut ClusterState, secrets: &mut Secrets) -> Vec<String> {
-    let Some(local) = state.containers() else { return Vec::new() };
+    let named = std::env::var("KUBEWRIGHT_PROXY").ok();
     // A shell that knows of no proxy, as under sudo, leaves it as it is. A variable that is empty removes it.
-    if PROXIES.iter().all(|name| std::env::var_os(name).or(std::env::var_os(name.to_lowercase())).is_none()) {
+    let is_set = PROXIES.iter().any(|name| std::env::var_os(name).or(std::env::var_os(name.to_lowercase())).is_some());
+    if named.is_none() && !(is_set && (state.is_local() || state.stage == Stage::Creating)) {
         return Vec::new();
     }
-    let (proxy, notices) = for_nodes(|name| std::env::var(name).ok(), local.is_apart);
+    let is_proxy = |name: &str| PROXIES.iter().any(|own| own.eq_ignore_ascii_case(name));
+    let variable = |name: &str| named.clone().filter(|_| is_proxy(name)).or_else(|| std::env::var(name).ok());
+    let (proxy, mut notices) = for_nodes(variable, state.containers().is_some_and(|local| local.is_apart));
     if proxy != secrets.proxy {
+        if named.is_none() && !state.is_local() && !proxy.is_empty() {
+            notices.push("the hosts will pull images through this machine's web proxy; KUBEWRIGHT_PROXY names another, or if empty none".to_owned());
+        }
         state.registries.proxy_revision = (!proxy.is_empty()).then(random_word);
         secrets.proxy = proxy;
     }

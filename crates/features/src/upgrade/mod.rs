@@ -27,21 +27,30 @@ impl Step for BeginRollout {
         let goal = self.0;
         let state = context.state();
         let offered = context.fetched(goal.version).expect("the plan fetches each version first");
-        if state.target.as_ref().is_some_and(|target| target.goal == goal && target.packages.id == offered.id) {
+        let ids = |packages: &PackageSet| Vec::from_iter(packages.both().map(|own| own.id.clone()));
+        if state.target.as_ref().is_some_and(|target| target.goal == goal && ids(&target.packages) == ids(&offered)) {
             return Ok(());
         }
         let current = state.packages()?;
-        let crio = match (goal.runtime, context.env.cache.crio(goal.version, state.architecture)) {
-            (Runtime::Crio, Ok(crio)) => Some(crio),
-            (Runtime::Crio, Err(missing)) => {
-                Some(current.crio.clone().filter(|own| own.version.minors_past(goal.version) == 0).ok_or(missing)?)
-            }
-            _ => None,
+        let next = |offered: &PackageSet| {
+            let current = current.on(offered.architecture).unwrap_or(offered);
+            let crio = match (goal.runtime, context.env.cache.crio(goal.version, offered.architecture)) {
+                (Runtime::Crio, Ok(crio)) => Some(crio),
+                (Runtime::Crio, Err(missing)) => {
+                    Some(current.crio.clone().filter(|own| own.version.minors_past(goal.version) == 0).ok_or(missing)?)
+                }
+                _ => None,
+            };
+            let (packages, notices) =
+                versions::next_packages(&state.spec.name, current, PackageSet { crio, ..offered.clone() })?;
+            notices.into_iter().for_each(|notice| task.warn(notice));
+            Ok::<_, Error>(packages)
         };
-        let (packages, notices) = versions::next_packages(&state.spec.name, current, PackageSet { crio, ..offered })?;
-        notices.into_iter().for_each(|notice| task.warn(notice));
-        let is_left_out =
-            |node| state.has_arrived(node, goal) && state.packages_of(node).is_ok_and(|own| *own != packages);
+        let packages = next(&offered)?.with_twin(offered.twin.as_deref().map(next).transpose()?);
+        let is_left_out = |node| {
+            state.has_arrived(node, goal)
+                && state.packages_of(node).is_ok_and(|own| packages.on(own.architecture) != Some(own))
+        };
         let plan_is_short = state.spec.nodes.iter().any(is_left_out);
         let changes_cni = goal.version.minors_past(current.kubernetes) > 0
             || state.target.as_ref().is_some_and(|target| target.changes_cni);
@@ -71,10 +80,11 @@ impl Step for StagePackages {
 
     async fn run(&self, task: &Task<'_>) -> Result<()> {
         let session = &task.session().await?;
-        let packages = &target(session.context)?;
+        let (both, architecture) = (target(session.context)?, session.state.architecture_of(&session.node));
+        let packages = both.on(architecture).expect("a rollout begins with packages for every node");
         packages::unpack(session, packages).await?;
         if packages.crio.is_some() || session.facts.active_units.contains(packages.runtime_unit()) {
-            let images = packages::images(&NodeView { packages, ..session.view()? }).collect();
+            let images = packages::images(&NodeView { packages, ..session.view()? }, &session.context.env.cache)?;
             session.install_images(packages, images, None).await?;
         }
         Ok(())

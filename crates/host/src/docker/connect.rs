@@ -18,7 +18,9 @@ use crate::{Error, Result};
 const REQUEST_SECONDS: u64 = 1800;
 const FIRST_ANSWER: Duration = Duration::from_secs(20);
 /// The minor version of the API of Docker 25.
-const UNIQUE_NETWORKS_SINCE: u32 = 44;
+const UNIQUE_NETWORKS_SINCE: usize = 44;
+/// That of Docker 20.10, the first to give a container a cgroup namespace.
+const OLDEST_API: usize = 41;
 
 impl Engine {
     /// The engine that `DOCKER_HOST` or the current docker context names, or else the first at a usual socket.
@@ -65,15 +67,45 @@ impl Engine {
             }
         }
         .map_err(|error| refuse(message_of(&error)))?;
-        let version = tokio::time::timeout(FIRST_ANSWER, api.version())
+        let version = tokio::time::timeout(FIRST_ANSWER, speaking(api.clone(), None).version())
             .await
             .map_err(|_| refuse(format!("it did not answer in {} s", FIRST_ANSWER.as_secs())))?
             .map_err(|error| refuse(message_of(&error)))?;
         let is_podman = version.components.iter().flatten().any(|part| part.name.contains("Podman"));
-        let minor = version.api_version.and_then(|version| version.strip_prefix("1.")?.parse::<u32>().ok());
+        let [minor, oldest] =
+            [version.api_version, version.min_api_version].map(|own| own?.strip_prefix("1.")?.parse().ok());
+        if minor.is_some_and(|minor| minor < OLDEST_API) {
+            return Err(Error::NoEngine {
+                endpoint,
+                reason: format!("its version, {}, is too old", version.version.unwrap_or_default()),
+                hint: "use Docker 20.10, Podman 4, or a later one".to_owned(),
+            });
+        }
+        let api = speaking(api, minor.map(|newest| agreed(oldest.unwrap_or(0), newest)));
         let allows_duplicate_networks = !is_podman && minor.is_some_and(|minor| minor < UNIQUE_NETWORKS_SINCE);
-        Ok(Self { api, endpoint, is_podman, allows_duplicate_networks })
+        Ok(Self { api, endpoint, is_podman, allows_duplicate_networks, description: Default::default() })
     }
+}
+
+/// The minor version of the API that is nearest to the one that our types describe.
+fn agreed(oldest: usize, newest: usize) -> usize {
+    API_DEFAULT_VERSION.minor_version.max(oldest).min(newest)
+}
+
+/// Names the version in each request, or none, which means the engine's newest. The library is meant to, and does not.
+fn speaking(api: Docker, minor: Option<usize>) -> Docker {
+    api.with_request_modifier(move |mut request| {
+        let mut parts = request.uri().clone().into_parts();
+        parts.path_and_query = parts.path_and_query.and_then(|path| versioned(path.as_str(), minor).parse().ok());
+        *request.uri_mut() = parts.try_into().expect("only a prefix of its path has changed");
+        request
+    })
+}
+
+fn versioned(path: &str, minor: Option<usize>) -> String {
+    let plain =
+        path.strip_prefix("/v1.").map_or(path, |rest| rest.trim_start_matches(|own: char| own.is_ascii_digit()));
+    minor.map_or(plain.to_owned(), |minor| format!("/v1.{minor}{plain}"))
 }
 
 /// The first usual socket that answers. Failing that, one that this user may not use, so that the error names it.
@@ -101,4 +133,20 @@ fn context_endpoint() -> Option<(String, Option<PathBuf>)> {
     let id = hex::encode(Sha256::digest(context));
     let endpoint = field(&Path::new("contexts/meta").join(&id).join("meta.json"), "/Endpoints/docker/Host")?;
     Some((endpoint, Some(config_dir().join("contexts/tls").join(id).join("docker")).filter(|keys| keys.is_dir())))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn each_request_names_a_version_that_the_engine_has() {
+        let own = API_DEFAULT_VERSION.minor_version;
+        assert_eq!([agreed(12, 41), agreed(44, own + 3), agreed(own + 1, own + 3)], [41, own, own + 1]);
+        assert_eq!(
+            ["/volumes?a=1", "/v1.53/volumes?a=1"].map(|path| versioned(path, Some(41))),
+            ["/v1.41/volumes?a=1"; 2]
+        );
+        assert_eq!(versioned("/v1.53/version", None), "/version");
+    }
 }

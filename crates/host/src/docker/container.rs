@@ -9,11 +9,14 @@ use bollard::models::{
 };
 use kw_spec::Propagation;
 
+use super::description::Description;
 use super::{Engine, FINGERPRINT_LABEL};
 use crate::{MachineSpec, MountSource, MountSpec, Owner};
 
 /// How long systemd has to shut down before it is killed.
 const STOP_SECONDS: i64 = 15;
+
+pub const MODULES: &str = "/lib/modules";
 
 fn strings<const N: usize>(items: [&str; N]) -> Option<Vec<String>> {
     Some(items.map(str::to_owned).into())
@@ -21,7 +24,7 @@ fn strings<const N: usize>(items: [&str; N]) -> Option<Vec<String>> {
 
 /// What `--privileged` gives, spelt out: that flag fails on an engine that lacks even one capability,
 /// and it would also show the node every device of the host.
-pub fn privileges(engine: &Engine, withheld: Option<&str>) -> HostConfig {
+pub fn privileges(engine: &Engine, description: &Description, withheld: Option<&str>) -> HostConfig {
     let device = |path: &str| DeviceMapping {
         path_on_host: Some(path.to_owned()),
         path_in_container: Some(path.to_owned()),
@@ -38,8 +41,9 @@ pub fn privileges(engine: &Engine, withheld: Option<&str>) -> HostConfig {
         readonly_paths: Some(Vec::new()),
         cgroupns_mode: Some(HostConfigCgroupnsModeEnum::PRIVATE),
         devices: Some(["/dev/kmsg", "/dev/fuse", "/dev/net/tun"].map(device).into()),
-        device_cgroup_rules: strings(["a *:* rwm"]),
-        userns_mode: Some("host".to_owned()),
+        // A rootless engine can grant neither.
+        device_cgroup_rules: strings(["a *:* rwm"]).filter(|_| !description.is_rootless()),
+        userns_mode: (!description.is_rootless()).then(|| "host".to_owned()),
         init: Some(false),
         // Podman's default of 2,048 processes would be for all of a node's pods together.
         pids_limit: engine.is_podman.then_some(-1),
@@ -47,7 +51,7 @@ pub fn privileges(engine: &Engine, withheld: Option<&str>) -> HostConfig {
     }
 }
 
-pub fn machine(engine: &Engine, owner: &Owner, spec: &MachineSpec, withheld: Option<&str>) -> ContainerCreateBody {
+pub fn machine(owner: &Owner, spec: &MachineSpec, privileges: HostConfig, sees_modules: bool) -> ContainerCreateBody {
     let mut labels = owner.labels();
     labels.insert(FINGERPRINT_LABEL.to_owned(), spec.fingerprint());
 
@@ -72,6 +76,13 @@ pub fn machine(engine: &Engine, owner: &Owner, spec: &MachineSpec, withheld: Opt
         [] => vec![".".to_owned()],
         _ => domains.iter().map(ToString::to_string).collect(),
     });
+    let modules =
+        (sees_modules && spec.mounts.iter().all(|own| !own.target.ends_with("lib/modules"))).then(|| MountSpec {
+            source: MountSource::HostPath(MODULES.into()),
+            target: MODULES.into(),
+            read_only: true,
+            propagation: Propagation::None,
+        });
 
     ContainerCreateBody {
         image: Some(spec.image.clone()),
@@ -87,7 +98,7 @@ pub fn machine(engine: &Engine, owner: &Owner, spec: &MachineSpec, withheld: Opt
             network_mode: Some(spec.network.clone()),
             dns_search,
             port_bindings: Some(bindings),
-            mounts: Some(spec.mounts.iter().map(mount).collect()),
+            mounts: Some(spec.mounts.iter().chain(&modules).map(mount).collect()),
             tmpfs: Some(["/run", "/tmp"].map(|path| (path.to_owned(), "exec".to_owned())).into()),
             restart_policy: Some(RestartPolicy {
                 name: Some(RestartPolicyNameEnum::UNLESS_STOPPED),
@@ -97,7 +108,7 @@ pub fn machine(engine: &Engine, owner: &Owner, spec: &MachineSpec, withheld: Opt
                 typ: Some("json-file".to_owned()),
                 config: Some([("max-size".to_owned(), "1m".to_owned())].into()),
             }),
-            ..privileges(engine, withheld)
+            ..privileges
         }),
         ..Default::default()
     }

@@ -77,11 +77,16 @@ impl Engine {
         image: &str,
         privileges: Privileges,
     ) -> Result<ScratchContainer> {
+        let description = self.description().await?;
         let start = async |withheld| {
             let mut host_config = HostConfig::default();
             if let Privileges::Node { scratch } = privileges {
-                host_config =
-                    HostConfig { network_mode: Some("none".to_owned()), ..container::privileges(self, withheld) };
+                host_config = HostConfig {
+                    network_mode: Some("none".to_owned()),
+                    ..container::privileges(self, description, withheld)
+                };
+                // The engine could not commit files whose owner is outside its range of users.
+                host_config.userns_mode.take_if(|_| description.remaps_users());
                 if self.is_podman {
                     // Podman would commit a volume's mount point too, and give every node an empty volume there.
                     host_config.tmpfs = Some([(scratch.to_owned(), "exec".to_owned())].into());

@@ -2,6 +2,7 @@
 
 mod connect;
 mod container;
+mod description;
 mod exec;
 mod images;
 mod networks;
@@ -19,7 +20,8 @@ use crate::error::{is_any_port_taken, is_full_disk, is_subnet_taken};
 use crate::{Error, Owner, Result};
 
 pub use images::{Privileges, ScratchContainer};
-pub use storage::StoredLayers;
+pub use products::Product;
+pub use storage::{StoredBlobs, StoredImage, StoredLayers};
 
 const CLUSTER_LABEL: &str = "kubewright/cluster";
 const KEEPER_LABEL: &str = "kubewright/keeper";
@@ -41,6 +43,7 @@ pub struct Engine {
     endpoint: String,
     is_podman: bool,
     allows_duplicate_networks: bool,
+    description: std::sync::Arc<tokio::sync::OnceCell<description::Description>>,
 }
 
 impl Owner {

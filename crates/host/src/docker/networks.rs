@@ -3,11 +3,10 @@
 use std::collections::{HashMap, HashSet};
 use std::net::{IpAddr, UdpSocket};
 
-use bollard::models::{
-    EndpointSettings, Ipam, IpamConfig, Network, NetworkConnectRequest, NetworkCreateRequest, SystemInfo,
-};
+use bollard::models::{EndpointSettings, Ipam, IpamConfig, Network, NetworkConnectRequest, NetworkCreateRequest};
 use sha2::{Digest, Sha256};
 
+use super::description::Description;
 use super::{CONFLICT_PAUSE, Engine, EngineResult, NOT_FOUND};
 use crate::{Error, NetworkSpec, Owner, Provider, Result};
 
@@ -117,15 +116,13 @@ impl Engine {
         Ok(ids.into_iter().next())
     }
 
-    pub(super) fn is_apart(&self, info: &SystemInfo, networks: &[Network]) -> bool {
-        let here = rustix::system::uname();
-        let is_here = info.name.as_deref() == here.nodename().to_str().ok()
-            && info.kernel_version.as_deref() == here.release().to_str().ok();
-        let is_rootless = info.security_options.iter().flatten().any(|option| option.contains("rootless"));
+    pub(super) fn is_apart(&self, description: &Description, networks: &[Network]) -> bool {
         // Podman makes a bridge only while a container uses it.
         let default = networks.iter().find(|found| !self.is_podman && found.name.as_deref() == Some(DEFAULT_NETWORK));
         let gateway = default.and_then(|found| found.ipam.as_ref()?.config.as_ref()?.first()?.gateway.as_ref());
         let gateway = gateway.and_then(|gateway| gateway.parse::<IpAddr>().ok());
-        !is_here || is_rootless || gateway.is_some_and(|gateway| UdpSocket::bind((gateway, 0)).is_err())
+        !description.is_here()
+            || description.is_rootless()
+            || gateway.is_some_and(|gateway| UdpSocket::bind((gateway, 0)).is_err())
     }
 }

@@ -2,6 +2,8 @@
 
 use std::path::{Path, PathBuf};
 
+use bollard::models::SystemInfo;
+
 use super::Engine;
 use crate::command::quote;
 
@@ -73,31 +75,92 @@ pub(super) fn how_to_start(endpoint: Option<&str>, dirs: &[&Path]) -> String {
     let installed = || has_colima.then(|| setting("COLIMA_PROFILE").unwrap_or_else(|| "default".to_owned()));
     match endpoint.map_or_else(installed, colima_profile) {
         Some(profile) => format!("Colima is not running: start it with `{}`", colima("start", &profile, dirs)),
-        None => "start the engine (`sudo systemctl start docker`, `colima start` or `systemctl start podman.socket`), \
+        None => "start the engine (`sudo systemctl start docker`, `colima start` or `systemctl --user start podman.socket`), \
                  or point DOCKER_HOST at a running one"
             .to_owned(),
     }
 }
 
+/// What runs the engine, as far as that decides where its settings are.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub enum Product {
+    /// With its profile.
+    Colima(String),
+    DockerDesktop,
+    RancherDesktop,
+    OrbStack,
+    /// Podman in its own virtual machine.
+    PodmanMachine,
+    #[default]
+    Other,
+}
+
 impl Engine {
-    /// Says which setting to change, so that the engine's virtual machine has these directories.
-    pub async fn how_to_share(&self, dirs: &[&Path]) -> String {
-        let info = self.api.info().await.unwrap_or_default();
+    pub(super) fn product(&self, info: &SystemInfo) -> Product {
         let signs = format!("{:?} {:?}", info.name, info.operating_system).to_lowercase();
-        let listed = Vec::from_iter(dirs.iter().map(|dir| dir.display().to_string())).join(" and ");
         let named = info.name.as_deref().and_then(|name| name.strip_prefix("colima"));
         let named = named.map(|rest| rest.strip_prefix('-').unwrap_or("default").to_owned());
-        if let Some(profile) = colima_profile(&self.endpoint).or(named) {
-            let (stop, start) = (colima("stop", &profile, &[]), colima("start", &profile, dirs));
-            format!("run `{stop} && {start}`, with a --mount for each other directory that you share")
-        } else if signs.contains("docker desktop") {
-            format!("in Docker Desktop, add {listed} under Settings > Resources > File sharing")
-        } else if signs.contains("rancher") {
-            format!("add {listed} to `mounts` in Rancher Desktop's lima/_config/override.yaml, and restart it")
-        } else if self.is_podman {
-            format!("make Podman's machine with `podman machine init --volume FOLDER:FOLDER`, for {listed}")
-        } else {
-            format!("share {listed} with the engine's machine, at the same path, or choose a directory that it shares")
+        match colima_profile(&self.endpoint).or(named) {
+            Some(profile) => Product::Colima(profile),
+            None if signs.contains("docker desktop") => Product::DockerDesktop,
+            None if signs.contains("rancher") => Product::RancherDesktop,
+            None if signs.contains("orbstack") => Product::OrbStack,
+            None if self.is_podman && (self.endpoint.contains("machine") || !cfg!(target_os = "linux")) => {
+                Product::PodmanMachine
+            }
+            None => Product::Other,
+        }
+    }
+
+    /// Says which setting to change, so that the engine's virtual machine has these directories.
+    pub async fn how_to_share(&self, dirs: &[&Path]) -> String {
+        let listed = Vec::from_iter(dirs.iter().map(|dir| dir.display().to_string())).join(" and ");
+        match self.description().await.map(|own| self.product(&own.0)).unwrap_or_default() {
+            Product::Colima(profile) => {
+                let (stop, start) = (colima("stop", &profile, &[]), colima("start", &profile, dirs));
+                format!("run `{stop} && {start}`, with a --mount for each other directory that you share")
+            }
+            Product::DockerDesktop => {
+                format!("in Docker Desktop, add {listed} under Settings > Resources > File sharing")
+            }
+            Product::RancherDesktop => {
+                format!("add {listed} to `mounts` in Rancher Desktop's lima/_config/override.yaml, and restart it")
+            }
+            Product::PodmanMachine => {
+                format!("make Podman's machine with `podman machine init --volume FOLDER:FOLDER`, for {listed}")
+            }
+            Product::OrbStack | Product::Other => format!(
+                "share {listed} with the engine's machine, at the same path, or choose a directory that it shares"
+            ),
+        }
+    }
+}
+
+impl Product {
+    pub fn how_to_raise_memory(&self, gib: u64) -> String {
+        let mib = gib * 1024;
+        match self {
+            Self::Colima(profile) => {
+                format!("run `{} && {} --memory {gib}`", colima("stop", profile, &[]), colima("start", profile, &[]))
+            }
+            Self::DockerDesktop => format!("give Docker Desktop {gib} GiB under Settings > Resources"),
+            Self::RancherDesktop => format!("run `rdctl set --virtual-machine.memory-in-gb {gib}`"),
+            Self::OrbStack => format!("run `orb config set memory_mib {mib}`"),
+            Self::PodmanMachine => {
+                format!("run `podman machine stop && podman machine set --memory {mib} && podman machine start`")
+            }
+            Self::Other => format!("give its machine {gib} GiB, or ask for fewer nodes"),
+        }
+    }
+
+    /// Says how to run a command as root on the engine's machine.
+    pub fn how_to_run(&self, command: &str) -> String {
+        match self {
+            Self::Colima(profile) => format!("run `{} -- sudo {command}`", colima("ssh", profile, &[])),
+            Self::RancherDesktop => format!("run `rdctl shell sudo {command}`"),
+            Self::PodmanMachine => format!("run `podman machine ssh sudo {command}`"),
+            Self::DockerDesktop | Self::OrbStack => format!("run `docker run --rm --privileged busybox {command}`"),
+            Self::Other => format!("run `sudo {command}` on the engine's machine"),
         }
     }
 }

@@ -19,6 +19,7 @@ use super::exec::Container;
 use super::{CONFLICT_PAUSE, Engine, EngineResult, FINGERPRINT_LABEL, NOT_FOUND, WITHHELD_LABEL, container};
 use crate::{Error, Host, Inventory, Machine, MachineSpec, NetworkSpec, Owner, Provider, ProviderInfo, Result};
 
+const KIND_LABEL: &str = "io.x-k8s.kind.cluster";
 const CONFLICT: u16 = 409;
 const CONFLICT_TRIES: usize = 600;
 /// Past this many changed files, an empty directory more or less makes no difference, and each costs a request.
@@ -86,16 +87,22 @@ impl Provider for Engine {
     }
 
     async fn survey(&self, owner: &Owner) -> Result<ProviderInfo> {
-        let info = async { self.api.info().await.doing("describe itself") };
-        let (info, (containers, networks, volumes)) = futures::try_join!(info, self.everything())?;
-        let is_apart = self.is_apart(&info, &networks);
+        let (description, (containers, networks, volumes)) = futures::try_join!(self.description(), self.everything())?;
+        let is_apart = self.is_apart(description, &networks);
+        let is_others_node = |found: &&ContainerSummary| {
+            let mut labels = found.labels.iter().flat_map(|labels| labels.keys());
+            found.state == Some(State::RUNNING)
+                && !owner.owns(found.labels.as_ref())
+                && labels.any(|key| [FINGERPRINT_LABEL, KIND_LABEL].contains(&key.as_str()))
+        };
+        let resources = description.resources(containers.iter().filter(is_others_node).count());
         let ranges = networks.iter().filter_map(|network| network.ipam.as_ref()?.config.as_ref()).flatten();
         let subnets = ranges.filter_map(|range| range.subnet.as_ref()?.parse().ok()).collect();
         let containers = containers.into_iter().map(|found| ("container", name_of(&found), found.labels));
         let networks = networks.into_iter().map(|found| ("network", found.name.unwrap_or_default(), found.labels));
         let volumes = volumes.into_iter().map(|found| ("volume", found.name, Some(found.labels)));
         let others = containers.chain(networks).chain(volumes).filter(|(.., labels)| !owner.owns(labels.as_ref()));
-        let architecture = match info.architecture.as_deref().unwrap_or_default() {
+        let architecture = match description.0.architecture.as_deref().unwrap_or_default() {
             "amd64" => "x86_64",
             "arm64" => "aarch64",
             other => other,
@@ -104,6 +111,9 @@ impl Provider for Engine {
             architecture: architecture.to_owned(),
             subnets,
             is_apart,
+            is_rootless: description.is_rootless(),
+            product: self.product(&description.0),
+            resources,
             names: others.map(|(kind, name, _)| (kind, name)).collect(),
         })
     }
@@ -170,7 +180,16 @@ impl Provider for Engine {
         let image = self.api.inspect_image(&machine.image).await.doing(format!("find image {}", machine.image))?;
         let labels = image.config.and_then(|config| config.labels).unwrap_or_default();
         let withheld = labels.get(WITHHELD_LABEL).map(String::as_str).filter(|name| !name.is_empty());
-        self.create_container(owner, &machine.name, container::machine(self, owner, machine, withheld)).await?;
+        let description = self.description().await?;
+        let create = async |sees_modules| {
+            let privileges = container::privileges(self, description, withheld);
+            self.create_container(owner, &machine.name, container::machine(owner, machine, privileges, sees_modules))
+                .await
+        };
+        match create(machine.sees_modules && description.has_directory(container::MODULES)).await {
+            Err(Error::Engine { said, .. }) if said.contains(container::MODULES) => create(false).await?,
+            made => made?,
+        }
         match machine.common_network {
             Some(network) => self.join_common_network(&machine.name, network).await,
             None => Ok(()),

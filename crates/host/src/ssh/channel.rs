@@ -50,6 +50,17 @@ async fn open_session(session: &Session) -> std::result::Result<russh::Channel<M
     session.handle.channel_open_session().await
 }
 
+/// The login shell may be tcsh or fish, which read `line` differently. All agree on single quotes around plain
+/// characters, so the others are written in octal, and `/bin/sh` reads the result.
+fn for_any_shell(line: &str) -> String {
+    let is_plain = |byte: u8| (b' '..=b'~').contains(&byte) && !br"'\!".contains(&byte);
+    let text: String = line
+        .bytes()
+        .map(|byte| if is_plain(byte) { char::from(byte).into() } else { format!("\\0{byte:03o}") })
+        .collect();
+    format!(r#"exec /bin/sh -c 'eval "$(printf %b "$1")"' sh '{text}'"#)
+}
+
 /// `line` runs `command` within `frame`.
 pub async fn start(
     host: &str,
@@ -63,7 +74,7 @@ pub async fn start(
         if let Some(size) = command.terminal {
             channel.request_pty(false, "xterm", size.columns.into(), size.rows.into(), 0, 0, &[]).await?;
         }
-        channel.exec(true, line).await.map(|()| channel)
+        channel.exec(true, for_any_shell(line)).await.map(|()| channel)
     };
     let channel =
         open.await.map_err(|error| Error::Unreachable { host: host.to_owned(), reason: error.to_string() })?;
@@ -167,5 +178,25 @@ impl Control for Arc<Running> {
             let _ = channel.window_change(size.columns.into(), size.rows.into(), 0, 0).await;
         }
         Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+    use proptest::test_runner::{Config, RngSeed};
+
+    use super::*;
+    use crate::command::quote;
+
+    proptest! {
+        #![proptest_config(Config { cases: 48, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() })]
+
+        #[test]
+        fn any_word_arrives_whole_and_nothing_is_left_for_the_login_shell(word in r#"['"\\!$`%c07é \n\t]{0,24}"#) {
+            let line = for_any_shell(&format!("exec printf %s {}", quote(&word)));
+            prop_assert!(line.matches('\'').count() == 4 && !line.contains(['!', '\n']) && !line.contains(r"\\"));
+            prop_assert_eq!(std::process::Command::new("sh").args(["-c", &line]).output().unwrap().stdout, word.as_bytes());
+        }
     }
 }

@@ -6,7 +6,7 @@ use std::time::Duration;
 use kw_spec::Secret;
 use russh::client::{self, Config, Handle};
 use russh::keys::Algorithm;
-use russh::{Preferred, cipher};
+use russh::{Preferred, cipher, kex};
 use tokio::sync::Semaphore;
 
 use super::config::Fault;
@@ -187,6 +187,15 @@ fn config(known: &KnownKeys) -> Config {
     if !known.cas.is_empty() {
         preferred.host_key_certificates = preferred.key.clone();
     }
+    // Last, for the servers in FIPS mode that offer nothing else.
+    let nist = [
+        kex::MLKEM768NISTP256_SHA256,
+        kex::MLKEM1024NISTP384_SHA384,
+        kex::ECDH_SHA2_NISTP256,
+        kex::ECDH_SHA2_NISTP384,
+        kex::ECDH_SHA2_NISTP521,
+    ];
+    preferred.kex.to_mut().extend(nist);
     // Processors do this cipher in hardware, and a node's packages are hundreds of megabytes.
     preferred.cipher.to_mut().sort_by_key(|name| *name != cipher::AES_256_GCM);
     Config { preferred, keepalive_interval: Some(Duration::from_secs(10)), keepalive_max: 3, ..Config::default() }

@@ -1,14 +1,5 @@
-use std::process::ExitCode;
+//! The agent again, since `cargo install` installs the programs of only one package.
 
-#[tokio::main(flavor = "current_thread")]
-async fn main() -> ExitCode {
-    let role = kw_agent::Role::from_arguments();
-    tracing_subscriber::fmt().with_target(false).with_writer(std::io::stderr).init();
-    match role.run().await {
-        Ok(()) => ExitCode::SUCCESS,
-        Err(error) => {
-            eprintln!("{error:#}");
-            ExitCode::FAILURE
-        }
-    }
+fn main() -> std::process::ExitCode {
+    kw_agent::main()
 }

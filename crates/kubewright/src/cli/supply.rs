@@ -64,7 +64,7 @@ pub enum Install {
 
 #[derive(Debug, Args)]
 pub struct PullMaintenance {
-    /// Packages as `get maintenance` lists them, such as `kubernetes` or `kubernetes:1.36`, or LIMA package names.
+    /// Packages as `get maintenance` lists them, such as `kubernetes` or `kubernetes:1.36`; `agent` or `nfs-server`; or LIMA package names.
     #[arg(required = true, value_name = "PACKAGE")]
     pub packages: Vec<String>,
     /// The package source; upstream has the official builds [default: catalog for a release that it has, and otherwise upstream]

@@ -23,9 +23,7 @@ pub async fn export(ui: &Ui, env: &Environment, arguments: ExportBundle) -> Resu
     let ExportBundle { file, to, upgrade_to, image, overlay: cni, architecture, output } = arguments;
     let mut spec = ClusterFile::open(&file, None)?.read()?;
     match (cni.map(|later| later.over(spec.network.plugin)), spec.network.plugin) {
-        (Some(later), Plugin::None) | (Some(later @ Plugin::BuiltinMultus), Plugin::Builtin) => {
-            spec.network.plugin = later
-        }
+        (Some(later), named) if named == Plugin::None || later.adds_multus_to(named) => spec.network.plugin = later,
         (Some(later), named) if later != named => {
             return Err(Error::usage(
                 format!("the file names {named}, which {later} cannot replace"),

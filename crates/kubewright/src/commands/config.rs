@@ -36,7 +36,7 @@ pub struct ConfigFlags {
     #[arg(short, long)]
     debug: Option<bool>,
     /// The firewall for future nodes.
-    #[arg(long, value_parser = ["firewalld", "iptables"])]
+    #[arg(long, value_parser = ["firewalld", "iptables", "ufw"])]
     firewall: Option<String>,
     /// Whether future nodes join even if their firewall cannot be set up.
     #[arg(short, long)]
@@ -79,7 +79,11 @@ pub struct ConfigFlags {
 pub fn run(ui: &Ui, env: &Environment, flags: ConfigFlags) -> Result<()> {
     let name = chosen(env, flags.which.given())?;
     let file = flags.file.map(|path| ClusterFile::open(&path, None)?.lima_config()).transpose()?.unwrap_or_default();
-    let firewall = flags.firewall.map(|name| if name == "iptables" { Firewall::Iptables } else { Firewall::Firewalld });
+    let firewall = flags.firewall.map(|name| match &*name {
+        "iptables" => Firewall::Iptables,
+        "ufw" => Firewall::Ufw,
+        _ => Firewall::Firewalld,
+    });
     let config = Config {
         registry: flags.registry.or(file.registry),
         use_insecure_registry: flags.use_insecure_registry.or(file.use_insecure_registry),

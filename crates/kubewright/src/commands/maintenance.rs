@@ -119,6 +119,8 @@ pub async fn pull(
                 fetcher.nfs_server(nodes).await?;
                 format!("Kubernetes {version}")
             }
+            Wanted::Agent => fetcher.fill_agent(nodes).await.map(|()| "kubewright-agent".to_owned())?,
+            Wanted::NfsServer => fetcher.nfs_server(nodes).await.map(|_| "NFS-Ganesha".to_owned())?,
             Wanted::Crio(version) => fetcher.pull_crio(version, nodes).await.map(|_| format!("CRI-O {version}"))?,
             Wanted::Overlay(manifests) => {
                 let releases: Vec<_> =
@@ -144,6 +146,8 @@ pub async fn pull(
 #[derive(PartialEq)]
 enum Wanted {
     Kubernetes(Option<VersionRequest>),
+    Agent,
+    NfsServer,
     Crio(Version),
     Overlay(Vec<Manifest>),
     /// With the source of the version that was named.
@@ -176,6 +180,8 @@ fn meaning(package: &str, kubernetes: Version) -> Result<Wanted> {
         (_, Ok(plugin)) if plugin.is_third_party() => Wanted::Overlay(upstream.manifests(plugin, kubernetes)),
         (_, Ok(Plugin::Builtin)) => Wanted::Nothing("it comes with each Kubernetes version"),
         _ if name == "kubernetes" => Wanted::Kubernetes(version.map(str::parse).transpose().map_err(invalid)?),
+        _ if name == "agent" => Wanted::Agent,
+        _ if name == "nfs-server" => Wanted::NfsServer,
         _ if is(&["crio", "cri-o"]) => {
             let named = version.map(str::parse).transpose().map_err(invalid)?;
             Wanted::Crio(named.or(upstream.crio_for(kubernetes)).or(upstream.crio_for(usual)).ok_or_else(unknown)?)

@@ -7,7 +7,7 @@ use std::time::Instant;
 use kw_cluster::{Environment, Error};
 use kw_engine::{Consent, Event, Loss, LossKind, Named, Plan, PlannedStep, Reporter};
 use kw_spec::ClusterName;
-use kw_workflows::{Delete, Operation, Workflow};
+use kw_workflows::{Operation, Workflow};
 use miette::Result;
 use serde::Serialize;
 
@@ -62,24 +62,13 @@ pub async fn operate(ui: &Ui, env: Environment, name: &ClusterName, workflow: &d
     let is_new = workflow.file().is_some() && matches!(env.state(name), Err(Error::NoCluster(_)));
     let outcome = run(ui, env.clone(), name, workflow, how).await;
     // Only a step's failure shows that what is there is of this command's making.
-    if is_new && outcome.as_ref().is_err_and(|error| matches!(error.downcast_ref(), Some(Error::Step { .. }))) {
-        take_back_unbegun(ui, env, name).await;
-    }
-    show(ui, &outcome?, how)
-}
-
-/// A new cluster whose packages could not be had has no node yet, so there is nothing to resume.
-async fn take_back_unbegun(ui: &Ui, env: Environment, name: &ClusterName) {
-    let Some(state) = env.state(name).ok().filter(|state| state.packages.is_none()) else { return };
-    let delete = Delete { forget: !state.is_local(), delete_data: false };
-    let work = async {
-        let consent = Consent { named: Named::LocalCluster, yes: true, delete_data: false };
-        let operation = Operation::prepare(env, name, &delete, false).await?.approve(&consent, &|| None)?;
-        operation.apply(&(Arc::new(|_: &PlannedStep, _| ()) as Reporter)).await
-    };
-    if let Err(error) = Box::pin(work).await {
+    if is_new
+        && outcome.as_ref().is_err_and(|error| matches!(error.downcast_ref(), Some(Error::Step { .. })))
+        && let Err(error) = Box::pin(kw_workflows::take_back_unbegun(env, name)).await
+    {
         ui.warn(&format!("the unfinished cluster {name} could not be deleted again: {error}"));
     }
+    show(ui, &outcome?, how)
 }
 
 pub fn show(ui: &Ui, outcome: &Outcome, how: How) -> Result<()> {

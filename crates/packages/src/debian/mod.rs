@@ -1,14 +1,14 @@
-//! Debian 13 root file systems, as tar archives in the cache.
+//! Debian root file systems, as tar archives in the cache.
 //!
 //! Debian drops superseded files, so these cannot be pinned. apt checks them against the signed
 //! index, and the cache keeps the result.
 
+use std::ffi::OsString;
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 use std::process::Stdio;
 
-use kw_host::docker::Privileges;
-use kw_host::{Command, Provider};
+use kw_host::Command;
 
 use crate::cache::blocking;
 use crate::{Architecture, Builder, Digest, Error, Fetcher, Progress, Result};
@@ -16,21 +16,23 @@ use crate::{Architecture, Builder, Digest, Error, Fetcher, Progress, Result};
 const SUITE: &str = "trixie";
 /// The releases that hosts may have.
 pub const HOST_SUITES: [&str; 2] = ["bookworm", "trixie"];
-const OFFICIAL_IMAGE: &str = "debian:trixie-slim";
 
 #[derive(Debug, Clone, Copy, serde::Serialize)]
 pub struct Recipe {
     name: &'static str,
+    #[serde(skip)]
+    suite: &'static str,
     packages: &'static [&'static str],
 }
 
 /// A bare systemd host, and no more, so that a node's container needs the same steps as a server.
 pub const BASE: Recipe =
-    Recipe { name: "base", packages: &["ca-certificates", "dbus", "procps", "systemd", "systemd-sysv"] };
+    Recipe { name: "base", suite: SUITE, packages: &["ca-certificates", "dbus", "procps", "systemd", "systemd-sysv"] };
 
 /// Never booted: programs and their libraries are picked out of it.
 pub const PROGRAMS: Recipe = Recipe {
     name: "programs",
+    suite: SUITE,
     packages: &[
         "busybox-static",
         "catatonit",
@@ -54,13 +56,16 @@ pub const PROGRAMS: Recipe = Recipe {
 };
 
 /// What CRI-O needs beside it. skopeo is there because CRI-O cannot import an image from a file.
-pub const CRIO_TOOLS: Recipe = Recipe { name: "cri-o", packages: &["conmon", "skopeo"] };
+pub const CRIO_TOOLS: Recipe = Recipe { name: "cri-o", suite: SUITE, packages: &["conmon", "skopeo"] };
+
+/// For the catalog's kube-proxy. The sets that nft makes from 1.1.2 on crash an older nft, which a host may have.
+pub const OLDER_NFT: Recipe = Recipe { name: "nft", suite: "bookworm", packages: &["nftables"] };
 
 impl Recipe {
-    pub(crate) const ALL: [Self; 3] = [BASE, PROGRAMS, CRIO_TOOLS];
+    pub(crate) const ALL: [Self; 4] = [BASE, PROGRAMS, CRIO_TOOLS, OLDER_NFT];
 
     pub(crate) fn key(self, architecture: Architecture) -> Digest {
-        Digest::of_value(&(SUITE, self, architecture))
+        Digest::of_value(&(self.suite, self, architecture))
     }
 }
 
@@ -72,7 +77,7 @@ impl Fetcher {
             self.report(Progress::Working(format!("fetching Debian's packages ({})", recipe.name)));
             // Only the base is ever booted. Merely unpacking the rest is quicker, and works for any architecture.
             let mode = if recipe.name == BASE.name { Mode::Install } else { Mode::Unpack };
-            match (bootstrap(SUITE, recipe.packages, architecture, mode, &archive).await, &self.builder) {
+            match (bootstrap(recipe.suite, recipe.packages, architecture, mode, &archive).await, &self.builder) {
                 (Ok(()), _) => {}
                 (Err(reason), None) => return Err(Error::Debian { reason }),
                 (Err(reason), Some(builder)) => {
@@ -130,6 +135,30 @@ enum Mode {
     Pack,
 }
 
+fn arguments(suite: &str, packages: &[&str], architecture: Architecture, mode: Mode, archive: &Path) -> Vec<OsString> {
+    let excluded = ["doc", "info", "locale", "man"].map(|dir| format!("--dpkgopt=path-exclude=/usr/share/{dir}/*"));
+    let gather = |what: &str| format!("--extract-hook=sh -c \"$KUBEWRIGHT_HOOK\" gather {what} \"$1\"");
+    let (variant, format, options, target) = match mode {
+        Mode::Install => ("apt", "tar", excluded.into(), archive),
+        Mode::Unpack => ("extract", "tar", vec![gather("status")], archive),
+        Mode::Pack => {
+            let hooks = vec![gather("repository.tar"), "--extract-hook=copy-out /repository.tar .".to_owned()];
+            ("extract", "null", hooks, Path::new("/dev/null"))
+        }
+    };
+    let common = [
+        "--quiet".to_owned(),
+        "--aptopt=Acquire::Retries \"3\"".to_owned(),
+        format!("--variant={variant}"),
+        format!("--format={format}"),
+        format!("--architectures={architecture}"),
+        format!("--include={}", packages.join(",")),
+        suite.to_owned(),
+    ];
+    let mirror = std::env::var_os("KUBEWRIGHT_DEBIAN_MIRROR").filter(|url| !url.is_empty());
+    options.into_iter().chain(common).map(OsString::from).chain([target.into()]).chain(mirror).collect()
+}
+
 async fn bootstrap(
     suite: &str,
     packages: &[&str],
@@ -137,26 +166,11 @@ async fn bootstrap(
     mode: Mode,
     archive: &Path,
 ) -> std::result::Result<(), String> {
-    let excluded = ["doc", "info", "locale", "man"].map(|dir| format!("--dpkgopt=path-exclude=/usr/share/{dir}/*"));
-    let gather = |what: &str| format!("--extract-hook=sh -c \"$KUBEWRIGHT_HOOK\" gather {what} \"$1\"");
-    let mut command = tokio::process::Command::new("mmdebstrap");
-    match mode {
-        Mode::Install => command.arg("--variant=apt").args(excluded),
-        Mode::Unpack => command.args(["--variant=extract", &gather("status")]),
-        // A hook is shell text and cannot safely hold a path, so this runs in the archive's directory.
-        Mode::Pack => command
-            .args(["--variant=extract", &gather("repository.tar"), "--extract-hook=copy-out /repository.tar ."])
-            .current_dir(archive.parent().expect("it is in a workspace")),
-    };
-    let finished = command
+    let finished = tokio::process::Command::new("mmdebstrap")
+        .args(arguments(suite, packages, architecture, mode, archive))
         .env("KUBEWRIGHT_HOOK", include_str!("gather.sh"))
-        .args(["--quiet", "--aptopt=Acquire::Retries \"3\""])
-        .arg(if let Mode::Pack = mode { "--format=null" } else { "--format=tar" })
-        .arg(format!("--architectures={architecture}"))
-        .arg(format!("--include={}", packages.join(",")))
-        .arg(suite)
-        .arg(if let Mode::Pack = mode { Path::new("/dev/null") } else { archive })
-        .args(std::env::var_os("KUBEWRIGHT_DEBIAN_MIRROR").filter(|url| !url.is_empty()))
+        // A hook is shell text and cannot safely hold a path, so it writes to the working directory.
+        .current_dir(archive.parent().expect("it is in a workspace"))
         // With anything else on its input, mmdebstrap reads a list of sources from it.
         .stdin(Stdio::null())
         .output()
@@ -172,23 +186,26 @@ async fn bootstrap(
     }
 }
 
+/// The packages are installed in the official image, or for another architecture unpacked by mmdebstrap in it.
 async fn build_on_engine(builder: &Builder, recipe: Recipe, architecture: Architecture, archive: &Path) -> Result<()> {
-    if builder.architecture().await? != architecture {
+    let is_native = builder.architecture().await? == architecture;
+    if !is_native && recipe.name == BASE.name {
         return Err(Error::unusable("the engine", format!("it is not {architecture}")));
     }
-    if !builder.engine.has_image(OFFICIAL_IMAGE).await? {
-        builder.engine.pull(OFFICIAL_IMAGE).await?;
-    }
-    let container = builder.scratch_container(recipe.name, OFFICIAL_IMAGE, Privileges::Ordinary).await?;
+    let container = builder.online_container(recipe.name, &format!("debian:{}-slim", recipe.suite)).await?;
     let work = async {
-        let proxies = ["http_proxy", "https_proxy", "no_proxy"].into_iter().filter_map(|name| {
-            let value = std::env::var(name).or_else(|_| std::env::var(name.to_uppercase())).ok()?;
-            Some(format!("{name}={value}\n"))
-        });
-        let install = Command::script("install-packages", include_str!("install.sh")).args(recipe.packages);
-        container.host().feed(&install, &mut proxies.collect::<String>().as_bytes()).await?;
         let mut file = tokio::fs::File::create(archive).await.map_err(Error::io("create", archive))?;
-        Ok(container.export(&mut file).await?)
+        let install = Command::script("install-packages", include_str!("install.sh"));
+        if is_native {
+            Builder::run_online(&container, &install.args(recipe.packages)).await?;
+            return Ok(container.export(&mut file).await?);
+        }
+        Builder::run_online(&container, &install.arg("mmdebstrap")).await?;
+        let unpack = Command::script("unpack-packages", include_str!("unpack.sh")).arg(include_str!("gather.sh"));
+        let arguments = arguments(recipe.suite, recipe.packages, architecture, Mode::Unpack, "/root.tar".as_ref());
+        let arguments = arguments.iter().map(|word| word.to_string_lossy());
+        Builder::run_online(&container, &unpack.shown_from_here().arg("mmdebstrap").args(arguments)).await?;
+        Ok(container.host().draw(&Command::new("cat").arg("/root.tar"), &mut file).await?)
     }
     .await;
     container.finish(work).await

@@ -8,7 +8,7 @@ use std::path::PathBuf;
 use tokio::io::AsyncRead;
 use tokio::sync::Mutex;
 
-use crate::agent_file::{agent_path, open_agent, read_agent};
+use crate::agent_file::AgentFile;
 use crate::archive::Archive;
 use crate::cache::blocking;
 use crate::content::Content;
@@ -22,10 +22,10 @@ pub struct Build {
 }
 
 impl Build {
-    /// The one beside this program. It is hashed only when its file has changed.
+    /// This program's. It is hashed only when its file has changed.
     pub async fn own(cache: &Cache, architecture: Architecture) -> Result<Self> {
         static KNOWN: Mutex<BTreeMap<PathBuf, (Digest, Digest)>> = Mutex::const_new(BTreeMap::new());
-        let (path, content) = (agent_path(architecture), open_agent(architecture)?);
+        let AgentFile { path, content } = cache.agent(architecture)?;
         let file = path.metadata().map_err(Error::io("read", &path))?;
         let stamp = Digest::of_value(&(file.ino(), file.size(), file.ctime(), file.ctime_nsec()));
         let key = Digest::of_value(&("agent", path.to_string_lossy()));
@@ -35,7 +35,8 @@ impl Build {
             match known.get(&path).copied().or_else(|| cache.read_index(key)).filter(|(seen, _)| *seen == stamp) {
                 Some((_, digest)) => digest,
                 None => {
-                    let (digest, _) = blocking(move || read_agent(architecture)).await?;
+                    let file = AgentFile { path: path.clone(), content: content.clone() };
+                    let (digest, _) = blocking(move || file.read()).await?;
                     // A command that only looks makes no cache, and works with one that is read-only.
                     if !cache.list("made").is_empty() {
                         let _ = cache.write_index(key, &(stamp, digest));

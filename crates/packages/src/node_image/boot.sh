@@ -4,6 +4,13 @@ set -eu
 state=/var/lib/kubewright
 seed=/usr/local/lib/kubewright
 
+# Under Docker's userns-remap the image's files belong to another user, and a setuid `mount` would become that user.
+own_mount() {
+    for program in /usr/bin/mount /usr/bin/umount; do
+        [ -O "$program" ] || { chown 0:0 "$program" && chmod u-s "$program"; }
+    done
+}
+
 # The host's kernel is shared. Only the settings of a network or IPC namespace are a node's or a pod's own, so the
 # rest become read-only. The runtime sets a pod's sysctls through the node's /proc/sys.
 shield_kernel() {
@@ -42,6 +49,11 @@ open_cgroups() {
     own=/sys/fs/cgroup/devices
     [ ! -e "$own/devices.list" ] || grep -q '^a' "$own/devices.list" || echo a >"$own/devices.allow" || true
     [ -e /sys/fs/cgroup/cgroup.controllers ] || return 0
+    for controller in cpu memory pids; do
+        grep -qw "$controller" /sys/fs/cgroup/cgroup.controllers && continue
+        echo "kubewright: the engine gives containers no $controller cgroup, which the kubelet needs" >&2
+        return 1
+    done
 
     # In cgroup v2 a group hands its controllers down only while it holds no process, and each
     # `docker exec` that arrives before then adds one.
@@ -63,6 +75,9 @@ take_identity() {
     [ -s "$state/uuid" ] || cat /proc/sys/kernel/random/uuid >"$state/uuid"
     tr -d - <"$state/uuid" >/etc/machine-id
     [ ! -e /sys/class/dmi/id/product_uuid ] || mount --bind "$state/uuid" /sys/class/dmi/id/product_uuid
+    # On a cloud's machine, the kubelet would take itself for that machine, and ask its metadata service.
+    echo kubewright >"$state/product"
+    [ ! -e /sys/class/dmi/id/product_name ] || mount --bind "$state/product" /sys/class/dmi/id/product_name
     mount --bind "$state/etc/units" /etc/systemd/system
 }
 
@@ -92,8 +107,11 @@ link_programs() {
     done
 }
 
+own_mount
 shield_kernel
 open_cgroups
+# A network namespace begins with the host's values. At 2, the node would not answer a pod that looks for its gateway.
+echo 0 | tee /proc/sys/net/ipv4/conf/all/arp_ignore >/proc/sys/net/ipv4/conf/default/arp_ignore
 # The lab's bare hosts boot through this script too, and have no seed.
 if [ -d "$seed" ]; then
     take_identity

@@ -23,7 +23,7 @@ sed 's|^sha256:|/var/lib/containerd/io.containerd.content.v1.content/blobs/sha25
 # A layer that deletes files does so with devices and attributes that an image's own layers cannot hold.
 deletes_files() {
     [ -n "$(find "$1" -type c)" ] ||
-        find "$1" -type d -print0 | tar -c --xattrs --no-recursion --null -T - | grep -q trusted.overlay.opaque
+        find "$1" -type d -print0 | tar -c --xattrs --no-recursion --null -T - | grep -q overlay.opaque
 }
 
 mkdir -p "$seed/layers" "$seed/packed-layers"

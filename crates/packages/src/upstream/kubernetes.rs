@@ -45,7 +45,7 @@ impl Fetcher {
         let images = try_join_all(official.map(async |(role, repository, tag)| {
             let name = format!("registry.k8s.io/{repository}:{tag}").parse().expect("the table's tags are checked");
             let archive = self.image(&name, architecture).await?.archive;
-            Ok::<_, Error>(Image { role, tag, archive, origin: Some(name) })
+            Ok::<_, Error>(Image { common_tag: None, role, tag, archive, origin: Some(name) })
         }));
         let (programs, archives, images) = futures::try_join!(programs, archives, images)?;
         let programs = programs.into_iter().chain(archives.into_iter().flatten()).collect();

@@ -4,6 +4,7 @@ use kw_cluster::render::Change;
 
 use super::containers::Machines;
 use super::{Planner, Track, any_changed, containers};
+use crate::observe::Observed;
 use crate::prelude::*;
 use crate::scope::Scope;
 
@@ -40,8 +41,8 @@ fn fetch_extras(&mut Planner { ref mut plan, state, observed, scope, .. }: &mut 
     fetched
 }
 
-/// A container boots no sooner than `after`.
-pub fn prepare<'a>(
+/// As far as each node's programs and its firewall. A container boots no sooner than `after`.
+pub fn install<'a>(
     planner: &mut Planner<'a>,
     supplies: &Supplies,
     chosen: impl Fn(&Node) -> bool,
@@ -54,13 +55,13 @@ pub fn prepare<'a>(
         true => stand_by(planner, node, members_change),
         false => {
             let booted = supplies.machines.boot(&mut planner.plan, state, observed, node, after);
-            Some(prepare_node(planner, node, booted, supplies, members_change))
+            Some(install_node(planner, node, booted, supplies, members_change))
         }
     };
     state.spec.nodes.iter().filter(|node| chosen(node)).filter_map(track).collect()
 }
 
-fn prepare_node<'a>(
+fn install_node<'a>(
     &mut Planner { ref mut plan, state, observed, .. }: &mut Planner<'a>,
     node: &'a Node,
     booted: After,
@@ -81,17 +82,39 @@ fn prepare_node<'a>(
         && (view.is_none_or(|view| members_change(view.facts) != Change::None)
             || any_changed(view, |view| vec![firewall::rules(view)]));
     let guarded = plan.add_if(unguarded, firewall::SetUpFirewall, on, &[&installed]);
-    let configured = plan.add_if(any_changed(view, node::foundations), node::Configure, on, &[&guarded]);
-    let configured = plan.add_if(observed.damaged.contains(&node.name), node::RepairFiles, on, &[&configured]);
-    let prepared = plan.add_if(
-        view.is_none_or(|view| {
+    Track { node, view, bystander: false, prepared: guarded.clone(), configured: guarded.clone(), latest: guarded }
+}
+
+/// Once every host's firewall knows the others, and before a new host's services take their ports.
+pub fn probe_ports<'a>(planner: &mut Planner, tracks: impl Iterator<Item = &'a Track<'a>> + Clone) -> After {
+    let (state, observed) = (planner.state, planner.observed);
+    let is_new = |track: &&Track| {
+        let is_bare = observed.facts(track.node).is_some_and(|facts| !facts.checksums.contains_key("network"));
+        is_bare && !track.bystander && track.node.host.is_some() && !state.placement(track.node).has_joined()
+    };
+    let new: std::collections::BTreeSet<_> =
+        tracks.clone().filter(is_new).map(|track| track.node.name.clone()).collect();
+    if new.is_empty() || state.spec.nodes.len() == 1 {
+        return After::new();
+    }
+    let guarded: After = tracks.flat_map(|track| track.latest.clone()).collect();
+    planner.plan.add(firewall::ProbePorts(new), None, &[&guarded])
+}
+
+/// Each node's services and images.
+pub fn configure(plan: &mut Plan, observed: &Observed, supplies: &Supplies, tracks: &mut [Track], probed: &After) {
+    for track in tracks.iter_mut().filter(|track| !track.bystander) {
+        let (view, on) = (track.view, Some(track.node));
+        let configured =
+            plan.add_if(any_changed(view, node::foundations), node::Configure, on, &[&track.latest, probed]);
+        track.configured =
+            plan.add_if(observed.damaged.contains(&track.node.name), node::RepairFiles, on, &[&configured]);
+        let lacks_images = view.is_none_or(|view| {
             packages::lacks_images(&view) || packages::lacks_extras(&view) || packages::has_packed_images(&view)
-        }),
-        packages::InstallImages,
-        on,
-        &[&configured, &supplies.extras],
-    );
-    Track { node, view, bystander: false, latest: prepared.clone(), prepared, configured }
+        });
+        track.prepared = plan.add_if(lacks_images, packages::InstallImages, on, &[&track.configured, &supplies.extras]);
+        track.latest = track.prepared.clone();
+    }
 }
 
 /// A node that the command is not about. One that is down is left out altogether.

@@ -9,7 +9,7 @@ use std::time::Duration;
 use kw_cluster::{ClusterState, Environment, Error, Result, Stage, with_causes};
 use kw_engine::{Consent, Event, PlannedStep, Reporter};
 use kw_features::backup::Backup;
-use kw_packages::{Cache, Digest};
+use kw_packages::{Architecture, Cache, Digest, ImageRole, PackageSet};
 use kw_spec::{Cluster, ClusterName, Node, Role, Runtime, Version};
 use kw_state::Home;
 use kw_state::backup::{Encryption, Keys};
@@ -54,6 +54,12 @@ pub fn file(kind: Kind, nodes: &str) -> Cluster {
         runtime: Runtime::Containerd,
         ..Cluster::plain(name(), FIRST, 1, 0)
     }
+}
+
+/// As upstream's would, its images have other tags than the catalog's.
+fn for_arm64(mut packages: PackageSet) -> PackageSet {
+    packages.images.iter_mut().filter(|image| image.role != ImageRole::Etcd).for_each(|image| image.tag += "-arm");
+    PackageSet { architecture: Architecture::Arm64, source: kw_spec::Source::Upstream, ..packages }
 }
 
 pub struct Admin {
@@ -103,7 +109,8 @@ impl Admin {
         let world = World { machines: hosts.map(host).collect(), ..World::default() };
 
         let mut files = vec![(format!("cache/blobs/{}", Digest::of("")).into(), Vec::new())];
-        for set in [OLD, FIRST, NEXT].map(packages) {
+        for set in [OLD, FIRST, NEXT].into_iter().flat_map(|version| [packages(version), for_arm64(packages(version))])
+        {
             let key = Digest::of_value(&("imported", set.order()));
             files.push((format!("cache/made/{key}").into(), serde_json::to_vec(&set).unwrap()));
         }
@@ -274,7 +281,8 @@ impl Admin {
         let names = |nodes: &mut dyn Iterator<Item = &Node>| BTreeSet::from_iter(nodes.map(|own| own.name.to_string()));
         let (nodes, control_planes) = (names(&mut spec.nodes.iter()), names(&mut spec.control_planes()));
         assert_eq!((state.stage, state.target.is_some(), state.leaving.len()), (Stage::Created, false, 0));
-        assert_eq!(state.packages, Some(packages(spec.kubernetes_version)));
+        let twin = state.other_architecture().map(|_| for_arm64(packages(spec.kubernetes_version)));
+        assert_eq!(state.packages, Some(packages(spec.kubernetes_version).with_twin(twin)));
         assert!(!state.is_mixed() && state.nodes.values().all(|placed| placed.has_joined()), "{:?}", state.nodes);
         assert_eq!(names(&mut state.spec.nodes.iter()), nodes, "the nodes in the state");
 

@@ -63,6 +63,8 @@ pub fn answer(world: &mut World, name: &str, request: &str, input: &[u8]) -> Vec
             world.machine(name).write(KUBELET_CERTIFICATE, request.certificate_and_key);
             world.start_kubelet(name);
         }),
+        HoldPorts::NAME => serve::<HoldPorts>(line, drop),
+        ReachPorts::NAME => serve::<ReachPorts>(line, |_| Vec::new()),
         AwaitNetwork::NAME => serve::<AwaitNetwork>(line, |_| None),
         UpdatePackages::NAME => serve::<UpdatePackages>(line, |_| {
             if std::mem::take(&mut machine.has_updates) {

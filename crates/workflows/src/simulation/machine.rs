@@ -15,6 +15,7 @@ pub const REBOOT_REQUIRED: &str = "/run/reboot-required";
 pub struct Machine {
     pub address: Ipv4Addr,
     pub is_container: bool,
+    pub is_arm64: bool,
     pub power: Power,
     pub files: BTreeMap<String, String>,
     pub enabled_units: BTreeSet<String>,
@@ -64,6 +65,7 @@ impl Machine {
         Self {
             address,
             is_container,
+            is_arm64: false,
             power: if is_container { Power::Off } else { Power::On },
             files: BTreeMap::new(),
             enabled_units: BTreeSet::new(),

@@ -10,6 +10,7 @@
 mod admin;
 mod agent;
 mod api;
+mod architectures;
 mod connector;
 mod engine;
 mod etcd;

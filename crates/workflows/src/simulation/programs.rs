@@ -47,8 +47,9 @@ fn membership(machine: &Machine) -> String {
 
 fn survey(name: &str, machine: &Machine) -> String {
     let (address, time) = (machine.address, UNIX_EPOCH.elapsed().unwrap().as_secs());
+    let architecture = if machine.is_arm64 { "aarch64" } else { "x86_64" };
     format!(
-        "hostname {name}\nmachine-id {name}\narchitecture x86_64\ndistribution debian\ncpus 2\nmemory 4194304\n\
+        "hostname {name}\nmachine-id {name}\narchitecture {architecture}\ndistribution debian\ncpus 2\nmemory 4194304\n\
          time {time}\naddress {address}\nsource {:08x}\n{}",
         address.to_bits().swap_bytes(),
         membership(machine)

@@ -16,6 +16,8 @@ const OF_MULTUS: &str = "var/lib/cni/multus etc/cni/net.d/multus.d";
 
 /// They cover a write that was cut short of its checksum file.
 const FIXED_FILES: &str = "etc/systemd/system/kubelet.service etc/cni/net.d/10-kubewright.conflist \
+    etc/sysctl.d/20-kubewright.conf etc/NetworkManager/conf.d/kubewright.conf \
+    etc/systemd/networkd.conf.d/kubewright.conf etc/systemd/network/05-kubewright.network \
     etc/sysctl.d/99-kubewright.conf run/kubewright-lock etc/kubernetes/kubeadm.yaml etc/kubernetes/admin.conf \
     etc/kubernetes/super-admin.conf etc/kubernetes/kubelet.conf etc/kubernetes/controller-manager.conf \
     etc/kubernetes/scheduler.conf";
@@ -24,7 +26,7 @@ const FIXED_FILES: &str = "etc/systemd/system/kubelet.service etc/cni/net.d/10-k
 const IF_EMPTY: &str = "var/lib/cni var/lib/etcd var/lib/kubewright/volumes var/lib/kubewright var/lib/containers \
     etc/kubernetes/audit etc/kubernetes etc/containerd/certs.d etc/containerd etc/cni/net.d etc/cni opt/cni/bin \
     etc/containers/certs.d etc/containers/registries.conf.d etc/containers etc/ssl/certs etc/ssl opt/cni \
-    opt/containerd/bin opt/containerd/lib opt/containerd root/.kube";
+    opt/containerd/bin opt/containerd/lib opt/containerd root/.kube etc/systemd/networkd.conf.d";
 
 pub struct Files<'a> {
     root: &'a Path,

@@ -30,6 +30,13 @@ impl Step for Fetch {
             candidates.insert(usize::from(self.newest).min(candidates.len()), current.name);
             candidates.dedup();
         }
+        // One DaemonSet runs on every node, and only upstream's image is built for both architectures.
+        if let Some(other) = state.other_architecture() {
+            candidates.retain(|name| name.registry.as_str() != kw_packages::IMAGE_REPOSITORY);
+            candidates.extend(TRAEFIK.candidates(other, Some(kw_spec::Source::Upstream)));
+            candidates.truncate(1);
+            fetcher.image(&candidates[0], other).await?;
+        }
         let traefik = fetcher.addon_image(TRAEFIK, &candidates, state.architecture, |notice| task.warn(notice)).await?;
         let mut fetched = Fetched { traefik: Some(traefik), filter: None };
         if let Some(packages) = state.packages.as_ref().filter(|packages| !packages.has_ingress_filter) {

@@ -1,0 +1,112 @@
+//! Whether the engine can carry a cluster's nodes, which all share its kernel and its memory.
+
+use kw_cluster::release;
+use kw_host::{ProviderInfo, Resources};
+
+use crate::prelude::*;
+
+/// In MiB: the engine and its system; and an idle node of each role, with the files that it keeps in use.
+const MEMORY: (u64, u64, u64) = (300, 800, 250);
+/// The inotify instances of an idle node in cgroup v1, and in v2, where containerd takes one for each container.
+const INOTIFY_PER_NODE: (u64, u64) = (12, 24);
+/// For twenty pods in v2.
+const INOTIFY_SPARE: u64 = 40;
+
+/// Refuses an engine on which no node could start.
+pub fn check_engine(wanted: &Cluster, engine: &ProviderInfo) -> Result<()> {
+    let Resources { cgroup_v1, lacked_controllers, lowest_port, .. } = &engine.resources;
+    let lacked = lacked_controllers.join(", ");
+    if !engine.is_rootless {
+        let message = format!("the engine's kernel has no cgroup for {lacked}, which the kubelet needs");
+        let hint = "take `cgroup_disable` out of its command line, or on a Raspberry Pi add `cgroup_enable=memory` to \
+                    /boot/firmware/cmdline.txt; then reboot";
+        return if lacked.is_empty() { Ok(()) } else { Err(Error::refused(message, hint)) };
+    }
+    let asked = wanted.nodes.iter().flat_map(|node| &node.ports).filter_map(|port| port.host_port);
+    let privileged = asked.chain(wanted.network.api_port).min().filter(|port| Some(port.get().into()) < *lowest_port);
+    let (message, hint) = if *cgroup_v1 {
+        (
+            "a rootless engine needs cgroup v2, and this one has v1".to_owned(),
+            "boot with `systemd.unified_cgroup_hierarchy=1`, or use an engine that runs as root".to_owned(),
+        )
+    } else if !lacked.is_empty() {
+        (
+            format!("the engine is rootless, and systemd gives its user no cgroup for {lacked}"),
+            "run `sudo systemctl edit user@.service`, add the lines `[Service]` and `Delegate=cpu cpuset io memory pids`, \
+             and reboot"
+                .to_owned(),
+        )
+    } else if wanted.kubernetes_version < release::ROOTLESS_KUBELET {
+        (
+            format!("Kubernetes {} cannot run on a rootless engine", wanted.kubernetes_version),
+            format!("choose {} or later, or use an engine that runs as root", release::ROOTLESS_KUBELET.line()),
+        )
+    } else if let Some(port) = privileged {
+        (
+            format!("the engine is rootless, and may not publish port {port}"),
+            format!("choose a higher one, or run `sudo sysctl -w net.ipv4.ip_unprivileged_port_start={port}`"),
+        )
+    } else {
+        return Ok(());
+    };
+    Err(Error::refused(message, hint))
+}
+
+/// What the nodes will run short of, and how to give them more.
+pub fn shortages(wanted: &Cluster, engine: &ProviderInfo) -> Vec<String> {
+    let ProviderInfo { product, resources, .. } = engine;
+    let (nodes, control_planes) =
+        ((wanted.nodes.len() + resources.running_nodes) as u64, wanted.control_planes().count() as u64);
+    let whose = match resources.running_nodes {
+        0 => format!("{nodes} nodes"),
+        others => format!("{} nodes, with the {others} that it runs already,", wanted.nodes.len()),
+    };
+    let needed = MEMORY.0 + control_planes * MEMORY.1 + (nodes - control_planes) * MEMORY.2;
+    let memory = resources.memory_mib.filter(|has| *has < needed).map(|has| {
+        let how = product.how_to_raise_memory(needed.div_ceil(1024) + 1);
+        format!("the engine has {has} MiB of memory, and {whose} need about {needed} before any pod of yours: {how}")
+    });
+    let needed =
+        if resources.cgroup_v1 { nodes * INOTIFY_PER_NODE.0 } else { nodes * INOTIFY_PER_NODE.1 + INOTIFY_SPARE };
+    let inotify = resources.inotify_instances.filter(|has| *has < needed).map(|has| {
+        let how = product.how_to_run(&format!("sysctl -w fs.inotify.max_user_instances={}", needed.next_multiple_of(1024)));
+        format!("the engine's kernel allows {has} inotify instances, and {whose} need about {needed}, so pods may fail with \"too many open files\": {how}")
+    });
+    memory.into_iter().chain(inotify).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use kw_host::docker::Product;
+
+    use super::*;
+    use crate::testing;
+
+    #[test]
+    fn colimas_defaults_carry_three_nodes_and_not_five() {
+        let resources = Resources { memory_mib: Some(1950), inotify_instances: Some(128), ..Resources::default() };
+        let engine = ProviderInfo { product: Product::Colima("work".to_owned()), resources, ..ProviderInfo::default() };
+        assert_eq!(shortages(&testing::spec(1, 2), &engine), [""; 0]);
+        insta::assert_snapshot!(shortages(&testing::spec(3, 2), &engine).join("\n"), @"");
+    }
+
+    #[test]
+    fn what_no_node_could_start_without_is_refused() {
+        let refusal = |is_rootless, resources, minor| {
+            let spec = Cluster { kubernetes_version: Version::new(1, minor, 0), ..testing::spec(1, 0) };
+            let checked = check_engine(&spec, &ProviderInfo { is_rootless, resources, ..ProviderInfo::default() });
+            checked.map_or_else(|error| error.to_string(), |()| "fine".to_owned())
+        };
+        let v1 = || Resources { cgroup_v1: true, ..Resources::default() };
+        let lacking = || Resources { lacked_controllers: vec!["memory"], ..Resources::default() };
+        let cases = [
+            (false, v1(), 21),
+            (true, Resources::default(), 22),
+            (true, Resources::default(), 21),
+            (true, v1(), 34),
+            (true, lacking(), 34),
+            (false, lacking(), 34),
+        ];
+        insta::assert_snapshot!(cases.map(|(is_rootless, resources, minor)| refusal(is_rootless, resources, minor)).join("\n"), @"");
+    }
+}

@@ -1,0 +1,133 @@
+//! Today's engines, in a virtual machine with Debian's newest kernel, cgroup v2 and AppArmor.
+
+use std::process::Command;
+
+use anyhow::{Result, ensure};
+use serde_json::json;
+
+use super::engines::{READ_NOTES, main_job};
+use crate::lab::hosts::{self, Host};
+use crate::lab::{Background, Cluster, Run, User, eventually, is_chosen, scratch, static_busybox, tool};
+use crate::{mentions, same};
+
+const AS_DEV: &str = "runuser -u dev -- env XDG_RUNTIME_DIR=/run/user/1000";
+
+/// Makes the engine at this socket of `machine` the user's, for as long as the result is kept.
+fn forward(user: &mut User, machine: &Host, socket: &str) -> Result<Background> {
+    let near = scratch().join("vm.sock");
+    let mut ssh = machine.ssh();
+    ssh.args(["-N", "-S", "none", "-o", "StreamLocalBindUnlink=yes", "-L"]).arg(format!("{}:{socket}", near.display()));
+    let tunnel = ssh.background()?;
+    eventually("the engine answers", || docker("version").ok())?;
+    user.set("DOCKER_HOST", format!("unix://{}", near.display()));
+    Ok(tunnel)
+}
+
+fn docker(arguments: &str) -> Command {
+    tool(&format!("docker -H unix://{} {arguments}", scratch().join("vm.sock").display()))
+}
+
+fn two_nodes(user: &User) -> Result<Cluster> {
+    let cluster = Cluster::create(user, "dev", "--nodes 2")?;
+    main_job(&cluster, || cluster.on_node("cp1", READ_NOTES).ok()).map(|()| cluster)
+}
+
+pub fn docker_and_podman() -> Result<()> {
+    let (mut user, [machine]) = (User::of_virtual_machines()?, hosts::start("--vm --docker --debian 14")?);
+    // Nodes' network namespaces begin with this, which would keep pods from their gateway.
+    machine.console("sysctl net.ipv4.conf.all.arp_ignore=2").ok()?;
+    if is_chosen("docker") {
+        let _tunnel = forward(&mut user, &machine, "/run/docker.sock")?;
+        mentions!(
+            docker("info").ok()?,
+            "io.containerd.snapshotter",
+            "Cgroup Driver: systemd",
+            "Cgroup Version: 2",
+            "apparmor"
+        );
+        mentions!(user.kubewright("create cluster --nodes 16 --dry-run").says(0)?, "MiB of memory, and 16 nodes need");
+        let cluster = two_nodes(&user)?;
+        load_and_reload(&cluster)?;
+        mount_the_engines_export(&cluster, &machine)?;
+
+        machine.reboot()?;
+        let _tunnel = forward(&mut user, &machine, "/run/docker.sock")?;
+        eventually("the API answers", || cluster.kubectl("get --raw /readyz").ok())?;
+        cluster.call_service("one", "two")?;
+        eventually("the export is mounted again", || {
+            cluster.in_pod("reader", "grep -q dev-cp1 /my-test/shared.txt").ok()
+        })?;
+        cluster.delete()?;
+    }
+    if is_chosen("podman") {
+        machine.console("loginctl enable-linger dev; systemctl start user@1000").ok()?;
+        machine.console(&format!("{AS_DEV} systemctl --user start podman.socket")).ok()?;
+        let _tunnel = forward(&mut user, &machine, "/run/user/1000/podman/podman.sock")?;
+        mentions!(
+            user.kubewright("create cluster --kubernetes-version 1.21.2").says(3)?,
+            "cannot run on a rootless engine"
+        );
+        let cluster = two_nodes(&user)?;
+        same!(user.kubewright("start --dry-run").ok()?, "");
+        cluster.delete()?;
+    }
+    Ok(())
+}
+
+pub fn rootless_docker() -> Result<()> {
+    let (mut user, [machine]) = (User::of_virtual_machines()?, hosts::start("--vm --docker --debian 14")?);
+    machine
+        .console("systemctl stop docker.socket docker; loginctl enable-linger dev; systemctl start user@1000")
+        .ok()?;
+    let start = "systemd-run --user -p Delegate=yes -E PATH=/usr/sbin:/usr/bin /usr/share/docker.io/contrib/dockerd-rootless.sh";
+    machine.console(&format!("{AS_DEV} {start}")).ok()?;
+    let _tunnel = forward(&mut user, &machine, "/run/user/1000/docker.sock")?;
+    mentions!(docker("info").ok()?, "rootless");
+    two_nodes(&user)?.delete()
+}
+
+fn load_and_reload(cluster: &Cluster) -> Result<()> {
+    let user = &cluster.user;
+    tool("install -D").arg(static_busybox()?).arg(user.path("root/bin/busybox")).ok()?;
+    docker("import - app:1").given(tool("tar -c -C").arg(user.path("root")).arg(".").ends(0, b"")?.0)?;
+    cluster.kubewright("load docker-image app:1").ok()?;
+
+    docker("run --name changed --network none app:1 /bin/busybox sh -c")
+        .arg("echo changed >/mark; /bin/busybox mkdir /tmp")
+        .ok()?;
+    docker("commit changed app:2").ok()?;
+    docker("rm changed").ok()?;
+    let said = cluster.kubewright("load docker-image app:2 -v").says(0)?;
+    ensure!(!said.contains("reading whole images"), said);
+    same!(cluster.mark_of("app", "app:2", None)?, "changed\n");
+    Ok(())
+}
+
+/// As a guide for Colima and minikube has it: the engine's machine exports a directory to the nodes' subnet, and a
+/// PersistentVolume of the default class names their gateway.
+fn mount_the_engines_export(cluster: &Cluster, machine: &Host) -> Result<()> {
+    let node = cluster.node_address("dev-cp1")?;
+    let subnet = node.rsplit_once('.').unwrap_or_default().0;
+    let line = format!("/srv/nfs-mount {subnet}.0/24(rw,sync,no_subtree_check,no_root_squash)");
+    machine
+        .console(&format!("mkdir /srv/nfs-mount; echo '{line}' >>/etc/exports; systemctl restart nfs-server"))
+        .ok()?;
+    let spec = json!({
+        "storageClassName": "standard", "capacity": { "storage": "1Gi" }, "accessModes": ["ReadWriteMany"],
+        "nfs": { "server": format!("{subnet}.1"), "path": "/srv/nfs-mount" },
+    });
+    cluster.apply(
+        &json!({ "apiVersion": "v1", "kind": "PersistentVolume", "metadata": { "name": "manual" }, "spec": spec }),
+    )?;
+    cluster.create_pvc("manual", Some("standard"), "ReadWriteMany")?;
+    for (pod, node) in [("writer", "dev-cp1"), ("reader", "dev-worker1")] {
+        cluster.start_pod(pod, |spec| {
+            spec["nodeSelector"] = json!({ "kubernetes.io/hostname": node });
+            spec["volumes"] = json!([{ "name": "data", "persistentVolumeClaim": { "claimName": "manual" } }]);
+            spec["containers"][0]["volumeMounts"] = json!([{ "name": "data", "mountPath": "/my-test" }]);
+        })?;
+        cluster.in_pod(pod, &format!("echo {node} >>/my-test/shared.txt")).ok()?;
+    }
+    same!(machine.console("cat /srv/nfs-mount/shared.txt").ok()?, "dev-cp1\ndev-worker1\n");
+    Ok(())
+}
