@@ -2,6 +2,9 @@
 //!
 //! One program with several roles. Each runs as its own process, under its own identity.
 
+// Elsewhere it is compiled only for the types of its requests.
+#![cfg_attr(not(target_os = "linux"), allow(dead_code, unused_imports))]
+
 mod balancers;
 #[cfg(target_os = "linux")]
 mod csi;

@@ -10,6 +10,7 @@ mod error;
 pub mod fake;
 mod files;
 mod host;
+mod product;
 mod provider;
 mod routes;
 pub mod ssh;
@@ -18,6 +19,7 @@ pub use command::{Chunk, Command, Control, Output, Process, WindowSize};
 pub use error::Error;
 pub use files::File;
 pub use host::{Connection, Host};
+pub use product::Product;
 pub use provider::{
     Inventory, Machine, MachineSpec, MountSource, MountSpec, NetworkSpec, Owner, PortSpec, Provider, ProviderInfo,
     Resources,

@@ -11,8 +11,7 @@ use kw_spec::{Domain, Propagation, Protocol};
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
-use crate::docker::Product;
-use crate::{Host, Result};
+use crate::{Host, Product, Result};
 
 /// Creating what the owner already has succeeds, and so does removing what is gone. Creating what
 /// someone else has fails with [`crate::Error::NameTaken`].

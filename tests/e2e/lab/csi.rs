@@ -35,11 +35,8 @@ impl Driver {
         );
         host.console(&start).given(agent)?;
         let socket = scratch().join(format!("csi-{}.sock", host.name));
-        let mut tunnel = host.ssh();
-        tunnel
-            .args(["-N", "-S", "none", "-o", "StreamLocalBindUnlink=yes", "-L"])
-            .arg(format!("{}:/run/csi.sock", socket.display()));
-        Self::at(socket, tunnel.background()?)
+        let tunnel = host.forward(&format!("{}:/run/csi.sock", socket.display()))?;
+        Self::at(socket, tunnel)
     }
 
     /// One that `process` serves at a socket of this machine.

@@ -55,6 +55,11 @@ impl Host {
         ssh
     }
 
+    /// As `ssh -L`, for as long as the result is kept.
+    pub fn forward(&self, ends: &str) -> Result<super::Background> {
+        self.ssh().args(["-N", "-S", "none", "-o", "StreamLocalBindUnlink=yes", "-L", ends]).background()
+    }
+
     /// Returns once it has booted again.
     pub fn reboot(&self) -> Result<()> {
         let boot = || self.console("cat /proc/sys/kernel/random/boot_id").ok();

@@ -61,13 +61,12 @@ pub fn proxy_and_ca() -> Result<()> {
 
 /// A filter that kubewright does not manage stands between the hosts, and a proxy between them and the registry.
 pub fn on_hosts() -> Result<()> {
-    let (mut user, mut registry, heads) = (User::new()?, Registry::start()?, Arc::default());
+    let (user, mut registry, heads) = (User::new()?, Registry::start()?, Arc::default());
     let ([master], [worker]) = (hosts::start("")?, hosts::start("--subnet 2")?);
     registry.put("app", "1", "amd64", &[registry.layer("inside")?])?;
     let guarded = registry.guarded(Login::Password)?;
     let port = web_proxy(guarded.replace("registry.outside.test", outside::ADDRESS), Arc::clone(&heads))?;
     worker.console(&format!("ip route add {} via 10.214.2.1", outside::ADDRESS)).ok()?;
-    user.set("https_proxy", format!("http://{}:{port}", outside::ADDRESS));
     let name = "registry.outside.test:1";
     let file = json!({
         "apiVersion": "kubewright/v1", "kind": "Cluster", "caFiles": [registry.path("ca.crt")], "ssh": { "password": "lab" },
@@ -79,7 +78,8 @@ pub fn on_hosts() -> Result<()> {
 
     let filter = "table ip site { chain forward { type filter hook forward priority -9; tcp dport 10250 reject; udp dport 4789 drop; }; }";
     tool("nft -f -").given(filter)?;
-    let said = user.kubewright("apply -f c.json").says(1)?;
+    let said =
+        user.kubewright("apply -f c.json").env("https_proxy", format!("http://{}:{port}", outside::ADDRESS)).says(1)?;
     let blocked = format!("{} cannot reach {} on", master.address, worker.address);
     mentions!(
         said,

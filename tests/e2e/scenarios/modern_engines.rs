@@ -15,9 +15,7 @@ const AS_DEV: &str = "runuser -u dev -- env XDG_RUNTIME_DIR=/run/user/1000";
 /// Makes the engine at this socket of `machine` the user's, for as long as the result is kept.
 fn forward(user: &mut User, machine: &Host, socket: &str) -> Result<Background> {
     let near = scratch().join("vm.sock");
-    let mut ssh = machine.ssh();
-    ssh.args(["-N", "-S", "none", "-o", "StreamLocalBindUnlink=yes", "-L"]).arg(format!("{}:{socket}", near.display()));
-    let tunnel = ssh.background()?;
+    let tunnel = machine.forward(&format!("{}:{socket}", near.display()))?;
     eventually("the engine answers", || docker("version").ok())?;
     user.set("DOCKER_HOST", format!("unix://{}", near.display()));
     Ok(tunnel)
@@ -27,9 +25,15 @@ fn docker(arguments: &str) -> Command {
     tool(&format!("docker -H unix://{} {arguments}", scratch().join("vm.sock").display()))
 }
 
-fn two_nodes(user: &User) -> Result<Cluster> {
-    let cluster = Cluster::create(user, "dev", "--nodes 2")?;
-    main_job(&cluster, || cluster.on_node("cp1", READ_NOTES).ok()).map(|()| cluster)
+/// As Colima passes published ports on. Without it, kubectl's tunnel through a node takes a minute under emulation.
+fn forward_api(user: &User, machine: &Host) -> Result<Background> {
+    let state: serde_json::Value = serde_json::from_str(&user.read("state/dev/cluster.json")?)?;
+    machine.forward(&format!("127.0.0.1:{0}:127.0.0.1:{0}", state["nodes"]["dev-cp1"]["apiPort"]))
+}
+
+fn two_nodes(user: &User, machine: &Host) -> Result<(Cluster, Background)> {
+    let (cluster, api) = (Cluster::create(user, "dev", "--nodes 2")?, forward_api(user, machine)?);
+    main_job(&cluster, || cluster.on_node("cp1", READ_NOTES).ok()).map(|()| (cluster, api))
 }
 
 pub fn docker_and_podman() -> Result<()> {
@@ -46,12 +50,13 @@ pub fn docker_and_podman() -> Result<()> {
             "apparmor"
         );
         mentions!(user.kubewright("create cluster --nodes 16 --dry-run").says(0)?, "MiB of memory, and 16 nodes need");
-        let cluster = two_nodes(&user)?;
+        let (cluster, api) = two_nodes(&user, &machine)?;
         load_and_reload(&cluster)?;
         mount_the_engines_export(&cluster, &machine)?;
 
+        drop(api);
         machine.reboot()?;
-        let _tunnel = forward(&mut user, &machine, "/run/docker.sock")?;
+        let _tunnels = (forward(&mut user, &machine, "/run/docker.sock")?, forward_api(&user, &machine)?);
         eventually("the API answers", || cluster.kubectl("get --raw /readyz").ok())?;
         cluster.call_service("one", "two")?;
         eventually("the export is mounted again", || {
@@ -67,7 +72,7 @@ pub fn docker_and_podman() -> Result<()> {
             user.kubewright("create cluster --kubernetes-version 1.21.2").says(3)?,
             "cannot run on a rootless engine"
         );
-        let cluster = two_nodes(&user)?;
+        let (cluster, _api) = two_nodes(&user, &machine)?;
         same!(user.kubewright("start --dry-run").ok()?, "");
         cluster.delete()?;
     }
@@ -83,7 +88,7 @@ pub fn rootless_docker() -> Result<()> {
     machine.console(&format!("{AS_DEV} {start}")).ok()?;
     let _tunnel = forward(&mut user, &machine, "/run/user/1000/docker.sock")?;
     mentions!(docker("info").ok()?, "rootless");
-    two_nodes(&user)?.delete()
+    two_nodes(&user, &machine)?.0.delete()
 }
 
 fn load_and_reload(cluster: &Cluster) -> Result<()> {

@@ -77,7 +77,7 @@ pub fn shortages(wanted: &Cluster, engine: &ProviderInfo) -> Vec<String> {
 
 #[cfg(test)]
 mod tests {
-    use kw_host::docker::Product;
+    use kw_host::Product;
 
     use super::*;
     use crate::testing;
@@ -87,7 +87,10 @@ mod tests {
         let resources = Resources { memory_mib: Some(1950), inotify_instances: Some(128), ..Resources::default() };
         let engine = ProviderInfo { product: Product::Colima("work".to_owned()), resources, ..ProviderInfo::default() };
         assert_eq!(shortages(&testing::spec(1, 2), &engine), [""; 0]);
-        insta::assert_snapshot!(shortages(&testing::spec(3, 2), &engine).join("\n"), @"");
+        insta::assert_snapshot!(shortages(&testing::spec(3, 2), &engine).join("\n"), @r#"
+        the engine has 1950 MiB of memory, and 5 nodes need about 3200 before any pod of yours: run `colima stop --profile work && colima start --profile work --memory 5`
+        the engine's kernel allows 128 inotify instances, and 5 nodes need about 160, so pods may fail with "too many open files": run `colima ssh --profile work -- sudo sysctl -w fs.inotify.max_user_instances=1024`
+        "#);
     }
 
     #[test]
@@ -107,6 +110,13 @@ mod tests {
             (true, lacking(), 34),
             (false, lacking(), 34),
         ];
-        insta::assert_snapshot!(cases.map(|(is_rootless, resources, minor)| refusal(is_rootless, resources, minor)).join("\n"), @"");
+        insta::assert_snapshot!(cases.map(|(is_rootless, resources, minor)| refusal(is_rootless, resources, minor)).join("\n"), @r#"
+        fine
+        fine
+        Kubernetes 1.21.0 cannot run on a rootless engine
+        a rootless engine needs cgroup v2, and this one has v1
+        the engine is rootless, and systemd gives its user no cgroup for memory
+        the engine's kernel has no cgroup for memory, which the kubelet needs
+        "#);
     }
 }

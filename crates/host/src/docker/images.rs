@@ -105,6 +105,10 @@ impl Engine {
             let container = self.replace_container(owner, name, body).await?;
             self.start_machine(name).await.map(|()| ScratchContainer { withheld, ..container })
         };
+        // In a user namespace it would be granted, and a node, which runs outside, might then not start.
+        if description.remaps_users() {
+            return start(Some(OPTIONAL_CAPABILITY)).await;
+        }
         // No call tells which capabilities an engine can grant, so ask once and keep the answer with the image.
         match start(None).await {
             Err(Error::Engine { said, .. }) if said.contains("operation not permitted") => {

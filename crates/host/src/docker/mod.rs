@@ -20,7 +20,6 @@ use crate::error::{is_any_port_taken, is_full_disk, is_subnet_taken};
 use crate::{Error, Owner, Result};
 
 pub use images::{Privileges, ScratchContainer};
-pub use products::Product;
 pub use storage::{StoredBlobs, StoredImage, StoredLayers};
 
 const CLUSTER_LABEL: &str = "kubewright/cluster";
