@@ -25,6 +25,11 @@ pub async fn settle_version(
 
 /// A minor means the patch that the cluster is on its way to, if any, and never an older one than it has.
 pub async fn upgrade_target(env: &Environment, state: &ClusterState, request: VersionRequest) -> Result<Choice> {
+    if let VersionRequest::NewestOf(minor) = request
+        && minor < state.goal().version.line()
+    {
+        return Err(upgrade::no_way_down(state.goal().version, minor));
+    }
     let own = Some(state.goal().version).filter(|own| request == VersionRequest::NewestOf(own.line()));
     if let Some(version) = own.filter(|_| state.is_committed()) {
         return Ok(Choice { version, notice: None });

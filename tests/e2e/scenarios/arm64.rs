@@ -37,8 +37,15 @@ pub fn node() -> Result<()> {
     let directory = user.path(&format!("root/opt/kubewright/{id}"));
     std::fs::create_dir_all(&directory)?;
     tool("tar -xf").arg(user.path(&format!("blobs/{archive}"))).current_dir(&directory).ok()?;
-    let run =
-        |line: &str| tool(&format!("{QEMU} -L {} {}/bin/{line}", user.path("root").display(), directory.display()));
+    // crun would run a copy of itself, which takes the kernel's help, unless it is read-only and told that it is that copy.
+    tool("mount --bind -o ro").args([&directory; 2]).ok()?;
+    let run = |line: &str| {
+        tool(&format!(
+            "env _LIBCONTAINER_CLONED_BINARY=1 {QEMU} -L {} {}/bin/{line}",
+            user.path("root").display(),
+            directory.display()
+        ))
+    };
     for (line, words) in [
         ("containerd --version", "containerd"),
         ("containerd-shim-runc-v2 -v", "Version"),
@@ -68,5 +75,5 @@ pub fn node() -> Result<()> {
     let driver = Driver::at(socket, process)?;
     mentions!(String::from_utf8_lossy(&eventually("it answers", || driver.call("Node/NodeGetInfo", &[]))?), "arm");
     mentions!(driver.create("", &[]).err().context("a volume needs a name")?.to_string(), "code 3");
-    Ok(())
+    tool("umount --lazy").arg(&directory).ok().map(drop)
 }

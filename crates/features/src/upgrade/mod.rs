@@ -13,7 +13,7 @@ use crate::{drain, packages};
 
 pub use self::removals::{check_cgroups, check_edits, check_settings, notes};
 pub use self::removed_apis::{RemovedApi, removed_apis};
-pub use self::versions::{check_etcd, hops, path, waypoints};
+pub use self::versions::{check_etcd, hops, no_way_down, path, waypoints};
 
 pub struct BeginRollout(pub Goal);
 

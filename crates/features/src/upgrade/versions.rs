@@ -19,10 +19,7 @@ pub fn waypoints(source: Source) -> Vec<Version> {
 /// The newest of `known` in each minor on the way, and then `to`.
 pub fn path(from: Version, to: Version, known: &[Version]) -> Result<Vec<Version>> {
     if to < from {
-        return Err(Error::refused(
-            format!("Kubernetes cannot go down from {from} to {to}"),
-            "to go back, restore a backup of the older version onto fresh hosts",
-        ));
+        return Err(no_way_down(from, to));
     }
     Upstream::table().check(to)?;
     let newest = |minor| {
@@ -30,6 +27,13 @@ pub fn path(from: Version, to: Version, known: &[Version]) -> Result<Vec<Version
         patches.max().unwrap_or(Version::new(to.major, minor, 0))
     };
     Ok((from.minor + 1..to.minor).map(newest).chain([to]).collect())
+}
+
+pub fn no_way_down(from: Version, to: impl std::fmt::Display) -> Error {
+    Error::refused(
+        format!("Kubernetes cannot go down from {from} to {to}"),
+        "to go back, restore a backup of the older version onto fresh hosts",
+    )
 }
 
 /// Refuses a path on which etcd could not follow.

@@ -133,6 +133,8 @@ async fn an_upgrade_skips_no_minor_and_never_goes_down() {
 
     admin.succeed(&Upgrade { step: true, ..upgrade(NEXT) }).await;
     admin.check_is(&Cluster { kubernetes_version: NEXT, ..old }).await;
+    let to_a_minor = Upgrade { version: "1.28".parse().unwrap(), ..upgrade(OLD) };
+    assert!(admin.refusal(&to_a_minor).await.starts_with("Kubernetes cannot go down from 1.34.3 to 1.28\n"));
     insta::assert_snapshot!(admin.refusal(&upgrade(OLD)).await, @r"
     Kubernetes cannot go down from 1.34.3 to 1.32.3
     hint: to go back, restore a backup of the older version onto fresh hosts
