@@ -34,6 +34,8 @@ pub enum Need {
     ModernDockerVms,
     /// `hosts::start("--vm --selinux")`.
     SelinuxVms,
+    /// A root file system with the newest Docker that Debian has.
+    NewestDocker,
     /// The agent, built so that it is quick enough under emulation.
     OptimisedAgent,
     /// The program and the agent for arm64, Debian's packages for it, and QEMU to run them.
@@ -130,6 +132,7 @@ impl Need {
             Self::ModernVms => &["modern-vms"],
             Self::ModernDockerVms => &["modern-docker-vms"],
             Self::SelinuxVms => &["selinux-vms"],
+            Self::NewestDocker => &["newest-docker"],
             Self::OptimisedAgent => &["optimised-agent"],
             Self::Arm64 => &["arm64", "archive-tools"],
             Self::Released => &["released"],

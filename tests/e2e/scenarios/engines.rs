@@ -1,6 +1,7 @@
 //! Engines other than a Docker on this machine.
 
 use std::os::unix::fs::PermissionsExt;
+use std::path::PathBuf;
 use std::process::Command;
 
 use anyhow::{Result, ensure};
@@ -8,7 +9,9 @@ use rustix::process::Signal;
 use serde_json::json;
 
 use super::ingress::balance;
-use crate::lab::{Background, Cluster, Run, User, built, eventually, patience, program, repository, scratch, tool};
+use crate::lab::{
+    Background, Cluster, Run, User, built, eventually, patience, program, repository, scratch, static_busybox, tool,
+};
 use crate::{mentions, same};
 
 /// No engine is reached: each place that is named has none.
@@ -90,14 +93,24 @@ struct OtherEngine {
 impl OtherEngine {
     /// It becomes `user`'s engine.
     fn start(user: &mut User, options: &str) -> Result<Self> {
+        Self::start_from(None, user, options)
+    }
+
+    /// With the programs of another system, whose files are in the archive `root`.
+    fn start_from(root: Option<PathBuf>, user: &mut User, options: &str) -> Result<Self> {
         let directory = tempfile::tempdir_in(scratch())?;
         let script = r#"hostname colima; ip link set lo up; mount -t tmpfs apart /run; mount -t tmpfs apart "$2"; mkdir "$2/empty"
             echo {} >"$1/daemon.json"; echo $$ >"$1/process"; echo daemon:500000:65536 >"$1/ids"; chmod 711 "$1" "$1/.."
             mount --bind "$1/ids" /etc/subuid; mount --bind "$1/ids" /etc/subgid
+            if [ -n "${5-}" ]; then
+                mkdir "$1/root"; mount -t tmpfs root "$1/root"; cd "$1/root"; tar -xf "$5"; mkdir -p ".$1" old
+                for shared in /dev /proc /sys; do mount --rbind "$shared" ".$shared"; done
+                mount --bind "$1" ".$1"; cp /etc/resolv.conf etc; pivot_root . old
+            fi
             exec dockerd --config-file "$1/daemon.json" --host "unix://$1/docker.sock" --data-root "$1/data" \
                 --exec-opt native.cgroupdriver=cgroupfs --cgroup-parent "/$3/apart" $4"#;
         let mut unshare = tool("unshare --uts --net --mount sh -ec");
-        unshare.args([script, "apart"]).arg(directory.path()).arg(user.home()).arg(lab_name()).arg(options);
+        unshare.args([script, "apart"]).arg(directory.path()).arg(user.home()).arg(lab_name()).arg(options).args(root);
         let engine = Self { process: unshare.background()?, directory };
         eventually("the engine answers", || engine.docker("version").ok())?;
         user.set("DOCKER_HOST", engine.endpoint());
@@ -189,6 +202,19 @@ pub fn foreign_admin() -> Result<()> {
     engine.stop()
 }
 
+/// The newest Docker, on this machine's kernel.
+pub fn containerd_store() -> Result<()> {
+    let mut user = User::new()?;
+    let engine =
+        OtherEngine::start_from(Some(built("tools/docker.tar")), &mut user, "--feature containerd-snapshotter")?;
+    mentions!(engine.docker("info").ok()?, "io.containerd.snapshotter");
+    let cluster = Cluster::create(&user, "dev", "--nodes 2")?;
+    main_job(&cluster, || cluster.on_node("cp1", READ_NOTES).ok())?;
+    load_and_reload(&cluster, |arguments| engine.docker(arguments))?;
+    cluster.delete()?;
+    engine.stop()
+}
+
 /// Files of the engine's images belong to other users than in a node.
 pub fn userns_remap() -> Result<()> {
     let mut user = User::new()?;
@@ -197,4 +223,22 @@ pub fn userns_remap() -> Result<()> {
     main_job(&cluster, || cluster.on_node("cp1", READ_NOTES).ok())?;
     cluster.delete()?;
     engine.stop()
+}
+
+/// The second time, only the new layer is read from the engine.
+pub fn load_and_reload(cluster: &Cluster, docker: impl Fn(&str) -> Command) -> Result<()> {
+    let user = &cluster.user;
+    tool("install -D").arg(static_busybox()?).arg(user.path("root/bin/busybox")).ok()?;
+    docker("import - app:1").given(tool("tar -c -C").arg(user.path("root")).arg(".").ends(0, b"")?.0)?;
+    cluster.kubewright("load docker-image app:1").ok()?;
+
+    docker("run --name changed --network none app:1 /bin/busybox sh -c")
+        .arg("echo changed >/mark; /bin/busybox mkdir /tmp")
+        .ok()?;
+    docker("commit changed app:2").ok()?;
+    docker("rm changed").ok()?;
+    let said = cluster.kubewright("load docker-image app:2 -v").says(0)?;
+    ensure!(!said.contains("reading whole images"), said);
+    same!(cluster.mark_of("app", "app:2", None)?, "changed\n");
+    Ok(())
 }

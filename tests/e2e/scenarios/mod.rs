@@ -211,6 +211,7 @@ const ALL: &[(&str, &[Need], Body)] = &[
     ("engine-podman", &[Slow, Podman], engines::podman),
     ("engine-apart", &[Slow], engines::apart),
     ("engine-userns-remap", &[Slow], engines::userns_remap),
+    ("engine-containerd-store", &[Slow, NewestDocker], engines::containerd_store),
     ("foreign-admin", &[Slow, OfficialImages], engines::foreign_admin),
     ("modern-engine", &[Slow, ModernDockerVms, OptimisedAgent], modern_engines::docker_and_podman),
     ("engine-rootless-docker", &[Slow, ModernDockerVms, OptimisedAgent], modern_engines::rootless_docker),

@@ -2,12 +2,12 @@
 
 use std::process::Command;
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 use serde_json::json;
 
-use super::engines::{READ_NOTES, main_job};
+use super::engines::{READ_NOTES, load_and_reload, main_job};
 use crate::lab::hosts::{self, Host};
-use crate::lab::{Background, Cluster, Run, User, eventually, is_chosen, scratch, static_busybox, tool};
+use crate::lab::{Background, Cluster, Run, User, eventually, is_chosen, scratch, tool};
 use crate::{mentions, same};
 
 const AS_DEV: &str = "runuser -u dev -- env XDG_RUNTIME_DIR=/run/user/1000";
@@ -51,7 +51,7 @@ pub fn docker_and_podman() -> Result<()> {
         );
         mentions!(user.kubewright("create cluster --nodes 16 --dry-run").says(0)?, "MiB of memory, and 16 nodes need");
         let (cluster, api) = two_nodes(&user, &machine)?;
-        load_and_reload(&cluster)?;
+        load_and_reload(&cluster, docker)?;
         mount_the_engines_export(&cluster, &machine)?;
 
         drop(api);
@@ -89,23 +89,6 @@ pub fn rootless_docker() -> Result<()> {
     let _tunnel = forward(&mut user, &machine, "/run/user/1000/docker.sock")?;
     mentions!(docker("info").ok()?, "rootless");
     two_nodes(&user, &machine)?.0.delete()
-}
-
-fn load_and_reload(cluster: &Cluster) -> Result<()> {
-    let user = &cluster.user;
-    tool("install -D").arg(static_busybox()?).arg(user.path("root/bin/busybox")).ok()?;
-    docker("import - app:1").given(tool("tar -c -C").arg(user.path("root")).arg(".").ends(0, b"")?.0)?;
-    cluster.kubewright("load docker-image app:1").ok()?;
-
-    docker("run --name changed --network none app:1 /bin/busybox sh -c")
-        .arg("echo changed >/mark; /bin/busybox mkdir /tmp")
-        .ok()?;
-    docker("commit changed app:2").ok()?;
-    docker("rm changed").ok()?;
-    let said = cluster.kubewright("load docker-image app:2 -v").says(0)?;
-    ensure!(!said.contains("reading whole images"), said);
-    same!(cluster.mark_of("app", "app:2", None)?, "changed\n");
-    Ok(())
 }
 
 /// As a guide for Colima and minikube has it: the engine's machine exports a directory to the nodes' subnet, and a

@@ -23,22 +23,27 @@ shield_kernel() {
 
 # Each IPC namespace has its own copy of these entries, so a mount on one would not reach a pod. The directory is
 # replaced with links into two views of itself. The links are relative, for the pods that mount the node's /proc.
+# It is made aside and mounted at once, since the engine reads the directory for each `exec`, which may come at any time.
 leave_writable() (
-    cd "$1"
-    mount -t tmpfs -o mode=755 sysctls "$1"
+    new=$(mktemp -d /run/sysctls.XXXXXX)
+    mount -t tmpfs -o mode=755 sysctls "$new"
     for view in ro rw; do
-        mkdir "$1/.$view"
-        # The working directory is still the covered one.
-        mount --no-canonicalize --bind . "$1/.$view"
-        mount -o "remount,bind,$view" "$1/.$view"
+        mkdir "$new/.$view"
+        mount --bind "$1" "$new/.$view"
+        mount -o "remount,bind,$view" "$new/.$view"
     done
-    cd "$1"
+    cd "$new"
     ln -s .ro/* .
     cd .rw
     for name in $2; do
-        ln -sfn ".rw/$name" "$1/$name"
+        ln -sfn ".rw/$name" "$new/$name"
     done
-    mount -o remount,bind,ro "$1"
+    cd /
+    mount -o remount,bind,ro "$new"
+    mount --make-rprivate "$new"
+    mount --rbind "$new" "$1"
+    umount --lazy "$new"
+    rmdir "$new"
 )
 
 open_cgroups() {
