@@ -177,7 +177,7 @@ fn volumes(driver: &Driver, nas: &Host, vm: &Host) -> Result<()> {
         || vm.console("cat /tmp/acknowledged").ok(),
         || on_server("cat data/lines"),
         || {
-            driver.restart(&vm)?;
+            driver.restart(vm)?;
             nas.console("systemctl kill --signal KILL nfs-kubewright").ok().map(drop)
         },
     )?;
