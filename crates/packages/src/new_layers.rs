@@ -46,6 +46,7 @@ impl Builder {
         &self,
         images: &[String],
         has: HashSet<Digest>,
+        architecture: Architecture,
         any_image: &str,
         to: &Path,
     ) -> Result<bool> {
@@ -54,7 +55,7 @@ impl Builder {
             let Some((names, stored)) = self.engine.stored_image(image).await? else { return Ok(false) };
             let read = match stored {
                 StoredImage::Layers(stored) => self.read_layers(&stored, &has, any_image).await?,
-                StoredImage::Blobs(stored) => self.read_blobs(&stored, &has, any_image).await?,
+                StoredImage::Blobs(stored) => self.read_blobs(&stored, &has, architecture, any_image).await?,
             };
             let Some((name, read)) = own_name(image, &names).zip(read) else { return Ok(false) };
             parts.push((name.to_string(), read));
@@ -91,9 +92,10 @@ impl Builder {
         &self,
         stored: &StoredBlobs,
         has: &HashSet<Digest>,
+        architecture: Architecture,
         any_image: &str,
     ) -> Result<Option<ImageParts>> {
-        let (id, architecture) = (digest(&stored.id)?, self.architecture().await?);
+        let id = digest(&stored.id)?;
         for dir in &stored.dirs {
             // The engine refuses a directory that it lacks.
             let Ok(container) = self.expose(any_image, &[dir]).await else { continue };

@@ -52,7 +52,7 @@ async fn save_new_layers(context: &Context, images: &[String], nodes: &[NodeName
     let each = try_join_all(state.spec.nodes.iter().filter(|node| nodes.contains(&node.name)).map(blobs)).await?;
     let common = each.into_iter().reduce(|all, own| &all & &own).unwrap_or_default();
     let builder = Builder { engine: context.engine()?.clone(), owner: local.owner.clone() };
-    Ok(builder.save_new_layers(images, common, bench, to).await?)
+    Ok(builder.save_new_layers(images, common, state.architecture, bench, to).await?)
 }
 
 pub struct LoadImages(pub PathBuf);
