@@ -55,6 +55,13 @@ impl Command {
         Self { hidden: self.argv.len(), ..self }
     }
 
+    /// Runs it with the variables that come on standard input, as NAME=VALUE lines.
+    pub fn with_variables_from_input(self) -> Self {
+        const SCRIPT: &str = r#"while IFS= read -r line; do export "$line"; done; exec "$@" </dev/null"#;
+        let wrapper = Self::script("with-variables", SCRIPT);
+        Self { hidden: wrapper.argv.len() + self.hidden, argv: [wrapper.argv, self.argv].concat(), ..self }
+    }
+
     /// Runs the program on a terminal, which merges its two outputs.
     pub fn on_terminal(mut self, size: WindowSize) -> Self {
         self.terminal = Some(size);

@@ -41,13 +41,17 @@ impl Builder {
         self.scratch_container(purpose, &image, Privileges::Ordinary).await
     }
 
-    /// This machine's proxy settings, which may hold a password, go on standard input as NAME=VALUE lines.
-    pub(crate) async fn run_online(container: &ScratchContainer, command: &Command) -> Result<()> {
+    /// This machine's proxy settings, which may hold a password, go on standard input.
+    pub(crate) async fn run_online(container: &ScratchContainer, command: Command) -> Result<()> {
         let proxies = ["http_proxy", "https_proxy", "no_proxy"].into_iter().filter_map(|name| {
             let value = std::env::var(name).or_else(|_| std::env::var(name.to_uppercase())).ok()?;
             Some(format!("{name}={value}\n"))
         });
-        Ok(container.host().feed(command, &mut proxies.collect::<String>().as_bytes()).await.map(drop)?)
+        Ok(container
+            .host()
+            .feed(&command.with_variables_from_input(), &mut proxies.collect::<String>().as_bytes())
+            .await
+            .map(drop)?)
     }
 
     pub(crate) fn container_name(&self, purpose: &str) -> String {

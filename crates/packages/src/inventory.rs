@@ -128,6 +128,7 @@ impl Cache {
         for (InUse { versions, package_sets, cni, addon_images, .. }, architecture) in each {
             for set in package_sets.iter().flat_map(PackageSet::both) {
                 kept.extend(set.digests().chain(set.crio.as_ref().map(|crio| crio.programs)));
+                kept.extend(self.read_index::<Digest>(set.node_root_key()));
             }
             kept.extend(self.read_index::<NfsServer>(NfsServer::key(*architecture)).map(|server| server.archive));
             kept.extend(cni.iter().flat_map(Overlay::digests));

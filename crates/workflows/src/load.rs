@@ -3,6 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use kw_host::Provider;
+use kw_host::docker::Engine;
 
 use crate::prelude::*;
 use crate::workflow::{Draft, Locks, Prepared, Workflow};
@@ -38,13 +39,19 @@ impl Workflow for Load {
             nodes = state.spec.nodes.iter().collect();
         }
         futures::future::try_join_all(nodes.iter().map(|node| context.reach(node))).await?;
-        let source = &match source {
-            ImageSource::Engine(images) => find_images(&mut context, images, state.architecture_of(nodes[0])).await?,
-            archives => archives.clone(),
-        };
         let scratch =
             tempfile::NamedTempFile::new().map_err(kw_state::Error::io("create a file in", &std::env::temp_dir()))?;
         draft.plan = plan(source, &nodes, scratch.path());
+        if let ImageSource::Engine(images) = source {
+            let engine = match context.engine.clone() {
+                Some(engine) => Ok(engine),
+                None => Engine::from_env().await,
+            };
+            match from_the_cache(&context, engine.as_ref().ok(), images, &nodes).await? {
+                Some(plan) => draft.plan = plan,
+                None => context.engine = Some(engine?),
+            }
+        }
         draft.scratch = Some(scratch);
         Ok(Some(context))
     }
@@ -54,31 +61,31 @@ impl Workflow for Load {
     }
 }
 
-/// On the engine, or else in the cache, where a bundle has put them.
-async fn find_images(
-    context: &mut Context,
+/// If the engine has none of the images, and a bundle has put them all in the cache, for each node's architecture.
+async fn from_the_cache(
+    context: &Context,
+    engine: Option<&Engine>,
     images: &[String],
-    architecture: kw_packages::Architecture,
-) -> Result<ImageSource> {
-    let engine = match context.engine.clone() {
-        Some(engine) => Ok(engine),
-        None => kw_host::docker::Engine::from_env().await,
-    };
-    let mut stored = Vec::new();
-    for image in images {
-        if let Ok(engine) = &engine
-            && engine.has_image(image).await?
-        {
-            break;
+    nodes: &[&Node],
+) -> Result<Option<Plan>> {
+    let (state, mut all) = (context.state(), Plan::default());
+    for architecture in state.architectures() {
+        let own: Vec<&Node> =
+            nodes.iter().copied().filter(|node| state.architecture_of(node) == architecture).collect();
+        let mut archives = Vec::new();
+        for image in images.iter().filter(|_| !own.is_empty()) {
+            if let Some(engine) = engine
+                && engine.has_image(image).await?
+            {
+                return Ok(None);
+            }
+            let Ok(name) = image.parse() else { return Ok(None) };
+            let Some(archive) = context.env.cache.image_file(&name, architecture).await? else { return Ok(None) };
+            archives.push(archive);
         }
-        let Ok(name) = image.parse() else { break };
-        stored.extend(context.env.cache.image_file(&name, architecture).await?);
+        all.append(plan(&ImageSource::Archives(archives), &own, Path::new("")), &After::new());
     }
-    if stored.len() == images.len() {
-        return Ok(ImageSource::Archives(stored));
-    }
-    context.engine = Some(engine?);
-    Ok(ImageSource::Engine(images.to_vec()))
+    Ok(Some(all))
 }
 
 /// Images from the engine are read once, into `scratch`, for all the nodes.

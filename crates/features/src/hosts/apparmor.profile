@@ -14,9 +14,9 @@ profile cri-containerd.apparmor.d flags=(attach_disconnected,mediate_deleted) {
   deny mount,
 
   # A process that the runtime starts in a running container may have the runtime's label stacked on this one.
-  signal (receive),
-  signal (send) peer=cri-containerd.apparmor.d,
-  signal (send) peer="cri-containerd.apparmor.d//&*",
+  signal (receive) peer={unconfined,runc,crun},
+  signal peer=cri-containerd.apparmor.d,
+  signal peer="cri-containerd.apparmor.d//&*",
   ptrace peer=cri-containerd.apparmor.d,
   ptrace peer="cri-containerd.apparmor.d//&*",
 

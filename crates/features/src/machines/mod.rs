@@ -107,10 +107,10 @@ impl Step for StartMachine {
 async fn warn_of_inotify(task: &Task<'_>, facts: &Facts) -> Result<()> {
     let state = task.context.state();
     if state.local().is_apart && state.stage == Stage::Creating && task.node().name == state.founder {
-        let mut engine = task.context.provider().survey(&state.local().owner).await?;
-        if engine.resources.inotify_instances.is_none() {
-            (engine.resources.inotify_instances, engine.resources.memory_mib) = (facts.inotify_instances, None);
-            shortages(&state.spec, &engine).into_iter().for_each(|shortage| task.warn(shortage));
+        let engine = task.context.provider().survey(&state.local().owner).await?;
+        let limit = facts.inotify_instances.filter(|_| engine.resources.inotify_instances.is_none());
+        if let Some(shortage) = limit.and_then(|limit| resources::inotify_shortage(&state.spec, &engine, limit)) {
+            task.warn(shortage);
         }
     }
     Ok(())

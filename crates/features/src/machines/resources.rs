@@ -54,25 +54,35 @@ pub fn check_engine(wanted: &Cluster, engine: &ProviderInfo) -> Result<()> {
 
 /// What the nodes will run short of, and how to give them more.
 pub fn shortages(wanted: &Cluster, engine: &ProviderInfo) -> Vec<String> {
+    let inotify = engine.resources.inotify_instances.and_then(|limit| inotify_shortage(wanted, engine, limit));
+    memory_shortage(wanted, engine).into_iter().chain(inotify).collect()
+}
+
+/// How many nodes the engine would run, as a number and in words.
+fn load(wanted: &Cluster, engine: &ProviderInfo) -> (u64, String) {
+    let (own, others) = (wanted.nodes.len(), engine.resources.running_nodes);
+    let with = if others == 0 { String::new() } else { format!(", with the {others} that it runs already,") };
+    ((own + others) as u64, format!("{own} nodes{with}"))
+}
+
+fn memory_shortage(wanted: &Cluster, engine: &ProviderInfo) -> Option<String> {
     let ProviderInfo { product, resources, .. } = engine;
-    let (nodes, control_planes) =
-        ((wanted.nodes.len() + resources.running_nodes) as u64, wanted.control_planes().count() as u64);
-    let whose = match resources.running_nodes {
-        0 => format!("{nodes} nodes"),
-        others => format!("{} nodes, with the {others} that it runs already,", wanted.nodes.len()),
-    };
+    let ((nodes, whose), control_planes) = (load(wanted, engine), wanted.control_planes().count() as u64);
     let needed = MEMORY.0 + control_planes * MEMORY.1 + (nodes - control_planes) * MEMORY.2;
-    let memory = resources.memory_mib.filter(|has| *has < needed).map(|has| {
+    resources.memory_mib.filter(|has| *has < needed).map(|has| {
         let how = product.how_to_raise_memory(needed.div_ceil(1024) + 1);
         format!("the engine has {has} MiB of memory, and {whose} need about {needed} before any pod of yours: {how}")
-    });
+    })
+}
+
+pub(super) fn inotify_shortage(wanted: &Cluster, engine: &ProviderInfo, has: u64) -> Option<String> {
+    let (ProviderInfo { product, resources, .. }, (nodes, whose)) = (engine, load(wanted, engine));
     let needed =
         if resources.cgroup_v1 { nodes * INOTIFY_PER_NODE.0 } else { nodes * INOTIFY_PER_NODE.1 + INOTIFY_SPARE };
-    let inotify = resources.inotify_instances.filter(|has| *has < needed).map(|has| {
+    (has < needed).then(|| {
         let how = product.how_to_run(&format!("sysctl -w fs.inotify.max_user_instances={}", needed.next_multiple_of(1024)));
         format!("the engine's kernel allows {has} inotify instances, and {whose} need about {needed}, so pods may fail with \"too many open files\": {how}")
-    });
-    memory.into_iter().chain(inotify).collect()
+    })
 }
 
 #[cfg(test)]

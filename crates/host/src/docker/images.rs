@@ -1,16 +1,17 @@
 //! Images: bringing them in, taking them out, and making one by working in a container.
 
-use std::path::Path;
 use std::sync::Arc;
 
-use bollard::models::{ContainerConfig, ContainerCreateBody, HostConfig, Mount, MountType};
-use bollard::query_parameters::{CommitContainerOptions, CreateImageOptions, DownloadFromContainerOptions};
+use bollard::models::{ContainerCreateBody, HostConfig, Mount, MountType};
+use bollard::query_parameters::{
+    CreateImageOptions, DownloadFromContainerOptions, ImportImageOptions, RemoveImageOptions,
+};
 use bytes::Bytes;
 use futures::{Stream, TryStreamExt};
-use tokio::io::{AsyncWrite, AsyncWriteExt};
+use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt};
 use tokio_util::io::ReaderStream;
 
-use super::{CLUSTER_LABEL, Engine, EngineResult, KEEPER_LABEL, Labels, WITHHELD_LABEL, container};
+use super::{Engine, EngineResult, Labels, NOT_FOUND, WITHHELD_LABEL, container};
 use crate::{Error, Host, Owner, Provider, Result};
 
 /// The capability that sandboxed engines lack. Nodes work without it.
@@ -39,14 +40,17 @@ impl Engine {
         progress.try_for_each(async |_| Ok(())).await.doing(format!("pull {image}"))
     }
 
-    /// Makes an image of one layer from a tar archive of a root file system.
-    pub async fn import_root(&self, archive: &Path, image: &str) -> Result<()> {
-        let file = tokio::fs::File::open(archive).await.map_err(Error::io(format!("open {}", archive.display())))?;
-        let options =
-            CreateImageOptions { from_src: Some("-".to_owned()), repo: Some(image.to_owned()), ..Default::default() };
-        let body = bollard::body_try_stream(ReaderStream::with_capacity(file, 1 << 20));
-        let progress = self.api.create_image(Some(options), Some(body), None);
-        progress.try_for_each(async |_| Ok(())).await.doing(format!("import {image}"))
+    /// Does what `docker load` would.
+    pub async fn load(&self, image: &str, archive: impl AsyncRead + Send + 'static) -> Result<()> {
+        let options = ImportImageOptions { quiet: true, ..Default::default() };
+        let progress = self.api.import_image_stream(options, ReaderStream::with_capacity(archive, 1 << 20), None);
+        progress.try_for_each(async |_| Ok(())).await.doing(format!("load {image}"))
+    }
+
+    /// It stays if a container uses it.
+    pub async fn remove_image(&self, image: &str) -> Result<()> {
+        let removed = self.api.remove_image(image, None::<RemoveImageOptions>, None).await;
+        removed.unless(NOT_FOUND).doing(format!("remove image {image}")).map(drop)
     }
 
     /// Writes what `docker save` would.
@@ -85,15 +89,10 @@ impl Engine {
                     network_mode: Some("none".to_owned()),
                     ..container::privileges(self, description, withheld)
                 };
-                // The engine could not commit files whose owner is outside its range of users.
+                // The engine could not export files whose owner is outside its range of users.
                 host_config.userns_mode.take_if(|_| description.remaps_users());
-                if self.is_podman {
-                    // Podman would commit a volume's mount point too, and give every node an empty volume there.
-                    host_config.tmpfs = Some([(scratch.to_owned(), "exec".to_owned())].into());
-                } else {
-                    let (typ, target) = (Some(MountType::VOLUME), Some(scratch.to_owned()));
-                    host_config.mounts = Some(vec![Mount { typ, target, ..Default::default() }]);
-                }
+                let (typ, target) = (Some(MountType::VOLUME), Some(scratch.to_owned()));
+                host_config.mounts = Some(vec![Mount { typ, target, ..Default::default() }]);
             }
             let body = ContainerCreateBody {
                 image: Some(image.to_owned()),
@@ -120,10 +119,6 @@ impl Engine {
 }
 
 impl ScratchContainer {
-    pub fn engine(&self) -> &Engine {
-        &self.engine
-    }
-
     pub fn host(&self) -> Arc<dyn Host> {
         self.engine.host(&self.name)
     }
@@ -139,30 +134,9 @@ impl ScratchContainer {
         drain(self.engine.api.download_from_container(&self.name, Some(options)), to, &format!("read {path}")).await
     }
 
-    /// Keeps the container's file system as `image`, which boots through `entrypoint`.
-    pub async fn commit(&self, image: &str, entrypoint: &str, environment: Vec<String>) -> Result<()> {
-        // The container's labels would be inherited, and an image belongs to no cluster.
-        let labels = [(CLUSTER_LABEL, ""), (KEEPER_LABEL, ""), (WITHHELD_LABEL, self.withheld.unwrap_or_default())];
-        // Podman passes over the settings, and takes the same as changes that have no spaces.
-        let changes = labels.iter().map(|(key, value)| format!("LABEL={key}={value}"));
-        let changes = changes.chain(environment.iter().map(|variable| format!("ENV={variable}")));
-        let changes = Vec::from_iter(changes.chain([format!(r#"ENTRYPOINT=["{entrypoint}"]"#)])).join("\n");
-        let config = ContainerConfig {
-            entrypoint: Some(vec![entrypoint.to_owned()]),
-            env: Some(environment),
-            labels: Some(Labels::from(labels.map(|(key, value)| (key.to_owned(), value.to_owned())))),
-            ..Default::default()
-        };
-        let (repo, tag) = image.rsplit_once(':').unwrap_or((image, "latest"));
-        let options = CommitContainerOptions {
-            container: Some(self.name.clone()),
-            repo: Some(repo.to_owned()),
-            tag: Some(tag.to_owned()),
-            pause: false,
-            changes: self.engine.is_podman.then_some(changes),
-            ..Default::default()
-        };
-        self.engine.api.commit_container(options, config).await.doing(format!("save image {image}")).map(drop)
+    /// Those that an image must have for its machines to get the same capabilities as this container.
+    pub fn image_labels(&self) -> Labels {
+        [(WITHHELD_LABEL.to_owned(), self.withheld.unwrap_or_default().to_owned())].into()
     }
 
     /// Removes the container, and returns the first failure of the work and the removal.

@@ -1,10 +1,6 @@
 #!/bin/sh
 # Builds /source/agent, in a container of Rust's official image, for the architecture that Debian calls $1 and Rust $2.
-# Proxy settings come on standard input as NAME=VALUE lines.
 set -eu
-while IFS= read -r setting; do
-    export "${setting?}"
-done
 cd /source
 sed -i 's|^members = .*|members = ["crates/agent"]|' Cargo.toml
 

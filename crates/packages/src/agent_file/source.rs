@@ -54,7 +54,7 @@ async fn build(builder: &Builder, architecture: Architecture, to: &Path) -> Resu
         host.write(&Vec::from_iter(SOURCE.iter().map(file))).await?;
         let build =
             Command::script("build-agent", include_str!("build.sh")).arg(architecture).arg(architecture.machine());
-        Builder::run_online(&container, &build).await?;
+        Builder::run_online(&container, build).await?;
         let mut file = tokio::fs::File::create(to).await.map_err(Error::io("create", to))?;
         Ok(host.draw(&Command::new("cat").arg("/source/agent"), &mut file).await?)
     }

@@ -197,14 +197,14 @@ async fn build_on_engine(builder: &Builder, recipe: Recipe, architecture: Archit
         let mut file = tokio::fs::File::create(archive).await.map_err(Error::io("create", archive))?;
         let install = Command::script("install-packages", include_str!("install.sh"));
         if is_native {
-            Builder::run_online(&container, &install.args(recipe.packages)).await?;
+            Builder::run_online(&container, install.args(recipe.packages)).await?;
             return Ok(container.export(&mut file).await?);
         }
-        Builder::run_online(&container, &install.arg("mmdebstrap")).await?;
-        let unpack = Command::script("unpack-packages", include_str!("unpack.sh")).arg(include_str!("gather.sh"));
+        Builder::run_online(&container, install.arg("mmdebstrap")).await?;
+        let unpack = Command::new("env").arg(concat!("KUBEWRIGHT_HOOK=", include_str!("gather.sh")));
         let arguments = arguments(recipe.suite, recipe.packages, architecture, Mode::Unpack, "/root.tar".as_ref());
         let arguments = arguments.iter().map(|word| word.to_string_lossy());
-        Builder::run_online(&container, &unpack.shown_from_here().arg("mmdebstrap").args(arguments)).await?;
+        Builder::run_online(&container, unpack.shown_from_here().arg("mmdebstrap").args(arguments)).await?;
         Ok(container.host().draw(&Command::new("cat").arg("/root.tar"), &mut file).await?)
     }
     .await;

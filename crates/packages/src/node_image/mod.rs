@@ -1,10 +1,16 @@
 //! The image of a local cluster's nodes: a bare Debian host, with a package set installed on it just as
 //! on a server, and its images already unpacked.
 
+use std::io::Write;
+use std::path::{Path, PathBuf};
+
 use kw_host::docker::{Privileges, ScratchContainer};
 use kw_host::{Command, File, Provider};
+use serde_json::{Value, json};
+use time::format_description::well_known::Rfc3339;
+use tokio::io::AsyncReadExt;
 
-use crate::{Digest, Fetcher, NodeAgent, PackageSet, Progress, Result, debian};
+use crate::{Builder, Digest, Error, Fetcher, NodeAgent, PackageSet, Progress, Result, debian};
 
 const ENTRYPOINT: &str = "/usr/local/sbin/kubewright-boot";
 const BOOT: &str = include_str!("boot.sh");
@@ -18,36 +24,120 @@ impl PackageSet {
         let recipe = Digest::of_value(&(&self.id, debian::BASE, BOOT, TAME, PREPARE, SEAL));
         format!("kubewright/node:v{}-{}", self.kubernetes, recipe.short())
     }
+
+    /// The index key of that image's files.
+    pub(crate) fn node_root_key(&self) -> Digest {
+        Digest::of_value(&("node image", self.node_image()))
+    }
 }
 
 impl Fetcher {
-    /// Builds the node image for `set` unless the engine has it, and returns the package set that the image holds.
+    /// Gives the engine the node image for `set` unless it has it, and returns the package set that the image holds.
     /// That is another of the same version if the cache has lost `set`.
-    pub async fn node_image(&self, builder: &crate::Builder, set: PackageSet) -> Result<PackageSet> {
-        let engine = &builder.engine;
-        if engine.has_image(&set.node_image()).await? {
+    ///
+    /// The image's files are kept in the cache, so only the first engine has to build them.
+    pub async fn node_image(&self, builder: &Builder, set: PackageSet) -> Result<PackageSet> {
+        if builder.engine.has_image(&set.node_image()).await? {
+            return Ok(set);
+        }
+        // The engine checks the digest, so only a failure is reason to read the file twice.
+        if let Some(root) = self.cache.read_index(set.node_root_key())
+            && self.load_node_image(builder, &set, root).await.is_ok()
+        {
             return Ok(set);
         }
         let set = self.whole(set).await?;
-        let image = set.node_image();
-        let _turn = self.cache.workspace(Digest::of(&image)).await?;
-        if engine.has_image(&image).await? {
-            return Ok(set);
-        }
-
-        let root = self.debian(debian::BASE, set.architecture).await?;
-        let base = format!("kubewright/base:{}", root.short());
-        self.report(Progress::Working("building the node image".to_owned()));
-        if !engine.has_image(&base).await? {
-            engine.import_root(&self.cache.blob(root), &base).await?;
-        }
-        let container =
-            builder.scratch_container("node", &base, Privileges::Node { scratch: "/var/lib/containerd" }).await?;
-        let built = self.build(&container, &set, &image).await;
-        container.finish(built).await.map(|()| set)
+        let build = async |scratch: PathBuf| self.build_root(builder, &set, &scratch.join("root.tar")).await;
+        let root = self.cache.get_or_make(set.node_root_key(), build).await?;
+        self.load_node_image(builder, &set, root).await.map(|()| set)
     }
 
-    async fn build(&self, container: &ScratchContainer, set: &PackageSet, image: &str) -> Result<()> {
+    async fn load_node_image(&self, builder: &Builder, set: &PackageSet, root: Digest) -> Result<()> {
+        let (engine, image) = (&builder.engine, set.node_image());
+        let _turn = self.cache.workspace(Digest::of(&image)).await?;
+        if engine.has_image(&image).await? {
+            return Ok(());
+        }
+        self.report(Progress::Working("loading the node image".to_owned()));
+        let probe = self.workbench(builder, set, self.probe_root(set).await?).await?;
+        let labels = probe.image_labels();
+        probe.finish(Ok::<_, Error>(())).await?;
+        let environment = ["container=docker", "KUBECONFIG=/etc/kubernetes/admin.conf"];
+        let settings = json!({ "Entrypoint": [ENTRYPOINT], "Env": environment, "Labels": labels });
+        self.load_root(builder, &image, set, root, settings).await
+    }
+
+    /// The least that a container can start with, to learn which capabilities the engine grants.
+    async fn probe_root(&self, set: &PackageSet) -> Result<Digest> {
+        let Some(busybox) = set.unpacker else { return self.debian(debian::BASE, set.architecture).await };
+        let make = async |scratch: PathBuf| {
+            let path = self.cache.checked(busybox).await?;
+            self.cache.write(&scratch, |file| {
+                let (mut archive, program) = (tar::Builder::new(file), std::fs::read(path)?);
+                archive.append(&header("bin/sleep", program.len() as u64), program.as_slice())?;
+                archive.into_inner()?.flush()
+            })
+        };
+        self.cache.get_or_make(Digest::of_value(&("probe", busybox)), make).await
+    }
+
+    /// A container with a node's privileges, and this root file system.
+    async fn workbench(&self, builder: &Builder, set: &PackageSet, root: Digest) -> Result<ScratchContainer> {
+        let image = format!("kubewright/base:{}", root.short());
+        if !builder.engine.has_image(&image).await? {
+            self.load_root(builder, &image, set, root, json!({})).await?;
+        }
+        builder.scratch_container("node", &image, Privileges::Node { scratch: "/var/lib/containerd" }).await
+    }
+
+    /// As an image of one layer. An import or a commit would have the containerd store compress it first.
+    async fn load_root(
+        &self,
+        builder: &Builder,
+        image: &str,
+        set: &PackageSet,
+        root: Digest,
+        settings: Value,
+    ) -> Result<()> {
+        let path = self.cache.blob(root);
+        let layer = tokio::fs::File::open(&path).await.map_err(Error::io("open", &path))?;
+        let size = layer.metadata().await.map_err(Error::io("read", &path))?.len();
+        let config = json!({
+            "architecture": set.architecture,
+            "os": "linux",
+            // The same on every run, so that two commands at once load one and the same image.
+            "created": time::OffsetDateTime::from(path.metadata().and_then(|own| own.modified()).map_err(Error::io("read", &path))?)
+                .format(&Rfc3339)
+                .unwrap_or_default(),
+            "config": settings,
+            "rootfs": { "type": "layers", "diff_ids": [format!("sha256:{root}")] },
+        });
+        let manifest = json!([{ "Config": "config.json", "RepoTags": [image], "Layers": ["layer.tar"] }]);
+        let mut start = Vec::new();
+        for (name, text) in [("manifest.json", manifest.to_string()), ("config.json", config.to_string())] {
+            start.extend([header(name, text.len() as u64).as_bytes(), text.as_bytes()].concat());
+            start.resize(start.len().next_multiple_of(512), 0);
+        }
+        start.extend(header("layer.tar", size).as_bytes());
+        let end = tokio::io::repeat(0).take(size.next_multiple_of(512) - size + 1024);
+        Ok(builder.engine.load(image, std::io::Cursor::new(start).chain(layer).chain(end)).await?)
+    }
+
+    async fn build_root(&self, builder: &Builder, set: &PackageSet, to: &Path) -> Result<Digest> {
+        let base = self.debian(debian::BASE, set.architecture).await?;
+        self.report(Progress::Working("building the node image".to_owned()));
+        let container = self.workbench(builder, set, base).await?;
+        let built = async {
+            self.install(&container, set).await?;
+            let mut file = tokio::fs::File::create(to).await.map_err(Error::io("create", to))?;
+            Ok::<_, Error>(container.export(&mut file).await?)
+        }
+        .await;
+        container.finish(built).await?;
+        self.cache.keep(to)
+    }
+
+    async fn install(&self, container: &ScratchContainer, set: &PackageSet) -> Result<()> {
         let host = container.host();
         // Whatever a cluster's runtime is, the image is containerd's.
         let set = &PackageSet { crio: None, ..set.clone() };
@@ -62,12 +152,13 @@ impl Fetcher {
         .await?;
         // An agent was sent if the package set has another build.
         host.run(&Command::new("rm").args(["-rf", "--one-file-system", kw_agent::node::SENT_AGENTS])).await?;
-        host.run(&Command::script("seal-node-image", SEAL).arg(set.dir())).await?;
-        // A command with another cache may have built it meanwhile, and that image would lose its name.
-        if container.engine().has_image(image).await? {
-            return Ok(());
-        }
-        let environment = ["container=docker", "KUBECONFIG=/etc/kubernetes/admin.conf"].map(str::to_owned);
-        Ok(container.commit(image, ENTRYPOINT, environment.into()).await?)
+        Ok(host.run(&Command::script("seal-node-image", SEAL).arg(set.dir())).await.map(drop)?)
     }
+}
+
+fn header(name: &str, size: u64) -> tar::Header {
+    let mut header = crate::archive::header(tar::EntryType::Regular, 0o755, size);
+    header.set_path(name).expect("our names are short");
+    header.set_cksum();
+    header
 }
