@@ -138,6 +138,12 @@ impl Secrets {
     pub fn kubelet(&self, node: &NodeName) -> Result<Credential> {
         self.cluster_ca.client(&format!("system:node:{node}"), "system:nodes", CLIENT_LIFE)
     }
+
+    /// The certificate that a kubelet serves.
+    pub fn kubelet_server(&self, node: &NodeName, addresses: Vec<std::net::IpAddr>) -> Result<Credential> {
+        let hosts = addresses.iter().map(ToString::to_string).chain([node.to_string()]);
+        self.cluster_ca.serving(subject(&format!("system:node:{node}"), CLIENT_LIFE), hosts)
+    }
 }
 
 impl Credential {
@@ -161,7 +167,10 @@ impl Credential {
 
     /// For these names and addresses, for as long as a CA lasts.
     pub fn server(&self, hosts: impl IntoIterator<Item = String>) -> Result<Self> {
-        let mut params = subject("registry", CA_LIFE);
+        self.serving(subject("registry", CA_LIFE), hosts)
+    }
+
+    fn serving(&self, mut params: CertificateParams, hosts: impl IntoIterator<Item = String>) -> Result<Self> {
         params.subject_alt_names = CertificateParams::new(Vec::from_iter(hosts))?.subject_alt_names;
         self.sign(params, ExtendedKeyUsagePurpose::ServerAuth)
     }

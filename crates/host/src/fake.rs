@@ -144,8 +144,13 @@ impl Provider for Fake {
     }
 
     async fn create_machine(&self, _: &Owner, spec: &MachineSpec) -> Result<()> {
-        let machine =
-            Machine { running: false, image: spec.image.clone(), fingerprint: spec.fingerprint(), stranded: false };
+        let machine = Machine {
+            running: false,
+            paused: false,
+            image: spec.image.clone(),
+            fingerprint: spec.fingerprint(),
+            stranded: false,
+        };
         self.change(format!("create machine {}", spec.name), |recording| {
             recording.inventory.machines.entry(spec.name.clone()).or_insert(machine);
         })
@@ -153,6 +158,14 @@ impl Provider for Fake {
 
     async fn start_machine(&self, name: &str) -> Result<()> {
         self.set_running("start", name, true)
+    }
+
+    async fn pause_machine(&self, name: &str) -> Result<()> {
+        self.set_running("pause", name, true)
+    }
+
+    async fn resume_machine(&self, name: &str) -> Result<()> {
+        self.set_running("resume", name, true)
     }
 
     async fn stop_machine(&self, name: &str) -> Result<()> {

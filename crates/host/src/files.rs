@@ -48,6 +48,7 @@ pub(crate) fn write_command(files: &[File]) -> (Command, Vec<u8>) {
         command = command.arg(&file.path).arg(format!("{:o}", file.mode)).arg(file.content.len());
         input.extend_from_slice(&file.content);
     }
+    input.push(b'.');
     (command, input)
 }
 

@@ -53,28 +53,7 @@ pub trait Host: Send + Sync {
     /// Runs a program to its end, whatever its exit status.
     async fn output(&self, command: &Command, source: &mut (dyn AsyncRead + Send + Unpin)) -> Result<Output> {
         tracing::debug!(target: "host", "{}: {command}", self.name());
-        let Process { mut input, output, control } = self.spawn(&command.as_batch()).await?;
-        let send = async {
-            // Most commands have no input, and a fleet runs thousands at once, so it grows only when it fills.
-            let mut buffer = vec![0; 1 << 10];
-            loop {
-                let count =
-                    source.read(&mut buffer).await.map_err(Error::io(format!("read the input of {command}")))?;
-                // A program that stops reading explains itself through its output and status.
-                if count == 0 || input.write_all(&buffer[..count]).await.is_err() {
-                    let _ = input.shutdown().await;
-                    return std::future::pending().await;
-                }
-                if count == buffer.len() {
-                    buffer.resize(256 << 10, 0);
-                }
-            }
-        };
-        tokio::select! {
-            biased;
-            failed = send => failed,
-            collected = collect(output, &*control) => collected,
-        }
+        output_of_process(self, command, source).await
     }
 
     /// Runs a program that must succeed on `input`, and returns what it printed.
@@ -85,9 +64,19 @@ pub trait Host: Send + Sync {
 
     /// Runs a program that must succeed, and passes on what it prints, which may be more than memory holds.
     async fn draw(&self, command: &Command, into: &mut (dyn AsyncWrite + Send + Unpin)) -> Result<()> {
+        self.draw_given(command, &[], into).await
+    }
+
+    /// As [`Self::draw`], with input that the program reads before it prints.
+    async fn draw_given(
+        &self,
+        command: &Command,
+        given: &[u8],
+        into: &mut (dyn AsyncWrite + Send + Unpin),
+    ) -> Result<()> {
         tracing::debug!(target: "host", "{}: {command}", self.name());
         let Process { mut input, mut output, control } = self.spawn(&command.as_batch()).await?;
-        let _ = input.shutdown().await;
+        let _ = input.write_all(given).await.and(input.shutdown().await);
         let (mut stderr, lost) = (Vec::new(), || Error::io(format!("keep the output of {command}")));
         while let Some(chunk) = output.try_next().await? {
             match chunk {
@@ -104,6 +93,34 @@ pub trait Host: Send + Sync {
     /// Runs a program that must succeed, and returns what it printed.
     async fn run(&self, command: &Command) -> Result<String> {
         self.feed(command, &mut tokio::io::empty()).await
+    }
+}
+
+pub(crate) async fn output_of_process(
+    host: &(impl Host + ?Sized),
+    command: &Command,
+    source: &mut (dyn AsyncRead + Send + Unpin),
+) -> Result<Output> {
+    let Process { mut input, output, control } = host.spawn(&command.as_batch()).await?;
+    let send = async {
+        // Most commands have no input, and a fleet runs thousands at once, so it grows only when it fills.
+        let mut buffer = vec![0; 1 << 10];
+        loop {
+            let count = source.read(&mut buffer).await.map_err(Error::io(format!("read the input of {command}")))?;
+            // A program that stops reading explains itself through its output and status.
+            if count == 0 || input.write_all(&buffer[..count]).await.is_err() {
+                let _ = input.shutdown().await;
+                return std::future::pending().await;
+            }
+            if count == buffer.len() {
+                buffer.resize(256 << 10, 0);
+            }
+        }
+    };
+    tokio::select! {
+        biased;
+        failed = send => failed,
+        collected = collect(output, &*control) => collected,
     }
 }
 

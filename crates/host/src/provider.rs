@@ -33,7 +33,11 @@ pub trait Provider: Send + Sync {
     async fn remove_volume(&self, name: &str) -> Result<()>;
 
     async fn create_machine(&self, owner: &Owner, machine: &MachineSpec) -> Result<()>;
+    /// One that is paused goes on.
     async fn start_machine(&self, name: &str) -> Result<()>;
+    /// Freezes all its processes.
+    async fn pause_machine(&self, name: &str) -> Result<()>;
+    async fn resume_machine(&self, name: &str) -> Result<()>;
     async fn stop_machine(&self, name: &str) -> Result<()>;
     async fn remove_machine(&self, name: &str) -> Result<()>;
     /// The last lines on a machine's console.
@@ -100,6 +104,8 @@ impl Inventory {
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Machine {
     pub running: bool,
+    /// It is running, and frozen.
+    pub paused: bool,
     pub image: String,
     /// The [`MachineSpec::fingerprint`] that it was made from.
     pub fingerprint: String,

@@ -256,9 +256,10 @@ pub fn expected(state: &ClusterState, before: &Observed) -> Result<Observed> {
         if let Some(local) = state.containers() {
             let spec = machines::machine(state, node, local.node_image.as_deref().unwrap_or_default());
             let (fingerprint, inventory) = (spec.fingerprint(), &mut observed.inventory);
-            inventory
-                .machines
-                .insert(spec.name, Machine { running: true, image: spec.image, fingerprint, stranded: false });
+            inventory.machines.insert(
+                spec.name,
+                Machine { running: true, paused: false, image: spec.image, fingerprint, stranded: false },
+            );
             inventory.networks.insert(network_name(name));
             inventory
                 .volumes

@@ -36,8 +36,16 @@ fn two_nodes(user: &User, machine: &Host) -> Result<(Cluster, Background)> {
     main_job(&cluster, || cluster.on_node("cp1", READ_NOTES).ok()).map(|()| (cluster, api))
 }
 
+/// The node image is built on the lab's own engine, so that the emulated one has only to load it from the cache.
+fn user_and_machine() -> Result<(User, Host)> {
+    let user = User::of_virtual_machines()?;
+    Cluster::create(&user, "first", "")?.delete()?;
+    let [machine] = hosts::start("--vm --docker --debian 14")?;
+    Ok((user, machine))
+}
+
 pub fn docker_and_podman() -> Result<()> {
-    let (mut user, [machine]) = (User::of_virtual_machines()?, hosts::start("--vm --docker --debian 14")?);
+    let (mut user, machine) = user_and_machine()?;
     // Nodes' network namespaces begin with this, which would keep pods from their gateway.
     machine.console("sysctl net.ipv4.conf.all.arp_ignore=2").ok()?;
     if is_chosen("docker") {
@@ -80,7 +88,7 @@ pub fn docker_and_podman() -> Result<()> {
 }
 
 pub fn rootless_docker() -> Result<()> {
-    let (mut user, [machine]) = (User::of_virtual_machines()?, hosts::start("--vm --docker --debian 14")?);
+    let (mut user, machine) = user_and_machine()?;
     machine
         .console("systemctl stop docker.socket docker; loginctl enable-linger dev; systemctl start user@1000")
         .ok()?;

@@ -4,12 +4,14 @@ use anyhow::Result;
 use serde::{Deserialize, Serialize};
 
 use super::Request;
-use super::sys::{Run, cmd, exists, fs, link, remove_file};
+use super::sys::{Run, cmd, exists, fs, link};
 
 /// The link that the kubelet moves each time it renews its certificate.
 pub const KUBELET_CERTIFICATE: &str = "/var/lib/kubelet/pki/kubelet-client-current.pem";
 /// The certificate that kubewright signs, with its key.
 pub const FIRST_KUBELET_CERTIFICATE: &str = "/var/lib/kubelet/pki/kubelet-client-first.pem";
+
+const UNIT: &str = "/etc/systemd/system/kubelet.service";
 
 #[derive(Debug, Serialize, Deserialize)]
 pub struct StartKubelet {
@@ -26,14 +28,24 @@ impl Request for StartKubelet {
             link(FIRST_KUBELET_CERTIFICATE, KUBELET_CERTIFICATE)?;
         }
         fs::create_dir_all("/etc/kubernetes/manifests")?;
-        cmd!("systemctl", "enable", "--quiet", "--no-reload", "kubelet.service").run()?;
-        cmd!(self.kubeadm, "init", "phase", "kubelet-start", "--config", self.config).run()?;
-        // kubeadm only warns when it could not start the service.
-        cmd!("systemctl", "start", "kubelet.service").run().map(drop)
+        // Without systemctl in reach, kubeadm only writes the files. It would have systemd read every unit again, twice.
+        cmd!(self.kubeadm, "init", "phase", "kubelet-start", "--config", self.config)
+            .env("PATH", "/nonexistent")
+            .run()?;
+        const WANTED: &str = "/etc/systemd/system/multi-user.target.wants/kubelet.service";
+        if !exists(WANTED) {
+            fs::create_dir_all("/etc/systemd/system/multi-user.target.wants")?;
+            link(UNIT, WANTED)?;
+        }
+        let known = cmd!("systemctl", "show", "--property=FragmentPath,NeedDaemonReload", "kubelet.service").printed();
+        if !known.contains(UNIT) || !known.contains("NeedDaemonReload=no") {
+            cmd!("systemctl", "daemon-reload").run()?;
+        }
+        cmd!("systemctl", "restart", "kubelet.service").run().map(drop)
     }
 }
 
-/// Gives the kubelet a new client certificate, and has it make a new serving certificate.
+/// Gives the kubelet a new client certificate, and restarts it.
 #[derive(Serialize, Deserialize)]
 pub struct RenewKubelet {
     pub certificate_and_key: String,
@@ -45,8 +57,6 @@ impl Request for RenewKubelet {
 
     fn run(self) -> Result<()> {
         crate::files::replace(FIRST_KUBELET_CERTIFICATE.as_ref(), self.certificate_and_key.as_bytes(), None)?;
-        remove_file("/var/lib/kubelet/pki/kubelet.crt")?;
-        remove_file("/var/lib/kubelet/pki/kubelet.key")?;
         link(FIRST_KUBELET_CERTIFICATE, KUBELET_CERTIFICATE)?;
         cmd!("systemctl", "restart", "kubelet.service").run().map(drop)
     }

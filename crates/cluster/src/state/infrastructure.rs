@@ -109,8 +109,12 @@ pub fn container_name(cluster: &ClusterName, node: &NodeName) -> String {
     if node.as_str().starts_with(&prefix) { node.to_string() } else { format!("{cluster}_{node}") }
 }
 
+/// One that is paused is not.
 pub fn is_running(inventory: &Inventory, state: &ClusterState, node: &Node) -> bool {
-    inventory.machines.get(&container_name(&state.spec.name, &node.name)).is_some_and(|machine| machine.running)
+    inventory
+        .machines
+        .get(&container_name(&state.spec.name, &node.name))
+        .is_some_and(|machine| machine.running && !machine.paused)
 }
 
 pub fn network_name(cluster: &ClusterName) -> String {

@@ -5,6 +5,7 @@ mod registration;
 
 use kw_agent::node;
 use kw_agent::node::FIRST_KUBELET_CERTIFICATE;
+use kw_cluster::Credential;
 use kw_cluster::render::Change;
 use kw_spec::PROXY_PORT;
 
@@ -41,6 +42,16 @@ fn kubelet_server(view: &NodeView) -> String {
     }
 }
 
+/// Without them, the kubelet spends half a second on RSA keys for a certificate that nothing can verify.
+fn serving_files(context: &Context, node: &Node) -> Result<[File; 2]> {
+    let Credential { certificate, key } =
+        context.secrets()?.kubelet_server(&node.name, context.state().addresses(node))?;
+    Ok([
+        File::private("/var/lib/kubelet/pki/kubelet.key", key.expose()),
+        File::public("/var/lib/kubelet/pki/kubelet.crt", certificate),
+    ])
+}
+
 pub struct StartKubelet;
 
 impl Step for StartKubelet {
@@ -65,6 +76,7 @@ impl Step for StartKubelet {
             // Signing it here spares the node a token and a round of approvals.
             let credential = secrets.kubelet(&session.node.name)?;
             files.push(File::private(FIRST_KUBELET_CERTIFICATE, credential.certificate + credential.key.expose()));
+            files.extend(serving_files(session.context, &session.node)?);
         }
         session.host.write(&files).await?;
         // A kubelet of another version takes the static pods for new ones, and would start them beside the
@@ -100,6 +112,7 @@ impl Step for RenewKubelet {
         if !self.even_if_not_due && own.is_some_and(|own| !own.is_due()) {
             return Ok(());
         }
+        context.host(node).write(&serving_files(context, node)?).await?;
         let credential = context.secrets()?.kubelet(&node.name)?;
         context
             .agent(node)

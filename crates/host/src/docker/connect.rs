@@ -83,7 +83,14 @@ impl Engine {
         }
         let api = speaking(api, minor.map(|newest| agreed(oldest.unwrap_or(0), newest)));
         let allows_duplicate_networks = !is_podman && minor.is_some_and(|minor| minor < UNIQUE_NETWORKS_SINCE);
-        Ok(Self { api, endpoint, is_podman, allows_duplicate_networks, description: Default::default() })
+        Ok(Self {
+            api,
+            endpoint,
+            is_podman,
+            allows_duplicate_networks,
+            runners: Default::default(),
+            description: Default::default(),
+        })
     }
 }
 

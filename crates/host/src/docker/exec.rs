@@ -6,20 +6,41 @@ use async_trait::async_trait;
 use bollard::container::LogOutput;
 use bollard::exec::{ResizeExecOptions, StartExecOptions, StartExecResults};
 use bollard::models::ExecConfig;
-use futures::StreamExt;
+use futures::{FutureExt, StreamExt};
+use tokio::io::{AsyncRead, AsyncReadExt};
 
 use super::EngineResult;
-use crate::{Chunk, Command, Control, Error, Host, Process, Result, WindowSize};
+use super::runner::Runners;
+use crate::host::output_of_process;
+use crate::{Chunk, Command, Control, Error, Host, Output, Process, Result, WindowSize};
+
+/// More input than this, or input that is not at hand, takes an `exec` of its own.
+const SHORT_INPUT: usize = 128 << 10;
 
 pub struct Container {
     pub api: bollard::Docker,
     pub name: String,
+    pub runners: Runners,
 }
 
 #[async_trait]
 impl Host for Container {
     fn name(&self) -> &str {
         &self.name
+    }
+
+    async fn output(&self, command: &Command, source: &mut (dyn AsyncRead + Send + Unpin)) -> Result<Output> {
+        tracing::debug!(target: "host", "{}: {command}", self.name);
+        let mut start = Vec::new();
+        let read = (&mut *source).take(SHORT_INPUT as u64).read_to_end(&mut start).now_or_never();
+        let is_short = read
+            .transpose()
+            .map_err(Error::io(format!("read the input of {command}")))?
+            .is_some_and(|count| count < SHORT_INPUT);
+        if is_short && command.terminal.is_none() && command.argv.iter().all(|word| !word.contains('\0')) {
+            return self.runners.run(self, command, &start).await;
+        }
+        output_of_process(self, command, &mut start.as_slice().chain(source)).await
     }
 
     async fn spawn(&self, command: &Command) -> Result<Process> {

@@ -8,6 +8,7 @@ mod images;
 mod networks;
 mod products;
 mod provider;
+mod runner;
 mod storage;
 
 use std::collections::HashMap;
@@ -42,6 +43,7 @@ pub struct Engine {
     endpoint: String,
     is_podman: bool,
     allows_duplicate_networks: bool,
+    runners: runner::Runners,
     description: std::sync::Arc<tokio::sync::OnceCell<description::Description>>,
 }
 

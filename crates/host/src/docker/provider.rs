@@ -128,6 +128,7 @@ impl Provider for Engine {
             let attached = found.network_settings.iter().filter_map(|settings| settings.networks.as_ref()).flatten();
             Machine {
                 running: matches!(found.state, Some(State::RUNNING | State::RESTARTING | State::PAUSED)),
+                paused: found.state == Some(State::PAUSED),
                 image: found.image.clone().unwrap_or_default(),
                 fingerprint: fingerprint.cloned().unwrap_or_default(),
                 stranded: !attached.filter_map(|(_, endpoint)| endpoint.network_id.as_deref()).all(exists),
@@ -197,14 +198,31 @@ impl Provider for Engine {
     }
 
     async fn start_machine(&self, name: &str) -> Result<()> {
-        self.api.start_container(name, None).await.doing(format!("start container {name}"))
+        self.runners.forget(name);
+        match self.api.start_container(name, None).await.doing(format!("start container {name}")) {
+            Err(Error::Engine { said, .. }) if said.contains("paused") => self.resume_machine(name).await,
+            started => started,
+        }
+    }
+
+    async fn pause_machine(&self, name: &str) -> Result<()> {
+        self.runners.forget(name);
+        self.api.pause_container(name).await.doing(format!("pause container {name}"))
+    }
+
+    async fn resume_machine(&self, name: &str) -> Result<()> {
+        self.api.unpause_container(name).await.doing(format!("resume container {name}"))
     }
 
     async fn stop_machine(&self, name: &str) -> Result<()> {
+        self.runners.forget(name);
+        // Podman stops no container that is paused. This fails for one that is not.
+        let _ = self.resume_machine(name).await;
         self.api.stop_container(name, None).await.doing(format!("stop container {name}"))
     }
 
     async fn remove_machine(&self, name: &str) -> Result<()> {
+        self.runners.forget(name);
         // `v` takes anonymous volumes only.
         let options = RemoveContainerOptions { force: true, v: true, link: false };
         let remove = async || self.api.remove_container(name, Some(options.clone())).await.unless(NOT_FOUND);
@@ -244,6 +262,6 @@ impl Provider for Engine {
     }
 
     fn host(&self, machine: &str) -> Arc<dyn Host> {
-        Arc::new(Container { api: self.api.clone(), name: machine.to_owned() })
+        Arc::new(Container { api: self.api.clone(), name: machine.to_owned(), runners: self.runners.clone() })
     }
 }

@@ -53,10 +53,14 @@ impl NodeAgent {
         self.try_call(request, stream).await
     }
 
-    /// For a request without fields, whose answer is a stream.
-    pub async fn draw<R: Request<Response = ()>>(&self, into: &mut (dyn AsyncWrite + Send + Unpin)) -> Result<()> {
-        self.call(&Ping).await?;
-        Ok(self.host.draw(&self.command(R::NAME).await, into).await?)
+    /// For a request whose answer is a stream.
+    pub async fn draw<R: Request<Response = ()>>(
+        &self,
+        request: &R,
+        into: &mut (dyn AsyncWrite + Send + Unpin),
+    ) -> Result<()> {
+        self.prepare().await?;
+        Ok(self.host.draw_given(&self.command(R::NAME).await, self.line(request)?.as_bytes(), into).await?)
     }
 
     /// Sends the agent now if the node needs it, for what cannot be tried twice. Returns the program to run on the node.
@@ -74,13 +78,17 @@ impl NodeAgent {
         request: &R,
         stream: &mut (dyn AsyncRead + Send + Unpin),
     ) -> Result<R::Response> {
-        let unusable = |what, error| Error::unusable(format!("the {what} {} on {}", R::NAME, self.host.name()), error);
-        let line = serde_json::to_string(request).map_err(|error| unusable("request", error))? + "\n";
+        let line = self.line(request)?;
         match self.host.feed(&self.command(R::NAME).await, &mut line.as_bytes().chain(stream)).await {
             Err(kw_host::Error::Failed { status: NOT_A_MEMBER, host, .. }) => Err(Error::NotAMember { host }),
             answer => serde_json::from_str(answer?.lines().last().unwrap_or("null"))
-                .map_err(|error| unusable("answer to", error)),
+                .map_err(|error| Error::unusable(format!("the answer to {} on {}", R::NAME, self.host.name()), error)),
         }
+    }
+
+    fn line<R: Request>(&self, request: &R) -> Result<String> {
+        let unusable = |error| Error::unusable(format!("the request {} on {}", R::NAME, self.host.name()), error);
+        Ok(serde_json::to_string(request).map_err(unusable)? + "\n")
     }
 
     async fn command(&self, name: &str) -> Command {

@@ -16,6 +16,14 @@ for generator in /usr/lib/systemd/system-generators/*; do
     ln -sfn /dev/null "/usr/local/lib/systemd/system-generators/${generator##*/}"
 done
 
+# These have done their work once, here, or have none in a container.
+systemd-sysusers
+systemd-tmpfiles --create --exclude-prefix=/dev --exclude-prefix=/run --exclude-prefix=/proc --exclude-prefix=/sys 2>/dev/null || true
+for unit in systemd-sysusers systemd-journal-catalog-update systemd-update-done systemd-tmpfiles-setup-dev \
+    systemd-tmpfiles-setup-dev-early systemd-machine-id-commit systemd-firstboot systemd-hwdb-update; do
+    ln -sfn /dev/null "/usr/local/lib/systemd/system/$unit.service"
+done
+
 printf 'version = 2\ndisabled_plugins = ["io.containerd.grpc.v1.cri"]\n' >/run/unpack.toml
 "$1/bin/containerd" --config /run/unpack.toml </dev/null >/run/unpack.log 2>&1 &
 echo $! >/run/unpack.pid

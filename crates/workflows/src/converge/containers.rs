@@ -87,15 +87,8 @@ pub struct Machines {
 }
 
 impl Machines {
-    /// Gets a node's machine fit to work on, a container no sooner than `after`. Returns no step if it is already.
-    pub fn boot(
-        &self,
-        plan: &mut Plan,
-        state: &ClusterState,
-        observed: &Observed,
-        node: &Node,
-        after: &After,
-    ) -> After {
+    /// Gets a node's machine fit to work on. Returns no step if it is already.
+    pub fn boot(&self, plan: &mut Plan, state: &ClusterState, observed: &Observed, node: &Node) -> After {
         if node.host.is_some() {
             return plan.add_if(
                 state.placement(node).phase == Phase::Returning,
@@ -105,8 +98,7 @@ impl Machines {
             );
         }
         let kept = self.kept.contains(&node.name);
-        let made =
-            if kept { After::new() } else { plan.add(machines::CreateMachine, Some(node), &[&self.ready, after]) };
+        let made = if kept { After::new() } else { plan.add(machines::CreateMachine, Some(node), &[&self.ready]) };
         plan.add_if(!kept || observed.facts(node).is_none(), machines::StartMachine, Some(node), &[&made])
     }
 }

@@ -27,18 +27,13 @@ pub fn plan<'a>(
     let mut planner = Planner::new(state, observed, scope, restoring);
     let supplies = nodes::fetch_and_make_room(&mut planner);
 
-    // The control planes that are etcd's members come up first, and bring the API.
-    let mut members = nodes::install(&mut planner, &supplies, |node| state.is_etcd_member(node), &After::new());
-    let install_others = |planner: &mut Planner<'a>, after: &After| {
-        nodes::install(planner, &supplies, |node| !state.is_etcd_member(node), after)
-    };
-    let hosts = (!state.is_local()).then(|| install_others(&mut planner, &After::new()));
-    let probed = nodes::probe_ports(&mut planner, members.iter().chain(hosts.iter().flatten()));
+    // The control planes that are etcd's members bring the API.
+    let mut members = nodes::install(&mut planner, &supplies, |node| state.is_etcd_member(node));
+    let mut others = nodes::install(&mut planner, &supplies, |node| !state.is_etcd_member(node));
+    let probed = nodes::probe_ports(&mut planner, members.iter().chain(&others));
     nodes::configure(&mut planner.plan, observed, &supplies, &mut members, &probed);
     control_planes::restore_etcd(&mut planner, &mut members);
     let started = control_planes::start(&mut planner, &mut members);
-    // New containers share the control plane's cores, which are half idle while the API starts.
-    let mut others = hosts.unwrap_or_else(|| install_others(&mut planner, &started));
     nodes::configure(&mut planner.plan, observed, &supplies, &mut others, &probed);
     let api = control_planes::await_api(&mut planner, &members, &others, &started);
     let registered = control_planes::register(&mut planner, &mut members, &api);

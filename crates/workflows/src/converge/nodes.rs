@@ -41,20 +41,15 @@ fn fetch_extras(&mut Planner { ref mut plan, state, observed, scope, .. }: &mut 
     fetched
 }
 
-/// As far as each node's programs and its firewall. A container boots no sooner than `after`.
-pub fn install<'a>(
-    planner: &mut Planner<'a>,
-    supplies: &Supplies,
-    chosen: impl Fn(&Node) -> bool,
-    after: &After,
-) -> Vec<Track<'a>> {
+/// As far as each node's programs and its firewall.
+pub fn install<'a>(planner: &mut Planner<'a>, supplies: &Supplies, chosen: impl Fn(&Node) -> bool) -> Vec<Track<'a>> {
     let &mut Planner { state, observed, scope, restoring, .. } = planner;
     // It names every node, so to render it for each would take a time that grows with their square.
     let members_change = &firewall::members(state).change_of_any();
     let track = |node| match scope.passes_by(state, node) || restoring.is_some() && observed.is_down(node) {
         true => stand_by(planner, node, members_change),
         false => {
-            let booted = supplies.machines.boot(&mut planner.plan, state, observed, node, after);
+            let booted = supplies.machines.boot(&mut planner.plan, state, observed, node);
             Some(install_node(planner, node, booted, supplies, members_change))
         }
     };

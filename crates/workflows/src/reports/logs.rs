@@ -28,7 +28,7 @@ async fn copy_logs(context: &Context, node: &Node, dir: &Path) -> Result<()> {
     }
     let mut archive = tokio::fs::File::from_std(tempfile::tempfile_in(dir).map_err(failed())?);
     context.reach(node).await?;
-    context.agent(node).draw::<PackLogs>(&mut archive).await?;
+    context.agent(node).draw(&PackLogs, &mut archive).await?;
     let mut archive = archive.into_std().await;
     // Unpacking writes nothing outside the directory, whatever the names are.
     Ok(archive.rewind().and_then(|()| tar::Archive::new(archive).unpack(dir)).map_err(failed())?)

@@ -199,6 +199,14 @@ impl Provider for Link {
         self.on_engine(format!("start container {name}"), |world| world.start_container(name)).await
     }
 
+    async fn pause_machine(&self, name: &str) -> Result<()> {
+        self.on_engine(format!("pause container {name}"), |world| world.set_paused(name, true)).await
+    }
+
+    async fn resume_machine(&self, name: &str) -> Result<()> {
+        self.on_engine(format!("resume container {name}"), |world| world.set_paused(name, false)).await
+    }
+
     async fn stop_machine(&self, name: &str) -> Result<()> {
         self.on_engine(format!("stop container {name}"), |world| world.stop_container(name)).await
     }
@@ -255,8 +263,13 @@ impl Host for SimulatedHost {
         })
     }
 
-    async fn draw(&self, command: &Command, into: &mut (dyn AsyncWrite + Send + Unpin)) -> Result<()> {
-        let output = self.output(command, &mut tokio::io::empty()).await?;
+    async fn draw_given(
+        &self,
+        command: &Command,
+        mut given: &[u8],
+        into: &mut (dyn AsyncWrite + Send + Unpin),
+    ) -> Result<()> {
+        let output = self.output(command, &mut given).await?;
         assert_eq!(output.status, 0, "`{command}` on {}: {}", self.name, output.last_words());
         into.write_all(&output.stdout).await.unwrap();
         into.flush().await.unwrap();

@@ -17,7 +17,7 @@ pub fn packages(version: Version) -> PackageSet {
 impl World {
     pub fn create_container(&mut self, spec: &MachineSpec) {
         let (image, fingerprint) = (spec.image.clone(), spec.fingerprint());
-        let container = kw_host::Machine { running: false, image, fingerprint, stranded: false };
+        let container = kw_host::Machine { running: false, paused: false, image, fingerprint, stranded: false };
         self.inventory.machines.entry(spec.name.clone()).or_insert(container);
         self.containers.entry(spec.name.clone()).or_insert(spec.clone());
 
@@ -29,6 +29,7 @@ impl World {
     }
 
     pub fn start_container(&mut self, name: &str) {
+        self.set_paused(name, false);
         let running = self.inventory.machines.iter().filter(|(other, own)| own.running && *other != name);
         let mut taken = running.flat_map(|(other, _)| &self.containers[other].ports);
         let clash = taken.find(|port| self.containers[name].ports.iter().any(|own| own.listen == port.listen)).cloned();
@@ -38,9 +39,13 @@ impl World {
         }
     }
 
+    pub fn set_paused(&mut self, name: &str, paused: bool) {
+        self.inventory.machines.get_mut(name).unwrap().paused = paused;
+    }
+
     pub fn stop_container(&mut self, name: &str) {
         if let Some(container) = self.inventory.machines.get_mut(name) {
-            container.running = false;
+            (container.running, container.paused) = (false, false);
             self.shut_down(name, Power::Off);
         }
     }
