@@ -20,6 +20,7 @@ mod nfs;
 pub mod node;
 mod pods;
 mod protobuf;
+pub mod records;
 mod registry;
 pub mod rpc;
 mod server;

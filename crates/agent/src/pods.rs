@@ -1,15 +1,12 @@
 //! Ending pods through the Container Runtime Interface, so that their addresses and ports are given back.
 
 use std::collections::BTreeMap;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Context, Result};
 use futures::future::try_join_all;
-use hyper::client::conn::http2::{self, SendRequest};
-use hyper_util::rt::{TokioExecutor, TokioIo};
-use prost::Message;
-use tonic::body::Body;
-use tonic_prost::ProstCodec;
+
+use crate::protobuf::Client;
 
 #[derive(Debug, clap::Args)]
 pub struct Settings {
@@ -31,6 +28,7 @@ crate::protobuf::messages! {
     PodSandbox {
         1 (string) id: String,
         5 (btree_map = "string, string") labels: BTreeMap<String, String>,
+        6 (btree_map = "string, string") annotations: BTreeMap<String, String>,
     }
     ListContainersResponse {
         1 (message, repeated) containers: Vec<Container>,
@@ -38,7 +36,9 @@ crate::protobuf::messages! {
     Container {
         1 (string) id: String,
         2 (string) pod_sandbox_id: String,
+        6 (int32) state: i32,
     }
+    /// Without a timeout, it is also a `RemoveContainerRequest`.
     StopContainerRequest {
         1 (string) container_id: String,
         2 (int64) timeout: i64,
@@ -49,42 +49,79 @@ crate::protobuf::messages! {
     }
 }
 
-pub async fn remove(Settings { socket, control_plane, grace }: Settings) -> Result<()> {
-    let stream = tokio::net::UnixStream::connect(&socket).await.with_context(|| socket.display().to_string())?;
-    let (runtime, connection) = http2::handshake(TokioExecutor::new(), TokioIo::new(stream)).await?;
-    tokio::spawn(connection);
+impl PodSandbox {
+    fn label(&self, key: &str) -> &str {
+        self.labels.get(key).map_or("", String::as_str)
+    }
 
-    let pods: ListPodSandboxResponse = call(&runtime, "ListPodSandbox", ()).await?;
-    let ListContainersResponse { containers } = call(&runtime, "ListContainers", ()).await?;
-    let has = |pod: &PodSandbox, key: &str, value: &str| pod.labels.get(key).is_some_and(|found| found == value);
-    let is_meant = |pod: &&PodSandbox| {
-        !control_plane || has(pod, "tier", "control-plane") && has(pod, "io.kubernetes.pod.namespace", "kube-system")
-    };
-    let remove = async |pod: &PodSandbox| {
-        let own = containers.iter().filter(|container| container.pod_sandbox_id == pod.id);
-        let stops = own.map(|container| StopContainerRequest { container_id: container.id.clone(), timeout: grace });
-        try_join_all(stops.map(|stop| call::<()>(&runtime, "StopContainer", stop))).await?;
+    pub fn uid(&self) -> &str {
+        self.label("io.kubernetes.pod.uid")
+    }
+
+    /// Which part of the control plane it is, such as `etcd`.
+    pub fn component(&self) -> Option<&str> {
+        (self.label("tier") == "control-plane" && self.label("io.kubernetes.pod.namespace") == "kube-system")
+            .then(|| self.label("component"))
+    }
+
+    pub fn is_static(&self) -> bool {
+        self.annotations.get("kubernetes.io/config.source").is_some_and(|source| source != "api")
+    }
+}
+
+impl Container {
+    pub fn is_running(&self) -> bool {
+        self.state == 1
+    }
+}
+
+pub struct Runtime(Client);
+
+impl Runtime {
+    pub async fn connect(socket: &Path) -> Result<Self> {
+        let stream = tokio::net::UnixStream::connect(socket).await.with_context(|| socket.display().to_string())?;
+        Client::over(stream, "the runtime", "runtime.v1.RuntimeService").await.map(Self)
+    }
+
+    /// Each sandbox, with its containers.
+    pub async fn pods(&self) -> Result<Vec<(PodSandbox, Vec<Container>)>> {
+        let ListPodSandboxResponse { items } = self.0.call("ListPodSandbox", ()).await?;
+        let ListContainersResponse { mut containers } = self.0.call("ListContainers", ()).await?;
+        let with_own = |pod: PodSandbox| {
+            let own = containers.extract_if(.., |container| container.pod_sandbox_id == pod.id).collect();
+            (pod, own)
+        };
+        Ok(items.into_iter().map(with_own).collect())
+    }
+
+    async fn stop_container(&self, container: &Container, timeout: i64) -> Result<()> {
+        self.0.call("StopContainer", StopContainerRequest { container_id: container.id.clone(), timeout }).await
+    }
+
+    /// The kubelet makes it again with no back-off, which it would wait out for one that had only been killed.
+    pub async fn remove_container(&self, container: &Container) -> Result<()> {
+        self.stop_container(container, 0).await?;
+        self.0.call("RemoveContainer", StopContainerRequest { container_id: container.id.clone(), timeout: 0 }).await
+    }
+
+    pub async fn remove_sandbox(&self, pod: &PodSandbox) -> Result<()> {
         let request = PodSandboxRequest { pod_sandbox_id: pod.id.clone() };
-        call::<()>(&runtime, "StopPodSandbox", request.clone()).await?;
-        call::<()>(&runtime, "RemovePodSandbox", request).await
+        self.0.call::<()>("StopPodSandbox", request.clone()).await?;
+        self.0.call("RemovePodSandbox", request).await
+    }
+}
+
+pub async fn remove(Settings { socket, control_plane, grace }: Settings) -> Result<()> {
+    let runtime = Runtime::connect(&socket).await?;
+    let meant = runtime.pods().await?.into_iter().filter(|(pod, _)| !control_plane || pod.component().is_some());
+    let remove = async |(pod, containers): (PodSandbox, Vec<Container>)| {
+        try_join_all(containers.iter().map(|container| runtime.stop_container(container, grace))).await?;
+        runtime.remove_sandbox(&pod).await
     };
     // An API server that has lost its etcd is slow to stop.
-    let (etcd, others): (Vec<_>, Vec<_>) =
-        pods.items.iter().filter(is_meant).partition(|pod| has(pod, "component", "etcd"));
+    let (etcd, others): (Vec<_>, Vec<_>) = meant.partition(|(pod, _)| pod.component() == Some("etcd"));
     for group in [others, etcd] {
         try_join_all(group.into_iter().map(&remove)).await?;
     }
     Ok(())
-}
-
-async fn call<T>(runtime: &SendRequest<Body>, method: &str, message: impl Message + 'static) -> Result<T>
-where
-    T: Message + Default + 'static,
-{
-    let connection = tower::service_fn(|request| runtime.clone().send_request(request));
-    let mut client =
-        tonic::client::Grpc::with_origin(connection, "http://localhost".parse()?).max_decoding_message_size(usize::MAX);
-    let path = format!("/runtime.v1.RuntimeService/{method}").parse()?;
-    let answer = client.unary(tonic::Request::new(message), path, ProstCodec::new()).await;
-    Ok(answer.map_err(|status| anyhow!("the runtime refused {method}: {}", status.message()))?.into_inner())
 }

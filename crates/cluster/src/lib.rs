@@ -28,6 +28,6 @@ pub use self::facts::Facts;
 pub use self::profile::Profile;
 pub use self::secrets::{Credential, Secrets};
 pub use self::state::{ClusterState, Stage};
-pub use self::wait::NotReady;
+pub use self::wait::{NotReady, Wait};
 
 pub type Result<T, E = Error> = std::result::Result<T, E>;

@@ -9,7 +9,7 @@ use crate::plan::Plan;
 #[derive(Debug, Clone, PartialEq, Eq, Serialize)]
 pub struct Loss {
     pub kind: LossKind,
-    /// The name of the node, the container or the cluster that suffers it.
+    /// The name of the node, the container, the cluster or the snapshot that suffers it.
     pub subject: String,
     pub description: String,
 }
@@ -26,6 +26,7 @@ pub enum LossKind {
     Etcd,
     /// Admin kubeconfigs that were shut out get their rights back.
     Revocation,
+    Snapshot,
 }
 
 /// What the user has agreed to by the way they wrote the command.

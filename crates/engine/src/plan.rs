@@ -165,12 +165,16 @@ impl Plan {
         batches.fold(after, |turn, batch| batch.iter().flat_map(|node| steps(self, node, &turn)).collect())
     }
 
+    /// Those that no other waits for.
+    pub fn last_steps(&self) -> After {
+        let awaited: std::collections::HashSet<usize> = self.steps.iter().flat_map(|step| step.after.clone()).collect();
+        (1..=self.steps.len()).filter(|number| !awaited.contains(number)).collect()
+    }
+
     /// All of this plan, and then all of `other`.
     pub fn then(&mut self, mut other: Plan) {
-        let awaited: std::collections::HashSet<usize> = self.steps.iter().flat_map(|step| step.after.clone()).collect();
-        let last = (1..=self.steps.len()).filter(|number| !awaited.contains(number)).collect();
         self.notices.append(&mut other.notices);
-        self.append(other, &last);
+        self.append(other, &self.last_steps());
     }
 
     /// Adds all of `other`, to start once `after` is done, and returns its steps.

@@ -59,6 +59,10 @@ pub enum Damage {
     Node,
     EtcdData,
     ClusterState,
+    /// All that was done in the cluster since a snapshot.
+    Changes,
+    /// The one that has this name now.
+    Snapshot(String),
     /// The revocation of admin kubeconfigs.
     Revocation,
 }

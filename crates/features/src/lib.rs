@@ -29,6 +29,7 @@ pub mod pki;
 pub mod preflight;
 mod prelude;
 pub mod runtime;
+pub mod snapshots;
 pub mod storage;
 pub mod system;
 #[cfg(any(test, feature = "testing"))]

@@ -4,6 +4,7 @@
 //! that are hosts. Neither knows what the hosts are for.
 
 mod command;
+mod conversation;
 pub mod docker;
 mod error;
 #[cfg(any(test, feature = "fake"))]
@@ -16,6 +17,7 @@ mod routes;
 pub mod ssh;
 
 pub use command::{Chunk, Command, Control, Output, Process, WindowSize};
+pub use conversation::Conversation;
 pub use error::Error;
 pub use files::File;
 pub use host::{Connection, Host};

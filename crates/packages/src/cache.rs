@@ -40,6 +40,10 @@ impl Cache {
         Self { root }
     }
 
+    pub fn root(&self) -> &Path {
+        &self.root
+    }
+
     pub fn from_env() -> Result<Self> {
         let set = |name| std::env::var_os(name).and_then(|value| std::path::absolute(value).ok());
         set("KUBEWRIGHT_CACHE")

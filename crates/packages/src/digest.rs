@@ -22,7 +22,7 @@ impl Digest {
         Self::of(serde_json::to_vec(value).expect("maps with text keys always serialize"))
     }
 
-    pub(crate) fn of_file(path: &Path) -> io::Result<Self> {
+    pub fn of_file(path: &Path) -> io::Result<Self> {
         Self::of_reader(std::fs::File::open(path)?)
     }
 

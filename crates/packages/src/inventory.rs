@@ -110,6 +110,13 @@ impl Cache {
         artifacts
     }
 
+    /// All that [`Self::prune`] could remove.
+    pub fn usage(&self) -> Pruned {
+        let sizes: Vec<u64> =
+            self.list("blobs").into_iter().filter_map(|own| Some(self.blob(own).metadata().ok()?.len())).collect();
+        Pruned { files: sizes.len(), bytes: sizes.iter().sum(), kept_imported: 0 }
+    }
+
     /// Reads every file, and removes and returns those that are damaged.
     pub async fn verify(&self) -> Result<Vec<Digest>> {
         let mut damaged = Vec::new();

@@ -75,7 +75,7 @@ impl PackageSet {
         Ok(())
     }
 
-    pub(crate) fn image_runtime(&self) -> Runtime {
+    pub fn image_runtime(&self) -> Runtime {
         self.crio.as_ref().map_or_else(|| Runtime::Containerd(self.dir()), |crio| Runtime::Crio(crio.dir()))
     }
 

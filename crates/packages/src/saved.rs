@@ -1,12 +1,10 @@
 //! Users' archives, from `docker save` or in the OCI layout, taken apart so that a node gets only what it lacks.
 
 use std::collections::HashSet;
-use std::fs::File;
-use std::io::{BufWriter, Read, Write};
+use std::io::Read;
 use std::path::Path;
 use std::sync::Arc;
 
-use kw_agent::node::Request;
 use kw_agent::node::images::{ListManifests, LoadImages, PlaceBlob};
 use kw_spec::ImageName;
 use oci_spec::image::{ANNOTATION_REF_NAME, Descriptor, ImageIndex, MediaType};
@@ -86,7 +84,7 @@ impl SavedImages {
             if content.size() >= LARGE_BLOB_BYTES && has.insert(*digest) {
                 let (request, mut content) =
                     (PlaceBlob { runtime: set.image_runtime(), sha256: digest.to_string() }, content.clone());
-                feed(agent, &request, move |out| std::io::copy(&mut content, out).map(drop)).await?;
+                agent.feed_with(&request, move |out| std::io::copy(&mut content, out).map(drop)).await?;
             }
         }
         // The node may have collected a layer since it was listed or placed.
@@ -98,27 +96,13 @@ impl SavedImages {
 
     async fn stream(&self, set: &PackageSet, agent: &NodeAgent, has: HashSet<Digest>) -> Result<()> {
         let images = self.0.clone();
-        feed(agent, &LoadImages(set.image_runtime()), move |out| {
-            let images: Vec<_> = images.iter().map(|(name, parts)| (name.as_str(), parts)).collect();
-            oci::write_all(&images, has, out)
-        })
-        .await
+        agent
+            .feed_with(&LoadImages(set.image_runtime()), move |out| {
+                let images: Vec<_> = images.iter().map(|(name, parts)| (name.as_str(), parts)).collect();
+                oci::write_all(&images, has, out)
+            })
+            .await
     }
-}
-
-/// Sends `request`, followed by what `write` writes.
-async fn feed(
-    agent: &NodeAgent,
-    request: &impl Request,
-    write: impl FnOnce(&mut BufWriter<File>) -> std::io::Result<()> + Send + 'static,
-) -> Result<()> {
-    let failed = || Error::io("make a pipe for", Path::new("the images"));
-    let (sender, mut receiver) = tokio::net::unix::pipe::pipe().map_err(failed())?;
-    let mut out = BufWriter::with_capacity(1 << 20, File::from(sender.into_blocking_fd().map_err(failed())?));
-    let write = blocking(move || write(&mut out).and_then(|()| out.flush()));
-    // If writing fails, the node refuses the truncated archive with a better message.
-    let (_, fed) = futures::join!(write, async move { agent.feed(request, &mut receiver).await.map(drop) });
-    fed
 }
 
 /// What an archive lacks of an image that it names.

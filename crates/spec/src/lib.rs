@@ -37,7 +37,7 @@ pub use images::{ImageName, Registry, RegistryPath, image_list};
 pub use kubernetes::{LabelKey, LabelValue, Taint, TaintEffect};
 pub use machine::{Mount, Port, Propagation, Protocol};
 pub use model::{Api, Cluster, Node, PROXY_PORT, Runtime, Source, Tool};
-pub use names::{ClusterName, Naming, NodeName, RegistryName, Role};
+pub use names::{ClusterName, Naming, NodeName, RegistryName, Role, SnapshotName};
 pub use network::{Domain, IpFamily, Network, ProxyMode};
 pub use patches::{Patch, PatchTarget};
 pub use secret::{Secret, without_login, without_logins};

@@ -77,6 +77,13 @@ pub(crate) fn is_word(text: &str, inner: &str, limit: usize) -> bool {
         && text.chars().all(|c| edge(c) || inner.contains(c))
 }
 
+checked_text!(
+    SnapshotName,
+    "snapshot name",
+    "use up to 63 letters, digits, `-`, `_` and `.`, with a letter or digit at each end",
+    |text| is_word(text, "-_.", 63)
+);
+
 pub(crate) fn is_dns_name(text: &str) -> bool {
     text.len() <= 253 && text.split('.').all(|part| is_word(part, "-", 63))
 }

@@ -20,6 +20,8 @@ const JOURNAL: &str = "journal.jsonl";
 const BEFORE_UPGRADE: &str = "before-upgrade.backup";
 const BEFORE_RESTORE: &str = "before-restore.backup";
 const VOLUMES: &str = "volumes.json";
+const SNAPSHOTS: &str = "own-snapshots";
+const RESETTING: &str = "resetting";
 const UNREADABLE_SECRETS: &str = "secrets.age.old";
 
 #[derive(Debug, Clone)]
@@ -52,6 +54,16 @@ impl ClusterDir {
     /// Where a restore keeps the data that it replaced.
     pub fn undo_backup(&self) -> PathBuf {
         self.path.join(BEFORE_RESTORE)
+    }
+
+    /// For the snapshots that have no name, and go with the cluster.
+    pub fn own_snapshots(&self) -> PathBuf {
+        self.path.join(SNAPSHOTS)
+    }
+
+    /// The command that began a reset, and did not finish it.
+    pub fn unfinished_reset(&self) -> Option<String> {
+        fs::read_to_string(self.path.join(RESETTING)).ok()
     }
 
     fn as_damaged_state(&self, error: Error) -> Error {
@@ -152,6 +164,15 @@ impl Writer {
         copy().map_err(Error::io("write", &path))
     }
 
+    pub fn begin_reset(&self, command: &str) -> Result<()> {
+        self.save(RESETTING, command.as_bytes())
+    }
+
+    pub fn end_reset(&self) -> Result<()> {
+        let path = self.path.join(RESETTING);
+        if_present(fs::remove_file(&path)).map(drop).map_err(Error::io("remove", &path))
+    }
+
     pub fn save_volumes<T: Serialize>(&self, volumes: &T) -> Result<()> {
         self.save(VOLUMES, &encode(volumes))
     }
@@ -175,6 +196,8 @@ impl Writer {
     /// Removes kubewright's own files and no others. The state goes last, and then the directory.
     pub fn remove(&self) -> Result<()> {
         self.home.unset_current(&self.name)?;
+        if_present(fs::remove_dir_all(self.own_snapshots())).map_err(Error::io("remove", &self.own_snapshots()))?;
+        self.end_reset()?;
         let extras =
             [JOURNAL, "journal.jsonl.old", LIMA_VIEW, BEFORE_UPGRADE, BEFORE_RESTORE, VOLUMES, UNREADABLE_SECRETS];
         for name in extras.into_iter().chain([SECRETS, STATE]) {

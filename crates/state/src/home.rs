@@ -53,6 +53,11 @@ impl Home {
         self.root.join("images")
     }
 
+    /// It has a directory for each snapshot. No cluster's name begins with a dot.
+    pub fn snapshots(&self) -> PathBuf {
+        self.root.join(".snapshots")
+    }
+
     /// The clusters that have state here, in order of name.
     pub fn clusters(&self) -> Result<Vec<ClusterName>> {
         let entries = if_present(fs::read_dir(&self.root)).map_err(Error::io("list", &self.root))?;

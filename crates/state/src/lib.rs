@@ -13,7 +13,7 @@ mod key;
 mod lock;
 pub mod snapshot;
 
-pub use atomic::{read_at_most, write_atomically};
+pub use atomic::{make_private_dir, read_at_most, write_atomically};
 pub use cluster_dir::{ClusterDir, Writer};
 pub use error::{Error, io_hint};
 pub use format::{StoredState, decode, encode, encode_state};

@@ -1,12 +1,13 @@
 //! Creating a cluster, starting one, and adding nodes to one.
 
+use kw_features::snapshots::Snapshot;
 use kw_spec::NodeList;
 
-use crate::make;
 use crate::make::Mode;
 use crate::prelude::*;
 use crate::scope::Scope;
 use crate::workflow::{Draft, Prepared, Workflow};
+use crate::{make, pause};
 
 /// Makes this cluster, or finishes making it.
 pub struct Create {
@@ -29,6 +30,35 @@ impl Workflow for Create {
     }
 }
 
+/// As [`Create`], with the snapshot's objects, volumes and images.
+pub struct CreateClone {
+    pub spec: Cluster,
+    pub snapshot: Arc<Snapshot>,
+}
+
+#[async_trait(?Send)]
+impl Workflow for CreateClone {
+    fn command(&self) -> &'static str {
+        "create cluster"
+    }
+
+    fn file(&self) -> Option<&Cluster> {
+        Some(&self.spec)
+    }
+
+    async fn prepare(&self, draft: &mut Draft) -> Prepared {
+        if !self.spec.is_local() {
+            return Err(Error::usage(
+                "a clone is a local cluster, and this file has hosts",
+                "leave out --from-snapshot",
+            ));
+        }
+        self.snapshot.check()?;
+        draft.origin = Some(self.snapshot.clone());
+        Create { spec: self.spec.clone() }.prepare(draft).await
+    }
+}
+
 pub struct Start;
 
 #[async_trait(?Send)]
@@ -39,7 +69,10 @@ impl Workflow for Start {
 
     async fn prepare(&self, draft: &mut Draft) -> Prepared {
         let context = draft.open().await?;
-        make::converge(draft, &context, Scope::All).await?;
+        match pause::resumption(&context).await? {
+            Some(plan) => draft.plan = plan,
+            None => drop(make::converge(draft, &context, Scope::All).await?),
+        }
         draft.plan.notices.extend(context.state().unfinished_rollout());
         Ok(Some(context))
     }

@@ -21,6 +21,7 @@ mod make;
 mod notices;
 mod observe;
 mod operation;
+mod pause;
 mod prelude;
 mod remove;
 mod renew;
@@ -31,6 +32,7 @@ mod rollout;
 mod scope;
 #[cfg(test)]
 mod simulation;
+mod snapshots;
 mod stop;
 #[cfg(test)]
 mod testing;
@@ -50,10 +52,12 @@ pub use self::import::*;
 pub use self::install::*;
 pub use self::load::*;
 pub use self::operation::{ApprovedOperation, Operation};
+pub use self::pause::Pause;
 pub use self::remove::*;
 pub use self::renew::*;
 pub use self::restore::Restore;
 pub use self::rollout::{ChangeRuntime, Upgrade};
+pub use self::snapshots::{Reset, TakeSnapshot};
 pub use self::stop::*;
 pub use self::update::*;
 pub use self::validation::validate;

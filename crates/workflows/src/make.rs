@@ -3,6 +3,7 @@
 use kw_cluster::secrets::random_word;
 use kw_cluster::state::{Containers, Infrastructure, host_dirs};
 use kw_cluster::{Profile, state};
+use kw_features::snapshots::{self, Own};
 use kw_host::Owner;
 use kw_packages::Upstream;
 
@@ -206,9 +207,35 @@ pub fn plan(
     storage::claim_classes(&mut state, observed.api.as_ref().ok().map(|view| &view.addons))?;
     draft.plan.notices.extend(notices::of(&state));
     draft.plan.then(converge::plan(&state, observed, scope, draft.restoring.as_ref()));
+    if state.is_local() && state.stage == Stage::Creating && draft.restoring.is_none() {
+        settle_start(draft, &state)?;
+    }
     draft.commit = Commit::Converge(scope);
     // The context has no writer yet, so this stays in memory until the plan is applied.
     context.amend(|kept| *kept = state)
+}
+
+/// Ends a local cluster's creation in the state that `reset` goes back to.
+fn settle_start(draft: &mut Draft, state: &ClusterState) -> Result<()> {
+    let plan = &mut draft.plan;
+    let origin = match &draft.origin {
+        Some(given) => {
+            plan.add(snapshots::KeepOrigin(given.clone()), None, &[]);
+            given.clone()
+        }
+        // `start` finishes a clone too.
+        None => match Own::Origin.open(&draft.env.home.cluster(&draft.name))? {
+            Some(kept) => Arc::new(kept),
+            None => {
+                plan.then(Plan::of(snapshots::RecordCreation));
+                return Ok(());
+            }
+        },
+    };
+    snapshots::check_fit(&origin, state)?;
+    let (running, working) = (plan.numbers_of::<kubelet::StartKubelet>(), plan.last_steps());
+    snapshots::plan_reset(plan, state, &origin, &running, &working);
+    Ok(())
 }
 
 /// What only the nodes can tell of a new CNI plugin or a new HAProxy template.

@@ -43,6 +43,7 @@ impl<'a> Operation<'a> {
             repairs_admin_access: false,
             stops_cluster: false,
             restoring: None,
+            origin: None,
             allocations: None,
             scratch: None,
         };

@@ -3,6 +3,7 @@
 use kw_engine::{Lease, Loss};
 use kw_features::addons::registry;
 use kw_features::backup::Restoring;
+use kw_features::snapshots::Snapshot;
 use kw_state::Lock;
 
 use crate::prelude::*;
@@ -67,6 +68,8 @@ pub struct Draft {
     /// The plan leaves the API down.
     pub stops_cluster: bool,
     pub restoring: Option<Arc<Restoring>>,
+    /// The snapshot that a new cluster is to be a clone of.
+    pub origin: Option<Arc<Snapshot>>,
     /// Held from choosing a subnet and ports until the choice is on disk.
     pub allocations: Option<Lock>,
     pub scratch: Option<tempfile::NamedTempFile>,

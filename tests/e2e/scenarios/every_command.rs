@@ -88,6 +88,16 @@ const OTHERS: &[&str] = &[
     "delete clusters dev --dry-run",
     "delete cluster dev --dry-run",
     "stop dev --dry-run",
+    "pause dev --dry-run",
+    "create snapshot first -n dev --dry-run",
+    "reset dev --dry-run --delete-data",
+    "reset dev --to absent --dry-run",
+    "get snapshots",
+    "export snapshot absent --to s",
+    "create cluster other --from-snapshot c.yaml",
+    "delete snapshot absent",
+    "get cache",
+    "delete cache --unused --dry-run",
 ];
 
 struct Subject {

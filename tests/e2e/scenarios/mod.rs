@@ -39,6 +39,7 @@ mod registries;
 pub mod released;
 mod restores;
 mod runtimes;
+mod snapshots;
 mod sources;
 mod ssh;
 mod storage;
@@ -108,6 +109,7 @@ const ALL: &[(&str, &[Need], Body)] = &[
     ("site-restore", &[Site], backups::lost_control_planes),
     // These make their own.
     ("nothing-is-lost", &[Lab], restores::nothing_is_lost),
+    ("reset-and-clone", &[Lab], snapshots::reset_and_clone),
     ("stop-prune-start-delete", &[Lab], life::stop_prune_start_delete),
     ("kind-guide", &[INGRESS], kind::guide),
     ("killed-and-resumed", &[Lab], life::killed_and_resumed),
@@ -162,6 +164,11 @@ const ALL: &[(&str, &[Need], Body)] = &[
     ("versions-from-1.26", &[Slow, AllVersions], upgrades::versions_from_1_26),
     ("walk-from-1.21", &[Slow, AllVersions], upgrades::walk_from_1_21),
     ("walk-from-1.29", &[Slow, AllVersions], upgrades::walk_from_1_29),
+    ("fifty-resets", &[Slow], snapshots::fifty_resets),
+    ("snapshots-killed", &[Slow], snapshots::killed),
+    ("snapshots-with-a-share", &[Slow], snapshots::with_a_share),
+    ("snapshots-at-scale", &[Slow, ArchiveTools], snapshots::scale),
+    ("long-pause", &[Slow], snapshots::long_pause),
     ("failed-restores", &[Slow], restores::failures_are_taken_back),
     ("every-command-local", &[Slow, INGRESS], every_command::local),
     ("every-command-on-hosts", &[Slow, Hosts, INGRESS], every_command::on_hosts),

@@ -20,9 +20,11 @@ use super::sys::{self, Run, cmd, fs};
 const OWN_REPOSITORY: &str = "kubewright.internal/";
 /// The kubelet never collects an image that has this label.
 const PINNED: &str = "io.cri-containerd.pinned";
+const INSTALLED: &str = "kubewright=installed";
 /// Without `--local`, containerd 2 does not say what it imported, and takes no archive that leaves out layers it has.
 const IMPORT: [&str; 3] = ["images", "import", "--local"];
 const CRIO_STORAGE: &str = "/var/lib/containers/kubewright";
+const CRIO_IMAGES: &str = "/var/lib/containers/kubewright/overlay-images/images.json";
 const CONTAINERD_BLOBS: &str = "/var/lib/containerd/io.containerd.content.v1.content/blobs/sha256";
 const SCRATCH: &str = "/var/lib/kubewright";
 /// Holds `KEY.tar` and `KEY.name` for each image that is on its way from one runtime to the other.
@@ -51,7 +53,7 @@ impl Runtime {
     fn names(&self, filters: &[&str]) -> Result<Vec<String>> {
         let mut names = match self {
             Self::Containerd(_) => lines(&self.tool(&["images", "list", "--quiet"]).args(filters).run()?),
-            Self::Crio(_) => names_in_storage(&sys::text(format!("{CRIO_STORAGE}/overlay-images/images.json")))?,
+            Self::Crio(_) => names_in_storage(&sys::text(CRIO_IMAGES))?,
         };
         names.retain(|name| !is_digest(name));
         Ok(names)
@@ -115,15 +117,22 @@ fn lines(text: &str) -> Vec<String> {
     text.split_whitespace().map(str::to_owned).collect()
 }
 
-/// From the `images.json` of containers/storage, which is absent until there is an image.
 fn names_in_storage(list: &str) -> Result<Vec<String>> {
+    Ok(in_storage(list)?.into_iter().map(|(name, _)| name).collect())
+}
+
+/// Each name and its image's ID, from the `images.json` of containers/storage, which is absent until there is an image.
+fn in_storage(list: &str) -> Result<Vec<(String, String)>> {
     #[derive(Deserialize)]
     struct Image {
+        #[serde(default)]
+        id: String,
         names: Option<Vec<String>>,
     }
     let images: Option<Vec<Image>> = serde_json::from_str(if list.trim().is_empty() { "null" } else { list })
         .context("could not read CRI-O's list of images")?;
-    Ok(images.into_iter().flatten().filter_map(|image| image.names).flatten().collect())
+    let named = |Image { id, names }| names.into_iter().flatten().map(move |name| (name, id.clone()));
+    Ok(images.into_iter().flatten().flat_map(named).collect())
 }
 
 /// From what `skopeo list-tags` prints of a `docker save` archive, or from an OCI archive's `index.json`.
@@ -165,9 +174,55 @@ impl Request for ListManifests {
     type Response = BTreeMap<String, String>;
 
     fn run(self) -> Result<Self::Response> {
-        let table = self.0.tool(&["images", "list"]).run()?;
-        let row = |line: &str| Some((line.split_whitespace().next()?.into(), line.split_whitespace().nth(2)?.into()));
-        Ok(table.lines().skip(1).filter_map(row).collect())
+        Ok(manifests(self.0.tool(&["images", "list"]).run()?.lines()))
+    }
+}
+
+/// From `ctr`'s table.
+fn manifests<'a>(table: impl Iterator<Item = &'a str>) -> BTreeMap<String, String> {
+    let row = |line: &str| Some((line.split_whitespace().next()?.into(), line.split_whitespace().nth(2)?.into()));
+    table.skip(1).filter_map(row).collect()
+}
+
+/// The tagged images that kubewright did not install. Each name comes with a digest that changes when its image does.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct ListUserImages(pub Runtime);
+
+impl Request for ListUserImages {
+    const NAME: &'static str = "list-user-images";
+    type Response = BTreeMap<String, String>;
+
+    fn run(self) -> Result<Self::Response> {
+        let mut all: Self::Response = match self.0 {
+            Runtime::Containerd(_) => {
+                manifests(self.0.tool(&["images", "list"]).run()?.lines().filter(|row| !row.contains(INSTALLED)))
+            }
+            Runtime::Crio(_) => in_storage(&sys::text(CRIO_IMAGES))?.into_iter().collect(),
+        };
+        all.retain(|name, _| !is_digest(name) && !name.starts_with(OWN_REPOSITORY));
+        Ok(all)
+    }
+}
+
+/// Prints an archive of the image.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct ExportImage {
+    pub runtime: Runtime,
+    pub name: String,
+}
+
+impl Request for ExportImage {
+    const NAME: &'static str = "export-image";
+    type Response = ();
+
+    fn run(self) -> Result<()> {
+        let scratch = tempfile::Builder::new().prefix(".image.").tempdir_in(SCRATCH)?;
+        let path = format!("{}/image.tar", scratch.path().display());
+        self.runtime.export(&self.name, &path)?;
+        let (mut archive, mut out) = (fs::File::open(path)?, sys::output()?);
+        drop(scratch);
+        io::copy(&mut archive, &mut out)?;
+        Ok(io::Write::flush(&mut out)?)
     }
 }
 
@@ -213,7 +268,7 @@ impl Request for InstallImage {
             if *name != names[0] {
                 runtime.tool(&["images", "tag", "--force", &names[0], name]).run()?;
             }
-            runtime.tool(&["images", "label", name, &format!("{PINNED}=pinned"), "kubewright=installed"]).run()?;
+            runtime.tool(&["images", "label", name, &format!("{PINNED}=pinned"), INSTALLED]).run()?;
         }
         Ok(())
     }

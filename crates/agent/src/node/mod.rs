@@ -6,6 +6,7 @@
 mod certificates;
 mod etcd;
 pub(crate) mod firewall;
+mod freeze;
 mod health;
 pub mod images;
 mod keep;
@@ -14,7 +15,9 @@ mod lease;
 mod locate;
 mod logs;
 mod network;
+mod objects;
 mod packages;
+mod pause;
 mod ports;
 mod reset;
 mod services;
@@ -23,6 +26,7 @@ mod sys;
 mod system;
 #[cfg(test)]
 mod testing;
+pub mod trees;
 
 use std::io::Write;
 
@@ -32,6 +36,7 @@ use serde::{Deserialize, Serialize};
 
 pub use self::certificates::*;
 pub use self::etcd::*;
+pub use self::freeze::*;
 pub use self::health::*;
 pub use self::keep::*;
 pub use self::kubelet::*;
@@ -39,7 +44,9 @@ pub use self::lease::*;
 pub use self::locate::*;
 pub use self::logs::*;
 pub use self::network::*;
+pub use self::objects::*;
 pub use self::packages::*;
+pub use self::pause::*;
 pub use self::ports::*;
 pub use self::reset::*;
 pub use self::services::*;
@@ -69,6 +76,7 @@ const ALL: &[Handler] = &[
     handler::<CheckHealth>(),
     handler::<EmptyRuntime>(),
     handler::<FinishInstall>(),
+    handler::<Freeze>(),
     handler::<GatherEvidence>(),
     handler::<HoldPorts>(),
     handler::<IssueCertificates>(),
@@ -79,10 +87,12 @@ const ALL: &[Handler] = &[
     handler::<NeedsReboot>(),
     handler::<PackLogs>(),
     handler::<Ping>(),
+    handler::<PrepareToPause>(),
     handler::<ReachPorts>(),
     handler::<ReadCertificates>(),
     handler::<ReadFiles>(),
     handler::<ReadManifests>(),
+    handler::<ReadObjects>(),
     handler::<ReloadCrio>(),
     handler::<RemoveOldPackages>(),
     handler::<RemoveRuntime>(),
@@ -93,15 +103,20 @@ const ALL: &[Handler] = &[
     handler::<StopControlPlane>(),
     handler::<UpdatePackages>(),
     handler::<WatchStaticPods>(),
+    handler::<WriteObjects>(),
+    handler::<images::ExportImage>(),
     handler::<images::InstallImage>(),
     handler::<images::ListBlobs>(),
     handler::<images::ListImages>(),
     handler::<images::ListManifests>(),
+    handler::<images::ListUserImages>(),
     handler::<images::LoadImages>(),
     handler::<images::PackImages>(),
     handler::<images::PlaceBlob>(),
     handler::<images::PruneImages>(),
     handler::<images::UnpackImages>(),
+    handler::<trees::ReadTrees>(),
+    handler::<trees::WriteTrees>(),
 ];
 
 type Handler = (&'static str, fn(&str) -> Result<String>);

@@ -70,6 +70,16 @@ pub fn input() -> io::Stdin {
     io::stdin()
 }
 
+/// For an answer that is a stream. Standard output by itself would write at every newline.
+pub fn output() -> Result<io::BufWriter<std::fs::File>> {
+    Ok(io::BufWriter::with_capacity(256 << 10, std::os::fd::AsFd::as_fd(&io::stdout()).try_clone_to_owned()?.into()))
+}
+
+/// One line of a conversation.
+pub fn say(answer: &impl serde::Serialize) -> Result<()> {
+    Ok(io::Write::write_all(&mut io::stdout(), (serde_json::to_string(answer)? + "\n").as_bytes())?)
+}
+
 pub fn block_on<T>(work: impl Future<Output = T>) -> T {
     tokio::runtime::Handle::current().block_on(work)
 }

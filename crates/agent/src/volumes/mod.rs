@@ -5,6 +5,8 @@ pub mod nfs;
 mod objects;
 mod volume_dirs;
 
+pub use self::volume_dirs::VolumeDirs;
+
 use std::cell::RefCell;
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;

@@ -111,6 +111,15 @@ impl VolumeDirs {
         Ok(removal)
     }
 
+    /// For a directory or a record that has come back from a snapshot, and so has another time of birth than the other.
+    /// Any other path is passed over.
+    pub fn accept_restored(&self, path: &Path) -> anyhow::Result<()> {
+        let relative = path.strip_prefix(&self.root)?.to_string_lossy().replacen(&format!("/{RECORDS}/"), "/", 1);
+        let Ok(place) = self.place(&relative) else { return Ok(()) };
+        let (Ok(Some(record)), Ok(found)) = (place.read(), place.dir.symlink_metadata()) else { return Ok(()) };
+        Ok(place.write(&Record { born: found.created().ok(), ..record })?)
+    }
+
     fn place(&self, relative: &str) -> anyhow::Result<Place> {
         let plain = |part: &str| !part.is_empty() && !part.starts_with('.') && !part.contains('/');
         let Some((namespace, name)) = relative.split_once('/').filter(|(first, second)| plain(first) && plain(second))

@@ -3,6 +3,8 @@
 mod readiness;
 mod registration;
 
+use std::net::{Ipv4Addr, SocketAddrV4};
+
 use kw_agent::node;
 use kw_agent::node::FIRST_KUBELET_CERTIFICATE;
 use kw_cluster::Credential;
@@ -33,13 +35,15 @@ pub fn component(view: &NodeView) -> Component {
 
 /// A control plane's kubelet uses its own API server, as under kubeadm. After a reboot it starts
 /// no pod until its first request has failed, which through a proxy takes ten retries.
-fn kubelet_server(view: &NodeView) -> String {
-    match view.node.role {
-        Role::ControlPlane => {
-            format!("https://{}:{}", view.state.placement(view.node).address, view.state.spec.api_server_port())
-        }
-        Role::Worker => format!("https://127.0.0.1:{PROXY_PORT}"),
+pub fn api_address(state: &ClusterState, node: &Node) -> SocketAddrV4 {
+    match node.role {
+        Role::ControlPlane => SocketAddrV4::new(state.placement(node).address, state.spec.api_server_port()),
+        Role::Worker => SocketAddrV4::new(Ipv4Addr::LOCALHOST, PROXY_PORT),
     }
+}
+
+fn kubelet_server(view: &NodeView) -> String {
+    format!("https://{}", api_address(view.state, view.node))
 }
 
 /// Without them, the kubelet spends half a second on RSA keys for a certificate that nothing can verify.

@@ -3,6 +3,7 @@
 mod allocation;
 mod checks;
 mod lost_volumes;
+mod pause;
 mod removal;
 mod resources;
 mod spec;
@@ -18,6 +19,7 @@ use crate::prelude::*;
 pub use self::allocation::{Taken, new_state, place_nodes, taken};
 pub use self::checks::{check_for_lost_state, check_host};
 pub use self::lost_volumes::account_for_losses;
+pub use self::pause::{PauseMachine, ResumeMachine};
 pub use self::removal::{KeepApiPort, RemoveMachine, RemoveNetwork, RemoveVolume, StopMachine};
 pub use self::resources::{check_engine, shortages};
 pub use self::spec::machine;

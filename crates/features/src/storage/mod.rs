@@ -18,7 +18,7 @@ pub use self::driver::{DRIVER, RemoveClass, claim_classes, nfs_classes};
 pub use self::probe::{AwaitStorage, ProveClass};
 pub use self::server::{Listed, listed_exports};
 pub use self::standalone::{OtherHosts, all_exports, create_standalone, delete_standalone};
-pub use self::volumes::{Place, Volumes, all_volumes, is_pinned_to, volumes_in};
+pub use self::volumes::{Place, Volumes, all_volumes, is_pinned_to, path_of, volume_title, volumes_in};
 
 pub const LOCAL_CLASS: &str = "standard";
 pub const SHARED_CLASS: &str = "shared";

@@ -52,7 +52,7 @@ fn admits(volume: &PersistentVolume, node: &NodeObject) -> bool {
     terms(volume).is_none_or(|terms| terms.iter().any(matches))
 }
 
-fn path_of(volume: &PersistentVolume) -> Option<&str> {
+pub fn path_of(volume: &PersistentVolume) -> Option<&str> {
     let spec = volume.spec.as_ref()?;
     spec.host_path.as_ref().map(|own| own.path.as_str()).or(spec.local.as_ref().map(|own| own.path.as_str()))
 }

@@ -4,7 +4,8 @@ use std::sync::Arc;
 
 use bollard::models::{ContainerCreateBody, HostConfig, Mount, MountType};
 use bollard::query_parameters::{
-    CreateImageOptions, DownloadFromContainerOptions, ImportImageOptions, RemoveImageOptions,
+    CreateImageOptions, DownloadFromContainerOptions, ImportImageOptions, ListContainersOptions, ListImagesOptions,
+    RemoveImageOptions,
 };
 use bytes::Bytes;
 use futures::{Stream, TryStreamExt};
@@ -33,6 +34,13 @@ pub struct ScratchContainer {
     withheld: Option<&'static str>,
 }
 
+#[derive(Debug, Clone)]
+pub struct OwnImage {
+    pub name: String,
+    pub bytes: u64,
+    pub is_used: bool,
+}
+
 impl Engine {
     pub async fn pull(&self, image: &str) -> Result<()> {
         let options = CreateImageOptions { from_image: Some(image.to_owned()), ..Default::default() };
@@ -45,6 +53,27 @@ impl Engine {
         let options = ImportImageOptions { quiet: true, ..Default::default() };
         let progress = self.api.import_image_stream(options, ReaderStream::with_capacity(archive, 1 << 20), None);
         progress.try_for_each(async |_| Ok(())).await.doing(format!("load {image}"))
+    }
+
+    /// The node images, and those that they were built in.
+    pub async fn own_images(&self) -> Result<Vec<OwnImage>> {
+        let containers = self.api.list_containers(Some(ListContainersOptions { all: true, ..Default::default() }));
+        let (images, containers) =
+            futures::try_join!(self.api.list_images(None::<ListImagesOptions>), containers).doing("list images")?;
+        // Podman puts a registry's name first.
+        let is_own = |name: &&String| {
+            let name = name.trim_start_matches("localhost/").trim_start_matches("docker.io/");
+            ["kubewright/node:", "kubewright/base:"].iter().any(|start| name.starts_with(start))
+        };
+        let own = images.iter().filter_map(|image| {
+            let is_used = containers.iter().any(|container| container.image_id.as_ref() == Some(&image.id));
+            Some(OwnImage {
+                name: image.repo_tags.iter().find(is_own)?.clone(),
+                bytes: image.size.try_into().unwrap_or(0),
+                is_used,
+            })
+        });
+        Ok(own.collect())
     }
 
     /// It stays if a container uses it.

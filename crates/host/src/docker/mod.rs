@@ -20,7 +20,7 @@ use bollard::errors::Error as ApiError;
 use crate::error::{is_any_port_taken, is_full_disk, is_subnet_taken};
 use crate::{Error, Owner, Result};
 
-pub use images::{Privileges, ScratchContainer};
+pub use images::{OwnImage, Privileges, ScratchContainer};
 pub use storage::{StoredBlobs, StoredImage, StoredLayers};
 
 const CLUSTER_LABEL: &str = "kubewright/cluster";

@@ -7,8 +7,8 @@ use clap::{ArgAction, Args, Subcommand};
 use kw_spec::{LabelEdit, VersionRequest};
 
 use super::{
-    Change, CreateExport, DeleteExport, ExportBundle, FleetReport, GetExports, How, Named, Output, PullMaintenance,
-    Report, Which, kind, parse_source,
+    Change, CreateExport, CreateSnapshot, DeleteExport, ExportBundle, ExportSnapshot, FleetReport, GetExports, How,
+    Named, Output, PullMaintenance, Report, Which, kind, parse_source,
 };
 
 #[derive(Debug, Args)]
@@ -31,6 +31,8 @@ pub enum Create {
     Nodes(CreateNodes),
     /// Export a directory over NFS, to a cluster's nodes or other clients. `-o yaml` prints a PersistentVolume for it.
     Export(CreateExport),
+    /// Save a local cluster's objects, volume data and images, as they are at one moment, for `reset` and for clones.
+    Snapshot(CreateSnapshot),
 }
 
 #[derive(Debug, Args)]
@@ -95,6 +97,9 @@ pub struct CreateCluster {
     /// A cluster file in kubewright's, kind's or LIMA's format, or - for standard input.
     #[arg(short, long, visible_alias = "config", conflicts_with_all = ["nodes", "control_planes"])]
     pub file: Option<PathBuf>,
+    /// Make a clone of this snapshot: its name, or a file from `export snapshot`. It gives the nodes and the version.
+    #[arg(long, value_name = "NAME|FILE", conflicts_with_all = ["nodes", "control_planes"])]
+    pub from_snapshot: Option<PathBuf>,
     /// How many local nodes to create, including control planes [default: only the control planes]
     #[arg(long, value_name = "N")]
     pub nodes: Option<NonZeroU16>,
@@ -151,6 +156,11 @@ pub enum Get {
         #[arg(short = 'A', long, conflicts_with_all = ["name", "cluster"])]
         all_clusters: bool,
     },
+    /// List the snapshots in this machine's state.
+    #[command(alias = "snapshot")]
+    Snapshots(Output),
+    /// Show how much disk space packages, node images and snapshots take.
+    Cache(Output),
     /// List a cluster's certificates and when they expire.
     Certs(FleetReport),
     /// List the packages that can be downloaded, and those already in the cache.
@@ -193,6 +203,8 @@ pub enum Export {
     Logs(kind::ExportLogs),
     /// Write all the packages and images that a cluster needs to one file, to `import` at an air-gapped site.
     Bundle(ExportBundle),
+    /// Write a snapshot to one file, for `create cluster --from-snapshot` on any machine. It holds the cluster's Secrets.
+    Snapshot(ExportSnapshot),
 }
 
 #[derive(Debug, Subcommand)]
@@ -249,6 +261,24 @@ pub enum Delete {
     Clusters(kind::DeleteClusters),
     /// Stop exporting a directory over NFS. Its data is kept.
     Export(DeleteExport),
+    /// Delete snapshots. Clusters that were cloned from them are not affected.
+    #[command(alias = "snapshots")]
+    Snapshot {
+        /// The snapshots, as `get snapshots` lists them.
+        #[arg(required = true)]
+        snapshots: Vec<kw_spec::SnapshotName>,
+    },
+    /// Free the disk space of the packages and node images that no cluster uses. Snapshots are kept.
+    Cache {
+        /// Remove what no cluster in this machine's state uses, except imported packages.
+        #[arg(long, required = true)]
+        unused: bool,
+        /// Print how much space that would free, and remove nothing.
+        #[arg(long)]
+        dry_run: bool,
+        #[command(flatten)]
+        output: Output,
+    },
     /// Remove unused packages from the cache.
     Maintenance {
         /// Remove the packages that no cluster in this machine's state uses, except imported ones.

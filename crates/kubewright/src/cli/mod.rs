@@ -3,6 +3,7 @@
 mod clusters;
 mod doctor;
 pub mod kind;
+mod snapshots;
 mod storage;
 mod supply;
 #[cfg(test)]
@@ -18,6 +19,7 @@ use kw_spec::ClusterName;
 
 pub use clusters::{Apply, Create, CreateCluster, CreateNodes, Delete, Destination, Edit, Export, Get, Load, Pull};
 pub use doctor::{Doctor, Focus};
+pub use snapshots::{CreateSnapshot, ExportSnapshot, Reset};
 pub use storage::{CreateExport, DeleteExport, GetExports, InstallCsi};
 pub use supply::{ExportBundle, Import, ImportFile, Install, PullMaintenance, parse_source};
 pub use upkeep::{
@@ -86,7 +88,7 @@ pub enum Command {
         #[arg(short, long, required = true)]
         file: Vec<PathBuf>,
     },
-    /// Create a cluster, more nodes or an NFS export.
+    /// Create a cluster, more nodes, a snapshot or an NFS export.
     #[command(args_conflicts_with_subcommands = true, subcommand_negates_reqs = true)]
     Create {
         #[command(subcommand)]
@@ -122,14 +124,14 @@ pub enum Command {
     Restore(Restore),
     /// Import a bundle into the cache, or a cluster's state from one of its control planes.
     Import(Import),
-    /// Show clusters, nodes, certificates, kubeconfigs, packages, CNI plugins or NFS exports.
+    /// Show clusters, nodes, snapshots, certificates, kubeconfigs, packages, the cache, CNI plugins or NFS exports.
     #[command(subcommand)]
     Get(Get),
     /// Check a cluster's nodes, API, add-ons and certificates. Exits with status 4 if it finds a fault.
     Status(FleetReport),
     /// Diagnose faults, and print their causes and fixes. Exits with status 4 if it finds one.
     Doctor(Doctor),
-    /// Export a kubeconfig, logs, or a bundle for an air-gapped site.
+    /// Export a kubeconfig, logs, a snapshot, or a bundle for an air-gapped site.
     #[command(subcommand)]
     Export(Export),
     /// Make a cluster the default for kubewright, and the current context for kubectl.
@@ -160,14 +162,19 @@ pub enum Command {
     /// Load container images into a cluster's nodes.
     #[command(subcommand)]
     Load(Load),
-    /// Start a stopped cluster, and recreate any missing container, file, service or add-on.
+    /// Start a stopped or paused cluster, and recreate any missing container, file, service or add-on.
     Start(Change),
     /// Stop a local cluster's nodes, and keep their data.
     Stop(Change),
+    /// Freeze a local cluster, so that it uses no processor time until `start`. It keeps its memory.
+    #[command(mut_args = hide_consent)]
+    Pause(Change),
+    /// Put a running local cluster's objects and volumes back to a snapshot, or to how its creation left them.
+    Reset(Reset),
     /// Download packages into the cache ahead of time.
     #[command(subcommand)]
     Pull(Pull),
-    /// Delete a node (with -n), a cluster, an NFS export or cached packages.
+    /// Delete a node (with -n), a cluster, a snapshot, an NFS export or cached files.
     #[command(args_conflicts_with_subcommands = true, subcommand_negates_reqs = true)]
     Delete {
         #[command(subcommand)]

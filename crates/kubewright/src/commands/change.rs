@@ -5,8 +5,9 @@ use std::path::{Path, PathBuf};
 use kw_cluster::{Environment, Error};
 use kw_engine::Named;
 use kw_features::kubeconfig::{self, Reach};
+use kw_features::snapshots;
 use kw_spec::{Cluster, ClusterName, Content, Precision};
-use kw_workflows::{AddNodes, Delete, ImageSource, Load, RemoveNode, Workflow};
+use kw_workflows::{AddNodes, Create, CreateClone, Delete, ImageSource, Load, RemoveNode, Workflow};
 use miette::Result;
 
 use super::cluster_file::{ClusterFile, surroundings};
@@ -75,9 +76,15 @@ pub async fn create(ui: &Ui, env: Environment, arguments: CreateCluster, read: O
     let mut file = arguments.file.map(|path| ClusterFile::open(&path, here.name.clone())).transpose()?;
     file.iter_mut().for_each(|file| file.is_for_creation = true);
     let from_file = file.map(|file| file.read()).transpose()?;
-    let mut spec = match from_file.or(read) {
-        Some(spec) => spec,
-        None => {
+    let snapshot = arguments.from_snapshot.map(|given| super::snapshots::open(&env, &given)).transpose()?;
+    let name = || {
+        let given = here.name.clone().map_or_else(kind::name_from_environment, |name| Ok(Some(name)))?;
+        Ok::<_, miette::Report>(given.unwrap_or_else(|| here.naming.cluster()))
+    };
+    let mut spec = match (from_file.or(read), &snapshot) {
+        (Some(spec), _) => spec,
+        (None, Some(snapshot)) => snapshots::clone_of(&snapshot.manifest.spec, name()?),
+        (None, None) => {
             let control_planes = arguments.control_planes.map_or(1, u16::from);
             let nodes = arguments.nodes.map_or(control_planes, u16::from);
             let workers = nodes.checked_sub(control_planes).ok_or_else(|| {
@@ -86,9 +93,8 @@ pub async fn create(ui: &Ui, env: Environment, arguments: CreateCluster, read: O
                     "--nodes counts the control planes too",
                 )
             })?;
-            let name = here.name.clone().map_or_else(kind::name_from_environment, |name| Ok(Some(name)))?;
-            let name = name.unwrap_or_else(|| here.naming.cluster());
-            let plain = Cluster::named(here.naming, name, here.default_version, control_planes.into(), workers.into());
+            let plain =
+                Cluster::named(here.naming, name()?, here.default_version, control_planes.into(), workers.into());
             Cluster { precision: Precision::Unnamed, ..plain }
         }
     };
@@ -103,7 +109,11 @@ pub async fn create(ui: &Ui, env: Environment, arguments: CreateCluster, read: O
     arguments.label.into_iter().for_each(|label| label.apply(&mut spec.labels));
     spec.network.offline |= arguments.offline;
     spec.ca_files.extend(arguments.ca_file.iter().map(|path| here.absolute(path)));
-    super::kind::create(ui, env, spec, &arguments.kind, arguments.how).await
+    let Some(snapshot) = snapshot else {
+        return super::kind::create(ui, env, &Create { spec }, &arguments.kind, arguments.how).await;
+    };
+    snapshots::fit_file(&snapshot, &mut spec);
+    super::kind::create(ui, env, &CreateClone { spec, snapshot: snapshot.into() }, &arguments.kind, arguments.how).await
 }
 
 pub async fn load(ui: &Ui, env: Environment, mut source: ImageSource, into: Destination) -> Result<()> {

@@ -2,8 +2,8 @@
 
 use kw_cluster::{Environment, Error};
 use kw_engine::Named;
-use kw_spec::{Cluster, Naming};
-use kw_workflows::{Create, Delete};
+use kw_spec::Naming;
+use kw_workflows::{Delete, Workflow};
 use miette::Result;
 
 use super::operate::{self, operate};
@@ -15,13 +15,14 @@ use crate::ui::{self, Ui};
 const USUAL_WAIT_SECONDS: f64 = 180.0;
 const DELETE: &Delete = &Delete { forget: false, delete_data: false };
 
-pub async fn create(ui: &Ui, mut env: Environment, spec: Cluster, flags: &KindFlags, how: How) -> Result<()> {
+pub async fn create(ui: &Ui, mut env: Environment, workflow: &dyn Workflow, flags: &KindFlags, how: How) -> Result<()> {
     let factor = flags.wait.map_or(0.0, |wait| wait.as_secs_f64() / USUAL_WAIT_SECONDS);
     env.timeout_factor = env.timeout_factor.max(factor.min(1000.0));
+    let spec = workflow.file().expect("a new cluster has settings");
     let name = spec.name.clone();
     let is_new = matches!(env.state(&name), Err(Error::NoCluster(_)));
     let clears_up = kind::naming() == Naming::Kind && !flags.retain && is_new && spec.is_local();
-    let outcome = operate(ui, env.clone(), &name, &Create { spec }, how).await;
+    let outcome = operate(ui, env.clone(), &name, workflow, how).await;
     // Only a step's failure shows that what is there is of this command's making.
     let has_begun = |error: &miette::Report| matches!(error.downcast_ref(), Some(Error::Step { .. }));
     if clears_up && outcome.as_ref().is_err_and(has_begun) {

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use kw_cluster::{Environment, Error};
 use kw_features::addons;
 use kw_packages::AddonImage;
-use kw_packages::{Architecture, CachedArtifact, Fetcher, Keep, Manifest, PackageSetSpec, Upstream, Wish};
+use kw_packages::{Architecture, CachedArtifact, Fetcher, Keep, Manifest, PackageSetSpec, Pruned, Upstream, Wish};
 use kw_spec::{Plugin, Source, Version, VersionRequest};
 use miette::Result;
 
@@ -57,7 +57,7 @@ pub async fn list(ui: &Ui, env: &Environment, verify: bool, output: Output) -> R
 }
 
 /// A state that cannot be read stops it, since nothing then says what that cluster needs.
-pub fn prune(ui: &Ui, env: &Environment, imported: bool, dry_run: bool, output: Output) -> Result<()> {
+pub fn prune_packages(env: &Environment, imported: bool, dry_run: bool) -> Result<Pruned> {
     let (mut clusters, mut locks) = (Vec::new(), Vec::new());
     for name in env.home.clusters()? {
         // A running command may have fetched what its state does not yet name.
@@ -65,7 +65,11 @@ pub fn prune(ui: &Ui, env: &Environment, imported: bool, dry_run: bool, output: 
         clusters.push(kw_workflows::in_use(&env.state(&name)?));
     }
     let images = if env.home.image_list().exists() { super::upkeep::listed_images(env)? } else { Vec::new() };
-    let pruned = env.cache.prune(&Keep { clusters, images, imported: !imported }, dry_run)?;
+    Ok(env.cache.prune(&Keep { clusters, images, imported: !imported }, dry_run)?)
+}
+
+pub fn prune(ui: &Ui, env: &Environment, imported: bool, dry_run: bool, output: Output) -> Result<()> {
+    let pruned = prune_packages(env, imported, dry_run)?;
     let verb = if dry_run { "would remove" } else { "removed" };
     ui.tell(&format!("{verb} {}, of {}", count(pruned.files, "file"), indicatif::HumanBytes(pruned.bytes)));
     if pruned.kept_imported > 0 {

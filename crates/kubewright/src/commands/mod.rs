@@ -2,6 +2,7 @@
 
 mod apply;
 mod bundles;
+mod cache;
 mod change;
 mod cluster_file;
 mod config;
@@ -18,8 +19,8 @@ mod operate;
 mod reports;
 mod setup;
 mod shell;
+mod snapshots;
 mod storage;
-
 mod timings;
 mod upkeep;
 
@@ -29,7 +30,7 @@ use kw_features::kubeconfig;
 use kw_packages::{Cache, Upstream, Wish};
 use kw_spec::{ClusterName, Naming, Runtime, Source, Version, VersionRequest};
 use kw_state::Home;
-use kw_workflows::{ChangeAuditLog, ChangeRuntime, ImageSource, Start, Stop};
+use kw_workflows::{ChangeAuditLog, ChangeRuntime, ImageSource, Pause, Reset, Start, Stop, TakeSnapshot};
 use miette::Result;
 
 use crate::cli::{
@@ -104,6 +105,22 @@ pub async fn run(Cli { global, command, .. }: Cli, ui: &Ui) -> Result<i32> {
         Command::Export(Export::Logs(arguments)) => doctor::export_logs(ui, env()?, arguments).await,
         Command::Start(change) => change::existing(ui, env()?, change.which.given(), &Start, change.how).await,
         Command::Stop(change) => change::existing(ui, env()?, change.which.given(), &Stop, change.how).await,
+        Command::Pause(change) => change::existing(ui, env()?, change.which.given(), &Pause, change.how).await,
+        Command::Reset(crate::cli::Reset { to, change }) => {
+            change::existing(ui, env()?, change.which.given(), &Reset(to), change.how).await
+        }
+        Command::Create { what: Some(Create::Snapshot(arguments)), .. } => {
+            change::existing(ui, env()?, arguments.cluster.name, &TakeSnapshot(arguments.snapshot), arguments.how).await
+        }
+        Command::Get(Get::Snapshots(output)) => snapshots::list(ui, &env()?, output),
+        Command::Export(Export::Snapshot(arguments)) => snapshots::export(ui, &env()?, arguments),
+        Command::Delete { what: Some(Delete::Snapshot { snapshots: names }), .. } => {
+            snapshots::delete(ui, &env()?, &names)
+        }
+        Command::Get(Get::Cache(output)) => cache::list(ui, &env()?, output).await,
+        Command::Delete { what: Some(Delete::Cache { dry_run, output, .. }), .. } => {
+            cache::prune(ui, &env()?, dry_run, output).await
+        }
         Command::Delete { what: Some(Delete::Cluster { change, forget }), .. } => {
             change::delete(ui, env()?, change, forget).await
         }

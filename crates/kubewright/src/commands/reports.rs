@@ -48,7 +48,7 @@ pub async fn status(ui: &Ui, env: Environment, arguments: FleetReport) -> Result
         Ok(Finding { is_fault: report.health != Health::Healthy, summary, report })
     };
     let page = |Status { name, health, kubernetes_version, server, nodes, faults, warnings }: &Status| {
-        let is_down = nodes.iter().any(|node| matches!(node.state, "stopped" | "missing" | "not-ready"));
+        let is_down = nodes.iter().any(|node| matches!(node.state, "stopped" | "paused" | "missing" | "not-ready"));
         let hint = format!("hint: `kubewright start {name}` starts what is stopped, and makes again what is missing\n");
         let remarks = remarks([("fault", faults), ("warning", warnings)]) + if is_down { &hint } else { "" };
         format!(

@@ -3,13 +3,17 @@
 mod build;
 
 use std::collections::BTreeMap;
+use std::fs::File;
+use std::io::{BufWriter, Write};
+use std::path::Path;
 use std::sync::{Arc, Mutex};
 
 use kw_agent::node::{Ping, Request, SENT_AGENTS, SENT_AGENTS_IN_MEMORY};
-use kw_host::{Command, Host};
+use kw_host::{Command, Conversation, Host};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite};
 
 use self::build::Build;
+use crate::cache::blocking;
 use crate::{Architecture, Cache, Error, ImageRole, PackageSet, Result};
 
 /// The exit statuses of `start.sh`.
@@ -51,6 +55,33 @@ impl NodeAgent {
     ) -> Result<R::Response> {
         self.prepare().await?;
         self.try_call(request, stream).await
+    }
+
+    /// Sends `request`, followed by what `write` writes.
+    pub async fn feed_with(
+        &self,
+        request: &impl Request,
+        write: impl FnOnce(&mut BufWriter<File>) -> std::io::Result<()> + Send + 'static,
+    ) -> Result<()> {
+        let failed = |action| Error::io(action, Path::new(self.host.name()));
+        let (sender, mut receiver) = tokio::net::unix::pipe::pipe().map_err(failed("make a pipe to"))?;
+        let sender = File::from(sender.into_blocking_fd().map_err(failed("make a pipe to"))?);
+        let mut out = BufWriter::with_capacity(1 << 20, sender);
+        let write = blocking(move || write(&mut out).and_then(|()| out.flush()));
+        let (written, fed) = futures::join!(write, async move { self.feed(request, &mut receiver).await });
+        // If the node refuses what it has got, it has the better message. It may also stop reading before the end.
+        fed?;
+        written.or_else(|error| {
+            if error.kind() == std::io::ErrorKind::BrokenPipe { Ok(()) } else { Err(failed("write to")(error)) }
+        })
+    }
+
+    /// For a request that goes on after its first line of answer, which this waits for.
+    pub async fn converse<R: Request<Response = ()>>(&self, request: &R) -> Result<Conversation> {
+        self.prepare().await?;
+        let mut conversation = Conversation::start(&*self.host, self.command(R::NAME).await).await?;
+        conversation.ask(&self.line(request)?).await?;
+        Ok(conversation)
     }
 
     /// For a request whose answer is a stream.

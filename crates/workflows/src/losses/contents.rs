@@ -3,6 +3,7 @@
 use std::path::Path;
 
 use kube::Client;
+use kw_features::snapshots::Rewind;
 
 use super::{Contents, Reach};
 use crate::prelude::*;
@@ -75,6 +76,9 @@ pub async fn look(context: &Context, draft: &Draft, reach: &Reach<'_>) -> Result
             Ok::<_, Error>((node.name.clone(), held))
         }));
         contents.volumes = held.await?.into_iter().collect();
+    }
+    if let Some(step) = draft.plan.all::<Rewind>().next().filter(|_| state.stage == Stage::Created) {
+        contents.reset = Some((step.snapshot.title(), step.volumes_at_stake(context).await?));
     }
     if let Some(restoring) = &draft.restoring {
         contents.backup_time = restoring.backup.time();

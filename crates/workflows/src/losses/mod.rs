@@ -38,6 +38,8 @@ pub struct Contents {
     pub backup_time: String,
     /// That backup may have the binding that the cluster now lacks.
     pub admins_are_revoked: bool,
+    /// What a reset goes back to, and the titles of the volumes that have data now.
+    pub reset: Option<(String, Vec<String>)>,
 }
 
 /// The state as it is stored, if it is, and as the plan was made from.
@@ -71,7 +73,7 @@ fn reach<'a>(plan: &'a Plan, States { before, planned }: States<'a>) -> Reach<'a
             Damage::Node => taken.push((own(), Place::Disk)),
             // Its one loss covers all, so nothing need be looked into.
             Damage::ClusterState => return Reach { deletes_cluster: true, ..Reach::default() },
-            Damage::EtcdData | Damage::Revocation => {}
+            Damage::EtcdData | Damage::Revocation | Damage::Changes | Damage::Snapshot(_) => {}
         }
     }
     for (node, place) in taken.into_iter().filter_map(|(node, place)| Some((node?, place))) {
@@ -155,6 +157,21 @@ fn list(plan: &Plan, states: States, contents: &Contents) -> Vec<Loss> {
             cluster,
             format!("the control plane of {cluster} is stopped, and every object goes back to {time}"),
         );
+    }
+    if let Some((to, volumes)) = &contents.reset {
+        lose(LossKind::Etcd, cluster, format!("every object of {cluster} goes back to {to}"));
+        if !volumes.is_empty() {
+            lose(
+                LossKind::Volumes,
+                cluster,
+                format!("all that was written since is lost from {}", listed(volumes.iter().cloned())),
+            );
+        }
+    }
+    for step in &plan.steps {
+        if let Effect::Destroys(Damage::Snapshot(name)) = &step.effect {
+            lose(LossKind::Snapshot, name, format!("there is a snapshot {name} already, which is replaced"));
+        }
     }
     if damaging(Damage::Revocation).next().is_some() || contents.admins_are_revoked {
         let description = "ClusterRoleBinding kubeadm:cluster-admins was deleted or emptied. Once it is back, every admin \

@@ -34,6 +34,7 @@ pub enum Health {
     Healthy,
     Degraded,
     Stopped,
+    Paused,
     Unfinished,
 }
 
@@ -51,7 +52,7 @@ pub struct NodeStatus {
     pub address: Ipv4Addr,
     #[serde(rename = "podRange")]
     pub pod_cidr: Ipv4Net,
-    /// `ready`, `not-ready`, `unknown` (the API is away), `unreachable`, `stopped` or `missing`.
+    /// `ready`, `not-ready`, `unknown` (the API is away), `unreachable`, `stopped`, `paused` or `missing`.
     pub state: &'static str,
 }
 
@@ -90,12 +91,17 @@ pub async fn status(context: &Context) -> Result<Status> {
         [at_risk, renewal(&due, "expires"), kw_packages::Upstream::table().end_of_life(state.spec.kubernetes_version)];
     let warnings = warnings.into_iter().flatten().collect();
     faults.extend(state.leaving.iter().map(|node| format!("{}: its removal is unfinished", node.name)));
+    let reset = context.env.home.cluster(name).unfinished_reset();
+    faults.extend(reset.map(|command| format!("a reset is unfinished: run `{command}` again")));
     let health = if state.stage != Stage::Created {
         faults.insert(0, state.unfinished().to_string());
         Health::Unfinished
     } else if nodes.iter().all(|node| node.state == "stopped") {
         faults = vec!["the cluster is stopped".to_owned()];
         Health::Stopped
+    } else if nodes.iter().all(|node| node.state == "paused") {
+        faults = vec!["the cluster is paused".to_owned()];
+        Health::Paused
     } else if faults.is_empty() {
         Health::Healthy
     } else {
@@ -143,9 +149,10 @@ async fn addon_faults(context: &Context, state: &ClusterState, nodes: usize) -> 
 }
 
 fn node_status(state: &ClusterState, observed: &Observed, node: &Node) -> (NodeStatus, Option<String>) {
-    let exists = observed.inventory.machines.contains_key(&container_name(&state.spec.name, &node.name));
+    let machine = observed.inventory.machines.get(&container_name(&state.spec.name, &node.name));
     let (condition, fault) = match (observed.nodes.get(&node.name), &observed.api) {
-        (None, _) if exists => ("stopped", Some("it is stopped".to_owned())),
+        (None, _) if machine.is_some_and(|own| own.paused) => ("paused", Some("it is paused".to_owned())),
+        (None, _) if machine.is_some() => ("stopped", Some("it is stopped".to_owned())),
         (None, _) => ("missing", Some("its container is gone".to_owned())),
         (Some(Err(reason)), _) => ("unreachable", Some(reason.clone())),
         (Some(Ok(facts)), api) => {

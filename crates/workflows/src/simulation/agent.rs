@@ -63,6 +63,7 @@ pub fn answer(world: &mut World, name: &str, request: &str, input: &[u8]) -> Vec
             world.machine(name).write(KUBELET_CERTIFICATE, request.certificate_and_key);
             world.start_kubelet(name);
         }),
+        ReadObjects::NAME => Vec::new(),
         HoldPorts::NAME => serve::<HoldPorts>(line, drop),
         ReachPorts::NAME => serve::<ReachPorts>(line, |_| Vec::new()),
         AwaitNetwork::NAME => serve::<AwaitNetwork>(line, |_| None),
