@@ -108,13 +108,14 @@ impl Cluster {
 
     pub fn start_annotated_pod(&self, name: &str, annotations: Value, adjust: impl FnOnce(&mut Value)) -> Result<()> {
         let serve = format!("echo {name} >/tmp/index.html; echo serving; exec /bin/busybox httpd -f -p 8080 -h /tmp");
+        let seconds = (super::pause().as_secs() * 3).max(1);
         let mut spec = json!({
             "terminationGracePeriodSeconds": 0,
             "containers": [{
                 "name": "main",
                 "image": BUSYBOX,
                 "command": ["/bin/busybox", "sh", "-c", serve],
-                "readinessProbe": { "tcpSocket": { "port": 8080 }, "periodSeconds": 1 },
+                "readinessProbe": { "tcpSocket": { "port": 8080 }, "periodSeconds": seconds, "timeoutSeconds": seconds },
             }],
         });
         adjust(&mut spec);

@@ -139,12 +139,17 @@ pub fn patience() -> Duration {
     Duration::from_secs(if IS_EMULATING.load(Ordering::Relaxed) { 600 } else { 150 })
 }
 
+/// Asking often takes the processors from a virtual machine.
+fn pause() -> Duration {
+    Duration::from_millis(if IS_EMULATING.load(Ordering::Relaxed) { 3000 } else { 300 })
+}
+
 /// Repeats `attempt` until it succeeds. The limit only ends a hang, and measures nothing.
 pub fn eventually<T>(what: &str, mut attempt: impl FnMut() -> Result<T>) -> Result<T> {
     let start = Instant::now();
     loop {
         match attempt() {
-            Err(_) if start.elapsed() < patience() => std::thread::sleep(Duration::from_millis(300)),
+            Err(_) if start.elapsed() < patience() => std::thread::sleep(pause()),
             outcome => return outcome.with_context(|| format!("waiting until {what}")),
         }
     }

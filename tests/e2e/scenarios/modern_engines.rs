@@ -31,8 +31,17 @@ fn forward_api(user: &User, machine: &Host) -> Result<Background> {
     machine.forward(&format!("127.0.0.1:{0}:127.0.0.1:{0}", state["nodes"]["dev-cp1"]["apiPort"]))
 }
 
+/// Under emulation a control plane is so slow that its own health checks would end it, again and again.
+const SLOW_CLUSTER: &str = "apiVersion: kubewright/v1
+kind: Cluster
+nodes: [{role: control-plane}, {role: worker}]
+api: {args: {etcd-healthcheck-timeout: 60s, etcd-readycheck-timeout: 60s}}
+kubeletArgs: {housekeeping-interval: 60s}
+";
+
 fn two_nodes(user: &User, machine: &Host) -> Result<(Cluster, Background)> {
-    let (cluster, api) = (Cluster::create(user, "dev", "--nodes 2")?, forward_api(user, machine)?);
+    user.write("cluster.yaml", SLOW_CLUSTER)?;
+    let (cluster, api) = (Cluster::create(user, "dev", "-f cluster.yaml")?, forward_api(user, machine)?);
     main_job(&cluster, || cluster.on_node("cp1", READ_NOTES).ok()).map(|()| (cluster, api))
 }
 
@@ -62,7 +71,11 @@ pub fn docker_and_podman() -> Result<()> {
         load_and_reload(&cluster, docker)?;
         mount_the_engines_export(&cluster, &machine)?;
 
+        cluster.kubectl("delete --wait=false pod/writer pod/app job/writers").ok()?;
         drop(api);
+        // Otherwise the NFS server may stop first, and the nodes wait for it until systemd gives up on them.
+        let order = "mkdir /etc/systemd/system/docker.service.d; cd $_; printf '[Unit]\\nAfter=nfs-server.service\\n' >nfs.conf";
+        machine.console(&format!("{order}; systemctl daemon-reload")).ok()?;
         machine.reboot()?;
         let _tunnels = (forward(&mut user, &machine, "/run/docker.sock")?, forward_api(&user, &machine)?);
         eventually("the API answers", || cluster.kubectl("get --raw /readyz").ok())?;

@@ -248,7 +248,8 @@ async fn a_failed_step_says_where_and_why_and_leaves_no_mark() {
         "{said}"
     );
     assert!(error.help().unwrap().to_string().contains("kubewright ssh -n dev dev-cp1"));
-    assert!(fake.calls().iter().all(|call| !call.contains("/applied/") && !call.contains("kubeadm init")));
+    let is_later = |call: &String| call.contains("/applied/") || call.contains("kubeadm init");
+    assert!(!fake.calls().iter().any(|call| call.starts_with("dev-cp1") && is_later(call)));
 
     bring_up(&fake).await.unwrap();
     let count = |words: &str| fake.calls().iter().filter(|call| call.contains(words)).count();

@@ -19,7 +19,7 @@ spec:
       - name: main
         image: kubewright.internal/busybox:1
         # Like a database, it keeps in memory what it has read.
-        command: [sh, -c, 'touch /data/rows; cp /data/rows /tmp/index.html; exec httpd -f -p 8080 -h /tmp']
+        command: [sh, -c, ': >>/data/rows; cp /data/rows /tmp/index.html; exec httpd -f -p 8080 -h /tmp']
         volumeMounts: [{name: data, mountPath: /data}]
   volumeClaimTemplates:
   - metadata: {name: data}
