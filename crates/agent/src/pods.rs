@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use anyhow::{Context, Result};
 use futures::future::try_join_all;
@@ -100,8 +101,15 @@ impl Runtime {
 
     /// The kubelet makes it again with no back-off, which it would wait out for one that had only been killed.
     pub async fn remove_container(&self, container: &Container) -> Result<()> {
-        self.stop_container(container, 0).await?;
-        self.0.call("RemoveContainer", StopContainerRequest { container_id: container.id.clone(), timeout: 0 }).await
+        let (request, mut tries) = (StopContainerRequest { container_id: container.id.clone(), timeout: 0 }, 0..200);
+        loop {
+            let _ = self.stop_container(container, 0).await;
+            match self.0.call("RemoveContainer", request.clone()).await {
+                // It is refused while the kubelet's own call to start or remove the container is under way.
+                Err(_) if tries.next().is_some() => tokio::time::sleep(Duration::from_millis(50)).await,
+                removed => return removed,
+            }
+        }
     }
 
     pub async fn remove_sandbox(&self, pod: &PodSandbox) -> Result<()> {

@@ -12,6 +12,7 @@ use crate::prelude::*;
 
 /// As `sha256sum` prints them.
 const DIGESTS: &str = "SHA256SUMS";
+const UNPACKED: &str = ".import-";
 const LONGEST_DOCUMENT: u64 = 16 << 20;
 
 /// It takes the place of an earlier export, and of nothing else.
@@ -72,7 +73,8 @@ pub fn import(home: &Home, path: &Path) -> Result<Snapshot> {
         return Err(Error::usage(format!("{} is not a snapshot", path.display()), hint));
     }
     kw_state::make_private_dir(&home.snapshots())?;
-    let scratch = tempfile::Builder::new().prefix(".import-").tempdir_in(home.snapshots());
+    remove_abandoned(&home.snapshots());
+    let scratch = tempfile::Builder::new().prefix(UNPACKED).tempdir_in(home.snapshots());
     let scratch = scratch.map_err(kw_state::Error::io("write in", &home.snapshots()))?;
     file.rewind().map_err(kw_state::Error::io("read", path))?;
     unpack(file, path, scratch.path())?;
@@ -80,6 +82,16 @@ pub fn import(home: &Home, path: &Path) -> Result<Snapshot> {
     // Whatever the file says, it is no cluster's own.
     (snapshot.manifest.origin, snapshot.scratch) = (None, Some(scratch));
     snapshot.check().map(|()| snapshot)
+}
+
+/// What a command that was killed has left. No creation takes a day.
+fn remove_abandoned(dir: &Path) {
+    for entry in std::fs::read_dir(dir).into_iter().flatten().flatten() {
+        let age = entry.metadata().and_then(|own| own.modified()).ok().and_then(|time| time.elapsed().ok());
+        if entry.file_name().to_string_lossy().starts_with(UNPACKED) && age > Some(Duration::from_secs(86_400)) {
+            let _ = std::fs::remove_dir_all(entry.path());
+        }
+    }
 }
 
 fn unpack(file: File, path: &Path, into: &Path) -> Result<()> {

@@ -82,6 +82,10 @@ impl Contents {
             cluster.kubectl(&format!("get {kinds} -A -o json")).json()?["items"].take(),
         )? {
             (object["status"], object["metadata"]["resourceVersion"]) = (Value::Null, Value::Null);
+            // The API server keeps these for itself, so only what they say counts.
+            if object["kind"] == "IPAddress" || object["kind"] == "APIService" {
+                object["metadata"] = json!({ "name": object["metadata"]["name"] });
+            }
             // A kubelet makes the mirror of a static pod when it sees fit.
             if object["metadata"]["annotations"]["kubernetes.io/config.mirror"].is_null() {
                 all.insert(

@@ -138,6 +138,9 @@ impl Comparison {
         if kind == "pods" {
             return Ok(pods.fate(key, wanted, live));
         }
+        if kind == "ipaddresses" {
+            return Ok(self.address(wanted, live));
+        }
         if self.is_another_clusters_volume(key, wanted.as_deref().or(live).unwrap_or_default()) {
             return Ok(self.unbound(key, wanted, live));
         }
@@ -169,6 +172,22 @@ impl Comparison {
             }
             _ => Fate::Holds(wanted),
         })
+    }
+
+    /// A Service's. The API server deletes one that it sees before that Service, unless it is less than a minute old.
+    fn address(&self, wanted: Option<Vec<u8>>, live: Option<&[u8]>) -> Fate {
+        let service = |value: &[u8]| {
+            stored::body(value).map(|body| body.at(&[SPEC, 1])).map(|own| format!("{}/{}", own.text(3), own.text(4)))
+        };
+        let now = live.and_then(service);
+        if now.as_ref().is_some_and(|now| self.survey.kept_services.contains(now))
+            || now == wanted.as_deref().and_then(service)
+        {
+            return Fate::Stays;
+        }
+        let time = Message::default().and_number(1, time::OffsetDateTime::now_utc().unix_timestamp() as usize).encode();
+        let renew = |body: Message| body.edit(METADATA, |own| own.with(meta::CREATION_TIMESTAMP, time));
+        wanted.map_or(Fate::Goes, |value| Fate::Holds(stored::edit(value, renew)))
     }
 
     /// Were a clone to keep a volume whose data the snapshot lacks, deleting its claim would delete the other cluster's data.

@@ -38,7 +38,10 @@ const THE_CLUSTERS: [&str; 21] = [
 /// `$` marks a key's end.
 pub fn is_the_clusters(key: &str, value: &[u8]) -> bool {
     let matches = |start: &&str| start.strip_suffix('$').map_or(key.starts_with(start), |whole| key == whole);
-    THE_CLUSTERS.iter().any(matches) || key.starts_with("pods/") && Meta::of(key, value).is_mirror_pod
+    let is_automatic = || memchr::memmem::find(value, b"kube-aggregator.kubernetes.io/automanaged").is_some();
+    THE_CLUSTERS.iter().any(matches)
+        || key.starts_with("apiregistration.k8s.io/") && is_automatic()
+        || key.starts_with("pods/") && Meta::of(key, value).is_mirror_pod
 }
 
 pub fn is_token(key: &str, value: &[u8]) -> bool {

@@ -19,6 +19,7 @@ pub mod meta {
     pub const NAME: usize = 1;
     pub const NAMESPACE: usize = 3;
     pub const UID: usize = 5;
+    pub const CREATION_TIMESTAMP: usize = 8;
     pub const DELETION_TIMESTAMP: usize = 9;
     pub const LABELS: usize = 11;
     pub const ANNOTATIONS: usize = 12;

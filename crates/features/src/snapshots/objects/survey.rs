@@ -33,6 +33,8 @@ pub struct Survey {
     pub unbound: HashSet<String>,
     /// The UIDs, on either side, of the objects whose pods and endpoints stay as the cluster has them.
     pub left_running: HashSet<String>,
+    /// kubewright's own Services that stay as they are, each as `NAMESPACE/NAME`.
+    pub kept_services: HashSet<String>,
     /// The cluster's own `kube-root-ca.crt`.
     pub root_ca: Option<Vec<u8>>,
     /// Finds the snapshot's UIDs of what every cluster has, and gives this cluster's.
@@ -69,6 +71,9 @@ impl Survey {
                 other_uids.filter(|(_, live)| target.foreign.is_some() && (is_standard || live.rendering.is_some()));
             if translated.is_some() || stays_as_rendered(wanted.as_ref(), live.as_ref(), target) {
                 survey.left_running.extend(both().map(|own| own.uid.clone()));
+            }
+            if live.is_some() && stays_as_rendered(wanted.as_ref(), live.as_ref(), target) {
+                survey.kept_services.extend(key.strip_prefix("services/specs/").map(str::to_owned));
             }
             uids.extend(translated.map(|(wanted, live)| (wanted.uid.clone(), live.uid.clone())));
         }

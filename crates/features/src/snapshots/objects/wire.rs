@@ -86,6 +86,13 @@ impl Message {
         self
     }
 
+    pub fn and_number(mut self, number: usize, value: usize) -> Self {
+        let mut content = Vec::new();
+        prost::encode_length_delimiter(value, &mut content).expect("a vector grows");
+        self.0.push((number << 3 | NUMBER, content));
+        self
+    }
+
     /// With `other`'s values of these fields in place of its own.
     pub fn with_those_of(self, other: &Self, numbers: &[usize]) -> Self {
         let mut merged = numbers.iter().fold(self, |message, number| message.without(*number));
