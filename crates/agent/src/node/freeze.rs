@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use futures::future::{join_all, try_join_all};
 use rustix::process::{Pid, Signal, kill_process};
 use serde::{Deserialize, Serialize};
@@ -84,6 +84,15 @@ impl FrozenNode {
             pods.iter().any(|(pod, _)| pod.uid() == uid && !matches!(pod.component(), Some("etcd" | "kube-apiserver")))
         };
         self.cgroups = Cgroup::of_pods().filter(|(uid, _)| is_meant(uid)).collect();
+        for (pod, _) in
+            pods.iter().filter(|(pod, containers)| is_meant(pod.uid()) && containers.iter().any(Container::is_running))
+        {
+            ensure!(
+                self.cgroups.contains_key(pod.uid()),
+                "pod {} has no cgroup of its own, and so cannot be frozen",
+                pod.uid()
+            );
+        }
         // cgroup v1 may need to be told again.
         while self
             .cgroups
