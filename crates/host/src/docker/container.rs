@@ -34,6 +34,9 @@ pub fn privileges(engine: &Engine, description: &Description, withheld: Option<&
     // Podman passes over the two lists of paths below.
     unconfined.extend(engine.is_podman.then_some("unmask=ALL"));
     HostConfig {
+        // Nothing else makes Docker mount /sys writable, and in a user namespace no privileged pod starts without that.
+        // There it grants only what the engine's user has.
+        privileged: (description.is_rootless() && !engine.is_podman).then_some(true),
         cap_add: strings(["ALL"]),
         cap_drop: withheld.map(|capability| vec![capability.to_owned()]),
         security_opt: Some(unconfined.into_iter().map(str::to_owned).collect()),
