@@ -39,7 +39,7 @@ pub struct Contestant {
     home: tempfile::TempDir,
 }
 
-fn given(variable: &str) -> Result<PathBuf> {
+pub fn given(variable: &str) -> Result<PathBuf> {
     std::env::var_os(variable).map(PathBuf::from).with_context(|| format!("scripts/bench sets {variable}"))
 }
 
@@ -50,6 +50,10 @@ fn beside_us(name: &str) -> PathBuf {
 /// An archive of kind's own images, if those could be pulled.
 pub fn official_images() -> Option<PathBuf> {
     given("KUBEWRIGHT_BENCH_OFFICIAL").ok()
+}
+
+pub fn kind_image() -> &'static str {
+    if official_images().is_some() { OFFICIAL } else { STAND_IN }
 }
 
 /// The store's note of the payload in our node image, and that image's name.
@@ -137,8 +141,7 @@ impl Contestant {
             file["kubeadmConfigPatches"] = json!([json!({ "kind": "ClusterConfiguration", "etcd": etcd }).to_string()]);
         }
         std::fs::write(self.home.path().join("kind.yaml"), file.to_string())?;
-        let image = if official_images().is_some() { OFFICIAL } else { STAND_IN };
-        self.run(&format!("create cluster --retain --config kind.yaml --image {image}"))?;
+        self.run(&format!("create cluster --retain --config kind.yaml --image {}", kind_image()))?;
         let start = Instant::now();
         if official_images().is_some() {
             self.run("load image-archive images/busybox.tar")?;

@@ -9,6 +9,7 @@ mod probe;
 mod process;
 mod profile;
 mod report;
+mod shop;
 
 use anyhow::{Context, Result, ensure};
 
@@ -35,9 +36,12 @@ fn main() -> Result<()> {
     let mut contestants = [Contestant::ours()?, Contestant::kind()?];
     let is_wanted = |id: &str| words.is_empty() || words.iter().any(|word| word == id);
     measures::prepare(&contestants, is_wanted)?;
+    if is_wanted("reset") || is_wanted("clone") {
+        shop::make_images()?;
+    }
     let mut results = Results::default();
     for run in 1..=runs {
-        for trial in measures::TRIALS {
+        for trial in measures::TRIALS.into_iter().chain([shop::trial as measures::Trial]) {
             for contestant in &contestants {
                 for reading in trial(contestant, &is_wanted).with_context(|| contestant.side.name())? {
                     eprintln!("run {run} of {runs}: {}, {}: {:.2}", reading.id, contestant.side.name(), reading.value);

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 
-use crate::contestant::{Contestant, Shape};
+use crate::contestant::{Contestant, Shape, Side, kind_image};
 use crate::docker;
 use crate::probe::Probe;
 use crate::process::Run;
@@ -25,7 +25,7 @@ pub struct Reading {
 }
 
 impl Reading {
-    fn plain(id: &'static str, value: f64) -> Self {
+    pub fn plain(id: &'static str, value: f64) -> Self {
         Self { id, value, profile: None }
     }
 
@@ -39,10 +39,11 @@ impl Reading {
 }
 
 /// One cluster's life, and those of its measures that are wanted.
-type Trial = fn(&Contestant, &dyn Fn(&str) -> bool) -> Result<Vec<Reading>>;
+pub type Trial = fn(&Contestant, &dyn Fn(&str) -> bool) -> Result<Vec<Reading>>;
 
-pub const TRIALS: [Trial; 3] = [
+pub const TRIALS: [Trial; 4] = [
     three_nodes,
+    first,
     |contestant, is_wanted| only_create(contestant, is_wanted, "create1", Shape { control_planes: 1, workers: 0 }),
     |contestant, is_wanted| only_create(contestant, is_wanted, "create-ha", Shape { control_planes: 3, workers: 2 }),
 ];
@@ -64,18 +65,22 @@ pub fn prepare(contestants: &[Contestant], is_wanted: impl Fn(&str) -> bool) -> 
     })
 }
 
-fn timed(work: impl FnOnce() -> Result<()>) -> Result<f64> {
+pub fn timed(work: impl FnOnce() -> Result<()>) -> Result<f64> {
     let start = Instant::now();
     work().map(|()| start.elapsed().as_secs_f64())
 }
 
 /// What was written before must not be flushed on another's time.
-fn settle() {
+pub fn settle() {
     rustix::fs::sync();
 }
 
 fn create(contestant: &Contestant, id: &'static str, shape: Shape) -> Result<(Reading, Probe)> {
     settle();
+    create_now(contestant, id, shape)
+}
+
+fn create_now(contestant: &Contestant, id: &'static str, shape: Shape) -> Result<(Reading, Probe)> {
     let probe = Probe::listen()?;
     let reading = Reading::profiled(id, || {
         let left_out = contestant.create(shape)?;
@@ -95,6 +100,28 @@ fn only_create(
     }
     let (reading, _) = create(contestant, id, shape)?;
     contestant.delete().map(|()| vec![reading])
+}
+
+/// On an engine that has no image. kubewright has its cache, and kind an archive of its node image.
+fn first(contestant: &Contestant, is_wanted: &dyn Fn(&str) -> bool) -> Result<Vec<Reading>> {
+    if !is_wanted("first") {
+        return Ok(Vec::new());
+    }
+    let (folder, images) =
+        (tempfile::tempdir()?, docker("images --filter dangling=false --format {{.Repository}}:{{.Tag}}")?);
+    let [all, kinds] = ["all.tar", "kind.tar"].map(|name| folder.path().join(name).display().to_string());
+    docker(&format!("save --output {all} {images}"))?;
+    docker(&format!("save --output {kinds} {}", kind_image()))?;
+    docker("image prune --all --force")?;
+    settle();
+    let loading =
+        timed(
+            || if contestant.side == Side::Kind { docker(&format!("load --input {kinds}")).map(drop) } else { Ok(()) },
+        )?;
+    let (mut reading, _) = create_now(contestant, "first", Shape { control_planes: 1, workers: 2 })?;
+    reading.value += loading;
+    contestant.delete()?;
+    docker(&format!("load --input {all}")).map(|_| vec![reading])
 }
 
 fn three_nodes(contestant: &Contestant, is_wanted: &dyn Fn(&str) -> bool) -> Result<Vec<Reading>> {

@@ -15,15 +15,18 @@ pub struct Measure {
     target: f64,
 }
 
-pub const MEASURES: [Measure; 8] = [
+pub const MEASURES: [Measure; 11] = [
     Measure { id: "create3", unit: "s", target: 0.4 },
-    Measure { id: "create1", unit: "s", target: 0.5 },
+    Measure { id: "create1", unit: "s", target: 0.4 },
     Measure { id: "create-ha", unit: "s", target: 0.4 },
-    Measure { id: "restart", unit: "s", target: 0.5 },
-    Measure { id: "load", unit: "s", target: 0.7 },
-    Measure { id: "reload", unit: "s", target: 0.2 },
+    Measure { id: "restart", unit: "s", target: 0.35 },
+    Measure { id: "load", unit: "s", target: 0.5 },
+    Measure { id: "reload", unit: "s", target: 0.05 },
     Measure { id: "idle-memory", unit: "MiB", target: 1.0 },
-    Measure { id: "idle-cpu", unit: "millicores", target: 1.0 },
+    Measure { id: "idle-cpu", unit: "millicores", target: 0.8 },
+    Measure { id: "first", unit: "s", target: 0.8 },
+    Measure { id: "reset", unit: "s", target: 0.1 },
+    Measure { id: "clone", unit: "s", target: 0.4 },
 ];
 
 /// In rising order.
