@@ -132,15 +132,16 @@ impl Step for RecordCreation {
         let (context, state) = (task.context, task.context.state());
         let cluster = context.env.home.cluster(&state.spec.name);
         let staged = Staged::new(&cluster, "created")?;
-        let all = match draw(context, &context.serving()?, &ReadObjects, nodes::scratch(context)?).await {
-            // Patches can put etcd out of our reach, and the cluster works all the same.
-            Err(error @ Error::Host(kw_host::Error::Failed { .. })) => {
+        let (read, to) =
+            (draw(context, &context.serving()?, &ReadObjects, nodes::scratch(context)?).await, staged.create(OBJECTS)?);
+        match read.and_then(|all| objects::write_portable(all, &to, |key| !key.starts_with("secrets/"))) {
+            // Patches can put etcd out of our reach, or encrypt more than Secrets, and the cluster works all the same.
+            Err(error @ (Error::Host(kw_host::Error::Failed { .. }) | Error::Refused { .. })) => {
                 task.warn(format!("this cluster cannot be reset: {}", with_causes(&error)));
                 return Ok(());
             }
-            all => all?,
-        };
-        objects::write_portable(all, &staged.create(OBJECTS)?, |key| !key.starts_with("secrets/"))?;
+            written => written?,
+        }
         let whole = manifest(&state, &staged)?;
         let nodes = whole.spec.nodes.iter().map(|node| Node::plain(node.name.clone(), node.role)).collect();
         let plain = Cluster::plain(state.spec.name.clone(), state.spec.kubernetes_version, 0, 0);
