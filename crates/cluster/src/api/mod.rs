@@ -10,7 +10,7 @@ use crate::wait::NotReady;
 use crate::{Error, Result};
 
 pub use self::connection::client;
-pub use self::objects::Object;
+pub use self::objects::{APPLIED, Object};
 
 pub trait Answer<T> {
     /// Says what was being attempted, in words that follow "could not".

@@ -10,7 +10,7 @@ use crate::Result;
 
 /// Holds the digest of what we last applied. An operator's edits leave it alone, and so stay until
 /// kubewright's own version changes.
-const APPLIED: &str = "kubewright/applied";
+pub const APPLIED: &str = "kubewright/applied";
 
 #[derive(Debug, Clone)]
 pub struct Object(DynamicObject);

@@ -1,7 +1,7 @@
 //! A snapshot as one file: a tar archive of its directory, with the digest of each file at the end.
 
 use std::fs::File;
-use std::io::{self, BufReader, BufWriter, Read, Seek, Write};
+use std::io::{self, BufReader, BufWriter, Read, Write};
 use std::path::Path;
 
 use kw_state::Home;
@@ -67,7 +67,7 @@ fn is_an_export(path: &Path) -> bool {
 
 /// Unpacks and checks all of it. The files last as long as the result does.
 pub fn import(home: &Home, path: &Path) -> Result<Snapshot> {
-    let mut file = File::open(path).map_err(kw_state::Error::io("open", path))?;
+    let file = File::open(path).map_err(kw_state::Error::io("open", path))?;
     if !is_an_export(path) {
         let hint = "`kubewright export snapshot` writes one; unpack it first if it was compressed";
         return Err(Error::usage(format!("{} is not a snapshot", path.display()), hint));
@@ -76,7 +76,6 @@ pub fn import(home: &Home, path: &Path) -> Result<Snapshot> {
     remove_abandoned(&home.snapshots());
     let scratch = tempfile::Builder::new().prefix(UNPACKED).tempdir_in(home.snapshots());
     let scratch = scratch.map_err(kw_state::Error::io("write in", &home.snapshots()))?;
-    file.rewind().map_err(kw_state::Error::io("read", path))?;
     unpack(file, path, scratch.path())?;
     let mut snapshot = Snapshot::open(scratch.path().to_owned(), None)?;
     // Whatever the file says, it is no cluster's own.

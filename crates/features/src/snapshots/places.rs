@@ -65,8 +65,13 @@ pub async fn places_of(context: &Context, snapshot: &Snapshot) -> Result<Vec<Pla
     .await
 }
 
+/// Where the node has the user's mounts and share.
+pub fn users_paths<'a>(spec: &'a Cluster, node: &'a Node) -> impl Iterator<Item = &'a PathBuf> {
+    node.mounts.iter().map(|mount| &mount.node_path).chain(&spec.storage.share)
+}
+
 pub fn is_the_users(spec: &Cluster, node: &Node, path: &Path) -> bool {
-    node.mounts.iter().map(|mount| &mount.node_path).chain(&spec.storage.share).any(|own| path.starts_with(own))
+    users_paths(spec, node).any(|own| path.starts_with(own))
 }
 
 fn is_the_nodes(state: &ClusterState, node: &Node, path: &Path) -> bool {

@@ -10,11 +10,11 @@ use kw_engine::{After, Plan};
 use super::files::{Difference, Listing};
 use super::nodes::{self, Frozen, draw, scratch};
 use super::objects::{Comparison, Target};
-use super::places::{Place, places_of};
+use super::places::{Place, places_of, users_paths};
 use super::ready::{AwaitWorkloads, Expected};
 use super::store::{self, OBJECTS, Snapshot};
 use crate::prelude::*;
-use crate::{addons, packages, storage, system};
+use crate::{packages, storage, system};
 
 /// Images may be loaded after `running`, and the rest follows `working`.
 pub fn plan_reset(plan: &mut Plan, state: &ClusterState, snapshot: &Arc<Snapshot>, running: &After, working: &After) {
@@ -65,9 +65,9 @@ impl Step for Rewind {
         let (live, differences) =
             futures::try_join!(draw(context, &control_plane, &ReadObjects, scratch(context)?), differences)?;
         let objects = Comparison::new(snapshot.file(OBJECTS)?, live, self.target(&state))?;
-        let (mut changed, mut differing) = (HashSet::new(), Vec::new());
+        let (volumes, mut changed, mut differing) = (objects.volume_paths(), HashSet::new(), Vec::new());
         for (place, difference) in places.iter().zip(differences) {
-            if difference.find(&objects.volume_paths(), &mut changed).map_err(failed())? {
+            if difference.find(&volumes, &mut changed).map_err(failed())? {
                 differing.push((place, difference));
             }
         }
@@ -106,18 +106,15 @@ impl Rewind {
         };
         let live =
             Listing { file: draw(context, &place.node, &request, scratch(context)?).await?, detail: request.detail };
-        let share = context.state().spec.storage.share.clone();
-        let mounts = place.node.mounts.iter().map(|mount| mount.node_path.clone()).chain(share).collect();
+        let mounts = users_paths(&context.state().spec, &place.node).cloned().collect();
         Ok(Difference { wanted, live, roots: request.roots, mounts })
     }
 
     fn target(&self, state: &ClusterState) -> Target {
-        let own =
-            system::objects(state).into_iter().chain(addons::enabled(state).flat_map(|addon| addon.objects(state)));
         Target {
             foreign: self.snapshot.is_foreign_to(state).then(|| store::identity(state)),
             nodes: state.spec.nodes.iter().map(|node| node.name.to_string()).collect(),
-            rendered: own.map(|object| object.digest().clone()).collect(),
+            rendered: system::objects_with_addons(state).map(|object| object.digest().clone()).collect(),
             roots: self.snapshot.manifest.volumes.iter().flat_map(|part| part.roots.clone()).collect(),
             share: state.spec.storage.share.clone(),
         }

@@ -16,9 +16,12 @@ pub fn objects(state: &ClusterState) -> Vec<Object> {
     state.packages.iter().flat_map(|packages| features.map(|objects| objects(state, packages))).flatten().collect()
 }
 
+pub fn objects_with_addons(state: &ClusterState) -> impl Iterator<Item = Object> {
+    objects(state).into_iter().chain(addons::enabled(state).flat_map(|addon| addon.objects(state)))
+}
+
 /// With those of the add-ons, and those that are others' but that the cluster needs.
 pub fn workloads(state: &ClusterState) -> Vec<Object> {
-    let ours = objects(state).into_iter().chain(addons::enabled(state).flat_map(|addon| addon.objects(state)));
     let proxy = (state.spec.network.kube_proxy_mode != ProxyMode::None).then_some(&"kube-proxy");
     let daemon_set = |name| {
         Object::literal(
@@ -26,7 +29,7 @@ pub fn workloads(state: &ClusterState) -> Vec<Object> {
         )
     };
     let others = proxy.into_iter().chain(cni::traits(state.spec.network.plugin).daemons).map(daemon_set);
-    ours.filter(Object::is_workload).chain(others).collect()
+    objects_with_addons(state).filter(Object::is_workload).chain(others).collect()
 }
 
 pub struct ApplyAddons;

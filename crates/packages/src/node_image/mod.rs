@@ -101,14 +101,13 @@ impl Fetcher {
     ) -> Result<()> {
         let path = self.cache.blob(root);
         let layer = tokio::fs::File::open(&path).await.map_err(Error::io("open", &path))?;
-        let size = layer.metadata().await.map_err(Error::io("read", &path))?.len();
+        let found = layer.metadata().await.and_then(|own| Ok((own.len(), own.modified()?)));
+        let (size, modified) = found.map_err(Error::io("read", &path))?;
         let config = json!({
             "architecture": set.architecture,
             "os": "linux",
             // The same on every run, so that two commands at once load one and the same image.
-            "created": time::OffsetDateTime::from(path.metadata().and_then(|own| own.modified()).map_err(Error::io("read", &path))?)
-                .format(&Rfc3339)
-                .unwrap_or_default(),
+            "created": time::OffsetDateTime::from(modified).format(&Rfc3339).unwrap_or_default(),
             "config": settings,
             "rootfs": { "type": "layers", "diff_ids": [format!("sha256:{root}")] },
         });

@@ -2,6 +2,8 @@
 
 use std::path::PathBuf;
 
+use kw_cluster::api::APPLIED;
+
 use super::wire::Message;
 use crate::prelude::*;
 
@@ -56,7 +58,6 @@ pub struct Meta {
 impl Meta {
     /// `key` is without etcd's prefix.
     pub fn of(key: &str, value: &[u8]) -> Self {
-        const APPLIED: &str = "kubewright/applied";
         let body = body(value);
         let mut found = match body.as_ref().map(|body| body.at(&[METADATA])) {
             Some(own) => Self {

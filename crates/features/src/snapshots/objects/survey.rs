@@ -69,10 +69,11 @@ impl Survey {
                 .filter(|(wanted, live)| wanted.uid != live.uid && wanted.uid.len() == live.uid.len());
             let translated =
                 other_uids.filter(|(_, live)| target.foreign.is_some() && (is_standard || live.rendering.is_some()));
-            if translated.is_some() || stays_as_rendered(wanted.as_ref(), live.as_ref(), target) {
+            let stays = stays_as_rendered(wanted.as_ref(), live.as_ref(), target);
+            if translated.is_some() || stays {
                 survey.left_running.extend(both().map(|own| own.uid.clone()));
             }
-            if live.is_some() && stays_as_rendered(wanted.as_ref(), live.as_ref(), target) {
+            if live.is_some() && stays {
                 survey.kept_services.extend(key.strip_prefix("services/specs/").map(str::to_owned));
             }
             uids.extend(translated.map(|(wanted, live)| (wanted.uid.clone(), live.uid.clone())));
