@@ -20,6 +20,7 @@ pub(super) const CONTROLLER_MANAGER: &str = "kube-controller-manager";
 const LONG_SLEEP: Duration = Duration::from_secs(20);
 /// What is not frozen by then is waiting in the kernel, and runs no code of its own either.
 const FREEZING: Duration = Duration::from_secs(5);
+const POD_LOGS: &str = "/var/log/pods";
 
 /// A conversation. The agent freezes the kubelet and every pod but etcd and the API server, and prints a line. It may
 /// then be sent [`EndPods`]. It thaws them when its input ends, as it does too if the caller is killed.
@@ -127,10 +128,25 @@ impl FrozenNode {
             }
         }
         self.remove_containers(&doomed)?;
+        self.bar_ended(request)?;
         for scratch in homes.iter().flat_map(|home| list(home.join("volumes/kubernetes.io~empty-dir"), "*")) {
             fs::read_dir(scratch)?.try_for_each(|entry| remove(entry?.path()))?;
         }
         Ok(running)
+    }
+
+    /// A kubelet that wakes may see that a pod has stopped before it hears that the pod is gone. It would start it again,
+    /// and the runtime would make its volumes' directories anew. It cannot while a file is where the pod's logs go, and it
+    /// clears that away with the other logs of deleted pods.
+    fn bar_ended(&self, request: &EndPods) -> Result<()> {
+        list(POD_LOGS, "*").into_iter().filter(|bar| bar.is_file()).try_for_each(remove)?;
+        for pod in self.ended.iter().filter(|pod| !request.anew.contains(pod.uid())) {
+            for logs in list(POD_LOGS, &format!("*_{}", pod.uid())) {
+                remove(&logs)?;
+                fs::write(logs, "")?;
+            }
+        }
+        Ok(())
     }
 
     /// They are killed before they are thawed, so they write nothing more.

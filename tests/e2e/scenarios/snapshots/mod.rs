@@ -57,7 +57,8 @@ pub fn reset_and_clone() -> Result<()> {
 
     cluster.kubewright("reset --yes --delete-data").ok()?;
     let left = Contents::of(&cluster)?;
-    ensure!(!left.has("uploads") && !left.has("widget") && !left.has("login") && left.has("coredns"));
+    same!(["uploads", "widget", "login"].map(|words| left.find(words)), [None; 3]);
+    ensure!(left.has("coredns"));
     ensure!(cluster.node_can("cp1", "ctr -n k8s.io images check -q | grep shop:1")?, "the loaded image is gone");
     same!(cluster.kubewright("start --dry-run").ok()?, "");
     cluster.delete()?;

@@ -110,10 +110,15 @@ impl Contents {
         Ok(())
     }
 
-    pub fn has(&self, words: &str) -> bool {
+    /// The first object, or list of files, that has them in a name.
+    pub fn find(&self, words: &str) -> Option<(&String, &Value)> {
         self.0
             .iter()
-            .any(|(key, value)| key.contains(words) || value.as_str().is_some_and(|files| files.contains(words)))
+            .find(|(key, value)| key.contains(words) || value.as_str().is_some_and(|files| files.contains(words)))
+    }
+
+    pub fn has(&self, words: &str) -> bool {
+        self.find(words).is_some()
     }
 }
 
