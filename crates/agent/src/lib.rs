@@ -12,6 +12,7 @@ mod dns;
 mod events;
 mod files;
 mod ingress;
+mod layers;
 mod leases;
 mod mounts;
 mod network;
@@ -76,6 +77,8 @@ enum Role {
     Statd { state: std::path::PathBuf },
     /// Guards the cluster's registry, and keeps its images on every control plane.
     Registry(registry::Settings),
+    /// Gives containerd the layers that any node on the engine has pulled.
+    Layers(layers::Settings),
     /// Passes pods' DNS queries to a resolver that only the node can reach.
     DnsRelay {
         #[arg(long)]
@@ -139,6 +142,7 @@ impl Role {
                 }
                 Self::Balancers(settings) => balancers::run(settings).await,
                 Self::Registry(settings) => registry::run(settings).await,
+                Self::Layers(settings) => layers::run(settings).await,
                 Self::RemovePods(settings) => pods::remove(settings).await,
                 Self::ReleaseLeases { node } => leases::release(&node).await,
                 Self::DnsRelay { listen } => dns::relay(listen).await,

@@ -128,6 +128,8 @@ pub fn engine_contents() -> Result<Vec<String>> {
         ["ps --all --format {{.Names}}", "network ls --filter type=custom --format {{.Name}}", "volume ls --quiet"];
     let mut names: Vec<String> =
         lists.map(docker).into_iter().collect::<Result<String>>()?.lines().map(str::to_owned).collect();
+    // It belongs to no cluster.
+    names.retain(|name| name != "kubewright_layers");
     names.sort();
     Ok(names)
 }

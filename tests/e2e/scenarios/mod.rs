@@ -22,6 +22,7 @@ mod ingress;
 mod installed;
 mod kind;
 pub mod kind_files;
+mod layers;
 mod life;
 mod lima;
 mod manual;
@@ -168,6 +169,7 @@ const ALL: &[(&str, &[Need], Body)] = &[
     ("snapshots-killed", &[Slow], snapshots::killed),
     ("snapshots-with-a-share", &[Slow], snapshots::with_a_share),
     ("snapshots-at-scale", &[Slow, ArchiveTools], snapshots::scale),
+    ("pulled-layers", &[Slow], layers::shared_by_clusters),
     ("long-pause", &[Slow], snapshots::long_pause),
     ("failed-restores", &[Slow], restores::failures_are_taken_back),
     ("every-command-local", &[Slow, INGRESS], every_command::local),

@@ -49,6 +49,9 @@ pub struct Containers {
     /// The control planes that start etcd together. On hosts one starts it, so that none waits for a quorum.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub founders: Vec<NodeName>,
+    /// Its nodes mount the engine's volume of pulled layers. Only a new container can gain a mount.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub caches_layers: bool,
 }
 
 impl Containers {
@@ -63,6 +66,7 @@ impl Containers {
             is_rootless: false,
             balancer_ports: Vec::new(),
             founders: Vec::new(),
+            caches_layers: false,
         }
     }
 

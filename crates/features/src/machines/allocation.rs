@@ -45,6 +45,7 @@ pub fn new_state(spec: Cluster, owner: Owner, endpoint: &str, taken: &Taken) -> 
         is_apart: taken.survey.is_apart,
         is_rootless: taken.survey.is_rootless,
         founders,
+        caches_layers: true,
         ..Containers::new(endpoint, owner, subnet)
     };
     let mut state = ClusterState::new(spec, architecture, Infrastructure::Containers(local));

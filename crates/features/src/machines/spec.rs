@@ -3,10 +3,12 @@
 use std::net::{Ipv4Addr, SocketAddr};
 
 use kw_cluster::state::network_name;
+use kw_host::docker::LAYERS_VOLUME;
 use kw_host::{MachineSpec, MountSource, MountSpec, NetworkSpec, PortSpec};
 use kw_spec::{Naming, Propagation, Protocol};
 
 use crate::prelude::*;
+use crate::runtime::LAYERS_DIR;
 use crate::storage;
 
 pub fn network(state: &ClusterState) -> NetworkSpec {
@@ -23,6 +25,8 @@ pub fn machine(state: &ClusterState, node: &Node, image: &str) -> MachineSpec {
     let own = |source, target| MountSpec { source, target, read_only: false, propagation: Propagation::None };
     let mut mounts =
         vec![own(MountSource::Volume(volume_name(cluster, &node.name)), "/var".into()), own(shared_source, shared)];
+    let layers = || own(MountSource::Volume(LAYERS_VOLUME.to_owned()), LAYERS_DIR.into());
+    mounts.extend(state.local().caches_layers.then(layers));
     mounts.extend(node.mounts.iter().map(|mount| MountSpec {
         source: MountSource::HostPath(mount.host_path.clone()),
         target: mount.node_path.clone(),

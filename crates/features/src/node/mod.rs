@@ -28,6 +28,7 @@ pub fn foundations(view: &NodeView) -> Vec<Component> {
     ];
     let sometimes = [
         runtime::logins_component(view),
+        runtime::layers_component(view),
         etcd::link_component(view.state, view.node),
         control_plane::leases_component(view),
         dns::relay_component(view),

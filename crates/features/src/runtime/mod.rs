@@ -1,6 +1,7 @@
 //! A node's container runtime.
 
 mod containerd;
+mod layers;
 mod proxy;
 mod registries;
 mod trust;
@@ -12,6 +13,7 @@ use kw_spec::RegistryName;
 use crate::prelude::*;
 
 pub use self::containerd::{CONTAINERD_BASE, patched_containerd, with_others_settings};
+pub use self::layers::{LAYERS_DIR, layers_component};
 pub use self::proxy::{PROXY_FILE, proxy_file, proxy_variables};
 pub use self::registries::{LOGINS, check_logins, logins_component, logins_file, registries_component};
 pub use self::trust::{read_ca, read_cas, read_proxy, read_trusted};

@@ -5,7 +5,7 @@ use base64::engine::general_purpose::STANDARD;
 use kw_spec::RegistryName;
 use serde_json::Map;
 
-use super::containerd;
+use super::{containerd, layers};
 use crate::prelude::*;
 
 /// The kubelet hands these to either runtime.
@@ -65,7 +65,9 @@ pub fn registries_component(view: &NodeView) -> Component {
         return Component::new("registries", files);
     }
     files.extend(own_ca.map(|ca| File::public(OWN_CA, ca.as_str())));
-    for (name, route) in &routes {
+    values["layers"] = json!(layers::mirror(view));
+    let others = layers::mirror(view).map(|_| ("_default".to_owned(), Route::default()));
+    for (name, route) in routes.into_iter().map(|(name, route)| (name.to_string(), route)).chain(others) {
         (values["name"], values["route"]) = (json!(name), json!(route));
         let dir = format!("/etc/containerd/certs.d/{name}");
         files.extend(route.ca.map(|ca| File::public(format!("{dir}/ca.crt"), ca.as_str())));

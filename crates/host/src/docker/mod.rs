@@ -5,6 +5,7 @@ mod container;
 mod description;
 mod exec;
 mod images;
+mod layers;
 mod networks;
 mod products;
 mod provider;
@@ -21,6 +22,7 @@ use crate::error::{is_any_port_taken, is_full_disk, is_subnet_taken};
 use crate::{Error, Owner, Result};
 
 pub use images::{OwnImage, Privileges, ScratchContainer};
+pub use layers::LAYERS_VOLUME;
 pub use storage::{StoredBlobs, StoredImage, StoredLayers};
 
 const CLUSTER_LABEL: &str = "kubewright/cluster";

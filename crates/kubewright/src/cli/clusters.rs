@@ -159,7 +159,7 @@ pub enum Get {
     /// List the snapshots in this machine's state.
     #[command(alias = "snapshot")]
     Snapshots(Output),
-    /// Show how much disk space packages, node images and snapshots take.
+    /// Show how much disk space packages, node images, pulled layers and snapshots take.
     Cache(Output),
     /// List a cluster's certificates and when they expire.
     Certs(FleetReport),
@@ -268,7 +268,7 @@ pub enum Delete {
         #[arg(required = true)]
         snapshots: Vec<kw_spec::SnapshotName>,
     },
-    /// Free the disk space of the packages and node images that no cluster uses. Snapshots are kept.
+    /// Free the disk space of the packages and node images that no cluster uses, and of the pulled layers. Snapshots are kept.
     Cache {
         /// Remove what no cluster in this machine's state uses, except imported packages.
         #[arg(long, required = true)]

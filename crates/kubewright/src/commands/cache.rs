@@ -2,7 +2,8 @@
 
 use indicatif::HumanBytes;
 use kw_cluster::Environment;
-use kw_host::docker::{Engine, OwnImage};
+use kw_host::Owner;
+use kw_host::docker::{Engine, LAYERS_VOLUME, OwnImage};
 use miette::Result;
 use serde::Serialize;
 
@@ -35,6 +36,13 @@ async fn node_images(env: &Environment) -> Result<Option<(Engine, Vec<OwnImage>)
     Ok(Some((engine, images)))
 }
 
+/// Their sizes, or `None` if the engine has no node image to look with.
+async fn layers(env: &Environment, engine: &Engine, images: &[OwnImage], remove: bool) -> Result<Option<Vec<u64>>> {
+    let Some(image) = images.iter().find(|image| image.name.contains("kubewright/node:")) else { return Ok(None) };
+    let owner = Owner { cluster: String::new(), keeper: env.keeper() };
+    Ok(Some(engine.pulled_layers(&owner, &image.name, remove).await?))
+}
+
 pub async fn list(ui: &Ui, env: &Environment, output: Output) -> Result<()> {
     let (all, unused) = (env.cache.usage(), maintenance::prune_packages(env, false, true)?);
     let place = env.cache.root().display().to_string();
@@ -48,6 +56,10 @@ pub async fn list(ui: &Ui, env: &Environment, output: Output) -> Result<()> {
             unused_bytes: images.iter().filter(|image| !image.is_used).map(|image| image.bytes).sum(),
             place: kw_host::Provider::endpoint(&engine).to_owned(),
         });
+        if let Some(sizes) = layers(env, &engine, &images, false).await? {
+            let (bytes, place) = (sizes.iter().sum(), format!("volume {LAYERS_VOLUME}"));
+            rows.push(Usage { kind: "pulled-layers", count: sizes.len(), bytes, unused_bytes: bytes, place });
+        }
     }
     let (taken, place) = (snapshots::summaries(ui, env), env.home.snapshots().display().to_string());
     rows.push(Usage {
@@ -66,7 +78,12 @@ pub async fn list(ui: &Ui, env: &Environment, output: Output) -> Result<()> {
 
 pub async fn prune(ui: &Ui, env: &Environment, dry_run: bool, output: Output) -> Result<()> {
     let (packages, mut images, mut bytes) = (maintenance::prune_packages(env, false, dry_run)?, Vec::new(), 0);
+    let mut sizes = Vec::new();
     if let Some((engine, all)) = node_images(env).await? {
+        sizes = layers(env, &engine, &all, !dry_run).await?.unwrap_or_default();
+        if !dry_run {
+            engine.remove_layers_volume().await?;
+        }
         for image in all.into_iter().filter(|image| !image.is_used) {
             if !dry_run {
                 engine.remove_image(&image.name).await?;
@@ -75,12 +92,18 @@ pub async fn prune(ui: &Ui, env: &Environment, dry_run: bool, output: Output) ->
             images.push(image.name);
         }
     }
-    let (verb, bytes) = (if dry_run { "would remove" } else { "removed" }, bytes + packages.bytes);
+    let (verb, bytes) =
+        (if dry_run { "would remove" } else { "removed" }, bytes + packages.bytes + sizes.iter().sum::<u64>());
     ui.tell(&format!(
-        "{verb} {} and {}, of {}",
+        "{verb} {}, {} and {}, of {}",
         count(packages.files, "file"),
         count(images.len(), "image"),
+        count(sizes.len(), "layer"),
         HumanBytes(bytes)
     ));
-    ui.report(output, &serde_json::json!({ "files": packages.files, "images": images, "bytes": bytes }), String::new)
+    ui.report(
+        output,
+        &serde_json::json!({ "files": packages.files, "images": images, "layers": sizes.len(), "bytes": bytes }),
+        String::new,
+    )
 }

@@ -26,10 +26,10 @@ spec:
       containers:
       - name: agent
         image: kubewright.internal/agent:1
-        args: [network]
+        args: [network, "--health=127.0.0.1:10244"]
         env:
         - {name: NODE_NAME, valueFrom: {fieldRef: {fieldPath: spec.nodeName}}}
         - {name: KUBERNETES_SERVICE_HOST, value: rival-control-plane}
         - {name: KUBERNETES_SERVICE_PORT, value: "6443"}
-        volumeMounts: [{name: policy, mountPath: /policy}]
+        volumeMounts: [{name: policy, mountPath: /run/kubewright/network}]
         securityContext: {capabilities: {add: [NET_ADMIN]}}
