@@ -15,6 +15,7 @@ pub mod etcd;
 pub mod firewall;
 #[cfg(test)]
 mod golden_tests;
+pub mod head_start;
 pub mod hosts;
 pub mod kubeadm;
 pub mod kubeconfig;

@@ -10,7 +10,7 @@
 //! All of it can be made or imported again, so anything unreadable counts as absent.
 
 use std::fs::{self, File};
-use std::io::{self, BufWriter, ErrorKind};
+use std::io::{self, BufWriter, ErrorKind, Write};
 use std::path::{Path, PathBuf};
 
 use etcetera::BaseStrategy;
@@ -87,6 +87,18 @@ impl Cache {
         let scratch = workspace.scratch()?;
         let digest = make(scratch.path().to_owned()).await?;
         self.write_index(recipe, &digest).map(|()| digest)
+    }
+
+    /// A small file that [`Self::remember`] was given.
+    pub async fn recall(&self, recipe: Digest) -> Result<Option<Vec<u8>>> {
+        let read = |digest| fs::read(self.blob(digest)).map_err(Error::io("read", &self.blob(digest)));
+        self.indexed(recipe).await?.map(read).transpose()
+    }
+
+    /// Unless the cache has one already.
+    pub async fn remember(&self, recipe: Digest, content: &[u8]) -> Result<()> {
+        let make = async |scratch: PathBuf| self.write(&scratch, |mut out| out.write_all(content).and(out.flush()));
+        self.get_or_make(recipe, make).await.map(drop)
     }
 
     /// As [`Self::indexed`], without reading the file.

@@ -99,6 +99,7 @@ const ALL: &[Handler] = &[
     handler::<RenewKubelet>(),
     handler::<ResetHost>(),
     handler::<RestoreEtcd>(),
+    handler::<SeedObjects>(),
     handler::<StartKubelet>(),
     handler::<StopControlPlane>(),
     handler::<UpdatePackages>(),

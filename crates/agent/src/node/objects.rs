@@ -2,6 +2,7 @@
 
 use std::io::Write;
 use std::sync::Arc;
+use std::time::Duration;
 
 use anyhow::{Context, Result};
 use futures::future::try_join_all;
@@ -115,21 +116,50 @@ impl Request for WriteObjects {
     type Response = ();
 
     fn run(self) -> Result<()> {
-        let (etcd, mut input, mut batch) = (block_on(connect())?, input().lock(), Vec::new());
-        // Each gets a revision of its own, as the API server's writes do. Watchers rely on that.
-        let make = async |ObjectChange { key, delete, put }| {
-            if delete {
-                etcd.call::<()>("DeleteRange", kv::PutRequest { key: key.clone(), value: Vec::new() }).await?;
-            }
-            let Some(value) = put else { return Ok(()) };
-            etcd.call::<()>("Put", kv::PutRequest { key, value }).await
-        };
-        while let Some(change) = records::read::<ObjectChange>(&mut input)? {
-            if change.key.is_empty() || batch.len() == BATCH {
-                block_on(try_join_all(batch.drain(..).map(&make)))?;
-            }
-            batch.extend(Some(change).filter(|change| !change.key.is_empty()));
-        }
-        block_on(try_join_all(batch.into_iter().map(&make))).map(drop)
+        write(&block_on(connect())?)
     }
+}
+
+/// The same for an etcd that is only just starting. It does nothing once the API server has made a ClusterRole.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct SeedObjects;
+
+impl Request for SeedObjects {
+    const NAME: &'static str = "seed-objects";
+    type Response = ();
+
+    fn run(self) -> Result<()> {
+        let mut tries = 0..1500;
+        let etcd = loop {
+            match block_on(connect()) {
+                Err(_) if tries.next().is_some() => std::thread::sleep(Duration::from_millis(20)),
+                connected => break connected?,
+            }
+        };
+        let (key, range_end) = ("/registry/clusterroles/".to_owned(), "/registry/clusterroles0".to_owned());
+        let roles = kv::RangeRequest { key, range_end, revision: 0, keys_only: true };
+        if block_on(etcd.call::<kv::RangeResponse>("Range", roles))?.kvs.is_empty() {
+            return write(&etcd);
+        }
+        Ok(std::io::copy(&mut input(), &mut std::io::sink()).map(drop)?)
+    }
+}
+
+fn write(etcd: &Client) -> Result<()> {
+    let (mut input, mut batch) = (input().lock(), Vec::new());
+    // Each gets a revision of its own, as the API server's writes do. Watchers rely on that.
+    let make = async |ObjectChange { key, delete, put }| {
+        if delete {
+            etcd.call::<()>("DeleteRange", kv::PutRequest { key: key.clone(), value: Vec::new() }).await?;
+        }
+        let Some(value) = put else { return Ok(()) };
+        etcd.call::<()>("Put", kv::PutRequest { key, value }).await
+    };
+    while let Some(change) = records::read::<ObjectChange>(&mut input)? {
+        if change.key.is_empty() || batch.len() == BATCH {
+            block_on(try_join_all(batch.drain(..).map(&make)))?;
+        }
+        batch.extend(Some(change).filter(|change| !change.key.is_empty()));
+    }
+    block_on(try_join_all(batch.into_iter().map(&make))).map(drop)
 }

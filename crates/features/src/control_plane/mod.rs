@@ -12,7 +12,7 @@ use crate::{audit, kubeadm};
 
 pub use self::manifests::{API_SERVER, ETCD, LIVE, Manifests, Texts, parse_pod};
 pub use self::overrides::{ControlPlaneOverrides, Inheritance};
-pub use self::readiness::{AwaitApi, AwaitControlPlane, AwaitOthers, await_ready};
+pub use self::readiness::{AwaitApi, AwaitControlPlane, AwaitOthers, await_listening, await_ready};
 pub use self::static_pods::{edit_manifest, install_manifests, merge_manifests};
 
 pub fn component(view: &NodeView) -> Component {

@@ -2,8 +2,8 @@
 
 use futures::FutureExt;
 use futures::future::select_ok;
-use kw_cluster::api;
 use kw_cluster::evidence::with_evidence;
+use kw_cluster::{Wait, api};
 
 use crate::prelude::*;
 
@@ -60,18 +60,20 @@ impl Step for AwaitOthers {
 pub async fn await_ready(context: &Context, node: &Node) -> Result<()> {
     let wait = context.env.wait(format!("the API server on {}", node.name), 180);
     let client = context.api_on(node)?;
-    // Knocking from the node itself is far cheaper than opening a tunnel for each try.
-    const KNOCK: &str = r#"until (: <>"/dev/tcp/$1/$2") 2>/dev/null || ((SECONDS > $3)); do sleep 0.05; done"#;
-    let knock = Command::new("bash")
-        .args(["-c", KNOCK, "knock"])
-        .arg(context.state().placement(node).address)
-        .arg(context.state().spec.api_server_port());
-    let listening = async {
-        let _ = context.host(node).run(&knock.arg(wait.seconds() / 2)).await;
-    };
+    let listening = await_listening(context, node, &wait);
     let ready = wait.poll_after(listening, Duration::from_millis(50), || api::readiness(&client)).await;
     if ready.is_ok() {
         context.set_serving_if_none(node);
     }
     with_evidence(context, node, ready).await
+}
+
+/// Knocking from the node itself is far cheaper than opening a tunnel for each try. It gives up half way through `wait`.
+pub async fn await_listening(context: &Context, node: &Node, wait: &Wait) {
+    const KNOCK: &str = r#"until (: <>"/dev/tcp/$1/$2") 2>/dev/null || ((SECONDS > $3)); do sleep 0.05; done"#;
+    let knock = Command::new("bash")
+        .args(["-c", KNOCK, "knock"])
+        .arg(context.state().placement(node).address)
+        .arg(context.state().spec.api_server_port());
+    let _ = context.host(node).run(&knock.arg(wait.seconds() / 2)).await;
 }

@@ -16,7 +16,7 @@ use crate::prelude::*;
 use crate::{control_plane, kubeadm, pki};
 
 pub use self::readiness::{AwaitKubelets, AwaitNode, node_readiness, node_settled};
-pub use self::registration::{RegisterNode, awaits_a_cloud, labels, updated_node};
+pub use self::registration::{RegisterNode, awaits_a_cloud, labels, register, updated_node};
 
 pub fn component(view: &NodeView) -> Component {
     let values = json!({

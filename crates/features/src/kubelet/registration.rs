@@ -15,20 +15,23 @@ impl Step for RegisterNode {
     }
 
     async fn run(&self, task: &Task<'_>) -> Result<()> {
-        let (context, node) = (task.context, task.node());
-        let nodes = Api::<NodeObject>::all(context.api()?);
-        let (name, action) = (node.name.as_str(), format!("write Node {}", node.name));
-        // The kubelet and the controllers write to it too. Each conflict means that one of them got on.
-        loop {
-            let live = nodes.get_opt(name).await.doing(&action)?;
-            let Some(wanted) = updated_node(&context.state(), node, live.as_ref()) else { return Ok(()) };
-            let written = match live {
-                Some(_) => nodes.replace(name, &Default::default(), &wanted).await,
-                None => nodes.create(&Default::default(), &wanted).await,
-            };
-            if !has_code(&written, 409) {
-                return written.doing(action).map(drop);
-            }
+        register(task.context, task.node()).await
+    }
+}
+
+pub async fn register(context: &Context, node: &Node) -> Result<()> {
+    let nodes = Api::<NodeObject>::all(context.api()?);
+    let (name, action) = (node.name.as_str(), format!("write Node {}", node.name));
+    // The kubelet and the controllers write to it too. Each conflict means that one of them got on.
+    loop {
+        let live = nodes.get_opt(name).await.doing(&action)?;
+        let Some(wanted) = updated_node(&context.state(), node, live.as_ref()) else { return Ok(()) };
+        let written = match live {
+            Some(_) => nodes.replace(name, &Default::default(), &wanted).await,
+            None => nodes.create(&Default::default(), &wanted).await,
+        };
+        if !has_code(&written, 409) {
+            return written.doing(action).map(drop);
         }
     }
 }

@@ -25,7 +25,7 @@ pub fn export(snapshot: &Snapshot, to: &Path) -> Result<()> {
     let dir = std::path::absolute(to).map_err(failed())?.with_file_name("");
     let staged = || tempfile::Builder::new().prefix(".kubewright-").tempfile_in(&dir).map_err(failed());
     let (portable, mut listed, archive) = (staged()?, staged()?, staged()?);
-    objects::write_portable(snapshot.file(OBJECTS)?, portable.as_file(), |_| true)?;
+    objects::write_portable(&snapshot.file(OBJECTS)?, portable.as_file(), |_| true)?;
 
     let write = || {
         let manifest =

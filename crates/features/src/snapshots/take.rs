@@ -12,6 +12,7 @@ use super::nodes::{self, Frozen, draw};
 use super::places::{Place, is_the_users, places};
 use super::store::{self, Image, Manifest, OBJECTS, Own, Part, Snapshot, Staged};
 use super::{clone_of, objects};
+use crate::head_start;
 use crate::prelude::*;
 
 pub struct TakeSnapshot {
@@ -134,13 +135,14 @@ impl Step for RecordCreation {
         let staged = Staged::new(&cluster, "created")?;
         let (read, to) =
             (draw(context, &context.serving()?, &ReadObjects, nodes::scratch(context)?).await, staged.create(OBJECTS)?);
-        match read.and_then(|all| objects::write_portable(all, &to, |key| !key.starts_with("secrets/"))) {
+        match read.and_then(|all| objects::write_portable(&all, &to, |key| !key.starts_with("secrets/")).map(|()| all))
+        {
             // Patches can put etcd out of our reach, or encrypt more than Secrets, and the cluster works all the same.
             Err(error @ (Error::Host(kw_host::Error::Failed { .. }) | Error::Refused { .. })) => {
                 task.warn(format!("this cluster cannot be reset: {}", with_causes(&error)));
                 return Ok(());
             }
-            written => written?,
+            written => head_start::remember(context, &written?).await,
         }
         let whole = manifest(&state, &staged)?;
         let nodes = whole.spec.nodes.iter().map(|node| Node::plain(node.name.clone(), node.role)).collect();

@@ -2,6 +2,7 @@
 
 use kw_features::backup::Restoring;
 use kw_features::control_plane::Inheritance;
+use kw_features::head_start;
 
 use super::{Planner, Track};
 use crate::observe::ApiView;
@@ -88,6 +89,9 @@ pub fn await_api(planner: &mut Planner, members: &[Track], others: &[Track], sta
     planner.api.take_if(|_| was_away);
     let plan = &mut planner.plan;
     let mut api = plan.add_if(was_away, control_plane::AwaitApi, None, &[started]);
+    if was_away && planner.state.stage == Stage::Creating && planner.state.profile().starts_kubelets_early {
+        api.extend(plan.add(head_start::HeadStart, None, &[started]));
+    }
     if was_away && planner.state.spec.api.proxy_template.is_some() {
         // A user's template may be slow to try a server again that it has seen down.
         api = members

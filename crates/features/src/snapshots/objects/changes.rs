@@ -185,8 +185,7 @@ impl Comparison {
         {
             return Fate::Stays;
         }
-        let time = Message::default().and_number(1, time::OffsetDateTime::now_utc().unix_timestamp() as usize).encode();
-        let renew = |body: Message| body.edit(METADATA, |own| own.with(meta::CREATION_TIMESTAMP, time));
+        let renew = |body: Message| body.edit(METADATA, |own| own.with(meta::CREATION_TIMESTAMP, stored::now()));
         wanted.map_or(Fate::Goes, |value| Fate::Holds(stored::edit(value, renew)))
     }
 
@@ -207,8 +206,7 @@ impl Comparison {
             return Fate::Stays;
         };
         // A provisioner names a volume after this, and would find the other cluster's.
-        let id = Digest::of_value(&(self.target.foreign, Meta::of(key, &claim).uid)).to_string();
-        let uid = [0..8, 8..12, 12..16, 16..20, 20..32].map(|digits| &id[digits]).join("-");
+        let uid = stored::uid_from(&(self.target.foreign, Meta::of(key, &claim).uid));
         let bound = ["pv.kubernetes.io/bind-completed", "pv.kubernetes.io/bound-by-controller"];
         Fate::Holds(stored::edit(claim, |body| {
             body.edit(METADATA, |own| own.with(meta::UID, uid).without_entries(meta::ANNOTATIONS, &bound))

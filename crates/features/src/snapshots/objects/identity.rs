@@ -68,9 +68,9 @@ pub fn portable(key: &str, value: Vec<u8>) -> Result<Option<Vec<u8>>> {
 }
 
 /// Of the keys that `is_wanted`.
-pub fn write_portable(from: File, to: &File, is_wanted: impl Fn(&str) -> bool) -> Result<()> {
+pub fn write_portable(from: &File, to: &File, is_wanted: impl Fn(&str) -> bool) -> Result<()> {
     let mut out = BufWriter::new(to);
-    for found in keys::all(&from) {
+    for found in keys::all(from) {
         let Stored { key, value, lease } = found?;
         if lease == 0
             && is_wanted(&key)

@@ -39,6 +39,15 @@ pub fn edit(value: Vec<u8>, change: impl FnOnce(Message) -> Message) -> Vec<u8> 
     envelope.map_or(value, |envelope| [MAGIC, &envelope.edit(BODY, change).encode()].concat())
 }
 
+pub fn now() -> Vec<u8> {
+    Message::default().and_number(1, time::OffsetDateTime::now_utc().unix_timestamp() as usize).encode()
+}
+
+pub fn uid_from(seed: &impl Serialize) -> String {
+    let id = Digest::of_value(seed).to_string();
+    [0..8, 8..12, 12..16, 16..20, 20..32].map(|digits| &id[digits]).join("-")
+}
+
 pub fn is_encrypted(value: &[u8]) -> bool {
     value.starts_with(b"k8s:enc:")
 }
@@ -154,7 +163,10 @@ impl Volume {
             path: source.messages(3).chain(source.messages(20)).next().map(|source| source.text(1).into()),
             claim: spec.messages(4).next().map(|claim| format!("{}/{}", claim.text(2), claim.text(3))),
             is_provisioned: own.entry(meta::ANNOTATIONS, "pv.kubernetes.io/provisioned-by").is_some(),
-            affinity: rules.filter(|rule| rule.text(1) == "kubernetes.io/hostname").map(|rule| rule.text(3)).collect(),
+            affinity: rules
+                .filter(|rule| rule.text(1) == "kubernetes.io/hostname")
+                .flat_map(|rule| rule.texts(3))
+                .collect(),
         }
     }
 

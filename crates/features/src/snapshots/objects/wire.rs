@@ -50,6 +50,10 @@ impl Message {
         String::from_utf8_lossy(self.bytes(number).unwrap_or_default()).into_owned()
     }
 
+    pub fn texts(&self, number: usize) -> Vec<String> {
+        self.all(number).map(|bytes| String::from_utf8_lossy(bytes).into_owned()).collect()
+    }
+
     pub fn messages(&self, number: usize) -> impl Iterator<Item = Self> {
         self.all(number).filter_map(Self::parse)
     }
