@@ -62,7 +62,11 @@ pub fn work(scenarios: &[Scenario], results: &Path) -> Result<()> {
         };
         for scenario in group {
             let start = Instant::now();
-            let outcome = std::panic::catch_unwind(|| (scenario.run)().map(|()| transcript::check(scenario.name)))
+            let run = || {
+                lab::reset_common_cluster().context("resetting the common cluster")?;
+                (scenario.run)().map(|()| transcript::check(scenario.name))
+            };
+            let outcome = std::panic::catch_unwind(run)
                 .unwrap_or_else(|_| Err(anyhow!("it panicked, or its transcript differs: see above")));
             transcript::take();
             let (verdict, details) =

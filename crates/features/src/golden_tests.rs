@@ -20,7 +20,7 @@ impl Golden {
         let feature = match component.name {
             "kernel" | "host-settings" | "apparmor" => "hosts",
             "network" | "cni" => "cni",
-            "containerd" | "crio" | "registries" | "registry-logins" => "runtime",
+            "containerd" | "crio" | "layers" | "registries" | "registry-logins" => "runtime",
             "api-proxy" => "endpoint",
             "etcd" | "etcd-link" => "etcd",
             "control-plane" | "leases" => "control_plane",

@@ -35,6 +35,12 @@ pub fn common_cluster() -> Result<Cluster> {
     Ok(common.insert(Cluster { user, name: "main" }).clone())
 }
 
+/// Takes out what earlier scenarios have left in it.
+pub fn reset_common_cluster() -> Result<()> {
+    let common = COMMON.lock().unwrap_or_else(|poisoned| poisoned.into_inner()).clone();
+    common.map_or(Ok(()), |cluster| cluster.kubewright("reset --yes --delete-data").ok().map(drop))
+}
+
 pub(super) fn forget_common_cluster() {
     COMMON.lock().unwrap_or_else(|poisoned| poisoned.into_inner()).take();
 }

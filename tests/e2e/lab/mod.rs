@@ -18,7 +18,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 
-pub use cluster::{BUSYBOX, Cluster, common_cluster};
+pub use cluster::{BUSYBOX, Cluster, common_cluster, reset_common_cluster};
 pub use process::{Background, Run};
 pub use transcript::Show;
 pub use user::{User, program, static_busybox};

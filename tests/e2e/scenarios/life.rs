@@ -54,6 +54,35 @@ pub fn delete_common_cluster() -> Result<()> {
     Ok(())
 }
 
+/// The second cluster has the first's bootstrap objects, under other UIDs, and its controllers keep the pods that it was given.
+pub fn head_start() -> Result<()> {
+    let user = User::new()?;
+    let uids = |cluster: &Cluster| cluster.field("clusterroles,priorityclasses,roles -A", ".items[*].metadata.uid");
+    let first = Cluster::create(&user, "first", "")?;
+    let earlier = uids(&first)?;
+    first.delete()?;
+
+    let cluster = Cluster::create(&user, "second", "--nodes 3")?;
+    let own = uids(&cluster)?;
+    same!(
+        (own.split(' ').count(), own.split(' ').find(|uid| earlier.contains(uid))),
+        (earlier.split(' ').count(), None)
+    );
+    for workload in ["daemonset/kube-proxy", "daemonset/kubewright-network", "deployment/coredns"] {
+        cluster.kubectl(&format!("-n kube-system rollout status --timeout=150s {workload}")).ok()?;
+    }
+    let events =
+        |reason: &str| cluster.field(&format!("events -A --field-selector reason={reason}"), ".items[*].message");
+    same!([events("SuccessfulCreate")?, events("SuccessfulDelete")?], ["", ""]);
+    let pods = || cluster.field("pods -n kube-system -l k8s-app=kube-proxy", ".items[*].metadata.name");
+    let before = pods()?;
+    for command in ["restart", "status --timeout=150s"] {
+        cluster.kubectl(&format!("-n kube-system rollout {command} daemonset/kube-proxy")).ok()?;
+    }
+    same!(pods()?.split(' ').find(|name| before.contains(name)), None::<&str>);
+    cluster.delete()
+}
+
 pub fn pod_sysctls() -> Result<()> {
     let cluster = common_cluster()?;
     let wanted = [

@@ -12,25 +12,9 @@ use kw_cluster::api::has_code;
 
 use crate::kubeadm::ApiPhase;
 use crate::prelude::*;
-use crate::{control_plane, kubeadm, kubelet, snapshots, system};
+use crate::{control_plane, kubelet, snapshots, system};
 
 const SYSTEM: &str = "kube-system";
-
-/// All that decides which roles an API server makes.
-fn recipe(state: &ClusterState) -> Result<Digest> {
-    let packages = state.packages()?;
-    let server = kubeadm::cluster_without_names(state, packages)["apiServer"].take();
-    Ok(Digest::of_value(&("bootstrap objects", packages.image(ImageRole::ApiServer).archive, server)))
-}
-
-/// `all` are a new cluster's objects. The cache may be read-only.
-pub async fn remember(context: &Context, all: &std::fs::File) {
-    if let (Ok(recipe), Ok(objects)) = (recipe(&context.state()), snapshots::bootstrap_objects(all))
-        && !objects.is_empty()
-    {
-        let _ = context.env.cache.remember(recipe, &objects).await;
-    }
-}
 
 /// Later steps and the controllers do whatever this leaves undone, and say what is wrong if they cannot.
 pub struct HeadStart;
@@ -50,8 +34,8 @@ impl Step for HeadStart {
 
 async fn run(task: &Task<'_>) -> Result<()> {
     let (context, state) = (task.context, task.context.state());
-    let Some(objects) = context.env.cache.recall(recipe(&state)?).await? else { return Ok(()) };
-    let (first, seed) = (state.first_control_plane(), snapshots::seed_of(&objects)?);
+    let Some(seed) = snapshots::seed(context).await? else { return Ok(()) };
+    let first = state.first_control_plane();
     context.agent(first).feed_with(&SeedObjects, move |out| std::io::Write::write_all(out, &seed)).await?;
 
     let wait = context.env.wait("the API", 60);

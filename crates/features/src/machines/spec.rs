@@ -75,7 +75,8 @@ mod tests {
     /// When it changes, the next `start` replaces every container that users have.
     #[test]
     fn a_plain_nodes_fingerprint_stays() {
-        let state = testing::state(1, 0);
+        let mut state = testing::state(1, 0);
+        state.local_mut().caches_layers = false;
         assert_eq!(super::machine(&state, &state.spec.nodes[0], "image").fingerprint(), "57fd07f36f4d5d36");
     }
 }

@@ -12,12 +12,13 @@ mod places;
 mod reader;
 mod ready;
 mod reset;
+mod seed;
 mod store;
 mod take;
 
 pub use self::archive::{export, import};
 pub use self::fit::{check_fit, clone_of, fit_file, left_out};
-pub(crate) use self::objects::{bootstrap_objects, seed_of};
 pub use self::reset::{Rewind, plan_reset};
+pub use self::seed::seed;
 pub use self::store::{Own, Snapshot};
 pub use self::take::{KeepOrigin, RecordCreation, TakeSnapshot};

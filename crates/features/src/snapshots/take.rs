@@ -11,8 +11,7 @@ use kw_spec::SnapshotName;
 use super::nodes::{self, Frozen, draw};
 use super::places::{Place, is_the_users, places};
 use super::store::{self, Image, Manifest, OBJECTS, Own, Part, Snapshot, Staged};
-use super::{clone_of, objects};
-use crate::head_start;
+use super::{clone_of, objects, seed};
 use crate::prelude::*;
 
 pub struct TakeSnapshot {
@@ -142,7 +141,7 @@ impl Step for RecordCreation {
                 task.warn(format!("this cluster cannot be reset: {}", with_causes(&error)));
                 return Ok(());
             }
-            written => head_start::remember(context, &written?).await,
+            written => seed::remember(context, &written?).await,
         }
         let whole = manifest(&state, &staged)?;
         let nodes = whole.spec.nodes.iter().map(|node| Node::plain(node.name.clone(), node.role)).collect();

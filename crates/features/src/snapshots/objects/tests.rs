@@ -146,3 +146,34 @@ fn a_clone_keeps_its_own_identity_and_shares_no_volume() {
     assert_eq!((body(claim).at(&[SPEC]).bytes(3), Meta::of(claim, &live[claim]).uid.len()), (None, 36));
     assert_eq!(reset(&wanted, &mut live, true, &[]).1, [""; 0]);
 }
+
+#[test]
+fn a_seed_has_only_what_the_api_server_alone_wrote_and_uids_of_its_own() {
+    let by = |key: &str, managers: &[&str]| {
+        let note = |own: Message, name: &&str| own.and(meta::MANAGED_FIELDS, message([(1, name.as_bytes())]).encode());
+        object(key, "old", |body| body.edit(METADATA, |own| managers.iter().fold(own, note)))
+    };
+    let all = cluster([
+        by("clusterroles/plain", &["kube-apiserver"]),
+        by("clusterroles/edited", &["kube-apiserver", "kubectl-edit"]),
+        by("clusterrolebindings/theirs", &["kubeadm"]),
+        by("configmaps/kube-system/cas", &["kube-apiserver"]),
+    ]);
+    let kept = super::bootstrap_objects(&file(&all)).unwrap();
+    let uids = [(); 2].map(|()| {
+        let seed = super::seed_of(&kept).unwrap();
+        let mut rest = seed.as_slice();
+        let ObjectChange { key, put, .. } = records::read(&mut rest).unwrap().unwrap();
+        assert_eq!((&*key, rest.len()), ("/registry/clusterroles/plain", 0));
+        Meta::of(&key, &put.unwrap()).uid
+    });
+    assert!(uids[0] != uids[1] && uids[0].len() == 36, "{uids:?}");
+}
+
+#[test]
+fn a_volume_may_be_on_each_node_that_its_rule_names() {
+    let rule = message([(1, b"kubernetes.io/hostname"), (3, b"one"), (3, b"two")]);
+    let affinity = (0..3).fold(rule, |inner, _| message([(1, &inner.encode())]));
+    let volume = stored::Volume::of(&message([(SPEC, &message([(9, &affinity.encode())]).encode())]));
+    assert_eq!(["one", "two", "six"].map(|node| volume.may_be_on(Some(&node.parse().unwrap()))), [true, true, false]);
+}
