@@ -101,7 +101,7 @@ fn what_is_rendered_stays() {
             golden.cluster(&state, &format!("{place}-{}", version.line()));
         }
         state.spec.kubernetes_version = testing::packages().kubernetes;
-        state.packages = Some(PackageSet { has_policy_plugin: false, ..testing::packages() });
+        state.packages = Some(PackageSet { has_policy_plugin: false, agent_release: None, ..testing::packages() });
         golden.cluster(&state, &format!("{place}-released"));
     }
     for (case, state) in

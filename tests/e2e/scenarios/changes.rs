@@ -57,7 +57,7 @@ pub fn edited_file() -> Result<()> {
     same!(started()?, before);
     same!(cluster.kubectl("get nodes -l zone=b,!tier -o name").ok()?, "node/main-worker1\n");
     ensure!(
-        cluster.on_node("worker1", "find /etc/containerd/certs.d -type f").ok()?.is_empty(),
+        cluster.on_node("worker1", "find /etc/containerd/certs.d -type f ! -path '*/_default/*'").ok()?.is_empty(),
         "the registry's settings stayed"
     );
     cluster.start_pod_on("newcomer", "extra")?;

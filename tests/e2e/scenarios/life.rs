@@ -26,7 +26,7 @@ pub fn killed_and_resumed() -> Result<()> {
     mentions!(user.kubewright("create cluster --nodes 3").says(1)?, "unfinished", "other settings");
 
     // Each kill comes as a step ends, when the steps that follow it are under way.
-    for step in ["create the container of", "configure services on dev-cp1", "reach the API", "install kube-proxy"] {
+    for step in ["create the container of", "configure services on dev-cp1", "reach the API", "store kubeadm's"] {
         create().background()?.kill_after(step, Duration::ZERO)?;
     }
     mentions!(String::from_utf8(user.kubewright("status").ends(4, b"")?.0)?, "unfinished");

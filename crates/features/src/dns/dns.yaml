@@ -102,7 +102,9 @@ spec:
         resources:
           requests: {cpu: 100m, memory: 70Mi}
           limits: {memory: 170Mi}
-        readinessProbe: {httpGet: {path: /ready, port: 8181}, periodSeconds: 1, failureThreshold: 10}
+        # It must fail within the lame duck's five seconds. Only then does kube-proxy forget the flows to this pod, whose
+        # ports new queries take up again.
+        readinessProbe: {httpGet: {path: /ready, port: 8181}, periodSeconds: 1, timeoutSeconds: 5, failureThreshold: 3}
         livenessProbe: {httpGet: {path: /health, port: 8080}, initialDelaySeconds: 60, timeoutSeconds: 5}
         securityContext:
           allowPrivilegeEscalation: false
