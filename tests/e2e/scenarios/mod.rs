@@ -169,6 +169,7 @@ const ALL: &[(&str, &[Need], Body)] = &[
     ("snapshots-killed", &[Slow], snapshots::killed),
     ("snapshots-with-a-share", &[Slow], snapshots::with_a_share),
     ("snapshots-at-scale", &[Slow, ArchiveTools], snapshots::scale),
+    ("stored-snapshot", &[Slow], snapshots::stored),
     ("head-start", &[Slow], life::head_start),
     ("pulled-layers", &[Slow], layers::shared_by_clusters),
     ("long-pause", &[Slow], snapshots::long_pause),

@@ -8,7 +8,7 @@ use crate::prelude::*;
 fn recipe(state: &ClusterState) -> Result<Digest> {
     let packages = state.packages()?;
     let server = kubeadm::cluster_without_names(state, packages)["apiServer"].take();
-    Ok(Digest::of_value(&("bootstrap objects", packages.image(ImageRole::ApiServer).archive, server)))
+    Ok(Digest::of_value(&("seed", packages.image(ImageRole::ApiServer).archive, server)))
 }
 
 /// `all` are a new cluster's objects. The cache may be read-only.

@@ -10,7 +10,7 @@ use rustix::process::Signal;
 use serde_json::json;
 
 use self::shop::{Contents, RESET, check_no_leftovers, check_rows, seeded, spoil};
-use crate::lab::{Cluster, Run, User, docker, engine_contents, eventually, is_chosen, program, tool};
+use crate::lab::{Cluster, Run, User, docker, engine_contents, eventually, is_chosen, program, repository, tool};
 use crate::{mentions, same};
 
 fn containers(cluster: &Cluster, selection: &str) -> Result<String> {
@@ -96,6 +96,14 @@ fn clone(original: &Cluster) -> Result<()> {
     copy.kubewright("reset --yes --delete-data").ok()?;
     eventually("kube-proxy has the endpoints", || check_rows(&copy))?;
     same!(copy.kubewright("start --dry-run").ok()?, "");
+    copy.delete()
+}
+
+pub fn stored() -> Result<()> {
+    let user = User::new()?;
+    std::fs::copy(repository().join("tests/fixtures/snapshot-1/sample.snapshot"), user.path("sample"))?;
+    let copy = Cluster::create(&user, "copy", "--from-snapshot sample")?;
+    same!(copy.in_pod("app", "cat /d/file").ok()?, "kept\n");
     copy.delete()
 }
 

@@ -156,6 +156,7 @@ fn a_seed_has_only_what_the_api_server_alone_wrote_and_uids_of_its_own() {
     let all = cluster([
         by("clusterroles/plain", &["kube-apiserver"]),
         by("clusterroles/edited", &["kube-apiserver", "kubectl-edit"]),
+        by("clusterrolebindings/system:kube-controller-manager", &["kube-apiserver"]),
         by("clusterrolebindings/theirs", &["kubeadm"]),
         by("configmaps/kube-system/cas", &["kube-apiserver"]),
     ]);
