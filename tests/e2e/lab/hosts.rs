@@ -60,6 +60,13 @@ impl Host {
         self.ssh().args(["-N", "-S", "none", "-o", "StreamLocalBindUnlink=yes", "-L", ends]).background()
     }
 
+    /// Go's programs wake thousands of times a second, and each switch of process empties the emulator's caches.
+    pub fn slacken_timers(&self) -> Result<()> {
+        let slack = "mkdir -p /etc/systemd/system.conf.d; printf '[Manager]\\nTimerSlackNSec=20ms\\n' >$_/slack.conf
+            for task in /proc/[0-9]*/task/*; do echo 20000000 >/proc/${task##*/}/timerslack_ns || true; done";
+        self.console(slack).ok().map(drop)
+    }
+
     /// Returns once it has booted again.
     pub fn reboot(&self) -> Result<()> {
         let boot = || self.console("cat /proc/sys/kernel/random/boot_id").ok();

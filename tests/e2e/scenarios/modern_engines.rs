@@ -50,10 +50,7 @@ fn user_and_machine() -> Result<(User, Host)> {
     let user = User::of_virtual_machines()?;
     Cluster::create(&user, "first", "")?.delete()?;
     let [machine] = hosts::start("--vm --docker --debian 14")?;
-    // Go's programs wake thousands of times a second, and each switch of process empties the emulator's caches.
-    let slack = "mkdir -p /etc/systemd/system.conf.d; printf '[Manager]\\nTimerSlackNSec=20ms\\n' >$_/slack.conf
-        for task in /proc/[0-9]*/task/*; do echo 20000000 >/proc/${task##*/}/timerslack_ns || true; done";
-    machine.console(slack).ok()?;
+    machine.slacken_timers()?;
     Ok((user, machine))
 }
 

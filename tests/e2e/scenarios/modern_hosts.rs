@@ -21,6 +21,7 @@ fn cluster_for(master: &Host, worker: &Host, login: &str) -> Result<Cluster> {
 pub fn like_ubuntu() -> Result<()> {
     let ([master], [vm]) = (hosts::start("")?, hosts::start("--vm --debian 14")?);
     mentions!(vm.console("ufw allow 22; ufw --force enable; df --version; sudo --version").ok()?, "uutils", "sudo-rs");
+    vm.slacken_timers()?;
     let cluster = cluster_for(&master, &vm, "dev")?;
     let apply = || cluster.user.kubewright("apply -f c.yaml");
 
