@@ -5,7 +5,7 @@ use std::path::Path;
 use std::process::Command;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 
 use crate::contestant::{Contestant, Shape, Side, kind_image};
 use crate::docker;
@@ -133,12 +133,11 @@ fn three_nodes(contestant: &Contestant, is_wanted: &dyn Fn(&str) -> bool) -> Res
     let (mut readings, nodes) = (vec![created], contestant.nodes()?);
     if any(&["idle-memory", "idle-cpu"]) {
         std::thread::sleep(IDLE);
-        let (start, before) = (Instant::now(), usage(&nodes)?);
+        let (start, before) = (Instant::now(), processor_time(&nodes)?);
         std::thread::sleep(IDLE);
-        let (elapsed, after) = (start.elapsed(), usage(&nodes)?);
-        readings
-            .push(Reading::plain("idle-cpu", (after.processor - before.processor).div_duration_f64(elapsed) * 1000.0));
-        readings.push(Reading::plain("idle-memory", after.bytes as f64 / f64::from(1 << 20)));
+        let (elapsed, after) = (start.elapsed(), processor_time(&nodes)?);
+        readings.push(Reading::plain("idle-cpu", (after - before).div_duration_f64(elapsed) * 1000.0));
+        readings.push(Reading::plain("idle-memory", anonymous_mebibytes(&nodes)?));
     }
     if any(&["load", "reload"]) {
         for (id, image) in [("load", "app:1"), ("reload", "app:2")] {
@@ -171,23 +170,25 @@ fn restart_engine() -> Result<()> {
     Ok(())
 }
 
-#[derive(Default)]
-struct Usage {
-    processor: Duration,
-    /// Without files' pages, which are charged to whoever read them first.
-    bytes: u64,
+/// The lines of this file of `/proc`, for all their processes. Not every engine can report a container's usage.
+fn of_each_process(containers: &[String], file: &str) -> Result<String> {
+    let script = format!("cat /proc/[0-9]*/{file} 2>/dev/null; true");
+    containers.iter().map(|name| Command::new("docker").args(["exec", name, "sh", "-c", &script]).ok()).collect()
 }
 
-fn usage(containers: &[String]) -> Result<Usage> {
-    let socket = std::env::var("DOCKER_HOST")?.replace("unix://", "");
-    containers.iter().try_fold(Usage::default(), |sum, name| {
-        let address = format!("http://engine/containers/{name}/stats?stream=false&one-shot=true");
-        let stats = Command::new("curl").args(["-fsS", "--unix-socket", &socket, &address]).json()?;
-        let nanoseconds = stats["cpu_stats"]["cpu_usage"]["total_usage"].as_u64().context("no processor time")?;
-        let memory = &stats["memory_stats"]["stats"];
-        let bytes = memory["total_rss"].as_u64().or(memory["anon"].as_u64()).context("no memory figure")?;
-        Ok(Usage { processor: sum.processor + Duration::from_nanos(nanoseconds), bytes: sum.bytes + bytes })
-    })
+/// With that of the children that have ended.
+fn processor_time(containers: &[String]) -> Result<Duration> {
+    let all = of_each_process(containers, "stat")?;
+    let ticks =
+        all.lines().filter_map(|line| line.rsplit_once(") ")).flat_map(|(_, rest)| rest.split(' ').skip(11).take(4));
+    Ok(Duration::from_millis(10) * ticks.flat_map(str::parse::<u32>).sum::<u32>())
+}
+
+/// Without files' pages, which the nodes share.
+fn anonymous_mebibytes(containers: &[String]) -> Result<f64> {
+    let all = of_each_process(containers, "status")?;
+    let sizes = all.lines().filter_map(|line| line.strip_prefix("RssAnon:")?.strip_suffix("kB"));
+    Ok(sizes.flat_map(|size| size.trim().parse::<f64>()).sum::<f64>() / 1024.0)
 }
 
 /// How our own time grows with the nodes. One run of each.

@@ -106,7 +106,7 @@ impl Results {
     fn ratios(&self) -> String {
         let rows = self.rows().map(|(Measure { id, unit, target }, ours, kind, ratio)| {
             let verdict = if ratio <= *target { "met" } else { "missed" };
-            format!("| `{id}` | {} | {} | {ratio:.2} | {target:.1}, {verdict} |\n", ours.words(unit), kind.words(unit))
+            format!("| `{id}` | {} | {} | {ratio:.2} | {target}, {verdict} |\n", ours.words(unit), kind.words(unit))
         });
         let rows: String = rows.collect();
         format!(
