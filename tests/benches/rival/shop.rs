@@ -7,13 +7,20 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
 
-use crate::contestant::{Contestant, Shape, Side, given};
+use crate::contestant::{Contestant, Shape, Side, given, official_images};
 use crate::docker;
 use crate::measures::{Reading, settle, timed};
 use crate::process::Run;
 
 const SHAPE: Shape = Shape { control_planes: 1, workers: 2 };
 const SUM: &str = "500500\n";
+/// kind's stand-in has no StorageClass.
+const VOLUME: &str = "apiVersion: v1
+kind: PersistentVolume
+metadata: {name: data}
+spec: {accessModes: [ReadWriteOnce], capacity: {storage: 1Gi}, hostPath: {path: /var/tmp}}
+---
+";
 const PATIENCE: Duration = Duration::from_secs(300);
 
 /// The web tier is the database's image with one more layer, since it needs the client.
@@ -57,7 +64,8 @@ pub fn trial(contestant: &Contestant, is_wanted: &dyn Fn(&str) -> bool) -> Resul
 fn install(contestant: &Contestant) -> Result<()> {
     contestant.create(SHAPE)?;
     contestant.run("load docker-image database:1 web:1")?;
-    contestant.kubectl("apply --validate=false -f -")?.given(include_str!("shop.yaml"))?;
+    let volume = if contestant.side == Side::Kind && official_images().is_none() { VOLUME } else { "" };
+    contestant.kubectl("apply --validate=false -f -")?.given([volume, include_str!("shop.yaml")].concat())?;
     await_answer(contestant, SUM)
 }
 
