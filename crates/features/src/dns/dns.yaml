@@ -102,9 +102,14 @@ spec:
         resources:
           requests: {cpu: 100m, memory: 70Mi}
           limits: {memory: 170Mi}
+        {% if isFirstRelease %}
+        # Until its next upgrade, so that no other command restarts its DNS.
+        readinessProbe: {httpGet: {path: /ready, port: 8181}, periodSeconds: 1, failureThreshold: 10}
+        {% else %}
         # It must fail within the lame duck's five seconds. Only then does kube-proxy forget the flows to this pod, whose
         # ports new queries take up again.
         readinessProbe: {httpGet: {path: /ready, port: 8181}, periodSeconds: 1, timeoutSeconds: 5, failureThreshold: 3}
+        {% endif %}
         livenessProbe: {httpGet: {path: /health, port: 8080}, initialDelaySeconds: 60, timeoutSeconds: 5}
         securityContext:
           allowPrivilegeEscalation: false

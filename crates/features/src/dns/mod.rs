@@ -22,6 +22,7 @@ pub fn objects(state: &ClusterState, packages: &PackageSet) -> Vec<Object> {
         "dnsImage": state.image_name(packages.image(ImageRole::CoreDns)),
         "dnsAddress": spec.network.dns_address(),
         "dnsReplicas": replicas.min(2),
+        "isFirstRelease": packages.agent_release.is_none(),
         // A checked name, which stands in the Corefile as it is.
         "domain": spec.network.domain(),
     });
