@@ -18,6 +18,7 @@ use http::{HeaderValue, Request, StatusCode, Uri};
 use hyper::body::Incoming;
 use sha2::Sha256;
 
+use crate::node::images::CONTAINERD_BLOBS;
 use crate::server::{self, Handler, Response, respond};
 
 /// Past this, the layers that were used longest ago go.
@@ -32,9 +33,6 @@ pub struct Settings {
     /// The directory that all nodes have. Each file is named by its SHA-256.
     #[arg(long)]
     cache: PathBuf,
-    /// containerd's own directory of that kind.
-    #[arg(long)]
-    blobs: PathBuf,
 }
 
 pub async fn run(settings: Settings) -> Result<()> {
@@ -44,7 +42,7 @@ pub async fn run(settings: Settings) -> Result<()> {
 impl Handler for Settings {
     async fn answer(&self, request: Request<Incoming>) -> Response {
         if let Some(sha256) = blob_of(request.uri()) {
-            let (cached, downloaded) = (self.cache.join(sha256), self.blobs.join(sha256));
+            let (cached, downloaded) = (self.cache.join(sha256), Path::new(CONTAINERD_BLOBS).join(sha256));
             let path = cached.clone();
             if let Ok(Ok((file, size))) = tokio::task::spawn_blocking(move || open_whole(&path)).await {
                 let mut response = respond(StatusCode::OK, "application/octet-stream", tokio::fs::File::from_std(file));

@@ -25,7 +25,7 @@ const INSTALLED: &str = "kubewright=installed";
 const IMPORT: [&str; 3] = ["images", "import", "--local"];
 const CRIO_STORAGE: &str = "/var/lib/containers/kubewright";
 const CRIO_IMAGES: &str = "/var/lib/containers/kubewright/overlay-images/images.json";
-const CONTAINERD_BLOBS: &str = "/var/lib/containerd/io.containerd.content.v1.content/blobs/sha256";
+pub(crate) const CONTAINERD_BLOBS: &str = "/var/lib/containerd/io.containerd.content.v1.content/blobs/sha256";
 const SCRATCH: &str = "/var/lib/kubewright";
 /// Holds `KEY.tar` and `KEY.name` for each image that is on its way from one runtime to the other.
 const PACKED: &str = "/var/lib/kubewright/packed-images";

@@ -1,8 +1,9 @@
 //! The volume in which all nodes on an engine keep the layers that they pull. It belongs to no cluster.
 
 use bollard::models::{ContainerCreateBody, HostConfig, Mount, MountType};
+use bollard::query_parameters::RemoveVolumeOptions;
 
-use super::{Engine, EngineResult, NOT_FOUND};
+use super::{CONFLICT, Engine, EngineResult, NOT_FOUND};
 use crate::{Command, Owner, Provider, Result};
 
 /// The engine makes it for the first container that mounts it.
@@ -43,9 +44,7 @@ impl Engine {
 
     /// It stays while any container mounts it.
     pub async fn remove_layers_volume(&self) -> Result<()> {
-        match self.remove_volume(LAYERS_VOLUME).await {
-            Err(crate::Error::Engine { said, .. }) if said.contains("in use") || said.contains("being used") => Ok(()),
-            removed => removed,
-        }
+        let removed = self.api.remove_volume(LAYERS_VOLUME, None::<RemoveVolumeOptions>).await;
+        removed.unless(NOT_FOUND).unless(CONFLICT).doing(format!("remove volume {LAYERS_VOLUME}")).map(drop)
     }
 }

@@ -32,6 +32,7 @@ const FINGERPRINT_LABEL: &str = "kubewright/fingerprint";
 const WITHHELD_LABEL: &str = "kubewright/withheld-capability";
 
 const NOT_FOUND: u16 = 404;
+const CONFLICT: u16 = 409;
 /// The engine finishes a request even if its sender was killed, and sends no event while it does.
 /// A second request then conflicts with the first, and is repeated for up to a minute.
 const CONFLICT_PAUSE: Duration = Duration::from_millis(100);

@@ -16,11 +16,10 @@ use bollard::query_parameters::{
 use futures::TryStreamExt;
 
 use super::exec::Container;
-use super::{CONFLICT_PAUSE, Engine, EngineResult, FINGERPRINT_LABEL, NOT_FOUND, WITHHELD_LABEL, container};
+use super::{CONFLICT, CONFLICT_PAUSE, Engine, EngineResult, FINGERPRINT_LABEL, NOT_FOUND, WITHHELD_LABEL, container};
 use crate::{Error, Host, Inventory, Machine, MachineSpec, NetworkSpec, Owner, Provider, ProviderInfo, Result};
 
 const KIND_LABEL: &str = "io.x-k8s.kind.cluster";
-const CONFLICT: u16 = 409;
 const CONFLICT_TRIES: usize = 600;
 /// Past this many changed files, an empty directory more or less makes no difference, and each costs a request.
 const MOST_EXAMINED: usize = 60;

@@ -17,7 +17,7 @@ pub fn bootstrap_objects(all: &File) -> Result<Vec<u8>> {
     let mut out = Vec::new();
     for found in keys::all(all) {
         let Stored { key, value, .. } = found?;
-        // It would take its lease early, and end if the API server were not healthy within ten seconds of that.
+        // With its roles, the controller manager would take its lease early, and end if the API were not healthy in ten seconds.
         let is_wanted = RESOURCES.contains(&resource(&key)) && !key.ends_with("kube-controller-manager");
         if is_wanted && Meta::of(&key, &value).managers == ["kube-apiserver"] {
             records::write(&mut out, &Stored { key, value, lease: 0 }).map_err(unreadable)?;
